@@ -1,0 +1,1 @@
+"""fmatic compiles small dense kernels to fused multiply-add code."""

@@ -1,0 +1,1 @@
+"""Facts about IR that several passes share. Nothing here changes a program."""

@@ -1,0 +1,1 @@
+"""Scheduling, load folding and register allocation, once for every CPU."""

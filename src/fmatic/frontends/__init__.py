@@ -1,0 +1,1 @@
+"""Readers: each turns one source language into IR, and knows no target."""

@@ -1,0 +1,1 @@
+"""The one intermediate representation: target-neutral SSA with structured control."""

@@ -1,0 +1,232 @@
+"""Values, operations, regions and functions.
+
+A value is visible after its definition, in its own region and those inside it. Values keep no
+list of their uses: a pass walks forward with a substitution, which keeps it linear.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import IntFlag, auto
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from fmatic.ir.errors import Location
+from fmatic.ir.evaluate import DTYPES, Lanes, round_to, widen
+from fmatic.ir.ops import Opcode
+from fmatic.ir.types import BOOL, I64, PTR, Type
+
+
+class Flags(IntFlag):
+    """What an operation allows, with LLVM's meanings."""
+
+    CONTRACT = auto()
+    REASSOC = auto()
+    NSZ = auto()
+    ARCP = auto()
+    AFN = auto()
+    NNAN = auto()
+    NINF = auto()
+    NSW = auto()  # of integer arithmetic: it does not wrap as signed
+
+
+STRICT = Flags(0)
+
+
+class Value:
+    """The result of `op`, or a region's parameter where `op` is None."""
+
+    __slots__ = ("op", "type")
+
+    def __init__(self, type: Type, op: Op | None = None) -> None:
+        self.type = type
+        self.op = op
+
+
+class Constant(Value):
+    """Visible everywhere, and made once for each type and bits: see `constant`."""
+
+    __slots__ = ("__weakref__", "data", "values")
+
+    def __init__(self, type: Type, data: bytes) -> None:
+        super().__init__(type)
+        self.data = data  # as in memory; a byte for each bool
+        self.values: tuple[Any, ...] = tuple(widen(self.lanes, type.element).tolist())
+
+    @property
+    def lanes(self) -> Lanes:
+        return np.frombuffer(self.data, DTYPES[self.type.element])
+
+    def __reduce__(self) -> tuple[object, tuple[Type, bytes]]:
+        return constant_from_bytes, (self.type, self.data)
+
+
+class Table(Value):
+    """A pointer to bytes that never change, aligned to 64. Visible everywhere."""
+
+    __slots__ = ("data",)
+
+    def __init__(self, data: bytes) -> None:
+        super().__init__(PTR)
+        self.data = data
+
+
+class Symbol(Value):
+    """A pointer to the module's function of that name, or else to the C library's."""
+
+    __slots__ = ("name",)
+
+    def __init__(self, name: str) -> None:
+        super().__init__(PTR)
+        self.name = name
+
+
+_constants: WeakValueDictionary[tuple[Type, bytes], Constant] = WeakValueDictionary()
+
+
+def constant_from_bytes(type: Type, data: bytes) -> Constant:
+    found = _constants.get((type, data))
+    if found is None:
+        found = _constants.setdefault((type, data), Constant(type, data))
+    return found
+
+
+def constant(type: Type, value: float | Sequence[float]) -> Constant:
+    """A number for every lane, or one for each. Integers wrap, and floats round to nearest."""
+    values: Sequence[Any] = value if isinstance(value, (tuple, list)) else (value,) * type.lanes
+    if type.is_float:
+        with np.errstate(all="ignore"):
+            data = round_to(np.array(values, "f8"), type.element).tobytes()
+    elif type.element is BOOL:
+        data = bytes(map(bool, values))
+    else:
+        size, mask = type.bits // 8, (1 << type.bits) - 1
+        data = b"".join([(int(lane) & mask).to_bytes(size, "little") for lane in values])
+    return constant_from_bytes(type, data)
+
+
+def i64(value: int) -> Constant:
+    return constant(I64, value)
+
+
+def known_int(value: Value) -> int | None:
+    """The signed value of a scalar integer, bool or pointer constant; None for anything else."""
+    if type(value) is Constant and value.type.lanes == 1 and not value.type.is_float:
+        return int(value.values[0])
+    return None
+
+
+TRUE = constant(BOOL, True)
+FALSE = constant(BOOL, False)
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    """The attribute of a memory operation."""
+
+    offset: int = 0  # bytes added to the pointer
+    volatile: bool = False
+    streaming: bool = False  # a store past the caches, aligned to its own size
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """The attribute of a check: what its failure means."""
+
+    error: str  # the exception's name: "IndexError", "ZeroDivisionError", "Trap"
+    message: str
+    location: Location | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Loop:
+    """The attribute of a `for`."""
+
+    name: str = "i"  # what the source calls the index
+    disjoint: bool = False  # inside, no write overlaps an access from another root pointer
+    cold: bool = False  # a fallback that is not worth planning
+    estimate: int | None = None  # a typical count, where the count is no constant
+
+
+class Op:
+    """One operation. `fmatic.ir.ops` says what its operands, attribute and regions mean."""
+
+    __slots__ = ("attr", "code", "flags", "location", "operands", "regions", "results")
+
+    def __init__(
+        self,
+        code: Opcode,
+        operands: Sequence[Value] = (),
+        types: Iterable[Type] = (),
+        attr: Any = None,
+        flags: Flags = STRICT,
+        location: Location | None = None,
+        regions: tuple[Region, ...] = (),
+    ) -> None:
+        self.code = code
+        self.operands = tuple(operands)
+        self.results = tuple([Value(type, self) for type in types])
+        self.attr = attr
+        self.flags = flags
+        self.location = location
+        self.regions = regions
+
+    @property
+    def result(self) -> Value:
+        return self.results[0]
+
+    def set_result_types(self, types: Iterable[Type]) -> None:
+        """For a nested operation, whose results are known only once its regions are built."""
+        self.results = tuple(Value(type, self) for type in types)
+
+
+class Region:
+    """Parameters and a list of operations, of which the last is a terminator."""
+
+    __slots__ = ("ops", "params")
+
+    def __init__(self, types: Iterable[Type] = ()) -> None:
+        self.params = tuple(Value(type) for type in types)
+        self.ops: list[Op] = []
+
+    def walk(self) -> Iterator[Op]:
+        """Every operation in program order, each before those nested in it."""
+        pending = self.ops[::-1]
+        while pending:
+            op = pending.pop()
+            yield op
+            if op.regions:
+                for region in op.regions[::-1]:
+                    pending += region.ops[::-1]
+
+
+@dataclass(eq=False, slots=True)
+class Function:
+    """A function with the C calling convention."""
+
+    name: str
+    body: Region
+    results: tuple[Type, ...] = ()
+    # Pointer parameters as C's `restrict`: a byte that is written is reached from one root only.
+    noalias: set[Value] = field(default_factory=set)
+    # Sums keep the order written even under `reassoc`, so an item's bits never depend on the plan.
+    ordered_sums: bool = False
+    exported: bool = True
+
+    @property
+    def params(self) -> tuple[Value, ...]:
+        return self.body.params
+
+
+@dataclass(eq=False, slots=True)
+class Module:
+    """Functions that are compiled together, by name."""
+
+    functions: dict[str, Function] = field(default_factory=dict)
+
+    def add(self, function: Function) -> Function:
+        self.functions[function.name] = function
+        return function

@@ -1,0 +1,39 @@
+"""Places in users' programs, and the errors that point at them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Location:
+    """Lines and columns count from 1; 0 is unknown."""
+
+    file: str
+    line: int = 0
+    column: int = 0
+    text: str = ""  # the whole line
+    offset: int | None = None  # in bytes, in a binary module
+
+    def __str__(self) -> str:
+        if not self.line and self.offset is not None:
+            return f"{self.file}:{self.offset:#x}"
+        return ":".join(str(part) for part in (self.file, self.line, self.column) if part)
+
+
+class CompileError(Exception):
+    """Source that fmatic cannot compile: where, why, and what to write instead."""
+
+    __module__ = "fmatic"
+
+    def __init__(self, cause: str, location: Location | None = None, advice: str = "") -> None:
+        super().__init__(cause, location, advice)
+        self.cause = cause
+        self.location = location
+        self.advice = advice
+
+    def __str__(self) -> str:
+        lines = [f"{self.location}: error: {self.cause}" if self.location else self.cause]
+        if self.location and self.location.text:
+            lines.append("    " + self.location.text.strip())
+        return "\n".join([*lines, self.advice] if self.advice else lines)

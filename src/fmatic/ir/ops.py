@@ -1,0 +1,193 @@
+"""The table of operations: each one's typing, effect and evaluation.
+
+A typing reads `operands -> results`. Within it, one letter is one type:
+
+    T  any type                      F  f32 or f64, scalar or vector
+    I  integer, scalar or vector     L  integer or bool, scalar or vector
+    C  integer, bool or pointer, scalar or vector
+    H  any float, scalar or vector   V  any vector           e  the element of V
+    M  bool                          J, G, W  a second integer or bool, float, or any type
+
+All but `V`, `e` and `W` have the same number of lanes. A type's own name stands for itself, and
+`*` for the rest, which the operation's comment describes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from enum import Enum, auto
+
+import numpy as np
+
+from fmatic.ir import evaluate as ev
+from fmatic.ir.evaluate import Lanes, as_unsigned
+
+
+class Effect(Enum):
+    PURE = auto()  # may be moved, repeated or dropped
+    PARTIAL = auto()  # pure, but may fault on operands that the program never gives it
+    READ = auto()
+    WRITE = auto()
+    ORDERED = auto()  # stays, and keeps its place among writes and others of its kind
+    CALL = auto()  # may read and write anything that it can reach, and fail a check
+    FRESH = auto()  # dropped if unused, but two are never the same value
+    NESTED = auto()  # whatever its regions do
+    TERMINATOR = auto()
+
+
+class Opcode:
+    """One row. `evaluate` takes the operands' lanes; `fmatic.ir.fold` fits them to the result."""
+
+    __slots__ = ("commutes", "effect", "evaluate", "name", "typing")
+
+    def __init__(
+        self,
+        name: str,
+        typing: str,
+        evaluate: Callable[..., Lanes] | None = None,
+        effect: Effect = Effect.PURE,
+        *,
+        commutes: bool = False,
+    ) -> None:
+        self.name = name
+        self.typing = typing
+        self.evaluate = evaluate
+        self.effect = effect
+        self.commutes = commutes  # in its first two operands
+        BY_NAME[name] = self
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> tuple[object, tuple[str]]:
+        return named, (self.name,)
+
+
+BY_NAME: dict[str, Opcode] = {}
+
+
+def named(name: str) -> Opcode:
+    return BY_NAME[name]
+
+
+# Floats. Each rounds to nearest even, and carries its own flags.
+FADD = Opcode("fadd", "F F -> F", np.add, commutes=True)
+FSUB = Opcode("fsub", "F F -> F", np.subtract)
+FMUL = Opcode("fmul", "F F -> F", np.multiply, commutes=True)
+FDIV = Opcode("fdiv", "F F -> F", np.divide)
+FNEG = Opcode("fneg", "F -> F", np.negative)
+FABS = Opcode("fabs", "F -> F", np.abs)
+SQRT = Opcode("sqrt", "F -> F", np.sqrt)
+FMA = Opcode("fma", "F F F -> F", ev.fused_multiply_add, commutes=True)
+FMULADD = Opcode("fmuladd", "F F F -> F", ev.fused_multiply_add, commutes=True)
+FENCE = Opcode("fence", "F -> F", np.copy)
+COPYSIGN = Opcode("copysign", "F F -> F", np.copysign)
+# IEEE 754's minimum and maximum: NaN if either is, and -0 is below +0.
+FMIN = Opcode("fmin", "F F -> F", ev.minimum, commutes=True)
+FMAX = Opcode("fmax", "F F -> F", ev.maximum, commutes=True)
+FLOOR = Opcode("floor", "F -> F", np.floor)
+CEIL = Opcode("ceil", "F -> F", np.ceil)
+TRUNC = Opcode("trunc", "F -> F", np.trunc)
+RINT = Opcode("rint", "F -> F", np.rint)
+# The attribute names an elementary function as NumPy does (`exp`, `arctan2`, `power`, `fmod`).
+MATH = Opcode("math", "F * -> F", ev.elementary)
+
+# Integers wrap. A shift by the type's width or more gives an unspecified value. A division by
+# zero, or of the least integer by -1, must never run: front ends check first.
+ADD = Opcode("add", "I I -> I", np.add, commutes=True)
+SUB = Opcode("sub", "I I -> I", np.subtract)
+MUL = Opcode("mul", "I I -> I", np.multiply, commutes=True)
+SDIV = Opcode("sdiv", "I I -> I", ev.signed_quotient, Effect.PARTIAL)
+SREM = Opcode("srem", "I I -> I", np.fmod, Effect.PARTIAL)
+UDIV = Opcode("udiv", "I I -> I", as_unsigned(np.floor_divide), Effect.PARTIAL)
+UREM = Opcode("urem", "I I -> I", as_unsigned(np.remainder), Effect.PARTIAL)
+AND = Opcode("and", "L L -> L", np.bitwise_and, commutes=True)
+OR = Opcode("or", "L L -> L", np.bitwise_or, commutes=True)
+XOR = Opcode("xor", "L L -> L", np.bitwise_xor, commutes=True)
+SHL = Opcode("shl", "I I -> I", as_unsigned(np.left_shift))
+LSHR = Opcode("lshr", "I I -> I", as_unsigned(np.right_shift))
+ASHR = Opcode("ashr", "I I -> I", np.right_shift)
+SMIN = Opcode("smin", "I I -> I", np.minimum, commutes=True)
+SMAX = Opcode("smax", "I I -> I", np.maximum, commutes=True)
+UMIN = Opcode("umin", "I I -> I", as_unsigned(np.minimum), commutes=True)
+UMAX = Opcode("umax", "I I -> I", as_unsigned(np.maximum), commutes=True)
+CLZ = Opcode("clz", "I -> I", ev.count_bits(lambda bits: len(bits) - len(bits.lstrip("0"))))
+CTZ = Opcode("ctz", "I -> I", ev.count_bits(lambda bits: len(bits) - len(bits.rstrip("0"))))
+POPCNT = Opcode("popcnt", "I -> I", ev.count_bits(lambda bits: bits.count("1")))
+
+# Comparisons. "Greater" swaps the operands; only `fne` is true of a NaN.
+EQ = Opcode("eq", "C C -> M", np.equal, commutes=True)
+NE = Opcode("ne", "C C -> M", np.not_equal, commutes=True)
+SLT = Opcode("slt", "I I -> M", np.less)
+SLE = Opcode("sle", "I I -> M", np.less_equal)
+ULT = Opcode("ult", "I I -> M", as_unsigned(np.less))
+ULE = Opcode("ule", "I I -> M", as_unsigned(np.less_equal))
+FEQ = Opcode("feq", "F F -> M", np.equal, commutes=True)
+FNE = Opcode("fne", "F F -> M", np.not_equal, commutes=True)
+FLT = Opcode("flt", "F F -> M", np.less)
+FLE = Opcode("fle", "F F -> M", np.less_equal)
+SELECT = Opcode("select", "M T T -> T", np.where)
+
+# Conversions. A float out of an integer's range gives an unspecified value. Integers convert to
+# and from f32 and f64 only, and a 16-bit float to and from those two.
+SEXT = Opcode("sext", "L -> J", lambda x: -x.astype("i1") if x.dtype == bool else x)
+ZEXT = Opcode("zext", "L -> J", ev.unsigned)
+NARROW = Opcode("narrow", "I -> J", np.copy)  # keeps the low bits; never to bool
+FCONVERT = Opcode("fconvert", "H -> G", np.copy)
+SITOFP = Opcode("sitofp", "I -> F", np.copy)
+UITOFP = Opcode("uitofp", "I -> F", ev.unsigned)
+FPTOSI = Opcode("fptosi", "F -> I", lambda x: x.astype("i8"))
+FPTOUI = Opcode("fptoui", "F -> I", lambda x: x.astype("u8"))
+BITCAST = Opcode("bitcast", "T -> W", np.copy)  # of equal size, and not bool
+
+# Vectors. The attribute of `extract` and `insert` is the lane. That of `shuffle` is a tuple with
+# one pick for each lane of the result, which may be wider or narrower than the operands: a lane of
+# the first operand, a lane of the second counted on from the first's, or -1 for any value.
+SPLAT = Opcode("splat", "e -> V", np.copy)
+EXTRACT = Opcode("extract", "V -> e", lambda x, lane: x[lane : lane + 1])
+INSERT = Opcode("insert", "V e -> V", ev.insert)
+SHUFFLE = Opcode("shuffle", "V V -> W", ev.shuffle)
+ANY = Opcode("any", "M -> bool", lambda mask: mask.any(keepdims=True))
+
+# Pointers. `element base, (subscript, stride)...` is base + sum of subscript * stride, all i64,
+# strides in bytes. It promises that where a base is written, equal strides with different
+# subscripts reach different elements. `offset` adds bytes and promises nothing.
+ELEMENT = Opcode("element", "ptr * -> ptr", lambda p, *t: sum(map(np.multiply, t[::2], t[1::2]), p))
+OFFSET = Opcode("offset", "ptr i64 -> ptr", np.add)
+# That many bytes of unspecified content, aligned to 64, alive until the region ends.
+BUFFER = Opcode("buffer", "i64 -> ptr", effect=Effect.FRESH)
+
+# Memory. The pointer comes first and the attribute is an `Access`. Nothing needs alignment or
+# traps. A lane whose mask is false touches nothing, and loads zero. The lanes of a gather or
+# scatter lie at signed byte distances (i32 or i64) from the pointer; the highest lane writes last.
+LOAD = Opcode("load", "ptr -> T", effect=Effect.READ)
+MASKED_LOAD = Opcode("masked_load", "ptr M -> T", effect=Effect.READ)
+GATHER = Opcode("gather", "ptr I M -> T", effect=Effect.READ)
+STORE = Opcode("store", "ptr T ->", effect=Effect.WRITE)
+MASKED_STORE = Opcode("masked_store", "ptr T M ->", effect=Effect.WRITE)
+SCATTER = Opcode("scatter", "ptr T I M ->", effect=Effect.WRITE)
+PREFETCH = Opcode("prefetch", "ptr ->", effect=Effect.ORDERED)  # of any address at all
+# Sequentially consistent, without an attribute; gives the old value.
+ATOMIC_ADD = Opcode("atomic_add", "ptr i64 -> i64", effect=Effect.CALL)
+DRAIN = Opcode("drain", "->", effect=Effect.CALL)  # orders earlier streaming stores
+
+# Unless the condition holds, leaves the function and its callers with the attribute, a `Site`.
+CHECK = Opcode("check", "bool ->", effect=Effect.ORDERED)
+# The callee is a `Symbol`, or any pointer to a C function.
+CALL = Opcode("call", "ptr * -> *", effect=Effect.CALL)
+
+# `for count, initial...` runs its region (index, carried...) for index 0 to count - 1, or never.
+# What the region yields is carried on, and at last is the result. The attribute is a `Loop`.
+FOR = Opcode("for", "i64 * -> *", effect=Effect.NESTED)
+# `loop initial...` runs its region (carried...) once, and again at each jump to it.
+LOOP = Opcode("loop", "* -> *", effect=Effect.NESTED)
+# `block` runs its region once. A jump to it ends it early, and gives its results.
+BLOCK = Opcode("block", "-> *", effect=Effect.NESTED)
+IF = Opcode("if", "bool -> *", effect=Effect.NESTED)  # always has two regions
+
+# Every region ends with exactly one of these. A function's body does not yield.
+YIELD = Opcode("yield", "* ->", effect=Effect.TERMINATOR)
+# The attribute is a `loop` or `block` that encloses the jump, at any depth.
+JUMP = Opcode("jump", "* ->", effect=Effect.TERMINATOR)
+RETURN = Opcode("return", "* ->", effect=Effect.TERMINATOR)
+UNREACHABLE = Opcode("unreachable", "->", effect=Effect.TERMINATOR)

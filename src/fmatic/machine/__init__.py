@@ -1,0 +1,1 @@
+"""What a target describes, its instructions, and the cost model."""

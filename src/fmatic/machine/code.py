@@ -1,0 +1,19 @@
+"""A compiled module, ready to map into memory or to print."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from fmatic.ir.core import Site
+
+
+@dataclass(frozen=True, slots=True)
+class MachineCode:
+    """Position-independent code and its constants, to be placed at a multiple of 64 bytes."""
+
+    image: bytes
+    entries: Mapping[str, int]  # where each function starts
+    imports: Mapping[str, int]  # where the loader writes each outside symbol's 8-byte address
+    sites: tuple[Site, ...]  # a failed check's status is its place here, counted from 1
+    assembly: Callable[[], str]  # printing costs more than encoding, so it waits to be asked

@@ -1,0 +1,71 @@
+"""A CPU as data: what each kind of instruction occupies, and how fast memory is."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import IntEnum, auto
+
+
+class Kind(IntEnum):
+    """Instructions that cost the same. A memory operand is a `LOAD` that takes no issue slot."""
+
+    FMA = auto()  # and multiplication
+    FADD = auto()  # and comparison, minimum, maximum
+    DIVIDE = auto()
+    SQRT = auto()
+    CONVERT = auto()  # and rounding
+    LOGIC = auto()  # vector bit operations, integer addition, blends
+    SHIFT = auto()
+    VECTOR_MULTIPLY = auto()  # of integers
+    SHUFFLE = auto()  # within each 128 bits
+    PERMUTE = auto()  # across them
+    PERMUTE_TWO = auto()  # across them, from two sources
+    MASK = auto()  # on mask registers
+    TRANSFER = auto()  # between register files
+    MOVE = auto()  # a copy or a zeroing, done at renaming
+    LOAD = auto()  # into a vector register, broadcasts included
+    MASKED_LOAD = auto()
+    GATHER_LANE = auto()
+    STORE = auto()
+    MASKED_STORE = auto()
+    SCATTER_LANE = auto()
+    INTEGER = auto()
+    INTEGER_MULTIPLY = auto()
+    INTEGER_DIVIDE = auto()
+    INTEGER_LOAD = auto()
+    INTEGER_STORE = auto()
+    BRANCH = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    """An instruction takes any one of `ports`, a letter each, for `cycles`."""
+
+    ports: str
+    latency: float
+    cycles: float = 1.0
+    slots: int = 1  # of the issue width
+
+
+@dataclass(frozen=True, slots=True)
+class Level:
+    """A level of the memory hierarchy, as one core sees it."""
+
+    name: str
+    capacity: int
+    bytes_per_cycle: float
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Cpu:
+    name: str
+    features: frozenset[str]
+    issue_width: int
+    # For each kind and operand size in bytes; scalars and narrower vectors count as 16.
+    timings: Mapping[tuple[Kind, int], Timing]
+    levels: tuple[Level, ...]  # nearest first; the last is main memory
+    window: int  # instructions in flight, among which independent chains overlap
+
+    def timing(self, kind: Kind, size: int = 16) -> Timing:
+        return self.timings[kind, max(size, 16)]

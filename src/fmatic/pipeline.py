@@ -1,0 +1,66 @@
+"""The whole compiler: IR in, machine code out."""
+
+from __future__ import annotations
+
+from fmatic.codegen.generate import generate
+from fmatic.ir.clone import clone_function
+from fmatic.ir.core import Function, Module
+from fmatic.ir.verify import verify
+from fmatic.machine.code import MachineCode
+from fmatic.machine.target import Target
+from fmatic.opt.convention import lower_convention
+from fmatic.opt.hoist import hoist
+from fmatic.opt.inline import inline_calls
+from fmatic.opt.legalise import legalise
+from fmatic.opt.maths.expand import expand_maths
+from fmatic.opt.nests import prepare_nests
+from fmatic.opt.promote import promote_buffers
+from fmatic.opt.rounding import settle_rounding
+from fmatic.opt.simplify import simplify
+from fmatic.opt.strength import reduce_strength
+from fmatic.plan.planner import plan_loops
+
+# Whether to verify the IR and check each register allocation. The tests turn it on.
+self_checks = False
+
+
+def compile_module(source: Module, target: Target) -> MachineCode:
+    """Leaves `source` as it was."""
+    return emit(optimise(source, target), target)
+
+
+def optimise(source: Module, target: Target) -> Module:
+    """A copy of `source` with its rounding settled and its loops planned."""
+    module = Module({name: clone_function(f) for name, f in source.functions.items()})
+    _verify(module)
+    inline_calls(module)
+    for function in module.functions.values():
+        _optimise(function, target)
+    _verify(module)
+    return module
+
+
+def _optimise(function: Function, target: Target) -> None:
+    promote_buffers(function)
+    simplify(function)
+    prepare_nests(function)
+    settle_rounding(function, target)
+    expand_maths(function, target)
+    plan_loops(function, target)
+    simplify(function)
+
+
+def emit(module: Module, target: Target) -> MachineCode:
+    """Machine code for `module` as it stands, which this uses up."""
+    lower_convention(module)
+    for function in module.functions.values():
+        legalise(function, target)
+        hoist(function)
+        reduce_strength(function, target)
+    _verify(module)
+    return generate(module, target, check=self_checks)
+
+
+def _verify(module: Module) -> None:
+    if self_checks:
+        verify(module)

@@ -1,0 +1,1 @@
+"""The planner: which axes go in lanes and registers, and the code that results."""

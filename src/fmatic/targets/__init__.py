@@ -1,0 +1,1 @@
+"""Instruction selection, encoding and CPU tables, one folder a family."""
