@@ -1,0 +1,53 @@
+"""Where each operation and value lies, as a position in program order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from fmatic.ir import ops
+from fmatic.ir.core import Function, Op, Region, Value
+
+
+class Nesting:
+    """A picture of the function as it stood. A value made since lies outside everything."""
+
+    def __init__(self, function: Function) -> None:
+        self.parent: dict[Op, Op | None] = {}
+        self.home: dict[Op, Region] = {}
+        self.start: dict[Op | Region, int] = {}
+        self.end: dict[Op | Region, int] = {}  # of nested operations and regions only
+        self.position: dict[Value, int] = {}  # no two are equal
+        self.loops: dict[Value, Op] = {}  # each `for` by its index, in program order
+        self._number(function.body, None, 0)
+
+    def _number(self, region: Region, owner: Op | None, at: int) -> int:
+        self.start[region] = at
+        for param in region.params:
+            self.position[param] = at = at + 1
+        for op in region.ops:
+            self.parent[op], self.home[op] = owner, region
+            self.start[op] = at = at + 1
+            if op.regions:
+                if op.code is ops.FOR:
+                    self.loops[op.regions[0].params[0]] = op
+                for inner in op.regions:
+                    at = self._number(inner, op, at + 1)
+                self.end[op] = at
+            for result in op.results:
+                self.position[result] = at = at + 1
+        self.end[region] = at + 1
+        return at + 1
+
+    def inside(self, value: Value, op: Op) -> bool:
+        """Whether `value` is defined in one of the regions of `op`."""
+        return self.start[op] < self.position.get(value, -1) < self.end[op]
+
+    def encloses(self, outer: Op, op: Op) -> bool:
+        return self.start[outer] < self.start[op] < self.end[outer]
+
+    def around(self, op: Op) -> Iterator[Op]:
+        """The operations that enclose `op`, nearest first."""
+        outer = self.parent[op]
+        while outer is not None:
+            yield outer
+            outer = self.parent[outer]

@@ -1,0 +1,240 @@
+"""Proves that an integer form is not negative, or finds what would make it so.
+
+The method is Fourier and Motzkin's: the form's latest value is replaced by one of its bounds, which
+mention only earlier values, until a number is left. Bounds come from loop counts, from the
+conditions of enclosing branches, and from the operation that made the value. Counts and conditions
+are read as exact integers, as if their 64-bit arithmetic did not wrap.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from fmatic.analysis.linear import Forms, Linear, atom
+from fmatic.analysis.nesting import Nesting
+from fmatic.ir import ops
+from fmatic.ir.core import TRUE, Op, Region, Value, known_int
+from fmatic.ir.types import BOOL
+
+Clause = tuple[Linear, ...]  # holds if any one of these is not negative
+Condition = list[Clause]  # holds if every clause does
+Facts = tuple[Linear, ...]  # none of these is negative
+Goal = tuple[Linear, Facts]
+SignSplitter = Callable[[Linear], Linear]  # gives max(form, 0) as a form
+
+ONE = Linear(1)
+_MOST_STEPS = 160  # for one question
+_MOST_FACTS = 24
+_MOST_CLAUSES = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Extent:
+    """The least and the greatest value."""
+
+    low: Linear
+    high: Linear
+
+
+class Ranges:
+    def __init__(self, nesting: Nesting, forms: Forms) -> None:
+        self.nesting = nesting
+        self.forms = forms
+        self.measured: dict[Value, Extent] = {}  # bounds that a caller knows by other means
+        self._facts: dict[Region, Facts] = {}
+        self._steps = 0
+
+    def nonnegative(self, form: Linear, at: Op) -> bool:
+        """Whether `form` is at least 0 whenever `at` runs."""
+        return self.sufficient(form, at, None) is not None if form.terms else form.offset >= 0
+
+    def sufficient(self, form: Linear, at: Op, loop: Op | None) -> Condition | None:
+        """A condition on values from outside `loop` under which `nonnegative` would hold."""
+        self._steps = _MOST_STEPS
+        return self._eliminate(form, self._known_at(at), loop)
+
+    def count(self, loop: Op) -> Linear:
+        """The count of a `for` as its body sees it, where it is positive."""
+        count = loop.operands[0]
+        if count.op is not None and count.op.code is ops.SMAX:
+            for floor, other in (count.op.operands, count.op.operands[::-1]):
+                if known_int(floor) == 0:
+                    return self.forms.integer(other)
+        return self.forms.integer(count)
+
+    def varies(self, form: Linear, loop: Op) -> bool:
+        return any(self.nesting.inside(value, loop) for value in form.atoms())
+
+    def extent(
+        self, form: Linear, at: Op, loop: Op, positive_part: SignSplitter | None = None
+    ) -> Extent | None:
+        """Bounds on `form` at `at` over a whole run of `loop`, in values from outside it."""
+        high = self._highest(form, at, loop, positive_part)
+        low = high and self._highest(form.scaled(-1), at, loop, positive_part)
+        return Extent(low.scaled(-1), high) if low and high else None
+
+    def _highest(
+        self, form: Linear, at: Op, loop: Op, positive_part: SignSplitter | None
+    ) -> Linear | None:
+        while self.varies(form, loop):
+            value = self._latest(form)
+            step, rest = form.split(value)
+            bounds = self._plain_bounds(value)
+            if bounds is None or value in step.atoms():
+                return None
+            if self.nonnegative(step, at):
+                form = rest + step * bounds.high
+            elif self.nonnegative(step.scaled(-1), at):
+                form = rest + step * bounds.low
+            elif positive_part is None or self.varies(step, loop):
+                return None
+            else:
+                form = rest + step * bounds.low + positive_part(step) * (bounds.high - bounds.low)
+        return form
+
+    def _plain_bounds(self, value: Value, widest: int = 32) -> Extent | None:
+        if value in self.nesting.loops:
+            return Extent(Linear(), self.count(self.nesting.loops[value]) - ONE)
+        if value in self.measured:
+            return self.measured[value]
+        op = value.op
+        if op is not None and op.code is ops.ZEXT and op.operands[0].type.bits <= widest:
+            return Extent(Linear(), Linear((1 << op.operands[0].type.bits) - 1))
+        if op is not None and op.code in (ops.AND, ops.UMIN):
+            for operand in op.operands:
+                if (most := known_int(operand)) is not None and most >= 0:
+                    return Extent(Linear(), Linear(most))
+        return None
+
+    def _latest(self, form: Linear) -> Value:
+        return max(form.atoms(), key=lambda value: self.nesting.position.get(value, -1))
+
+    def _known_at(self, op: Op) -> Facts:
+        region, owner = self.nesting.home[op], self.nesting.parent[op]
+        if owner is None:
+            return ()
+        if region not in self._facts:
+            own: Facts = ()
+            if owner.code is ops.IF:
+                own = self.implied(owner.operands[0], region is owner.regions[0])
+            elif owner.code is ops.FOR:
+                own = (self.count(owner) - ONE,)
+            own = tuple(fact for fact in own if fact.terms)
+            self._facts[region] = (own + self._known_at(owner))[:_MOST_FACTS]
+        return self._facts[region]
+
+    def implied(self, condition: Value, holds: bool, depth: int = 4) -> Facts:
+        """What follows where `condition` is `holds`."""
+        op = condition.op
+        if op is None or condition.type is not BOOL or len(op.operands) != 2 or not depth:
+            return ()
+        code, (left, right) = op.code, op.operands
+        if code is ops.XOR and TRUE in op.operands:
+            return self.implied(right if left is TRUE else left, not holds, depth - 1)
+        if code is (ops.AND if holds else ops.OR):
+            return self.implied(left, holds, depth - 1) + self.implied(right, holds, depth - 1)
+        if not left.type.is_int:
+            return ()
+        a, b = self.forms.integer(left), self.forms.integer(right)
+        if code in (ops.SLT, ops.SLE):
+            gap = b - a - ONE if code is ops.SLT else b - a
+            return (gap if holds else gap.scaled(-1) - ONE,)
+        if code in (ops.ULT, ops.ULE) and holds and not b.terms and b.offset >= 0:
+            return a, b - a - ONE if code is ops.ULT else b - a
+        return (a - b, b - a) if code is (ops.EQ if holds else ops.NE) else ()
+
+    def _eliminate(self, form: Linear, facts: Facts, loop: Op | None) -> Condition | None:
+        if not form.terms:
+            return [] if form.offset >= 0 else None
+        if loop is not None and not self.varies(form, loop):
+            return [(form,)]
+        self._steps -= 1
+        if self._steps < 0:
+            return None
+        found: Condition | None = None
+        for goals in self._ways(form, facts, hopeful=loop is not None):
+            way: Condition = []
+            for goal, assumed in goals:
+                part = self._eliminate(goal, assumed, loop)
+                if part is None:
+                    break
+                way += part
+            else:
+                if not way:
+                    return way
+                found = way if found is None else _either(found, way)
+        return found
+
+    def _ways(self, form: Linear, facts: Facts, *, hopeful: bool) -> Iterator[Sequence[Goal]]:
+        """Sets of goals without the form's latest value. Any one set proves the form.
+
+        A `hopeful` caller will test the goals at run time, where a type's width would fail them.
+        """
+        value = self._latest(form)
+        step, rest = form.split(value)
+        if value in step.atoms():
+            return
+        sign = next(
+            (s for s in (1, -1) if self._eliminate(step.scaled(s), facts, None) is not None), 0
+        )
+        if bounds := self._plain_bounds(value, widest=8 if hopeful else 32):
+            ends = (
+                (bounds.low,) if sign > 0 else (bounds.high,) if sign else (bounds.low, bounds.high)
+            )
+            yield [(rest + step * end, facts) for end in ends]
+        for fact in facts + self._defining(value, facts) + (() if hopeful else _width(value)):
+            weight = fact.terms.get((value,), 0) * sign
+            if weight > 0 and self._latest(fact) is value:
+                goal = form.scaled(weight) - step.scaled(sign) * fact + Linear(weight - 1)
+                if value not in goal.atoms():
+                    yield [(goal, facts)]
+        if cases := self._cases(value):
+            yield [(rest + step * case, assumed + facts) for case, assumed in cases]
+
+    def _cases(self, value: Value) -> list[Goal]:
+        """The forms that `value` chooses between, each with what holds when it is chosen."""
+        op = value.op
+        if op is None or op.code not in (ops.SELECT, ops.SMIN, ops.SMAX):
+            return []
+        a, b = map(self.forms.integer, op.operands[-2:])
+        if op.code is ops.SELECT:
+            return [
+                (a, self.implied(op.operands[0], True)),
+                (b, self.implied(op.operands[0], False)),
+            ]
+        lead = a - b if op.code is ops.SMAX else b - a
+        return [(a, (lead,)), (b, (lead.scaled(-1),))]
+
+    def _defining(self, value: Value, facts: Facts) -> Facts:
+        """What the division that made `value` says about it."""
+        op, own = value.op, atom(value)
+        if op is None or op.code not in _DIVISIONS:
+            return ()
+        a, b = map(self.forms.integer, op.operands)
+        natural = self._eliminate(a, facts, None) is not None
+        if op.code in (ops.SREM, ops.UREM):
+            if self._eliminate(b - ONE, facts, None) is None:
+                return ()
+            return b - ONE - own, own if natural or op.code is ops.UREM else own + b - ONE
+        if b.terms or b.offset < 1 or not (natural or op.code is ops.ASHR):
+            return ()
+        divisor = 1 << min(b.offset, 64) if op.code in (ops.ASHR, ops.LSHR) else b.offset
+        remainder = a - own.scaled(divisor)
+        return remainder, Linear(divisor - 1) - remainder
+
+
+_DIVISIONS = frozenset((ops.SREM, ops.UREM, ops.SDIV, ops.UDIV, ops.ASHR, ops.LSHR))
+
+
+def _width(value: Value) -> Facts:
+    if value.type.bits == 64:
+        return ()
+    half = Linear(1 << value.type.bits - 1)
+    return atom(value) + half, half - ONE - atom(value)
+
+
+def _either(a: Condition, b: Condition) -> Condition:
+    if len(a) * len(b) > _MOST_CLAUSES or any(len(clause) > 2 for clause in a):
+        return a
+    return [tuple(dict.fromkeys(x + y)) for x in a for y in b]
