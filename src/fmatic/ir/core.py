@@ -130,6 +130,7 @@ class Access:
     offset: int = 0  # bytes added to the pointer
     volatile: bool = False
     streaming: bool = False  # a store past the caches, aligned to its own size
+    root: Value | None = None  # the pointer's root, where strength reduction has hidden it
 
 
 @dataclass(frozen=True, slots=True)
@@ -215,6 +216,7 @@ class Function:
     # Sums keep the order written even under `reassoc`, so an item's bits never depend on the plan.
     ordered_sums: bool = False
     exported: bool = True
+    takes_status: bool = False  # lowering has added a last parameter, `int32_t *status`
 
     @property
     def params(self) -> tuple[Value, ...]:
@@ -226,6 +228,7 @@ class Module:
     """Functions that are compiled together, by name."""
 
     functions: dict[str, Function] = field(default_factory=dict)
+    sites: tuple[Site, ...] = ()  # once checks are lowered, status n stands for site n - 1
 
     def add(self, function: Function) -> Function:
         self.functions[function.name] = function

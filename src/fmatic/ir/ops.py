@@ -156,6 +156,8 @@ ELEMENT = Opcode("element", "ptr * -> ptr", lambda p, *t: sum(map(np.multiply, t
 OFFSET = Opcode("offset", "ptr i64 -> ptr", np.add)
 # That many bytes of unspecified content, aligned to 64, alive until the region ends.
 BUFFER = Opcode("buffer", "i64 -> ptr", effect=Effect.FRESH)
+# Its operand, as a root that no other root overlaps: a buffer that has moved to the heap.
+CLAIM = Opcode("claim", "ptr -> ptr", effect=Effect.FRESH)
 
 # Memory. The pointer comes first and the attribute is an `Access`. Nothing needs alignment or
 # traps. A lane whose mask is false touches nothing, and loads zero. The lanes of a gather or
@@ -167,6 +169,7 @@ STORE = Opcode("store", "ptr T ->", effect=Effect.WRITE)
 MASKED_STORE = Opcode("masked_store", "ptr T M ->", effect=Effect.WRITE)
 SCATTER = Opcode("scatter", "ptr T I M ->", effect=Effect.WRITE)
 PREFETCH = Opcode("prefetch", "ptr ->", effect=Effect.ORDERED)  # of any address at all
+ACCESSES = frozenset((LOAD, MASKED_LOAD, GATHER, STORE, MASKED_STORE, SCATTER, PREFETCH))
 # Sequentially consistent, without an attribute; gives the old value.
 ATOMIC_ADD = Opcode("atomic_add", "ptr i64 -> i64", effect=Effect.CALL)
 DRAIN = Opcode("drain", "->", effect=Effect.CALL)  # orders earlier streaming stores
@@ -183,7 +186,8 @@ FOR = Opcode("for", "i64 * -> *", effect=Effect.NESTED)
 LOOP = Opcode("loop", "* -> *", effect=Effect.NESTED)
 # `block` runs its region once. A jump to it ends it early, and gives its results.
 BLOCK = Opcode("block", "-> *", effect=Effect.NESTED)
-IF = Opcode("if", "bool -> *", effect=Effect.NESTED)  # always has two regions
+# `if` always has two regions. A lowered check keeps its `Site`, which marks the second as rare.
+IF = Opcode("if", "bool -> *", effect=Effect.NESTED)
 
 # Every region ends with exactly one of these. A function's body does not yield.
 YIELD = Opcode("yield", "* ->", effect=Effect.TERMINATOR)
