@@ -1,0 +1,1 @@
+"""Einsum subscripts as loop nests."""

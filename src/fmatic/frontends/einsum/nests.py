@@ -1,0 +1,248 @@
+"""A contraction as plain loop nests, which the planner then tiles and vectorises.
+
+Each step is a perfect nest over its output's axes, around loops that carry a sum from +0, and one
+store. Steps share their loops over the batch, so an intermediate is a buffer for one item.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from math import prod
+from typing import NamedTuple
+
+from fmatic.frontends.einsum.path import Step, contraction_steps
+from fmatic.frontends.einsum.subscripts import Label, Subscripts, Term, is_stack_axis
+from fmatic.ir import ops
+from fmatic.ir.builder import Builder
+from fmatic.ir.core import Flags, Loop, Table, Value, constant, i64, known_int
+from fmatic.ir.types import Type, vector
+
+FREE_ORDER = Flags.CONTRACT | Flags.REASSOC
+UNKNOWN_EXTENT = 1000  # stands in for a run-time extent that has no estimate
+# An intermediate of more elements than this is made a slice at a time, along a batch axis or any.
+BATCH_BUFFER_LIMIT = 256
+BUFFER_LIMIT = 8192
+
+Store = Callable[[Sequence[Value], Value], None]
+Point = Mapping[Label, Value]  # the index of each enclosing loop
+
+
+class Tensor(NamedTuple):
+    """An operand. A complex one takes one more subscript, for the real or imaginary part."""
+
+    shape: tuple[Value, ...]
+    is_complex: bool
+    load: Callable[[Sequence[Value]], Value]
+
+
+class _Source(NamedTuple):
+    """An operand or intermediate, read at a point and, if it is complex, a part."""
+
+    labels: Term
+    is_complex: bool
+    read: Callable[[Point, Sequence[Value]], Value]
+
+
+def contract(
+    builder: Builder,
+    subscripts: Subscripts,
+    operands: Sequence[Tensor],
+    store: Store,
+    part: Type,
+    estimates: Mapping[Value, int] | None = None,
+) -> None:
+    """Builds loops that `store` each element of the result once. They compute in type `part`."""
+    extents: dict[Label, Value] = {}
+    for term, operand in zip(subscripts.inputs, operands, strict=True):
+        for label, extent in zip(term, operand.shape, strict=True):
+            if label not in extents or known_int(extent) != 1:
+                extents[label] = extent
+    nests = _Nests(builder, part, extents, estimates or {})
+    nests.build(subscripts, list(map(_operand, subscripts.inputs, operands)), store)
+
+
+def typical_size(extent: object, estimate: int | None) -> int:
+    return extent if isinstance(extent, int) else estimate or UNKNOWN_EXTENT
+
+
+def _operand(term: Term, tensor: Tensor) -> _Source:
+    axes = [(label, known_int(n) != 1) for label, n in zip(term, tensor.shape, strict=True)]
+
+    def read(point: Point, part: Sequence[Value]) -> Value:
+        return tensor.load([*(point[label] if varies else i64(0) for label, varies in axes), *part])
+
+    labels = dict.fromkeys(label for label, varies in axes if varies)
+    return _Source(tuple(labels), tensor.is_complex, read)
+
+
+class _Nests:
+    def __init__(
+        self,
+        builder: Builder,
+        part: Type,
+        extents: Mapping[Label, Value],
+        estimates: Mapping[Value, int],
+    ) -> None:
+        self.builder = builder
+        self.part = part
+        self.extents = extents
+        self.run_time = {label for label, extent in extents.items() if known_int(extent) is None}
+        self.sizes = {
+            label: typical_size(known_int(extent), estimates.get(extent))
+            for label, extent in extents.items()
+        }
+
+    def build(self, subscripts: Subscripts, operands: Sequence[_Source], store: Store) -> None:
+        *early, last = contraction_steps(subscripts, [o.labels for o in operands], self.sizes)
+        output = [label for label in subscripts.output if label in last.output]
+        sources = dict(enumerate(operands))
+        waiting = dict(enumerate(early, len(operands)))
+        readers = {source: step for step in (*early, last) for source in step.sources}
+        point: dict[Label, Value] = {}
+
+        def finish(number: int) -> None:
+            step = waiting.pop(number)
+            factors = [sources[source] for source in step.sources]
+            sources[number] = self._intermediate(step, factors, readers[number], point)
+
+        with ExitStack() as shared:
+            for label in output:
+                inner = {n: step for n, step in waiting.items() if label in step.output}
+                if any(
+                    self._exceeds(step, point, label in subscripts.batch)
+                    and not self._is_inlined(step, readers[number], point)
+                    for number, step in inner.items()
+                ):
+                    for number in sorted(waiting.keys() - inner.keys()):
+                        finish(number)
+                    point[label] = shared.enter_context(self._loop(label))
+            for number in sorted(waiting):
+                finish(number)
+
+            def write(at: Point, part: Sequence[Value], value: Value) -> None:
+                store([*(at.get(label, i64(0)) for label in subscripts.output), *part], value)
+
+            factors = [sources[source] for source in last.sources]
+            self._nest(last._replace(output=tuple(output)), factors, point, write)
+
+    def _exceeds(self, step: Step, point: Point, along_batch: bool = False) -> bool:
+        labels = [label for label in step.output if label not in point]
+        limit = BATCH_BUFFER_LIMIT if along_batch else BUFFER_LIMIT
+        return (
+            not self.run_time.isdisjoint(labels)
+            or prod(map(self.sizes.__getitem__, labels)) > limit
+        )
+
+    def _is_inlined(self, step: Step, reader: Step, point: Point) -> bool:
+        """A plain product needs no buffer if it is read once, or if no loop could make it small."""
+        if step.summed:
+            return False
+        read_once = {*reader.output, *reader.summed} <= {*step.output}
+        return read_once or self._exceeds(step, {**point, **dict.fromkeys(reader.output, i64(0))})
+
+    def _intermediate(
+        self, step: Step, factors: Sequence[_Source], reader: Step, point: Point
+    ) -> _Source:
+        is_complex = any(factor.is_complex for factor in factors)
+        if self._is_inlined(step, reader, point):
+            return _Source(step.output, is_complex, partial(self._element, step, factors))
+        builder = self.builder
+        labels = [label for label in step.output if label not in point]
+        strides: list[Value] = [i64(self.part.size)]
+        for extent in [i64(2)] * is_complex + [self.extents[label] for label in labels[::-1]]:
+            strides.insert(0, builder.mul(strides[0], extent))
+        buffer = builder.buffer(strides.pop(0))
+
+        def address(at: Point, part: Sequence[Value]) -> Value:
+            index = [*(at[label] for label in labels), *part]
+            return builder.element(buffer, zip(index, strides, strict=True))
+
+        self._nest(step, factors, point, lambda at, part, x: builder.store(address(at, part), x))
+        return _Source(
+            step.output, is_complex, lambda at, part: builder.load(self.part, address(at, part))
+        )
+
+    def _nest(
+        self,
+        step: Step,
+        factors: Sequence[_Source],
+        outer: Point,
+        write: Callable[[Point, Sequence[Value], Value], None],
+    ) -> None:
+        builder, point, part = self.builder, dict(outer), []
+        with ExitStack() as loops:
+            for label in step.output:
+                if label not in point:
+                    point[label] = loops.enter_context(self._loop(label))
+            if any(factor.is_complex for factor in factors):
+                body = builder.for_(2, loop=Loop("part")).regions[0]
+                part += loops.enter_context(builder.inside(body))
+            write(point, part, self._element(step, factors, point, part))
+
+    def _element(
+        self, step: Step, factors: Sequence[_Source], point: Point, part: Sequence[Value]
+    ) -> Value:
+        """One real number of the step's result."""
+        if sum(factor.is_complex for factor in factors) == 2:
+            return self._complex_element(step, factors, point, part[0])
+
+        def terms(at: Point) -> list[list[Value]]:
+            return [[factor.read(at, part if factor.is_complex else ()) for factor in factors]]
+
+        return self._sums(step.summed, point, terms, [constant(self.part, 0)])[0]
+
+    def _complex_element(
+        self, step: Step, factors: Sequence[_Source], point: Point, part: Value
+    ) -> Value:
+        """`Σ a.real * b[part] ± Σ a.imag * b[1 - part]`. Swapping a and b changes no bit."""
+        builder = self.builder
+        # The factor that runs along the result's last axis will be read as whole vectors.
+        a, b = sorted(factors, key=lambda f: not set(f.labels).isdisjoint(step.output[-1:]))
+
+        def terms(at: Point) -> list[list[Value]]:
+            return [
+                [a.read(at, [i64(0)]), b.read(at, [part])],
+                [a.read(at, [i64(1)]), b.read(at, [builder.sub(1, part)])],
+            ]
+
+        straight, crossed = self._sums(step.summed, point, terms, [constant(self.part, 0)] * 2)
+        signs = Table(constant(vector(self.part, 2), (-1, 1)).data)
+        sign = builder.load(self.part, builder.element(signs, [(part, self.part.size)]))
+        return builder.apply(ops.FMA, sign, crossed, straight)
+
+    def _sums(
+        self,
+        labels: Term,
+        point: Point,
+        terms: Callable[[Point], list[list[Value]]],
+        totals: Sequence[Value],
+    ) -> Sequence[Value]:
+        """Adds to each total the product of its term's factors, at every point along `labels`."""
+        if not labels:
+            return list(map(self._accumulate, terms(point), totals))
+        label = labels[0]
+        return self.builder.counted(
+            self.extents[label],
+            totals,
+            lambda index, carried: self._sums(labels[1:], {**point, label: index}, terms, carried),
+            self._described(label),
+        )
+
+    def _accumulate(self, factors: Sequence[Value], total: Value) -> Value:
+        builder = self.builder
+        if self.part.is_int:
+            return builder.add(total, builder.mul(*factors) if factors[1:] else factors[0])
+        code = ops.FMULADD if factors[1:] else ops.FADD
+        return builder.apply(code, *factors, total, flags=FREE_ORDER)
+
+    @contextmanager
+    def _loop(self, label: Label) -> Iterator[Value]:
+        op = self.builder.for_(self.extents[label], loop=self._described(label))
+        with self.builder.inside(op.regions[0]) as (index,):
+            yield index
+
+    def _described(self, label: Label) -> Loop:
+        name = f"stack{label[1:]}" if is_stack_axis(label) else label
+        return Loop(name, estimate=self.sizes[label] if label in self.run_time else None)

@@ -1,0 +1,109 @@
+"""The order in which an einsum's operands are contracted, two at a time.
+
+The order changes rounding. For a small item it is therefore chosen from the subscripts as written
+and the item's own extents, never from the length of the batch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fmatic.frontends.einsum.subscripts import Label, Subscripts, Term, is_stack_axis
+
+SMALL_ITEM = 64  # the largest extent of an item that gives the same bits in any batch
+NOMINAL_BATCH = 256
+EXHAUSTIVE_OPERANDS = 4  # beyond that many, trying every order takes longer than compiling
+
+
+class Step(NamedTuple):
+    """One or two tensors, multiplied and summed. Results are numbered on from the operands."""
+
+    sources: tuple[int, ...]
+    output: Term
+    summed: Term
+
+
+def has_small_items(subscripts: Subscripts, sizes: Mapping[Label, int]) -> bool:
+    return all(size <= SMALL_ITEM or label in subscripts.batch for label, size in sizes.items())
+
+
+def contraction_steps(
+    subscripts: Subscripts, terms: Sequence[Term], sizes: Mapping[Label, int]
+) -> list[Step]:
+    """`terms` has the labels that each operand varies along, once each."""
+    terms = list(terms)
+    live = list(range(len(terms)))
+    steps: list[Step] = []
+    written = [label for term in subscripts.inputs for label in term]
+
+    def needed_beyond(sources: Sequence[int]) -> set[Label]:
+        return set(subscripts.output).union(*(terms[n] for n in live if n not in sources))
+
+    def add_step(*sources: int) -> int:
+        kept = needed_beyond(sources)
+        summed = {label for source in sources for label in terms[source]} - kept
+        output = _layout([terms[source] for source in sources], kept)
+        steps.append(Step(sources, output, tuple(sorted(summed, key=written.index))))
+        terms.append(output)
+        return len(terms) - 1
+
+    if len(live) == 1:
+        add_step(0)
+        return steps
+    for position, source in enumerate(live):
+        if not needed_beyond([source]).issuperset(terms[source]):
+            live[position] = add_step(source)
+    for group in _path(subscripts, [terms[source] for source in live], sizes):
+        first, *others = [live[position] for position in sorted(group)]
+        for other in others:
+            product = add_step(first, other)
+            live = [source for source in live if source not in (first, other)] + [product]
+            first = product
+    return steps
+
+
+def _path(
+    subscripts: Subscripts, terms: Sequence[Term], sizes: Mapping[Label, int]
+) -> list[tuple[int, ...]]:
+    """Groups of positions in a list, from which each group goes and to whose end its result."""
+    if len(terms) == 2:
+        return [(0, 1)]
+    if has_small_items(subscripts, sizes):
+        terms, sizes = _nominal(subscripts, terms, sizes)
+    numbers = {label: n for n, label in enumerate(sorted({x for term in terms for x in term}))}
+    arguments: list[object] = []
+    for term in terms:
+        arguments.append(np.empty([max(sizes[label], 1) for label in term], np.dtype([])))
+        arguments.append([numbers[label] for label in term])
+    arguments.append([n for x, n in numbers.items() if x in subscripts.output or is_stack_axis(x)])
+    search = "optimal" if len(terms) <= EXHAUSTIVE_OPERANDS else "greedy"
+    path: list[tuple[int, ...]] = np.einsum_path(*arguments, optimize=(search, 2**62))[0][1:]
+    return path
+
+
+def _nominal(
+    subscripts: Subscripts, terms: Sequence[Term], sizes: Mapping[Label, int]
+) -> tuple[list[Term], dict[Label, int]]:
+    """The terms and sizes of the same items in a batch of standard shape."""
+    nominal = {label: size for label, size in sizes.items() if label not in subscripts.batch}
+    first = [label for label in subscripts.batch if not is_stack_axis(label)]
+    # After `...`, the first index is more likely one of the item's own.
+    length = max(nominal.values(), default=2) if any(subscripts.stacked) else NOMINAL_BATCH
+    batches = [
+        (*(["."] if stacked else []), *(label for label in first if label in written))
+        for written, stacked in zip(subscripts.inputs, subscripts.stacked, strict=True)
+    ]
+    items = [tuple(label for label in term if label in nominal) for term in terms]
+    nominal |= dict.fromkeys(first, length) | {".": NOMINAL_BATCH}
+    return [batch + item for batch, item in zip(batches, items, strict=True)], nominal
+
+
+def _layout(terms: Sequence[Term], kept: set[Label]) -> Term:
+    """An intermediate's axes: those of one source, with the other's where the summed ones were."""
+    main, *others = sorted(terms, key=lambda term: (kept.isdisjoint(term[-1:]), -len(term)))
+    new = [label for term in others for label in term if label not in main]
+    place = next((axis for axis, label in enumerate(main) if label not in kept), 0)
+    return tuple(label for label in (*main[:place], *new, *main[place:]) if label in kept)

@@ -1,0 +1,170 @@
+"""An einsum over arrays in memory, as a whole program."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from fmatic.frontends.einsum.nests import Tensor, contract, typical_size
+from fmatic.frontends.einsum.path import has_small_items
+from fmatic.frontends.einsum.subscripts import (
+    Subscripts,
+    Term,
+    is_stack_axis,
+    label_extents,
+    parse,
+)
+from fmatic.frontends.typenames import parse_type
+from fmatic.ir import ops
+from fmatic.ir.core import Module, Value
+from fmatic.ir.errors import CompileError
+from fmatic.ir.parameters import Parameters, batch_axes
+from fmatic.ir.signature import Argument, ArrayType, Element, Program, Signature
+from fmatic.ir.types import F32, F64, Type
+
+# What a mixture of elements is promoted to, by the size of a part and the number of parts.
+_MIXED = {(4, 1): Element.f32, (8, 1): Element.f64, (4, 2): Element.c64, (8, 2): Element.c128}
+
+
+def einsum_program(
+    subscripts: str | Subscripts,
+    *operands: str | ArrayType | Element | Argument,
+    result: ArrayType | Element | None = None,
+    in_place: bool = False,
+    estimates: Mapping[str, int] | None = None,
+    name: str = "einsum",
+) -> Program:
+    """The result is in C order unless its type is given, and is an argument if `in_place`.
+
+    `estimates` has typical values of the run-time extents.
+    """
+    arguments = tuple(_argument(operand, position) for position, operand in enumerate(operands))
+    types = [as_array(argument.type) for argument in arguments]
+    if isinstance(subscripts, str):
+        subscripts = parse(subscripts, [len(type.shape) for type in types])
+    extents = label_extents(subscripts, [type.shape for type in types])
+    element = promoted([type.element for type in types])
+    shape = tuple(extents[label] for label in subscripts.output)
+    result = result or (ArrayType(element, shape) if shape else element)
+    out = (Argument("out", result, written=in_place),)
+    signature = Signature(name, arguments + out) if in_place else Signature(name, arguments, out)
+
+    parameters = Parameters(signature, estimates)
+    sizes = {
+        label: typical_size(extent, parameters.loop(label, extent).estimate)
+        for label, extent in extents.items()
+    }
+    parameters.function.ordered_sums = has_small_items(subscripts, sizes)
+    _build(parameters, *_merge_stack_axes(subscripts, [*types, as_array(result)]))
+    return Program(Module({name: parameters.function}), signature)
+
+
+def promoted(elements: Sequence[Element]) -> Element:
+    """The element type of the result. float16 with bfloat16 gives float32."""
+    for element in elements:
+        if not element.part.is_float:
+            raise CompileError(
+                f"an einsum is compiled for floats and complex numbers, not {element.numpy_name}",
+                advice="Convert the operand, or call fmatic.einsum, which hands these to NumPy.",
+            )
+    if len(set(elements)) == 1:
+        return elements[0]
+    return _MIXED[max(4, *(e.part.size for e in elements)), max(e.parts for e in elements)]
+
+
+def as_array(type: ArrayType | Element) -> ArrayType:
+    return ArrayType(type, ()) if isinstance(type, Element) else type
+
+
+def _argument(operand: str | ArrayType | Element | Argument, position: int) -> Argument:
+    if isinstance(operand, Argument):
+        return operand
+    return Argument(f"x{position}", parse_type(operand) if isinstance(operand, str) else operand)
+
+
+def _merge_stack_axes(
+    subscripts: Subscripts, types: Sequence[ArrayType]
+) -> tuple[Subscripts, Sequence[ArrayType]]:
+    """The same einsum with the fewest axes under `...`. The last type is the result's."""
+    stack = tuple(filter(is_stack_axis, subscripts.output))
+    if len(stack) < 2:
+        return subscripts, types
+    terms = [*subscripts.inputs, subscripts.output]
+    stacks = [_axes(type, term, True) for type, term in zip(types, terms, strict=True)]
+    merged = batch_axes(stacks[-1].shape, [(type, len(type.shape)) for type in stacks])
+    labels = stack[: len(merged)]
+    new_terms, new_types = [], []
+    for position, (type, term) in enumerate(zip(types, terms, strict=True)):
+        # An axis that no operand varies along must still be counted.
+        shape = tuple(
+            count if strides[position] != 0 or not any(strides[:-1]) else 1
+            for count, strides in merged
+        )
+        steps = tuple(strides[position] for _, strides in merged)
+        item = _axes(type, term, False)
+        new_types.append(ArrayType(type.element, shape + item.shape, steps + item.byte_strides))
+        new_terms.append((*labels, *(label for label in term if label not in stack)))
+    *inputs, output = new_terms
+    batch = tuple(label for label in subscripts.batch if label in output)
+    return subscripts._replace(inputs=tuple(inputs), output=output, batch=batch), new_types
+
+
+def _axes(type: ArrayType, term: Term, under_ellipsis: bool) -> ArrayType:
+    axes = [axis for axis, label in enumerate(term) if is_stack_axis(label) == under_ellipsis]
+    strides = type.byte_strides
+    return ArrayType(
+        type.element, tuple(type.shape[a] for a in axes), tuple(strides[a] for a in axes)
+    )
+
+
+def _build(parameters: Parameters, subscripts: Subscripts, types: Sequence[ArrayType]) -> None:
+    builder, function = parameters.builder, parameters.function
+    part = F64 if any(type.element.part is F64 for type in types) else F32
+    places = [*parameters.arguments, *((pointer,) for pointer in parameters.results)]
+    places += [()] * len(function.results)
+    *operands, result = (
+        _Array(parameters, values, type, part) for values, type in zip(places, types, strict=True)
+    )
+    tensors = [Tensor(array.shape, array.element.parts == 2, array.load) for array in operands]
+    estimates = {
+        parameters.size(extent): estimate
+        for type in types
+        for extent in type.shape
+        if (estimate := parameters.loop("", extent).estimate) is not None
+    }
+    contract(builder, subscripts, tensors, result.store, part, estimates)
+    builder.return_(*(builder.load(type, result.pointer) for type in function.results))
+
+
+class _Array:
+    """An argument or result, converted to and from the type that the sums are taken in.
+
+    A scalar gets a buffer, so that it is read and written like any array.
+    """
+
+    def __init__(
+        self, parameters: Parameters, values: Sequence[Value], type: ArrayType, part: Type
+    ) -> None:
+        self.builder = parameters.builder
+        self.element = type.element
+        self.part = part
+        self.shape = tuple(map(parameters.size, type.shape))
+        within = [type.element.part.size] * (type.element.parts - 1)
+        self.strides = tuple(map(parameters.size, (*type.byte_strides, *within)))
+        if values and not values[0].type.is_float:
+            self.pointer = values[0]
+            parameters.function.noalias.add(self.pointer)
+        else:
+            self.pointer = self.builder.buffer(type.element.size)
+            for position, value in enumerate(values):
+                self.builder.store(self.pointer, value, position * value.type.size)
+
+    def load(self, index: Sequence[Value]) -> Value:
+        stored = self.builder.load(self.element.part, self._address(index))
+        return self.builder.convert(ops.FCONVERT, stored, self.part)
+
+    def store(self, index: Sequence[Value], value: Value) -> None:
+        rounded = self.builder.convert(ops.FCONVERT, value, self.element.part)
+        self.builder.store(self._address(index), rounded)
+
+    def _address(self, index: Sequence[Value]) -> Value:
+        return self.builder.element(self.pointer, zip(index, self.strides, strict=True))
