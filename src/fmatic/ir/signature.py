@@ -7,8 +7,11 @@ name in `Signature.names`. A lone real scalar result is returned instead.
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from functools import partial, reduce
 
 from fmatic.ir import types
 from fmatic.ir.core import Module
@@ -52,6 +55,52 @@ class Derived:
 
 Size = int | str | Derived  # a name is a run-time value, read from the first argument that has it
 
+OPERATORS: dict[str, Callable[[int, int], int]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "//": operator.floordiv,  # by a positive size
+    "min": min,
+    "max": max,
+}
+
+
+def evaluate(size: Size, values: Mapping[str, int]) -> int:
+    if isinstance(size, Derived):
+        return OPERATORS[size.operator](evaluate(size.left, values), evaluate(size.right, values))
+    return values[size] if isinstance(size, str) else size
+
+
+def product(*sizes: Size) -> Size:
+    """In one form whatever the order of the factors, so that equal products compare equal."""
+    scale, unknown, pending = 1, [], list(sizes)
+    while pending:
+        size = pending.pop()
+        if isinstance(size, int):
+            scale *= size
+        elif isinstance(size, Derived) and size.operator == "*":
+            pending += size.left, size.right
+        else:
+            unknown.append(size)
+    if not unknown or scale == 0:
+        return scale
+    result, *others = sorted(unknown, key=str)
+    for factor in others if scale == 1 else [*others, scale]:
+        result = Derived("*", result, factor)
+    return result
+
+
+def total(terms: Iterable[Size]) -> Size:
+    """The sum of products, with like terms gathered."""
+    scales: dict[Size, int] = {}
+    for term in terms:
+        unknown, scale = (1, term) if isinstance(term, int) else (term, 1)
+        if isinstance(term, Derived) and term.operator == "*" and isinstance(term.right, int):
+            unknown, scale = term.left, term.right
+        scales[unknown] = scales.get(unknown, 0) + scale
+    parts = [product(unknown, scale) for unknown, scale in scales.items() if scale]
+    return reduce(partial(Derived, "+"), parts) if parts else 0
+
 
 @dataclass(frozen=True, slots=True)
 class ArrayType:
@@ -59,12 +108,30 @@ class ArrayType:
     shape: tuple[Size, ...]
     strides: tuple[Size, ...] | None = None  # in bytes; None is C order
 
+    @property
+    def byte_strides(self) -> tuple[Size, ...]:
+        """The strides, spelt out for C order too. That of an extent of 1 means nothing."""
+        if self.strides is not None:
+            return self.strides
+        axes = range(len(self.shape))
+        return tuple(product(self.element.size, *self.shape[axis + 1 :]) for axis in axes)
+
+
+def dense(element: Element, shape: Sequence[Size], order: Sequence[int]) -> ArrayType:
+    """An array without gaps, as every result is, whose axes lie in `order`, outermost first."""
+    if list(order) == sorted(order):
+        return ArrayType(element, tuple(shape))
+    strides = ArrayType(element, tuple(shape[axis] for axis in order)).byte_strides
+    return ArrayType(element, tuple(shape), tuple(strides[order.index(a)] for a in sorted(order)))
+
 
 @dataclass(frozen=True, slots=True)
 class Argument:
     name: str
     type: ArrayType | Element
     written: bool = False
+    weak: bool = False  # a scalar that is Python's own bool, int, float or complex
+    bare: bool = False  # a pointer into any contiguous array: the `ArrayType` says nothing
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,199 @@
+"""A program compiled for stated types and one target."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from fmatic.ir import types
+from fmatic.ir.parameters import Parameters
+from fmatic.ir.signature import Argument, ArrayType, Element, Program
+from fmatic.machine.code import MachineCode
+from fmatic.machine.target import Target
+from fmatic.runtime.arrays import dtype_of, overlap
+from fmatic.runtime.calls import Call, Held, Source
+from fmatic.runtime.dispatch import Dispatcher
+from fmatic.runtime.failures import Errors
+from fmatic.runtime.host import can_run
+from fmatic.runtime.jit import compile_exported
+from fmatic.runtime.memory import Executable
+from fmatic.runtime.specialisation import DEFAULT, Returns, Specialisation
+
+
+class Compiled(Dispatcher):
+    """Machine code for fixed types. Call it like its source, where this machine runs the target.
+
+    Arguments go by position or by name, and `out=` supplies the arrays for the results.
+    """
+
+    __module__ = "fmatic"
+
+    def __init__(
+        self,
+        program: Program,
+        target: Target,
+        *,
+        returns: Returns | Literal["results"] = DEFAULT,
+        finish: Callable[[Any], object] | None = None,
+        errors: Errors | None = None,
+        held: Mapping[int, object] | None = None,
+        defaults: Mapping[str, object] | None = None,
+    ) -> None:
+        """`held` has, by index, the arguments that callers never pass."""
+        super().__init__()
+        self.program = program
+        self.signature = program.signature
+        self.target = target
+        self.__name__ = program.signature.name
+        self._held = held or {}
+        self._defaults = defaults or {}
+        self._runnable = None
+        if can_run(target):
+            self._runnable = Specialisation(program, returns, finish, errors, target)
+        else:
+            _ = self.code  # so that a fault in the source shows now
+
+    def __repr__(self) -> str:
+        return f"<fmatic.Compiled {self.__name__} for {self.target.name}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise TypeError("a Compiled cannot be pickled; pickle its source, and compile that")
+
+    @cached_property
+    def code(self) -> MachineCode:
+        """The exported function alone, with nothing of the runtime."""
+        return compile_exported(self.program.module, self.target)
+
+    @cached_property
+    def asm(self) -> str:
+        """The assembly."""
+        return self.code.assembly()
+
+    @cached_property
+    def ir(self) -> str:
+        """The program as the front end gave it, in the text form of a `.fm` file."""
+        from fmatic.ir.printer import to_text
+
+        return to_text(self.program)
+
+    @cached_property
+    def ctypes(self) -> Any:
+        """A C function pointer, with the exported function's parameters."""
+        self._require_runnable()
+        return _function_pointer(self.program, self.code)
+
+    def _require_runnable(self) -> Specialisation:
+        if self._runnable is None:
+            raise RuntimeError(f"this machine cannot run code for {self.target.name}")
+        return self._runnable
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        code = self._require_runnable()
+        sources = self._sources(args, kwargs)
+        values = Call(args, kwargs).values(sources)
+        clashes = self._clashes(code, values)
+        if not clashes:
+            return self.run(code, args, kwargs, sources)
+        code.bind(values)
+        count = len(self.signature.arguments)
+        for a, b in clashes:
+            first, second = code.frame.values[a], code.frame.values[b]
+            if first.written or b < count:
+                raise ValueError(f"`{first.name}` and `{second.name}` must not share memory")
+            values[a] = _copy_as_laid_out(values[a])
+        return code(*values)
+
+    def _sources(self, args: Sequence[object], kwargs: Mapping[str, Any]) -> list[Source | None]:
+        arguments, name = self.signature.arguments, self.__name__
+        passed = [a.name for index, a in enumerate(arguments) if index not in self._held]
+        if len(args) > len(passed):
+            raise TypeError(f"{name}() takes {len(passed)} arguments, not {len(args)}")
+        found: list[Source] = [*range(len(args))]
+        for wanted in passed[len(args) :]:
+            if wanted not in kwargs and wanted not in self._defaults:
+                raise TypeError(f"{name}() is missing the argument `{wanted}`")
+            found.append(wanted if wanted in kwargs else Held(self._defaults[wanted]))
+        takes_out = bool(self.signature.results) and "out" not in passed
+        for keyword in kwargs:
+            if keyword not in found and not (keyword == "out" and takes_out):
+                fault = "two values for" if keyword in passed else "an unexpected"
+                raise TypeError(f"{name}() got {fault} argument `{keyword}`")
+        supply = iter(found)
+        sources: list[Source | None] = [
+            Held(self._held[index]) if index in self._held else next(supply)
+            for index in range(len(arguments))
+        ]
+        return sources + (self._out_sources(kwargs.get("out")) if takes_out else [])
+
+    def _out_sources(self, out: object) -> list[Source | None]:
+        results = self.signature.results
+        if out is None:
+            return []
+        arrays = out if isinstance(out, tuple) else (out,)
+        if len(arrays) != len(results):
+            raise ValueError(f"`out` must have {len(results)} arrays, not {len(arrays)}")
+        sources: list[Source | None] = []
+        for index, (result, array) in enumerate(zip(results, arrays, strict=True)):
+            if array is not None and isinstance(result.type, Element):
+                raise TypeError(f"the result `{result.name}` is a scalar, and takes no `out`")
+            path = ("out", index) if arrays is out else ("out",)
+            sources.append(None if array is None else path)
+        return sources
+
+    def _clashes(self, code: Specialisation, values: Sequence[object]) -> list[tuple[int, int]]:
+        """The pairs of arrays that overlap, though the code was compiled for them not to."""
+        function = self.program.module.functions[self.signature.name]
+        arrays, position = [], 0
+        for index, (argument, value) in enumerate(zip(code.frame.values, values, strict=False)):
+            if isinstance(argument.type, ArrayType) and isinstance(value, np.ndarray):
+                arrays.append(
+                    (index, argument, value, function.params[position] in function.noalias)
+                )
+            position += _parameter_count(argument, index < len(self.signature.arguments))
+        return [
+            (i, j)
+            for place, (i, a, x, x_alone) in enumerate(arrays)
+            for j, b, y, y_alone in arrays[place + 1 :]
+            if (a.written or b.written) and (x_alone or y_alone) and overlap(x, y)
+        ]
+
+
+def _parameter_count(value: Argument, is_argument: bool) -> int:
+    return value.type.parts if is_argument and isinstance(value.type, Element) else 1
+
+
+def _copy_as_laid_out(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    """A copy with the same strides, which the code may have compiled in."""
+    low, high = np.lib.array_utils.byte_bounds(array)
+    memory = bytearray(ctypes.string_at(low, high - low))
+    return np.ndarray(array.shape, array.dtype, memory, array.ctypes.data - low, array.strides)
+
+
+def _function_pointer(program: Program, code: MachineCode) -> Any:
+    signature = program.signature
+    function = Parameters(signature).function
+    scalars = [
+        _c_type(a.type) for a in signature.arguments if isinstance(a.type, Element)
+        for _ in range(a.type.parts)
+    ] + [ctypes.c_int64] * len(signature.names)  # fmt: skip
+    supply = iter(scalars)
+    params = [ctypes.c_void_p if p.type is types.PTR else next(supply) for p in function.params]
+    if code.sites:
+        params.append(ctypes.c_void_p)
+    lone = signature.results[0].type if function.results else None
+    prototype = ctypes.CFUNCTYPE(_c_type(lone) if isinstance(lone, Element) else None, *params)
+    executable = Executable(code)
+    pointer = prototype(executable.address(signature.name))
+    pointer.executable = executable  # type: ignore[attr-defined]  # keeps the code mapped
+    return pointer
+
+
+def _c_type(element: Element) -> Any:
+    if element.part in (types.F16, types.BF16):
+        raise TypeError(f"ctypes has no type for a scalar of {element.name}")
+    dtype = dtype_of(element)
+    return np.ctypeslib.as_ctypes_type(np.finfo(dtype).dtype if element.parts == 2 else dtype)

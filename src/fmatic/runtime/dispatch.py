@@ -1,0 +1,163 @@
+"""Callable objects that compile for the arguments that they meet.
+
+A subclass's `__call__` decides how to serve a call, and says so through `run` or `forward`. Once
+a decision repeats it becomes a route, and the call entry serves such calls without Python.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from fmatic.runtime import objects
+from fmatic.runtime.calls import Call, Held, Source
+from fmatic.runtime.host import host_target
+from fmatic.runtime.lock import LOCK
+
+if TYPE_CHECKING:
+    from fmatic.runtime.arrays import Array
+    from fmatic.runtime.layout import Condition, Layout
+    from fmatic.runtime.native import Native
+    from fmatic.runtime.route import Route
+    from fmatic.runtime.specialisation import Specialisation
+    from fmatic.runtime.table import Table
+    from fmatic.runtime.watches import Holds
+
+    _Vectorcall = object
+else:
+    _Vectorcall = objects.vectorcall_base()
+
+__all__ = ["Dispatcher", "Held", "Source"]
+
+MOST_KEPT = 512  # specialisations, and routes, of one dispatcher
+_TINY_BYTES = 16 << 10  # up to this, a call is so short that a fixed batch length pays
+
+T = TypeVar("T")
+
+
+class Dispatcher(_Vectorcall):
+    __slots__ = ("__dict__", "__weakref__", "_table")
+
+    def __init__(self) -> None:
+        self._table: Table | None = None
+        self._routes: dict[Hashable, Route] = {}
+        self._compiled: dict[Hashable, Any] = {}
+        self._first_sizes: dict[Hashable, Hashable] = {}
+        self._has_forwarded = False
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        name: str = self.__dict__["__qualname__"]
+        return name
+
+    def describe(
+        self,
+        arrays: Sequence[Array],
+        loose: Sequence[Collection[int]] | None = None,
+        written: Collection[int] = (),
+        family: Hashable = None,
+    ) -> Layout:
+        """The types to compile for. `loose` has each array's axes whose extent changes no bit.
+
+        Those are run-time values, but for the first extents that tiny arrays of a `family` have.
+        """
+        from fmatic.runtime.layout import describe
+
+        target = host_target()
+        assert target is not None, "callers go to NumPy where no code can be generated"
+        capacity = target.cpu.levels[-2].capacity
+        fixed: list[Collection[int]] = [()] * len(arrays)
+        general = describe(arrays, loose or fixed, capacity)
+        if general.footprint > _TINY_BYTES or not general.sizes or not loose:
+            return general
+        special = describe(arrays, fixed, capacity)
+        if special.types == general.types:
+            return general
+        with LOCK:
+            first = _recall(self._first_sizes, (family, general.types), lambda: special.types)
+        return special if first == special.types else general
+
+    def specialise(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What `make` gave for this key, unless that was long ago."""
+        with LOCK:
+            found: T = _recall(self._compiled, key, make)
+            return found
+
+    def run(
+        self,
+        code: Specialisation,
+        args: Sequence[object],
+        kwargs: Mapping[str, object],
+        sources: Sequence[Source | None],
+        layout: Layout | None = None,
+        watches: Sequence[Holds] = (),
+        conditions: Sequence[Condition] = (),
+    ) -> Any:
+        """Serves this call with `code`, and those like it while the watches and conditions hold.
+
+        `sources` has one entry for each argument, then perhaps one for each result that the call
+        supplies. Any other part of the call must stay as it is.
+        """
+        call = Call(args, kwargs)
+        values = call.values(sources)
+        sizes = code.bind(values)
+        code.calls += 1
+        if code.calls > 1:
+            from fmatic.runtime.routing import running_route
+
+            tests = [*(layout.conditions if layout else ()), *conditions]
+            self._remember(lambda n: running_route(n, call, code, sources, tests, watches))
+        return code.run(values, sizes)
+
+    def forward(
+        self,
+        function: Callable[..., T],
+        args: Sequence[object],
+        kwargs: Mapping[str, object],
+        *,
+        any_shape: bool = False,
+    ) -> T:
+        """Passes this call to `function`, and those like it. `function` must be right for all."""
+        answer = function(*args, **kwargs)
+        if self._has_forwarded:
+            from fmatic.runtime.routing import forwarding_route
+
+            self._remember(lambda n: forwarding_route(n, Call(args, kwargs), function, any_shape))
+        self._has_forwarded = True
+        return answer
+
+    def forget(self) -> None:
+        """Drops every specialisation and route. Calls that are running finish safely."""
+        with LOCK:
+            self._compiled.clear()
+            self._routes.clear()
+            if self._table:
+                objects.set_vectorcall(self, 0)
+            self._table = None
+
+    def _remember(self, write: Callable[[Native], Route]) -> None:
+        from fmatic.runtime.native import native
+        from fmatic.runtime.route import Unroutable
+        from fmatic.runtime.table import table_of
+
+        with LOCK:
+            entry = native()
+            if entry is None:
+                return
+            try:
+                route = write(entry)
+            except Unroutable:
+                return
+            if route.watches:
+                self._routes = {k: r for k, r in self._routes.items() if all(r.watches)}
+            _recall(self._routes, route.key, lambda: route)
+            self._table = table_of(list(self._routes.values()))
+            if objects.word(id(self) + objects.TABLE).value == id(self._table):
+                objects.set_vectorcall(self, entry.entry)
+
+
+def _recall(recent: dict[Hashable, T], key: Hashable, make: Callable[[], T]) -> T:
+    """Keeps the most recently recalled values, with the newest last."""
+    recent[key] = value = recent.pop(key) if key in recent else make()
+    if len(recent) > MOST_KEPT:
+        del recent[next(iter(recent))]
+    return value

@@ -1,0 +1,311 @@
+"""The call entry, in fmatic's own IR: a vectorcall function that interprets routes.
+
+It tries the route that served the latest call, then the one that served the latest call with
+the same fingerprint, then all. If none fits, it passes the call to the object's `__call__`.
+It holds a reference to the table throughout, which keeps every route and its code alive.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from fmatic.ir import ops
+from fmatic.ir.builder import Builder, Operand
+from fmatic.ir.core import Function, Module, Op, Region, Symbol, Table, Value, constant, i64
+from fmatic.ir.parameters import combine_sizes
+from fmatic.ir.signature import OPERATORS
+from fmatic.ir.types import I32, I64, PTR, Type
+from fmatic.runtime import frame, objects, rows
+from fmatic.runtime.layout import SMALL_EXTENT
+from fmatic.runtime.rows import Row
+
+ENTRY = "fmatic.entry"
+# Data that the loader resolves like functions, so that the code is the same in every process.
+ARRAY_TYPE, STRING_TYPE = Symbol("PyArray_Type"), Symbol("PyUnicode_Type")
+NULL = constant(PTR, 0)
+
+_MIXER = 0x9E37_79B9_7F4A_7C15  # 2⁶⁴ over the golden ratio
+
+
+class CBuilder(Builder):
+    """Builds a function that talks to C."""
+
+    def __init__(self, module: Module, name: str, params: Sequence[Type], *results: Type) -> None:
+        super().__init__(Region(params))
+        self.params = self.region.params
+        module.add(Function(name, self.region, results))
+
+    def c(self, name: str, *arguments: Value, gives: Type = PTR) -> Value:
+        return self.call(Symbol(name), arguments, [gives])[0]
+
+    def do(self, name: str, *arguments: Value) -> None:
+        self.call(Symbol(name), arguments)
+
+    def equal(self, a: Operand, b: Operand) -> Value:
+        return self.integer(ops.EQ, a, b)
+
+    def differs(self, a: Operand, b: Operand) -> Value:
+        return self.integer(ops.NE, a, b)
+
+    def load_int(self, pointer: Value, offset: int) -> Value:
+        return self.convert(ops.ZEXT, self.load(I32, pointer, offset), I64)
+
+    def nth(self, words: Value, index: Value) -> Value:
+        return self.offset(words, self.integer(ops.SHL, index, 3))
+
+    def leave_if(self, condition: Value, target: Op, *values: Value) -> None:
+        with self.when(condition):
+            self.jump(target, *values)
+
+
+def add_entry(module: Module) -> None:
+    _Entry(module).build()
+
+
+class _Entry(CBuilder):
+    def __init__(self, module: Module) -> None:
+        super().__init__(module, ENTRY, [PTR, PTR, I64, PTR], PTR)
+        # The stack of owned objects, with its height first, lies above the frame.
+        memory = self.buffer(8 * (rows.FRAME_SLOTS - rows.ZERO + 1 + rows.MOST_OWNED))
+        self.frame = self.offset(memory, -8 * rows.ZERO)
+        self.owned = 8 * rows.FRAME_SLOTS
+
+    def build(self) -> None:
+        dispatcher, arguments, count, keywords = self.params
+        table = self.load(PTR, dispatcher, objects.TABLE)
+        self.do("Py_IncRef", table)
+        own = (i64(0), self.frame, arguments, count, keywords)
+        for slot, value in enumerate(own, rows.ZERO):
+            self.store(self.frame, value, 8 * slot)
+        self.store(self.frame, i64(0), self.owned)
+        self.finished = self.block([PTR])
+        with self.inside(self.finished.regions[0]):
+            self.unknown = self.block()
+            with self.inside(self.unknown.regions[0]):
+                self._search(
+                    self.load(PTR, self.load(PTR, table, objects.TUPLE_ITEMS), objects.DATA)
+                )
+            method = self.c("PyObject_GetAttrString", dispatcher, Table(b"__call__\0"))
+            self._own(method)
+            passed = [self._own_slot(type, slot) for type, slot in _CALL_SLOTS]
+            self.yield_(self.c("PyObject_Vectorcall", method, *passed))
+        self._release_owned()
+        self.do("Py_DecRef", table)
+        self.return_(self.finished.result)
+
+    def _own_slot(self, type: Type, slot: int) -> Value:
+        return self.load(type, self.frame, 8 * slot)
+
+    def _own(self, reference: Value) -> None:
+        """Keeps a new reference until the call ends. Null ends it, with the exception set."""
+        self.leave_if(self.equal(reference, NULL), self.finished, NULL)
+        height = self.add(self.load(I64, self.frame, self.owned), 1)
+        self.store(self.frame, height, self.owned)
+        self.store(self.nth(self.frame, height), reference, self.owned)
+
+    def _release_owned(self) -> None:
+        with self.inside(self.for_(self.load(I64, self.frame, self.owned)).regions[0]) as (index,):
+            self.do("Py_DecRef", self.load(PTR, self.nth(self.frame, index), self.owned + 8))
+
+    def _search(self, table: Value) -> None:
+        # The top bit of the count says that the caller left room before the arguments.
+        positional = self.integer(ops.AND, self.params[2], 0xFFFF_FFFF)
+        counted = self.if_(self.equal(self.params[3], NULL), [I64])
+        with self.inside(counted.regions[0]):
+            self.yield_(positional)
+        with self.inside(counted.regions[1]):
+            keywords = self.load(I64, self.params[3], objects.SIZE)
+            self.yield_(self.add(positional, self.integer(ops.SHL, keywords, 32)))
+        search = self.loop([self.load(PTR, table, 8 * rows.LATEST), i64(-1), NULL])
+        with self.inside(search.regions[0]) as (route, tried, hint):
+            self.missed = self.block()
+            with self.inside(self.missed.regions[0]):
+                self._miss_if(self.differs(self.load(I64, route), counted.result))
+                self._interpret(self.offset(route, 8))
+            with self.when(self.equal(tried, -1)):
+                mask = self.load(I64, table, 8 * rows.HINT_MASK)
+                index = self.integer(ops.AND, self._fingerprint(), mask)
+                found = self.nth(self.load(PTR, table, 8 * rows.HINTS), index)
+                hinted = self.load(PTR, found)
+                self.store(table, hinted, 8 * rows.LATEST)
+                self.jump(search, hinted, i64(0), found)
+            exhausted = self.equal(tried, self.load(I64, table, 8 * rows.ROUTE_COUNT))
+            self.leave_if(exhausted, self.unknown)
+            # Recording a route before it is known to fit saves a store on every hit.
+            following = self.load(PTR, self.nth(table, tried), 8 * rows.ROUTES)
+            self.store(table, following, 8 * rows.LATEST)
+            self.store(hint, following)
+            self.jump(search, following, self.add(tried, 1), hint)
+        self.op(ops.UNREACHABLE)
+
+    def _fingerprint(self) -> Value:
+        """A hash of the positional strings, and of the arrays' dtypes and small extents."""
+
+        def mix(state: Value, value: Value) -> Value:
+            return self.mul(self.add(state, value), _MIXER)
+
+        def array_hash(array: Value, state: Value) -> Value:
+            shape = self.load(PTR, array, objects.SHAPE)
+
+            def axis_step(axis: Value, carried: Sequence[Value]) -> list[Value]:
+                extent = self.load(I64, self.nth(shape, axis))
+                return [mix(carried[0], self.integer(ops.SMIN, extent, SMALL_EXTENT + 1))]
+
+            start = mix(state, self.load(I64, array, objects.DTYPE))
+            return self.counted(self.load_int(array, objects.NDIM), [start], axis_step)[0]
+
+        def step(index: Value, carried: Sequence[Value]) -> Sequence[Value]:
+            argument = self.load(PTR, self.nth(self._own_slot(PTR, rows.ARGUMENTS), index))
+            type = self.load(PTR, argument, objects.TYPE)
+            hashed = self.block([I64])
+            with self.inside(hashed.regions[0]):
+                with self.when(self.equal(type, ARRAY_TYPE)):
+                    self.jump(hashed, array_hash(argument, carried[0]))
+                self.leave_if(self.differs(type, STRING_TYPE), hashed, carried[0])
+                self.yield_(mix(carried[0], self.c("PyObject_Hash", argument, gives=I64)))
+            return hashed.results
+
+        positional = self.load_int(self.frame, 8 * rows.COUNT)
+        return self.integer(ops.LSHR, self.counted(positional, [i64(0)], step)[0], 40)
+
+    def _interpret(self, first: Value) -> None:
+        kinds: dict[Row, Callable[[], None]] = {
+            Row.ARRAY: self._array,
+            Row.RUN: self._run,
+            Row.WORD: self._word,
+            Row.INVOKE: self._invoke,
+            Row.OVERLAP: self._overlap,
+            Row.SIZE: self._size,
+        }
+        loop = self.loop([first])
+        with self.inside(loop.regions[0]) as (row,):
+            kind = self.load(I64, row)
+            for expected, build in kinds.items():
+                with self.when(self.equal(kind, int(expected))):
+                    self.row, self.read = row, 8
+                    build()
+                    self.jump(loop, self.offset(self.row, self.read))
+            self.row, self.read = row, 8
+            self._end(self._place(PTR))
+        self.op(ops.UNREACHABLE)
+
+    # Each of these reads the current row's next field.
+
+    def _field(self, type: Type = I64) -> Value:
+        self.read += 8
+        return self.load(type, self.row, self.read - 8)
+
+    def _slot(self) -> Value:
+        return self.nth(self.frame, self._field())
+
+    def _place(self, type: Type = I64) -> Value:
+        holder = self.load(PTR, self._slot())
+        return self.load(type, self.offset(holder, self._field()))
+
+    def _in_range(self, value: Value) -> None:
+        excess = self.sub(value, self._field())
+        self._miss_if(self.integer(ops.ULT, self._field(), excess))
+
+    def _miss_if(self, condition: Value) -> None:
+        self.leave_if(condition, self.missed)
+
+    # The rows.
+
+    def _array(self) -> None:
+        array = self._place(PTR)
+        self._miss_if(self.differs(self.load(PTR, array, objects.TYPE), ARRAY_TYPE))
+        data = self.load(I64, array, objects.DATA)
+        self.store(self._slot(), data)
+        found = self._slot()
+        self._miss_if(self.differs(self.load(I64, array, objects.DTYPE), self._field()))
+        flags = self.integer(ops.AND, self.load_int(array, objects.FLAGS), self._field())
+        self._miss_if(self.differs(flags, self._field()))
+        end = self.add(data, self._field())
+        ndim = self._field()
+        self._miss_if(self.differs(self.load_int(array, objects.NDIM), ndim))
+        shape, strides = (self.load(PTR, array, at) for at in (objects.SHAPE, objects.STRIDES))
+        self.store(found, shape, 8 * rows.SHAPE)
+        self.store(found, strides, 8 * rows.STRIDES)
+
+        def step(axis: Value, carried: Sequence[Value]) -> list[Value]:
+            self.row, low, high = carried
+            self.read = 0
+            extent = self.load(I64, self.nth(shape, axis))
+            self._in_range(extent)
+            stride = self.load(I64, self.nth(strides, axis))
+            self._in_range(stride)
+            reach = self.mul(self.sub(extent, 1), stride)
+            below = self.integer(ops.AND, reach, self.integer(ops.ASHR, reach, 63))
+            above = self.sub(reach, below)
+            return [self.offset(self.row, self.read), self.add(low, below), self.add(high, above)]
+
+        self.row, low, high = self.counted(
+            ndim, [self.offset(self.row, self.read), data, end], step
+        )
+        self.read = 0
+        self.store(found, low, 8 * rows.LOW)
+        self.store(found, high, 8 * rows.HIGH)
+
+    def _word(self) -> None:
+        self._keep_in_range(self._place())
+
+    def _keep_in_range(self, value: Value) -> None:
+        self.store(self._slot(), value)
+        self._in_range(value)
+
+    def _size(self) -> None:
+        operator, left, right = self._field(), self._place(), self._place()
+        computed = self.block([I64])
+        with self.inside(computed.regions[0]):
+            for code, name in enumerate(OPERATORS):
+                with self.when(self.equal(operator, code)):
+                    if name == "//":
+                        self._miss_if(self.integer(ops.SLE, right, 0))
+                    self.jump(computed, combine_sizes(self, name, left, right))
+            self.op(ops.UNREACHABLE)
+        self._keep_in_range(computed.result)
+
+    def _overlap(self) -> None:
+        a, b = self._slot(), self._slot()
+        starts_before_end = [
+            self.sub(self.load(I64, x, 8 * rows.LOW), self.load(I64, y, 8 * rows.HIGH))
+            for x, y in ((a, b), (b, a))
+        ]
+        both = self.integer(ops.LSHR, self.integer(ops.AND, *starts_before_end), 63)
+        self._miss_if(self.differs(both, self._field()))
+
+    def _invoke(self) -> None:
+        function, slot, expected = self._field(PTR), self._slot(), self._field()
+        operands = [self._place() for _ in range(rows.INVOKE_OPERANDS)]
+        (result,) = self.call(function, operands, [I64])
+        self.store(slot, result)
+        owned = self.if_(self.equal(expected, rows.OWNED))
+        with self.inside(owned.regions[0]):
+            self._own(self.load(PTR, slot))
+        with self.inside(owned.regions[1]), self.when(self.differs(result, expected)):
+            self._miss_if(self.equal(self.c("PyErr_Occurred"), NULL))
+            self.jump(self.finished, NULL)
+
+    def _run(self) -> None:
+        thunk, answer = self._field(PTR), self._place(PTR)
+        status = self.offset(self.frame, 8 * frame.STATUS)
+        self.store(status, i64(0))
+        long = self.if_(self.integer(ops.SLT, 0, self._place()))
+        with self.inside(long.regions[0]):
+            thread = self.c("PyEval_SaveThread")
+            self.call(thunk, [self.frame, status])
+            self.do("PyEval_RestoreThread", thread)
+        with self.inside(long.regions[1]):
+            self.call(thunk, [self.frame, status])
+        with (
+            self.when(self.equal(self.load(I32, status), 0)),
+            self.when(self.differs(answer, NULL)),
+        ):
+            self._end(answer)
+
+    def _end(self, answer: Value) -> None:
+        self.do("Py_IncRef", answer)
+        self.jump(self.finished, answer)
+
+
+_CALL_SLOTS = ((PTR, rows.ARGUMENTS), (I64, rows.COUNT), (PTR, rows.KEYWORDS))

@@ -1,0 +1,56 @@
+"""Which target's code this process runs."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from functools import cache
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from fmatic.machine.target import Target
+    from fmatic.runtime.cpuid import Processor
+
+
+@cache
+def processor() -> Processor:
+    from fmatic.runtime import cpuid
+
+    try:
+        return cpuid.identify()
+    except OSError:
+        return cpuid.Processor("a system that forbids executable memory")
+
+
+def host_features() -> frozenset[str]:
+    return processor().features
+
+
+def can_run(target: Target) -> bool:
+    host = processor()
+    return target.architecture == host.architecture and target.cpu.features <= host.features
+
+
+@cache
+def host_target() -> Target | None:
+    """`FMATIC_TARGET`, or the nearest model. None, after one warning, if there is none."""
+    from fmatic import targets
+
+    host = processor()
+    name = os.environ.get("FMATIC_TARGET") or "native"
+    if name != "native":
+        chosen = targets.lookup(name)
+        if not can_run(chosen):
+            raise ValueError(f"FMATIC_TARGET is {name}, whose code this machine cannot run")
+        return chosen
+    if host.architecture == "x86-64":
+        nearest = targets.nearest_x86(host.vendor, host.family, host.model, host.features)
+        if nearest is not None:
+            return nearest
+    reason = "x86-64 without AVX2 and FMA" if host.architecture == "x86-64" else host.architecture
+    warnings.warn(
+        f"fmatic cannot generate code for this machine ({reason}); calls go to NumPy",
+        RuntimeWarning,
+        stacklevel=3,
+    )
+    return None

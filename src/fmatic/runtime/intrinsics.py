@@ -1,0 +1,121 @@
+"""The small C functions that routes invoke, in fmatic's own IR. Each takes and gives words."""
+
+from __future__ import annotations
+
+from fmatic.ir import ops
+from fmatic.ir.core import Module, Symbol, Value, constant, i64
+from fmatic.ir.types import F32, F64, I32, I64, PTR
+from fmatic.runtime import objects
+from fmatic.runtime.entry import ARRAY_TYPE, NULL, CBuilder
+
+ALIGNED_FROM = 8 << 10  # bytes, below which a result is not worth the change of allocator
+_HUGE_FROM = 4 << 20  # bytes, from which NumPy's own allocator asks for huge pages
+_PAGE = 4096
+_MADV_HUGEPAGE = 14
+_PY_EQ = 2
+
+
+def add_intrinsics(module: Module, *, huge_pages: bool) -> None:
+    _same(module)
+    _holds(module)
+    _unbox_int(module)
+    _unbox_float(module)
+    _new_array(module)
+    _aligned_malloc(module, huge_pages)
+    _pass_to_libc(module)
+
+
+def _return_if(b: CBuilder, condition: Value, result: Value) -> None:
+    with b.when(condition):
+        b.return_(result)
+
+
+def _same(module: Module) -> None:
+    """Whether an object equals a string or an integer, and has its type."""
+    b = CBuilder(module, "fmatic.same", [PTR, PTR], I64)
+    found, expected = b.params
+    _return_if(b, b.equal(found, expected), i64(1))
+    types = [b.load(PTR, value, objects.TYPE) for value in b.params]
+    _return_if(b, b.differs(*types), i64(0))
+    equal = b.c("PyObject_RichCompareBool", found, expected, constant(I32, _PY_EQ), gives=I32)
+    b.return_(b.convert(ops.SEXT, equal, I64))
+
+
+def _holds(module: Module) -> None:
+    """1 if an object is true."""
+    b = CBuilder(module, "fmatic.holds", [PTR], I64)
+    b.return_(b.convert(ops.SEXT, b.c("PyObject_IsTrue", *b.params, gives=I32), I64))
+
+
+def _unbox_int(module: Module) -> None:
+    """Stores a Python integer in a slot, and gives 0 if it fits."""
+    b = CBuilder(module, "fmatic.unbox_int", [PTR, PTR], I64)
+    number, slot = b.params
+    value = b.c("PyLong_AsLongLongAndOverflow", number, slot, gives=I64)
+    overflow = b.load_int(slot, 0)
+    b.store(slot, value)
+    b.return_(overflow)
+
+
+def _unbox_float(module: Module) -> None:
+    """Stores a real number in a slot as a float of the given size, and gives 0 if it fits."""
+    b = CBuilder(module, "fmatic.unbox_float", [PTR, PTR, I64], I64)
+    number, slot, size = b.params
+    value = b.c("PyFloat_AsDouble", number, gives=F64)
+    b.store(slot, value)
+    with b.when(b.equal(size, F32.size)):
+        b.store(slot, b.convert(ops.FCONVERT, value, F32))
+    b.return_(b.c("PyErr_Occurred", gives=I64))
+
+
+def _new_array(module: Module) -> None:
+    """A new array. `shape` is its ndim, its extents and its strides.
+
+    A large one is aligned by `handler`, unless the user has chosen an allocator.
+    """
+    b = CBuilder(module, "fmatic.new_array", [PTR, PTR, I64, PTR], PTR)
+    dtype, shape, size, handler = b.params
+
+    def make() -> Value:
+        ndim = b.load(I64, shape)
+        extents = b.offset(shape, 8)
+        b.do("Py_IncRef", dtype)  # which the array takes
+        layout = (b.convert(ops.NARROW, ndim, I32), extents, b.nth(extents, ndim))
+        return b.c("PyArray_NewFromDescr", ARRAY_TYPE, dtype, *layout, NULL, constant(I32, 0), NULL)
+
+    plain = b.block()
+    with b.inside(plain.regions[0]):
+        b.leave_if(b.integer(ops.SLT, size, ALIGNED_FROM), plain)
+        current = b.c("PyDataMem_GetHandler")
+        _return_if(b, b.equal(current, NULL), NULL)
+        b.do("Py_DecRef", current)
+        b.leave_if(b.differs(current, b.load(PTR, Symbol("PyDataMem_DefaultHandler"))), plain)
+        previous = b.c("PyDataMem_SetHandler", handler)
+        _return_if(b, b.equal(previous, NULL), NULL)
+        array = make()
+        # A pending exception is put aside while the context changes back.
+        pending = b.buffer(24)
+        b.do("PyErr_Fetch", *(b.offset(pending, at) for at in (0, 8, 16)))
+        b.do("Py_DecRef", b.c("PyDataMem_SetHandler", previous))
+        b.do("Py_DecRef", previous)
+        b.do("PyErr_Restore", *(b.load(PTR, pending, at) for at in (0, 8, 16)))
+        b.return_(array)
+    b.return_(make())
+
+
+def _aligned_malloc(module: Module, huge_pages: bool) -> None:
+    b = CBuilder(module, "fmatic.malloc", [PTR, I64], PTR)
+    size, found = b.params[1], b.buffer(8)
+    _return_if(b, b.differs(b.c("posix_memalign", found, i64(64), size, gives=I32), 0), NULL)
+    if huge_pages:
+        with b.when(b.integer(ops.SLE, _HUGE_FROM, size)):
+            page = b.integer(ops.AND, b.add(b.load(I64, found), _PAGE - 1), -_PAGE)
+            b.do("madvise", page, b.sub(size, _PAGE), constant(I32, _MADV_HUGEPAGE))
+    b.return_(b.load(PTR, found))
+
+
+def _pass_to_libc(module: Module) -> None:
+    """The rest of a NumPy allocator, whose functions take a context first."""
+    for name, operands in (("calloc", 2), ("realloc", 2), ("free", 1)):
+        b = CBuilder(module, f"fmatic.{name}", [PTR, I64, I64], PTR)
+        b.return_(b.c(name, *b.params[1 : 1 + operands]))

@@ -1,0 +1,98 @@
+"""What of a call's arrays is compiled in, and what is left to run time.
+
+Small extents and strides are compiled in. A stride that continues a dense run is a product of
+extents, so that loops over that run can merge. Everything else gets a name.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Collection, Hashable, Sequence
+from typing import NamedTuple
+
+from fmatic.ir.signature import ArrayType, Derived, Size, evaluate, product, total
+from fmatic.runtime.arrays import Array, inner_first, supported_element
+
+SMALL_EXTENT = 64
+SMALL_STRIDE = 64  # in elements
+TYPICAL_BYTES = 128 << 10  # a run-time batch is planned for at least this much data
+UNBOUNDED = sys.maxsize
+
+Condition = tuple[Size, int, int]  # a size, with the least and the most that it may be
+
+
+class Layout(NamedTuple):
+    types: tuple[ArrayType, ...]
+    sizes: dict[str, int]  # each name's value in this call
+    estimates: dict[str, int]  # and in a typical call of its class
+    footprint: int  # in bytes
+    in_memory: bool  # the arrays exceed the last cache
+    conditions: list[Condition]  # under which other arrays of these types get this layout
+
+    @property
+    def key(self) -> Hashable:
+        return self.types, self.in_memory
+
+
+def describe(arrays: Sequence[Array], loose: Sequence[Collection[int]], capacity: int) -> Layout:
+    """`loose` has the axes of each array that are run-time even when they are small."""
+    extents: dict[int, str] = {}
+    strides: dict[int, str] = {}
+    large: set[str] = set()
+    types = []
+    for array, axes in zip(arrays, loose, strict=True):
+        shape: list[Size] = list(array.shape)
+        for axis, extent in enumerate(array.shape):
+            if extent > (1 if axis in axes else SMALL_EXTENT):
+                shape[axis] = name = extents.setdefault(extent, f"n{len(extents)}")
+                if axis not in axes:
+                    large.add(name)
+        types.append(
+            ArrayType(supported_element(array), tuple(shape), _strides(array, shape, strides))
+        )
+    sizes = {name: value for names in (extents, strides) for value, name in names.items()}
+    touched = total(map(_bytes_touched, types))
+    footprint = evaluate(touched, sizes)
+    in_memory = footprint > capacity
+    conditions: list[Condition] = [(name, SMALL_EXTENT + 1, UNBOUNDED) for name in sorted(large)]
+    conditions.append((touched, capacity + 1, UNBOUNDED) if in_memory else (touched, 0, capacity))
+    estimates = dict(sizes)
+    if batch := next((name for name in extents.values() if name not in large), None):
+        estimates[batch] *= max(1, TYPICAL_BYTES // max(footprint, 1))
+    return Layout(tuple(types), sizes, estimates, footprint, in_memory, conditions)
+
+
+def _strides(array: Array, shape: list[Size], names: dict[int, str]) -> tuple[Size, ...] | None:
+    if array.flags.c_contiguous:
+        return None
+    strides: list[Size] = [0] * array.ndim
+    continued: dict[int, Size] = {}
+    for axis in inner_first(array):
+        stride = array.strides[axis]
+        if stride in continued:
+            strides[axis] = continued[stride]
+        elif abs(stride) <= SMALL_STRIDE * array.itemsize:
+            strides[axis] = stride
+        else:
+            strides[axis] = names.setdefault(stride, f"s{len(names)}")
+        for sign in (1, -1):
+            continued[sign * stride * array.shape[axis]] = product(sign, strides[axis], shape[axis])
+    return tuple(strides)
+
+
+def _bytes_touched(array: ArrayType) -> Size:
+    axes = zip(array.shape, array.byte_strides, strict=True)
+    return product(array.element.size, *(extent for extent, stride in axes if stride != 0))
+
+
+def distinct_elements(array: Array, type: ArrayType) -> list[Condition]:
+    """Under which an array of this type, like this one, does not overlap itself."""
+    if array.flags.forc and not any(isinstance(stride, str) for stride in type.byte_strides):
+        return []
+    conditions: list[Condition] = []
+    span: Size = array.itemsize
+    for axis in inner_first(array):
+        step = product(1 if array.strides[axis] > 0 else -1, type.byte_strides[axis])
+        conditions.append((Derived("-", step, span), 0, UNBOUNDED))
+        span = total([span, product(step, type.shape[axis]), product(step, -1)])
+    return conditions

@@ -1,0 +1,285 @@
+"""Turns what Python decided about one call into a route for all calls like it.
+
+A route admits only calls for which Python would decide the same, so which one serves a call
+never changes the answer.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from fmatic.ir.signature import ArrayType, Derived, Element, Size, evaluate, product
+from fmatic.runtime import objects, rows
+from fmatic.runtime.arrays import Array, dtype_of, element_of, overlap
+from fmatic.runtime.calls import Call, Held, Path, Source, path_of
+from fmatic.runtime.frame import STATUS
+from fmatic.runtime.layout import UNBOUNDED, Condition, distinct_elements
+from fmatic.runtime.native import Native, c_address
+from fmatic.runtime.route import ANY, Place, Range, Route, Unroutable, exactly, in_slot
+from fmatic.runtime.rows import Row
+from fmatic.runtime.specialisation import Specialisation
+from fmatic.runtime.watches import Holds
+
+LONG_WORK = 100_000  # operations, which take some microseconds: then other threads may run
+_MOST_ITEMS = 64  # in a tuple or list that is tested item by item
+_MOST_DEPTH = 4
+
+Leaf = Callable[[Path, Place, Any], None]
+
+
+def _walk(route: Route, call: Call, leaf: Leaf) -> None:
+    """Tests the call's tuples and lists, and has `leaf` test everything inside and beside them."""
+    named: list[tuple[int | str, object]] = [*enumerate(call.args), *call.kwargs.items()]
+    pending: list[tuple[Path, Place, Any]] = [((n,), route.argument(n), v) for n, v in named][::-1]
+    while pending:
+        path, place, value = pending.pop()
+        nests = isinstance(value, tuple) or type(value) is list
+        if nests and len(value) <= _MOST_ITEMS and len(path) <= _MOST_DEPTH:
+            places = route.expect_items(place, value)
+            pending += [((*path, i), places[i], item) for i, item in enumerate(value)]
+        else:
+            leaf(path, place, value)
+
+
+def forwarding_route(native: Native, call: Call, function: object, any_shape: bool) -> Route:
+    route = Route(native, len(call.args), list(call.kwargs), 0)
+
+    def leaf(path: Path, place: Place, value: Any) -> None:
+        if type(value) is np.ndarray:
+            axes = zip(value.shape, value.strides, strict=True)
+            ranges = [(ANY, ANY) if any_shape else (exactly(n), exactly(s)) for n, s in axes]
+            route.expect_array(place, value, ranges, objects.WRITEABLE)
+        elif type(value) in (str, bool) or (type(value) is int and len(path) > 1):
+            route.expect_equal(place, value)
+        elif isinstance(value, (type, np.dtype)):
+            route.expect_identical(place, value)
+        else:
+            route.expect_type(place, type(value))
+
+    _walk(route, call, leaf)
+    passed = (in_slot(slot) for slot in (rows.ARGUMENTS, rows.COUNT, rows.KEYWORDS))
+    answer = route.invoke(c_address("PyObject_Vectorcall"), [route.held(function), *passed])
+    route.row(Row.END, *in_slot(answer))
+    return route
+
+
+def running_route(
+    native: Native,
+    call: Call,
+    code: Specialisation,
+    sources: Sequence[Source | None],
+    conditions: Sequence[Condition],
+    watches: Sequence[Holds],
+) -> Route:
+    route = Route(native, len(call.args), list(call.kwargs), code.frame.size)
+    route.kept(code)
+    # A watch may run Python code, which could change an array that was already tested.
+    for watch in watches:
+        route.watch(watch)
+    values = call.values(sources)
+    writer = _Writer(route, code, values, code.bind(values))
+    writer.test_arguments(call, sources)
+    writer.test_sizes(conditions)
+    writer.test_overlaps()
+    writer.allocate_results()
+    writer.run()
+    return route
+
+
+class _Writer:
+    def __init__(
+        self, route: Route, code: Specialisation, values: list[Any], sizes: Mapping[str, int]
+    ) -> None:
+        self.route = route
+        self.code = code
+        self.frame = code.frame
+        self.values = values
+        self.sizes = sizes
+        self.objects: dict[int, Place] = {}  # of each argument and result
+        self.arrays: dict[int, int] = {}  # the first slot of what each array's row found
+
+    def test_arguments(self, call: Call, sources: Sequence[Source | None]) -> None:
+        wanted: dict[Path, list[int]] = {}
+        for index, source in enumerate(sources):
+            if isinstance(source, Held):
+                self._take(index, self.route.held(source.value))
+            elif source is not None:
+                wanted.setdefault(path_of(source), []).append(index)
+
+        def leaf(path: Path, place: Place, value: Any) -> None:
+            if path in wanted:
+                for index in wanted.pop(path):
+                    self._take(index, place)
+            elif type(value) in (str, int):
+                self.route.expect_equal(place, value)
+            elif isinstance(value, (np.ndarray, list, dict, set)):
+                raise Unroutable  # it can change and stay the same object
+            else:
+                self.route.expect_identical(place, value)
+
+        _walk(self.route, call, leaf)
+        if wanted:
+            raise Unroutable
+
+    def _take(self, index: int, place: Place) -> None:
+        self.objects[index] = place
+        type = self.frame.values[index].type
+        if isinstance(type, Element):
+            self._take_scalar(place, self.values[index], type, self.frame.slots[index])
+        else:
+            self._take_array(index, place, type)
+
+    def _take_array(self, index: int, place: Place, type: ArrayType) -> None:
+        argument, array = self.frame.values[index], self.values[index]
+        if array.__class__ is not np.ndarray:
+            raise Unroutable
+        flags = objects.ALIGNED | (objects.WRITEABLE if argument.written else 0)
+        axes: list[tuple[Range, Range]] = [(_like(extent), ANY) for extent in array.shape]
+        if argument.bare:
+            flags |= objects.C_CONTIGUOUS | objects.F_CONTIGUOUS
+        else:
+            for axis, (extent, stride) in enumerate(
+                zip(type.shape, type.byte_strides, strict=True)
+            ):
+                extents, strides = axes[axis]
+                if isinstance(stride, int) and array.shape[axis] > 1 and array.size:
+                    strides = exactly(stride)
+                axes[axis] = exactly(extent) if isinstance(extent, int) else extents, strides
+        slot = self.frame.slots[index]
+        self.arrays[index] = self.route.expect_array(place, array, axes, flags, slot)
+
+    def _take_scalar(self, place: Place, value: object, element: Element, slot: int) -> None:
+        route, kind = self.route, dtype_of(element).kind
+        holder = route.expect_type(place, type(value))
+        stored = _STORED_AS.get(type(value))
+        if isinstance(value, np.generic):
+            stored = element_of(value.dtype)
+        if stored is element:
+            for word in range(-(-element.size // 8)):
+                route.copy((holder, objects.VALUE + 8 * word), slot + word)
+        elif type(value) in (int, bool) and kind in "biu":
+            route.invoke(route.native.intrinsic("unbox_int"), [place, route.slot_address(slot)], 0)
+            if kind != "b" and element is not Element.i64:
+                limits = np.iinfo(dtype_of(element))
+                route.expect(in_slot(slot), (limits.min, limits.max))
+        elif element in _FLOATS and (stored in _FLOATS or (type(value), element) == _EXACT_INT):
+            places = [place, route.slot_address(slot), route.constant(element.size)]
+            route.invoke(route.native.intrinsic("unbox_float"), places, 0)
+        else:
+            raise Unroutable
+
+    def test_sizes(self, conditions: Sequence[Condition]) -> None:
+        """Finds each name, tests every other use of one, and then the conditions."""
+        uses: list[tuple[Size, Place]] = []
+        conditions = list(conditions)
+        for index, found in self.arrays.items():
+            argument, array = self.frame.values[index], self.values[index]
+            type = argument.type
+            if isinstance(type, ArrayType) and not argument.bare:
+                uses += [(n, (found + rows.SHAPE, 8 * axis)) for axis, n in enumerate(type.shape)]
+                for axis, stride in enumerate(type.byte_strides):
+                    if array.shape[axis] > 1 and array.size:
+                        uses.append((stride, (found + rows.STRIDES, 8 * axis)))
+                if argument.written:
+                    conditions += distinct_elements(array, type)
+        for name, slot in self.frame.names.items():
+            # A name that no use here fixes is a stride that no access multiplies by.
+            first = next((use for use in uses if use[0] == name), None)
+            if first:
+                uses.remove(first)
+            place = first[1] if first else self.route.constant(self.sizes[name])
+            self.route.named[name] = in_slot(self.route.copy(place, slot))
+        for size, place in uses:
+            if not isinstance(size, int):
+                self.route.expect_size(place, size)
+        for size, low, high in conditions:
+            if not low <= evaluate(size, self.sizes) <= high:
+                raise Unroutable
+            if not isinstance(size, int):
+                self.route.size(size, (low, high))
+
+    def test_overlaps(self) -> None:
+        for a, b in combinations(self.arrays, 2):
+            x, y = self.values[a], self.values[b]
+            if (self.frame.values[a].written or self.frame.values[b].written) and x.size and y.size:
+                self.route.row(Row.OVERLAP, self.arrays[a], self.arrays[b], overlap(x, y))
+
+    def allocate_results(self) -> None:
+        route = self.route
+        for index, result in enumerate(self.frame.values):
+            type = result.type
+            if index in self.objects or isinstance(type, Element):
+                continue
+            words = [len(type.shape), *type.shape, *type.byte_strides]
+            fixed = [word for word in words if isinstance(word, int)]
+            if fixed == words:
+                shape = route.constant(route.constants(fixed))
+            else:
+                first = route.new_slots(len(words))
+                for slot, word in enumerate(words, first):
+                    route.size(word, slot=slot)
+                shape = route.slot_address(first)
+            size = route.size(product(type.element.size, *type.shape))
+            places = [route.held(dtype_of(type.element)), shape, size]
+            allocator = route.held(route.native.allocator)
+            made = route.invoke(route.native.intrinsic("new_array"), [*places, allocator])
+            route.copy((made, objects.DATA), self.frame.slots[index])
+            self.objects[index] = in_slot(made)
+
+    def run(self) -> None:
+        route, code = self.route, self.code
+        work: Size = 1 if code.work is None else Derived("-", code.work, LONG_WORK)
+        long = route.size(evaluate(work, {}) if isinstance(code.work, int) else work)
+        ready = None if code.finish else self._ready_answer()
+        route.row(Row.RUN, code.address, *(ready or route.constant(0)), *long)
+        if code.can_fail:
+            status = route.invoke(c_address("PyLong_FromLongLong"), [in_slot(STATUS)])
+            route.call(code.raise_failure, [in_slot(status)])
+        if ready:
+            return
+        if isinstance(code.returns, tuple):
+            answer = route.call(_pack, [self._object(index) for index in code.returns])
+        else:
+            answer = self._object(code.returns)
+        route.row(Row.END, *(route.call(code.finish, [answer]) if code.finish else answer))
+
+    def _ready_answer(self) -> Place | None:
+        """The answer, if it exists before the code runs."""
+        returns = self.code.returns
+        if isinstance(returns, int):
+            return self.objects.get(returns)
+        return self.route.held(None) if returns is None else None
+
+    def _object(self, index: int | None) -> Place:
+        route = self.route
+        if index is None:
+            return route.held(None)
+        if index not in self.objects:
+            result, slot = self.frame.values[index], self.frame.slots[index]
+            assert isinstance(result.type, Element)
+            if result.weak and result.type is Element.i64:
+                return in_slot(route.invoke(c_address("PyLong_FromLongLong"), [in_slot(slot)]))
+            dtype = dtype_of(result.type)
+            places = [route.slot_address(slot), route.held(dtype)]
+            scalar = in_slot(route.invoke(c_address("PyArray_Scalar"), places))
+            plain = type(dtype.type(0).item())
+            self.objects[index] = route.call(plain, [scalar]) if result.weak else scalar
+        return self.objects[index]
+
+
+_STORED_AS = {float: Element.f64, complex: Element.c128}
+_FLOATS = (Element.f32, Element.f64)
+_EXACT_INT = (int, Element.f64)  # by way of a double, an integer would round twice to f32
+
+
+def _like(extent: int) -> Range:
+    """An empty array has no bounds, and an extent of 1 no stride, so each has its own route."""
+    return exactly(extent) if extent <= 1 else (2, UNBOUNDED)
+
+
+def _pack(*items: Array | np.generic) -> tuple[object, ...]:
+    return items

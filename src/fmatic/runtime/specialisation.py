@@ -1,0 +1,119 @@
+"""A program compiled for this machine, and the general way to call it."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any, Literal
+
+import numpy as np
+
+from fmatic.ir.signature import ArrayType, Element, Program, Size, evaluate
+from fmatic.machine.target import Target
+from fmatic.runtime.arrays import Array, dtype_of
+from fmatic.runtime.binding import bind_sizes, scalar_bytes
+from fmatic.runtime.failures import raise_failure
+from fmatic.runtime.frame import STATUS, THUNK, Frame
+from fmatic.runtime.host import host_target
+from fmatic.runtime.jit import compile_program
+from fmatic.runtime.memory import Executable
+
+# Indices into a signature's arguments and results: of the answer, or of each item of a tuple.
+Returns = int | tuple[int, ...] | None
+DEFAULT: Literal["results"] = "results"
+
+_Thunk = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)  # which releases the GIL
+
+
+class Specialisation:
+    """`finish` is applied to what `returns` picks. `errors` are exception classes by name."""
+
+    def __init__(
+        self,
+        program: Program,
+        returns: Returns | Literal["results"] = DEFAULT,
+        finish: Callable[[Any], object] | None = None,
+        errors: Mapping[str, type[BaseException]] | None = None,
+        target: Target | None = None,
+    ) -> None:
+        target = target or host_target()
+        assert target is not None, "callers go to NumPy where no code can be generated"
+        self.program = program
+        self.signature = signature = program.signature
+        self.frame = Frame(signature)
+        if returns == DEFAULT:
+            results = tuple(range(len(signature.arguments), len(self.frame.values)))
+            returns = results[0] if len(results) == 1 else results or None
+        self.returns: Returns = returns
+        self.finish = finish
+        self.calls = 0
+        code = compile_program(program, target)
+        self.can_fail = bool(code.sites)
+        self.raise_failure = partial(raise_failure, code.sites, errors or {})
+        self._executable = Executable(code)
+        self.address = self._executable.address(THUNK)
+        self._thunk = _Thunk(self.address)
+
+    @cached_property
+    def work(self) -> Size | None:
+        """About the most operations that a call runs, if its sizes tell."""
+        from fmatic.runtime.work import work_bound
+
+        return work_bound(self.program)
+
+    def __call__(self, *values: object) -> Any:
+        """Takes the arguments, then perhaps an array or None for each result."""
+        return self.run(values, self.bind(values))
+
+    def bind(self, values: Sequence[object]) -> dict[str, int]:
+        """Checks the arrays among `values`, and gives the value of each named size."""
+        count = len(self.signature.arguments)
+        if not count <= len(values) <= len(self.frame.values):
+            raise TypeError(f"{self.signature.name} takes {count} arguments, not {len(values)}")
+        given = enumerate(zip(self.frame.values, values, strict=False))
+        return bind_sizes(
+            [
+                (argument, value)
+                for index, (argument, value) in given
+                if isinstance(argument.type, ArrayType) and (index < count or value is not None)
+            ]
+        )
+
+    def run(self, given: Sequence[Any], sizes: Mapping[str, int]) -> Any:
+        """`sizes` is what `bind` gave for these values."""
+        frame, count = self.frame, len(self.signature.arguments)
+        values = [*given] + [None] * (len(frame.values) - len(given))
+        slots = (ctypes.c_int64 * frame.size)()
+        base = ctypes.addressof(slots)
+        for index, (argument, slot) in enumerate(zip(frame.values, frame.slots, strict=True)):
+            if isinstance(argument.type, ArrayType):
+                if values[index] is None:
+                    values[index] = _allocate(argument.type, sizes)
+                slots[slot] = values[index].ctypes.data
+            elif index < count:
+                data = scalar_bytes(argument.name, argument.type, values[index])
+                ctypes.memmove(base + 8 * slot, data, len(data))
+        for name, slot in frame.names.items():
+            slots[slot] = sizes[name]
+        self._thunk(base, base + 8 * STATUS)
+        self.raise_failure(slots[STATUS])
+        for index, result in enumerate(self.signature.results, count):
+            if isinstance(result.type, Element):
+                scalar = np.frombuffer(slots, dtype_of(result.type), 1, 8 * frame.slots[index])[0]
+                values[index] = scalar.item() if result.weak else scalar
+        return self._answer(values)
+
+    def _answer(self, values: Sequence[object]) -> object:
+        answer: object = None
+        if isinstance(self.returns, tuple):
+            answer = tuple([values[index] for index in self.returns])
+        elif self.returns is not None:
+            answer = values[self.returns]
+        return self.finish(answer) if self.finish else answer
+
+
+def _allocate(type: ArrayType, sizes: Mapping[str, int]) -> Array:
+    shape = [evaluate(size, sizes) for size in type.shape]
+    strides = type.strides and [evaluate(size, sizes) for size in type.strides]
+    return np.ndarray(shape, dtype_of(type.element), strides=strides or None)
