@@ -1,0 +1,20 @@
+"""The elementary functions, by the names that `math` operations give them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from fmatic.opt.maths.algebraic import cbrt, fmod, hypot
+from fmatic.opt.maths.exponential import cosh, erf, exp, exp2, expm1, sinh, tanh
+from fmatic.opt.maths.logarithmic import arccosh, arcsinh, arctanh, log, log1p, log2, log10, power
+from fmatic.opt.maths.terms import Term
+from fmatic.opt.maths.trigonometric import arccos, arcsin, arctan, arctan2, cos, sin, tan
+
+_ALL: tuple[Callable[..., Term], ...] = (
+    exp, exp2, expm1, log, log2, log10, log1p, power,
+    sin, cos, tan, arcsin, arccos, arctan, arctan2,
+    sinh, cosh, tanh, arcsinh, arccosh, arctanh,
+    erf, hypot, cbrt, fmod,
+)  # fmt: skip
+
+FUNCTIONS = {function.__name__: function for function in _ALL}

@@ -1,0 +1,85 @@
+"""The circular functions and their inverses."""
+
+from __future__ import annotations
+
+import math
+
+from fmatic.opt.maths.coefficients import CONSTANTS
+from fmatic.opt.maths.pairs import ordered_sum
+from fmatic.opt.maths.polynomials import odd_series, polynomial
+from fmatic.opt.maths.quadrants import reduce_angle, reduce_angle_precisely
+from fmatic.opt.maths.terms import Term, flip_sign, fma, select, sqrt
+
+
+def sin(x: Term) -> Term:
+    quadrant, r = reduce_angle(abs(x))
+    return flip_sign(_sine_in(quadrant, r), (quadrant << x.width - 2) ^ x.bits())
+
+
+def cos(x: Term) -> Term:
+    quadrant, r = reduce_angle(abs(x))
+    quadrant = quadrant + 1
+    return flip_sign(_sine_in(quadrant, r), quadrant << x.width - 2)
+
+
+def _sine_in(quadrant: Term, r: Term) -> Term:
+    """But for its sign."""
+    square = r * r
+    cosine = fma(square, polynomial("cos", square), 1)
+    return select(_is_even(quadrant), odd_series("sin", r, r), cosine)
+
+
+def tan(x: Term) -> Term:
+    quadrant, r, low = reduce_angle_precisely(abs(x))
+    tangent = ordered_sum(r, odd_series("tan", r, fma(low, r * r, low)))
+    inverse = -1 / tangent.high
+    error = fma(inverse, tangent.low, fma(inverse, tangent.high, 1))
+    return flip_sign(select(_is_even(quadrant), tangent.high, fma(inverse, error, inverse)), x)
+
+
+def _is_even(quadrant: Term) -> Term:
+    return (quadrant & 1).equals(0)
+
+
+def arcsin(x: Term) -> Term:
+    size = abs(x)
+    large, square, root = _halve_if_large(size)
+    right_angles = select(large, 1, x.like(0))
+    return flip_sign(_angle(right_angles, "arcsin", select(large, root * -2, size), square), x)
+
+
+def arccos(x: Term) -> Term:
+    large, square, root = _halve_if_large(abs(x))
+    right_angles = select(large, select(x < 0, 2, x.like(0)), 1)
+    return _angle(right_angles, "arcsin", select(large, flip_sign(root * 2, x), -x), square)
+
+
+def _halve_if_large(x: Term) -> tuple[Term, Term, Term]:
+    """Beyond one half, arccos x is 2 arcsin √((1 - x) / 2). Gives the argument and its square."""
+    large = x > 0.5
+    square = select(large, fma(x, -0.5, 0.5), x * x)
+    return large, square, sqrt(square)
+
+
+def arctan(x: Term) -> Term:
+    size = abs(x)
+    steep = size > 1
+    slope = select(steep, -1 / size, size)
+    return flip_sign(_angle(select(steep, 1, x.like(0)), "arctan", slope, slope * slope), x)
+
+
+def arctan2(y: Term, x: Term) -> Term:
+    height, width = abs(y), abs(x)
+    steep = height > width
+    slope = select(steep, -width, height) / select(steep, height, width)
+    # Two zeros or two infinities have no quotient.
+    slope = select(height.equals(width), select(height > 0, 1, x.like(0)), slope)
+    right_angles = select(steep, 1, select(x.bits() < 0, 2, x.like(0)))
+    return flip_sign(_angle(right_angles, "arctan", flip_sign(slope, x), slope * slope), y)
+
+
+def _angle(right_angles: Term, name: str, x: Term, square: Term) -> Term:
+    """`right_angles π/2 + x + x square P(square)`."""
+    low = CONSTANTS["pi/2", x.width][1]
+    tail = fma(x * square, polynomial(name, square), right_angles * low)
+    return fma(right_angles, math.pi / 2, x) + tail

@@ -1,0 +1,113 @@
+"""The elementary functions against MPFR, and compiled code against the interpreter."""
+
+import math
+from functools import cache
+
+import numpy as np
+import pytest
+
+from fmatic.ir import ops
+from fmatic.ir.core import Flags, constant
+from fmatic.ir.errors import CompileError
+from fmatic.opt.maths.expand import expand_maths
+from fmatic.opt.maths.functions import FUNCTIONS
+from fmatic.targets import lookup
+from scripts.measure_accuracy import TYPES, computed, elementwise, errors, inputs, interpreted
+from tests.harness.running import compiled
+
+every_function = pytest.mark.parametrize("name", FUNCTIONS)
+every_dtype = pytest.mark.parametrize("dtype", TYPES)
+
+
+@cache
+def sample(name, dtype):
+    operands = inputs(name, dtype, 400 if name == "fmod" else 1200)
+    return operands, interpreted(name, operands)
+
+
+def assert_same_bits(actual, expected):
+    """Any NaN will do for another."""
+    np.testing.assert_array_equal(actual, expected)
+    assert ((np.signbit(actual) == np.signbit(expected)) | np.isnan(expected)).all()
+
+
+def math_operation(function):
+    return next(op for op in function.body.walk() if op.code is ops.MATH)
+
+
+@every_dtype
+@every_function
+def test_within_two_ulp(name, dtype):
+    operands, results = sample(name, dtype)
+    error = errors(name, operands, results)
+    assert error.max() <= (0 if name == "fmod" else 2), [x[error.argmax()] for x in operands]
+
+
+@every_dtype
+def test_the_measure_sees_errors(dtype):
+    x = np.array([1, 1, 0, -0.0, np.inf, 2, -1], dtype)
+    wrong = np.array([1, 1 + 3 * np.finfo(dtype).eps, 0, 0, 0, np.nan, -np.inf], dtype)
+    assert errors("cbrt", [x], wrong).tolist() == [0, 3, 0, *[np.inf] * 4]
+
+
+@every_dtype
+@every_function
+def test_every_target_gives_the_same_bits(name, dtype, target):
+    operands, expected = sample(name, dtype)
+    assert_same_bits(computed(name, operands, target), expected)
+
+
+@pytest.mark.parametrize("name", ["tanh", "tan", "power"])
+@pytest.mark.parametrize("lanes", [1, 4])
+def test_neither_flags_nor_vector_operands_change_a_bit(name, lanes, target):
+    operands, expected = sample(name, np.float32)
+    results = np.empty_like(expected[: len(expected) // lanes * lanes])
+    function = elementwise(name, np.float32, lanes, Flags.CONTRACT | Flags.REASSOC | Flags.NSZ)
+    compiled(function, target)(results, *operands, len(results) // lanes)
+    assert_same_bits(results, expected[: len(results)])
+
+
+def exact_cases(dtype):
+    info = np.finfo(dtype)
+    twos = np.arange(info.minexp - info.nmant, info.maxexp)
+    tens = np.arange(math.floor((info.nmant + 1) / math.log2(5)) + 1)
+    whole = np.arange(-200.0, 200)
+    powers = [(b, e, b**e) for b in range(-40, 41) for e in range(30) if abs(b**e) < 2**info.nmant]
+    return {
+        "exp2": (twos, 2.0**twos),
+        "log2": (2.0**twos, twos),
+        "log10": ([float(10 ** int(k)) for k in tens], tens),
+        "cbrt": (whole * whole * whole, whole),
+        "hypot": (3 * whole, 4 * whole, 5 * np.abs(whole)),
+        "power": np.array([*powers, *((k * k, 0.5, k) for k in range(200))]).T,
+    }
+
+
+@every_dtype
+@pytest.mark.parametrize("name", exact_cases(np.float32))
+def test_whole_results_are_exact(name, dtype):
+    *operands, expected = (np.array(row, dtype) for row in exact_cases(dtype)[name])
+    assert_same_bits(interpreted(name, operands), expected)
+
+
+@every_dtype
+@pytest.mark.parametrize("exponent", [-1, 0, 1, 2, 3, 4])
+def test_small_constant_powers_are_short(exponent, dtype):
+    (x,) = inputs("exp", dtype, 800)
+    function = elementwise("power", dtype, len(x))
+    op = math_operation(function)
+    op.operands = op.operands[0], constant(op.result.type, exponent)
+    before = len(list(function.body.walk()))
+    expand_maths(function, lookup("x86-64-v3"))
+    assert len(list(function.body.walk())) <= before + 1
+    results = np.empty_like(x)
+    compiled(function, None)(results, x, x, 1)
+    assert errors("power", (x, np.full_like(x, exponent)), results).max() <= 2
+
+
+@pytest.mark.parametrize("name", ["gamma", "hypot"])
+def test_an_unknown_function_is_refused(name):
+    function = elementwise("exp", np.float32)
+    math_operation(function).attr = name
+    with pytest.raises(CompileError, match=name):
+        expand_maths(function, lookup("x86-64-v3"))
