@@ -1,7 +1,247 @@
-"""Lowers checks, multiple results and large buffers to what a C function can do."""
+"""Lowers checks, multiple results and large buffers to what a C function can do.
 
-from fmatic.ir.core import Module
+A function that needs any of this gets one exit: its body becomes a `block`, to which every return
+and every failed check jumps with a status and the results. What follows frees the heap buffers.
+
+The parameters become: those given (a vector by its address), a pointer for each result unless
+there is just one scalar, and `int32_t *status` if the function can fail.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from fmatic.ir import ops
+from fmatic.ir.builder import Builder
+from fmatic.ir.core import Function, Module, Op, Region, Site, Symbol, Value, constant, known_int
+from fmatic.ir.types import BOOL, I8, I32, I64, PTR, Type, vector
+
+STACK_BUDGET = 32 * 1024  # for one function's buffers, so that it runs on a small thread's stack
+
+_ALIGNMENT = 64
+_HOPELESS_SIZE = 1 << 62  # stands for any larger or negative size, so that padding cannot wrap
+_NULL = constant(PTR, 0)
+_EMPTY = constant(I64, 0)
+_SUCCESS = constant(I32, 0)
+_MALLOC, _FREE = Symbol("malloc"), Symbol("free")
+_CALLEE_FAILED = Site("Trap", "a callee failed")  # marks the branch as rare; the status is theirs
 
 
 def lower_convention(module: Module) -> None:
-    pass
+    needs = {name: _Needs(function) for name, function in module.functions.items()}
+    can_fail = _failing(needs)
+    codes: dict[Site, int] = {}
+    for name, function in module.functions.items():
+        function.takes_status = name in can_fail
+        if function.takes_status or needs[name].passes_in_memory:
+            _Lowering(function, needs[name].heap, can_fail, codes).run()
+    module.sites = tuple(codes)
+
+
+def failing(module: Module) -> set[str]:
+    """The functions to which lowering will add a status parameter."""
+    return _failing({name: _Needs(function) for name, function in module.functions.items()})
+
+
+class _Needs:
+    def __init__(self, function: Function) -> None:
+        self.checks = False
+        self.callees: set[str] = set()
+        self.passes_in_memory = _needs_memory(function.params, function.results)
+        buffers = []
+        for op in function.body.walk():
+            if op.code is ops.CHECK:
+                self.checks = True
+            elif op.code is ops.BUFFER:
+                buffers.append(op)
+            elif op.code is ops.CALL:
+                self.passes_in_memory |= _needs_memory(op.operands, [r.type for r in op.results])
+                if isinstance(op.operands[0], Symbol):
+                    self.callees.add(op.operands[0].name)
+        self.heap = _beyond_the_stack(buffers)
+
+
+def _needs_memory(arguments: Sequence[Value], results: Sequence[Type]) -> bool:
+    return not _is_returned(results) or any(value.type.lanes > 1 for value in arguments)
+
+
+def _is_returned(results: Sequence[Type]) -> bool:
+    return sum(type.lanes for type in results) <= 1
+
+
+def _beyond_the_stack(buffers: list[Op]) -> list[Op]:
+    """The smallest buffers stay in the frame, as many as fit."""
+
+    def size(buffer: Op) -> int:
+        known = known_int(buffer.operands[0])
+        return _HOPELESS_SIZE if known is None or known < 0 else known + -known % _ALIGNMENT
+
+    buffers.sort(key=size)
+    used = 0
+    for position, buffer in enumerate(buffers):
+        used += size(buffer)
+        if used > STACK_BUDGET:
+            return buffers[position:]
+    return []
+
+
+def _failing(needs: dict[str, _Needs]) -> set[str]:
+    callers: dict[str, list[str]] = {}
+    for name, need in needs.items():
+        for callee in need.callees:
+            callers.setdefault(callee, []).append(name)
+    pending = [name for name, need in needs.items() if need.checks or need.heap]
+    found = set()
+    while pending:
+        name = pending.pop()
+        if name not in found:
+            found.add(name)
+            pending += callers.get(name, ())
+    return found
+
+
+class _Lowering:
+    def __init__(
+        self, function: Function, heap: list[Op], can_fail: set[str], codes: dict[Site, int]
+    ) -> None:
+        self.function = function
+        self.can_fail = can_fail
+        self.codes = codes
+        self.entry = Builder(Region())
+        self.status = Value(PTR)
+        self.zeros = [constant(type, 0) for type in function.results]
+        self.exit = Op(ops.BLOCK, (), (I32, *function.results), regions=(function.body,))
+        # Each heap buffer has a record in the frame: the block's address and its capacity.
+        self.records = {buffer: self.entry.buffer(16) for buffer in heap}
+        self.replaced: dict[Value, Value] = {}
+        self.depths: dict[Value, int] = {}
+        self.open: list[tuple[Builder, Op]] = []  # the regions being rebuilt, and their owners
+
+    def run(self) -> None:
+        function, b = self.function, self.entry
+        params = [self.parameter(param) for param in function.params]
+        function.body.params = ()
+        for record in self.records.values():
+            b.store(record, _NULL)
+            b.store(record, _EMPTY, 8)
+        self.region(function.body, self.exit)
+        b.region.ops.append(self.exit)
+        for record in self.records.values():
+            b.call(_FREE, [b.load(PTR, record)])
+        code, *results = self.exit.results
+        if not _is_returned(function.results):
+            for result in results:
+                params.append(Value(PTR))
+                _write(b, params[-1], result)
+            function.results, results = (), []
+        if function.takes_status:
+            params.append(self.status)
+            b.store(self.status, code)
+        b.return_(*results)
+        function.body = b.region
+        function.body.params = tuple(params)
+
+    def parameter(self, param: Value) -> Value:
+        if param.type.lanes == 1:
+            return param
+        pointer = Value(PTR)
+        self.replaced[param] = _read(self.entry, pointer, param.type)
+        return pointer
+
+    def region(self, region: Region, owner: Op) -> None:
+        b, old, region.ops = Builder(region), region.ops, []
+        depth = len(self.open)
+        self.open.append((b, owner))
+        self.depths.update(dict.fromkeys(region.params, depth))
+        for op in old:
+            b.location = op.location
+            if self.replaced:
+                op.operands = tuple([self.replaced.get(value, value) for value in op.operands])
+            results = self.operation(b, op)
+            if results is not op.results:
+                self.replaced.update(zip(op.results, results, strict=True))
+            if self.records:
+                self.depths.update(dict.fromkeys(results, depth))
+        self.open.pop()
+
+    def operation(self, b: Builder, op: Op) -> Sequence[Value]:
+        if op.code is ops.CHECK:
+            self.check(b, op.operands[0], op.attr)
+        elif op.code is ops.RETURN:
+            b.jump(self.exit, _SUCCESS, *op.operands)
+        elif op.code is ops.CALL:
+            return self.call(b, op)
+        elif op in self.records:
+            return [self.heap_buffer(b, op)]
+        else:
+            for region in op.regions:
+                self.region(region, op)
+            b.region.ops.append(op)
+        return op.results
+
+    def check(self, b: Builder, condition: Value, site: Site, code: Value | None = None) -> None:
+        code = code or constant(I32, self.codes.setdefault(site, len(self.codes) + 1))
+        with b.inside(_unless(b, condition, site)):
+            b.jump(self.exit, code, *self.zeros)
+
+    def call(self, b: Builder, op: Op) -> Sequence[Value]:
+        callee, *arguments = op.operands
+        for position, argument in enumerate(arguments):
+            if argument.type.lanes > 1:
+                arguments[position] = b.buffer(_stored(argument.type).size)
+                _write(b, arguments[position], argument)
+        types = [result.type for result in op.results]
+        homes = [] if _is_returned(types) else [b.buffer(_stored(type).size) for type in types]
+        fails = isinstance(callee, Symbol) and callee.name in self.can_fail
+        results = b.call(callee, arguments + homes + [self.status] * fails, () if homes else types)
+        if fails:
+            code = b.load(I32, self.status)
+            self.check(b, b.apply(ops.EQ, code, _SUCCESS), _CALLEE_FAILED, code)
+        return results or [_read(b, home, type) for home, type in zip(homes, types, strict=True)]
+
+    def heap_buffer(self, b: Builder, op: Op) -> Value:
+        """Allocates outside the loops that do not change the size, and fails only where it is."""
+        size, depth = op.operands[0], len(self.open) - 1
+        while depth > self.depths.get(size, 0) and self.open[depth][1].code is ops.FOR:
+            depth -= 1
+        outside = self.open[depth][0]
+        site = Site("MemoryError", "there is no memory for a temporary array", op.location)
+        block = _reserve(outside, self.records[op], size, site)
+        misalignment = outside.sub(0, outside.convert(ops.BITCAST, block, I64))
+        aligned = outside.offset(block, outside.integer(ops.AND, misalignment, _ALIGNMENT - 1))
+        self.check(b, b.apply(ops.NE, block, _NULL), site)
+        return b.apply(ops.CLAIM, aligned)
+
+
+def _reserve(b: Builder, record: Value, size: Value, site: Site) -> Value:
+    """The record's block, at least doubled if `size` and padding do not fit. Null on failure."""
+    capacity = b.load(I64, record, 8)
+    with b.inside(_unless(b, b.apply(ops.ULT, size, capacity), site)):
+        b.call(_FREE, [b.load(PTR, record)])
+        needed = b.add(b.integer(ops.UMIN, size, _HOPELESS_SIZE), 1)
+        wanted = b.apply(ops.SMAX, needed, b.add(capacity, capacity))
+        (block,) = b.call(_MALLOC, [b.add(wanted, _ALIGNMENT)], [PTR])
+        b.store(record, block)
+        b.store(record, b.apply(ops.SELECT, b.apply(ops.EQ, block, _NULL), _EMPTY, wanted), 8)
+    return b.load(PTR, record)
+
+
+def _unless(b: Builder, condition: Value, site: Site) -> Region:
+    """The rare arm of a new `if`."""
+    branch = b.if_(condition)
+    branch.attr = site
+    Builder(branch.regions[0]).yield_()
+    return branch.regions[1]
+
+
+def _stored(type: Type) -> Type:
+    return vector(I8, type.lanes) if type.element is BOOL else type
+
+
+def _write(b: Builder, pointer: Value, value: Value) -> None:
+    b.store(pointer, b.convert(ops.ZEXT, value, _stored(value.type)))
+
+
+def _read(b: Builder, pointer: Value, type: Type) -> Value:
+    value = b.load(_stored(type), pointer)
+    return value if value.type is type else b.integer(ops.NE, value, 0)
