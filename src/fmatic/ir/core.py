@@ -130,7 +130,6 @@ class Access:
     offset: int = 0  # bytes added to the pointer
     volatile: bool = False
     streaming: bool = False  # a store past the caches, aligned to its own size
-    root: Value | None = None  # the pointer's root, where strength reduction has hidden it
 
 
 @dataclass(frozen=True, slots=True)

@@ -309,12 +309,7 @@ def _string(parser: _Parser) -> str:
 
 # How each field of an attribute is read. One without a reader is true where it is named.
 _Readers = dict[str, Callable[[_Parser], object] | None]
-_ACCESS: _Readers = {
-    "offset": _integer,
-    "volatile": None,
-    "streaming": None,
-    "root": _Parser.operand,
-}
+_ACCESS: _Readers = {"offset": _integer, "volatile": None, "streaming": None}
 _SITE: _Readers = {"error": _string, "message": _string}
 _SETTINGS: dict[Opcode, _Readers] = {
     **dict.fromkeys(ops.ACCESSES, _ACCESS),

@@ -147,8 +147,6 @@ class _Printer:
         ]
 
     def setting(self, setting: object) -> str:
-        if isinstance(setting, Value):
-            return self.value(setting)
         if isinstance(setting, tuple):
             return f"<{' '.join(map(str, setting))}>"
         return json.dumps(setting) if isinstance(setting, str) else str(setting)

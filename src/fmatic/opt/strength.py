@@ -121,8 +121,8 @@ class _Reduction:
         if abs(offset) >= _FAR:
             pointer, offset = self.moved(pointer, Linear(offset)), 0
         op.operands = (pointer, *op.operands[1:])
-        root = None if pointer is address.root else address.root
-        op.attr = Access(offset, access.volatile, access.streaming, access.root or root)
+        if offset != access.offset:
+            op.attr = Access(offset, access.volatile, access.streaming)
 
     def operand(self, value: Value) -> Value:
         """`value`, rebuilt if it is an address that is used for more than an access."""
