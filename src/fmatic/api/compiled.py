@@ -54,6 +54,7 @@ class Compiled(Dispatcher):
         self._runnable = None
         if can_run(target):
             self._runnable = Specialisation(program, returns, finish, errors, target)
+            self._runnable.variant(dict.fromkeys(self.signature.names, 1))
         else:
             _ = self.code  # so that a fault in the source shows now
 

@@ -55,6 +55,9 @@ class Derived:
 
 Size = int | str | Derived  # a name is a run-time value, read from the first argument that has it
 
+# One specialisation serves extents on one side of this only, so an estimate tells the side.
+LONG_EXTENT = 4096
+
 OPERATORS: dict[str, Callable[[int, int], int]] = {
     "+": operator.add,
     "-": operator.sub,

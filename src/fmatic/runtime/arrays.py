@@ -31,7 +31,8 @@ def dtype_of(element: Element) -> np.dtype[Any]:
         import ml_dtypes
     except ImportError:
         raise ImportError("bf16 arrays need ml_dtypes: pip install ml_dtypes") from None
-    return np.dtype(ml_dtypes.bfloat16)
+    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return dtype
 
 
 def supported_element(array: Array) -> Element:

@@ -10,52 +10,20 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from fmatic.ir import ops
-from fmatic.ir.builder import Builder, Operand
-from fmatic.ir.core import Function, Module, Op, Region, Symbol, Table, Value, constant, i64
+from fmatic.ir.core import Module, Symbol, Table, Value, i64
 from fmatic.ir.parameters import combine_sizes
 from fmatic.ir.signature import OPERATORS
 from fmatic.ir.types import I32, I64, PTR, Type
 from fmatic.runtime import frame, objects, rows
+from fmatic.runtime.cbuilder import NULL, CBuilder
 from fmatic.runtime.layout import SMALL_EXTENT
 from fmatic.runtime.rows import Row
 
 ENTRY = "fmatic.entry"
 # Data that the loader resolves like functions, so that the code is the same in every process.
 ARRAY_TYPE, STRING_TYPE = Symbol("PyArray_Type"), Symbol("PyUnicode_Type")
-NULL = constant(PTR, 0)
 
 _MIXER = 0x9E37_79B9_7F4A_7C15  # 2⁶⁴ over the golden ratio
-
-
-class CBuilder(Builder):
-    """Builds a function that talks to C."""
-
-    def __init__(self, module: Module, name: str, params: Sequence[Type], *results: Type) -> None:
-        super().__init__(Region(params))
-        self.params = self.region.params
-        module.add(Function(name, self.region, results))
-
-    def c(self, name: str, *arguments: Value, gives: Type = PTR) -> Value:
-        return self.call(Symbol(name), arguments, [gives])[0]
-
-    def do(self, name: str, *arguments: Value) -> None:
-        self.call(Symbol(name), arguments)
-
-    def equal(self, a: Operand, b: Operand) -> Value:
-        return self.integer(ops.EQ, a, b)
-
-    def differs(self, a: Operand, b: Operand) -> Value:
-        return self.integer(ops.NE, a, b)
-
-    def load_int(self, pointer: Value, offset: int) -> Value:
-        return self.convert(ops.ZEXT, self.load(I32, pointer, offset), I64)
-
-    def nth(self, words: Value, index: Value) -> Value:
-        return self.offset(words, self.integer(ops.SHL, index, 3))
-
-    def leave_if(self, condition: Value, target: Op, *values: Value) -> None:
-        with self.when(condition):
-            self.jump(target, *values)
 
 
 def add_entry(module: Module) -> None:
@@ -151,7 +119,7 @@ class _Entry(CBuilder):
                 extent = self.load(I64, self.nth(shape, axis))
                 return [mix(carried[0], self.integer(ops.SMIN, extent, SMALL_EXTENT + 1))]
 
-            start = mix(state, self.load(I64, array, objects.DTYPE))
+            start = mix(state, self._dtype(array))
             return self.counted(self.load_int(array, objects.NDIM), [start], axis_step)[0]
 
         def step(index: Value, carried: Sequence[Value]) -> Sequence[Value]:
@@ -167,6 +135,9 @@ class _Entry(CBuilder):
 
         positional = self.load_int(self.frame, 8 * rows.COUNT)
         return self.integer(ops.LSHR, self.counted(positional, [i64(0)], step)[0], 40)
+
+    def _dtype(self, array: Value) -> Value:
+        return self.load(I64, self.load(PTR, array, objects.DTYPE), objects.IDENTITY)
 
     def _interpret(self, first: Value) -> None:
         kinds: dict[Row, Callable[[], None]] = {
@@ -217,7 +188,7 @@ class _Entry(CBuilder):
         data = self.load(I64, array, objects.DATA)
         self.store(self._slot(), data)
         found = self._slot()
-        self._miss_if(self.differs(self.load(I64, array, objects.DTYPE), self._field()))
+        self._miss_if(self.differs(self._dtype(array), self._field()))
         flags = self.integer(ops.AND, self.load_int(array, objects.FLAGS), self._field())
         self._miss_if(self.differs(flags, self._field()))
         end = self.add(data, self._field())

@@ -6,7 +6,8 @@ from fmatic.ir import ops
 from fmatic.ir.core import Module, Symbol, Value, constant, i64
 from fmatic.ir.types import F32, F64, I32, I64, PTR
 from fmatic.runtime import objects
-from fmatic.runtime.entry import ARRAY_TYPE, NULL, CBuilder
+from fmatic.runtime.cbuilder import NULL, CBuilder
+from fmatic.runtime.entry import ARRAY_TYPE
 
 ALIGNED_FROM = 8 << 10  # bytes, below which a result is not worth the change of allocator
 _HUGE_FROM = 4 << 20  # bytes, from which NumPy's own allocator asks for huge pages
@@ -25,18 +26,13 @@ def add_intrinsics(module: Module, *, huge_pages: bool) -> None:
     _pass_to_libc(module)
 
 
-def _return_if(b: CBuilder, condition: Value, result: Value) -> None:
-    with b.when(condition):
-        b.return_(result)
-
-
 def _same(module: Module) -> None:
     """Whether an object equals a string or an integer, and has its type."""
     b = CBuilder(module, "fmatic.same", [PTR, PTR], I64)
     found, expected = b.params
-    _return_if(b, b.equal(found, expected), i64(1))
+    b.return_if(b.equal(found, expected), i64(1))
     types = [b.load(PTR, value, objects.TYPE) for value in b.params]
-    _return_if(b, b.differs(*types), i64(0))
+    b.return_if(b.differs(*types), i64(0))
     equal = b.c("PyObject_RichCompareBool", found, expected, constant(I32, _PY_EQ), gives=I32)
     b.return_(b.convert(ops.SEXT, equal, I64))
 
@@ -87,11 +83,11 @@ def _new_array(module: Module) -> None:
     with b.inside(plain.regions[0]):
         b.leave_if(b.integer(ops.SLT, size, ALIGNED_FROM), plain)
         current = b.c("PyDataMem_GetHandler")
-        _return_if(b, b.equal(current, NULL), NULL)
+        b.return_if(b.equal(current, NULL), NULL)
         b.do("Py_DecRef", current)
         b.leave_if(b.differs(current, b.load(PTR, Symbol("PyDataMem_DefaultHandler"))), plain)
         previous = b.c("PyDataMem_SetHandler", handler)
-        _return_if(b, b.equal(previous, NULL), NULL)
+        b.return_if(b.equal(previous, NULL), NULL)
         array = make()
         # A pending exception is put aside while the context changes back.
         pending = b.buffer(24)
@@ -106,7 +102,7 @@ def _new_array(module: Module) -> None:
 def _aligned_malloc(module: Module, huge_pages: bool) -> None:
     b = CBuilder(module, "fmatic.malloc", [PTR, I64], PTR)
     size, found = b.params[1], b.buffer(8)
-    _return_if(b, b.differs(b.c("posix_memalign", found, i64(64), size, gives=I32), 0), NULL)
+    b.return_if(b.differs(b.c("posix_memalign", found, i64(64), size, gives=I32), 0), NULL)
     if huge_pages:
         with b.when(b.integer(ops.SLE, _HUGE_FROM, size)):
             page = b.integer(ops.AND, b.add(b.load(I64, found), _PAGE - 1), -_PAGE)

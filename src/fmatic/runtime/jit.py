@@ -1,35 +1,64 @@
-"""Compiles code that is to run in this process."""
+"""Compiles code that is to run in this process. A hit in the cache does not even load the
+compiler's passes."""
 
 from __future__ import annotations
 
+import os
+from collections.abc import Callable
+
+from fmatic.ir import remarks
 from fmatic.ir.core import Module
 from fmatic.ir.signature import Program
 from fmatic.machine.code import MachineCode
 from fmatic.machine.target import Target
 from fmatic.runtime.frame import thunk
+from fmatic.runtime.host import host_target
 from fmatic.runtime.lock import LOCK
 
 
-def compile_program(program: Program, target: Target) -> MachineCode:
+def compile_program(program: Program, target: Target, threaded: bool) -> MachineCode:
     """The program's code, with the thunk that calls it."""
-    with LOCK:
+
+    def make() -> MachineCode:
         from fmatic import pipeline
 
-        module = pipeline.optimise(program.module, target)
+        if threaded:
+            module = pipeline.optimise(program.module, target, threaded=True)
+        else:
+            module = pipeline.optimise(program.module, target)
         module.add(thunk(program.signature, module.functions[program.signature.name]))
         return pipeline.emit(module, target)
 
+    return _cached(program.module, target, (program.signature, threaded), make)
 
-def compile_plainly(module: Module, target: Target) -> MachineCode:
+
+def compile_plainly(module: Module) -> MachineCode:
     """For the runtime's own code, which is written as it should run."""
-    with LOCK:
+    target = host_target()
+    assert target is not None
+
+    def make() -> MachineCode:
         from fmatic import pipeline
 
         return pipeline.emit(module, target)
 
+    return _cached(module, target, "plain", make)
+
 
 def compile_exported(module: Module, target: Target) -> MachineCode:
+    """With nothing of the runtime in it, and never from the cache, which keeps no assembly."""
     with LOCK:
         from fmatic import pipeline
 
         return pipeline.compile_module(module, target)
+
+
+def _cached(
+    module: Module, target: Target, recipe: object, make: Callable[[], MachineCode]
+) -> MachineCode:
+    with LOCK:
+        if os.environ.get("FMATIC_CACHE_DIR") == "" or remarks.wanted():
+            return make()
+        from fmatic.runtime import cache
+
+        return cache.cached(module, target, recipe, make) if cache.folder() else make()

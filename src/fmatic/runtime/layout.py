@@ -10,7 +10,7 @@ import sys
 from collections.abc import Collection, Hashable, Sequence
 from typing import NamedTuple
 
-from fmatic.ir.signature import ArrayType, Derived, Size, evaluate, product, total
+from fmatic.ir.signature import LONG_EXTENT, ArrayType, Derived, Size, evaluate, product, total
 from fmatic.runtime.arrays import Array, inner_first, supported_element
 
 SMALL_EXTENT = 64
@@ -31,7 +31,7 @@ class Layout(NamedTuple):
 
     @property
     def key(self) -> Hashable:
-        return self.types, self.in_memory
+        return self.types, tuple(self.conditions)
 
 
 def describe(arrays: Sequence[Array], loose: Sequence[Collection[int]], capacity: int) -> Layout:
@@ -54,12 +54,18 @@ def describe(arrays: Sequence[Array], loose: Sequence[Collection[int]], capacity
     touched = total(map(_bytes_touched, types))
     footprint = evaluate(touched, sizes)
     in_memory = footprint > capacity
-    conditions: list[Condition] = [(name, SMALL_EXTENT + 1, UNBOUNDED) for name in sorted(large)]
+    conditions: list[Condition] = [(name, *_class_of(sizes[name])) for name in sorted(large)]
     conditions.append((touched, capacity + 1, UNBOUNDED) if in_memory else (touched, 0, capacity))
     estimates = dict(sizes)
     if batch := next((name for name in extents.values() if name not in large), None):
         estimates[batch] *= max(1, TYPICAL_BYTES // max(footprint, 1))
     return Layout(tuple(types), sizes, estimates, footprint, in_memory, conditions)
+
+
+def _class_of(extent: int) -> tuple[int, int]:
+    return (
+        (SMALL_EXTENT + 1, LONG_EXTENT) if extent <= LONG_EXTENT else (LONG_EXTENT + 1, UNBOUNDED)
+    )
 
 
 def _strides(array: Array, shape: list[Size], names: dict[int, str]) -> tuple[Size, ...] | None:

@@ -57,11 +57,11 @@ def c_address(name: str) -> int:
 @cache
 def native() -> Native | None:
     """None where calls must stay in Python. The caller holds the compile lock."""
-    target = host_target()
-    if target is None or not objects.layouts_confirmed():
+
+    if host_target() is None or not objects.layouts_confirmed():
         return None
     module = Module()
     add_entry(module)
     wants_huge_pages = getattr(np._core.multiarray, "_get_madvise_hugepage", bool)  # type: ignore[attr-defined]
     add_intrinsics(module, huge_pages=sys.platform == "linux" and wants_huge_pages())
-    return Native(Executable(compile_plainly(module, target), c_address))
+    return Native(Executable(compile_plainly(module), c_address))

@@ -19,6 +19,7 @@ VALUE = 16  # of a Python float or complex, a NumPy scalar, or a cell
 TUPLE_ITEMS = tuple.__basicsize__
 LIST_ITEMS = 24  # a pointer to them
 DATA, NDIM, SHAPE, STRIDES, DTYPE, FLAGS = 16, 24, 32, 40, 56, 64  # of an array
+IDENTITY = 24  # of a dtype: a word with its kind, byte order and number, which a copy shares
 VECTORCALL, TABLE = 16, 24  # of a dispatcher
 _TYPE_FLAGS = 168
 
@@ -118,6 +119,7 @@ def layouts_confirmed() -> bool:
         (array, TYPE, id(np.ndarray)),
         (array, DATA, array.ctypes.data),
         (array, DTYPE, id(array.dtype)),
+        (array.dtype, IDENTITY, ord("f") * 0x101 | ord("=") << 16 | array.dtype.num << 32),
         (pair, SIZE, 2),
         (pair, TUPLE_ITEMS + 8, id(item)),
         (listed, SIZE, 2),

@@ -85,7 +85,7 @@ class Route:
     def constants(self, values: Sequence[int]) -> int:
         """The address of these words."""
         start, self._pool_size = self._pool_size, self._pool_size + len(values)
-        if self._pool_size > _MOST_CONSTANTS:
+        if self._pool_size > _MOST_CONSTANTS or not all(ANY[0] <= v <= ANY[1] for v in values):
             raise Unroutable
         self._pool[start : self._pool_size] = array("q", values)
         return self._pool.buffer_info()[0] + 8 * start
@@ -165,7 +165,8 @@ class Route:
         """Tests for this dtype and these of its flags. Gives the first slot of what was found."""
         found = self.new_slots(4)
         slots = (self._spare if data_slot is None else data_slot, found)
-        kind = (self.kept(like.dtype), flags, like.flags.num & flags, like.itemsize, like.ndim)
+        dtype = objects.word(id(like.dtype) + objects.IDENTITY).value
+        kind = (dtype, flags, like.flags.num & flags, like.itemsize, like.ndim)
         ranges = (word for axis in axes for within in axis for word in _range(within))
         self.row(Row.ARRAY, *place, *slots, *kind, *ranges)
         return found

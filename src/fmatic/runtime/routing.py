@@ -34,7 +34,7 @@ Leaf = Callable[[Path, Place, Any], None]
 def _walk(route: Route, call: Call, leaf: Leaf) -> None:
     """Tests the call's tuples and lists, and has `leaf` test everything inside and beside them."""
     named: list[tuple[int | str, object]] = [*enumerate(call.args), *call.kwargs.items()]
-    pending: list[tuple[Path, Place, Any]] = [((n,), route.argument(n), v) for n, v in named][::-1]
+    pending: list[tuple[Path, Place, Any]] = [((n,), route.argument(n), v) for n, v in named[::-1]]
     while pending:
         path, place, value = pending.pop()
         nests = isinstance(value, tuple) or type(value) is list
@@ -99,6 +99,7 @@ class _Writer:
         self.frame = code.frame
         self.values = values
         self.sizes = sizes
+        self.variant = code.variant(sizes)
         self.objects: dict[int, Place] = {}  # of each argument and result
         self.arrays: dict[int, int] = {}  # the first slot of what each array's row found
 
@@ -175,7 +176,7 @@ class _Writer:
     def test_sizes(self, conditions: Sequence[Condition]) -> None:
         """Finds each name, tests every other use of one, and then the conditions."""
         uses: list[tuple[Size, Place]] = []
-        conditions = list(conditions)
+        conditions = [*conditions, self.code.work_condition(self.sizes)]
         for index, found in self.arrays.items():
             argument, array = self.frame.values[index], self.values[index]
             type = argument.type
@@ -210,35 +211,43 @@ class _Writer:
 
     def allocate_results(self) -> None:
         route = self.route
-        for index, result in enumerate(self.frame.values):
-            type = result.type
-            if index in self.objects or isinstance(type, Element):
-                continue
-            words = [len(type.shape), *type.shape, *type.byte_strides]
-            fixed = [word for word in words if isinstance(word, int)]
-            if fixed == words:
-                shape = route.constant(route.constants(fixed))
-            else:
-                first = route.new_slots(len(words))
-                for slot, word in enumerate(words, first):
-                    route.size(word, slot=slot)
-                shape = route.slot_address(first)
-            size = route.size(product(type.element.size, *type.shape))
-            places = [route.held(dtype_of(type.element)), shape, size]
-            allocator = route.held(route.native.allocator)
-            made = route.invoke(route.native.intrinsic("new_array"), [*places, allocator])
+        # A size may still miss, so all are found before any array is made.
+        wanted = {
+            index: self._allocation(result.type)
+            for index, result in enumerate(self.frame.values)
+            if index not in self.objects and isinstance(result.type, ArrayType)
+        }
+        for index, places in wanted.items():
+            made = route.invoke(route.native.intrinsic("new_array"), places)
             route.copy((made, objects.DATA), self.frame.slots[index])
             self.objects[index] = in_slot(made)
 
+    def _allocation(self, type: ArrayType) -> list[Place]:
+        route = self.route
+        words = [len(type.shape), *type.shape, *type.byte_strides]
+        fixed = [word for word in words if isinstance(word, int)]
+        if fixed == words:
+            shape = route.constant(route.constants(fixed))
+        else:
+            first = route.new_slots(len(words))
+            for slot, word in enumerate(words, first):
+                route.size(word, slot=slot)
+            shape = route.slot_address(first)
+        size = route.size(product(type.element.size, *type.shape))
+        return [route.held(dtype_of(type.element)), shape, size, route.held(route.native.allocator)]
+
     def run(self) -> None:
         route, code = self.route, self.code
-        work: Size = 1 if code.work is None else Derived("-", code.work, LONG_WORK)
-        long = route.size(evaluate(work, {}) if isinstance(code.work, int) else work)
+        work, long = code.work, route.constant(1)
+        if isinstance(work.size, int):
+            long = route.constant(not work.is_bound or work.size > LONG_WORK)
+        elif work.is_bound:
+            long = route.size(Derived("-", work.size, LONG_WORK))
         ready = None if code.finish else self._ready_answer()
-        route.row(Row.RUN, code.address, *(ready or route.constant(0)), *long)
-        if code.can_fail:
+        route.row(Row.RUN, self.variant.address, *(ready or route.constant(0)), *long)
+        if self.variant.can_fail:
             status = route.invoke(c_address("PyLong_FromLongLong"), [in_slot(STATUS)])
-            route.call(code.raise_failure, [in_slot(status)])
+            route.call(self.variant.raise_failure, [in_slot(status)])
         if ready:
             return
         if isinstance(code.returns, tuple):

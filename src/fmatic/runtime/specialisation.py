@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
-from fmatic.ir.signature import ArrayType, Element, Program, Size, evaluate
+from fmatic.analysis.work import THREADED_WORK, work_of
+from fmatic.ir.signature import ArrayType, Element, Program, evaluate
 from fmatic.machine.target import Target
 from fmatic.runtime.arrays import Array, dtype_of
 from fmatic.runtime.binding import bind_sizes, scalar_bytes
-from fmatic.runtime.failures import raise_failure
+from fmatic.runtime.failures import Errors, raise_failure
 from fmatic.runtime.frame import STATUS, THUNK, Frame
 from fmatic.runtime.host import host_target
 from fmatic.runtime.jit import compile_program
+from fmatic.runtime.layout import UNBOUNDED, Condition
+from fmatic.runtime.lock import LOCK
 from fmatic.runtime.memory import Executable
 
 # Indices into a signature's arguments and results: of the answer, or of each item of a tuple.
@@ -24,6 +27,23 @@ Returns = int | tuple[int, ...] | None
 DEFAULT: Literal["results"] = "results"
 
 _Thunk = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)  # which releases the GIL
+
+
+class Variant:
+    """A program's code in memory, with or without threads."""
+
+    def __init__(self, program: Program, target: Target, errors: Errors, threaded: bool) -> None:
+        code = compile_program(program, target, threaded)
+        if threaded:
+            from fmatic.runtime.threads import resolve
+
+            self._executable = Executable(code, resolve)
+        else:
+            self._executable = Executable(code)
+        self.address = self._executable.address(THUNK)
+        self.thunk = _Thunk(self.address)
+        self.can_fail = bool(code.sites)
+        self.raise_failure = partial(raise_failure, code.sites, errors)
 
 
 class Specialisation:
@@ -34,7 +54,7 @@ class Specialisation:
         program: Program,
         returns: Returns | Literal["results"] = DEFAULT,
         finish: Callable[[Any], object] | None = None,
-        errors: Mapping[str, type[BaseException]] | None = None,
+        errors: Errors | None = None,
         target: Target | None = None,
     ) -> None:
         target = target or host_target()
@@ -48,19 +68,26 @@ class Specialisation:
         self.returns: Returns = returns
         self.finish = finish
         self.calls = 0
-        code = compile_program(program, target)
-        self.can_fail = bool(code.sites)
-        self.raise_failure = partial(raise_failure, code.sites, errors or {})
-        self._executable = Executable(code)
-        self.address = self._executable.address(THUNK)
-        self._thunk = _Thunk(self.address)
+        self.work = work_of(program)
+        self._compile = partial(Variant, program, target, errors or {})
+        self._variants: dict[bool, Variant] = {}
 
-    @cached_property
-    def work(self) -> Size | None:
-        """About the most operations that a call runs, if its sizes tell."""
-        from fmatic.runtime.work import work_bound
+    def work_condition(self, sizes: Mapping[str, int]) -> Condition:
+        """The range of work that shares a variant with a call of these sizes."""
+        size = self.work.size
+        if evaluate(size, sizes) < THREADED_WORK:
+            return size, 0, THREADED_WORK - 1
+        # Counted in 64 bits, far more work than any call can finish would wrap.
+        return size, THREADED_WORK, max(UNBOUNDED, evaluate(size, sizes))
 
-        return work_bound(self.program)
+    def variant(self, sizes: Mapping[str, int]) -> Variant:
+        """Compiled when first needed, so that short calls pay nothing for threads."""
+        threaded = evaluate(self.work.size, sizes) >= THREADED_WORK
+        if threaded not in self._variants:
+            with LOCK:
+                if threaded not in self._variants:
+                    self._variants[threaded] = self._compile(threaded)
+        return self._variants[threaded]
 
     def __call__(self, *values: object) -> Any:
         """Takes the arguments, then perhaps an array or None for each result."""
@@ -96,11 +123,14 @@ class Specialisation:
                 ctypes.memmove(base + 8 * slot, data, len(data))
         for name, slot in frame.names.items():
             slots[slot] = sizes[name]
-        self._thunk(base, base + 8 * STATUS)
-        self.raise_failure(slots[STATUS])
+        variant = self.variant(sizes)
+        variant.thunk(base, base + 8 * STATUS)
+        variant.raise_failure(slots[STATUS])
         for index, result in enumerate(self.signature.results, count):
             if isinstance(result.type, Element):
-                scalar = np.frombuffer(slots, dtype_of(result.type), 1, 8 * frame.slots[index])[0]
+                scalar = np.frombuffer(
+                    bytes(slots), dtype_of(result.type), 1, 8 * frame.slots[index]
+                )[0]
                 values[index] = scalar.item() if result.weak else scalar
         return self._answer(values)
 

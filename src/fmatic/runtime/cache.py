@@ -1,0 +1,166 @@
+"""Machine code kept on disk, under a digest of everything that decides it.
+
+An entry is a checksum, which covers its key too, and then its contents. Nothing that goes wrong
+here is an error: it costs a compile. The folder is cut into shards, each bounded in size, so
+that keeping the bound never reads more than a few hundred names.
+"""
+
+from __future__ import annotations
+
+import marshal
+import os
+import stat
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import astuple, fields
+from functools import cache
+from hashlib import blake2b
+
+import numpy as np
+
+from fmatic import runtime
+from fmatic.ir import ops
+from fmatic.ir.core import Module, Site
+from fmatic.ir.errors import Location
+from fmatic.ir.printer import to_text
+from fmatic.machine.code import MachineCode
+from fmatic.machine.target import Target
+
+SHARD_BYTES = 4 << 20  # of 64 shards
+_BLOCK = 4096  # the least that a file takes
+_DIGEST = 32
+_PREFIX = "fmatic-"  # no file without it is ever removed
+
+
+def folder() -> str:
+    """Empty where the cache is off."""
+    chosen = os.environ.get("FMATIC_CACHE_DIR")
+    if chosen is not None:
+        return chosen
+    usual = os.path.expanduser("~/Library/Caches" if sys.platform == "darwin" else "~/.cache")
+    roots = [root for root in (os.environ.get("XDG_CACHE_HOME", ""), usual) if os.path.isabs(root)]
+    return os.path.join(roots[0], "fmatic") if roots else ""
+
+
+def cached(
+    module: Module, target: Target, recipe: object, make: Callable[[], MachineCode]
+) -> MachineCode:
+    """What `make` gives, but for its assembly. `recipe` prints as whatever else decides that."""
+    try:
+        compiler = _compiler_digest()
+    except OSError:
+        compiler = None
+    if compiler is None:
+        return make()
+    key = _key(compiler, module, target, recipe)
+    path = os.path.join(folder(), f"{key[0] >> 2:02x}", _PREFIX + key.hex())
+    with suppress(OSError):
+        if (found := _read(path, key)) is not None:
+            return _decoded(found, lambda: make().assembly())
+    code = make()
+    with suppress(OSError):
+        # Parts of the compiler are imported late, and may be newer than the digest.
+        if _is_as_imported(_sources()):
+            _write(path, key, _encoded(code))
+    return code
+
+
+def _sources() -> list[str]:
+    package = os.path.dirname(os.path.dirname(__file__))
+    found = []
+    for parent, folders, names in os.walk(package):
+        folders[:] = [name for name in folders if name != "__pycache__"]
+        found += [os.path.join(parent, name) for name in names if name.endswith(".py")]
+    return sorted(found)
+
+
+def _is_as_imported(sources: list[str]) -> bool:
+    return bool(sources) and all(os.stat(path).st_ctime < runtime.IMPORTED_AT for path in sources)
+
+
+@cache
+def _compiler_digest() -> bytes | None:
+    """None if the source on disk may not be the one that is running."""
+    digest = blake2b(f"{np.__version__} {marshal.version}".encode())
+    sources = _sources()
+    for path in sources:
+        with open(path, "rb", buffering=0) as file:
+            digest.update(file.read() + b"\0")
+    return digest.digest() if _is_as_imported(sources) else None
+
+
+def _key(compiler: bytes, module: Module, target: Target, recipe: object) -> bytes:
+    settings = [getattr(target, field.name) for field in fields(target) if field.name != "cpu"]
+    # The text has no locations, and those of whatever can fail go into the code's sites.
+    places = [
+        op.attr.location if op.code is ops.CHECK else op.location
+        for function in module.functions.values()
+        for op in function.body.walk()
+        if op.code in (ops.CHECK, ops.BUFFER, ops.FOR)
+    ]
+    facts = (settings, target.cpu.name, sorted(target.cpu.features), recipe, places)
+    text = f"{facts!a}\n{to_text(module)}"
+    return blake2b(text.encode(), digest_size=_DIGEST, key=compiler).digest()
+
+
+def _checksum(key: bytes, contents: bytes) -> bytes:
+    return blake2b(contents, digest_size=_DIGEST, key=key).digest()
+
+
+def _encoded(code: MachineCode) -> bytes:
+    sites = [astuple(site) for site in code.sites]
+    return marshal.dumps((code.image, dict(code.entries), dict(code.imports), sites))
+
+
+def _decoded(contents: bytes, assembly: Callable[[], str]) -> MachineCode:
+    image, entries, imports, rows = marshal.loads(contents)
+    sites = tuple(Site(error, message, at and Location(*at)) for error, message, at in rows)
+    return MachineCode(image, entries, imports, sites, assembly)
+
+
+def _read(path: str, key: bytes) -> bytes | None:
+    """Only a file that nobody else could have written is run."""
+    with open(
+        path, "rb", opener=lambda p, f: os.open(p, f | os.O_NOFOLLOW | os.O_NONBLOCK)
+    ) as file:
+        found = os.fstat(file.fileno())
+        if not stat.S_ISREG(found.st_mode) or found.st_uid != os.geteuid() or found.st_mode & 0o022:
+            return None
+        checksum, contents = file.read(_DIGEST), file.read(SHARD_BYTES)
+    if checksum != _checksum(key, contents):
+        return None
+    with suppress(OSError):
+        os.utime(path)
+    return contents
+
+
+def _write(path: str, key: bytes, contents: bytes) -> None:
+    entry = _checksum(key, contents) + contents
+    if len(entry) > SHARD_BYTES:
+        return
+    shard = os.path.dirname(path)
+    for name in (os.path.dirname(shard), shard):
+        os.makedirs(name, 0o700, exist_ok=True)
+    _make_room(shard, len(entry))
+    partial = f"{path}.{os.urandom(8).hex()}"
+    try:
+        with open(partial, "xb", opener=lambda p, f: os.open(p, f, 0o600)) as file:
+            file.write(entry)
+        os.replace(partial, path)
+    except BaseException:
+        os.unlink(partial)
+        raise
+
+
+def _make_room(shard: str, needed: int) -> None:
+    """Removes the entries that were used longest ago."""
+    with os.scandir(shard) as listing:
+        entries = [
+            (e.stat(follow_symlinks=False), e) for e in listing if e.name.startswith(_PREFIX)
+        ]
+    used = max(needed, _BLOCK)
+    for found, entry in sorted(entries, key=lambda pair: pair[0].st_mtime, reverse=True):
+        used += max(found.st_size, _BLOCK)
+        if used > SHARD_BYTES:
+            os.unlink(entry)

@@ -1,0 +1,143 @@
+"""The pool of threads, in fmatic's own IR. `fmatic.opt.parallel` says what it is asked to do.
+
+A caller that finds the pool free offers its job to the workers, through a semaphore, and works on
+it too. It takes back the offers that nobody has picked up, so it never waits for a thread that
+has not started. A caller that finds the pool busy does its own job alone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from fmatic.ir import ops
+from fmatic.ir.core import Module, Symbol, Value, constant, i64
+from fmatic.ir.types import I32, I64, PTR
+from fmatic.runtime.cbuilder import NULL, CBuilder
+
+ENTRY, STATE = "fmatic.parallel", "fmatic.pool"
+
+# Offsets in the pool's state, each group on a cache line of its own.
+THREADS, WORKERS, CALLERS, JOB = 0, 8, 16, 24
+OFFERED, FINISHED = 64, 128  # semaphores
+STATE_SIZE = 192
+
+# Offsets in a job.
+_CHUNK, _CONTEXT, _COUNT, _STEP, _STATUS, _NEXT, _FLOAT_MODES = 0, 8, 16, 24, 32, 64, 128
+_JOB_SIZE = 256
+
+_MOST_CHUNKS = 256
+_FEWEST_CHUNKS = 8
+_TILE = 48  # iterations, which the usual register tiles and lane counts divide
+_SPINS = 20_000  # tries before sleeping: some tens of microseconds, about the cost of waking
+
+_WORK, _WAIT, _WORKER = "fmatic.work", "fmatic.wait", "fmatic.worker"
+
+
+def pool_module() -> Module:
+    module = Module()
+    _parallel(CBuilder(module, ENTRY, [PTR, PTR, I64], I32))
+    _work(CBuilder(module, _WORK, [PTR]))
+    _wait(CBuilder(module, _WAIT, [PTR]))
+    _worker(CBuilder(module, _WORKER, [PTR], PTR))
+    return module
+
+
+def _state(b: CBuilder, offset: int) -> Value:
+    return b.offset(Symbol(STATE), offset)
+
+
+def _succeeds(b: CBuilder, name: str, *arguments: Value) -> Value:
+    return b.equal(b.c(name, *arguments, gives=I32), 0)
+
+
+def _divided_up(b: CBuilder, value: Value, divisor: Value | int) -> Value:
+    return b.integer(ops.UDIV, b.add(value, b.sub(divisor, 1)), divisor)
+
+
+def _step(b: CBuilder, count: Value) -> Value:
+    """The iterations in a chunk: whole tiles where there are enough. Threads have no say in it."""
+    tiles = b.mul(_divided_up(b, count, _MOST_CHUNKS * _TILE), _TILE)
+    return b.integer(ops.SMIN, tiles, _divided_up(b, count, _FEWEST_CHUNKS))
+
+
+def _parallel(b: CBuilder) -> None:
+    chunk, context, count = b.params
+    b.return_if(b.integer(ops.SLE, count, 0), constant(I32, 0))
+    job, step = b.buffer(_JOB_SIZE), _step(b, count)
+    fields = {_CHUNK: chunk, _CONTEXT: context, _COUNT: count, _STEP: step}
+    for offset, value in (fields | {_STATUS: i64(0), _NEXT: i64(0)}).items():
+        b.store(job, value, offset)
+    callers = _state(b, CALLERS)
+    shared = b.if_(b.equal(b.apply(ops.ATOMIC_ADD, callers, i64(1)), 0))
+    with b.inside(shared.regions[0]):
+        threads = b.integer(ops.SMIN, b.load(I64, _state(b, THREADS)), _divided_up(b, count, step))
+        _share(b, job, b.sub(threads, 1))
+        b.apply(ops.ATOMIC_ADD, callers, i64(-1))
+    with b.inside(shared.regions[1]):
+        b.apply(ops.ATOMIC_ADD, callers, i64(-1))
+        b.do(_WORK, job)
+    b.return_(b.load(I32, job, _STATUS))
+
+
+def _share(b: CBuilder, job: Value, helpers: Value) -> None:
+    workers, thread = _state(b, WORKERS), b.buffer(8)
+    b.do("fegetenv", b.offset(job, _FLOAT_MODES))
+    b.store(_state(b, JOB), job)
+    with b.inside(b.for_(helpers).regions[0]):
+        b.do("sem_post", _state(b, OFFERED))
+    with (
+        b.inside(b.for_(b.sub(helpers, b.load(I64, workers))).regions[0]),
+        b.when(_succeeds(b, "pthread_create", thread, NULL, Symbol(_WORKER), NULL)),
+    ):
+        b.store(workers, b.add(b.load(I64, workers), 1))
+    b.do(_WORK, job)
+
+    def take_back(_: Value, taken: Sequence[Value]) -> list[Value]:
+        unwanted = _succeeds(b, "sem_trywait", _state(b, OFFERED))
+        return [b.sub(taken[0], b.convert(ops.ZEXT, unwanted, I64))]
+
+    (taken,) = b.counted(helpers, [helpers], take_back)
+    with b.inside(b.for_(taken).regions[0]):
+        b.do(_WAIT, _state(b, FINISHED))
+
+
+def _work(b: CBuilder) -> None:
+    """Runs a job's chunks until none is left."""
+    (job,) = b.params
+    status = b.buffer(8)
+    loop = b.loop()
+    with b.inside(loop.regions[0]):
+        step = b.load(I64, job, _STEP)
+        start = b.apply(ops.ATOMIC_ADD, b.offset(job, _NEXT), step)
+        left = b.sub(b.load(I64, job, _COUNT), start)
+        b.return_if(b.integer(ops.SLE, left, 0))
+        b.store(status, constant(I32, 0))
+        bounds = start, b.integer(ops.SMIN, left, step)
+        b.call(b.load(PTR, job, _CHUNK), [b.load(PTR, job, _CONTEXT), *bounds, status])
+        with b.when(b.differs(b.load(I32, status), 0)):
+            b.store(job, b.load(I32, status), _STATUS)
+        b.jump(loop)
+    b.op(ops.UNREACHABLE)
+
+
+def _wait(b: CBuilder) -> None:
+    """Takes a semaphore. A signal only interrupts the sleep: Python sees it after the call."""
+    with b.inside(b.for_(_SPINS).regions[0]):
+        b.return_if(_succeeds(b, "sem_trywait", *b.params))
+    loop = b.loop()
+    with b.inside(loop.regions[0]):
+        b.return_if(_succeeds(b, "sem_wait", *b.params))
+        b.jump(loop)
+    b.op(ops.UNREACHABLE)
+
+
+def _worker(b: CBuilder) -> None:
+    loop = b.loop()
+    with b.inside(loop.regions[0]):
+        b.do(_WAIT, _state(b, OFFERED))
+        job = b.load(PTR, _state(b, JOB))
+        b.do("fesetenv", b.offset(job, _FLOAT_MODES))
+        b.do(_WORK, job)
+        b.do("sem_post", _state(b, FINISHED))
+        b.jump(loop)
+    b.op(ops.UNREACHABLE)
