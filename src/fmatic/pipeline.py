@@ -55,7 +55,7 @@ def emit(module: Module, target: Target) -> MachineCode:
     lower_convention(module)
     for function in module.functions.values():
         legalise(function, target)
-        hoist(function)
+        hoist(function, target)
         reduce_strength(function, target)
     _verify(module)
     return generate(module, target, check=self_checks)

@@ -71,7 +71,7 @@ class Linear:
         return (value for term in self.terms for value in term)
 
     def split(self, index: Value) -> tuple[Linear, Linear]:
-        """`(step, rest)` with self = step * index + rest. `step` holds `index` if self squares it."""
+        """`(step, rest)` with self = step * index + rest. A square leaves `index` in `step`."""
         step, rest = Linear(), {}
         for term, coefficient in self.terms.items():
             if index in term:
@@ -129,6 +129,8 @@ class Forms:
     def _arithmetic(self, op: Op, depth: int) -> Linear | None:
         code = op.code
         if code is ops.SEXT and op.operands[0].type.is_int:
+            return self.integer(op.operands[0], depth)
+        if code is ops.NARROW and op.flags & Flags.NSW:
             return self.integer(op.operands[0], depth)
         if code not in _ARITHMETIC or (op.result.type is not I64 and not op.flags & Flags.NSW):
             return None

@@ -1,0 +1,276 @@
+"""The cycles that a plan would take in the core, and how much code it would be."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from math import log2, prod
+from typing import NamedTuple
+
+from fmatic.machine.cost import Cost, Work, cost
+from fmatic.machine.cpu import Kind
+from fmatic.plan.layout import Layout, Spread, spread_offsets
+from fmatic.plan.lockstep import masks_tail
+from fmatic.plan.nest import Axis
+from fmatic.plan.network import power_of_two
+from fmatic.plan.prices import combining_price
+from fmatic.plan.summary import FAR, Block, Path, Stream
+from fmatic.plan.tile import Plan, blocks
+
+# A loop is written out if that takes no more instructions than this; or than the second, where it
+# lets loads share shuffles or keeps a buffer in registers.
+_WRITTEN_OUT = 160
+_WRITTEN_OUT_TO_SHARE = 1400
+_SHORT_BODY = 10  # instructions, beside which a loop's own count
+_WAITING_SHARE = 0.25  # of the CPU's window: the instructions that can wait for their operands
+_LOOP_EXIT = 1.5  # cycles
+
+
+class Estimate(NamedTuple):
+    plan: Plan
+    cycles: float  # for the whole nest
+    cost: Cost  # of one tile
+    tiles: float
+    size: float  # instructions
+    registers: float  # that the busiest loop wants
+
+    @property
+    def score(self) -> float:
+        """Code costs compile time and instruction cache, so it must earn its size."""
+        return self.cycles * (1 + self.size / 6000)
+
+
+class Estimator:
+    """Prices one plan."""
+
+    def __init__(self, layout: Layout, factors: Mapping[Axis, int], split: Axis | None) -> None:
+        self.layout = layout
+        self.summary = layout.summary
+        self.target = layout.summary.target
+        self.factors = factors
+        self.split = split
+        self.work = Work()
+        self.unroll: dict[Axis, int] = {}
+        self.steps: dict[Axis, float] = {}  # of the tile along each axis, tails included
+        self.periods: dict[Axis, float] = {}  # in an average tile, along each axis
+        self.copies = 1.0  # of the tile's code
+        inner = layout.lanes.axes[:-1] if layout.lanes else ()
+        for axis, factor in factors.items():
+            if axis in inner:
+                self.steps[axis] = 1
+            else:
+                self._cut(axis, factor)
+        self._multiples: dict[int, float] = {}
+
+    def _unit(self, axis: Axis) -> int:
+        lanes = self.layout.lanes
+        return lanes.span if lanes and axis is lanes.axes[-1] else 1
+
+    def _cut(self, axis: Axis, factor: int) -> None:
+        unit, lanes = self._unit(axis), self.layout.lanes
+        if axis.count is not None and axis is not self.split:
+            cuts = blocks(axis.count, factor, unit)
+            self.steps[axis] = sum([repeats for _, repeats in cuts])
+            self.periods[axis] = -(-axis.count // unit) / self.steps[axis]
+            self.copies *= len(cuts)
+            return
+        self.periods[axis] = factor / unit
+        whole, rest = divmod(axis.extent, factor)
+        left: float = rest
+        if axis.count is None:
+            left = min(axis.extent, (factor - 1) / 2)
+            whole = max(axis.extent - left, 0) / factor
+        # A step of the tail does one period or less, and shares nothing.
+        if lanes and axis is lanes.axes[-1] and masks_tail(self.summary.nest, lanes, self.target):
+            left = -(-left // unit)
+        self.steps[axis] = whole + left * min(1.0, 1.5 * unit / factor)
+        self.copies *= 1 + 0.4 * bool(left)
+
+    def multiple(self, varies: int) -> float:
+        """How many periods' worth of instances a value has."""
+        found = self._multiples.get(varies)
+        if found is None:
+            found = prod([n for axis, n in self.periods.items() if axis.field & varies])
+            self._multiples[varies] = found
+        return found
+
+    def instances(self, varies: int) -> float:
+        return self.layout.instances(varies) * self.multiple(varies)
+
+    def runs(self, path: Path) -> float:
+        """How often a tile runs the body of the last loop of `path`."""
+        return prod([self.steps.get(axis, axis.extent) for axis in path])
+
+    def estimate(self) -> Estimate:
+        summary, cpu = self.summary, self.target.cpu
+        sizes: dict[Block, float] = {}
+        for block in summary.blocks:
+            sizes[block] = self._size(block, sizes)
+        patterns = permutes = 0.0
+        for stream in summary.streams:
+            wanted, used = self._stream(stream)
+            patterns, permutes = patterns + wanted, permutes + used
+        registers = max([self._block(block) for block in summary.blocks])
+        # Constants that find no register are loaded at each use.
+        spare = max(self.target.vector_registers - registers, 0)
+        if (constants := patterns + len(summary.constants)) > spare:
+            uses = permutes + len(summary.constants) * self.instances(-1)
+            self.work.add((Kind.LOAD,), self._vector_size, uses * (1 - spare / constants))
+        tile = cost(self.work, cpu, self._latency())
+        # Bounds overlap, but never perfectly.
+        first, second = sorted(tile.bounds.values())[:-3:-1]
+        cycles = first + 0.3 * second * (second / first) ** 2 + self._exits()
+        nest = summary.nest
+        tiles = prod([self.steps.get(axis, axis.extent) for axis in nest.band])
+        plan = Plan(tuple(nest.band), self.layout.lanes, self.factors, self.split, self.unroll)
+        size = (sizes[summary.blocks[-1]] + permutes / self._rolled_runs()) * self.copies
+        return Estimate(plan, cycles * tiles, tile, tiles, size, registers)
+
+    @property
+    def _vector_size(self) -> int:
+        return min(self.layout.width * self.summary.nest.element.size, self.target.vector_sizes[-1])
+
+    def _rolled(self, path: Path) -> float:
+        """How often the code of the last loop's body runs, once loops are written out."""
+        return self.runs(path) / prod([self.unroll.get(axis, 1) for axis in path])
+
+    def _rolled_runs(self) -> float:
+        return max([self._rolled(block.path) for block in self.summary.blocks])
+
+    def _size(self, block: Block, sizes: Mapping[Block, float]) -> float:
+        """Decides how far to unroll the block's loop, and gives its instructions."""
+        size = sum([len(members) * self.instances(v) for v, members in block.computed.items()])
+        size += sum([sizes[child] for child in block.children])
+        axis, path, sharing = block.axis, block.path, 0
+        for stream in self.summary.streams:
+            if stream.first.path == path:
+                size += len(stream.offsets) * self.instances(stream.first.varies)
+            if axis in stream.steps and axis is not None:
+                step = abs(stream.steps[axis])
+                if stream.private:
+                    sharing = max(sharing, 1)
+                elif self.layout.is_shuffled(stream) and 0 < step < self._reach(stream):
+                    sharing = max(sharing, power_of_two(self._reach(stream) // step))
+        if axis is None or axis is self.split or not all(map(self._is_written_out, block.children)):
+            return size
+        limit = _WRITTEN_OUT_TO_SHARE if sharing else _WRITTEN_OUT
+        if (
+            axis.count is not None
+            and size * axis.count <= limit
+            and axis.count <= 2 * max(sharing, 16)
+        ):
+            self.unroll[axis] = axis.count
+            return size * axis.count
+        factor = sharing if sharing > 1 and size * sharing <= limit else 1
+        if factor == 1 and size < _SHORT_BODY and axis.extent >= 16:
+            factor = 4
+        self.unroll[axis] = factor = min(factor, axis.count or factor)
+        return size * (factor + (1 if axis.count is None else axis.count % factor))
+
+    def _is_written_out(self, block: Block) -> bool:
+        return block.axis is not None and self.unroll.get(block.axis, 0) == block.axis.count
+
+    def _reach(self, stream: Stream) -> int:
+        return self.layout.width * stream.first.type.size
+
+    def _stream(self, stream: Stream) -> tuple[float, float]:
+        """Adds the stream's work. Gives its shuffles' patterns, and their uses."""
+        reference = stream.first
+        times, spread, written_out = self.runs(reference.path), [], True
+        for axis in reversed(reference.path):
+            factor = self.unroll.get(axis, 1) if written_out else 1
+            times /= factor
+            if factor > 1 and axis.field & reference.varies:
+                spread.append((stream.steps.get(axis) or FAR * 1009 * axis.shift, factor))
+            written_out &= factor == axis.count
+        for axis, periods in self.periods.items():
+            if axis.field & reference.varies:
+                whole = -int(-periods // 1)
+                times *= periods / whole
+                step = FAR * 1009 * axis.shift if stream.private else stream.steps.get(axis)
+                spread.append(((step or FAR * 1009 * axis.shift) * self._unit(axis), whole))
+        count = _distinct(stream.offsets, spread)
+        if stream.private and written_out and self._buffers_fit():
+            return 0, 0
+        near: Spread = ()
+        if self.layout.is_shuffled(stream):
+            reach = self._reach(stream)
+            near = tuple((s, min(n, -(-reach // abs(s)))) for s, n in spread if abs(s) < reach)
+        sample, sampled = self.layout.accesses(stream, near)
+        times *= count / sampled
+        self.work.include(sample.work, times)
+        if not reference.stores and self.target.folds_loads and not sample.permutes:
+            used_once = self.instances(reference.varies) >= self.instances(-1)
+            self.work.folded += used_once * times * self.layout.instances(reference.varies)
+        return sample.patterns, sample.permutes * times
+
+    def _buffers_fit(self) -> bool:
+        stored = [s for s in self.summary.streams if s.private and s.first.stores]
+        elements = sum([len(s.offsets) * self.runs(s.first.path) for s in stored])
+        return elements * self.instances(-1) <= self.target.vector_registers
+
+    def _block(self, block: Block) -> float:
+        """Adds the block's arithmetic, control and spills. Gives the registers that it wants."""
+        work, runs, axis = self.work, self.runs(block.path), block.axis
+        for varies, computed in self.layout.computed(block):
+            work.include(computed, runs * self.multiple(varies))
+        registers = sum([n * self.instances(varies) for varies, n in block.live.items()])
+        # Of two loaded operands, one side stays in registers while the other passes through.
+        held = [min(map(self.instances, pair)) * (len(pair) > 1) for pair in block.pairs]
+        registers += max(held, default=0) + 1
+        if (spilled := registers - self.target.vector_registers) > 0:
+            work.add((Kind.LOAD, Kind.STORE, Kind.LOAD), self._vector_size, spilled * runs)
+        work.add((Kind.BRANCH, Kind.MASK), times=runs * block.branches)
+        if not self._is_written_out(block):
+            pointers = sum([s.first.path == block.path for s in self.summary.streams])
+            work.add((Kind.INTEGER,), times=self._rolled(block.path) * min(pointers, 4))
+            work.add((Kind.BRANCH,), times=self._rolled(block.path))
+        if axis is not None:
+            self._carried(axis)
+        return registers
+
+    def _carried(self, axis: Axis) -> None:
+        """Starting a loop's carried values, and merging a split one's."""
+        varies, entries = self.summary.nest.varies, self.runs(axis.path[:-1])
+        carried = axis.loop.regions[0].params[1:]
+        for number, param in enumerate(carried):
+            count = self.instances(varies[param])
+            self.work.add((Kind.MOVE,), times=count * entries)
+            if axis is self.split:
+                combine = axis.reductions[number].combine
+                results = self.instances(varies[param] & ~axis.field)
+                halvings = results * log2(self._unit(axis))
+                each = combining_price(self.target, combine, param.type, self.layout.width).work
+                self.work.include(each, (count + halvings) * entries)
+                self.work.add((Kind.PERMUTE,), times=halvings * entries)
+
+    def _latency(self) -> float:
+        """Chains of successive tiles overlap, as far as the CPU can hold their instructions."""
+        instructions = sum(self.work.counts.values())
+        waiting = self.target.cpu.window * _WAITING_SHARE
+        total = 0.0
+        for block in self.summary.blocks:
+            runs, entries = self.runs(block.path), self.runs(block.path[:-1])
+            chain = block.depth + block.recurrence * max(runs / entries - 1, 0)
+            if block.axis is not None and block.axis is self.split:
+                chain += 6 * log2(self._unit(block.axis))
+            if block.continues:
+                total += block.recurrence * runs
+                continue
+            chains = entries if block.recurrence else runs
+            alone = chain * chains * min(1.0, instructions / chains / waiting)
+            total += max(alone, block.depth * runs * min(1.0, instructions / runs / waiting))
+        return total
+
+    def _exits(self) -> float:
+        rolled = [b for b in self.summary.blocks if b.axis and not self._is_written_out(b)]
+        return _LOOP_EXIT * sum([self.runs(block.path[:-1]) for block in rolled])
+
+
+def _distinct(offsets: list[int], spread: list[tuple[int, int]]) -> int:
+    """How many different addresses the offsets reach when spread."""
+    total, reach = len(offsets), max(offsets) - min(offsets)
+    apart = True
+    for step, count in sorted([(abs(step), count) for step, count in spread]):
+        apart &= step > reach or count == 1
+        total, reach = total * count, reach + step * (count - 1)
+    return total if apart or total > 4096 else len(spread_offsets(offsets, tuple(spread)))

@@ -1,0 +1,111 @@
+"""The price of one period of a choice of lanes. A tile's price is a multiple of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from fmatic.ir.core import Value
+from fmatic.ir.types import vector
+from fmatic.machine.cost import Work
+from fmatic.machine.cpu import Kind
+from fmatic.plan.addresses import lane_map, moved
+from fmatic.plan.network import (
+    Given,
+    LaneMap,
+    load_network,
+    repeated_run,
+    run_length,
+    store_network,
+)
+from fmatic.plan.prices import NetworkPrice, costly_boundary, network_price, price, scattered_work
+from fmatic.plan.summary import Block, Stream, Summary
+from fmatic.plan.tile import Lanes, single_point
+
+Spread = tuple[tuple[int, int], ...]  # (step in bytes, count) along each of some axes
+
+
+def spread_offsets(offsets: Iterable[int], spread: Spread) -> set[int]:
+    found = set(offsets)
+    for step, count in spread:
+        found = {offset + step * n for offset in found for n in range(count)}
+    return found
+
+
+class Layout:
+    def __init__(self, summary: Summary, lanes: Lanes | None) -> None:
+        self.summary = summary
+        self.lanes = lanes
+        self.period = single_point().in_lanes(lanes, lanes.span) if lanes else single_point()
+        self.width = self.period.width
+        self._computed: dict[Block, list[tuple[int, Work]]] = {}
+        self._maps: dict[Stream, list[tuple[int, LaneMap]]] = {}
+        self._prices: dict[tuple[Stream, Spread], tuple[NetworkPrice, int]] = {}
+        self._shuffled: dict[Stream, bool] = {}
+
+    def instances(self, varies: int) -> int:
+        return len(self.period.project(varies).firsts)
+
+    def computed(self, block: Block) -> list[tuple[int, Work]]:
+        """The arithmetic of one period, by what it varies with."""
+        if block not in self._computed:
+            found = self._computed[block] = []
+            for varies, members in block.computed.items():
+                keys = self.period.project(varies).firsts
+                scalars = sum([isinstance(key, int) for key in keys])
+                work = Work()
+                for width, times in ((1, scalars), (self.width, len(keys) - scalars)):
+                    for op in members if times else ():
+                        work.include(price(self.summary.target, op, width).work, times)
+                if scalars and self.width > 1:
+                    work.add((Kind.PERMUTE,), times=scalars)
+                found.append((varies, work))
+        return self._computed[block]
+
+    def is_scattered(self, stream: Stream) -> bool:
+        return stream.first.is_scattered(self.period.lane_axes)
+
+    def is_shuffled(self, stream: Stream) -> bool:
+        """Whether its vectors come through a network that neighbouring elements could share."""
+        if stream not in self._shuffled:
+            self._shuffled[stream] = not self.is_scattered(stream) and not all(
+                run_length(lanes) if stream.first.stores else repeated_run(lanes)
+                for _, lanes in self._lane_maps(stream)
+            )
+        return self._shuffled[stream]
+
+    def _lane_maps(self, stream: Stream) -> list[tuple[int, LaneMap]]:
+        if stream not in self._maps:
+            keys = self.period.project(stream.first.varies).firsts
+            self._maps[stream] = [lane_map(stream.first, key, stream.private) for key in keys]
+        return self._maps[stream]
+
+    def accesses(self, stream: Stream, near: Spread) -> tuple[NetworkPrice, int]:
+        """The price of a sample: the period at each of some offsets, and how many those are."""
+        if (stream, near) not in self._prices:
+            self._prices[stream, near] = self._sample(stream, near)
+        return self._prices[stream, near]
+
+    def _sample(self, stream: Stream, near: Spread) -> tuple[NetworkPrice, int]:
+        target, element, stores = self.summary.target, stream.first.type, stream.first.stores
+        if self.is_scattered(stream):
+            work = Work()
+            each = scattered_work(target, element, self.width, stores)
+            work.include(each, self.instances(stream.first.varies))
+            return NetworkPrice(work, 0, 0), 1
+        offsets = {0}
+        if self.is_shuffled(stream):
+            least = min(stream.offsets)
+            close = [at - least for at in stream.offsets if at - least < self.width * element.size]
+            offsets = spread_offsets(close, near)
+        maps = list(
+            {
+                moved(lanes, (first + offset) // element.size): None
+                for offset in sorted(offsets)
+                for first, lanes in self._lane_maps(stream)
+            }
+        )
+        half = costly_boundary(target, element)
+        if not stores:
+            return network_price(target, element, load_network(maps, half)), len(offsets)
+        values = [(Given(Value(vector(element, len(lanes)))), lanes) for lanes in maps]
+        return network_price(target, element, (), store_network(values, half)), len(offsets)

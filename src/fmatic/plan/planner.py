@@ -1,0 +1,169 @@
+"""Plans every loop nest of a function, and replaces it by its expansion.
+
+A nest runs whole in lockstep, or stays a plain loop around nests that are planned on their own,
+perhaps after being cut into stages. The cost model picks.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from fmatic.analysis.aliasing import Aliasing
+from fmatic.analysis.dependence import Dependences
+from fmatic.ir import ops, remarks
+from fmatic.ir.builder import Builder
+from fmatic.ir.core import Function, Op, Region, Value
+from fmatic.machine.target import Target
+from fmatic.plan.expand import expand
+from fmatic.plan.nest import Nest, find_nest, typical_count
+from fmatic.plan.search import search
+from fmatic.plan.stages import Staging
+
+_CYCLES_PER_OP = 0.35  # of scalar code that no plan covers
+_NEST_START = 12.0  # cycles to enter a nest and drain its chains
+
+
+class Choice(NamedTuple):
+    """A way to run some operations. Nothing changes until `emit`."""
+
+    cycles: float
+    size: float
+    emit: Callable[[Builder], None]
+
+    @property
+    def score(self) -> float:
+        return self.cycles * (1 + self.size / 6000)
+
+
+def plan_loops(function: Function, target: Target, rival: int = 0) -> None:
+    """`rival` passes over that many of each nest's best plans, to test the others or the model."""
+    if not any(op.code is ops.FOR for op in function.body.walk()):
+        return
+    planner = _Planner(function, target, rival)
+    _refill(function.body, planner.sequence(function.body.ops))
+    if replaced := planner.replaced:
+        for op in function.body.walk():
+            op.operands = tuple([_final(value, replaced) for value in op.operands])
+
+
+def _final(value: Value, replaced: dict[Value, Value]) -> Value:
+    while value in replaced:
+        value = replaced[value]
+    return value
+
+
+def _refill(region: Region, choice: Choice) -> None:
+    region.ops = []
+    choice.emit(Builder(region))
+
+
+class _Facts:
+    """What the analyses say inside one loop."""
+
+    def __init__(self, planner: _Planner, disjoint: bool) -> None:
+        self._planner = planner
+        self.disjoint = disjoint
+        self.forms = planner.aliasing.forms
+        self.ordered_sums = planner.function.ordered_sums
+
+    def independent(self, loop: Op) -> bool:
+        return self._planner.independent(loop)
+
+    def may_alias(self, a: Value, b: Value) -> bool:
+        return self._planner.aliasing.may_share(a, b, disjoint=self.disjoint)
+
+
+class _Planner:
+    def __init__(self, function: Function, target: Target, rival: int) -> None:
+        self.rival = rival
+        self.function = function
+        self.target = target
+        self.aliasing = Aliasing(function)
+        self.dependences = Dependences(function, self.aliasing.forms)
+        self.replaced: dict[Value, Value] = {}
+        self._runs = 1.0  # of the code being emitted, in one call
+        self._independent: dict[Op, bool] = {}
+        self._origins: dict[Op, Op] = {}
+        self._made: set[Op] = set()  # loops of stagings, around the stages
+
+    def independent(self, loop: Op) -> bool:
+        while loop in self._origins:
+            loop = self._origins[loop]
+        if loop not in self._independent:
+            self._independent[loop] = self.dependences.carried_by(loop) is None
+        return self._independent[loop]
+
+    def sequence(self, block: list[Op], disjoint: bool = False) -> Choice:
+        choices = {op: self._nested(op, disjoint) for op in block if op.regions}
+
+        def emit(out: Builder) -> None:
+            for op in block:
+                choices[op].emit(out) if op.regions else out.region.ops.append(op)
+
+        plain = len(block) - len(choices)
+        cycles = sum([choice.cycles for choice in choices.values()]) + plain * _CYCLES_PER_OP
+        return Choice(cycles, sum([choice.size for choice in choices.values()]) + plain, emit)
+
+    def _nested(self, op: Op, disjoint: bool) -> Choice:
+        if op.code is not ops.FOR or op in self._made:
+            return self._around(op, disjoint)
+        if op.attr.cold:
+            return Choice(0.0, 0.0, lambda out: out.region.ops.append(op))
+        disjoint |= op.attr.disjoint
+        nest = find_nest(op, _Facts(self, disjoint))
+        if nest is None or not (nest.band or nest.splittable):
+            return self._around(op, disjoint)
+        choices = [self._lockstep(op, nest)]
+        inner = [
+            axis for axis in nest.axes.values() if axis not in nest.band and axis.loop is not op
+        ]
+        lone_sum = len([axis for axis in inner if len(axis.path) == 1]) == 1 and bool(nest.band)
+        if inner and not (lone_sum and all(axis.loop.results for axis in inner)):
+            choices.append(self._staged(nest, disjoint) or self._apart(op, nest, disjoint))
+        return min(choices, key=lambda choice: choice.score)
+
+    def _apart(self, loop: Op, nest: Nest, disjoint: bool) -> Choice:
+        self._made.update(axis.loop for axis in nest.band)
+        return self._around(loop, disjoint)
+
+    def _around(self, op: Op, disjoint: bool) -> Choice:
+        """Keeps `op`, and plans what is inside it."""
+        disjoint |= op.code is ops.FOR and op.attr.disjoint
+        times = typical_count(op) if op.code is ops.FOR else 1
+        insides = [self.sequence(region.ops, disjoint) for region in op.regions]
+
+        def emit(out: Builder) -> None:
+            out.region.ops.append(op)
+            outer, self._runs = self._runs, self._runs * times
+            for region, inside in zip(op.regions, insides, strict=True):
+                _refill(region, inside)
+            self._runs = outer
+
+        cycles = times * (1 + max([inside.cycles for inside in insides]))
+        return Choice(cycles, sum([inside.size for inside in insides]), emit)
+
+    def _staged(self, nest: Nest, disjoint: bool) -> Choice | None:
+        staging = Staging(nest)
+        if not staging.items:
+            return None
+        block = staging.build()
+        self._origins.update(staging.origins)
+        whole = Region()
+        whole.ops = block
+        self._made.update(op for op in whole.walk() if op.regions and op not in staging.origins)
+        return self.sequence(block, disjoint)
+
+    def _lockstep(self, loop: Op, nest: Nest) -> Choice:
+        ranked = search(nest, self.target, thorough=self.rival > 0)
+        best = ranked[self.rival % len(ranked)]
+
+        def emit(out: Builder) -> None:
+            results = expand(nest, best.estimate.plan, self.target, out)
+            self.replaced.update(zip(loop.results, results, strict=True))
+            if remarks.wanted():
+                from fmatic.plan.describe import describe
+
+                remarks.record(describe(nest, best, self._runs))
+
+        return Choice(best.estimate.cycles + _NEST_START, best.estimate.size, emit)

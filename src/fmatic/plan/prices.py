@@ -1,0 +1,144 @@
+"""What operations and networks would cost on a target, without building them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+from fmatic.ir import ops
+from fmatic.ir.core import Access, Op, Value, constant
+from fmatic.ir.ops import Opcode
+from fmatic.ir.types import BOOL, I64, PTR, Type, vector
+from fmatic.machine.cost import Work
+from fmatic.machine.cpu import Kind
+from fmatic.machine.target import Target
+from fmatic.plan.network import Load, Node, Shuffle, Store
+
+_LINE = 64
+_MISALIGNED = 0.8  # the share of vectors that start at no multiple of their size
+_EXPANSION = (Kind.LOGIC,) * 4  # of an operation that the target makes from a few others
+_LANE_BY_LANE = frozenset(
+    (ops.SDIV, ops.SREM, ops.UDIV, ops.UREM, ops.CLZ, ops.CTZ, ops.POPCNT, ops.SITOFP, ops.FPTOSI)
+)
+
+
+class Price(NamedTuple):
+    work: Work
+    latency: float
+
+
+def price(target: Target, op: Op, width: int) -> Price:
+    """Of a scalar operation done in `width` lanes."""
+    if op.code is ops.BUFFER or op.result.type is PTR:
+        return _price(target, ops.ADD, (I64, I64, I64), 1)
+    return _price(target, op.code, tuple([v.type for v in op.results + op.operands]), width)
+
+
+@lru_cache(maxsize=4096)
+def _price(target: Target, code: Opcode, types: tuple[Type, ...], width: int) -> Price:
+    widest = max([type.size for type in types]) or 1
+    lanes = max(1, min(width, target.vector_sizes[-1] // widest))
+    result, *operands = [vector(type, lanes) for type in types]
+    probe = Op(code, [Value(type) for type in operands], [result])
+    work = Work()
+    if target.supports(probe):
+        kinds = target.kinds(probe)
+    elif code in _LANE_BY_LANE and lanes > 1:
+        work.include(_price(target, code, types, 1).work, width)
+        kinds = (Kind.TRANSFER,) * 2 * lanes
+    else:
+        kinds = _EXPANSION
+    work.add(kinds, lanes * widest, width // lanes)
+    return Price(work, sum([target.cpu.timing(kind).latency for kind in kinds[:4]]))
+
+
+def combining_price(target: Target, combine: Opcode, element: Type, width: int) -> Price:
+    return _price(target, combine, (element, element, element), width)
+
+
+@lru_cache(maxsize=256)
+def costly_boundary(target: Target, element: Type) -> int:
+    """The lanes in 128 bits, if the target has wider vectors but no one shuffle of two of them."""
+    half = 16 // element.size
+    if target.vector_sizes[-1] != 32:
+        return 0
+    picks = tuple(range(4 * half - 1, -1, -2))
+    return half if len(target.shuffle_kinds(vector(element, 2 * half), picks)) > 1 else 0
+
+
+@lru_cache(maxsize=1024)
+def access_work(target: Target, element: Type, lanes: int, filled: int, stores: bool) -> Work:
+    """Of a load or store of the first `filled` lanes; of none, under a mask that varies."""
+    type, work = vector(element, lanes), Work()
+    plain = Kind.STORE if stores else Kind.LOAD
+    if lanes == 1 and not element.is_float and stores:
+        plain = Kind.INTEGER_STORE
+    kinds: tuple[Kind, ...] = (plain,)
+    if filled < lanes:
+        bools = vector(BOOL, lanes)
+        mask = constant(bools, [lane < filled for lane in range(lanes)]) if filled else Value(bools)
+        if stores:
+            probe = Op(ops.MASKED_STORE, [Value(PTR), Value(type), mask], (), Access())
+        else:
+            probe = Op(ops.MASKED_LOAD, [Value(PTR), mask], [type], Access())
+        pieces = filled.bit_count() or lanes
+        kinds = target.kinds(probe) if target.supports(probe) else (plain, Kind.SHUFFLE) * pieces
+    size = min(type.size, target.vector_sizes[-1])
+    work.add(kinds, size, type.size / size)
+    # An access that crosses a cache line takes its port twice, but no second issue slot.
+    crossings = _MISALIGNED * (type.size - element.size) / _LINE
+    work.add((plain,), size, crossings)
+    work.folded += crossings
+    return work
+
+
+@lru_cache(maxsize=256)
+def scattered_work(target: Target, element: Type, width: int, stores: bool) -> Work:
+    work = Work()
+    work.add((Kind.SCATTER_LANE if stores else Kind.GATHER_LANE,), times=width)
+    work.add((Kind.LOGIC, Kind.SHIFT, Kind.MASK), width * element.size, 2)
+    return work
+
+
+class NetworkPrice(NamedTuple):
+    work: Work
+    patterns: int  # shuffles that want a register of picks, each counted once
+    permutes: int  # and how often they are used
+
+
+def network_price(
+    target: Target, element: Type, nodes: Iterable[Node], stores: Iterable[Store] = ()
+) -> NetworkPrice:
+    work, pending = Work(), list(nodes)
+    patterns: list[tuple[int, ...]] = []
+    for _, filled, node in stores:
+        work.include(access_work(target, element, node.lanes, filled, True))
+        pending.append(node)
+    seen: set[Node] = set()
+    while pending:
+        node = pending.pop()
+        if node in seen:
+            continue
+        seen.add(node)
+        if isinstance(node, Load):
+            work.include(access_work(target, element, node.lanes, node.count, False))
+        elif isinstance(node, Shuffle):
+            pending += (node.a, node.b)
+            kinds = _shuffle_kinds(target, element, node)
+            work.add(kinds, min(node.lanes * element.size, target.vector_sizes[-1]))
+            if Kind.PERMUTE in kinds or Kind.PERMUTE_TWO in kinds:
+                patterns.append(node.picks)
+    return NetworkPrice(work, len(set(patterns)), len(patterns))
+
+
+def _shuffle_kinds(target: Target, element: Type, node: Shuffle) -> tuple[Kind, ...]:
+    a, b, picks = node.a, node.b, node.picks
+    if a.lanes == 1:
+        return ()
+    if node.lanes == 1:
+        return () if picks == (0,) else (Kind.PERMUTE,)
+    if isinstance(a, Load) and a.count == a.lanes < node.lanes:
+        # Widening, repeating or joining a narrow load happens as it is loaded.
+        return () if a is b else (Kind.LOGIC,)
+    return target.shuffle_kinds(vector(element, a.lanes), picks)

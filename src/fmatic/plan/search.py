@@ -1,0 +1,247 @@
+"""Finds a nest's best plans: first the lanes, then the register tile, then the loop order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import permutations
+from math import lcm
+from typing import NamedTuple
+
+from fmatic.machine.cost import Work, cost
+from fmatic.machine.target import Target
+from fmatic.plan.estimate import Estimate, Estimator
+from fmatic.plan.layout import Layout
+from fmatic.plan.nest import MOST_POINTS, Axis, Nest
+from fmatic.plan.network import power_of_two
+from fmatic.plan.summary import Summary
+from fmatic.plan.tile import Lanes
+from fmatic.plan.traffic import traffic
+
+_FINALISTS = 2  # choices of lanes whose tiles are all tried
+_MOST_LAYOUTS = 7  # that are priced at all
+_LONGEST_PERIOD = 9  # vectors
+
+
+class Ranked(NamedTuple):
+    estimate: Estimate
+    memory: dict[str, float]  # cycles, by the level that the data comes from
+
+    @property
+    def cycles(self) -> float:
+        """For the whole nest. The core works while data moves, but not quite all the time."""
+        core, memory = self.estimate.cycles, max(self.memory.values(), default=0.0)
+        return max(core, memory) + 0.25 * min(core, memory) ** 2 / max(core, memory)
+
+    @property
+    def score(self) -> float:
+        estimate = self.estimate
+        return self.cycles + 0.1 * estimate.cycles + (estimate.score - estimate.cycles)
+
+
+def search(nest: Nest, target: Target, *, thorough: bool = False) -> list[Ranked]:
+    """The best few plans, best first. A thorough search ranks all that it can think of."""
+    return _Search(Summary(nest, target)).run(thorough)
+
+
+class _Search:
+    def __init__(self, summary: Summary) -> None:
+        self.summary = summary
+        self.nest = summary.nest
+        self.target = summary.target
+        self.free = [a for a in self.nest.band if not a.field & self.nest.rigid and a.count != 1]
+        size = self.nest.element.size
+        self.widths = [s // size for s in self.target.vector_sizes[::-1] if s // size > 1]
+
+    def run(self, thorough: bool) -> list[Ranked]:
+        layouts = [Layout(self.summary, lanes) for lanes in dict.fromkeys(self._lanes())]
+        bounded = sorted([(self._least_cycles(x), n, x) for n, x in enumerate(layouts)])
+        trials: list[tuple[Estimate, Layout, list[dict[Axis, int]]]] = []
+        for least, _, layout in bounded:
+            best = min([trial[0].score for trial in trials], default=least * 2)
+            if not thorough and (least >= best or len(trials) >= _MOST_LAYOUTS):
+                break
+            tiles = self._tiles(layout)
+            trials.append((self._estimate(layout, tiles[0]), layout, tiles[1:]))
+        trials.sort(key=lambda trial: trial[0].score)
+        estimates = [trial[0] for trial in trials]
+        for first, layout, tiles in trials if thorough else trials[:_FINALISTS]:
+            if first.score <= 1.5 * estimates[0].score or thorough:
+                estimates += [self._estimate(layout, factors) for factors in tiles]
+        estimates.sort(key=lambda estimate: estimate.score)
+        return sorted(map(self._ordered, estimates if thorough else estimates[:3]), key=lambda ranked: ranked.score)
+
+    def _estimate(self, layout: Layout, factors: dict[Axis, int]) -> Estimate:
+        split = next((axis for axis in factors if axis not in self.nest.band), None)
+        return Estimator(layout, factors, split).estimate()
+
+    def _lanes(self) -> Iterator[Lanes | None]:
+        """Lanes that follow each stream's memory order, and lanes along each axis alone."""
+        singles = list(self.free[-1:])
+        streams = sorted(self.summary.streams, key=lambda stream: not stream.first.stores)
+        for stream in streams:
+            steps = {axis: abs(step) for axis, step in stream.steps.items() if step}
+            by_step = sorted(steps, key=steps.__getitem__)
+            singles += [a for a in by_step[:1] if a in self.free or a in self.nest.splittable]
+            order = [axis for axis in by_step if axis in self.free]
+            singles += order[:1]
+            if stream.first.stores:
+                singles += order[-1:]
+                for width in self.widths[:2]:
+                    yield from self._across(order, width)
+        for axis in dict.fromkeys(singles or self.nest.splittable):
+            for width in self.widths:
+                if axis.extent > width // 2 and (axis in self.free or axis.extent >= width):
+                    yield Lanes((axis,), width, width)
+        yield None
+
+    def _across(self, order: list[Axis], width: int) -> Iterator[Lanes]:
+        """Several rows in one vector, or vectors that run on from row to row."""
+        row = 1
+        for depth, axis in enumerate(order[:4]):
+            if depth:
+                axes = tuple(order[: depth + 1])
+                longest = 1 if any(a.field & self.nest.divergent for a in axes) else _LONGEST_PERIOD
+                limit = axis.count or MOST_POINTS
+                whole_rows, seamless = width // row, lcm(row, width) // row
+                for span in (whole_rows, min(seamless, limit), limit):
+                    used = span * row / (-(-span * row // width) * width or 1)
+                    wasteful = row / (-(-row // width) * width)
+                    if (
+                        1 < span <= limit
+                        and span * row <= longest * width
+                        and used > 1.15 * wasteful
+                    ):
+                        yield Lanes(axes, width, span)
+                if 1 < limit < whole_rows and limit * row > width // 2:
+                    yield Lanes(axes, width, limit)
+                pitch = power_of_two(row)
+                if depth == 1 and row < pitch < width:
+                    yield Lanes(axes, width, width // pitch, pitch)
+            row *= axis.extent
+            if axis.count is None or row % width == 0 or row > 4 * width:
+                return
+
+    def _least_cycles(self, layout: Layout) -> float:
+        """No tile with these lanes does better than its arithmetic and a store for each vector."""
+        lanes, work = layout.lanes, Work()
+        in_lanes = lanes.axes if lanes else ()
+
+        def times(path: tuple[Axis, ...], varies: int) -> float:
+            total = 1.0
+            for axis in (*self.nest.band, *path):
+                if lanes and axis is lanes.axes[-1]:
+                    total *= -(-axis.extent // lanes.span) if axis.field & varies else 1
+                elif axis.field & varies and axis not in in_lanes:
+                    total *= axis.extent
+            return total
+
+        for block in self.summary.blocks:
+            for varies, computed in layout.computed(block):
+                work.include(computed, times(block.path, varies))
+        vectors = times((), -1) * layout.instances(-1)
+        return max(cost(work, self.target.cpu).cycles, vectors / 2)
+
+    def _tiles(self, layout: Layout) -> list[dict[Axis, int]]:
+        """Register tiles worth pricing, the most promising first."""
+        lanes, nest = layout.lanes, self.nest
+        base = {axis: axis.extent for axis in lanes.axes[:-1]} if lanes else {}
+        outer = lanes.axes[-1] if lanes else None
+        if lanes and outer:
+            base[outer] = lanes.span
+        axes = [axis for axis in self.free if axis is outer or axis not in base]
+        if outer is not None and outer not in nest.band:
+            axes.append(outer)
+        elif len(nest.splittable) == 1 and nest.splittable[0].reductions and not axes[1:]:
+            axes += [axis for axis in nest.splittable if axis.extent >= 16]
+        axes = [axis for axis in axes if not axis.field & nest.divergent]
+        sharing = [axis for axis in axes if axis is not outer and self._shares(axis)][-2:]
+        leads = [outer] if outer in axes and outer is not None else axes[-1:]
+        budget = self._budget(layout)
+        tiles: list[dict[Axis, int]] = []
+        for lead in leads:
+            partners = [axis for axis in sharing if axis is not lead]
+            for count in self._counts(lead, base.get(lead, 1), budget):
+                tile = {**base, lead: count * base.get(lead, 1)}
+                if count in (1, 2, 4, 8) or count * 2 > budget or self._is_whole(lead, tile):
+                    tiles.append(tile)
+                for partner in partners or [a for a in axes if a is not lead][-1:]:
+                    room = budget // count
+                    tiles += [{**tile, partner: n} for n in self._counts(partner, 1, room)[-2:]]
+                if len(partners) == 2 and count <= 2:
+                    tiles += [{**tile, partners[0]: n, partners[1]: 2} for n in (2, 3)]
+        tiles.append(base)
+        distinct = {frozenset(t.items()): t for t in map(self._trimmed, tiles)}
+        return sorted(distinct.values(), key=lambda tile: self._promise(layout, tile))[:14]
+
+    def _trimmed(self, tile: dict[Axis, int]) -> dict[Axis, int]:
+        return {axis: factor for axis, factor in tile.items() if factor > 1}
+
+    def _is_whole(self, axis: Axis, tile: dict[Axis, int]) -> bool:
+        return axis.count is not None and tile[axis] >= axis.count
+
+    def _shares(self, axis: Axis) -> bool:
+        """Whether neighbouring points along `axis` load any of the same vectors."""
+        reach = self.target.vector_sizes[-1]
+        return any(
+            not stream.first.varies & axis.field
+            or abs(step := stream.steps.get(axis, reach)) < reach
+            or not {at + step for at in stream.offsets}.isdisjoint(stream.offsets)
+            for stream in self.summary.streams
+            if not stream.first.stores
+        )
+
+    def _budget(self, layout: Layout) -> int:
+        """The most periods that a tile's live values leave room for."""
+        blocks = self.summary.blocks
+        live = max(sum(n * layout.instances(v) for v, n in block.live.items()) for block in blocks)
+        return max(1, (self.target.vector_registers - 2) // max(live, layout.instances(-1)))
+
+    def _counts(self, axis: Axis, unit: int, most: int) -> list[int]:
+        """Numbers of periods along `axis` that cut it into nearly equal blocks, ascending."""
+        most = min(most, (MOST_POINTS - 1) // unit)
+        if axis.count is None or axis not in self.nest.band:
+            most = min(most, axis.extent // unit)
+            return [n for n in (1, 2, 3, 4, 6, 8, 12) if n <= most] or [1]
+        units = -(-axis.count // unit)
+        return sorted({-(-units // -(-units // n)) for n in range(1, min(most, units) + 1)}) or [1]
+
+    def _promise(self, layout: Layout, tile: dict[Axis, int]) -> float:
+        """A quick guess, lower for better: few loads for each vector, and enough vectors."""
+        lanes = layout.lanes
+        periods = {
+            axis: factor for axis, factor in tile.items() if not lanes or axis not in lanes.axes
+        }
+        if lanes:
+            periods[lanes.axes[-1]] = -(-tile.get(lanes.axes[-1], 1) // lanes.span)
+
+        def instances(varies: int) -> int:
+            total = layout.instances(varies)
+            for axis, count in periods.items():
+                total *= count if axis.field & varies else 1
+            return total
+
+        vectors = instances(-1)
+        loads = [instances(s.first.varies) for s in self.summary.streams if not s.first.stores]
+        crowded = vectors + min(loads, default=0) * (max(loads, default=0) < vectors) + 1
+        penalty = max(crowded - self.target.vector_registers, 0) + 0.004 * vectors
+        tails = sum([axis.count is None for axis in tile]) * 0.1
+        return (sum(loads) + 0.5) / vectors + penalty + tails
+
+    def _ordered(self, estimate: Estimate) -> Ranked:
+        """The plan in whichever order of its innermost loops moves the least data."""
+        plan, streams = estimate.plan, self.summary.streams
+
+        def reach(axis: Axis) -> tuple[int, int]:
+            steps = [abs(stream.steps.get(axis, 0)) for stream in streams]
+            return -sum(map(bool, steps)) * (min(steps, default=0) > 0), -sum(steps)
+
+        whole = [axis for axis in plan.order if plan.factors.get(axis, 1) >= (axis.count or 1e9)]
+        looped = sorted([axis for axis in plan.order if axis not in whole], key=reach)
+        fixed, last = looped[:-3], looped[-3:]
+        if len(last) == 3 and all(stream.steps.get(last[0]) for stream in streams):
+            fixed.append(last.pop(0))
+        options = []
+        for order in permutations(last):
+            ordered = plan._replace(order=(*fixed, *order, *whole))
+            options.append(Ranked(estimate._replace(plan=ordered), traffic(self.summary, ordered)))
+        return min(options, key=lambda ranked: sum(ranked.memory.values()))

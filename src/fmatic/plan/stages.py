@@ -1,0 +1,141 @@
+"""Cuts a loop over items, each a chain of nests, into one nest a stage over a few items.
+
+A stage then has the items as an axis of its own, to fill lanes and registers with. Temporaries get
+a copy for each item, which is exact because the items are independent.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+
+from fmatic.ir import ops
+from fmatic.ir.builder import Builder
+from fmatic.ir.clone import Cloner
+from fmatic.ir.core import Op, Region, Value, i64, known_int
+from fmatic.ir.ops import Effect
+from fmatic.ir.types import BOOL, I8
+from fmatic.plan.nest import Nest
+
+_ROOM = 12 << 10  # bytes for all the copies, well inside the first cache
+_FEWEST, _MOST = 6, 48  # items
+
+
+class Staging:
+    def __init__(self, nest: Nest) -> None:
+        self.nest = nest
+        self.origins: dict[Op, Op] = {}  # the loop that each new one is as independent as
+        self.repeatable: dict[Value, Op] = {}  # computed afresh by each stage that wants it
+        self.buffers: list[Op] = []
+        self.stages: list[list[Op]] = [[]]
+        written = {r.root for r in nest.references.values() if r.stores}
+        for op in nest.body:
+            if op.code is ops.BUFFER:
+                self.buffers.append(op)
+            elif self._is_repeatable(op, written):
+                self.repeatable[op.result] = op
+            else:
+                if op.code is ops.FOR and not op.results and self.stages[-1]:
+                    self.stages.append([])
+                self.stages[-1].append(op)
+                if op.code is ops.FOR:
+                    self.stages.append([])
+        self.stages = [stage for stage in self.stages if stage]
+        self.wanted = [self._inputs(stage) for stage in self.stages]
+        made = [result for stage in self.stages for op in stage for result in op.results]
+        users = Counter(value for inputs in self.wanted for value in inputs)
+        self.passed = [value for value in made if users[value]]  # from one stage to a later one
+        self.items = self._items()
+
+    def _is_repeatable(self, op: Op, written: set[Value]) -> bool:
+        nest = self.nest
+        if op.code is ops.LOAD:
+            root = nest.references[op].root
+            if any(nest.facts.may_alias(root, other) for other in written):
+                return False
+        elif op.code.effect is not Effect.PURE:
+            return False
+        made = {result for stage in self.stages for other in stage for result in other.results}
+        return made.isdisjoint(op.operands)
+
+    def _inputs(self, stage: list[Op]) -> set[Value]:
+        """What a stage takes from outside itself, through repeatable operations too."""
+        members = [
+            inner for op in stage for region in op.regions for inner in region.walk()
+        ] + stage
+        pending = [value for op in members for value in op.operands]
+        found: set[Value] = set()
+        while pending:
+            value = pending.pop()
+            if value not in found:
+                found.add(value)
+                pending += self.repeatable[value].operands if value in self.repeatable else ()
+        return found.difference(result for op in members for result in op.results)
+
+    def _items(self) -> int:
+        """How many items to take at once; 0 if staging has nothing to offer."""
+        sizes = [known_int(op.operands[0]) for op in self.buffers]
+        if None in sizes or len(self.stages) < 2 or not self.nest.band:
+            return 0
+        items = min(_ROOM // max(sum(filter(None, sizes)) + 8 * len(self.passed), 1), _MOST)
+        if items < _FEWEST:
+            return 0
+        return min(items - items % (16 if items >= 16 else 2), self.nest.band[-1].count or items)
+
+    def build(self) -> list[Op]:
+        builder = Builder(Region(), self.nest.band[0].loop.location)
+        builder.region.ops += self.nest.prologue
+        self._outer(0, builder, {})
+        return builder.region.ops
+
+    def _outer(self, depth: int, builder: Builder, values: dict[Value, Value]) -> None:
+        axis = self.nest.band[depth]
+        count = axis.loop.operands[0]
+        if axis is not self.nest.band[-1]:
+            with builder.inside(builder.for_(count, (), axis.loop.attr).regions[0]) as (index,):
+                self._outer(depth + 1, builder, {**values, axis.index: index})
+        elif axis.count == self.items:
+            self._group(builder, values, i64(0), count)
+        else:
+            groups = builder.integer(ops.SDIV, builder.add(count, self.items - 1), self.items)
+            attr = replace(axis.loop.attr, estimate=-(-axis.extent // self.items))
+            with builder.inside(builder.for_(groups, (), attr).regions[0]) as (group,):
+                first = builder.mul(group, self.items)
+                size = builder.integer(ops.SMIN, builder.sub(count, first), self.items)
+                self._group(builder, values, first, size)
+
+    def _group(
+        self, builder: Builder, values: dict[Value, Value], first: Value, size: Value
+    ) -> None:
+        axis = self.nest.band[-1]
+        sizes = {op.result: known_int(op.operands[0]) or 0 for op in self.buffers}
+        sizes |= {value: value.type.size or 1 for value in self.passed}
+        copies = {value: builder.buffer(size * self.items) for value, size in sizes.items()}
+        attr = replace(axis.loop.attr, estimate=min(self.items, axis.extent))
+        for stage, wanted in zip(self.stages, self.wanted, strict=True):
+            loop = builder.for_(size, (), attr)
+            self.origins[loop] = axis.loop
+            with builder.inside(loop.regions[0]) as (item,):
+                cloner = Cloner({**values, axis.index: builder.add(first, item)})
+                homes = {v: builder.offset(copies[v], builder.mul(item, sizes[v])) for v in sizes}
+                for value in filter(wanted.__contains__, sizes):
+                    passed = value in self.passed
+                    cloner.values[value] = (
+                        _load(builder, value, homes[value]) if passed else homes[value]
+                    )
+                repeated = [op for value, op in self.repeatable.items() if value in wanted]
+                builder.region.ops += map(cloner.op, repeated + stage)
+                for value in self.passed:
+                    if value.op in stage:
+                        _store(builder, homes[value], cloner.values[value])
+            self.origins.update({copy: original for original, copy in cloner.targets.items()})
+
+
+def _load(builder: Builder, like: Value, home: Value) -> Value:
+    if like.type is BOOL:
+        return builder.integer(ops.NE, builder.load(I8, home), 0)
+    return builder.load(like.type, home)
+
+
+def _store(builder: Builder, home: Value, value: Value) -> None:
+    builder.store(home, builder.convert(ops.ZEXT, value, I8) if value.type is BOOL else value)

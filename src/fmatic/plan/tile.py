@@ -1,0 +1,141 @@
+"""A plan, and the tiles of points that it runs at once."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from math import prod
+from typing import NamedTuple
+
+from fmatic.plan.nest import Axis, fields
+
+Vector = tuple[int | None, ...]  # a point for each lane, or None where the lane is idle
+Key = int | Vector  # names one instance of a value: a scalar, or a vector
+
+
+class Lanes(NamedTuple):
+    """The points that share a vector.
+
+    They are the whole of each axis but the last, and `span` steps along that, in order, cut into
+    vectors of `width`. Rows of the first axis are padded to `pitch` lanes.
+    """
+
+    axes: tuple[Axis, ...]  # the fastest first
+    width: int
+    span: int
+    pitch: int = 0
+
+    def vectors(self, extent: int) -> list[Vector]:
+        """Covers `extent` steps along the last axis."""
+        row: list[int | None] = [0]
+        for axis in self.axes[:-1]:
+            row = _repeated(row, axis, range(axis.extent))
+            row += [None] * (self.pitch - len(row))
+        width, vectors = self.width, []
+        for start in range(0, extent, self.span):
+            points = _repeated(row, self.axes[-1], range(start, min(start + self.span, extent)))
+            points += [None] * (-len(points) % width)
+            vectors += [tuple(points[at : at + width]) for at in range(0, len(points), width)]
+        return vectors
+
+    def points(self, extent: int) -> int:
+        return extent * prod([axis.extent for axis in self.axes[:-1]])
+
+
+def _repeated(row: list[int | None], axis: Axis, steps: range) -> list[int | None]:
+    shift = axis.shift
+    return [None if point is None else point + (c << shift) for c in steps for point in row]
+
+
+class Plan(NamedTuple):
+    order: tuple[Axis, ...]  # of the band's loops, outermost first
+    lanes: Lanes | None
+    factors: Mapping[Axis, int]  # a tile's points along each axis, where more than one
+    split: Axis | None  # a loop of the body whose iterations join the tile
+    unroll: Mapping[Axis, int]  # iterations of the body's other loops that are written out
+
+
+def blocks(count: int, factor: int, unit: int) -> list[tuple[int, int]]:
+    """Cuts `count` into (size, repeats): at most two sizes, nearly equal, in whole units if so."""
+    units, number = -(-count // unit), -(-count // factor)
+    size = -(-units // number) * unit
+    if count % unit:
+        cuts = [(size, count // size), (count % size, 1)]
+    else:
+        larger = units % number or number
+        cuts = [(size, larger), (size - unit, number - larger)]
+    return [(size, repeats) for size, repeats in cuts if size and repeats]
+
+
+class Projection(NamedTuple):
+    keys: list[Key]  # for each vector of the tile
+    firsts: dict[Key, int]  # each distinct key, with the first vector that has it
+
+
+class Tile:
+    """The points that run in lockstep."""
+
+    __slots__ = ("_projections", "lane_axes", "lane_fields", "tiled", "vectors", "width")
+
+    def __init__(self, vectors: list[Vector], lane_axes: tuple[Axis, ...], tiled: int) -> None:
+        self.vectors = vectors
+        self.width = len(vectors[0])
+        self.lane_axes = lane_axes
+        self.lane_fields = fields(lane_axes)
+        self.tiled = tiled | self.lane_fields
+        self._projections: dict[int, Projection] = {}
+
+    def in_lanes(self, lanes: Lanes, extent: int) -> Tile:
+        """This tile, which has no lanes, times `extent` steps of `lanes`."""
+        if lanes.points(extent) == 1:
+            return self
+        starts = [point for vector in self.vectors for point in vector if point is not None]
+        return Tile(_product(lanes.vectors(extent), starts), lanes.axes, self.tiled)
+
+    def unrolled(self, axis: Axis, extent: int) -> Tile:
+        if extent == 1:
+            return self
+        starts = [step << axis.shift for step in range(extent)]
+        return Tile(_product(self.vectors, starts), self.lane_axes, self.tiled | axis.field)
+
+    def project(self, varies: int) -> Projection:
+        varies &= self.tiled
+        found = self._projections.get(varies)
+        if found is None:
+            found = self._projections[varies] = Projection([], {})
+            for number, vector in enumerate(self.vectors):
+                key = self._key(vector, varies, found.firsts)
+                found.keys.append(key)
+                found.firsts.setdefault(key, number)
+        return found
+
+    def _key(self, vector: Vector, varies: int, earlier: Mapping[Key, int]) -> Key:
+        if not varies & self.lane_fields:
+            return next(point for point in vector if point is not None) & varies
+        key = tuple([None if point is None else point & varies for point in vector])
+        if key in earlier:
+            return key
+        busy = [point for point in key if point is not None]
+        if len(busy) > 1 and min(busy) == max(busy):
+            return busy[0]
+        if len(busy) < len(key):  # a part-filled vector makes do with a fuller one's instance
+            for other in earlier:
+                if not isinstance(other, int) and other[0] == key[0] and _covers(other, key):
+                    return other
+        return key
+
+
+def _covers(fuller: Vector, vector: Vector) -> bool:
+    return all(point is None or point == other for point, other in zip(vector, fuller, strict=True))
+
+
+def _product(vectors: list[Vector], starts: list[int]) -> list[Vector]:
+    """The shorter list varies fastest, so that fewer shared operands are live at once."""
+    if len(vectors) <= len(starts):
+        pairs = [(vector, start) for start in starts for vector in vectors]
+    else:
+        pairs = [(vector, start) for vector in vectors for start in starts]
+    return [tuple([None if p is None else p + start for p in vector]) for vector, start in pairs]
+
+
+def single_point() -> Tile:
+    return Tile([(0,)], (), 0)

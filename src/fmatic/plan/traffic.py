@@ -1,0 +1,60 @@
+"""The cycles that a nest spends moving data between levels of memory, in a given loop order."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from itertools import pairwise
+from math import prod
+
+from fmatic.plan.nest import Axis
+from fmatic.plan.summary import FAR, Stream, Summary
+from fmatic.plan.tile import Plan
+
+_LINE = 64
+_USABLE = 0.7  # of a cache, before conflicts evict what is wanted again
+_RESTART = 96  # bytes' worth of time lost at each jump, until the prefetcher catches up
+
+
+def footprint(stream: Stream, extents: Mapping[Axis, float]) -> tuple[float, float]:
+    """The runs of neighbouring bytes that a stream touches: how many, and how long."""
+    offsets = sorted(set(stream.offsets))
+    gaps = [b - a for a, b in pairwise(offsets)]
+    run: float = stream.first.type.size + sum([gap for gap in gaps if gap <= _LINE])
+    runs = 1.0
+    for step, axis in sorted(((abs(s), a) for a, s in stream.steps.items()), key=lambda s: s[0]):
+        extent = extents.get(axis, 1)
+        # A step that only the running program knows is taken to be one whole row.
+        follows = step >= FAR and runs == 1 and run >= 4 * _LINE
+        if step <= run + _LINE or follows:
+            run += min(step, run + _LINE) * (extent - 1)
+        else:
+            runs *= extent
+    wandering = [n for axis, n in extents.items() if axis.field & stream.first.wanders]
+    return runs * prod(wandering) ** 0.8, run
+
+
+def traffic(summary: Summary, plan: Plan) -> dict[str, float]:
+    """Cycles for each level that the data comes from."""
+    streams = [stream for stream in summary.streams if not stream.private]
+    extents: dict[Axis, float] = {axis: axis.extent for axis in summary.nest.axes.values()}
+    # From the whole nest inwards: what one run of each loop touches, and how many runs there are.
+    scopes, repeats = [], 1.0
+    for axis in (*plan.order, None):
+        shapes = [(footprint(stream, extents), stream) for stream in streams]
+        held = {s.first.root: runs * max(run, _LINE) for (runs, run), s in shapes}
+        moved = {
+            (s.first.root, s.first.stores): runs * (max(run, _LINE) + _RESTART * (runs > 1))
+            for (runs, run), s in shapes
+        }
+        scopes.append((sum(held.values()), sum(moved.values()) * repeats))
+        if axis is not None:
+            extents[axis] = min(plan.factors.get(axis, 1), axis.extent)
+            repeats *= axis.extent / extents[axis]
+    cycles = {}
+    for cache, source in pairwise(summary.target.cpu.levels):
+        fitting = [n for n, (size, _) in enumerate(scopes) if size <= cache.capacity * _USABLE]
+        if fitting[:1] != [0]:
+            # What fits is still there on the next step of the loop around it.
+            scope = fitting[0] - 1 if fitting else -1
+            cycles[source.name] = scopes[scope][1] / source.bytes_per_cycle
+    return cycles
