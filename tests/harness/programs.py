@@ -182,7 +182,7 @@ class _Generator:
 
     def comparison(self, lanes):
         type = self.type(INTEGERS + FLOATS, lanes)
-        codes = _typed("F F -> M") if type.is_float else _typed("I I -> M") + [ops.EQ, ops.NE]
+        codes = _typed("F F -> M") if type.is_float else [*_typed("I I -> M"), ops.EQ, ops.NE]
         return self.b.apply(self.code(codes), self.value(type), self.value(type))
 
     def floats(self):

@@ -89,8 +89,14 @@ FLOOR = Opcode("floor", "F -> F", np.floor)
 CEIL = Opcode("ceil", "F -> F", np.ceil)
 TRUNC = Opcode("trunc", "F -> F", np.trunc)
 RINT = Opcode("rint", "F -> F", np.rint)
-# The attribute names an elementary function as NumPy does (`exp`, `arctan2`, `power`, `fmod`).
+# The attribute names one of the elementary functions, which are listed with their arity.
 MATH = Opcode("math", "F * -> F", ev.elementary)
+ELEMENTARY = {
+    **dict.fromkeys(("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "cbrt", "erf"), 1),
+    **dict.fromkeys(("sin", "cos", "tan", "arcsin", "arccos", "arctan"), 1),
+    **dict.fromkeys(("sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh"), 1),
+    **dict.fromkeys(("power", "arctan2", "hypot", "fmod"), 2),
+}
 
 # Integers wrap. A shift by the type's width or more gives an unspecified value. A division by
 # zero, or of the least integer by -1, must never run: front ends check first.

@@ -138,18 +138,13 @@ class _Printer:
         if attr is None or op.code is ops.JUMP:
             return []
         if not isinstance(attr, (Access, Loop, Site)):
-            return [self.setting(attr)]
+            return [attr if op.code is ops.MATH else _setting(attr)]
         given = ((f.name, getattr(attr, f.name), f.default) for f in fields(attr))
         return [
-            name if setting is True else f"{name}={self.setting(setting)}"
+            name if setting is True else f"{name}={_setting(setting)}"
             for name, setting, default in given
             if setting != default and name != "location"
         ]
-
-    def setting(self, setting: object) -> str:
-        if isinstance(setting, tuple):
-            return f"<{' '.join(map(str, setting))}>"
-        return json.dumps(setting) if isinstance(setting, str) else str(setting)
 
     def definitions(self, values: Iterable[Value]) -> str:
         return ", ".join(f"{self.value(value)}: {value.type}" for value in values)
@@ -166,3 +161,9 @@ class _Printer:
 
 def _bracketed(notes: list[str]) -> str:
     return f" [{', '.join(notes)}]" if notes else ""
+
+
+def _setting(setting: object) -> str:
+    if isinstance(setting, tuple):
+        return f"<{' '.join(map(str, setting))}>"
+    return json.dumps(setting) if isinstance(setting, str) else str(setting)

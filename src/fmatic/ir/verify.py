@@ -170,33 +170,33 @@ def _is_well_typed(code: Opcode, operands: Types, results: Types) -> bool:
         return False
     if len({type.lanes for letter, type in bound.items() if letter not in "VeW"}) > 1:
         return False
-    return code not in _CONDITIONS or _CONDITIONS[code](*operands, *results)
+    return code not in _CONDITIONS or _CONDITIONS[code](operands + results)
 
 
-def _lies_in_memory(*types: Type) -> bool:
+def _lie_in_memory(types: Types) -> bool:
     return all(type.element is not BOOL for type in types)
 
 
-def _is_indexed(value: Type, distances: Type) -> bool:
-    return _lies_in_memory(value) and distances.element in (I32, I64)
+def _widens(types: Types) -> bool:
+    return types[0].bits < types[1].bits
 
 
-# What a typing cannot say, from the operands' types and then the results'.
-_CONDITIONS: dict[Opcode, Callable[..., bool]] = {
-    ops.MATH: lambda *types: len(set(types)) == 1,
-    ops.SEXT: lambda source, result: source.bits < result.bits,
-    ops.ZEXT: lambda source, result: source.bits < result.bits,
-    ops.NARROW: lambda source, result: source.bits > result.bits > 1,
-    ops.FCONVERT: lambda source, result: source.bits != result.bits,
-    ops.BITCAST: lambda a, b: a.size == b.size and _lies_in_memory(a, b),
-    ops.SHUFFLE: lambda a, b, result: result.element is a.element and result.lanes > 1,
-    ops.ELEMENT: lambda *types: len(types) % 2 == 0 and set(types[1:-1]) <= {I64},
-    ops.LOAD: _lies_in_memory,
-    ops.STORE: _lies_in_memory,
-    ops.MASKED_LOAD: lambda pointer, mask, result: _lies_in_memory(result),
-    ops.MASKED_STORE: lambda pointer, value, mask: _lies_in_memory(value),
-    ops.GATHER: lambda pointer, distances, mask, result: _is_indexed(result, distances),
-    ops.SCATTER: lambda pointer, value, distances, mask: _is_indexed(value, distances),
+# What a typing cannot say, of the operands' types followed by the results'.
+_CONDITIONS: dict[Opcode, Callable[[Types], bool]] = {
+    ops.MATH: lambda t: len(set(t)) == 1,
+    ops.SEXT: _widens,
+    ops.ZEXT: _widens,
+    ops.NARROW: lambda t: t[0].bits > t[1].bits > 1,
+    ops.FCONVERT: lambda t: t[0].bits != t[1].bits,
+    ops.BITCAST: lambda t: t[0].size == t[1].size and _lie_in_memory(t),
+    ops.SHUFFLE: lambda t: t[2].element is t[0].element and t[2].lanes > 1,
+    ops.ELEMENT: lambda t: len(t) % 2 == 0 and set(t[1:-1]) <= {I64},
+    ops.LOAD: _lie_in_memory,
+    ops.STORE: _lie_in_memory,
+    ops.MASKED_LOAD: lambda t: t[2].element is not BOOL,
+    ops.MASKED_STORE: lambda t: t[1].element is not BOOL,
+    ops.GATHER: lambda t: t[3].element is not BOOL and t[1].element in (I32, I64),
+    ops.SCATTER: lambda t: t[1].element is not BOOL and t[2].element in (I32, I64),
 }
 
 
@@ -221,7 +221,7 @@ _ATTRIBUTES: dict[Opcode, Callable[[Op], bool]] = {
     ops.EXTRACT: _has_lane,
     ops.INSERT: _has_lane,
     ops.SHUFFLE: _has_picks,
-    ops.MATH: lambda op: isinstance(op.attr, str),
+    ops.MATH: lambda op: ops.ELEMENTARY.get(op.attr) == len(op.operands),
     ops.CHECK: lambda op: isinstance(op.attr, Site),
     ops.IF: lambda op: op.attr is None or isinstance(op.attr, Site),
     ops.FOR: lambda op: isinstance(op.attr, Loop),

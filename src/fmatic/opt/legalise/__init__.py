@@ -8,13 +8,16 @@ Most functions need neither, and then the modules that do the work are not even 
 from __future__ import annotations
 
 from fmatic.ir.core import Function, Op
+from fmatic.ir.errors import CompileError
 from fmatic.ir.ops import Effect
 from fmatic.ir.types import Type
 from fmatic.machine.target import Target
 
+_MOST_ROUNDS = 32  # twice the longest chain of expansions
+
 
 def legalise(function: Function, target: Target) -> None:
-    while True:
+    for _ in range(_MOST_ROUNDS):
         operations = list(function.body.walk())
         types = {value.type for op in operations for value in op.operands + op.results}
         if any(register_lanes(type, target) != type.lanes for type in types):
@@ -27,6 +30,7 @@ def legalise(function: Function, target: Target) -> None:
             expand_operations(function, refused, target)
         else:
             return
+    raise CompileError(f"{target.name} lacks basic operations that @{function.name} needs")
 
 
 def register_lanes(type: Type, target: Target) -> int:
