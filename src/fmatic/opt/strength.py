@@ -19,6 +19,7 @@ from fmatic.ir.errors import Location
 from fmatic.ir.ops import Effect, Opcode
 from fmatic.ir.types import I64, PTR
 from fmatic.machine.target import Target
+from fmatic.opt.dead import remove_dead_code
 
 _NEAR = 128  # an offset below this has a short encoding on every target
 _FAR = 1 << 30  # one from here up is added to the pointer
@@ -31,7 +32,7 @@ Pointer = tuple[Value, int]  # and the bytes that are yet to be added
 def reduce_strength(function: Function, target: Target) -> None:
     # Beyond a third of the registers, an index is shared: a base that never changes spills cheaply.
     _Reduction(max(target.integer_registers // 3, 1)).region(function.body, None)
-    _drop_unused(function.body, set())
+    remove_dead_code(function)
 
 
 class _Stream:
@@ -262,14 +263,3 @@ def _carry(loop: Op, streams: list[_Stream]) -> None:
             bump = Op(code, (stream.param, stream.step), (type,), location=loop.location)
             body.ops.insert(-1, bump)
             end.operands += bump.results
-
-
-def _drop_unused(region: Region, used: set[Value]) -> None:
-    kept = []
-    for op in reversed(region.ops):
-        if op.code.effect is not Effect.PURE or op.results[0] in used:
-            kept.append(op)
-            used.update(op.operands)
-            for inner in op.regions:
-                _drop_unused(inner, used)
-    region.ops = kept[::-1]
