@@ -17,7 +17,7 @@ from fmatic.opt.convention import lower_convention
 from fmatic.opt.legalise import is_refused, legalise, register_lanes
 from tests.harness.programs import assert_agrees, interpreted, random_module
 
-MOVES = "load store extract insert bitcast offset element buffer claim call prefetch check"
+MOVES = "load store extract insert bitcast offset buffer claim call prefetch check"
 ARITHMETIC = """add sub mul sdiv srem udiv urem and or xor shl lshr ashr eq ne slt sle ult ule
     fadd fsub fmul fdiv sqrt fma fmuladd fence feq fne flt fle fconvert sitofp fptosi atomic_add
     drain"""

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from fmatic.ir.core import Function, Op
 from fmatic.ir.errors import CompileError
-from fmatic.ir.ops import Effect
+from fmatic.ir.ops import ELEMENT, Effect
 from fmatic.ir.types import Type
 from fmatic.machine.target import Target
 
@@ -39,4 +39,6 @@ def register_lanes(type: Type, target: Target) -> int:
 
 
 def is_refused(op: Op, target: Target) -> bool:
-    return not op.regions and op.code.effect is not Effect.TERMINATOR and not target.supports(op)
+    if op.regions or op.code.effect is Effect.TERMINATOR or op.code is ELEMENT:
+        return False  # control is always legal, and addresses are left to strength reduction
+    return not target.supports(op)
