@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import ClassVar
 
 from fmatic.ir.core import Op
 from fmatic.ir.types import Type
@@ -12,6 +13,8 @@ from fmatic.machine.cpu import Cpu, Kind
 
 @dataclass(frozen=True, eq=False)
 class Target(ABC):
+    architecture: ClassVar[str]
+
     name: str
     cpu: Cpu
     vector_sizes: tuple[int, ...]  # of its registers in bytes, ascending

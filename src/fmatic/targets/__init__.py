@@ -1,1 +1,33 @@
-"""Instruction selection, encoding and CPU tables, one folder a family."""
+"""The targets, by the names that GCC and LLVM give them."""
+
+from __future__ import annotations
+
+from collections.abc import Set
+from functools import cache
+
+from fmatic.machine.target import Target
+from fmatic.targets.x86 import cpus as x86
+
+NAMES = (*x86.MODELS,)
+ALIASES = {"avx2": "x86-64-v3", "avx512": "x86-64-v4"}
+
+
+def lookup(name: str) -> Target:
+    """Always the same object for one target."""
+    return _made(ALIASES.get(name, name))
+
+
+def nearest_x86(vendor: str, family: int, model: int, features: Set[str]) -> Target | None:
+    """The best model for what CPUID reports, or None if the CPU runs none of them."""
+    name = x86.nearest(vendor, family, model, features)
+    return lookup(name) if name else None
+
+
+@cache
+def _made(name: str) -> Target:
+    if name in x86.MODELS:
+        from fmatic.targets.x86.target import x86_target
+
+        return x86_target(x86.describe(name))
+    known = ", ".join(["native", *NAMES, *ALIASES])
+    raise ValueError(f"unknown target {name!r}; the targets are {known}")

@@ -1,0 +1,37 @@
+"""How far down its block each read may move. Scheduling, folding and reloading all go by this."""
+
+from __future__ import annotations
+
+from fmatic.analysis.memory import Aliasing, windows
+from fmatic.ir import ops
+from fmatic.machine.instructions import ORDERED, PURE, READS, Inst
+from fmatic.machine.routine import Block
+
+
+def find_deadlines(block: Block, aliasing: Aliasing) -> None:
+    """Ordered instructions never change their order, so a deadline holds in any schedule."""
+    accesses = [inst for inst in block.insts[:-1] if inst.form.effect != PURE and inst.op]
+    effects = [inst.form.effect for inst in accesses]
+    if READS not in effects or ORDERED not in effects[effects.index(READS) :]:
+        return
+    firsts = {inst.op: inst for inst in reversed(accesses) if inst.op}
+    run = list(dict.fromkeys([inst.op for inst in accesses if inst.op]))
+    disjoint = any(loop.op.code is ops.FOR and loop.op.attr.disjoint for loop in block.loops())
+    for read, (_, before) in windows(aliasing, run, disjoint=disjoint).items():
+        if before < len(run):
+            block.deadlines[read] = firsts[run[before]]
+
+
+class Reach:
+    """Deadlines as positions in the block's present order."""
+
+    def __init__(self, block: Block) -> None:
+        self._deadlines = block.deadlines
+        self._positions = (
+            {inst: at for at, inst in enumerate(block.insts)} if block.deadlines else {}
+        )
+
+    def allows(self, read: Inst, position: int) -> bool:
+        """Whether `read` gives the same just before the instruction at `position`."""
+        deadline = self._deadlines.get(read.op)
+        return deadline is None or position <= self._positions[deadline]

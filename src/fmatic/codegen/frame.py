@@ -1,0 +1,32 @@
+"""Gives each slot its offset. Spilled values whose lifetimes are apart share their bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from heapq import heappop, heappush
+
+from fmatic.machine.instructions import Slot
+from fmatic.machine.routine import Routine
+
+_BUFFER_ALIGNMENT = 64
+
+
+def lay_out_frame(routine: Routine, spills: Sequence[tuple[float, float, Slot]]) -> None:
+    """Each spill comes with the first and last position at which it matters."""
+    top = routine.outgoing.size
+    for size in sorted({slot.size for _, _, slot in spills}):
+        top += -top % size
+        taken: list[tuple[float, int]] = []
+        alike = [spill for spill in spills if spill[2].size == size]
+        for birth, death, slot in sorted(alike, key=lambda spill: spill[0]):
+            if taken and taken[0][0] < birth:
+                slot.offset = heappop(taken)[1]
+            else:
+                slot.offset, top = top, top + size
+            heappush(taken, (death, slot.offset))
+        routine.frame_alignment = max(routine.frame_alignment, size)
+    if routine.buffers.size:
+        routine.frame_alignment = _BUFFER_ALIGNMENT
+        routine.buffers.offset = top + -top % _BUFFER_ALIGNMENT
+        top = routine.buffers.offset + routine.buffers.size
+    routine.frame_size = top + -top % routine.frame_alignment

@@ -1,0 +1,47 @@
+"""The back end that every CPU target shares: legal IR in, machine code out."""
+
+from __future__ import annotations
+
+from fmatic.analysis.memory import Aliasing
+from fmatic.codegen.allocate import allocate_registers
+from fmatic.codegen.deadlines import find_deadlines
+from fmatic.codegen.flatten import flatten
+from fmatic.codegen.fold import fold_loads
+from fmatic.codegen.layout import lay_out
+from fmatic.codegen.liveness import find_liveness
+from fmatic.codegen.schedule import schedule
+from fmatic.ir import remarks
+from fmatic.ir.core import Function, Module
+from fmatic.machine.backend import CpuTarget
+from fmatic.machine.code import MachineCode
+from fmatic.machine.routine import Routine
+from fmatic.machine.target import Target
+
+
+def generate(module: Module, target: Target, *, check: bool) -> MachineCode:
+    """With `check`, each allocation is proved right before it is encoded."""
+    assert isinstance(target, CpuTarget)
+    routines = [allocated(function, module, target) for function in module.functions.values()]
+    for routine in routines:
+        if check:
+            from fmatic.codegen.check import check_allocation
+
+            check_allocation(routine, target)
+        if remarks.wanted():
+            from fmatic.codegen.summary import summarise
+
+            summarise(routine, target)
+        lay_out(routine)
+    return target.assemble(routines, tuple(module.sites))
+
+
+def allocated(function: Function, module: Module, target: CpuTarget) -> Routine:
+    routine = flatten(function, target.selector(module.functions), target)
+    find_liveness(routine)
+    aliasing = Aliasing(function)
+    for block in routine.blocks:
+        find_deadlines(block, aliasing)
+        schedule(block, target)
+        fold_loads(block, target)
+    allocate_registers(routine, target)
+    return routine

@@ -1,0 +1,71 @@
+"""Chooses the invariants that stay in registers throughout a loop.
+
+What the loop itself computes comes first. Deciding at the header keeps the spills and reloads of
+everything else out of the loop.
+"""
+
+from __future__ import annotations
+
+from fmatic.codegen.liveness import pressure
+from fmatic.machine.backend import CpuTarget
+from fmatic.machine.instructions import BANKS, Reg, mask_of
+from fmatic.machine.routine import Block, MachineLoop
+
+_TRIPS = 8  # a guess at how much more often an inner loop runs
+_UNFOLDABLE = 3  # how much worse a use is if it needs a reload of its own
+
+
+class Residents:
+    def __init__(self, target: CpuTarget) -> None:
+        self.target = target
+        self._peaks: dict[tuple[Block, int], int] = {}
+
+    def choose(self, loop: MachineLoop, held: dict[Reg, int]) -> list[Reg]:
+        """`held` is what registers hold on entry."""
+        header = loop.blocks[0]
+        hot = [block for block in loop.blocks if block.cold == header.cold]
+        used = {
+            reg: None
+            for block in hot
+            for inst in block.insts
+            for reg in inst.uses
+            if reg.constant or reg in header.live_in
+        }
+        idle = [reg for reg in held if reg not in used and (reg.constant or reg in header.live_in)]
+        chosen = []
+        for bank in BANKS:
+            wanted = [reg for reg in used if reg.bank == bank]
+            passing = [reg for reg in idle if reg.bank == bank]
+            if wanted or passing:
+                room = self._room(loop, hot, bank)
+                if len(wanted) > room:
+                    wanted, room = self._dearest(wanted, hot, room), 0
+                chosen += wanted + passing[: max(room - len(wanted), 0)]
+        return chosen
+
+    def _room(self, loop: MachineLoop, blocks: list[Block], bank: int) -> int:
+        for block in blocks:
+            if (block, bank) not in self._peaks:
+                self._peaks[block, bank] = max(pressure(block.insts, block.live_out, bank))
+        invariants = sum(reg.bank == bank for reg in loop.blocks[0].live_in)
+        places = self.target.allocatable(bank)
+        room = len(places) - max(self._peaks[block, bank] for block in blocks) + invariants
+        if loop.calls:
+            room = min(room, (mask_of(places) & self.target.convention.preserved).bit_count())
+        return max(room, 0)
+
+    def _dearest(self, regs: list[Reg], blocks: list[Block], room: int) -> list[Reg]:
+        weights = dict.fromkeys(regs, 0)
+        rigid = set()
+        for block in blocks:
+            weight = _TRIPS ** (block.loop.depth if block.loop else 0)
+            for inst in block.insts:
+                for reg in inst.uses:
+                    if reg in weights:
+                        folds = inst.sole_operand(reg) in inst.form.reads
+                        weights[reg] += weight if folds else weight * _UNFOLDABLE
+                        if not folds:
+                            rigid.add(reg)
+        ranked = sorted(regs, key=weights.__getitem__, reverse=True)
+        # A reload that cannot fold needs a register to pass through.
+        return ranked[: room if rigid.isdisjoint(ranked[room:]) else max(room - 1, 0)]

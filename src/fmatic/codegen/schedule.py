@@ -1,0 +1,113 @@
+"""Orders a block for register pressure first and latency second.
+
+Loads, and the cheap instructions that only prepare an operand, *float*: each is issued just before
+its first consumer. What is left is a few whole orders to choose from, of which the first that fits
+the registers wins:
+
+1. breadth first, where independent chains advance together and so hide each other's latency;
+2. the source order, with what floats let down;
+3. the source order as it is;
+4. depth first, where each value is finished before the next is begun.
+
+Nothing ever rises above an ordered instruction, and a load sinks below none that may alias it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from fmatic.codegen.liveness import pressure
+from fmatic.machine.backend import CpuTarget
+from fmatic.machine.cpu import Kind
+from fmatic.machine.instructions import ORDERED, READS, VECTOR, Inst, Reg
+from fmatic.machine.routine import Block
+
+_ARITHMETIC = frozenset((Kind.FMA, Kind.FADD, Kind.DIVIDE, Kind.SQRT))
+
+
+def schedule(block: Block, target: CpuTarget) -> None:
+    if len(block.insts) <= 2:
+        return
+    best, least = block.insts, None
+    for order in _orders(block):
+        registers = target.vector_registers
+        needs = pressure(order, block.live_out, VECTOR)
+        excess = sum([need - registers for need in needs if need > registers])
+        if least is None or excess < least:
+            best, least = order, excess
+        if not excess:
+            break
+    block.insts = best
+
+
+def _orders(block: Block) -> Iterator[list[Inst]]:
+    anchors, by_depth = _anchors(block.insts)
+    if by_depth != anchors:
+        yield _on_demand(block, by_depth)
+    yield _on_demand(block, anchors)
+    yield block.insts
+    *body, last = block.insts
+    ordered = [inst for inst in body if inst.form.effect == ORDERED]
+    outputs = [
+        inst for inst in body if inst.result in block.live_out and inst.form.effect != ORDERED
+    ]
+    yield _on_demand(block, [*ordered, *outputs, last])
+
+
+def _anchors(insts: Sequence[Inst]) -> tuple[list[Inst], list[Inst]]:
+    """What does not float: in source order, and by depth between ordered instructions."""
+    anchors: list[Inst] = []
+    by_depth: list[Inst] = []
+    levels: list[list[Inst]] = []
+    depths: dict[Reg | None, int] = {}
+    computed: set[Reg | None] = set()
+    for inst in insts:
+        form, result = inst.form, inst.result
+        if form.effect == ORDERED:
+            anchors.append(inst)
+            by_depth += [member for level in levels for member in level]
+            by_depth.append(inst)
+            levels, depths = [], {}
+        elif form.effect != READS:
+            depth = max([depths.get(reg, 0) for reg in inst.uses], default=0)
+            prepares = _ARITHMETIC.isdisjoint(form.kinds) and computed.isdisjoint(inst.uses)
+            if result and result.bank == VECTOR and not prepares:
+                anchors.append(inst)
+                computed.add(result)
+                if depth == len(levels):
+                    levels.append([])
+                levels[depth].append(inst)
+                depth += 1
+            depths[result] = depth
+    return anchors, by_depth
+
+
+def _on_demand(block: Block, roots: Sequence[Inst]) -> list[Inst]:
+    """Issues `roots` in order, each after whatever it still waits for."""
+    waiting = {inst.result: inst for inst in block.insts if inst.result}
+    order: list[Inst] = []
+
+    def issue(root: Inst) -> None:
+        stack = [root]
+        while stack:
+            for reg in stack[-1].uses:
+                if reg in waiting:
+                    stack.append(waiting.pop(reg))
+                    break
+            else:
+                order.append(stack.pop())
+
+    due: dict[Inst, list[Reg]] = {}
+    for reg, inst in waiting.items() if block.deadlines else ():
+        if inst.form.effect == READS and inst.op in block.deadlines:
+            due.setdefault(block.deadlines[inst.op], []).append(reg)
+    for root in roots[:-1]:
+        for reg in due.get(root, ()):
+            if reg in waiting:
+                issue(waiting.pop(reg))
+        if root.result is None or waiting.pop(root.result, None):
+            issue(root)
+    for reg in list(waiting):
+        if reg in waiting and waiting[reg] is not roots[-1]:
+            issue(waiting.pop(reg))
+    return [*order, roots[-1]]

@@ -1,0 +1,34 @@
+"""What GNU assembly text has in common on every CPU."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from fmatic.ir.errors import CompileError
+
+_PLAIN = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+# Assemblers disagree on escapes, `@` starts a version or a relocation, and `.` and `%` start their
+# own names for sections, labels and registers.
+_UNWRITABLE = re.compile(r'["\\@\x00-\x1f\x7f\ud800-\udfff]|^[.%]|^$')
+_ROW = 32
+
+
+def quoted(name: str) -> str:
+    """A symbol as a directive or label spells it."""
+    if _UNWRITABLE.search(name):
+        raise CompileError(
+            f"assembly cannot spell the function name {name!r}",
+            advice="Use a name without quotes, backslashes, `@`, control characters, "
+            "or a leading `.` or `%`.",
+        )
+    return name if _PLAIN.fullmatch(name) else f'"{name}"'
+
+
+def data_lines(data: bytes) -> Iterator[str]:
+    """Directives for `data` on a little-endian machine."""
+    directive, size = (".byte", 1) if len(data) % 4 else (".long", 4)
+    for start in range(0, len(data), _ROW):
+        row = data[start : start + _ROW]
+        items = [f"0x{row[at : at + size][::-1].hex()}" for at in range(0, len(row), size)]
+        yield f"\t{directive} {', '.join(items)}"

@@ -1,0 +1,221 @@
+"""The x86 CPUs as data. Adding one is adding a model.
+
+A row is `Timing`'s fields: ports, latency, cycles, issue slots. Figures are rounded from the
+vendors' optimisation guides and LLVM's scheduling models.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Set
+
+from fmatic.machine.cpu import Cpu, Kind, Level, Timing
+
+Row = tuple[str, float] | tuple[str, float, float] | tuple[str, float, float, int]
+Rows = dict[Kind, Row]
+
+V3 = frozenset(("avx2", "fma", "bmi", "bmi2", "f16c", "lzcnt", "popcnt"))
+V4 = V3 | {"avx512f", "avx512vl", "avx512dq", "avx512bw", "avx512cd"}
+_BF16 = V4 | {"avx512bf16"}
+
+# Intel's ports have Intel's numbers.
+_SKYLAKE: Rows = {
+    Kind.FMA: ("01", 4),
+    Kind.FADD: ("01", 4),
+    Kind.DIVIDE: ("d", 13, 3.5),
+    Kind.SQRT: ("d", 15, 4.5),
+    Kind.CONVERT: ("01", 5),
+    Kind.LOGIC: ("015", 1),
+    Kind.SHIFT: ("01", 1),
+    Kind.VECTOR_MULTIPLY: ("01", 10, 2, 2),
+    Kind.SHUFFLE: ("5", 1),
+    Kind.PERMUTE: ("5", 3),
+    Kind.PERMUTE_TWO: ("5", 3),
+    Kind.MASK: ("0", 1),
+    Kind.TRANSFER: ("05", 3),
+    Kind.MOVE: ("", 0),
+    Kind.LOAD: ("23", 7),
+    Kind.MASKED_LOAD: ("23", 8, 1, 2),
+    Kind.GATHER_LANE: ("23", 20, 1.3),
+    Kind.STORE: ("4", 1),
+    Kind.MASKED_STORE: ("4", 1, 1, 3),
+    Kind.SCATTER_LANE: ("4", 1, 1.4, 2),
+    Kind.INTEGER: ("0156", 1),
+    Kind.INTEGER_MULTIPLY: ("1", 3),
+    Kind.INTEGER_DIVIDE: ("d", 40, 24, 10),
+    Kind.INTEGER_LOAD: ("23", 5),
+    Kind.INTEGER_STORE: ("4", 1),
+    Kind.BRANCH: ("06", 1),
+}
+_ICELAKE: Rows = _SKYLAKE | {
+    Kind.MASKED_LOAD: ("23", 8),
+    Kind.STORE: ("49", 1),
+    Kind.MASKED_STORE: ("49", 1),
+    Kind.INTEGER_STORE: ("49", 1),
+    Kind.INTEGER_DIVIDE: ("d", 18, 10, 4),
+}
+_GOLDEN_COVE: Rows = _ICELAKE | {
+    Kind.FADD: ("15", 2),
+    Kind.SHUFFLE: ("15", 1),
+    Kind.LOAD: ("23b", 7),
+    Kind.MASKED_LOAD: ("23b", 8),
+    Kind.INTEGER: ("0156a", 1),
+    Kind.INTEGER_LOAD: ("23b", 5),
+}
+# Port 1 does no vector work while 512-bit instructions are in flight.
+_INTEL_512: Rows = {
+    Kind.FMA: ("05", 4),
+    Kind.FADD: ("05", 4),
+    Kind.CONVERT: ("05", 5),
+    Kind.LOGIC: ("05", 1),
+    Kind.SHIFT: ("0", 1),
+    Kind.VECTOR_MULTIPLY: ("0", 10, 2, 2),
+    Kind.SHUFFLE: ("5", 1),
+    Kind.LOAD: ("23", 8),
+    Kind.MASKED_LOAD: ("23", 8),
+    Kind.STORE: ("49", 1, 2),
+    Kind.MASKED_STORE: ("49", 1, 2),
+}
+
+# Where vector and integer pipes are apart: a to d are vector pipes, digits integer ones, l to o
+# load and s and t store.
+_ZEN3: Rows = {
+    Kind.FMA: ("ab", 4),
+    Kind.FADD: ("cd", 3),
+    Kind.DIVIDE: ("q", 12, 4),
+    Kind.SQRT: ("q", 17, 6.5),
+    Kind.CONVERT: ("cd", 4),
+    Kind.LOGIC: ("abcd", 1),
+    Kind.SHIFT: ("bc", 1),
+    Kind.VECTOR_MULTIPLY: ("ad", 3),
+    Kind.SHUFFLE: ("bc", 1),
+    Kind.PERMUTE: ("b", 6, 1, 2),
+    Kind.PERMUTE_TWO: ("b", 3),
+    Kind.MASK: ("cd", 1),
+    Kind.TRANSFER: ("x", 4),
+    Kind.MOVE: ("", 0),
+    Kind.LOAD: ("lm", 8),
+    Kind.MASKED_LOAD: ("lm", 9),
+    Kind.GATHER_LANE: ("lm", 20, 2.2, 5),
+    Kind.STORE: ("s", 1),
+    Kind.MASKED_STORE: ("s", 1, 9, 30),
+    Kind.SCATTER_LANE: ("s", 1, 4, 6),
+    Kind.INTEGER: ("0123", 1),
+    Kind.INTEGER_MULTIPLY: ("1", 3),
+    Kind.INTEGER_DIVIDE: ("0", 14, 8, 2),
+    Kind.INTEGER_LOAD: ("lmn", 4),
+    Kind.INTEGER_STORE: ("st", 1),
+    Kind.BRANCH: ("04", 1),
+}
+_ZEN4: Rows = _ZEN3 | {
+    Kind.PERMUTE: ("bc", 4),
+    Kind.PERMUTE_TWO: ("bc", 4),
+    Kind.MASKED_STORE: ("s", 1, 1, 2),
+}
+# Zen 4 takes a 512-bit instruction in two halves.
+_ZEN4_512: Rows = {
+    kind: (row[0], row[1], 2)
+    for kind, row in _ZEN4.items()
+    if Kind.FMA <= kind <= Kind.MASKED_STORE
+    and kind not in (Kind.DIVIDE, Kind.SQRT, Kind.MASK, Kind.TRANSFER, Kind.GATHER_LANE)
+} | {Kind.DIVIDE: ("q", 12, 8), Kind.SQRT: ("q", 17, 13)}
+_ZEN5: Rows = _ZEN4 | {
+    Kind.FADD: ("cd", 2),
+    Kind.LOGIC: ("abcd", 2),
+    Kind.SHIFT: ("bc", 2),
+    Kind.SHUFFLE: ("abcd", 2),
+    Kind.PERMUTE: ("bc", 5),
+    Kind.PERMUTE_TWO: ("bc", 5),
+    Kind.STORE: ("st", 1),
+    Kind.MASKED_STORE: ("st", 1, 1, 2),
+    Kind.INTEGER: ("012345", 1),
+    Kind.INTEGER_MULTIPLY: ("012", 3),
+    Kind.INTEGER_LOAD: ("lmno", 4),
+    Kind.BRANCH: ("345", 1),
+}
+_ZEN5_512: Rows = {Kind.STORE: ("st", 1, 2), Kind.MASKED_STORE: ("st", 1, 2, 2)}
+_LION_COVE: Rows = _ZEN5 | {
+    Kind.LOGIC: ("abcd", 1),
+    Kind.SHIFT: ("ab", 1),
+    Kind.VECTOR_MULTIPLY: ("ab", 10, 2, 2),
+    Kind.SHUFFLE: ("cd", 1),
+    Kind.PERMUTE: ("cd", 3),
+    Kind.PERMUTE_TWO: ("cd", 3),
+    Kind.LOAD: ("lmn", 6),
+    Kind.MASKED_LOAD: ("lmn", 8, 1, 2),
+    Kind.GATHER_LANE: ("lmn", 20, 1.3),
+    Kind.MASKED_STORE: ("st", 1, 1, 3),
+    Kind.INTEGER_LOAD: ("lmn", 4),
+}
+# Code for any AVX2 machine must also suit AMD's, where a masked store is microcode.
+_ANY_AVX2: Rows = _SKYLAKE | {Kind.MASKED_STORE: ("4", 1, 9, 30)}
+
+
+class Model:
+    """`caches` is (KiB, bytes a cycle) for each level, and `memory` the latter for main memory."""
+
+    def __init__(
+        self,
+        features: frozenset[str],
+        issue_width: int,
+        window: int,
+        rows: Rows,
+        rows_512: Rows,
+        caches: tuple[tuple[int, float], ...],
+        memory: float,
+    ) -> None:
+        self.features = features
+        self.issue_width = issue_width
+        self.window = window
+        self.rows = rows
+        self.rows_512 = rows_512
+        self.caches = caches
+        self.memory = memory
+
+
+_SKYLAKE_CACHES = ((32, 64), (256, 29), (8192, 16))
+_ICELAKE_CACHES = ((48, 128), (1280, 40), (16384, 9))
+_GOLDEN_COVE_CACHES = ((48, 128), (2048, 44), (16384, 9))
+_LION_COVE_CACHES = ((48, 96), (3072, 32), (24576, 12))
+
+MODELS = {
+    "x86-64-v3": Model(V3, 4, 224, _ANY_AVX2, {}, _SKYLAKE_CACHES, 5),
+    "x86-64-v4": Model(V4, 5, 224, _ICELAKE, _INTEL_512, ((32, 128), (1024, 40), (16384, 9)), 4),
+    "skylake": Model(V3, 4, 224, _SKYLAKE, {}, _SKYLAKE_CACHES, 5),
+    "icelake-server": Model(V4, 5, 352, _ICELAKE, _INTEL_512, _ICELAKE_CACHES, 4),
+    "sapphirerapids": Model(_BF16, 6, 512, _GOLDEN_COVE, _INTEL_512, _GOLDEN_COVE_CACHES, 4),
+    "arrowlake": Model(V3 | {"avxneconvert"}, 8, 576, _LION_COVE, {}, _LION_COVE_CACHES, 6),
+    "znver3": Model(V3, 6, 256, _ZEN3, {}, ((32, 64), (512, 32), (32768, 22)), 7),
+    "znver4": Model(_BF16, 6, 320, _ZEN4, _ZEN4_512, ((32, 64), (1024, 32), (32768, 24)), 8),
+    "znver5": Model(_BF16, 8, 448, _ZEN5, _ZEN5_512, ((48, 128), (1024, 60), (32768, 28)), 9),
+}
+
+
+def describe(name: str) -> Cpu:
+    model = MODELS[name]
+    timings = {}
+    for kind, row in model.rows.items():
+        timings[kind, 16] = timings[kind, 32] = timings[kind, 64] = Timing(*row)
+    if model.rows[Kind.DIVIDE][0] == "d":  # Intel's divider is 128 bits wide
+        for kind in (Kind.DIVIDE, Kind.SQRT):
+            base = timings[kind, 16]
+            for size in (32, 64):
+                timings[kind, size] = Timing(base.ports, base.latency, base.cycles * size / 16)
+    timings |= {(kind, 64): Timing(*row) for kind, row in model.rows_512.items()}
+    caches = [Level(f"L{n}", kib << 10, rate) for n, (kib, rate) in enumerate(model.caches, 1)]
+    levels = (*caches, Level("memory", 1 << 62, model.memory))
+    return Cpu(name, model.features, model.issue_width, timings, levels, model.window)
+
+
+_ICELAKE_MODELS = (0x6A, 0x6C, 0x7D, 0x7E, 0x8C, 0x8D, 0xA7)
+
+
+def nearest(vendor: str, family: int, model: int, features: Set[str]) -> str | None:
+    """A virtual machine may hide features, so they decide, and the model only ranks."""
+    ranked: list[str] = []
+    if vendor == "AuthenticAMD" and family >= 0x17:
+        ranked = ["znver5"] * (family >= 0x1A) + ["znver4", "x86-64-v4", "znver3"]
+    elif vendor == "GenuineIntel":
+        ranked = ["sapphirerapids"] + ["icelake-server"] * (model in _ICELAKE_MODELS)
+        ranked += ["x86-64-v4", "arrowlake", "skylake"]
+    ranked += ["x86-64-v4", "x86-64-v3"]
+    return next((name for name in ranked if MODELS[name].features <= features), None)

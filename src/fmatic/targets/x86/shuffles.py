@@ -1,0 +1,410 @@
+"""Finds cheap instructions for any shuffle of one or two vectors.
+
+The wanted picks are first seen at every lane width that can express them. Single instructions are
+then tried, cheapest first, and failing those the cheapest of a few ways to split the problem.
+Within a `Problem` both sources fill a register, so the second's lanes count from the register's.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
+
+from fmatic.machine.cpu import Kind
+from fmatic.machine.instructions import READS, Form
+from fmatic.machine.selection import UnsupportedError
+from fmatic.targets.x86.floats import blend_form
+from fmatic.targets.x86.forms import Isa, letter
+from fmatic.targets.x86.picks import Picks, fields, halves_of, matches, views
+
+_COSTS = {Kind.LOGIC: 1.0, Kind.SHUFFLE: 1.5, Kind.PERMUTE: 2.5, Kind.PERMUTE_TWO: 2.5}
+_CONTROL_COST = 0.75  # a constant takes a register or a load
+
+
+class Step:
+    """One instruction. A constant vector or mask, if there is one, is its last use."""
+
+    def __init__(
+        self,
+        form: Form,
+        *operands: Plan,
+        immediate: int = 0,
+        control: bytes = b"",
+        mask: tuple[bool, ...] = (),
+    ) -> None:
+        self.form = form
+        self.operands = operands
+        self.immediate = immediate
+        self.control = control
+        self.mask = mask
+        own = sum([_COSTS[kind] for kind in form.kinds]) + _CONTROL_COST * bool(control or mask)
+        self.cost: float = own + sum([_cost(operand) for operand in set(operands)])
+
+
+Plan = Step | int  # a number is that source, as it is
+
+
+def _cost(plan: Plan) -> float:
+    return 0.0 if isinstance(plan, int) else plan.cost
+
+
+@lru_cache(maxsize=4096)
+def plan_shuffle(isa: Isa, bits: int, size: int, picks: Picks) -> Plan:
+    """For sources of `size` bytes with lanes of `bits`."""
+    lanes = size * 8 // bits
+    reach = max([pick % lanes for pick in picks if pick >= 0], default=0) + 1
+    register = max(16, 1 << (max(reach, len(picks)) * bits // 8 - 1).bit_length())
+    n = register * 8 // bits
+    padded = [pick - lanes + n if pick >= lanes else pick for pick in picks]
+    padded += [-1] * (n - len(picks))
+    return _solve(isa, bits, padded, 0, 1, loaded=size * 8)
+
+
+def _solve(isa: Isa, bits: int, picks: Sequence[int], a: Plan, b: Plan, loaded: int = 0) -> Plan:
+    """`loaded` is the width of the sources in bits, were they to come from memory."""
+    n = len(picks)
+    if max(picks) < n:
+        b = a
+    elif a is b or all(pick < 0 or pick >= n for pick in picks):
+        a, picks = b, [pick % n if pick >= 0 else -1 for pick in picks]
+    if matches(picks, range(n)):
+        return a
+    problem = _Problem(isa, bits, tuple(picks), a, b)
+    if a is b:
+        finders = (lambda: problem.broadcast((loaded,)), *problem.unary_finders())
+    else:
+        finders = problem.binary_finders()
+    for find in finders:
+        with suppress(UnsupportedError):
+            step = find()
+            if step is not None:
+                return step
+    return min(problem.splits(), key=_cost)
+
+
+_UNPACKS = {8: "vpunpck{}bw", 16: "vpunpck{}wd", 32: "vunpck{}ps", 64: "vunpck{}pd"}
+_BROADCASTS = {
+    8: "vpbroadcastb {v}= x0",
+    16: "vpbroadcastw {v}= x0",
+    32: "vbroadcastss {v}= x0",
+    64: "vbroadcastsd {v}= x0",
+    256: "vinsertf64x4 z= z0 y0 #1",
+}
+_DUPLICATIONS = (("vmovsldup", 32, 0), ("vmovshdup", 32, 1), ("vmovddup", 64, 0))
+_Finder = Callable[[], Plan | None]
+
+
+class _Problem:
+    def __init__(self, isa: Isa, bits: int, picks: Picks, a: Plan, b: Plan) -> None:
+        self.isa = isa
+        self.bits = bits
+        self.picks = picks
+        self.a = a
+        self.b = b
+        self.size = len(picks) * bits // 8
+        self.v = letter(self.size)
+        self.views = views(bits, picks)
+
+    def form(self, template: str, kind: Kind, merged: tuple[Form, int] | None = None) -> Form:
+        return self.isa.form(template.format(v=self.v), kind, merged=merged)
+
+    def orders(self, bits: int) -> Iterator[tuple[Picks, Plan, Plan]]:
+        """The picks at that width for either order of the sources."""
+        picks = self.views.get(bits)
+        if picks:
+            n = len(picks)
+            yield picks, self.a, self.b
+            if self.a is not self.b:
+                yield (
+                    tuple((pick + n) % (2 * n) if pick >= 0 else -1 for pick in picks),
+                    self.b,
+                    self.a,
+                )
+
+    def second(self, n: int) -> int:
+        """Where the lanes of an instruction's second operand start."""
+        return 0 if self.a is self.b else n
+
+    def indices(self, bits: int, modulus: int) -> bytes:
+        lanes = [max(pick, 0) % modulus for pick in self.views[bits]]
+        return b"".join([lane.to_bytes(bits // 8, "little") for lane in lanes])
+
+    def unary_finders(self) -> tuple[_Finder, ...]:
+        return (
+            self.duplicate,
+            self.extract,
+            self.permute_within,
+            lambda: self.broadcast(sorted(self.views, reverse=True)),
+            self.unpack,
+            self.permute_across,
+            self.shuffle_halves,
+            self.align,
+            self.look_up_within,
+            self.look_up,
+        )
+
+    def binary_finders(self) -> tuple[_Finder, ...]:
+        return (
+            self.blend,
+            self.unpack,
+            self.shuffle_within,
+            self.insert_half,
+            self.insert_lane,
+            self.shuffle_halves,
+            self.align,
+            self.blend_by_mask,
+            self.blend_broadcast,
+            self.look_up,
+        )
+
+    # One source.
+
+    def broadcast(self, widths: Sequence[int]) -> Step | None:
+        for bits in widths:
+            picks = self.views.get(bits, ())
+            if len(picks) > 1 and max(picks) == 0:
+                template = _BROADCASTS.get(bits, "vinsertf32x4 y= y0 x0 #1")
+                if (bits, self.size) == (64, 16):
+                    template = "vmovddup x= x0"
+                elif (bits, self.size) == (128, 64):
+                    template = "vshuff32x4 z= z0 z0 #0"
+                kind = Kind.PERMUTE if self.size > 16 else Kind.SHUFFLE
+                load = self.isa.broadcast(bits // 8, self.size)
+                return Step(self.form(template, kind, (load, bits // 8)), self.a)
+        return None
+
+    def duplicate(self) -> Step | None:
+        for name, bits, odd in _DUPLICATIONS:
+            picks = self.views.get(bits)
+            if picks and matches(picks, [lane & ~1 | odd for lane in range(len(picks))]):
+                width = 8 if (bits, self.size) == (64, 16) else self.size
+                load = self.isa.form(f"{name} {self.v}= m", Kind.LOAD, effect=READS)
+                return Step(self.form(name + " {v}= {v}0", Kind.SHUFFLE, (load, width)), self.a)
+        return None
+
+    def extract(self) -> Plan | None:
+        """Where only the low part of the result matters, and it comes from one higher part."""
+        for bits, name in ((128, "vextractf32x4 x="), (256, "vextractf64x4 y=")):
+            lanes = bits // self.bits
+            parts = {pick // lanes for pick in self.picks if pick >= 0}
+            if len(parts) == 1 and max(self.picks[lanes:], default=0) < 0:
+                part, number = self.a, parts.pop()
+                if number:
+                    part = Step(self.form(name + " {v}0 i8", Kind.PERMUTE), part, immediate=number)
+                picks = [pick % lanes if pick >= 0 else -1 for pick in self.picks[:lanes]]
+                return _solve(self.isa, self.bits, picks, part, part)
+        return None
+
+    def by_immediate(
+        self,
+        template: str,
+        kind: Kind,
+        bits: int,
+        period: int,
+        width: int,
+        start: Callable[[int, int], int],
+    ) -> Step | None:
+        """Lane i picks among 2**width lanes from `start(i, second)`, by field i % period."""
+        for picks, a, b in self.orders(bits):
+            second = self.second(len(picks))
+            number = fields(picks, period, width, [start(i, second) for i in range(len(picks))])
+            if number is not None:
+                operands = (a, b) if "1 i8" in template else (a,)
+                return Step(self.form(template, kind), *operands, immediate=number)
+        return None
+
+    def permute_within(self) -> Step | None:
+        return self.by_immediate(
+            "vpermilps {v}= {v}0 i8", Kind.SHUFFLE, 32, 4, 2, lambda i, _: i & ~3
+        ) or self.by_immediate(
+            "vpermilpd {v}= {v}0 i8", Kind.SHUFFLE, 64, 8, 1, lambda i, _: i & ~1
+        )
+
+    def permute_across(self) -> Step | None:
+        return self.by_immediate(
+            "vpermpd {v}= {v}0 i8", Kind.PERMUTE, 64, 4, 2, lambda i, _: i & ~3
+        )
+
+    def stays_within_halves(self) -> bool:
+        lanes, n = 128 // self.bits, len(self.picks)
+        return all(pick < 0 or pick % n // lanes == i // lanes for i, pick in enumerate(self.picks))
+
+    def look_up_within(self) -> Step | None:
+        if not self.stays_within_halves():
+            return None
+        name, bits = ("vpermilps", 32) if 32 in self.views else ("vpshufb", 8)
+        form = self.form(name + " {v}= {v}0 {v}1", Kind.SHUFFLE)
+        return Step(form, self.a, control=self.indices(bits, 128 // bits))
+
+    # Two sources.
+
+    def unpack(self) -> Step | None:
+        for bits in (64, 32, 16, 8):
+            lanes = 128 // bits
+            for picks, a, b in self.orders(bits):
+                n = len(picks)
+                low = [i - i % lanes + i % lanes // 2 + i % 2 * self.second(n) for i in range(n)]
+                for half, step in (("l", 0), ("h", lanes // 2)):
+                    if matches(picks, [pick + step for pick in low]):
+                        template = _UNPACKS[bits].format(half) + " {v}= {v}0 {v}1"
+                        return Step(self.form(template, Kind.SHUFFLE), a, b)
+        return None
+
+    def blended(self, bits: int) -> tuple[bool, ...] | None:
+        """Which lanes come from the second source, if each lane stays where it is."""
+        picks = self.views.get(bits)
+        if picks and all(pick < 0 or pick % len(picks) == i for i, pick in enumerate(picks)):
+            return tuple(pick >= len(picks) for pick in picks)
+        return None
+
+    def blend(self) -> Step | None:
+        seconds = self.blended(32)
+        if seconds is None:
+            return None
+        form = self.form("vblendps {v}= {v}0 {v}1 i8", Kind.LOGIC)
+        return Step(form, self.a, self.b, immediate=sum([on << i for i, on in enumerate(seconds)]))
+
+    def blend_by_mask(self) -> Step | None:
+        bits = self.bits if self.isa.evex else 8
+        seconds = self.blended(bits)
+        if seconds is None:
+            return None
+        return Step(blend_form(self.isa, bits, self.size), self.a, self.b, mask=seconds)
+
+    def blend_broadcast(self) -> Plan | None:
+        """Inserting a scalar. Its broadcast is free if it comes from memory."""
+        n = len(self.picks)
+        if all(pick in (-1, i, n) for i, pick in enumerate(self.picks)):
+            spread = _solve(self.isa, self.bits, [0] * n, self.b, self.b, self.bits)
+            picks = [n + i if pick == n else pick for i, pick in enumerate(self.picks)]
+            return _solve(self.isa, self.bits, picks, self.a, spread)
+        return None
+
+    def shuffle_within(self) -> Step | None:
+        return self.by_immediate(
+            "vshufpd {v}= {v}0 {v}1 i8", Kind.SHUFFLE, 64, 8, 1, lambda i, n: (i & ~1) + i % 2 * n
+        ) or self.by_immediate(
+            "vshufps {v}= {v}0 {v}1 i8",
+            Kind.SHUFFLE,
+            32,
+            4,
+            2,
+            lambda i, n: (i & ~3) + i // 2 % 2 * n,
+        )
+
+    def lone_changes(self, bits: int) -> Iterator[tuple[int, int, Plan, Plan]]:
+        """Where just one lane of a source is replaced: that lane, and the other source's."""
+        for picks, a, b in self.orders(bits):
+            changed = [(i, pick) for i, pick in enumerate(picks) if pick not in (-1, i)]
+            if len(changed) == 1 and changed[0][1] >= len(picks) > 1:
+                yield changed[0][0], changed[0][1] - len(picks), a, b
+
+    def insert_half(self) -> Step | None:
+        for bits, name, part in ((256, "vinsertf64x4", "y"), (128, "vinsertf32x4", "x")):
+            for lane, source, a, b in self.lone_changes(bits):
+                if source == 0:
+                    template = f"{name} {self.v}= {self.v}0 {part}1 i8"
+                    form = self.isa.form(template, Kind.PERMUTE, folded=(Kind.LOGIC,))
+                    return Step(form, a, b, immediate=lane)
+        return None
+
+    def insert_lane(self) -> Step | None:
+        for lane, source, a, b in self.lone_changes(32) if self.size == 16 else ():
+            # From memory it reads one lane, whichever the immediate names.
+            form = self.isa.form(
+                "vinsertps x= x0 x1 i8", Kind.SHUFFLE, folded=() if source else None
+            )
+            return Step(form, a, b, immediate=source << 6 | lane << 4)
+        return None
+
+    def shuffle_halves(self) -> Step | None:
+        if self.size == 16:
+            return None
+        if not self.isa.evex:
+            template = "vperm2f128 y= y0 y1 i8"
+            return self.by_immediate(template, Kind.PERMUTE_TWO, 128, 2, 4, lambda i, n: 0)
+        half, template = self.size // 32, "vshuff32x4 {v}= {v}0 {v}1 i8"
+        return self.by_immediate(
+            template, Kind.PERMUTE_TWO, 128, 4, half, lambda i, n: i // half * n
+        )
+
+    def align(self) -> Step | None:
+        """A window on the two sources joined: within each 128 bits, or with AVX-512 across all."""
+        rows = [("vpalignr", Kind.SHUFFLE, 8, 16)]
+        if self.isa.evex:
+            rows.append(("valignd", Kind.PERMUTE_TWO, 32, self.size // 4))
+        for name, kind, bits, lanes in rows:
+            for picks, a, b in self.orders(bits):
+                first, second = (
+                    next(i for i, p in enumerate(picks) if p >= 0),
+                    self.second(len(picks)),
+                )
+                shift = (picks[first] - first) % lanes
+                wraps = [i % lanes + shift >= lanes for i in range(len(picks))]
+                if matches(picks, [i + shift + w * (second - lanes) for i, w in enumerate(wraps)]):
+                    return Step(self.form(name + " {v}= {v}1 {v}0 i8", kind), a, b, immediate=shift)
+        return None
+
+    def look_up(self) -> Step | None:
+        bits = 32 if 32 in self.views else 16
+        if bits not in self.views:
+            return None
+        ending, control = "ps" if bits == 32 else "w", self.indices(bits, 2 * self.size * 8 // bits)
+        if self.a is self.b:
+            return Step(
+                self.form(f"vperm{ending}" + " {v}= {v}1 {v}0", Kind.PERMUTE),
+                self.a,
+                control=control,
+            )
+        template = f"vpermt2{ending} {{v}}=0 {{v}}2 {{v}}1 | vpermi2{ending} {{v}}=2 {{v}}0 {{v}}1"
+        return Step(self.form(template, Kind.PERMUTE_TWO), self.a, self.b, control=control)
+
+    # Several instructions.
+
+    def splits(self) -> Iterator[Plan]:
+        isa, bits, picks, n = self.isa, self.bits, self.picks, len(self.picks)
+        if self.a is self.b:
+            yield self.half_by_half()
+            return
+        seconds = [pick >= n for pick in picks]
+        own = [
+            [p % n if p >= 0 and on == side else -1 for p, on in zip(picks, seconds, strict=True)]
+            for side in (False, True)
+        ]
+        a, b = (
+            _solve(isa, bits, own[0], self.a, self.a),
+            _solve(isa, bits, own[1], self.b, self.b),
+        )
+        yield _solve(
+            isa, bits, [-1 if p < 0 else i + n * seconds[i] for i, p in enumerate(picks)], a, b
+        )
+        sources = {pick % n: pick for pick in picks if pick >= 0}
+        if all(pick < 0 or sources[pick % n] == pick for pick in picks):
+            both = _solve(isa, bits, [sources.get(i, -1) for i in range(n)], self.a, self.b)
+            yield _solve(isa, bits, [pick % n if pick >= 0 else -1 for pick in picks], both, both)
+        if self.size == 32 and not self.stays_within_halves():
+            for first, second, within in halves_of(picks):
+                a, b = (_solve(isa, 128, halves, self.a, self.b) for halves in (first, second))
+                yield _solve(isa, bits, within, a, b)
+
+    def half_by_half(self) -> Plan:
+        """Narrow lanes cannot cross 128 bits. So turn the source round, and take some at each turn."""
+        picks, parts = self.views[8], self.size // 16
+        look_up = self.form("vpshufb {v}= {v}0 {v}1", Kind.SHUFFLE)
+        join = self.isa.lanewise("vorps", self.size, Kind.LOGIC, True)
+        turns = [
+            (pick // 16 - i // 16) % parts if pick >= 0 else -1 for i, pick in enumerate(picks)
+        ]
+        total: Step | None = None
+        for turn in sorted(set(turns) - {-1}):
+            turned = _solve(
+                self.isa, 128, [(i + turn) % parts for i in range(parts)], self.a, self.a
+            )
+            control = bytes(
+                [p % 16 if t == turn else 0x80 for p, t in zip(picks, turns, strict=True)]
+            )
+            step = Step(look_up, turned, control=control)
+            total = Step(join, total, step) if total else step
+        assert total is not None
+        return total

@@ -1,0 +1,75 @@
+"""The x86-64 target, under the System V ABI."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, field
+
+from fmatic.ir.core import Site
+from fmatic.machine.backend import Convention, CpuTarget
+from fmatic.machine.code import MachineCode
+from fmatic.machine.cpu import Cpu
+from fmatic.machine.instructions import MASK, VECTOR, Form, mask_of, places_of
+from fmatic.machine.routine import Routine
+from fmatic.machine.selection import Selector
+from fmatic.targets.x86.forms import R8, R9, R10, R11, RAX, RCX, RDI, RDX, RSI, Isa
+from fmatic.targets.x86.image import Image
+from fmatic.targets.x86.prologue import CALLEE_SAVED, Framing
+from fmatic.targets.x86.select import X86Selector
+
+_INTEGERS = (RAX, RCX, RDX, RSI, RDI, R8, R9, R10, R11, *CALLEE_SAVED)
+_VECTORS = places_of(VECTOR, range(32))
+
+
+@dataclass(frozen=True, eq=False)
+class X86Target(CpuTarget):
+    architecture = "x86-64"
+    convention = Convention(
+        allocatable=(_INTEGERS, _VECTORS, places_of(MASK, range(1, 8))),  # k0 cannot mask
+        arguments=((RDI, RSI, RDX, RCX, R8, R9), _VECTORS[:8]),
+        results=(RAX, _VECTORS[0]),
+        callee=R11,
+        preserved=mask_of(CALLEE_SAVED),
+    )
+
+    isa: Isa = field(kw_only=True, repr=False)
+
+    def selector(self, defined: Container[str]) -> Selector:
+        return X86Selector(self.isa, defined)
+
+    def copy_form(self, bank: int, size: int) -> Form:
+        return self.isa.copy(bank, size)
+
+    def load_form(self, bank: int, size: int) -> Form:
+        return self.isa.load(bank, size)
+
+    def store_form(self, bank: int, size: int) -> Form:
+        return self.isa.store(bank, size)
+
+    def assemble(self, routines: Sequence[Routine], sites: tuple[Site, ...]) -> MachineCode:
+        image = Image({routine.name: Framing(routine, self.isa).lines() for routine in routines})
+        exported = {routine.name for routine in routines if routine.exported}
+
+        def text() -> str:
+            from fmatic.targets.x86.text import assembly
+
+            return assembly(image, exported)
+
+        entries = {name: image.offsets[name] for name in image.functions}
+        imports = {name: image.offsets[name] for name in image.imports}
+        return MachineCode(image.data, entries, imports, sites, text)
+
+
+def x86_target(cpu: Cpu) -> X86Target:
+    isa = Isa(cpu)
+    return X86Target(
+        cpu.name,
+        cpu,
+        vector_sizes=(16, 32, 64) if isa.evex else (16, 32),
+        vector_registers=32 if isa.evex else 16,
+        integer_registers=len(_INTEGERS),
+        has_masks=True,
+        folds_loads=True,
+        folds_broadcasts=isa.evex,
+        isa=isa,
+    )
