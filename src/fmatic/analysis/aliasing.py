@@ -75,9 +75,18 @@ class Aliasing:
             )
         return origin
 
+    def may_share(self, a: Value, b: Value, *, disjoint: bool = False) -> bool:
+        """Whether a byte written from one root pointer may be reached from the other."""
+        first, second = self.origin(a), self.origin(b)
+        if first is second or disjoint:
+            return first is second
+        if first.opaque or second.opaque:
+            return first.exposed and second.exposed
+        return first.shared and second.shared
+
     def written_in(self, nested: Op) -> set[Origin | None]:
         """What a nested operation may write. None stands for whatever a call can reach."""
-        return {root and self.origin(root) for root in self._flow.written[nested]}
+        return {self.origin(root) if root else None for root in self._flow.written[nested]}
 
     def locate(self, pointer: Value) -> tuple[Base, int]:
         """A pointer as a base and a constant number of bytes."""
@@ -98,7 +107,7 @@ class Aliasing:
         start += access.attr.offset
         if code is ops.GATHER or code is ops.SCATTER:
             return Place(base, start, None)
-        moved = (access.results or operands[1:])[0].type
+        moved = access.results[0].type if access.results else operands[1].type
         if code is ops.LOAD or code is ops.STORE or type(mask := operands[-1]) is not Constant:
             return Place(base, start, (1 << moved.size) - 1)
         size = moved.element.size

@@ -33,7 +33,7 @@ class _Liveness:
         self.stores: dict[Value, list[Op]] = {}
 
     def collect(self, region: Region, owner: Op | None) -> None:
-        pure, buffers = Effect.PURE, self.buffers
+        pure, read, buffers = Effect.PURE, Effect.READ, self.buffers
         for op in region.ops:
             code = op.code
             effect = code.effect
@@ -42,7 +42,7 @@ class _Liveness:
                     buffer = buffers.get(op.operands[0])
                     if buffer is not None:
                         buffers[op.results[0]] = buffer
-            elif effect is Effect.PARTIAL or (effect is Effect.READ and not op.attr.volatile):
+            elif (effect is read and not op.attr.volatile) or effect is Effect.PARTIAL:
                 pass
             elif effect is Effect.FRESH:
                 buffers[op.result] = op.result

@@ -110,6 +110,7 @@ class _Promoter:
                     self.nested(op)
                 elif op.code is ops.JUMP or op.code is ops.YIELD:
                     target = op.attr or owner
+                    assert target is not None
                     op.operands += tuple([slot.value for slot in self.carried[target]])
                 region.ops.append(op)
             elif op.results:

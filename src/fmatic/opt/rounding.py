@@ -20,6 +20,7 @@ from fmatic.machine.target import Target
 from fmatic.opt.dead import remove_dead_code
 from fmatic.opt.rules import relaxed
 from fmatic.opt.rules.chains import find_chain
+from fmatic.opt.rules.exact import x
 from fmatic.opt.rules.pattern import Match
 
 _CARRIED = 1e9  # when a value from the previous iteration is ready: later than any other
@@ -200,7 +201,7 @@ class _Settler:
         if self.ordered or self.latest(op.operands) < _CARRIED:
             return None
         for match in relaxed.ROTATIONS.allowed(op):
-            others = [value for variable, value in match.items() if variable is not relaxed.x]
+            others = [value for variable, value in match.items() if variable is not x]
             if self.is_private(match.consumed[1]) and self.latest(others) < _CARRIED:
                 return match.build(self.emit)
         return None

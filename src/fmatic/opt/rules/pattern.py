@@ -114,8 +114,11 @@ class Match(dict[Variable, Value]):
                 fits = value is pattern.typed(value.type)
             else:
                 source = value.op
-                fits = source is not None and source.code is pattern.head
-                fits = fits and source is not None and self.bind(pattern, source)
+                fits = (
+                    source is not None
+                    and source.code is pattern.head
+                    and self.bind(pattern, source)
+                )
             if not fits:
                 return False
         return True
@@ -129,7 +132,8 @@ class Match(dict[Variable, Value]):
         if isinstance(pattern, Literal):
             return pattern.typed(type)
         # Operands are like the result, unless one of them is a variable and so can say.
-        like = next((self[p].type for p in pattern.operands[::-1] if p in self), type)
+        typed = [self[operand] for operand in pattern.operands if isinstance(operand, Variable)]
+        like = typed[-1].type if typed else type
         operands = [self._build(operand, like, flags, emit) for operand in pattern.operands]
         if pattern.head in CONVERSIONS:
             type = self.type
