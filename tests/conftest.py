@@ -1,26 +1,21 @@
 """What holds in every test, and the fixtures that any may use."""
 
 import os
-from contextlib import suppress
 from functools import partial
 
 import pytest
 
+from fmatic import pipeline
+from fmatic.targets import lookup
 from tests.harness.guarded import SIDES, guarded
 from tests.harness.running import TARGETS
 
 os.environ["FMATIC_CACHE_DIR"] = ""
-
-with suppress(ImportError):
-    import fmatic.pipeline
-
-    fmatic.pipeline.self_checks = True
+pipeline.self_checks = True
 
 
 @pytest.fixture(params=TARGETS)
 def target(request):
-    from fmatic.targets import lookup
-
     return lookup(request.param)
 
 

@@ -6,7 +6,7 @@ import os
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from fmatic import targets
+from fmatic import pipeline, targets
 from fmatic.ir.clone import clone_function
 from fmatic.ir.core import Function, Module
 from fmatic.ir.evaluate import DTYPES
@@ -15,6 +15,7 @@ from fmatic.ir.parameters import returned_type
 from fmatic.ir.parser import parse_module
 from fmatic.ir.signature import ArrayType, evaluate
 from fmatic.ir.types import PTR
+from fmatic.runtime.host import can_run
 from fmatic.runtime.memory import Executable
 from tests.harness import bochs
 from tests.harness.guarded import guarded
@@ -29,8 +30,6 @@ class Runnable:
     """One function of some machine code. A pointer argument is an array or an address."""
 
     def __init__(self, code, target, function, emulate=False):
-        from fmatic.runtime.host import can_run
-
         target = _resolved(target)
         self.code = code
         self.name = function.name
@@ -80,9 +79,6 @@ def compiled(source, target, name=None, optimise=True):
         (name,) = (function.name for function in module.functions.values() if function.exported)
     if target is None:
         return lambda *arguments: interpret(module, name, *arguments)
-
-    from fmatic import pipeline
-
     target = _resolved(target)
     if optimise:
         code = pipeline.compile_module(module, target)
