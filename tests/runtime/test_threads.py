@@ -1,0 +1,110 @@
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from fmatic.runtime import threads
+from fmatic.runtime.threads import get_num_threads, set_num_threads
+from tests.harness.dispatching import Adder, Fixed, in_new_process, warmed
+
+LONG = 1_000_003
+
+
+@pytest.fixture(autouse=True)
+def restore_count():
+    count = get_num_threads()
+    yield
+    set_num_threads(count)
+
+
+@pytest.mark.parametrize(
+    ("ours", "openmp", "expected"), [("3", "5", 3), ("", "5,2", 5), ("", "", None)]
+)
+def test_the_default_count(monkeypatch, ours, openmp, expected):
+    monkeypatch.setenv("FMATIC_NUM_THREADS", ours)
+    monkeypatch.setenv("OMP_NUM_THREADS", openmp)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(7)), raising=False)
+    monkeypatch.setattr(threads, "_chosen", None)
+    assert get_num_threads() == (expected or 7)
+
+
+def test_bad_counts(monkeypatch):
+    with pytest.raises(ValueError, match="from 1 to"):
+        set_num_threads(0)
+    with pytest.raises(TypeError):
+        set_num_threads(1.5)
+    monkeypatch.setenv("FMATIC_NUM_THREADS", "many")
+    monkeypatch.setattr(threads, "_chosen", None)
+    with pytest.warns(RuntimeWarning, match="FMATIC_NUM_THREADS"):
+        assert get_num_threads() >= 1
+
+
+def test_sums_keep_their_bits_at_any_count():
+    rows = Fixed("""
+    signature @rows(x: f32[n, m]) -> (r: f32[n])
+    function @rows(%x: ptr noalias, %r: ptr noalias, %n: i64, %m: i64) {
+      %width: i64 = mul %m, 4
+      for %n (%i: i64) {
+        %sum: f32 = for %m, f32 0.0 (%j: i64, %s: f32) {
+          %p: ptr = element %x, %i, %width, %j, 4
+          %v: f32 = load %p
+          %t: f32 = fadd %s, %v [reassoc]
+          yield %t
+        }
+        %q: ptr = element %r, %i, 4
+        store %q, %sum
+      }
+    }
+    """)
+    x = np.random.default_rng(0).random((3001, 1003), np.float32)
+    results = []
+    for count in (1, 2, 5):
+        set_num_threads(count)
+        results.append(warmed(rows, x))
+    assert list(rows.code._variants) == [True]
+    np.testing.assert_allclose(results[0], x.sum(1), rtol=1e-5)
+    assert_array_equal(results, [results[0]] * 3)
+
+
+def test_many_callers_share_the_pool():
+    set_num_threads(3)
+    add = Adder()
+
+    def work(seed):
+        x = np.arange(LONG + seed, dtype=np.float32)
+        return all(np.array_equal(add(x, x), x + x) for _ in range(10))
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(work, range(4)))
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="counts threads in /proc")
+def test_short_calls_start_no_thread_and_the_pool_survives_fork_and_interrupts():
+    script = f"""
+    import os, signal
+    import numpy as np
+    from tests.harness.dispatching import Adder, warmed
+
+    def started_by(length):
+        before = len(os.listdir("/proc/self/task"))
+        assert (warmed(add, x[:length], x[:length]) == 2).all()
+        return len(os.listdir("/proc/self/task")) - before
+
+    add, x = Adder(), np.ones({LONG}, np.float32)
+    print(started_by(1000), started_by({LONG}), flush=True)
+    if not os.fork():
+        print(started_by({LONG}), flush=True)
+        os._exit(0)
+    os.wait()
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    for _ in range(5):
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.003)
+            while True:
+                add(x, x)
+        except KeyboardInterrupt:
+            print(started_by({LONG}))
+    """
+    assert in_new_process(script, FMATIC_NUM_THREADS="3").split() == list("02200000")
