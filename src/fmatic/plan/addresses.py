@@ -5,8 +5,8 @@ from __future__ import annotations
 from fmatic.analysis.linear import Linear, atom
 from fmatic.ir import ops
 from fmatic.ir.core import Access, Value, constant, i64
-from fmatic.ir.types import BOOL, I32, I64, vector
-from fmatic.plan.instances import Instances
+from fmatic.ir.types import I32, I64, vector
+from fmatic.plan.emitter import Emitter
 from fmatic.plan.nest import Reference
 from fmatic.plan.network import LaneMap, run_length
 from fmatic.plan.segment import Place
@@ -43,9 +43,10 @@ def moved(lanes: LaneMap, by: int) -> LaneMap:
 class Accesses:
     """Emits one reference for the current tile."""
 
-    def __init__(self, reference: Reference, instances: Instances) -> None:
+    def __init__(self, reference: Reference, emitter: Emitter) -> None:
         self.reference = reference
-        self.instances = instances
+        self.emitter = emitter
+        self.instances = instances = emitter.instances
         self.segment = instances.segment
         self.origin = reference.fixed
         for axis, step in reference.steps.items():
@@ -109,12 +110,7 @@ class Accesses:
         """An access under a mask: to a run of elements, or else a gather or scatter."""
         assert not isinstance(key, int)
         reference, builder, width = self.reference, self.segment.builder, len(key)
-        mask: Value = constant(vector(BOOL, width), [point is not None for point in key])
-        if self.instances.mask:
-            whole = None not in key
-            mask = (
-                self.instances.mask if whole else builder.apply(ops.AND, self.instances.mask, mask)
-            )
+        mask = self.emitter.busy(key)
         types = [] if stored else [vector(reference.type, width)]
         root = self.instances.get(reference.root, number)
         first, lanes = lane_map(reference, key, self.private)

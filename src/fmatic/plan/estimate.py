@@ -12,7 +12,7 @@ from fmatic.plan.layout import Layout, Spread, spread_offsets
 from fmatic.plan.lockstep import masks_tail
 from fmatic.plan.nest import Axis
 from fmatic.plan.network import power_of_two
-from fmatic.plan.prices import combining_price
+from fmatic.plan.prices import combining_price, scattered_work
 from fmatic.plan.summary import FAR, Block, Path, Stream
 from fmatic.plan.tile import Plan, blocks
 
@@ -23,6 +23,7 @@ _WRITTEN_OUT_TO_SHARE = 1400
 _SHORT_BODY = 10  # instructions, beside which a loop's own count
 _WAITING_SHARE = 0.25  # of the CPU's window: the instructions that can wait for their operands
 _LOOP_EXIT = 1.5  # cycles
+_MISPREDICTION = 2.0  # cycles that a branch on data loses on average
 
 
 class Estimate(NamedTuple):
@@ -74,8 +75,7 @@ class Estimator:
             self.copies *= len(cuts)
             return
         self.periods[axis] = factor / unit
-        whole, rest = divmod(axis.extent, factor)
-        left: float = rest
+        whole, left = divmod(float(axis.extent), factor)
         if axis.count is None:
             left = min(axis.extent, (factor - 1) / 2)
             whole = max(axis.extent - left, 0) / factor
@@ -152,6 +152,8 @@ class Estimator:
                     sharing = max(sharing, power_of_two(self._reach(stream) // step))
         if axis is None or axis is self.split or not all(map(self._is_written_out, block.children)):
             return size
+        if axis.loop in self.summary.nest.masked:
+            return size
         limit = _WRITTEN_OUT_TO_SHARE if sharing else _WRITTEN_OUT
         if (
             axis.count is not None
@@ -175,6 +177,11 @@ class Estimator:
     def _stream(self, stream: Stream) -> tuple[float, float]:
         """Adds the stream's work. Gives its shuffles' patterns, and their uses."""
         reference = stream.first
+        if self._is_gathered(stream):
+            each = scattered_work(self.target, reference.type, self.layout.width, reference.stores)
+            count = len(stream.offsets) * self.instances(reference.varies)
+            self.work.include(each, count * self.runs(reference.path))
+            return 0, 0
         times, spread, written_out = self.runs(reference.path), [], True
         for axis in reversed(reference.path):
             factor = self.unroll.get(axis, 1) if written_out else 1
@@ -202,6 +209,13 @@ class Estimator:
             used_once = self.instances(reference.varies) >= self.instances(-1)
             self.work.folded += used_once * times * self.layout.instances(reference.varies)
         return sample.patterns, sample.permutes * times
+
+    def _is_gathered(self, stream: Stream) -> bool:
+        """Under a mask, only a run of elements can be reached without a gather."""
+        reference, lane_fields = stream.first, self.layout.period.lane_fields
+        if reference.is_scattered(self.layout.period.lane_axes):
+            return True
+        return bool(reference.guards & lane_fields) and self.layout.is_shuffled(stream)
 
     def _buffers_fit(self) -> bool:
         stored = [s for s in self.summary.streams if s.private and s.first.stores]
@@ -231,8 +245,7 @@ class Estimator:
     def _carried(self, axis: Axis) -> None:
         """Starting a loop's carried values, and merging a split one's."""
         varies, entries = self.summary.nest.varies, self.runs(axis.path[:-1])
-        carried = axis.loop.regions[0].params[1:]
-        for number, param in enumerate(carried):
+        for number, param in enumerate(axis.carried):
             count = self.instances(varies[param])
             self.work.add((Kind.MOVE,), times=count * entries)
             if axis is self.split:
@@ -263,7 +276,12 @@ class Estimator:
 
     def _exits(self) -> float:
         rolled = [b for b in self.summary.blocks if b.axis and not self._is_written_out(b)]
-        return _LOOP_EXIT * sum([self.runs(block.path[:-1]) for block in rolled])
+        cycles = _LOOP_EXIT * sum([self.runs(block.path[:-1]) for block in rolled])
+        if self.layout.width == 1 and self.summary.nest.divergent:
+            cycles += _MISPREDICTION * sum(
+                [self.runs(b.path) * b.branches for b in self.summary.blocks]
+            )
+        return cycles
 
 
 def _distinct(offsets: list[int], spread: list[tuple[int, int]]) -> int:

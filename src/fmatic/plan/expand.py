@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import replace
 
 from fmatic.analysis.linear import Linear
 from fmatic.ir.builder import Builder
+from fmatic.ir.clone import Cloner
 from fmatic.ir.core import Value, i64
+from fmatic.ir.types import I64
 from fmatic.machine.target import Target
-from fmatic.plan.lockstep import Lockstep, Step, masks_tail
+from fmatic.plan.emitter import Emitter, State, Step
+from fmatic.plan.lockstep import Lockstep, masks_tail
 from fmatic.plan.nest import Axis, Nest
 from fmatic.plan.tile import Plan, blocks, single_point
 
@@ -16,16 +20,18 @@ from fmatic.plan.tile import Plan, blocks, single_point
 def expand(nest: Nest, plan: Plan, target: Target, out: Builder) -> list[Value]:
     """Emits the nest, and gives what stands for its loop's results."""
     out.region.ops += nest.prologue
-    lockstep = Lockstep(nest, plan, target, out)
-    _Band(lockstep).level(0, {}, {}, tail=False)
+    emitter = Emitter(nest, target, out)
+    band = _Band(emitter, plan)
+    band.until_a_check_fails() if nest.checks else band.level(0, {}, {}, tail=False)
     results = () if nest.band else nest.body[-1].results
-    return lockstep.flushed([lockstep.instances.get(result, 0) for result in results])
+    return emitter.flushed([emitter.instances.get(result, 0) for result in results])
 
 
 class _Band:
-    def __init__(self, lockstep: Lockstep) -> None:
-        self.lockstep = lockstep
-        self.nest, self.plan = lockstep.nest, lockstep.plan
+    def __init__(self, emitter: Emitter, plan: Plan) -> None:
+        self.emitter = emitter
+        self.plan = plan
+        self.lockstep = Lockstep(emitter, plan)
 
     def level(
         self, depth: int, extents: Mapping[Axis, int], origins: Mapping[Axis, Linear], tail: bool
@@ -34,12 +40,12 @@ class _Band:
         if depth == len(self.plan.order):
             self._tile(extents, origins, tail)
             return
-        lockstep, axis, lanes = self.lockstep, self.plan.order[depth], self.plan.lanes
+        emitter, axis, lanes = self.emitter, self.plan.order[depth], self.plan.lanes
         factor = self.plan.factors.get(axis, 1)
-        in_lanes = lanes is not None and axis is lanes.axes[-1]
+        along = lanes if lanes and axis is lanes.axes[-1] else None
 
         def tiles(extent: int, tail: bool = tail) -> Step:
-            def step(origin: Linear, state: Sequence[Value]) -> Sequence[Value]:
+            def step(origin: Linear, state: State) -> State:
                 self.level(depth + 1, {**extents, axis: extent}, {**origins, axis: origin}, tail)
                 return state
 
@@ -47,23 +53,46 @@ class _Band:
 
         if axis.count is not None:
             start = 0
-            for size, repeats in blocks(
-                axis.extent, factor, lanes.span if lanes and in_lanes else 1
-            ):
-                lockstep.repeat(axis, i64(repeats), Linear(start), size, (), tiles(size))
+            for size, repeats in blocks(axis.count, factor, along.span if along else 1):
+                emitter.repeat(axis, i64(repeats), Linear(start), size, (), tiles(size))
                 start += size * repeats
             return
-        whole, end, rest = lockstep.divide(axis.loop.operands[0], factor)
-        lockstep.repeat(axis, whole, Linear(), factor, (), tiles(factor))
-        if lanes and in_lanes and masks_tail(self.nest, lanes, lockstep.target):
-            lockstep.masked_tail(axis, rest, end, (), tiles(lanes.width, tail=True))
+        whole, end, rest = emitter.divide(axis.loop.operands[0], factor)
+        emitter.repeat(axis, whole, Linear(), factor, (), tiles(factor))
+        if along and masks_tail(emitter.nest, along, emitter.target):
+            emitter.masked_tail(axis, along.width, rest, end, (), tiles(along.width, tail=True))
         else:
-            lockstep.repeat(axis, rest, end, 1, (), tiles(1, tail=in_lanes or tail))
+            emitter.repeat(axis, rest, end, 1, (), tiles(1, tail=tail or along is not None))
+
+    def until_a_check_fails(self) -> None:
+        """Whole tiles while they pass, then the plain loop, which fails where the source does."""
+        emitter, out, (axis,) = self.emitter, self.emitter.out, self.plan.order
+        count, factor = axis.loop.operands[0], self.plan.factors.get(axis, 1)
+        whole, _, _ = emitter.divide(count, factor)
+        passed = out.block([I64])
+
+        def step(origin: Linear, state: State) -> State:
+            def give_up() -> State:
+                out.jump(passed, origin.build(out))
+                return ()
+
+            self.lockstep.give_up = give_up
+            self._tile({axis: factor}, {axis: origin}, tail=False)
+            return state
+
+        with out.inside(passed.regions[0]):
+            emitter.repeat(axis, whole, Linear(), factor, (), step)
+            emitter.flushed()
+            out.yield_(out.mul(whole, factor))
+        rest = out.for_(out.sub(count, passed.result), (), replace(axis.loop.attr, estimate=factor))
+        with out.inside(rest.regions[0]) as (index,):
+            cloner = Cloner({axis.index: out.add(passed.result, index)})
+            out.region.ops += map(cloner.op, axis.loop.regions[0].ops)
 
     def _tile(
         self, extents: Mapping[Axis, int], origins: Mapping[Axis, Linear], tail: bool
     ) -> None:
-        lockstep, lanes = self.lockstep, self.plan.lanes
+        emitter, lanes = self.emitter, self.plan.lanes
         tile = single_point()
         if lanes and lanes.axes[0] in extents:
             tile = tile.in_lanes(lanes, extents[lanes.axes[-1]])
@@ -71,8 +100,9 @@ class _Band:
             if axis not in tile.lane_axes:
                 tile = tile.unrolled(axis, extents[axis])
         # A tail runs seldom, so its loops are not worth writing out.
-        lockstep.unroll = {} if tail and len(tile.lane_axes) < 2 else self.plan.unroll
-        with lockstep.on(tile):
+        self.lockstep.unroll = {} if tail and len(tile.lane_axes) < 2 else self.plan.unroll
+        with emitter.on(tile):
             for axis, origin in origins.items():
-                lockstep.instances.enter(axis, origin)
-            lockstep.run(self.nest.body)
+                emitter.instances.enter(axis, origin)
+            for op in emitter.nest.body:
+                self.lockstep.run(op)

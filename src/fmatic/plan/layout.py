@@ -17,7 +17,7 @@ from fmatic.plan.network import (
     run_length,
     store_network,
 )
-from fmatic.plan.prices import NetworkPrice, costly_boundary, network_price, price, scattered_work
+from fmatic.plan.prices import NetworkPrice, costly_boundary, network_price, price
 from fmatic.plan.summary import Block, Stream, Summary
 from fmatic.plan.tile import Lanes, single_point
 
@@ -61,13 +61,12 @@ class Layout:
                 found.append((varies, work))
         return self._computed[block]
 
-    def is_scattered(self, stream: Stream) -> bool:
-        return stream.first.is_scattered(self.period.lane_axes)
-
     def is_shuffled(self, stream: Stream) -> bool:
         """Whether its vectors come through a network that neighbouring elements could share."""
         if stream not in self._shuffled:
-            self._shuffled[stream] = not self.is_scattered(stream) and not all(
+            self._shuffled[stream] = not stream.first.is_scattered(
+                self.period.lane_axes
+            ) and not all(
                 run_length(lanes) if stream.first.stores else repeated_run(lanes)
                 for _, lanes in self._lane_maps(stream)
             )
@@ -87,11 +86,6 @@ class Layout:
 
     def _sample(self, stream: Stream, near: Spread) -> tuple[NetworkPrice, int]:
         target, element, stores = self.summary.target, stream.first.type, stream.first.stores
-        if self.is_scattered(stream):
-            work = Work()
-            each = scattered_work(target, element, self.width, stores)
-            work.include(each, self.instances(stream.first.varies))
-            return NetworkPrice(work, 0, 0), 1
         offsets = {0}
         if self.is_shuffled(stream):
             least = min(stream.offsets)

@@ -16,9 +16,10 @@ from fmatic.ir.builder import Builder
 from fmatic.ir.core import Function, Op, Region, Value
 from fmatic.machine.target import Target
 from fmatic.plan.expand import expand
-from fmatic.plan.nest import Nest, find_nest, typical_count
+from fmatic.plan.nest import Nest, typical_count
 from fmatic.plan.search import search
 from fmatic.plan.stages import Staging
+from fmatic.plan.survey import find_nest
 
 _CYCLES_PER_OP = 0.35  # of scalar code that no plan covers
 _NEST_START = 12.0  # cycles to enter a nest and drain its chains
@@ -119,7 +120,7 @@ class _Planner:
             axis for axis in nest.axes.values() if axis not in nest.band and axis.loop is not op
         ]
         lone_sum = len([axis for axis in inner if len(axis.path) == 1]) == 1 and bool(nest.band)
-        if inner and not (lone_sum and all(axis.loop.results for axis in inner)):
+        if inner and (nest.masked or not (lone_sum and all(a.loop.results for a in inner))):
             choices.append(self._staged(nest, disjoint) or self._apart(op, nest, disjoint))
         return min(choices, key=lambda choice: choice.score)
 
@@ -130,7 +131,7 @@ class _Planner:
     def _around(self, op: Op, disjoint: bool) -> Choice:
         """Keeps `op`, and plans what is inside it."""
         disjoint |= op.code is ops.FOR and op.attr.disjoint
-        times = typical_count(op) if op.code is ops.FOR else 1
+        times = typical_count(op)
         insides = [self.sequence(region.ops, disjoint) for region in op.regions]
 
         def emit(out: Builder) -> None:

@@ -68,7 +68,10 @@ class _Search:
             if first.score <= 1.5 * estimates[0].score or thorough:
                 estimates += [self._estimate(layout, factors) for factors in tiles]
         estimates.sort(key=lambda estimate: estimate.score)
-        return sorted(map(self._ordered, estimates if thorough else estimates[:3]), key=lambda ranked: ranked.score)
+        return sorted(
+            map(self._ordered, estimates if thorough else estimates[:3]),
+            key=lambda ranked: ranked.score,
+        )
 
     def _estimate(self, layout: Layout, factors: dict[Axis, int]) -> Estimate:
         split = next((axis for axis in factors if axis not in self.nest.band), None)

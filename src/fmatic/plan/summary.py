@@ -53,7 +53,7 @@ class Block:
     def continues(self) -> bool:
         """Whether the loop takes up a chain that the loop around it carries."""
         path = self.path
-        outer = path[-2].loop.regions[0].params[1:] if len(path) > 1 else ()
+        outer = path[-2].carried if len(path) > 1 else ()
         return bool(outer) and any(value in outer for value in path[-1].loop.operands)
 
 
@@ -98,10 +98,10 @@ class Summary:
         flat = self._flattened(body, block)
         load_latency = self.target.cpu.timing(Kind.LOAD).latency
         ready: dict[Value, float] = {}
-        since_carried = dict.fromkeys(axis.loop.regions[0].params[1:] if axis else (), 0.0)
+        since_carried = dict.fromkeys(axis.carried if axis else (), 0.0)
         for op in flat:
             latency = 0.0
-            if op.code is ops.FOR:
+            if op in self.nest.axes:
                 block.children.append(self._block(self.nest.axes[op], op.regions[0].ops))
             elif op.code is ops.LOAD:
                 latency = load_latency
@@ -114,11 +114,11 @@ class Summary:
             if chained := [since_carried[value] for value in inputs if value in since_carried]:
                 since_carried.update(dict.fromkeys(op.results, max(chained) + latency))
         block.depth = max(ready.values(), default=0.0)
-        if axis:
-            carried = body[-1].operands
-            block.recurrence = max(
-                [since_carried.get(value, 0.0) for value in carried], default=0.0
-            )
+        if axis and axis.loop in self.nest.masked:
+            block.recurrence = max(since_carried.values(), default=0.0)
+        elif axis:
+            ends = [since_carried.get(value, 0.0) for value in body[-1].operands]
+            block.recurrence = max(ends, default=0.0)
         block.live = self._most_live(flat, body[-1].operands if axis else ())
         self.blocks.append(block)
         return block
@@ -126,7 +126,7 @@ class Summary:
     def _flattened(self, body: list[Op], block: Block) -> list[Op]:
         flat = []
         for op in filter(self.nest.runs, body):
-            if op.code is ops.IF:
+            if op.code in (ops.IF, ops.BLOCK, ops.CHECK):
                 block.branches += 1
                 for region in op.regions:
                     flat += self._flattened(region.ops, block)
@@ -155,9 +155,9 @@ class Summary:
 
 
 def _inputs(op: Op) -> tuple[Value, ...]:
-    if op.code is not ops.IF:
+    if op.code is not ops.IF and op.code is not ops.BLOCK:
         return op.operands
-    return op.operands + op.regions[0].ops[-1].operands + op.regions[1].ops[-1].operands
+    return op.operands + tuple(value for region in op.regions for value in region.ops[-1].operands)
 
 
 def _is_loaded(value: Value) -> bool:
