@@ -53,6 +53,11 @@ class _Recipe:
             words.append(word)
             self.operands.append((source, numbers))
         self.create: Callable[..., Instruction] = getattr(Instruction, "_".join(["create", *words]))
+        # Some instructions take memory only in their EVEX encoding.
+        short = part.short
+        if short and "mem" in words and not short.fields[words.index("mem")].is_memory:
+            short = None
+        self.encodings = (short or part.long, part.long or short)  # without and with need of EVEX
         self.mask = _position(int(part.mask[0]), folded) if part.mask else NOWHERE
 
 
@@ -88,7 +93,7 @@ def instructions(inst: Inst, position: int = 0) -> list[Instruction]:
             else:
                 arguments.append(numbers[0] if source == _LITERAL else inst.immediate)
         part = recipe.part
-        encoding = (part.long or part.short) if needs_evex else (part.short or part.long)
+        encoding = recipe.encodings[needs_evex]
         assert encoding is not None
         instruction = recipe.create(encoding.code, *arguments)
         if recipe.mask != NOWHERE:

@@ -64,6 +64,7 @@ class Field:
             self.register = _REGISTER_CLASSES.get(f"R{memory}" if register == "R" else register, "")
             self.memory = None if memory is None else int(memory or 0) // 8
             self.broadcast = int(broadcast or 0) // 8
+        self.is_memory = self.memory is not None or text.startswith("VM")
 
     def accepts(self, operand: str) -> bool:
         if operand[0] == "m" and operand[1:] not in VECTOR_BYTES:
