@@ -1,1 +1,59 @@
 """fmatic compiles small dense kernels to fused multiply-add code."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from fmatic.api.arithmetic import fastmath, fence, fma, fmuladd
+    from fmatic.api.compile import compile
+    from fmatic.api.compiled import Compiled
+    from fmatic.api.dropins import einsum, matmul
+    from fmatic.api.kernel import kernel
+    from fmatic.ir.errors import CompileError
+    from fmatic.runtime.failures import Trap
+    from fmatic.runtime.threads import get_num_threads, set_num_threads
+
+__version__ = "0.1.0"
+__all__ = [
+    "CompileError",
+    "Compiled",
+    "Trap",
+    "compile",
+    "einsum",
+    "fastmath",
+    "fence",
+    "fma",
+    "fmuladd",
+    "get_num_threads",
+    "kernel",
+    "matmul",
+    "set_num_threads",
+]
+
+# Each name is imported at its first use, so that a program pays only for the parts that it uses.
+_HOMES = {
+    "CompileError": "ir.errors",
+    "Compiled": "api.compiled",
+    "Trap": "runtime.failures",
+    "compile": "api.compile",
+    "einsum": "api.dropins",
+    "fastmath": "api.arithmetic",
+    "fence": "api.arithmetic",
+    "fma": "api.arithmetic",
+    "fmuladd": "api.arithmetic",
+    "get_num_threads": "runtime.threads",
+    "kernel": "api.kernel",
+    "matmul": "api.dropins",
+    "set_num_threads": "runtime.threads",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module 'fmatic' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"fmatic.{_HOMES[name]}"), name)
+        return value
+
+    def __dir__():
+        return sorted({*globals(), *__all__})

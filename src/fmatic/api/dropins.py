@@ -1,0 +1,223 @@
+"""`einsum` and `matmul`. This is the slow path: a call like an earlier one never enters Python."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from fmatic.api.routes import (
+    Arguments,
+    Contraction,
+    Convention,
+    Handover,
+    Keywords,
+    choose_route,
+    size_class,
+)
+from fmatic.frontends.einsum.path import has_small_items
+from fmatic.frontends.einsum.program import einsum_program
+from fmatic.frontends.einsum.subscripts import (
+    ELLIPSIS,
+    LETTERS,
+    Subscripts,
+    label_extents,
+    matmul_subscripts,
+    parse,
+)
+from fmatic.ir.signature import ArrayType, Derived, Size, dense
+from fmatic.runtime.arrays import Array, overlap, self_overlapping
+from fmatic.runtime.dispatch import Dispatcher
+from fmatic.runtime.host import host_target
+from fmatic.runtime.layout import UNBOUNDED, Condition
+from fmatic.runtime.specialisation import Specialisation
+
+
+class EinsumConvention(Convention):
+    reference = np.einsum
+    calls_blas = False
+
+    def operand_places(self, args: Arguments) -> range:
+        if args and isinstance(args[0], (str, bytes)):
+            return range(1, len(args))
+        return range(0, len(args) - 1, 2)
+
+    def subscripts(self, args: Arguments, kwargs: Keywords) -> Subscripts:
+        ranks = [args[place].ndim for place in self.operand_places(args)]
+        if ranks and isinstance(args[0], str):
+            return parse(args[0], ranks)
+        text = ",".join(map(_sublist_word, args[1::2]))
+        return parse(f"{text}->{_sublist_word(args[-1])}" if len(args) % 2 else text, ranks)
+
+
+def _sublist_word(sublist: object) -> str:
+    def letter(item: object) -> str:
+        if item is Ellipsis:
+            return ELLIPSIS
+        if isinstance(item, (int, np.integer)) and 0 <= item < len(LETTERS):
+            return LETTERS[item]
+        raise ValueError(f"a sublist holds {item!r}")
+
+    if not isinstance(sublist, (list, tuple, range)):
+        raise ValueError("the subscripts are neither a string nor lists")
+    return "".join(map(letter, sublist))
+
+
+class MatmulConvention(Convention):
+    reference = np.matmul
+    calls_blas = True
+
+    def operand_places(self, args: Arguments) -> range:
+        return range(min(len(args), 2))
+
+    def subscripts(self, args: Arguments, kwargs: Keywords) -> Subscripts:
+        if not 2 <= len(args) <= 3 - ("out" in kwargs):
+            raise ValueError("matmul takes two operands and one `out`")
+        if not kwargs.keys() <= {"out", "casting", "order", "dtype", "subok"}:
+            raise ValueError("a keyword names the axes or the loop")
+        if kwargs.get("order") in ("A", "a"):
+            raise ValueError("order='A' depends on how NumPy walks the operands")
+        return matmul_subscripts(args[0].ndim, args[1].ndim)
+
+    def out(self, args: Arguments, kwargs: Keywords) -> tuple[Any, tuple[int | str, ...]]:
+        if len(args) > 2:
+            return args[2], (2,)
+        out = kwargs.get("out")
+        return (out[0], ("out", 0)) if type(out) is tuple and len(out) == 1 else (out, ("out",))
+
+    def with_out(
+        self, args: Arguments, kwargs: Keywords, out: Array
+    ) -> tuple[list[Any], dict[str, Any]]:
+        if len(args) > 2:
+            return [*args[:2], out, *args[3:]], dict(kwargs)
+        return super().with_out(args, kwargs, out)
+
+
+class DropIn(Dispatcher):
+    """A function of NumPy's, compiled wherever that is faster."""
+
+    def __init__(self, convention: Convention, summary: str) -> None:
+        super().__init__()
+        self.convention = convention
+        self.__wrapped__ = type(convention).reference
+        self.__name__ = self.__qualname__ = self.__wrapped__.__name__
+        self.__module__ = "fmatic"
+        self.__doc__ = summary
+
+    def __repr__(self) -> str:
+        return f"<fmatic.{self.__name__}>"
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        convention = self.convention
+        places = convention.operand_places(args)
+        operands = [args[place] for place in places]
+        out, out_source = convention.out(args, kwargs)
+        others = [operand for operand in operands if type(operand) is not np.ndarray]
+        if not all(map(_is_plain_data, others)) or not (out is None or _is_plain_target(out)):
+            return self.__wrapped__(*args, **kwargs)
+        if others:
+            return self(
+                *(np.asarray(x) if n in places else x for n, x in enumerate(args)), **kwargs
+            )
+        if out is not None and any(overlap(out, operand) for operand in operands):
+            return self._through_temporary(args, kwargs, out)
+        route = choose_route(convention, args, kwargs, host_target())
+        if isinstance(route, Handover):
+            return self.forward(route.function, args, kwargs)
+        if out is None:
+            return self._serve(route, operands, [*places], args, kwargs)
+        source = out_source if out_source[1:] else out_source[0]
+        return self._serve(route, [*operands, out], [*places, source], args, kwargs)
+
+    def _through_temporary(self, args: Arguments, kwargs: Keywords, out: Array) -> Array:
+        inputs, keywords = self.convention.with_out(args, kwargs, np.empty_like(out))
+        out[...] = self(*inputs, **keywords)
+        return out
+
+    def _serve(
+        self,
+        call: Contraction,
+        arrays: Sequence[Array],
+        sources: Sequence[Any],
+        args: Arguments,
+        kwargs: Keywords,
+    ) -> Any:
+        """`arrays` are the operands, then `out` if there is one."""
+        subscripts = call.subscripts
+        count = len(subscripts.inputs)
+        in_place = len(arrays) > count
+        terms = [*subscripts.inputs, subscripts.output][: len(arrays)]
+        small = has_small_items(subscripts, call.sizes)
+        loose = [
+            {axis for axis, label in enumerate(term) if small and label in subscripts.batch}
+            for term in terms
+        ]
+        layout = self.describe(arrays, loose=loose, family=subscripts)
+        operands = layout.types[:count]
+        extents = label_extents(subscripts, [type.shape for type in operands])
+        classes = {
+            extent: size_class(call.sizes[label])
+            for label, extent in extents.items()
+            if isinstance(extent, str) and not small
+        }
+        conditions: list[Condition] = [(n, span[0], span[-1]) for n, span in classes.items()]
+        estimates = {**layout.estimates, **{name: _typical(span) for name, span in classes.items()}}
+        if not in_place:
+            for type, array in zip(operands, arrays, strict=True):
+                conditions += _same_stride_order(type, array)
+
+        def build() -> Specialisation:
+            shape = [extents[label] for label in subscripts.output]
+            result = layout.types[-1] if in_place else dense(call.element, shape, call.order)
+            program = einsum_program(
+                subscripts, *operands, result=result, in_place=in_place, estimates=estimates
+            )
+            if in_place:
+                return Specialisation(program, returns=count)
+            return Specialisation(program, finish=None if shape else _scalar)
+
+        key = subscripts, call.element, call.order, in_place, layout.key, tuple(classes.values())
+        code = self.specialise(key, build)
+        return self.run(code, args, kwargs, sources, layout, conditions=conditions)
+
+
+def _is_plain_data(operand: object) -> bool:
+    """Anything else may have its own idea of the call, which NumPy honours."""
+    return type(operand) in (list, tuple, int, float, complex) or isinstance(operand, np.number)
+
+
+def _is_plain_target(out: object) -> bool:
+    return type(out) is np.ndarray and out.flags.writeable and not self_overlapping(out)
+
+
+def _typical(span: range) -> int:
+    return min((span.start + span.stop) // 2, 4 * span.start)
+
+
+def _scalar(array: Array) -> Any:
+    return array[()]
+
+
+def _same_stride_order(type: ArrayType, array: Array) -> Iterator[Condition]:
+    """The order of an operand's strides sets that of the result, and run-time ones may change."""
+    if type.strides is None:
+        return
+    steps = [
+        (abs(actual), abs(stride) if isinstance(stride, int) else _magnitude(stride))
+        for actual, stride, extent in zip(array.strides, type.strides, array.shape, strict=True)
+        if extent > 1
+    ]
+    steps.sort(key=lambda step: step[0])
+    for (low, inner), (high, outer) in pairwise([(0, 0), *steps]):
+        if not (isinstance(inner, int) and isinstance(outer, int)):
+            yield Derived("-", outer, inner), *((1, UNBOUNDED) if high > low else (0, 0))
+
+
+def _magnitude(size: Size) -> Size:
+    return Derived("max", size, Derived("-", 0, size))
+
+
+einsum = DropIn(EinsumConvention(), "`numpy.einsum`, with the same arguments, results and errors.")
+matmul = DropIn(MatmulConvention(), "`numpy.matmul`, with the same arguments, results and errors.")

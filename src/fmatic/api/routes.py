@@ -1,0 +1,240 @@
+"""Whether a call of `einsum` or `matmul` is compiled or handed to NumPy, and why.
+
+NumPy stays the authority on what a call means: it first runs the call on a corner of each array.
+That checks the keywords and shows the result's memory order. Whatever looks wrong is handed to it
+whole, so that the error is its own.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from math import prod
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from fmatic.api.stepwise import Sizes, Stepwise
+from fmatic.frontends.einsum.path import SMALL_ITEM, has_small_items
+from fmatic.frontends.einsum.program import promoted
+from fmatic.frontends.einsum.subscripts import LETTERS, Subscripts, label_extents
+from fmatic.ir.signature import Element
+from fmatic.machine.target import Target
+from fmatic.runtime.arrays import Array, dtype_of, element_of
+
+MAX_OPERANDS = 24
+MAX_AXES = 32  # distinct ones, in all
+REHEARSED_SUMS = 10  # with more summed axes than this, even a corner of extent 2 takes too long
+# Below this many multiplications, NumPy's single loop beats a call of NumPy for each pair.
+STEPWISE_WORK = 20_000
+# Extents in one class get the same code and the same route, so no result depends on earlier calls.
+SIZE_CLASSES = (0, 65, 97, 129, 257, 1025, 16385, 2**63)
+
+Arguments = tuple[Any, ...]
+Keywords = Mapping[str, Any]
+
+
+class Convention(ABC):
+    """How one of NumPy's functions takes its arguments."""
+
+    reference: ClassVar[Callable[..., Any]]
+    calls_blas: ClassVar[bool]
+
+    @abstractmethod
+    def operand_places(self, args: Arguments) -> range: ...
+
+    @abstractmethod
+    def subscripts(self, args: Arguments, kwargs: Keywords) -> Subscripts:
+        """Raises ValueError for anything that only NumPy should judge."""
+
+    def out(self, args: Arguments, kwargs: Keywords) -> tuple[Any, tuple[int | str, ...]]:
+        """The argument that takes the result, or None, and the path to it."""
+        return kwargs.get("out"), ("out",)
+
+    def with_out(
+        self, args: Arguments, kwargs: Keywords, out: Array
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """The same call with another `out` in place of its own."""
+        return list(args), {**kwargs, "out": out}
+
+
+class Handover(NamedTuple):
+    """`function` takes the call's own arguments."""
+
+    reason: str
+    function: Callable[..., Any]
+
+
+class Contraction(NamedTuple):
+    """A call that NumPy would accept, of floats or complex numbers."""
+
+    subscripts: Subscripts
+    sizes: Sizes
+    element: Element  # of the result
+    order: tuple[int, ...]  # the result's axes in memory, outermost first
+
+
+def size_class(extent: int) -> range:
+    above = next(index for index, bound in enumerate(SIZE_CLASSES) if extent < bound)
+    return range(SIZE_CLASSES[above - 1], SIZE_CLASSES[above])
+
+
+def choose_route(
+    convention: Convention, args: Arguments, kwargs: Keywords, target: Target | None
+) -> Contraction | Handover:
+    """The operands and any `out` must be plain arrays, and `out` writeable."""
+
+    def numpy(reason: str) -> Handover:
+        return Handover(reason, type(convention).reference)
+
+    operands = [args[place] for place in convention.operand_places(args)]
+    shapes = [operand.shape for operand in operands]
+    out, _ = convention.out(args, kwargs)
+    try:
+        subscripts = convention.subscripts(args, kwargs)
+        sizes = label_extents(subscripts, shapes)
+    except ValueError as error:
+        return numpy(str(error))
+    shape = tuple(sizes[label] for label in subscripts.output)
+    if len(operands) == 1 and len(shape) == len(sizes):
+        return numpy("nothing is summed or multiplied, so the result is a view")
+    if len(sizes) > len(LETTERS):
+        return numpy("there are more axes than letters")
+    if 0 in sizes.values() and not any(_is_narrow(operand.dtype) for operand in operands):
+        return numpy("an operand is empty")
+    if out is not None and out.shape != shape:
+        return numpy("the shape of `out` is not the result's")
+    try:
+        dtype = _result_dtype(operands, kwargs.get("dtype"), out)
+        order = _rehearse(convention, args, kwargs, subscripts, dtype)
+    except (TypeError, ValueError, KeyError, IndexError, RuntimeError) as error:
+        return numpy(str(error))
+
+    steps = Stepwise(subscripts, shapes, sizes, tuple(subscripts.output[axis] for axis in order))
+    stepwise = _stepwise_function(convention, steps, dtype, order)
+    element = element_of(dtype)
+    reason = _reason_not_to_compile(operands, element, subscripts, steps, target)
+    if not reason:
+        assert element is not None
+        return Contraction(subscripts, sizes, element, order)
+    if any(map(_is_narrow, [dtype, *(operand.dtype for operand in operands)])):
+        return Handover(reason, stepwise)
+    pairs_gain = len(operands) > 2 or (dtype.kind in "fc" and bool(steps.products))
+    if pairs_gain and not convention.calls_blas and prod(sizes.values()) > STEPWISE_WORK:
+        return Handover(reason, stepwise)
+    return numpy(reason)
+
+
+def blas_reason(
+    subscripts: Subscripts, steps: Stepwise, element: Element, target: Target
+) -> str | None:
+    if has_small_items(subscripts, steps.sizes):
+        return None
+    sizes = {x: n if n <= SMALL_ITEM else size_class(n).start for x, n in steps.sizes.items()}
+    if steps.suits_blas(max(element.size, 4), target.cpu, sizes):
+        return "its matrices outgrow the nearest cache, and BLAS is faster on such products"
+    return None
+
+
+def _reason_not_to_compile(
+    operands: Sequence[Array],
+    element: Element | None,
+    subscripts: Subscripts,
+    steps: Stepwise,
+    target: Target | None,
+) -> str | None:
+    elements = [element_of(operand.dtype) for operand in operands]
+    floats = [e for e in elements if e is not None and e.part.is_float]
+    if element is None or len(floats) < len(elements):
+        return "only floats and complex numbers in the machine's byte order are compiled"
+    if element.parts != promoted(floats).parts:
+        return "real operands are asked for a complex result"
+    if 0 in steps.sizes.values():
+        return "an operand is empty"
+    if len(operands) > MAX_OPERANDS or len(steps.sizes) > MAX_AXES:
+        return f"there are over {MAX_OPERANDS} operands or {MAX_AXES} axes"
+    if target is None:
+        return "fmatic has no code generator for this machine"
+    return blas_reason(subscripts, steps, element, target)
+
+
+def _is_narrow(dtype: np.dtype[Any]) -> bool:
+    return element_of(dtype) in (Element.f16, Element.bf16)
+
+
+def _result_dtype(operands: Sequence[Array], asked: Any, out: Array | None) -> np.dtype[Any]:
+    """Raises TypeError unless the result is the sums' own type, and every operand fits in it."""
+    given = [np.dtype(asked)] if asked is not None else []
+    given += [out.dtype] if out is not None else []
+    dtypes = [operand.dtype for operand in operands] + given
+    elements = [element_of(dtype) for dtype in dtypes]
+    floats = [element for element in elements if element is not None and element.part.is_float]
+    common = dtype_of(promoted(floats)) if floats == elements else np.result_type(*dtypes)
+    if any(dtype != common for dtype in given):
+        raise TypeError("`dtype` or `out` asks for a narrowing or a second conversion")
+    if common.kind not in "biufc" and not _is_narrow(common):
+        raise TypeError(f"{common} is not a number")
+    return common
+
+
+def _rehearse(
+    convention: Convention,
+    args: Arguments,
+    kwargs: Keywords,
+    subscripts: Subscripts,
+    dtype: np.dtype[Any],
+) -> tuple[int, ...]:
+    """Raises what NumPy would raise for these keywords, or gives its result's memory order."""
+    places = convention.operand_places(args)
+    summed = {label for term in subscripts.inputs for label in term} - {*subscripts.output}
+    thin = summed if len(summed) > REHEARSED_SUMS else set()
+    corners, keywords = list(args), dict(kwargs)
+    for place, term in zip(places, subscripts.inputs, strict=True):
+        corners[place] = _corner(args[place], [1 if label in thin else 2 for label in term])
+    if keywords.get("dtype") is not None:
+        keywords["dtype"] = _stand_in(dtype)
+    if keywords.get("order") in ("A", "a"):
+        keywords["order"] = "F" if all(args[place].flags.f_contiguous for place in places) else "C"
+    out, _ = convention.out(args, kwargs)
+    if out is not None:
+        spare = np.empty_like(_corner(out, [2] * out.ndim))
+        corners, keywords = convention.with_out(tuple(corners), keywords, spare)
+    reference = type(convention).reference
+    with np.errstate(all="ignore"):
+        if keywords.get("optimize", False) is not False:
+            reference(*corners, **keywords)
+            del keywords["optimize"]
+        result = np.asarray(reference(*corners, **keywords))
+    # An axis of extent 1 has the stride of the axis outside it.
+    return tuple(sorted(range(result.ndim), key=lambda a: (-result.strides[a], -result.shape[a])))
+
+
+def _corner(array: Array, extents: Sequence[int]) -> Array:
+    return array[*map(slice, extents), ...].view(_stand_in(array.dtype))
+
+
+def _stand_in(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """NumPy's einsum refuses bfloat16."""
+    return np.dtype(np.float16) if _is_narrow(dtype) else dtype
+
+
+def _stepwise_function(
+    convention: Convention, steps: Stepwise, dtype: np.dtype[Any], order: Sequence[int]
+) -> Callable[..., Any]:
+    wide = np.dtype(np.float32) if _is_narrow(dtype) else dtype
+    inverse = sorted(order, key=order.__getitem__)
+    in_c_order = inverse == sorted(order)
+
+    @np.errstate(all="ignore")
+    def stepwise(*args: Any, **kwargs: Any) -> Any:
+        result = steps([np.asarray(args[p], wide) for p in convention.operand_places(args)])
+        out, _ = convention.out(args, kwargs)
+        if out is not None:
+            out[...] = result
+            return out
+        if in_c_order:
+            result = np.asarray(result, dtype, "C")
+            return result if order else result[()]
+        return np.asarray(result.transpose(order), dtype, "C").transpose(inverse)
+
+    return stepwise
