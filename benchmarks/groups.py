@@ -1,0 +1,135 @@
+"""The groups of rows, each with its targets."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from benchmarks import contractions, latency
+from benchmarks.contractions import matrix_vector, stack, sum_factorisation
+from benchmarks.folding import measure_folding
+from benchmarks.loops import AT_THE_BOUND, LOOPS
+from benchmarks.measure import measure_compiling, measure_running
+from benchmarks.problem import IN_MEMORY, Row
+from benchmarks.random_einsums import measure_random_einsums
+from benchmarks.results import (
+    ANY_PEER,
+    AWAY_FROM_BOUND,
+    NATIVE,
+    PEAK,
+    PYTHON,
+    XSMM,
+    Target,
+    of_row,
+)
+
+QUICK_ROWS = 8
+REALS = ("f64", "f32")
+
+STACKS = [stack(element, n) for element in REALS for n in range(3, 24)]
+TENSOR = [
+    *(stack(element, n) for element in REALS for n in range(2, 14)),
+    *(stack("f64", *sizes) for sizes in [(2, 7, 3), (4, 9, 6), (10, 3, 5), (13, 6, 11)]),
+    *(stack("f32", *sizes) for sizes in [(3, 8, 4), (12, 5, 7)]),
+    *(matrix_vector("f64", n) for n in (3, 6, 9)),
+    *(matrix_vector("f32", n) for n in (4, 12)),
+    contractions.covariance(),
+    *(sum_factorisation("f64", points) for points in range(2, 10)),
+    stack("c128", 3),
+    stack("c64", 3),
+    contractions.tensor_product("f32"),
+    contractions.weighted_gram("f64"),
+    contractions.network(),
+]
+MEDIUM = [
+    *(stack("f64", n) for n in range(14, 32)),
+    *(stack("f32", n) for n in range(14, 32, 3)),
+    *(stack("f64", *sizes) for sizes in [(5, 13, 22), (22, 9, 32), (24, 26, 5), (32, 22, 13)]),
+    *(stack("f64", *sizes) for sizes in [(9, 32, 24), (26, 5, 26)]),
+]
+NEAR_PEAK = [stack(e, *sizes) for e in REALS for sizes in [(32,), (56,), (64,), (78,), (56, 9, 56)]]
+MEMORY = [replace(row, name=f"{row.name}@memory", footprint=IN_MEMORY) for row in TENSOR + MEDIUM]
+ROWS = {
+    row.name: row for row in STACKS + TENSOR + MEDIUM + NEAR_PEAK + LOOPS + AT_THE_BOUND + MEMORY
+}
+
+
+@dataclass(frozen=True)
+class Group:
+    summary: str
+    measure: Callable  # from the settings to results
+    targets: Sequence[Target]
+
+
+def _sampled(rows: Sequence[Row], settings):
+    return rows[:: max(1, len(rows) // QUICK_ROWS)] if settings.quick else rows
+
+
+def running(rows):
+    return lambda settings: (measure_running(row, settings) for row in _sampled(rows, settings))
+
+
+def compiling(rows):
+    def measure(settings):
+        latency.warm_up_compilers(settings)
+        return (measure_compiling(row, settings) for row in _sampled(rows, settings))
+
+    return measure
+
+
+GROUPS = {
+    # First, while nothing that the compiler remembers can help it.
+    "compile": Group(
+        "the first call of every row that runs in cache",
+        compiling([row for row in ROWS.values() if row.footprint != IN_MEMORY]),
+        [Target(PYTHON, 4, 1)],
+    ),
+    "stacks": Group("stacks of n×n products, n = 3 to 23", running(STACKS), [Target(PYTHON, 2.5)]),
+    "tensor": Group(
+        "small products and chains of them",
+        running(TENSOR),
+        [Target(PYTHON, 4), Target(AWAY_FROM_BOUND, least=2), Target(NATIVE, 1.4, 0.95)],
+    ),
+    "medium": Group(
+        "stacks of products with extents up to 32",
+        running(MEDIUM),
+        [Target(PYTHON, 2.2, 0.95), Target(NATIVE, 1.1, 0.95)],
+    ),
+    "peak": Group(
+        "products that are bound by arithmetic",
+        running(NEAR_PEAK),
+        [Target(PEAK, least=0.9), Target(XSMM, 1)],
+    ),
+    "loops": Group(
+        "stencils, a filter, elementwise chains", running(LOOPS), [Target(PYTHON, 1.7, 1)]
+    ),
+    "bound": Group(
+        "loops that peers already run well", running(AT_THE_BOUND), [Target(ANY_PEER, least=0.95)]
+    ),
+    "memory": Group(
+        "the tensor and medium rows at 200 MB", running(MEMORY), [Target(PYTHON, 2, 1)]
+    ),
+    "any": Group(
+        "random einsums, whose operands are in C or Fortran order, Permuted or Strided",
+        measure_random_einsums,
+        [Target(PYTHON, least=0.9)],
+    ),
+    "call": Group(
+        "one 4×4 product",
+        latency.measure_calls,
+        [
+            Target(of_row("einsum", "numpy.einsum"), least=10),
+            Target(of_row("matmul", "numpy.matmul"), least=8),
+            Target(of_row("Compiled", "Numba"), least=5),
+            Target(of_row("kernel", "Numba"), least=3),
+        ],
+    ),
+    "first": Group(
+        "the first result in a new process",
+        latency.measure_first_result,
+        [Target(ANY_PEER, least=0.5)],
+    ),
+    "folding": Group(
+        "register tiles of vectors × broadcasts, with loads folded as the model says",
+        measure_folding,
+        [Target(ANY_PEER, least=0.97)],
+    ),
+}

@@ -1,0 +1,82 @@
+"""Measurements, the targets that they are held to, and how both are printed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from statistics import geometric_mean
+
+from benchmarks.peers import PEERS
+from fmatic.cli.timing import spelt_duration
+
+
+@dataclass(frozen=True)
+class Result:
+    """Times in seconds."""
+
+    name: str
+    fmatic: float
+    peers: dict[str, float]
+    at_peak: float | None = None  # of the arithmetic alone
+    bound: float | None = None
+
+    def fastest(self, native):
+        """The fastest peer of one kind, or None."""
+        names = [name for name in self.peers if (name in PEERS and PEERS[name].is_native) == native]
+        return min(names, key=self.peers.get, default=None)
+
+    def ratio(self, seconds):
+        return seconds and seconds / self.fmatic
+
+    def __str__(self):
+        cells = [f"{self.name:<28} {spelt_duration(self.fmatic):>8}"]
+        for peer in filter(None, (self.fastest(False), self.fastest(True))):
+            cells.append(f"{self.ratio(self.peers[peer]):6.2f}× {peer:<6}")
+        if self.bound:
+            cells.append(
+                f"{self.ratio(self.bound):4.0%} of bound {self.ratio(self.at_peak):4.0%} of peak"
+            )
+        times = ", ".join(f"{name} {spelt_duration(time)}" for name, time in self.peers.items())
+        return "  ".join([*cells, f"({times})"] if times else cells)
+
+
+@dataclass(frozen=True)
+class Measure:
+    words: str
+    of: Callable[[Result], float | None]
+
+
+PYTHON = Measure("the fastest Python peer", lambda r: r.ratio(r.peers.get(r.fastest(False))))
+NATIVE = Measure("the fastest native peer", lambda r: r.ratio(r.peers.get(r.fastest(True))))
+ANY_PEER = Measure("the fastest other side", lambda r: r.ratio(min(r.peers.values(), default=None)))
+PEAK = Measure("FMA peak", lambda r: r.ratio(r.at_peak))
+XSMM = Measure("LIBXSMM", lambda r: r.ratio(r.peers.get("xsmm")))
+AWAY_FROM_BOUND = Measure(
+    "the fastest Python peer, in rows under 80% of their bound",
+    lambda r: PYTHON.of(r) if r.ratio(r.bound) < 0.8 else None,
+)
+
+
+def of_row(name, words):
+    return Measure(words, lambda result: PYTHON.of(result) if result.name == name else None)
+
+
+@dataclass(frozen=True)
+class Target:
+    """The least geometric mean, and the least for any one row."""
+
+    measure: Measure
+    mean: float | None = None
+    least: float | None = None
+
+    def verdicts(self, results):
+        ratios = {r.name: ratio for r in results if (ratio := self.measure.of(r))}
+        if not ratios:
+            return
+        if self.mean:
+            yield self._verdict("geometric mean", geometric_mean(ratios.values()), self.mean)
+        if self.least:
+            worst = min(ratios, key=ratios.get)
+            yield self._verdict(f"least ({worst})", ratios[worst], self.least)
+
+    def _verdict(self, what, ratio, target):
+        outcome = "met" if ratio >= target else "MISSED"
+        return f"{what}: {ratio:.2f}× {self.measure.words}; target {target}×, {outcome}"
