@@ -8,6 +8,7 @@ from fmatic.ir.parser import parse_module
 from fmatic.ir.verify import verify
 from fmatic.opt.convention import STACK_BUDGET, failing, lower_convention
 from tests.harness.programs import assert_agrees, interpreted, random_module
+from tests.harness.running import CheckFailed, compiled
 
 
 def lowered(module):
@@ -108,3 +109,10 @@ def test_small_buffers_stay_on_the_stack_as_far_as_they_fit():
         return lowered(parse_module(f"function @f() {{\n{lines}}}")).functions["f"].takes_status
 
     assert [needs_heap(4), needs_heap(5)] == [False, True]
+
+
+def test_the_heap_in_machine_code(target):
+    run = compiled(buffer_in_a_loop("%growing"), target, optimise=False)
+    assert run(5, 100) is None
+    with pytest.raises(CheckFailed, match="MemoryError"):
+        run(2, 1 << 61)

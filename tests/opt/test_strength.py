@@ -13,6 +13,7 @@ from fmatic.ir.types import F64, I64, PTR
 from fmatic.ir.verify import verify
 from fmatic.opt.strength import reduce_strength
 from tests.harness.programs import assert_agrees, interpreted, random_module
+from tests.harness.running import compiled
 
 
 def reduced(module, registers=14):
@@ -98,3 +99,32 @@ def test_what_is_not_linear_and_what_is_far_away():
     assert "add" not in innermost_census(module)
     stores = [op for op in module.functions["f"].body.walk() if op.code is ops.STORE]
     assert [op.attr.offset for op in stores] == [0]
+
+
+def test_a_stencil_with_run_time_strides_keeps_few_distances():
+    function = Function("f", Region([PTR, PTR, I64, I64]))
+    b = Builder(function.body)
+    x, out, plane, row = function.params
+    with b.inside(b.for_(2).regions[0]) as (k,):
+        total = constant(F64, 0)
+        for i, j in np.ndindex(7, 3):
+            value = b.load(F64, b.element(x, [(i, plane), (j, row), (k, 8)]))
+            total = b.apply(ops.FADD, total, value)
+        b.store(b.element(out, [(k, 8)]), total)
+    b.return_()
+    module = reduced(Module({"f": function}))
+    invariants = [op for op in function.body.ops if op.results and op.code is not ops.FOR]
+    assert len([op for op in invariants if op.code is not ops.SHL]) <= 5
+    x, out = np.arange(42.0).reshape(7, 3, 2) ** 2, np.zeros(2)
+    interpret(module, "f", x, out, *x.strides[:2])
+    assert np.array_equal(out, x.sum((0, 1)))
+
+
+def test_a_far_offset_in_machine_code(target):
+    text = """function @f(%x: ptr) -> i64 {
+        %far: i64 = load %x
+        %p: ptr = offset %x, %far
+        %y: i64 = load %p [offset=0x10000000008]
+        return %y
+    }"""
+    assert compiled(text, target, optimise=False)(np.array([-1 << 40, 7])) == 7

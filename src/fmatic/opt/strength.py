@@ -23,6 +23,7 @@ from fmatic.opt.dead import remove_dead_code
 
 _NEAR = 128  # an offset below this has a short encoding on every target
 _FAR = 1 << 30  # one from here up is added to the pointer
+_LARGEST_SCALE = 8
 _GLOBAL = (0, 0)
 
 Terms = dict[Term, int]
@@ -51,13 +52,14 @@ class _Stream:
 class _Scope:
     """A region that is being rebuilt."""
 
-    __slots__ = ("index", "numbered", "ops", "pointers", "repeats", "streams")
+    __slots__ = ("distances", "index", "numbered", "ops", "pointers", "repeats", "streams")
 
     def __init__(self, region: Region, owner: Op | None) -> None:
         code = owner and owner.code
         self.index = region.params[0] if code is ops.FOR else None
         self.repeats = code is ops.FOR or code is ops.LOOP
         self.ops: list[Op] = []
+        self.distances: set[Linear] = set()
         self.numbered: list[Hashable] = []
         self.pointers: dict[Hashable, Pointer] = {}
         self.streams: dict[Linear, dict[Value | None, _Stream]] = {}  # by step, then by root
@@ -71,6 +73,7 @@ class _Reduction:
         self.ranks: dict[Value, tuple[int, int]] = {}  # a value's depth, then its turn
         self.numbers: dict[Hashable, Value] = {}
         self.replaced: dict[Value, Value] = {}
+        self.units: dict[Term, int] = {}  # the least power of two that a stride has come with
         self.location: Location | None = None
 
     def region(self, region: Region, owner: Op | None) -> None:
@@ -183,7 +186,27 @@ class _Reduction:
                 base, left = self.moved(base, Linear(left)), 0
             streams[root] = self.stream(base, step, start, offset - left, depth)
         stream = streams[root]
-        return self.moved(stream.param, start - stream.start), offset - stream.bias
+        return self.beside(stream.param, start - stream.start, depth), offset - stream.bias
+
+    def beside(self, pointer: Value, distance: Linear, depth: int) -> Value:
+        """Each distance from a carried pointer wants a register for the whole loop.
+
+        So the multiples of a stride that differ by a power of two share one, which an addressing
+        mode can scale. Once there are many, a sum of strides is reached one stride at a time.
+        """
+        kept = self.scopes[depth].distances
+        if distance.terms and len(kept) < self.most_pointers:
+            kept.add(distance)
+        if len(distance.terms) > 1 and distance in kept:
+            return self.moved(pointer, distance)
+        for term in sorted(distance.terms, key=self.ranks_of):
+            coefficient = distance.terms[term]
+            power = coefficient & -coefficient
+            unit = self.units[term] = min(self.units.get(term, power), power)
+            scale = min(power // unit, _LARGEST_SCALE)
+            stride = self.times(self.product(term), coefficient // scale)
+            pointer = self.emit(ops.OFFSET, pointer, self.shifted(stride, scale))
+        return pointer
 
     def stream(self, initial: Value, step: Linear, start: Linear, bias: int, depth: int) -> _Stream:
         stream = _Stream(initial, self.integer(step), start, bias)
@@ -201,35 +224,39 @@ class _Reduction:
         for term in sorted(form.terms, key=self.ranks_of):
             coefficient = form.terms[term]
             if total is None:
-                total = self.product(term, coefficient)
+                total = self.multiple(term, coefficient)
             else:
                 code = ops.ADD if coefficient > 0 else ops.SUB
-                total = self.emit(code, total, self.product(term, abs(coefficient)))
+                total = self.emit(code, total, self.multiple(term, abs(coefficient)))
         assert total is not None
         return total
 
     def ranks_of(self, term: Term) -> list[tuple[int, int]]:
         return sorted([self.ranks.get(value, _GLOBAL) for value in term], reverse=True)
 
-    def product(self, term: Term, coefficient: int) -> Value:
+    def multiple(self, term: Term, coefficient: int) -> Value:
         """A power of two stays a shift of its own, which an addressing mode may take over."""
+        power = coefficient & -coefficient
+        return self.shifted(self.times(self.product(term), coefficient // power), power)
+
+    def product(self, term: Term) -> Value:
         product, *others = (
             value if value.type is I64 else self.emit(ops.SEXT, value)
             for value in sorted(term, key=lambda value: self.ranks.get(value, _GLOBAL))
         )
-        shift = (coefficient & -coefficient).bit_length() - 1
-        if shift >= 64:
-            return i64(0)
-        odd = coefficient >> shift
-        if odd == -1:
-            product = self.emit(ops.SUB, i64(0), product)
-        elif odd != 1:
-            product = self.emit(ops.MUL, product, i64(odd))
-        if shift:
-            product = self.emit(ops.SHL, product, i64(shift))
         for other in others:
             product = self.emit(ops.MUL, product, other)
         return product
+
+    def times(self, value: Value, factor: int) -> Value:
+        if factor == -1:
+            return self.emit(ops.SUB, i64(0), value)
+        return value if factor == 1 else self.emit(ops.MUL, value, i64(factor))
+
+    def shifted(self, value: Value, power: int) -> Value:
+        if 1 < power < 1 << 64:
+            return self.emit(ops.SHL, value, i64(power.bit_length() - 1))
+        return self.times(value, power)
 
     def emit(self, code: Opcode, *operands: Value) -> Value:
         type = PTR if code is ops.OFFSET else I64
