@@ -133,7 +133,8 @@ class _Settler:
         return None
 
     def shares_reciprocal(self, dividend: Value, divisor: Value) -> bool:
-        if type(divisor) is Constant:  # its reciprocal is out of range, or it would have been used
+        # A constant that comes this far has no reciprocal in range.
+        if self.ordered or type(divisor) is Constant:
             return False
         invariant = self.loop_of.get(divisor) is not self.loop
         varies = self.loop_of.get(dividend) is self.loop
