@@ -87,8 +87,14 @@ def tanh(x: Term) -> Term:
     format = x.format
     size = at_most(abs(x), (format.fraction + 4) * LN2 / 2)
     biased, minus_n = _nearest(size, -2 / LN2, format.bias)
-    r = fma(minus_n, LN2 / 2, size)
-    t = odd_series("tanh", r, r)
+    high, low, _ = CONSTANTS["ln2", x.width]
+    r = fma(minus_n, high / 2, size)
+    # ln 2 happens to lie so near an f32 that its second word would change nothing.
+    t = (
+        odd_series("tanh", r, r)
+        if x.width == 32
+        else r + odd_series("tanh", r, minus_n * (low / 2))
+    )
     u = _power_of_two(biased.bits())
     a, b = 1 - u, 1 + u
     close = a * a

@@ -5,23 +5,22 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from fmatic.opt.maths.coefficients import POLYNOMIALS
-from fmatic.opt.maths.terms import Term, fma
+from fmatic.opt.maths.terms import Number, Term, fma
 
 _LONGEST_CHAIN = 8  # of dependent FMAs that neighbouring iterations easily overlap
 
 
 def polynomial(name: str, x: Term) -> Term:
-    """A long one splits into two chains, but for its last steps, which decide the accuracy."""
+    """A long one takes two terms a step, but for the last steps, which decide the accuracy."""
     coefficients = POLYNOMIALS[name, x.width]
     if len(coefficients) <= _LONGEST_CHAIN + 1:
         return horner(coefficients, x)
     first, second, *rest = coefficients
-    square = x * x
-    higher = fma(horner(rest[1::2], square), x, horner(rest[::2], square))
-    return fma(fma(higher, x, second), x, first)
+    couples = [horner(rest[k : k + 2], x) for k in range(0, len(rest), 2)]
+    return horner([first, second, horner(couples, x * x)], x)
 
 
-def horner(coefficients: Sequence[float], x: Term) -> Term:
+def horner(coefficients: Sequence[Number], x: Term) -> Term:
     total = x.like(coefficients[-1])
     for coefficient in coefficients[-2::-1]:
         total = fma(total, x, coefficient)

@@ -10,6 +10,8 @@ from fmatic.opt.maths.polynomials import odd_series, polynomial
 from fmatic.opt.maths.quadrants import reduce_angle, reduce_angle_precisely
 from fmatic.opt.maths.terms import Term, flip_sign, fma, select, sqrt
 
+RIGHT_ANGLE = math.pi / 2
+
 
 def sin(x: Term) -> Term:
     quadrant, r = reduce_angle(abs(x))
@@ -44,14 +46,14 @@ def _is_even(quadrant: Term) -> Term:
 def arcsin(x: Term) -> Term:
     size = abs(x)
     large, square, root = _halve_if_large(size)
-    right_angles = select(large, 1, x.like(0))
-    return flip_sign(_angle(right_angles, "arcsin", select(large, root * -2, size), square), x)
+    base = select(large, RIGHT_ANGLE, x.like(0))
+    return flip_sign(_angle(base, "arcsin", select(large, root * -2, size), square), x)
 
 
 def arccos(x: Term) -> Term:
     large, square, root = _halve_if_large(abs(x))
-    right_angles = select(large, select(x < 0, 2, x.like(0)), 1)
-    return _angle(right_angles, "arcsin", select(large, flip_sign(root * 2, x), -x), square)
+    base = select(large, select(x < 0, math.pi, x.like(0)), RIGHT_ANGLE)
+    return _angle(base, "arcsin", select(large, flip_sign(root * 2, x), -x), square)
 
 
 def _halve_if_large(x: Term) -> tuple[Term, Term, Term]:
@@ -65,7 +67,8 @@ def arctan(x: Term) -> Term:
     size = abs(x)
     steep = size > 1
     slope = select(steep, -1 / size, size)
-    return flip_sign(_angle(select(steep, 1, x.like(0)), "arctan", slope, slope * slope), x)
+    base = select(steep, RIGHT_ANGLE, x.like(0))
+    return flip_sign(_angle(base, "arctan", slope, slope * slope), x)
 
 
 def arctan2(y: Term, x: Term) -> Term:
@@ -74,12 +77,12 @@ def arctan2(y: Term, x: Term) -> Term:
     slope = select(steep, -width, height) / select(steep, height, width)
     # Two zeros or two infinities have no quotient.
     slope = select(height.equals(width), select(height > 0, 1, x.like(0)), slope)
-    right_angles = select(steep, 1, select(x.bits() < 0, 2, x.like(0)))
-    return flip_sign(_angle(right_angles, "arctan", flip_sign(slope, x), slope * slope), y)
+    base = select(steep, RIGHT_ANGLE, select(x.bits() < 0, math.pi, x.like(0)))
+    return flip_sign(_angle(base, "arctan", flip_sign(slope, x), slope * slope), y)
 
 
-def _angle(right_angles: Term, name: str, x: Term, square: Term) -> Term:
-    """`right_angles π/2 + x + x square P(square)`."""
-    low = CONSTANTS["pi/2", x.width][1]
-    tail = fma(x * square, polynomial(name, square), right_angles * low)
-    return fma(right_angles, math.pi / 2, x) + tail
+def _angle(base: Term, name: str, x: Term, square: Term) -> Term:
+    """`base + x + x square P(square)`, where `base` stands for exactly 0, π/2 or π."""
+    high, low, _ = CONSTANTS["pi/2", x.width]
+    head = ordered_sum(base, x)
+    return head.high + fma(x * square, polynomial(name, square), fma(base, low / high, head.low))
