@@ -2,7 +2,8 @@
 
 import os
 
-for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+# Without bytecode, which every installed package has, a new process would time Python's compiler.
+for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE"):
     os.environ.pop(name, None)
 os.environ.update(
     FMATIC_CACHE_DIR="",
@@ -11,7 +12,6 @@ os.environ.update(
     OPENBLAS_NUM_THREADS="1",
     JAX_PLATFORMS="cpu",
     JAX_ENABLE_X64="1",
-    JAX_CPU_ENABLE_ASYNC_DISPATCH="0",
     XLA_FLAGS="--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1",
 )
 if hasattr(os, "sched_setaffinity"):

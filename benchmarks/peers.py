@@ -82,6 +82,7 @@ def numba_sides(problem):
 def jax_sides(problem):
     import jax
 
+    jax.config.update("jax_cpu_enable_async_dispatch", False)  # which costs more than most rows
     arrays = [jax.device_put(array) for array in problem.inputs]
     function = jax.jit(partial(problem.formula, jax.numpy))
     return [side_of(Call(lambda: function(*arrays).block_until_ready(), ()))]

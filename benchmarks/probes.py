@@ -59,7 +59,7 @@ def peak_flops():
             builder.store(pointer, total, n * type.size)
 
     target = host_target()
-    seconds = best_times({"": vector_loop(chains, aligned_ones(4096), target)}, 0.2)[""]
+    seconds = best_times({"": vector_loop(chains, aligned_ones(4096), target)}, 0.5)[""]
     return 2 * STEPS * CHAINS * target.vector_sizes[-1] // 8 / seconds
 
 
