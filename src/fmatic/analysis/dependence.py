@@ -6,13 +6,15 @@ Every answer of "no" is a proof, from the promise of `element` or from the addre
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from math import gcd
 
+from fmatic.analysis.aliasing import Aliasing
 from fmatic.analysis.linear import Forms, Linear, Term
 from fmatic.analysis.nesting import Nesting
 from fmatic.analysis.ranges import Ranges
 from fmatic.ir import ops
-from fmatic.ir.core import Function, Op, Table, Value, known_int
+from fmatic.ir.core import Function, Op, Value, known_int
 from fmatic.ir.ops import Effect
 
 _MOST_PAIRS = 4096
@@ -32,7 +34,7 @@ class Dependence:
 class Footprint:
     """The bytes that one memory operation touches. A gather or scatter has no `size`."""
 
-    __slots__ = ("distance", "op", "root", "size", "writes")
+    __slots__ = ("distance", "op", "root", "size", "type", "writes")
 
     def __init__(self, op: Op, forms: Forms) -> None:
         address = forms.access(op)
@@ -40,8 +42,8 @@ class Footprint:
         self.root = address.root
         self.distance = address.distance
         self.writes = op.code.effect is Effect.WRITE
-        moved = op.operands[1] if self.writes else op.result
-        self.size = 0 if op.code in (ops.GATHER, ops.SCATTER) else moved.type.size
+        self.type = (op.operands[1] if self.writes else op.result).type
+        self.size = 0 if op.code in (ops.GATHER, ops.SCATTER) else self.type.size
 
 
 class Sweep:
@@ -92,30 +94,12 @@ class Dependences:
                 return Dependence(op, op, f"{what}{_place(op)} has to keep its order")
         if within is None and known_int(loop.operands[0]) in (0, 1):
             return None
-        footprints = self.footprints(inside)
-        return self.between(footprints, loop, footprints, loop, within)
+        return self.between(self.sweeps(self.footprints(inside), loop, within))
 
-    def between(
-        self,
-        firsts: list[Footprint],
-        first_loop: Op,
-        seconds: list[Footprint],
-        second_loop: Op,
-        within: Op | None = None,
-    ) -> Dependence | None:
-        """What ties an access of one loop to an access of another at a different index."""
-        ones, others = self._sweeps(firsts, first_loop, within), None
-        if seconds is not firsts:
-            others = self._sweeps(seconds, second_loop, within)
-        for count, (a, b) in enumerate(_pairs(ones, others)):
-            first, second = a.footprint.op, b.footprint.op
-            if count > _MOST_PAIRS:
-                return Dependence(first, second, "the loop has too many accesses to compare")
-            if self.collide(a, b):
-                return Dependence(first, second, _reason(a.footprint, b.footprint, first_loop))
-        return None
-
-    def _sweeps(self, footprints: list[Footprint], loop: Op, within: Op | None) -> list[Sweep]:
+    def sweeps(
+        self, footprints: list[Footprint], loop: Op, within: Op | None = None
+    ) -> list[Sweep]:
+        """Accesses of `loop` by its index, but for those to buffers that an iteration makes."""
         index = loop.regions[0].params[0]
         return [
             Sweep(footprint, within or loop, index)
@@ -123,11 +107,23 @@ class Dependences:
             if not (is_buffer(footprint.root) and self.nesting.inside(footprint.root, loop))
         ]
 
+    def between(self, ones: list[Sweep], others: list[Sweep] | None = None) -> Dependence | None:
+        """A collision with a write in it, between two lists or else within one."""
+        for count, (a, b) in enumerate(_pairs(ones, others)):
+            first, second = a.footprint.op, b.footprint.op
+            if count > _MOST_PAIRS:
+                return Dependence(first, second, "the loop has too many accesses to compare")
+            if self.collide(a, b):
+                name = self.nesting.loops[a.index].attr.name if a.index else a.scope.attr.name
+                return Dependence(first, second, _reason(a.footprint, b.footprint, name))
+        return None
+
     def collide(self, a: Sweep, b: Sweep) -> bool:
         """Whether the two may share a byte: at different indices, or at all if they have none."""
         x, y = a.footprint, b.footprint
         if x.root is not y.root:
-            return self.roots_may_overlap(x, y)
+            shared = a.scope if a.scope is b.scope else self.nesting.common(a.scope, b.scope)
+            return self.may_alias(x.root, y.root, shared)
         if not x.size or not y.size or self.nesting.inside(x.root, a.scope):
             return True
         pair = _Pair(self.ranges, a, b)
@@ -136,20 +132,22 @@ class Dependences:
             or pair.apart(x.distance, x.size, y.distance, y.size)
         )
 
-    def roots_may_overlap(self, x: Footprint, y: Footprint) -> bool:
-        """For two footprints with different roots, of which one is written."""
-        roots = x.root, y.root
-        if any(isinstance(root, Table) for root in roots):
+    def may_alias(self, a: Value, b: Value, at: Op | None) -> bool:
+        """Whether a byte written from one root may be reached from the other, inside `at`."""
+        if a is b:
+            return True
+        if self._is_unique(a) and self._is_unique(b):
             return False
-        params = self.function.params
-        if all(is_buffer(root) or root in params for root in roots) and any(
-            is_buffer(root) or root in self.function.noalias for root in roots
-        ):
-            return False
-        return not any(
-            outer.code is ops.FOR and outer.attr.disjoint and self.nesting.encloses(outer, y.op)
-            for outer in self.nesting.around(x.op)
-        )
+        around = (at, *self.nesting.around(at)) if at else ()
+        disjoint = any(op.code is ops.FOR and op.attr.disjoint for op in around)
+        return self._aliasing.may_share(a, b, disjoint=disjoint)
+
+    def _is_unique(self, root: Value) -> bool:
+        return root in self.function.noalias or is_buffer(root)
+
+    @cached_property
+    def _aliasing(self) -> Aliasing:
+        return Aliasing(self.function)
 
     def _subscripts(self, a: Sweep, b: Sweep) -> Iterator[tuple[Linear, Linear]]:
         """The two accesses' subscripts axis by axis, where `element` promises that they decide."""
@@ -157,10 +155,7 @@ class Dependences:
         one, other = x.op.operands[0].op, y.op.operands[0].op
         if one is None or other is None or not (one.code is other.code is ops.ELEMENT):
             return
-        moved = [f.op.operands[1] if f.writes else f.op.result for f in (x, y)]
-        if x.size != y.size or x.op.attr.offset != y.op.attr.offset:
-            return
-        if any(value.type.lanes > 1 for value in moved):
+        if x.type is not y.type or x.type.lanes > 1 or x.op.attr.offset != y.op.attr.offset:
             return
         base = forms.pointer(one.operands[0]).distance
         strides = list(map(forms.integer, one.operands[2::2]))
@@ -279,9 +274,9 @@ def _place(op: Op) -> str:
     return f" at {op.location}" if op.location else ""
 
 
-def _reason(x: Footprint, y: Footprint, loop: Op) -> str:
+def _reason(x: Footprint, y: Footprint, name: str) -> str:
     write, other = (x, y) if x.writes else (y, x)
-    store, name = f"the store{_place(write.op)}", loop.attr.name
+    store = f"the store{_place(write.op)}"
     if write is other:
         return f"{store} may write the same element for two values of `{name}`"
     access = f"the {'store' if other.writes else 'load'}{_place(other.op)}"

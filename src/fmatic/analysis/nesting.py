@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect
 from collections.abc import Iterator
 
 from fmatic.ir import ops
@@ -18,6 +19,7 @@ class Nesting:
         self.end: dict[Op | Region, int] = {}  # of nested operations and regions only
         self.position: dict[Value, int] = {}  # no two are equal
         self.loops: dict[Value, Op] = {}  # each `for` by its index, in program order
+        self.repeated: list[Op] = []  # the outermost `for`s and `loop`s
         self._number(function.body, None, 0)
 
     def _number(self, region: Region, owner: Op | None, at: int) -> int:
@@ -28,6 +30,9 @@ class Nesting:
             self.parent[op], self.home[op] = owner, region
             self.start[op] = at = at + 1
             if op.regions:
+                last = self.repeated[-1] if self.repeated else None
+                if op.code in (ops.FOR, ops.LOOP) and (last is None or last in self.end):
+                    self.repeated.append(op)
                 if op.code is ops.FOR:
                     self.loops[op.regions[0].params[0]] = op
                 for inner in op.regions:
@@ -42,6 +47,10 @@ class Nesting:
         """Whether `value` is defined in one of the regions of `op`."""
         return self.start[op] < self.position.get(value, -1) < self.end[op]
 
+    def in_any_loop(self, value: Value) -> bool:
+        at = bisect(self.repeated, self.position.get(value, -1), key=self.start.__getitem__)
+        return at > 0 and self.inside(value, self.repeated[at - 1])
+
     def encloses(self, outer: Op, op: Op) -> bool:
         return self.start[outer] < self.start[op] < self.end[outer]
 
@@ -51,3 +60,7 @@ class Nesting:
         while outer is not None:
             yield outer
             outer = self.parent[outer]
+
+    def common(self, a: Op, b: Op) -> Op | None:
+        """The nearest operation that encloses both."""
+        return next((outer for outer in self.around(a) if self.encloses(outer, b)), None)

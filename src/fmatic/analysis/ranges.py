@@ -2,8 +2,8 @@
 
 The method is Fourier and Motzkin's: the form's latest value is replaced by one of its bounds, which
 mention only earlier values, until a number is left. Bounds come from loop counts, from the
-conditions of enclosing branches, and from the operation that made the value. Counts and conditions
-are read as exact integers, as if their 64-bit arithmetic did not wrap.
+conditions of enclosing branches, and from the operation that made the value. Counts, and small
+multiples of indices and sizes, are read as if their 64-bit arithmetic did not wrap: see `exact`.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from fmatic.analysis.linear import Forms, Linear, atom
 from fmatic.analysis.nesting import Nesting
 from fmatic.ir import ops
 from fmatic.ir.core import TRUE, Op, Region, Value, known_int
-from fmatic.ir.types import BOOL
+from fmatic.ir.types import BOOL, I64
 
 Clause = tuple[Linear, ...]  # holds if any one of these is not negative
 Condition = list[Clause]  # holds if every clause does
@@ -26,6 +26,7 @@ SignSplitter = Callable[[Linear], Linear]  # gives max(form, 0) as a form
 ONE = Linear(1)
 _MOST_STEPS = 160  # for one question
 _MOST_FACTS = 24
+_LARGEST_FACTOR = 1 << 24
 _MOST_CLAUSES = 8
 
 
@@ -63,6 +64,23 @@ class Ranges:
                     return self.forms.integer(other)
         return self.forms.integer(count)
 
+    def exact(self, value: Value) -> Linear:
+        """The form of `value` if it is index arithmetic. Hashes and generators wrap on purpose."""
+        form, data = self.forms.integer(value), 0
+        if not form.terms or value.type is not I64:
+            return form
+        for term, coefficient in form.terms.items():
+            if abs(coefficient) > _LARGEST_FACTOR:
+                return atom(value)
+            if any(map(self._is_data, term)):
+                data += len(term) * abs(coefficient)
+        return form if data <= 1 and abs(form.offset) < 1 << 40 else atom(value)
+
+    def _is_data(self, value: Value) -> bool:
+        if value.type is not I64 or (value.op and value.op.code in (ops.SREM, ops.UREM)):
+            return False
+        return self.nesting.in_any_loop(value) and self._plain_bounds(value) is None
+
     def varies(self, form: Linear, loop: Op) -> bool:
         return any(self.nesting.inside(value, loop) for value in form.atoms())
 
@@ -80,7 +98,7 @@ class Ranges:
         while self.varies(form, loop):
             value = self._latest(form)
             step, rest = form.split(value)
-            bounds = self._plain_bounds(value)
+            bounds = self._plain_bounds(value, widest=8 if positive_part else 32)
             if bounds is None or value in step.atoms():
                 return None
             if self.nonnegative(step, at):
@@ -103,7 +121,7 @@ class Ranges:
             return Extent(Linear(), Linear((1 << op.operands[0].type.bits) - 1))
         if op is not None and op.code in (ops.AND, ops.UMIN):
             for operand in op.operands:
-                if (most := known_int(operand)) is not None and most >= 0:
+                if (most := known_int(operand)) is not None and 0 <= most < 1 << 32:
                     return Extent(Linear(), Linear(most))
         return None
 
@@ -136,7 +154,7 @@ class Ranges:
             return self.implied(left, holds, depth - 1) + self.implied(right, holds, depth - 1)
         if not left.type.is_int:
             return ()
-        a, b = self.forms.integer(left), self.forms.integer(right)
+        a, b = self.exact(left), self.exact(right)
         if code in (ops.SLT, ops.SLE):
             gap = b - a - ONE if code is ops.SLT else b - a
             return (gap if holds else gap.scaled(-1) - ONE,)
@@ -195,9 +213,14 @@ class Ranges:
     def _cases(self, value: Value) -> list[Goal]:
         """The forms that `value` chooses between, each with what holds when it is chosen."""
         op = value.op
+        if op is not None and op.code is ops.AND:
+            for mask, other in (op.operands, op.operands[::-1]):
+                if mask.op is not None and is_sign_mask(mask.op):
+                    signed = self.exact(mask.op.operands[0])
+                    return [(Linear(), (signed,)), (self.exact(other), (Linear(-1) - signed,))]
         if op is None or op.code not in (ops.SELECT, ops.SMIN, ops.SMAX):
             return []
-        a, b = map(self.forms.integer, op.operands[-2:])
+        a, b = map(self.exact, op.operands[-2:])
         if op.code is ops.SELECT:
             return [
                 (a, self.implied(op.operands[0], True)),
@@ -211,7 +234,7 @@ class Ranges:
         op, own = value.op, atom(value)
         if op is None or op.code not in _DIVISIONS:
             return ()
-        a, b = map(self.forms.integer, op.operands)
+        a, b = map(self.exact, op.operands)
         natural = self._eliminate(a, facts, None) is not None
         if op.code in (ops.SREM, ops.UREM):
             if self._eliminate(b - ONE, facts, None) is None:
@@ -225,6 +248,11 @@ class Ranges:
 
 
 _DIVISIONS = frozenset((ops.SREM, ops.UREM, ops.SDIV, ops.UDIV, ops.ASHR, ops.LSHR))
+
+
+def is_sign_mask(op: Op) -> bool:
+    """Whether `op` gives -1 of a negative number, and 0 of any other."""
+    return op.code is ops.ASHR and known_int(op.operands[1]) == op.result.type.bits - 1
 
 
 def _width(value: Value) -> Facts:

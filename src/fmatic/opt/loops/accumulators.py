@@ -1,0 +1,118 @@
+"""Keeps in a value an element that a loop updates again and again.
+
+The element moves to a buffer of its own while the loop runs, and `promote_buffers` does the rest.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import replace
+from functools import reduce
+
+from fmatic.analysis.dependence import Dependences, Footprint, Sweep
+from fmatic.analysis.linear import Linear
+from fmatic.analysis.ranges import ONE
+from fmatic.ir import ops
+from fmatic.ir.builder import Builder
+from fmatic.ir.core import Function, Op, Value
+from fmatic.ir.types import Type
+from fmatic.opt.loops.editing import choose, instead_of
+from fmatic.opt.loops.rounds import transform_loops
+from fmatic.opt.loops.shapes import runs_to_end
+
+_MOST_ELEMENTS = 64
+
+
+def carry_accumulators(function: Function) -> bool:
+    return transform_loops(function, _carry, rounds=3)
+
+
+def _carry(loop: Op, analysis: Dependences) -> bool:
+    footprints = analysis.footprints(loop.regions[0].walk())
+    elements: dict[tuple[Value, Linear, Type], list[Footprint]] = defaultdict(list)
+    for f in footprints:
+        moves = analysis.nesting.inside(f.root, loop) or analysis.ranges.varies(f.distance, loop)
+        if not moves and f.op.code in (ops.LOAD, ops.STORE):
+            elements[f.root, f.distance, f.type].append(f)
+    chosen: list[list[Footprint]] = []
+    needed: list[Linear] | None = None
+    for accesses in list(elements.values())[:_MOST_ELEMENTS]:
+        counts = _counts_that_store(accesses, loop, analysis)
+        if counts is None or needed not in (None, counts):
+            continue
+        store = next(f for f in accesses if f.writes)
+        others = [Sweep(f, loop) for f in footprints if f not in accesses]
+        if analysis.between([Sweep(store, loop)], others) is None:
+            chosen.append(accesses)
+            needed = counts
+    if needed is None or not runs_to_end(loop):
+        return False
+    with instead_of(analysis.nesting.home[loop], loop) as builder:
+        if not needed:
+            _move_to_buffers(builder, loop, chosen, analysis)
+            return True
+        tests = [builder.integer(ops.SLT, 0, count.build(builder)) for count in needed]
+        runs = reduce(lambda a, b: builder.apply(ops.AND, a, b), tests)
+        taken, skipped = choose(builder, runs, loop)
+        skipped.ops.append(Op(ops.YIELD, loop.operands[1:]))
+        with builder.inside(taken):
+            _move_to_buffers(builder, loop, chosen, analysis)
+            builder.yield_(*loop.results)
+    return True
+
+
+def _counts_that_store(
+    accesses: list[Footprint], loop: Op, analysis: Dependences
+) -> list[Linear] | None:
+    """Counts such that the element is certainly written if they are positive, and else is idle.
+
+    Where the loop would not touch it, the element may not even exist.
+    """
+    ranges = analysis.ranges
+    for store in (f.op for f in accesses if f.writes):
+        around = list(analysis.nesting.around(store))
+        levels = around[around.index(loop) :: -1]
+        if any(op.code is not ops.FOR or ranges.varies(ranges.count(op), loop) for op in levels):
+            continue
+        doubtful = [op for op in levels if not ranges.nonnegative(ranges.count(op) - ONE, loop)]
+        if all(op is loop or _holds_all_effects(op, loop, analysis) for op in doubtful):
+            return list(dict.fromkeys(map(ranges.count, doubtful)))
+    return None
+
+
+def _holds_all_effects(inner: Op, loop: Op, analysis: Dependences) -> bool:
+    writes = (f.op for f in analysis.footprints(loop.regions[0].walk()) if f.writes)
+    return not loop.results and all(analysis.nesting.encloses(inner, op) for op in writes)
+
+
+def _move_to_buffers(
+    builder: Builder, loop: Op, chosen: list[list[Footprint]], analysis: Dependences
+) -> None:
+    homes = []
+    for accesses in chosen:
+        first = accesses[0]
+        pointer, offset = _address(builder, first, loop, analysis)
+        buffer = builder.buffer(first.size)
+        builder.store(buffer, builder.load(first.type, pointer, offset))
+        homes.append((pointer, offset, buffer, first.type))
+        for footprint in accesses:
+            op = footprint.op
+            op.operands, op.attr = (buffer, *op.operands[1:]), replace(op.attr, offset=0)
+    builder.region.ops.append(loop)
+    for pointer, offset, buffer, type in homes:
+        builder.store(pointer, builder.load(type, buffer), offset)
+
+
+def _address(builder: Builder, f: Footprint, loop: Op, analysis: Dependences) -> tuple[Value, int]:
+    """The element's address in front of the loop, by `element` if it was, to keep that promise."""
+    pointer = f.op.operands[0]
+    if not analysis.nesting.inside(pointer, loop):
+        return pointer, f.op.attr.offset
+    op = pointer.op
+    if op and op.code is ops.ELEMENT and not analysis.nesting.inside(op.operands[0], loop):
+        forms = list(map(analysis.forms.integer, op.operands[1:]))
+        if not any(analysis.ranges.varies(form, loop) for form in forms):
+            parts = [form.build(builder) for form in forms]
+            terms = zip(parts[::2], parts[1::2], strict=True)
+            return builder.element(op.operands[0], terms), f.op.attr.offset
+    return builder.offset(f.root, f.distance.build(builder)), 0

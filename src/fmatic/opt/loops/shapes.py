@@ -1,0 +1,94 @@
+"""Questions about the structure of a loop, which need no analysis."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from fmatic.analysis.dependence import is_opaque
+from fmatic.ir import ops
+from fmatic.ir.core import Op, Region, Value
+from fmatic.ir.ops import Effect
+from fmatic.opt.loops.editing import walk
+
+WORTH_A_LOOP = 8  # float operations whose vectorising pays for one more pass over the data
+_SLOW = (ops.MATH, ops.FDIV, ops.SQRT)
+
+
+def index_of(loop: Op) -> Value:
+    return loop.regions[0].params[0]
+
+
+def is_loop(op: Op) -> bool:
+    return op.code is ops.FOR or op.code is ops.LOOP
+
+
+def has_loops(region: Region) -> bool:
+    return any(map(is_loop, region.walk()))
+
+
+def size(run: Iterable[Op]) -> int:
+    return sum(1 for _ in walk(run))
+
+
+def float_work(run: Iterable[Op]) -> int:
+    """The float operations in `run`, with each slow one worth a loop by itself."""
+    return sum(WORTH_A_LOOP if op.code in _SLOW else op.code.typing[-1] == "F" for op in walk(run))
+
+
+def is_pure(op: Op) -> bool:
+    return op.code.effect is Effect.PURE
+
+
+def escapes(run: Iterable[Op]) -> list[Op]:
+    """The terminators that leave `run` for somewhere outside it. Checks are not among them."""
+    targets, found = set(), []
+    for op in walk(run):
+        if op.regions:
+            targets.add(op)
+        elif op.code is ops.RETURN or (op.code is ops.JUMP and op.attr not in targets):
+            found.append(op)
+    return found
+
+
+def runs_to_end(loop: Op) -> bool:
+    """Whether every iteration finishes, with no effects beyond its plain loads and stores."""
+    for op in loop.regions[0].walk():
+        if op.code in _LEAVING or op.code.effect is Effect.ORDERED or is_opaque(op):
+            return False
+    return True
+
+
+_LEAVING = frozenset((ops.LOOP, ops.JUMP, ops.RETURN, ops.UNREACHABLE))
+
+
+def index_arithmetic(users: Iterable[Op], depth: int = 32) -> set[Op]:
+    """What computes the addresses, counts and checked conditions of `users`, back to any loads."""
+    level = [op.operands[0] for op in users if op.code in _INDEXED]
+    found: set[Op] = set()
+    for _ in range(depth):
+        makers = {value.op for value in level if value.op and not value.type.is_float} - found
+        found |= makers
+        level = [value for op in makers if op.code.effect in _COMPUTED for value in op.operands]
+    return found
+
+
+_INDEXED = ops.ACCESSES | {ops.FOR, ops.CHECK}
+_COMPUTED = (Effect.PURE, Effect.PARTIAL)
+
+
+def spine(loop: Op) -> list[Op]:
+    """`loop`, the only `for` directly in it, the only one in that, and so on."""
+    found = [loop]
+    while len(inner := [op for op in found[-1].regions[0].ops if op.code is ops.FOR]) == 1:
+        found += inner
+    return found
+
+
+def outermost_loops(region: Region) -> Iterator[Op]:
+    """The `for`s in `region` that lie in no other of them, but for the cold ones."""
+    for op in list(region.ops):
+        if op.code is not ops.FOR:
+            for inner in op.regions:
+                yield from outermost_loops(inner)
+        elif not op.attr.cold:
+            yield op
