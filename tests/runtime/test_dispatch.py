@@ -213,10 +213,10 @@ def test_hundreds_of_routes_and_eviction(monkeypatch):
     total = Forwarder()
     arrays = [np.ones((m, n)) for m in range(1, 21) for n in range(1, 21)]
     for array in arrays:
-        total(array, axis=None)
+        warmed(total, array, axis=None)
     assert not any(goes_to_python(total, array, axis=None) for array in arrays[100:] * 2)
     assert [total(array, axis=None) for array in arrays] == [array.size for array in arrays]
-    assert total.visits > len(arrays)
+    assert total.visits > 2 * len(arrays)
     warmed(total, arrays[0], axis=0)
     with pytest.raises(np.exceptions.AxisError):
         total(arrays[0], axis=5)
@@ -252,7 +252,7 @@ def test_memory_and_reference_counts_stay_flat(add):
     finally:
         tracemalloc.stop()
     del args, kwargs
-    assert grown < 10_000
+    assert grown < 16 * 2000  # less than the smallest object a call
     assert [sys.getrefcount(value) for value in watched] == before
 
 

@@ -105,8 +105,8 @@ def test_sources_in_tuples_keywords_and_held():
     assert warmed(held, 1) == 1
     x[1] = 7
     assert held(1) == 7
-    x.dtype = np.int64
-    with pytest.raises(TypeError, match="float64"):
+    x.resize((5, 1), refcheck=False)
+    with pytest.raises(ValueError, match="shape"):
         held(1)
 
 

@@ -20,14 +20,17 @@ def restore_count():
 
 
 @pytest.mark.parametrize(
-    ("ours", "openmp", "expected"), [("3", "5", 3), ("", "5,2", 5), ("", "", None)]
+    ("ours", "openmp", "quota", "expected"),
+    [("3", "5", "max", 3), ("", "5,2", "max", 5), ("", "", "max", 7), ("", "", "150000", 2)],
 )
-def test_the_default_count(monkeypatch, ours, openmp, expected):
+def test_the_default_count(monkeypatch, tmp_path, ours, openmp, quota, expected):
+    (tmp_path / "quota").write_text(f"{quota} 100000\n")
+    monkeypatch.setattr(threads, "_QUOTA_FILE", tmp_path / "quota")
     monkeypatch.setenv("FMATIC_NUM_THREADS", ours)
     monkeypatch.setenv("OMP_NUM_THREADS", openmp)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(7)), raising=False)
     monkeypatch.setattr(threads, "_chosen", None)
-    assert get_num_threads() == (expected or 7)
+    assert get_num_threads() == expected
 
 
 def test_bad_counts(monkeypatch):

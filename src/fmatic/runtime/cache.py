@@ -15,7 +15,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import astuple, fields
 from functools import cache
-from hashlib import blake2b
 
 import numpy as np
 
@@ -26,6 +25,11 @@ from fmatic.ir.errors import Location
 from fmatic.ir.printer import to_text
 from fmatic.machine.code import MachineCode
 from fmatic.machine.target import Target
+
+try:  # hashlib's own, without the milliseconds that hashlib spends on loading OpenSSL
+    from _blake2 import blake2b
+except ImportError:
+    from hashlib import blake2b
 
 SHARD_BYTES = 4 << 20  # of 64 shards
 _BLOCK = 4096  # the least that a file takes
@@ -91,7 +95,7 @@ def _compiler_digest() -> bytes | None:
 
 
 def _key(compiler: bytes, module: Module, target: Target, recipe: object) -> bytes:
-    settings = [getattr(target, field.name) for field in fields(target) if field.name != "cpu"]
+    settings = [getattr(target, f.name) for f in fields(target) if f.repr and f.name != "cpu"]
     # The text has no locations, and those of whatever can fail go into the code's sites.
     places = [
         op.attr.location if op.code is ops.CHECK else op.location

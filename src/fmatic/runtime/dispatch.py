@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import numpy as np
+
 from fmatic.runtime import objects
 from fmatic.runtime.calls import Call, Held, Source
 from fmatic.runtime.host import host_target
@@ -43,7 +45,7 @@ class Dispatcher(_Vectorcall):
         self._routes: dict[Hashable, Route] = {}
         self._compiled: dict[Hashable, Any] = {}
         self._first_sizes: dict[Hashable, Hashable] = {}
-        self._has_forwarded = False
+        self._forwarded: dict[Hashable, bool] = {}
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         name: str = self.__dict__["__qualname__"]
@@ -53,7 +55,6 @@ class Dispatcher(_Vectorcall):
         self,
         arrays: Sequence[Array],
         loose: Sequence[Collection[int]] | None = None,
-        written: Collection[int] = (),
         family: Hashable = None,
     ) -> Layout:
         """The types to compile for. `loose` has each array's axes whose extent changes no bit.
@@ -118,11 +119,15 @@ class Dispatcher(_Vectorcall):
     ) -> T:
         """Passes this call to `function`, and those like it. `function` must be right for all."""
         answer = function(*args, **kwargs)
-        if self._has_forwarded:
+        # A route costs more than most calls, so shapes that never return get none.
+        shapes = () if any_shape else tuple([a.shape for a in args if type(a) is np.ndarray])
+        with LOCK:
+            first = shapes not in self._forwarded
+            _recall(self._forwarded, shapes, bool)
+        if not first:
             from fmatic.runtime.routing import forwarding_route
 
             self._remember(lambda n: forwarding_route(n, Call(args, kwargs), function, any_shape))
-        self._has_forwarded = True
         return answer
 
     def forget(self) -> None:

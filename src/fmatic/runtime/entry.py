@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from fmatic.ir import ops
-from fmatic.ir.core import Module, Symbol, Table, Value, i64
+from fmatic.ir.core import Module, Symbol, Table, Value, constant, i64
 from fmatic.ir.parameters import combine_sizes
 from fmatic.ir.signature import OPERATORS
 from fmatic.ir.types import I32, I64, PTR, Type
@@ -23,6 +23,7 @@ ENTRY = "fmatic.entry"
 # Data that the loader resolves like functions, so that the code is the same in every process.
 ARRAY_TYPE, STRING_TYPE = Symbol("PyArray_Type"), Symbol("PyUnicode_Type")
 
+_PY_EQ = constant(I32, 2)
 _MIXER = 0x9E37_79B9_7F4A_7C15  # 2⁶⁴ over the golden ratio
 
 
@@ -41,7 +42,8 @@ class _Entry(CBuilder):
     def build(self) -> None:
         dispatcher, arguments, count, keywords = self.params
         table = self.load(PTR, dispatcher, objects.TABLE)
-        self.do("Py_IncRef", table)
+        # A table is never immortal, so its count of references is a plain number.
+        self.store(table, self.add(self.load(I32, table), 1))
         own = (i64(0), self.frame, arguments, count, keywords)
         for slot, value in enumerate(own, rows.ZERO):
             self.store(self.frame, value, 8 * slot)
@@ -58,7 +60,12 @@ class _Entry(CBuilder):
             passed = [self._own_slot(type, slot) for type, slot in _CALL_SLOTS]
             self.yield_(self.c("PyObject_Vectorcall", method, *passed))
         self._release_owned()
-        self.do("Py_DecRef", table)
+        references = self.load(I32, table)
+        last = self.if_(self.equal(references, 1))
+        with self.inside(last.regions[0]):
+            self.do("Py_DecRef", table)
+        with self.inside(last.regions[1]):
+            self.store(table, self.sub(references, 1))
         self.return_(self.finished.result)
 
     def _own_slot(self, type: Type, slot: int) -> Value:
@@ -142,20 +149,22 @@ class _Entry(CBuilder):
     def _interpret(self, first: Value) -> None:
         kinds: dict[Row, Callable[[], None]] = {
             Row.ARRAY: self._array,
+            Row.OVERLAP: self._overlap,
             Row.RUN: self._run,
+            Row.EQUAL: self._equal,
             Row.WORD: self._word,
             Row.INVOKE: self._invoke,
-            Row.OVERLAP: self._overlap,
             Row.SIZE: self._size,
         }
-        loop = self.loop([first])
-        with self.inside(loop.regions[0]) as (row,):
+        self.rows = self.loop([first])
+        with self.inside(self.rows.regions[0]) as (row,):
             kind = self.load(I64, row)
             for expected, build in kinds.items():
                 with self.when(self.equal(kind, int(expected))):
                     self.row, self.read = row, 8
                     build()
-                    self.jump(loop, self.offset(self.row, self.read))
+                    if not self.terminated:
+                        self.jump(self.rows, self.offset(row, self.read))
             self.row, self.read = row, 8
             self._end(self._place(PTR))
         self.op(ops.UNREACHABLE)
@@ -191,31 +200,49 @@ class _Entry(CBuilder):
         self._miss_if(self.differs(self._dtype(array), self._field()))
         flags = self.integer(ops.AND, self.load_int(array, objects.FLAGS), self._field())
         self._miss_if(self.differs(flags, self._field()))
-        end = self.add(data, self._field())
-        ndim = self._field()
+        item_size, ndim = self._field(), self._field()
         self._miss_if(self.differs(self.load_int(array, objects.NDIM), ndim))
-        shape, strides = (self.load(PTR, array, at) for at in (objects.SHAPE, objects.STRIDES))
+        shape = self.load(PTR, array, objects.SHAPE)
         self.store(found, shape, 8 * rows.SHAPE)
-        self.store(found, strides, 8 * rows.STRIDES)
+        axes = self.offset(self.row, self.read)
 
-        def step(axis: Value, carried: Sequence[Value]) -> list[Value]:
-            self.row, low, high = carried
-            self.read = 0
-            extent = self.load(I64, self.nth(shape, axis))
-            self._in_range(extent)
-            stride = self.load(I64, self.nth(strides, axis))
-            self._in_range(stride)
+        def finish(row: Value, low: Value, high: Value) -> None:
+            self.store(found, low, 8 * rows.LOW)
+            self.store(found, high, 8 * rows.HIGH)
+            self.jump(self.rows, row)
+
+        def next_in_range(row: Value, words: Value, axis: Value) -> tuple[Value, Value]:
+            self.row, self.read = row, 0
+            value = self.load(I64, self.nth(words, axis))
+            self._in_range(value)
+            return self.offset(row, self.read), value
+
+        def dense_axis(axis: Value, carried: Sequence[Value]) -> list[Value]:
+            row, extent = next_in_range(carried[0], shape, axis)
+            return [row, self.mul(carried[1], extent)]
+
+        def strided_axis(axis: Value, carried: Sequence[Value]) -> list[Value]:
+            row, low, high = carried
+            row, extent = next_in_range(row, shape, axis)
+            row, stride = next_in_range(row, strides, axis)
             reach = self.mul(self.sub(extent, 1), stride)
             below = self.integer(ops.AND, reach, self.integer(ops.ASHR, reach, 63))
-            above = self.sub(reach, below)
-            return [self.offset(self.row, self.read), self.add(low, below), self.add(high, above)]
+            return [row, self.add(low, below), self.add(high, self.sub(reach, below))]
 
-        self.row, low, high = self.counted(
-            ndim, [self.offset(self.row, self.read), data, end], step
-        )
-        self.read = 0
-        self.store(found, low, 8 * rows.LOW)
-        self.store(found, high, 8 * rows.HIGH)
+        with self.when(self.differs(self.integer(ops.AND, flags, objects.C_CONTIGUOUS), 0)):
+            row, size = self.counted(ndim, [axes, item_size], dense_axis)
+            finish(row, data, self.add(data, size))
+        strides = self.load(PTR, array, objects.STRIDES)
+        self.store(found, strides, 8 * rows.STRIDES)
+        finish(*self.counted(ndim, [axes, data, self.add(data, item_size)], strided_axis))
+
+    def _equal(self) -> None:
+        found, expected = self._place(PTR), self._field(PTR)
+        with self.when(self.differs(found, expected)):
+            types = [self.load(PTR, value, objects.TYPE) for value in (found, expected)]
+            self._miss_if(self.differs(*types))
+            same = self.c("PyObject_RichCompareBool", found, expected, _PY_EQ, gives=I32)
+            self._miss_if(self.differs(same, 1))
 
     def _word(self) -> None:
         self._keep_in_range(self._place())

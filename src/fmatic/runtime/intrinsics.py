@@ -5,7 +5,6 @@ from __future__ import annotations
 from fmatic.ir import ops
 from fmatic.ir.core import Module, Symbol, Value, constant, i64
 from fmatic.ir.types import F32, F64, I32, I64, PTR
-from fmatic.runtime import objects
 from fmatic.runtime.cbuilder import NULL, CBuilder
 from fmatic.runtime.entry import ARRAY_TYPE
 
@@ -13,28 +12,15 @@ ALIGNED_FROM = 8 << 10  # bytes, below which a result is not worth the change of
 _HUGE_FROM = 4 << 20  # bytes, from which NumPy's own allocator asks for huge pages
 _PAGE = 4096
 _MADV_HUGEPAGE = 14
-_PY_EQ = 2
 
 
 def add_intrinsics(module: Module, *, huge_pages: bool) -> None:
-    _same(module)
     _holds(module)
     _unbox_int(module)
     _unbox_float(module)
     _new_array(module)
     _aligned_malloc(module, huge_pages)
     _pass_to_libc(module)
-
-
-def _same(module: Module) -> None:
-    """Whether an object equals a string or an integer, and has its type."""
-    b = CBuilder(module, "fmatic.same", [PTR, PTR], I64)
-    found, expected = b.params
-    b.return_if(b.equal(found, expected), i64(1))
-    types = [b.load(PTR, value, objects.TYPE) for value in b.params]
-    b.return_if(b.differs(*types), i64(0))
-    equal = b.c("PyObject_RichCompareBool", found, expected, constant(I32, _PY_EQ), gives=I32)
-    b.return_(b.convert(ops.SEXT, equal, I64))
 
 
 def _holds(module: Module) -> None:
@@ -65,18 +51,16 @@ def _unbox_float(module: Module) -> None:
 
 
 def _new_array(module: Module) -> None:
-    """A new array. `shape` is its ndim, its extents and its strides.
+    """A new array. `shape` is its ndim and its extents. Null `strides` mean C order.
 
     A large one is aligned by `handler`, unless the user has chosen an allocator.
     """
-    b = CBuilder(module, "fmatic.new_array", [PTR, PTR, I64, PTR], PTR)
-    dtype, shape, size, handler = b.params
+    b = CBuilder(module, "fmatic.new_array", [PTR, PTR, PTR, I64, PTR], PTR)
+    dtype, shape, strides, size, handler = b.params
 
     def make() -> Value:
-        ndim = b.load(I64, shape)
-        extents = b.offset(shape, 8)
         b.do("Py_IncRef", dtype)  # which the array takes
-        layout = (b.convert(ops.NARROW, ndim, I32), extents, b.nth(extents, ndim))
+        layout = (b.load(I32, shape), b.offset(shape, 8), strides)
         return b.c("PyArray_NewFromDescr", ARRAY_TYPE, dtype, *layout, NULL, constant(I32, 0), NULL)
 
     plain = b.block()

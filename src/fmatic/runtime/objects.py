@@ -132,6 +132,7 @@ def layouts_confirmed() -> bool:
     ]
     return (
         all(word(id(owner) + offset).value == value for owner, offset, value in fields)
+        and ctypes.c_int.from_address(id(listed)).value in range(2, sys.getrefcount(listed) + 1)
         and ctypes.c_int.from_address(id(array) + NDIM).value == array.ndim
         and ctypes.c_int.from_address(id(array) + FLAGS).value == array.flags.num
         and word(word(id(array) + SHAPE).value + 8).value == array.shape[1]

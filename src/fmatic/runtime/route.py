@@ -119,6 +119,16 @@ class Route:
             self.copy(place, self._spare if slot is None else slot, within)
         return place
 
+    def sizes(self, sizes: Sequence[Size]) -> Place:
+        """Of the address of an array of them."""
+        fixed = [size for size in sizes if isinstance(size, int)]
+        if len(fixed) == len(sizes):
+            return self.constant(self.constants(fixed))
+        first = self.new_slots(len(sizes))
+        for slot, size in enumerate(sizes, first):
+            self.size(size, slot=slot)
+        return self.slot_address(first)
+
     def _compute(
         self, operator: str, left: Place, right: Place, within: Range = ANY, slot: int | None = None
     ) -> int:
@@ -144,7 +154,7 @@ class Route:
         self.expect(place, exactly(self.kept(value)))
 
     def expect_equal(self, place: Place, value: str | int) -> None:
-        self.invoke(self.native.intrinsic("same"), [place, self.held(value)], expected=1)
+        self.row(Row.EQUAL, *place, self.kept(value))
 
     def expect_items(self, place: Place, sequence: Sequence[object]) -> list[Place]:
         """Tests the type and length of a tuple or list, and gives its items' places."""
@@ -167,7 +177,8 @@ class Route:
         slots = (self._spare if data_slot is None else data_slot, found)
         dtype = objects.word(id(like.dtype) + objects.IDENTITY).value
         kind = (dtype, flags, like.flags.num & flags, like.itemsize, like.ndim)
-        ranges = (word for axis in axes for within in axis for word in _range(within))
+        tested = 1 if like.flags.num & flags & objects.C_CONTIGUOUS else 2
+        ranges = (word for axis in axes for within in axis[:tested] for word in _range(within))
         self.row(Row.ARRAY, *place, *slots, *kind, *ranges)
         return found
 

@@ -143,6 +143,7 @@ class _Writer:
         if argument.bare:
             flags |= objects.C_CONTIGUOUS | objects.F_CONTIGUOUS
         else:
+            flags |= objects.C_CONTIGUOUS if type.strides is None else 0
             for axis, (extent, stride) in enumerate(
                 zip(type.shape, type.byte_strides, strict=True)
             ):
@@ -182,7 +183,7 @@ class _Writer:
             type = argument.type
             if isinstance(type, ArrayType) and not argument.bare:
                 uses += [(n, (found + rows.SHAPE, 8 * axis)) for axis, n in enumerate(type.shape)]
-                for axis, stride in enumerate(type.byte_strides):
+                for axis, stride in enumerate(type.strides or ()):
                     if array.shape[axis] > 1 and array.size:
                         uses.append((stride, (found + rows.STRIDES, 8 * axis)))
                 if argument.written:
@@ -224,17 +225,13 @@ class _Writer:
 
     def _allocation(self, type: ArrayType) -> list[Place]:
         route = self.route
-        words = [len(type.shape), *type.shape, *type.byte_strides]
-        fixed = [word for word in words if isinstance(word, int)]
-        if fixed == words:
-            shape = route.constant(route.constants(fixed))
-        else:
-            first = route.new_slots(len(words))
-            for slot, word in enumerate(words, first):
-                route.size(word, slot=slot)
-            shape = route.slot_address(first)
-        size = route.size(product(type.element.size, *type.shape))
-        return [route.held(dtype_of(type.element)), shape, size, route.held(route.native.allocator)]
+        return [
+            route.held(dtype_of(type.element)),
+            route.sizes([len(type.shape), *type.shape]),
+            route.sizes(type.strides) if type.strides else route.constant(0),
+            route.size(product(type.element.size, *type.shape)),
+            route.held(route.native.allocator),
+        ]
 
     def run(self) -> None:
         route, code = self.route, self.code

@@ -31,7 +31,7 @@ LATEST, HINTS, HINT_MASK, ROUTE_COUNT, ROUTES = range(5)
 
 class Row(IntEnum):
     # place, data slot, first of four slots, dtype, flag mask, flags, item size, ndim, and for
-    # each axis a range of extents and a range of strides: tests an array
+    # each axis a range of extents and, unless the flags say C order, of strides: tests an array
     ARRAY = 0
     # place, slot, range: copies a word and tests it
     WORD = 1
@@ -47,6 +47,8 @@ class Row(IntEnum):
     END = 5
     # operator, two places, slot, range: computes a size and tests it
     SIZE = 6
+    # place, object: tests for an equal object of the same type
+    EQUAL = 7
 
 
 def counts(positional: int, keywords: int) -> int:

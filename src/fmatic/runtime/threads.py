@@ -6,10 +6,12 @@ import ctypes
 import operator
 import os
 import warnings
+from contextlib import suppress
 
 from fmatic.runtime.lock import LOCK
 
 MOST_THREADS = 1024
+_QUOTA_FILE = "/sys/fs/cgroup/cpu.max"
 
 _chosen: int | None = None
 _pool: _Pool | None = None
@@ -48,9 +50,13 @@ def _from_environment() -> int | None:
 
 
 def _usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """Those of the process's affinity, but no more than its container's quota of time buys."""
+    affine = hasattr(os, "sched_getaffinity")
+    cores = len(os.sched_getaffinity(0)) if affine else os.cpu_count() or 1
+    with suppress(OSError, ValueError), open(_QUOTA_FILE, "rb") as file:
+        quota, period = map(int, file.read().split())  # no number stands for no limit
+        return min(cores, -(-quota // period))
+    return cores
 
 
 class _Pool:
