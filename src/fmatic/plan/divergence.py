@@ -88,8 +88,7 @@ class Divergence:
     def _guarded(self, mask: Value, block: Sequence[Op], like: tuple[Value, ...]) -> State:
         """Runs `block` under a mask that may be empty."""
         self.instances.mask = mask
-        harmless = (Effect.PURE, Effect.TERMINATOR)
-        if len(block) <= _CHEAP and all(op.code.effect in harmless for op in block):
+        if _is_cheap(block):
             return self.region(block, like)
         skipped = [*self._save(), *self._zeros(like)]
 
@@ -102,6 +101,9 @@ class Divergence:
     def branch(self, op: Op) -> None:
         outer, running = self.instances.mask, self._mask
         condition = self._everywhere(op.operands[0])
+        if op not in self.emitter.nest.masked and any(len(r.ops) == 1 for r in op.regions):
+            self._one_armed(op, condition)
+            return
         arms, left = [], self._nobody
         for region, wanted in zip(
             op.regions, (condition, self.builder.invert(condition)), strict=True
@@ -110,6 +112,30 @@ class Divergence:
             left = self._either(left, self._mask)
         self.instances.mask = left if op in self.emitter.nest.escapes else outer
         self.instances.bind(op.results, self._select(condition, *arms))
+
+    def _one_armed(self, op: Op, condition: Value) -> None:
+        """Where one arm only yields, lanes that all take it pay for nothing but the test."""
+        emitter, outer = self.emitter, self.instances.mask
+        idle, working = op.regions
+        if len(idle.ops) == 1:
+            condition = self.builder.invert(condition)
+        else:
+            working, idle = idle, working
+        mask, usual = self._both(self._mask, condition), self.region(idle.ops, op.results)
+
+        def taken() -> State:
+            self.instances.mask = mask
+            return self._select(condition, self.region(working.ops, op.results), usual)
+
+        if _is_cheap(working.ops):
+            results = taken()
+        elif op.attr is not None and working is op.regions[1]:  # which is the rare one
+            nobody = self.builder.invert(emitter.any(mask))
+            results = emitter.choose(nobody, lambda: usual, taken, op.attr)
+        else:
+            results = emitter.choose(emitter.any(mask), taken, lambda: usual)
+        self.instances.mask = outer
+        self.instances.bind(op.results, results)
 
     def block(self, op: Op) -> None:
         outer = self.instances.mask
@@ -193,3 +219,8 @@ class Divergence:
         results = self._repeat([i64(0), *instances.flatten(op.operands[1:], op.results)], body)
         instances.bind(op.results, results)
         self._resume(op, self._mask, outer)
+
+
+def _is_cheap(block: Sequence[Op]) -> bool:
+    harmless = (Effect.PURE, Effect.TERMINATOR)
+    return len(block) <= _CHEAP and all(op.code.effect in harmless for op in block)

@@ -98,9 +98,14 @@ class Emitter:
         return self.repeat(axis, vectors, start, width, state, masked)
 
     def choose(
-        self, condition: Value, then: Callable[[], State], other: Callable[[], State]
+        self,
+        condition: Value,
+        then: Callable[[], State],
+        other: Callable[[], State],
+        attr: object = None,
     ) -> State:
         branch = self.out.if_(self.flushed([condition])[0])
+        branch.attr = attr
         for region, arm in zip(branch.regions, (then, other), strict=True):
             with self.out.inside(region):
                 values = self.flushed(arm())

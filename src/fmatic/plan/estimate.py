@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from math import log2, prod
+from math import ceil, log2, prod
 from typing import NamedTuple
 
 from fmatic.machine.cost import Cost, Work, cost
@@ -21,7 +21,8 @@ from fmatic.plan.tile import Plan, blocks
 _WRITTEN_OUT = 160
 _WRITTEN_OUT_TO_SHARE = 1400
 _SHORT_BODY = 10  # instructions, beside which a loop's own count
-_WAITING_SHARE = 0.25  # of the CPU's window: the instructions that can wait for their operands
+_WAITING_SHARE = 0.6  # of the CPU's window: the instructions that can wait for their operands
+_SPILL = 1.5  # cycles lost to each carried value that lives in memory
 _LOOP_EXIT = 1.5  # cycles
 _MISPREDICTION = 2.0  # cycles that a branch on data loses on average
 
@@ -53,6 +54,8 @@ class Estimator:
         self.unroll: dict[Axis, int] = {}
         self.steps: dict[Axis, float] = {}  # of the tile along each axis, tails included
         self.periods: dict[Axis, float] = {}  # in an average tile, along each axis
+        self.stalls = 0.0  # cycles that overlap with nothing
+        self.rows = 0  # run-time distances, each of which wants an integer register
         self.copies = 1.0  # of the tile's code
         inner = layout.lanes.axes[:-1] if layout.lanes else ()
         for axis, factor in factors.items():
@@ -96,6 +99,11 @@ class Estimator:
     def instances(self, varies: int) -> float:
         return self.layout.instances(varies) * self.multiple(varies)
 
+    def _most(self, varies: int) -> int:
+        """The same in the largest of the tiles."""
+        periods = [ceil(n) for axis, n in self.periods.items() if axis.field & varies]
+        return self.layout.instances(varies) * prod(periods)
+
     def runs(self, path: Path) -> float:
         """How often a tile runs the body of the last loop of `path`."""
         return prod([self.steps.get(axis, axis.extent) for axis in path])
@@ -115,10 +123,13 @@ class Estimator:
         if (constants := patterns + len(summary.constants)) > spare:
             uses = permutes + len(summary.constants) * self.instances(-1)
             self.work.add((Kind.LOAD,), self._vector_size, uses * (1 - spare / constants))
+        if (homeless := self.rows + 3 - self.target.integer_registers) > 0:
+            self.work.add((Kind.INTEGER_LOAD, Kind.INTEGER), times=homeless * self._rolled_runs())
+            self.stalls += 0.3 * homeless * self._rolled_runs()
         tile = cost(self.work, cpu, self._latency())
         # Bounds overlap, but never perfectly.
         first, second = sorted(tile.bounds.values())[:-3:-1]
-        cycles = first + 0.3 * second * (second / first) ** 2 + self._exits()
+        cycles = first + 0.3 * second * (second / first) ** 2 + self._exits() + self.stalls
         nest = summary.nest
         tiles = prod([self.steps.get(axis, axis.extent) for axis in nest.band])
         plan = Plan(tuple(nest.band), self.layout.lanes, self.factors, self.split, self.unroll)
@@ -191,11 +202,14 @@ class Estimator:
             written_out &= factor == axis.count
         for axis, periods in self.periods.items():
             if axis.field & reference.varies:
-                whole = -int(-periods // 1)
+                whole = ceil(periods)
                 times *= periods / whole
                 step = FAR * 1009 * axis.shift if stream.private else stream.steps.get(axis)
                 spread.append(((step or FAR * 1009 * axis.shift) * self._unit(axis), whole))
         count = _distinct(stream.offsets, spread)
+        if any(step.terms for step in reference.steps.values()):
+            far = [(step, n) for step, n in spread if abs(step) >= FAR]
+            self.rows += _distinct(list({at // FAR * FAR for at in stream.offsets}), far)
         if stream.private and written_out and self._buffers_fit():
             return 0, 0
         near: Spread = ()
@@ -227,12 +241,13 @@ class Estimator:
         work, runs, axis = self.work, self.runs(block.path), block.axis
         for varies, computed in self.layout.computed(block):
             work.include(computed, runs * self.multiple(varies))
-        registers = sum([n * self.instances(varies) for varies, n in block.live.items()])
+        registers = sum([n * self._most(varies) for varies, n in block.live.items()])
         # Of two loaded operands, one side stays in registers while the other passes through.
-        held = [min(map(self.instances, pair)) * (len(pair) > 1) for pair in block.pairs]
+        held = [min(map(self._most, pair)) * (len(pair) > 1) for pair in block.pairs]
         registers += max(held, default=0) + 1
         if (spilled := registers - self.target.vector_registers) > 0:
             work.add((Kind.LOAD, Kind.STORE, Kind.LOAD), self._vector_size, spilled * runs)
+            self.stalls += _SPILL * (1 + spilled) * runs * bool(block.recurrence)
         work.add((Kind.BRANCH, Kind.MASK), times=runs * block.branches)
         if not self._is_written_out(block):
             pointers = sum([s.first.path == block.path for s in self.summary.streams])

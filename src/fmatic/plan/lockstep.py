@@ -114,7 +114,10 @@ class Lockstep:
             return
         taken, other = op.regions
         results = self.emitter.choose(
-            condition, lambda: region(taken.ops, op.results), lambda: region(other.ops, op.results)
+            condition,
+            lambda: region(taken.ops, op.results),
+            lambda: region(other.ops, op.results),
+            op.attr,
         )
         self.instances.bind(op.results, results)
 

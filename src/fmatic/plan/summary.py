@@ -64,13 +64,14 @@ class Summary:
         self.blocks: list[Block] = []  # each after those inside it
         self.constants: set[Value] = set()  # floats that would like a register throughout
         self._stand_ins: dict[Value, int] = {}
+        self._counted: set[Op] = set()
         self._block(None, nest.body)
         self.streams = self._streams()
 
     def _streams(self) -> list[Stream]:
         streams: dict[object, Stream] = {}
         for reference in self.nest.references.values():
-            if not self.nest.runs(reference.op):
+            if reference.op not in self._counted:
                 continue
             steps = {axis: self._number(step) for axis, step in reference.steps.items()}
             key = (reference.root, reference.stores, reference.type, reference.path)
@@ -96,6 +97,7 @@ class Summary:
     def _block(self, axis: Axis | None, body: list[Op]) -> Block:
         block = Block(axis)
         flat = self._flattened(body, block)
+        self._counted.update(flat)
         load_latency = self.target.cpu.timing(Kind.LOAD).latency
         ready: dict[Value, float] = {}
         since_carried = dict.fromkeys(axis.carried if axis else (), 0.0)
@@ -128,7 +130,7 @@ class Summary:
         for op in filter(self.nest.runs, body):
             if op.code in (ops.IF, ops.BLOCK, ops.CHECK):
                 block.branches += 1
-                for region in op.regions:
+                for region in op.regions[: 2 if op.attr is None else 1]:  # the other is rare
                     flat += self._flattened(region.ops, block)
             flat.append(op)
         return flat
