@@ -14,7 +14,6 @@ from fmatic.ir.builder import Builder
 from fmatic.ir.core import STRICT, Function, Region
 from fmatic.ir.types import F32, F64, I64, PTR, vector
 from fmatic.opt.maths.expand import expand_maths
-from fmatic.opt.maths.functions import FUNCTIONS
 from fmatic.targets import lookup
 from tests.harness.running import compiled
 
@@ -22,14 +21,10 @@ TYPES = {np.float32: F32, np.float64: F64}
 SPECIAL_VALUES = (0, 0.5, 1, 2, 3, 2.5, np.inf, np.nan)
 
 
-def arity(name):
-    return FUNCTIONS[name].__code__.co_argcount
-
-
 def elementwise(name, dtype, lanes=1, flags=STRICT):
     """`f(out, operands..., n)`, which takes n steps of so many lanes."""
     type = vector(TYPES[dtype], lanes)
-    function = Function("f", Region([PTR] * (1 + arity(name)) + [I64]))
+    function = Function("f", Region([PTR] * (1 + ops.ELEMENTARY[name]) + [I64]))
     *arrays, count = function.params
     function.noalias.add(arrays[0])
     builder = Builder(function.body)
@@ -80,7 +75,7 @@ def random_values(dtype, count, rng):
 def inputs(name, dtype, count, seed=0):
     rng = np.random.default_rng(seed)
     x = random_values(dtype, count, rng)
-    if arity(name) == 1:
+    if ops.ELEMENTARY[name] == 1:
         return (np.concatenate([edges(dtype), x]),)
     y = random_values(dtype, count, rng)
     y[::3] = rng.permutation(y)[::3]
@@ -135,7 +130,7 @@ def interpreted(name, operands):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("functions", nargs="*", default=list(FUNCTIONS))
+    parser.add_argument("functions", nargs="*", default=list(ops.ELEMENTARY))
     parser.add_argument("--count", type=int, default=200_000)
     parser.add_argument("--target", default="x86-64-v3")
     options = parser.parse_args()

@@ -15,6 +15,7 @@ from functools import cache
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from tests.harness.detours import with_detours
 from tests.harness.needs import missing, require_module
 
 PAGE = 4096
@@ -113,8 +114,9 @@ def call(code, name, arguments, ranges):
 
 def _load(code, heap):
     """A page of our own code, then the image with its imports filled in."""
-    text = _pages(PAGE + len(code.image))
-    for offset, data in ((0, START), *LIBRARY.values(), (PAGE, code.image)):
+    image = with_detours(code.image)
+    text = _pages(PAGE + len(image))
+    for offset, data in ((0, START), *LIBRARY.values(), (PAGE, image)):
         text[offset : offset + len(data)] = np.frombuffer(data, np.uint8)
     struct.pack_into("<Q", text, HEAP_TOP, heap.ctypes.data)
     for symbol, slot in code.imports.items():

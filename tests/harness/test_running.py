@@ -40,6 +40,15 @@ def test_one_byte_outside_faults(side, offset):
         runnable(DOUBLE, [PTR, I64])(guarded(np.zeros(16, "f4"), side), offset)
 
 
+def test_a_gather_may_take_its_index_from_a_high_register():
+    # vmovups zmm17, [rsi]; kxnorw k1, k1, k1; vgatherdps zmm0{k1}, [rdi + zmm17*4]
+    # vmovups [rdi], zmm0; ret
+    x = np.arange(16, dtype="f4")
+    gather = runnable("62e17c48100e c5f446c9 62f27d4192048f 62f17c481107 c3", [PTR, PTR])
+    gather(x, np.arange(15, -1, -1, dtype="i4"))
+    assert x.tolist() == list(range(15, -1, -1))
+
+
 def test_a_clobbered_register_faults():
     with pytest.raises(bochs.Fault, match="rbx"):
         runnable("31db c3", [])()

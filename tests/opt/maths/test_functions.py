@@ -8,14 +8,13 @@ import pytest
 
 from fmatic.ir import ops
 from fmatic.ir.core import Flags, constant
-from fmatic.ir.errors import CompileError
+from fmatic.ir.parser import parse_module
 from fmatic.opt.maths.expand import expand_maths
-from fmatic.opt.maths.functions import FUNCTIONS
 from fmatic.targets import lookup
 from scripts.measure_accuracy import TYPES, computed, elementwise, errors, inputs, interpreted
 from tests.harness.running import compiled
 
-every_function = pytest.mark.parametrize("name", FUNCTIONS)
+every_function = pytest.mark.parametrize("name", ops.ELEMENTARY)
 every_dtype = pytest.mark.parametrize("dtype", TYPES)
 
 
@@ -29,10 +28,6 @@ def assert_same_bits(actual, expected):
     """Any NaN will do for another."""
     np.testing.assert_array_equal(actual, expected)
     assert ((np.signbit(actual) == np.signbit(expected)) | np.isnan(expected)).all()
-
-
-def math_operation(function):
-    return next(op for op in function.body.walk() if op.code is ops.MATH)
 
 
 @every_dtype
@@ -95,7 +90,7 @@ def test_whole_results_are_exact(name, dtype):
 def test_small_constant_powers_are_short(exponent, dtype):
     (x,) = inputs("exp", dtype, 800)
     function = elementwise("power", dtype, len(x))
-    op = math_operation(function)
+    (op,) = (op for op in function.body.walk() if op.code is ops.MATH)
     op.operands = op.operands[0], constant(op.result.type, exponent)
     before = len(list(function.body.walk()))
     expand_maths(function, lookup("x86-64-v3"))
@@ -105,9 +100,16 @@ def test_small_constant_powers_are_short(exponent, dtype):
     assert errors("power", (x, np.full_like(x, exponent)), results).max() <= 2
 
 
-@pytest.mark.parametrize("name", ["gamma", "hypot"])
-def test_an_unknown_function_is_refused(name):
-    function = elementwise("exp", np.float32)
-    math_operation(function).attr = name
-    with pytest.raises(CompileError, match=name):
-        expand_maths(function, lookup("x86-64-v3"))
+def test_sine_and_cosine_share_a_reduction(target):
+    module = parse_module("""
+        function @f(%x: f64) -> f64 {
+          %s: f64 = math %x [sin]
+          %c: f64 = math %x [cos]
+          %t: f64 = fdiv %s, %c
+          return %t
+        }""")
+    function = module.functions["f"]
+    expand_maths(function, target)
+    assert sum(op.code is ops.IF for op in function.body.walk()) == 1
+    for x in (-2.0, 1e22):
+        assert compiled(module, target)(x) == pytest.approx(math.tan(x), rel=1e-15)

@@ -1,4 +1,4 @@
-"""Splits an angle x ≥ 0 into n π/2 + r with |r| at most π/4, however large x is.
+"""Splits an angle |x| into n π/2 + r with |r| at most π/4, however large x is.
 
 The quadrant is an integer whose low two bits are those of n. A float can lie very near a multiple
 of π/2 (within 2⁻⁶¹ for f64), so r is the result of a long cancellation, all of which is exact.
@@ -24,7 +24,14 @@ _WORD_BITS = 2  # and has 2² words
 
 
 def reduce_angle(x: Term) -> tuple[Term, Term]:
-    """The quadrant and r."""
+    """The quadrant and r of |x|. Value numbering would not merge two of these, for their branch."""
+    known = x.builder.reduced_angles
+    if x.value not in known:
+        known[x.value] = _reduce(abs(x))
+    return known[x.value]
+
+
+def _reduce(x: Term) -> tuple[Term, Term]:
     biased, n = _quarter_turns(x)
     r = x
     for word in CONSTANTS["pi/2", x.width]:
@@ -34,7 +41,8 @@ def reduce_angle(x: Term) -> tuple[Term, Term]:
 
 
 def reduce_angle_precisely(x: Term) -> tuple[Term, Term, Term]:
-    """The quadrant, r, and what rounding took from r."""
+    """The quadrant and r of |x|, and what rounding took from r."""
+    x = abs(x)
     biased, n = _quarter_turns(x)
     first, second, third = CONSTANTS["pi/2", x.width]
     rest = pairs.times(n, -second, -third)

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
-from fmatic.ir.core import Access, Table, Value, constant
+from fmatic.ir.core import Access, Region, Table, Value, constant
 from fmatic.ir.ops import Opcode
 from fmatic.ir.types import BOOL, F32, F64, I32, I64, Type, vector
 
@@ -43,12 +43,20 @@ class Format(NamedTuple):
 FORMATS = {32: Format(F32, I32, 23, 127), 64: Format(F64, I64, 52, 1023)}
 
 
+class Sheet(Builder):
+    """Builds in one region, and remembers the work that two functions of one operand can share."""
+
+    def __init__(self, region: Region) -> None:
+        super().__init__(region)
+        self.reduced_angles: dict[Value, tuple[Term, Term]] = {}
+
+
 class Term:
     """A float, an integer or a condition, in any number of lanes."""
 
     __slots__ = ("builder", "value")
 
-    def __init__(self, builder: Builder, value: Value) -> None:
+    def __init__(self, builder: Sheet, value: Value) -> None:
         self.builder = builder
         self.value = value
 

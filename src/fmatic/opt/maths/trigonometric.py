@@ -14,12 +14,12 @@ RIGHT_ANGLE = math.pi / 2
 
 
 def sin(x: Term) -> Term:
-    quadrant, r = reduce_angle(abs(x))
+    quadrant, r = reduce_angle(x)
     return flip_sign(_sine_in(quadrant, r), (quadrant << x.width - 2) ^ x.bits())
 
 
 def cos(x: Term) -> Term:
-    quadrant, r = reduce_angle(abs(x))
+    quadrant, r = reduce_angle(x)
     quadrant = quadrant + 1
     return flip_sign(_sine_in(quadrant, r), quadrant << x.width - 2)
 
@@ -32,7 +32,7 @@ def _sine_in(quadrant: Term, r: Term) -> Term:
 
 
 def tan(x: Term) -> Term:
-    quadrant, r, low = reduce_angle_precisely(abs(x))
+    quadrant, r, low = reduce_angle_precisely(x)
     tangent = ordered_sum(r, odd_series("tan", r, fma(low, r * r, low)))
     inverse = -1 / tangent.high
     error = fma(inverse, tangent.low, fma(inverse, tangent.high, 1))

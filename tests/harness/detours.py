@@ -1,0 +1,50 @@
+"""Steers round a fault of Bochs 0.4.0, which refuses gathers and scatters indexed by zmm16-31."""
+
+from functools import lru_cache
+
+import iced_x86 as x86
+from iced_x86 import Code, Instruction, MemoryOperand, Register
+
+_FIRST_REGISTER = {16: Register.XMM0, 32: Register.YMM0, 64: Register.ZMM0}
+_BELOW_THE_RED_ZONE = MemoryOperand(Register.RSP, displ=-256, displ_size=1)
+
+
+@lru_cache(maxsize=16)
+def with_detours(image):
+    """Each such instruction becomes a jump to the end, where it runs with a borrowed register."""
+    patched = bytearray(image)
+    for instruction in x86.Decoder(64, image):
+        if instruction.is_vsib and _number(instruction.memory_index) >= 16:
+            start, end = instruction.ip, instruction.next_ip
+            jump = _encoded([Instruction.create_branch(Code.JMP_REL32_64, len(patched))], start)
+            patched[start:end] = jump.ljust(end - start, b"\xcc")
+            back = Instruction.create_branch(Code.JMP_REL32_64, end)
+            patched += _encoded([*_with_low_index(instruction), back], len(patched))
+    return bytes(patched)
+
+
+def _with_low_index(instruction):
+    index = x86.RegisterInfo(instruction.memory_index)
+    data = instruction.op0_register or instruction.op1_register
+    spare = int(_number(data) == 0)
+    instruction.memory_index = _FIRST_REGISTER[index.size] + spare
+    borrowed, load = Register.ZMM0 + spare, Code.EVEX_VMOVUPS_ZMM_K1Z_ZMMM512
+    return (
+        Instruction.create_mem_reg(
+            Code.EVEX_VMOVUPS_ZMMM512_K1Z_ZMM, _BELOW_THE_RED_ZONE, borrowed
+        ),
+        Instruction.create_reg_reg(load, borrowed, index.full_register),
+        instruction,
+        Instruction.create_reg_mem(load, borrowed, _BELOW_THE_RED_ZONE),
+    )
+
+
+def _number(register):
+    return x86.RegisterInfo(register).number
+
+
+def _encoded(instructions, address):
+    encoder = x86.Encoder(64)
+    for instruction in instructions:
+        address += encoder.encode(instruction, address)
+    return encoder.take_buffer()
