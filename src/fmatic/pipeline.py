@@ -14,6 +14,7 @@ from fmatic.opt.inline import inline_calls
 from fmatic.opt.legalise import legalise
 from fmatic.opt.maths.expand import expand_maths
 from fmatic.opt.nests import prepare_nests
+from fmatic.opt.parallel import outline_parallel_loops
 from fmatic.opt.promote import promote_buffers
 from fmatic.opt.rounding import settle_rounding
 from fmatic.opt.simplify import simplify
@@ -29,22 +30,28 @@ def compile_module(source: Module, target: Target) -> MachineCode:
     return emit(optimise(source, target), target)
 
 
-def optimise(source: Module, target: Target) -> Module:
+def optimise(source: Module, target: Target, *, threaded: bool = False) -> Module:
     """A copy of `source` with its rounding settled and its loops planned."""
     module = Module({name: clone_function(f) for name, f in source.functions.items()})
     _verify(module)
     inline_calls(module)
-    for function in module.functions.values():
-        _optimise(function, target)
+    for function in list(module.functions.values()):
+        _prepare(function, target)
+        outlined = outline_parallel_loops(function, module) if threaded else []
+        for part in (function, *outlined):
+            _plan(part, target)
     _verify(module)
     return module
 
 
-def _optimise(function: Function, target: Target) -> None:
+def _prepare(function: Function, target: Target) -> None:
     promote_buffers(function)
     simplify(function)
     prepare_nests(function)
     settle_rounding(function, target)
+
+
+def _plan(function: Function, target: Target) -> None:
     expand_maths(function, target)
     plan_loops(function, target)
     simplify(function)
