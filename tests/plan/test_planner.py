@@ -29,6 +29,7 @@ SUBSCRIPTS = [
     "nii,nj->jn",
     "n,n->",
     "in,n->i",
+    "n,jni,jn->nj",
 ]
 
 

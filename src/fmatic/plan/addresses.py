@@ -13,10 +13,10 @@ from fmatic.plan.segment import Place
 from fmatic.plan.tile import Key
 
 
-def lane_map(reference: Reference, key: Key, private: bool) -> tuple[int, LaneMap]:
+def lane_map(reference: Reference, key: Key, interleaved: bool) -> tuple[int, LaneMap]:
     """The bytes to the first lane in use, and each lane's distance from there in elements.
 
-    Only constant steps count. A private buffer keeps a vector where the source keeps an element.
+    Only constant steps count. An interleaved buffer keeps a vector where the source keeps an element.
     """
     steps = [(a.field, a.shift, step.offset) for a, step in reference.steps.items() if step.offset]
     if isinstance(key, int):
@@ -28,7 +28,7 @@ def lane_map(reference: Reference, key: Key, private: bool) -> tuple[int, LaneMa
             for point, at in zip(key, distances, strict=True)
         ]
     size = reference.type.size
-    if private:
+    if interleaved:
         distances = [
             None if at is None else at * len(key) + lane * size for lane, at in enumerate(distances)
         ]
@@ -57,7 +57,7 @@ class Accesses:
             for axis, step in reference.steps.items()
             if step.terms and axis.field & tiled
         ]
-        self.private = instances.nest.is_private(reference.root)
+        self.interleaved = instances.nest.is_interleaved(reference.root, instances.tile.lane_fields)
         self.scattered = reference.is_scattered(instances.tile.lane_axes)
 
     def load(self) -> dict[Key, Value]:
@@ -84,7 +84,7 @@ class Accesses:
 
     def _locate(self, key: Key, number: int) -> tuple[Place, LaneMap]:
         """For an instance whose lanes lie at constant distances."""
-        first, lanes = lane_map(self.reference, key, self.private)
+        first, lanes = lane_map(self.reference, key, self.interleaved)
         distance = self._base(key, number) + Linear(first)
         start, skew = divmod(distance.offset, self.reference.type.size)
         root = self.instances.get(self.reference.root, number)
@@ -104,7 +104,7 @@ class Accesses:
                 for value in term:
                     product *= atom(self.instances.get(value, number))
                 base += product
-        return base.scaled(len(key)) if self.private and not isinstance(key, int) else base
+        return base.scaled(len(key)) if self.interleaved and not isinstance(key, int) else base
 
     def _masked(self, key: Key, number: int, stored: tuple[Value, ...]) -> tuple[Value, ...]:
         """An access under a mask: to a run of elements, or else a gather or scatter."""
@@ -113,7 +113,7 @@ class Accesses:
         mask = self.emitter.busy(key)
         types = [] if stored else [vector(reference.type, width)]
         root = self.instances.get(reference.root, number)
-        first, lanes = lane_map(reference, key, self.private)
+        first, lanes = lane_map(reference, key, self.interleaved)
         contiguous = not self.scattered and run_length(lanes)
         base = self._base(key, number) + Linear(first if contiguous else 0)
         pointer = self.segment.in_order(Place(root, base, reference.type), stores=bool(stored))
@@ -127,11 +127,11 @@ class Accesses:
         """Each lane's bytes from `_base`."""
         reference, instances, builder = self.reference, self.instances, self.segment.builder
         width, wide = len(key), vector(I64, len(key))
-        scale = width if self.private else 1
+        scale = width if self.interleaved else 1
         points = [point or 0 for point in key]
         steps = reference.steps.items()
         fixed = [scale * sum(a.coordinate(p) * step.offset for a, step in steps) for p in points]
-        if self.private:
+        if self.interleaved:
             fixed = [at + lane * reference.type.size for lane, at in enumerate(fixed)]
         parts = []
         for axis, step in self.symbolic:

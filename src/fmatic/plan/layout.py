@@ -75,7 +75,10 @@ class Layout:
     def _lane_maps(self, stream: Stream) -> list[tuple[int, LaneMap]]:
         if stream not in self._maps:
             keys = self.period.project(stream.first.varies).firsts
-            self._maps[stream] = [lane_map(stream.first, key, stream.private) for key in keys]
+            interleaved = self.summary.nest.is_interleaved(
+                stream.first.root, self.period.lane_fields
+            )
+            self._maps[stream] = [lane_map(stream.first, key, interleaved) for key in keys]
         return self._maps[stream]
 
     def accesses(self, stream: Stream, near: Spread) -> tuple[NetworkPrice, int]:

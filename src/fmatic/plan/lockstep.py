@@ -30,7 +30,7 @@ def masks_tail(nest: Nest, lanes: Lanes, target: Target) -> bool:
         return False
     (axis,) = lanes.axes
     return all(
-        nest.is_private(reference.root)
+        nest.is_interleaved(reference.root, axis.field)
         or reference.is_scattered(lanes.axes)
         or axis not in reference.steps
         or reference.steps[axis].offset == reference.type.size

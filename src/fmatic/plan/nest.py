@@ -163,6 +163,10 @@ class Nest:
         """Whether `root` is a buffer of which each point has its own."""
         return root in self.varies and root.op is not None and root.op.code is ops.BUFFER
 
+    def is_interleaved(self, root: Value, lane_fields: int) -> bool:
+        """Whether `root` is a buffer of which each lane has its own, element by element."""
+        return self.is_private(root) and bool(self.varies[root] & lane_fields)
+
     def runs(self, op: Op) -> bool:
         if op.code is ops.STORE or op.code is ops.CHECK or op.regions:
             return True
