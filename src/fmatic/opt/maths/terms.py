@@ -10,11 +10,13 @@ from typing import NamedTuple, TypeAlias
 
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
-from fmatic.ir.core import Access, Region, Table, Value, constant
+from fmatic.ir.core import Access, Region, Site, Table, Value, constant
 from fmatic.ir.ops import Opcode
 from fmatic.ir.types import BOOL, F32, F64, I32, I64, Type, vector
 
 Number: TypeAlias = "Term | float"
+
+_RARE = Site("", "an unusual operand")  # on an `if`, this keeps its second region out of the way
 
 
 class Format(NamedTuple):
@@ -188,14 +190,15 @@ def rarely(
     builder, mask = condition.builder, condition.value
     is_vector = mask.type.lanes > 1
     taken = builder.op(ops.ANY, (mask,), (BOOL,)).result if is_vector else mask
-    branch = builder.if_(taken, [term.value.type for term in usual])
+    branch = builder.if_(builder.invert(taken), [term.value.type for term in usual])
+    branch.attr = _RARE
     with builder.inside(branch.regions[0]):
+        builder.yield_(*(term.value for term in usual))
+    with builder.inside(branch.regions[1]):
         terms = slow()
         if is_vector:
             terms = [select(condition, *pair) for pair in zip(terms, usual, strict=True)]
         builder.yield_(*(term.value for term in terms))
-    with builder.inside(branch.regions[1]):
-        builder.yield_(*(term.value for term in usual))
     return [Term(builder, result) for result in branch.results]
 
 
