@@ -26,7 +26,7 @@ def _draw(source):
         ]
         used = sorted(set("".join(terms)))
         terms.append("".join(source.sample(used, source.randint(0, len(used)))))
-        sizes = {label: round(LARGEST_EXTENT ** source.random()) for label in used}
+        sizes = {label: round(LARGEST_EXTENT ** source.random() ** 0.6) for label in used}
         largest = max(prod(map(sizes.get, term)) for term in terms)
         if largest <= MOST_ELEMENTS and prod(sizes.values()) <= MOST_WORK:
             return terms, sizes

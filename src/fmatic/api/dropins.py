@@ -28,7 +28,7 @@ from fmatic.frontends.einsum.subscripts import (
     parse,
 )
 from fmatic.ir.signature import ArrayType, Derived, Size, dense
-from fmatic.runtime.arrays import Array, overlap, self_overlapping
+from fmatic.runtime.arrays import Array, inner_first, overlap, self_overlapping
 from fmatic.runtime.dispatch import Dispatcher
 from fmatic.runtime.host import host_target
 from fmatic.runtime.layout import UNBOUNDED, Condition
@@ -164,8 +164,8 @@ class DropIn(Dispatcher):
         }
         conditions: list[Condition] = [(n, span[0], span[-1]) for n, span in classes.items()]
         estimates = {**layout.estimates, **{name: _typical(span) for name, span in classes.items()}}
-        if not in_place:
-            for type, array in zip(operands, arrays, strict=True):
+        if not (in_place and small):
+            for type, array in zip(layout.types, arrays, strict=True):
                 conditions += _same_stride_order(type, array)
 
         def build() -> Specialisation:
@@ -178,7 +178,8 @@ class DropIn(Dispatcher):
                 return Specialisation(program, returns=count)
             return Specialisation(program, finish=None if shape else _scalar)
 
-        key = subscripts, call.element, call.order, in_place, layout.key, tuple(classes.values())
+        orders = [tuple(inner_first(array)) for array in arrays]
+        key = subscripts, call.element, call.order, layout.key, *classes.values(), *orders
         code = self.specialise(key, build)
         return self.run(code, args, kwargs, sources, layout, conditions=conditions)
 
@@ -201,7 +202,7 @@ def _scalar(array: Array) -> Any:
 
 
 def _same_stride_order(type: ArrayType, array: Array) -> Iterator[Condition]:
-    """The order of an operand's strides sets that of the result, and run-time ones may change."""
+    """The order of the strides sets that of the result and of long sums, and may change."""
     if type.strides is None:
         return
     steps = [

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import cached_property, partial
 from math import prod
 from typing import NamedTuple
 
@@ -63,10 +63,6 @@ def contract(
     nests.build(subscripts, list(map(_operand, subscripts.inputs, operands)), store)
 
 
-def typical_size(extent: object, estimate: int | None) -> int:
-    return extent if isinstance(extent, int) else estimate or UNKNOWN_EXTENT
-
-
 def _operand(term: Term, tensor: Tensor) -> _Source:
     axes = [(label, known_int(n) != 1) for label, n in zip(term, tensor.shape, strict=True)]
 
@@ -89,10 +85,8 @@ class _Nests:
         self.part = part
         self.extents = extents
         self.run_time = {label for label, extent in extents.items() if known_int(extent) is None}
-        self.sizes = {
-            label: typical_size(known_int(extent), estimates.get(extent))
-            for label, extent in extents.items()
-        }
+        self.sizes = {label: known_int(extent) or 0 for label, extent in extents.items()}
+        self.sizes |= {x: estimates.get(extents[x], UNKNOWN_EXTENT) for x in self.run_time}
 
     def build(self, subscripts: Subscripts, operands: Sequence[_Source], store: Store) -> None:
         *early, last = contraction_steps(subscripts, [o.labels for o in operands], self.sizes)
@@ -208,9 +202,14 @@ class _Nests:
             ]
 
         straight, crossed = self._sums(step.summed, point, terms, [constant(self.part, 0)] * 2)
-        signs = Table(constant(vector(self.part, 2), (-1, 1)).data)
-        sign = builder.load(self.part, builder.element(signs, [(part, self.part.size)]))
+        if (known := known_int(part)) is not None:
+            return builder.apply(ops.FADD if known else ops.FSUB, straight, crossed)
+        sign = builder.load(self.part, builder.element(self._signs, [(part, self.part.size)]))
         return builder.apply(ops.FMA, sign, crossed, straight)
+
+    @cached_property
+    def _signs(self) -> Table:
+        return Table(constant(vector(self.part, 2), (-1, 1)).data)
 
     def _sums(
         self,

@@ -7,6 +7,7 @@ and the item's own extents, never from the length of the batch.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -37,7 +38,11 @@ def contraction_steps(
     terms = list(terms)
     live = list(range(len(terms)))
     steps: list[Step] = []
-    written = [label for term in subscripts.inputs for label in term]
+    # Sums nest in the order written or, in a large item, as the largest operand has their axes.
+    leading = list(subscripts.inputs)
+    if not has_small_items(subscripts, sizes):
+        leading.sort(key=lambda term: -prod(sizes[label] for label in term))
+    nesting = [label for term in leading for label in term]
 
     def needed_beyond(sources: Sequence[int]) -> set[Label]:
         return set(subscripts.output).union(*(terms[n] for n in live if n not in sources))
@@ -46,7 +51,7 @@ def contraction_steps(
         kept = needed_beyond(sources)
         summed = {label for source in sources for label in terms[source]} - kept
         output = _layout([terms[source] for source in sources], kept)
-        steps.append(Step(sources, output, tuple(sorted(summed, key=written.index))))
+        steps.append(Step(sources, output, tuple(sorted(summed, key=nesting.index))))
         terms.append(output)
         return len(terms) - 1
 

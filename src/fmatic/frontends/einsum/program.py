@@ -3,22 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
-from fmatic.frontends.einsum.nests import Tensor, contract, typical_size
+from fmatic.frontends.einsum.axes import in_memory_order
+from fmatic.frontends.einsum.nests import UNKNOWN_EXTENT, Tensor, contract
 from fmatic.frontends.einsum.path import has_small_items
-from fmatic.frontends.einsum.subscripts import (
-    Subscripts,
-    Term,
-    is_stack_axis,
-    label_extents,
-    parse,
-)
+from fmatic.frontends.einsum.subscripts import Subscripts, label_extents, parse
 from fmatic.frontends.typenames import parse_type
 from fmatic.ir import ops
 from fmatic.ir.core import Module, Value
 from fmatic.ir.errors import CompileError
-from fmatic.ir.parameters import Parameters, batch_axes
-from fmatic.ir.signature import Argument, ArrayType, Element, Program, Signature
+from fmatic.ir.parameters import Parameters
+from fmatic.ir.signature import Argument, ArrayType, Element, Program, Signature, evaluate
 from fmatic.ir.types import F32, F64, Type
 
 # What a mixture of elements is promoted to, by the size of a part and the number of parts.
@@ -48,13 +44,14 @@ def einsum_program(
     out = (Argument("out", result, written=in_place),)
     signature = Signature(name, arguments + out) if in_place else Signature(name, arguments, out)
 
-    parameters = Parameters(signature, estimates)
-    sizes = {
-        label: typical_size(extent, parameters.loop(label, extent).estimate)
-        for label, extent in extents.items()
-    }
-    parameters.function.ordered_sums = has_small_items(subscripts, sizes)
-    _build(parameters, *_merge_stack_axes(subscripts, [*types, as_array(result)]))
+    parameters = Parameters(
+        signature, dict.fromkeys(signature.names, UNKNOWN_EXTENT) | {**(estimates or {})}
+    )
+    typical = partial(evaluate, values=parameters.estimates)
+    small_items = has_small_items(subscripts, {x: typical(size) for x, size in extents.items()})
+    parameters.function.ordered_sums = small_items
+    types.append(as_array(result))
+    _build(parameters, *in_memory_order(subscripts, types, extents, typical, small_items))
     return Program(Module({name: parameters.function}), signature)
 
 
@@ -81,41 +78,6 @@ def _argument(operand: str | ArrayType | Element | Argument, position: int) -> A
     return Argument(f"x{position}", parse_type(operand) if isinstance(operand, str) else operand)
 
 
-def _merge_stack_axes(
-    subscripts: Subscripts, types: Sequence[ArrayType]
-) -> tuple[Subscripts, Sequence[ArrayType]]:
-    """The same einsum with the fewest axes under `...`. The last type is the result's."""
-    stack = tuple(filter(is_stack_axis, subscripts.output))
-    if len(stack) < 2:
-        return subscripts, types
-    terms = [*subscripts.inputs, subscripts.output]
-    stacks = [_axes(type, term, True) for type, term in zip(types, terms, strict=True)]
-    merged = batch_axes(stacks[-1].shape, [(type, len(type.shape)) for type in stacks])
-    labels = stack[: len(merged)]
-    new_terms, new_types = [], []
-    for position, (type, term) in enumerate(zip(types, terms, strict=True)):
-        # An axis that no operand varies along must still be counted.
-        shape = tuple(
-            count if strides[position] != 0 or not any(strides[:-1]) else 1
-            for count, strides in merged
-        )
-        steps = tuple(strides[position] for _, strides in merged)
-        item = _axes(type, term, False)
-        new_types.append(ArrayType(type.element, shape + item.shape, steps + item.byte_strides))
-        new_terms.append((*labels, *(label for label in term if label not in stack)))
-    *inputs, output = new_terms
-    batch = tuple(label for label in subscripts.batch if label in output)
-    return subscripts._replace(inputs=tuple(inputs), output=output, batch=batch), new_types
-
-
-def _axes(type: ArrayType, term: Term, under_ellipsis: bool) -> ArrayType:
-    axes = [axis for axis, label in enumerate(term) if is_stack_axis(label) == under_ellipsis]
-    strides = type.byte_strides
-    return ArrayType(
-        type.element, tuple(type.shape[a] for a in axes), tuple(strides[a] for a in axes)
-    )
-
-
 def _build(parameters: Parameters, subscripts: Subscripts, types: Sequence[ArrayType]) -> None:
     builder, function = parameters.builder, parameters.function
     part = F64 if any(type.element.part is F64 for type in types) else F32
@@ -125,12 +87,8 @@ def _build(parameters: Parameters, subscripts: Subscripts, types: Sequence[Array
         _Array(parameters, values, type, part) for values, type in zip(places, types, strict=True)
     )
     tensors = [Tensor(array.shape, array.element.parts == 2, array.load) for array in operands]
-    estimates = {
-        parameters.size(extent): estimate
-        for type in types
-        for extent in type.shape
-        if (estimate := parameters.loop("", extent).estimate) is not None
-    }
+    extents = [extent for type in types for extent in type.shape]
+    estimates = {parameters.size(size): evaluate(size, parameters.estimates) for size in extents}
     contract(builder, subscripts, tensors, result.store, part, estimates)
     builder.return_(*(builder.load(type, result.pointer) for type in function.results))
 
