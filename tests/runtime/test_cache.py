@@ -46,9 +46,9 @@ def compiler(tmp_path, monkeypatch):
     source.write_text("one")
     monkeypatch.setattr(cache, "_sources", lambda: [str(source)])
     monkeypatch.setattr(runtime, "IMPORTED_AT", time.time() + 1000)
-    cache._compiler_digest.cache_clear()
+    cache._first_source_digest.cache_clear()
     yield Compiler()
-    cache._compiler_digest.cache_clear()
+    cache._first_source_digest.cache_clear()
 
 
 def entries(tmp_path):
@@ -81,8 +81,8 @@ def test_whatever_decides_the_code_is_in_the_key(compiler, change):
 
 def test_a_changed_compiler_misses(compiler, tmp_path):
     compiler()
-    (tmp_path / "pass.py").write_text("two")
-    cache._compiler_digest.cache_clear()
+    (tmp_path / "pass.py").write_text("three")
+    cache._first_source_digest.cache_clear()
     compiler()
     assert compiler.runs == 2
 

@@ -267,3 +267,18 @@ def test_eight_threads_make_a_first_call_together():
     with ThreadPoolExecutor(8) as pool:
         assert all(pool.map(work, range(8)))
     assert add.compiles == 1
+
+
+def test_routes_never_serve_the_wrong_layout():
+    rng, add, memory = np.random.default_rng(1), Adder(), numbers(200, 200)
+
+    def view(rows, columns):
+        whole = memory.ravel()[: 200 * rng.choice([150, 200])].reshape(200, -1)
+        return whole[:: rng.choice([1, -1])][:rows, :: rng.choice([1, 2])][:, :columns]
+
+    for _ in range(400):
+        shape = rng.choice([1, 3, 70, 90]), rng.choice([2, 66, 70])
+        x = view(*shape)
+        y = x.copy() if rng.random() < 0.5 else x
+        assert_array_equal(add(x, y), x + y)
+    assert add.visits < 200

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from fmatic.ir import types
-from fmatic.ir.parameters import Parameters
+from fmatic.ir.parameters import returned_type
 from fmatic.ir.signature import Argument, ArrayType, Element, Program
 from fmatic.machine.code import MachineCode
 from fmatic.machine.target import Target
@@ -176,16 +176,13 @@ def _copy_as_laid_out(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
 
 def _function_pointer(program: Program, code: MachineCode) -> Any:
     signature = program.signature
-    function = Parameters(signature).function
-    scalars = [
-        _c_type(a.type) for a in signature.arguments if isinstance(a.type, Element)
-        for _ in range(a.type.parts)
-    ] + [ctypes.c_int64] * len(signature.names)  # fmt: skip
-    supply = iter(scalars)
-    params = [ctypes.c_void_p if p.type is types.PTR else next(supply) for p in function.params]
-    if code.sites:
-        params.append(ctypes.c_void_p)
-    lone = signature.results[0].type if function.results else None
+    params: list[Any] = []
+    for argument in signature.arguments:
+        type = argument.type
+        params += [_c_type(type)] * type.parts if isinstance(type, Element) else [ctypes.c_void_p]
+    lone = signature.results[0].type if returned_type(signature) else None
+    params += [] if lone else [ctypes.c_void_p] * len(signature.results)
+    params += [ctypes.c_int64] * len(signature.names) + [ctypes.c_void_p] * bool(code.sites)
     prototype = ctypes.CFUNCTYPE(_c_type(lone) if isinstance(lone, Element) else None, *params)
     executable = Executable(code)
     pointer = prototype(executable.address(signature.name))

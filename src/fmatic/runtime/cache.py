@@ -51,10 +51,7 @@ def cached(
     module: Module, target: Target, recipe: object, make: Callable[[], MachineCode]
 ) -> MachineCode:
     """What `make` gives, but for its assembly. `recipe` prints as whatever else decides that."""
-    try:
-        compiler = _compiler_digest()
-    except OSError:
-        compiler = None
+    compiler = _first_source_digest()
     if compiler is None:
         return make()
     key = _key(compiler, module, target, recipe)
@@ -65,7 +62,7 @@ def cached(
     code = make()
     with suppress(OSError):
         # Parts of the compiler are imported late, and may be newer than the digest.
-        if _is_as_imported(_sources()):
+        if _source_digest() == compiler:
             _write(path, key, _encoded(code))
     return code
 
@@ -79,19 +76,22 @@ def _sources() -> list[str]:
     return sorted(found)
 
 
-def _is_as_imported(sources: list[str]) -> bool:
-    return bool(sources) and all(os.stat(path).st_ctime < runtime.IMPORTED_AT for path in sources)
+def _source_digest() -> bytes | None:
+    """None if the source on disk may not be the one that is running.
+
+    No edit can leave a file's time of change as it was, and reading them all would cost more.
+    """
+    try:
+        found = [(path, os.stat(path)) for path in _sources()]
+    except OSError:
+        return None
+    if not found or any(file.st_ctime >= runtime.IMPORTED_AT for _, file in found):
+        return None
+    stamps = [(path, file.st_size, file.st_mtime_ns, file.st_ctime_ns) for path, file in found]
+    return blake2b(ascii((stamps, np.__version__, marshal.version)).encode()).digest()
 
 
-@cache
-def _compiler_digest() -> bytes | None:
-    """None if the source on disk may not be the one that is running."""
-    digest = blake2b(f"{np.__version__} {marshal.version}".encode())
-    sources = _sources()
-    for path in sources:
-        with open(path, "rb", buffering=0) as file:
-            digest.update(file.read() + b"\0")
-    return digest.digest() if _is_as_imported(sources) else None
+_first_source_digest = cache(_source_digest)
 
 
 def _key(compiler: bytes, module: Module, target: Target, recipe: object) -> bytes:

@@ -22,10 +22,7 @@ def compile_program(program: Program, target: Target, threaded: bool) -> Machine
     def make() -> MachineCode:
         from fmatic import pipeline
 
-        if threaded:
-            module = pipeline.optimise(program.module, target, threaded=True)
-        else:
-            module = pipeline.optimise(program.module, target)
+        module = pipeline.optimise(program.module, target, threaded=threaded)
         module.add(thunk(program.signature, module.functions[program.signature.name]))
         return pipeline.emit(module, target)
 

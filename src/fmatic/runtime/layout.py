@@ -10,7 +10,7 @@ import sys
 from collections.abc import Collection, Hashable, Sequence
 from typing import NamedTuple
 
-from fmatic.ir.signature import LONG_EXTENT, ArrayType, Derived, Size, evaluate, product, total
+from fmatic.ir.signature import LONG_EXTENT, ArrayType, Size, evaluate, product, total
 from fmatic.runtime.arrays import Array, inner_first, supported_element
 
 SMALL_EXTENT = 64
@@ -93,12 +93,12 @@ def _bytes_touched(array: ArrayType) -> Size:
 
 def distinct_elements(array: Array, type: ArrayType) -> list[Condition]:
     """Under which an array of this type, like this one, does not overlap itself."""
-    if array.flags.forc and not any(isinstance(stride, str) for stride in type.byte_strides):
+    if type.strides is None or not array.size:
         return []
     conditions: list[Condition] = []
-    span: Size = array.itemsize
+    less_span: list[Size] = [-array.itemsize]  # the terms of what the inner axes cover, negated
     for axis in inner_first(array):
-        step = product(1 if array.strides[axis] > 0 else -1, type.byte_strides[axis])
-        conditions.append((Derived("-", step, span), 0, UNBOUNDED))
-        span = total([span, product(step, type.shape[axis]), product(step, -1)])
+        step = product(1 if array.strides[axis] > 0 else -1, type.strides[axis])
+        conditions.append((total([step, *less_span]), 0, UNBOUNDED))
+        less_span += product(-1, step, type.shape[axis]), step
     return conditions
