@@ -1,0 +1,89 @@
+"""`compile`: a source and the types of its arguments, to machine code for any target."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fmatic import targets
+from fmatic.api.compiled import Compiled
+from fmatic.frontends.einsum.program import einsum_program
+from fmatic.frontends.python.flags import Fastmath, parse_flags
+from fmatic.frontends.typenames import parse_type
+from fmatic.ir import ops
+from fmatic.ir.clone import clone_function
+from fmatic.ir.core import Module
+from fmatic.ir.signature import ArrayType, Element, Program
+from fmatic.machine.target import Target
+from fmatic.runtime.arrays import type_of
+from fmatic.runtime.host import host_target
+
+if TYPE_CHECKING:
+    from fmatic.api.kernel import Kernel
+
+
+def compile(
+    source: str | Kernel[..., Any],
+    *args: object,
+    target: str | None = None,
+    fastmath: Fastmath = None,
+) -> Compiled:
+    """Compiles a kernel or einsum subscripts.
+
+    Each of `args` is an example value, which fixes every extent, or a type such as `"f32"` or
+    `"f64[n,4,4]"`, which is in C order and whose names are run-time extents. `fastmath` has flags
+    to add to every operation's own.
+    """
+    machine = resolve_target(target)
+    if isinstance(source, str):
+        return Compiled(program_of(source, args, fastmath), machine)
+    from fmatic.api.kernel import Kernel
+
+    if not isinstance(source, Kernel):
+        raise TypeError(f"compile takes a kernel or einsum subscripts, not {type(source).__name__}")
+    return source.compile(_with_types_read(args), machine, partial(with_flags, fastmath=fastmath))
+
+
+def resolve_target(name: str | None) -> Target:
+    if name not in (None, "native"):
+        return targets.lookup(name)
+    host = host_target()
+    if host is None:
+        raise ValueError("this machine is no target of fmatic's; name one, such as 'x86-64-v3'")
+    return host
+
+
+def program_of(
+    source: str | Kernel[..., Any], args: Sequence[object], fastmath: Fastmath
+) -> Program:
+    if isinstance(source, str):
+        return with_flags(einsum_program(source, *map(_operand_type, args)), fastmath)
+    return with_flags(source.program(_with_types_read(args)), fastmath)
+
+
+def with_flags(program: Program, fastmath: Fastmath) -> Program:
+    """A copy in which every floating-point operation has these flags as well as its own."""
+    flags = parse_flags(fastmath)
+    if not flags:
+        return program
+    module = Module()
+    for function in program.module.functions.values():
+        for op in module.add(clone_function(function)).body.walk():
+            if op.code is not ops.FENCE and not {"F", "H"}.isdisjoint(op.code.typing):
+                op.flags |= flags
+    return replace(program, module=module)
+
+
+def _with_types_read(args: Sequence[object]) -> list[object]:
+    return [parse_type(arg) if isinstance(arg, str) else arg for arg in args]
+
+
+def _operand_type(operand: object) -> ArrayType | Element:
+    if isinstance(operand, str):
+        return parse_type(operand)
+    type = type_of(np.asarray(operand))
+    return type if type.shape or isinstance(operand, np.ndarray) else type.element

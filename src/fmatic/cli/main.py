@@ -1,0 +1,100 @@
+"""The `fmatic` command: its options, and how it reports errors."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import fmatic
+from fmatic.cli import commands
+from fmatic.cli.bench import bench_command
+from fmatic.ir.errors import CompileError
+from fmatic.runtime.failures import Trap
+
+# What bad input raises, in the compiler or in the compiled code. Anything else is fmatic's fault.
+_INPUT_ERRORS = (ValueError, TypeError, IndexError, ArithmeticError, AssertionError, ImportError)
+
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "source": {
+        "metavar": "SOURCE",
+        "help": "einsum subscripts, or FILE[:FUNCTION] with a .py or .fm file",
+    },
+    "inputs": {"metavar": "INPUT", "nargs": "*", "help": "a .npy file or a number"},
+    "--arg": {
+        "metavar": "TYPE",
+        "action": "append",
+        "default": [],
+        "help": "the next argument's type, such as f32 or 'f64[n,4,4]'",
+    },
+    "--target": {"metavar": "T", "help": "a name from `fmatic targets`; the default is the host"},
+    "--fastmath": {
+        "metavar": "FLAG,FLAG",
+        "help": "flags to add to every operation: contract, reassoc, nsz, arcp, afn, nnan, ninf",
+    },
+    "--emit": {"choices": list(commands.EMITTERS), "default": "asm", "help": "default: asm"},
+    "--name": {"help": "of the exported function"},
+    "-o --output": {"metavar": "FILE", "help": "write there, not to standard output"},
+}
+
+_COMMANDS: dict[str, tuple[Callable[[Namespace], None], str, Sequence[str]]] = {
+    "compile": (
+        commands.compile_command,
+        "print the code for a source",
+        ["source", "--arg", "--target", "--fastmath", "--emit", "--name", "-o --output"],
+    ),
+    "run": (
+        commands.run_command,
+        "run a source on arrays and numbers",
+        ["source", "inputs", "--fastmath", "-o --output"],
+    ),
+    "bench": (
+        bench_command,
+        "check a source and time it beside NumPy",
+        ["source", "--arg", "--fastmath"],
+    ),
+    "targets": (commands.targets_command, "list the targets and mark the host's", []),
+}
+
+
+def _parser() -> ArgumentParser:
+    parser = ArgumentParser(prog="fmatic", description=fmatic.__doc__)
+    parser.add_argument("--version", action="version", version=f"fmatic {fmatic.__version__}")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, (action, summary, options) in _COMMANDS.items():
+        command = subparsers.add_parser(name, help=summary, description=summary)
+        command.set_defaults(action=action)
+        for option in options:
+            command.add_argument(*option.split(), **_OPTIONS[option])
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    # argparse takes numbers such as -1e-3 and -inf for options, unless they hold a space.
+    words = sys.argv[1:] if arguments is None else arguments
+    is_run = list(words[:1]) == ["run"]
+    spaced = [f"{w} " if is_run and re.match(r"-(\.?\d|inf|nan)", w) else w for w in words]
+    options = _parser().parse_args(spaced)
+    try:
+        options.action(options)
+    except BrokenPipeError:
+        # The reader has left, so there is nobody to tell, and nowhere to flush to at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except KeyboardInterrupt:
+        return 130
+    except (CompileError, OSError, MemoryError, Trap, *_INPUT_ERRORS) as error:
+        print(_described(error), file=sys.stderr)
+        return 1
+    return 0
+
+
+def _described(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: error: {error.strerror}"
+    if isinstance(error, CompileError) and error.location:
+        return str(error)
+    return f"fmatic: error: {str(error) or type(error).__name__}"

@@ -1,0 +1,142 @@
+"""What a command's SOURCE names. A new kind of file is a subclass and a row of `_READERS`."""
+
+from __future__ import annotations
+
+import os
+import re
+import runpy
+import sys
+import traceback
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import fmatic as fm
+from fmatic.api.compile import program_of, resolve_target, with_flags
+from fmatic.frontends.python.flags import Fastmath
+from fmatic.ir.errors import CompileError, Location
+from fmatic.ir.signature import Program
+
+Function = Callable[..., Any]
+
+
+class Source(ABC):
+    @abstractmethod
+    def program(self, arguments: Sequence[object], fastmath: Fastmath) -> Program:
+        """Each argument is a type or an example value."""
+
+    @abstractmethod
+    def function(self, values: Sequence[object], fastmath: Fastmath) -> Function:
+        """Something that runs on this machine, and takes those values."""
+
+    def references(self) -> Mapping[str, Function]:
+        """The same job done by NumPy, in each way that may be the fastest."""
+        return {}
+
+
+class Einsum(Source):
+    def __init__(self, subscripts: str) -> None:
+        self.subscripts = subscripts
+
+    def program(self, arguments: Sequence[object], fastmath: Fastmath) -> Program:
+        return program_of(self.subscripts, arguments, fastmath)
+
+    def function(self, values: Sequence[object], fastmath: Fastmath) -> Function:
+        if fastmath:
+            return fm.compile(self.subscripts, *values, fastmath=fastmath)
+        return partial(fm.einsum, self.subscripts)
+
+    def references(self) -> Mapping[str, Function]:
+        found: dict[str, Function] = {
+            "numpy.einsum(optimize=True)": partial(np.einsum, self.subscripts, optimize=True)
+        }
+        if self.subscripts.count(",") < 2:  # beyond a pair, its single loop can take hours
+            found["numpy.einsum"] = partial(np.einsum, self.subscripts)
+        if re.fullmatch(r"(\w*|\.\.\.)(\w)(\w),\1\3(\w)->\1\2\4", self.subscripts) and all(
+            len(set(term)) == len(term) for term in re.findall(r"\w+", self.subscripts)
+        ):
+            found["numpy.matmul"] = np.matmul
+        return found
+
+
+class PythonFile(Source):
+    """The file is run as a module, so code under `if __name__ == "__main__"` is not."""
+
+    def __init__(self, path: str, name: str | None) -> None:
+        from fmatic.api.kernel import Kernel
+
+        namespace = _run_module(path)
+        kernels = [key for key, value in namespace.items() if isinstance(value, Kernel)]
+        if name is None and len(kernels) == 1:
+            name = kernels[0]
+        if name is None or not callable(namespace.get(name)):
+            cause = f"there is no function `{name}`" if name else "which function?"
+            advice = f"Write {path}:FUNCTION. Its kernels are: {', '.join(kernels) or 'none'}."
+            raise CompileError(cause, Location(path), advice)
+        self.kernel = namespace[name] if name in kernels else fm.kernel(namespace[name])
+
+    def program(self, arguments: Sequence[object], fastmath: Fastmath) -> Program:
+        return program_of(self.kernel, arguments, fastmath)
+
+    def function(self, values: Sequence[object], fastmath: Fastmath) -> Function:
+        return fm.compile(self.kernel, *values, fastmath=fastmath) if fastmath else self.kernel
+
+    def references(self) -> Mapping[str, Function]:
+        return {"NumPy": self.kernel.reference}
+
+
+def _run_module(path: str) -> dict[str, Any]:
+    sys.path.insert(0, os.path.dirname(os.path.abspath(path)))
+    with open(path, "rb"):  # so that a missing file is reported as one, and not as the code's fault
+        pass
+    try:
+        return runpy.run_path(path, run_name="__fmatic__")
+    except CompileError:
+        raise
+    except SyntaxError as error:
+        text = error.text or ""
+        place = Location(error.filename or path, error.lineno or 0, error.offset or 0, text)
+        raise CompileError(error.msg, place) from None
+    except Exception as error:
+        own = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == path]
+        place = Location(path)
+        if own:
+            place = Location(
+                path, own[-1].lineno or 0, (own[-1].colno or 0) + 1, own[-1].line or ""
+            )
+        raise CompileError(f"{type(error).__name__}: {error}", place) from None
+
+
+class IrFile(Source):
+    def __init__(self, path: str, name: str | None) -> None:
+        from fmatic.ir.parser import read_program
+
+        self.path = path
+        self.parsed = read_program(path, name)
+
+    def program(self, arguments: Sequence[object], fastmath: Fastmath) -> Program:
+        if arguments:
+            raise CompileError(
+                "the file states its own types; leave --arg out", Location(self.path)
+            )
+        return with_flags(self.parsed, fastmath)
+
+    def function(self, values: Sequence[object], fastmath: Fastmath) -> Function:
+        return fm.Compiled(self.program((), fastmath), resolve_target(None))
+
+
+_READERS: dict[str, Callable[[str, str | None], Source]] = {".py": PythonFile, ".fm": IrFile}
+
+
+def open_source(text: str) -> Source:
+    # A suffix has one dot, where subscripts have three or none.
+    file = re.fullmatch(r"(.*[^.](\.\w+))(?::([^:/\\]+))?", text, re.DOTALL)
+    if file is None:
+        return Einsum(text)
+    path, suffix, name = file.groups()
+    if suffix not in _READERS:
+        raise CompileError(f"a source file ends in {' or '.join(_READERS)}", Location(path))
+    return _READERS[suffix](path, name)
