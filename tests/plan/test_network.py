@@ -52,7 +52,7 @@ def test_loads(width, half):
     rng = random.Random(width + half)
     for _ in range(400):
         maps, read = random_maps(rng, width), set()
-        for lanes, node in zip(maps, load_network(maps, half), strict=True):
+        for lanes, node in zip(maps, load_network(maps, half or 2, bool(half)), strict=True):
             got = lanes_of(node, {}, read)
             assert all(at in (None, found) for at, found in zip(lanes, got, strict=True)), maps
         elements = [at for lanes in maps for at in lanes if at is not None]
@@ -69,7 +69,9 @@ def test_stores(width, half):
             continue
         given = {Given(Value(vector(F32, width))): list(lanes) for lanes in maps}
         memory = {}
-        for start, filled, node in store_network(list(zip(given, maps, strict=True)), half):
+        for start, filled, node in store_network(
+            list(zip(given, maps, strict=True)), half or 2, bool(half)
+        ):
             memory.update(enumerate(lanes_of(node, given, set())[:filled], start))
         assert memory == {at: at for at in elements}, maps
 
@@ -77,4 +79,4 @@ def test_stores(width, half):
 @pytest.mark.parametrize("width", [4, 8, 16])
 def test_a_transposition_shares_its_stages(width):
     maps = [tuple(column + 100 * row for row in range(width)) for column in range(width)]
-    assert shuffles(load_network(maps, 0)) == width * (width.bit_length() - 1)
+    assert shuffles(load_network(maps, 4, False)) == width * (width.bit_length() - 1)

@@ -50,7 +50,9 @@ def check_einsum(seed, target, monkeypatch):
     # Small integers keep every order of summation exact.
     arrays = [numbers.integers(-4, 5, [extents[x] for x in term]).astype(dtype) for term in terms]
     if dtype[0] == "c":
-        arrays = [array + 1j * numbers.integers(-4, 5, array.shape).astype(dtype) for array in arrays]
+        arrays = [
+            array + 1j * numbers.integers(-4, 5, array.shape).astype(dtype) for array in arrays
+        ]
     with_rival(monkeypatch, rng.choice([0, rng.randrange(1000)]))
     side = rng.choice(["start", "end"])
     result = run_program(program, target, *(guarded(array, side) for array in arrays))

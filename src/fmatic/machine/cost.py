@@ -9,6 +9,12 @@ from functools import cache
 from fmatic.machine.cpu import Cpu, Kind, Level
 
 
+# A CPU picks an instruction's port early, with little knowledge. So one that has a choice still
+# takes this much of an even share of a port that others need more; less if it has all their
+# ports and more to choose from.
+_MISROUTED = (0.65, 0.15)
+
+
 class Work:
     """How many instructions of each kind and size run."""
 
@@ -58,22 +64,31 @@ def cost(work: Work, cpu: Cpu, recurrence: float = 0.0) -> Cost:
             busy[timing.ports] = busy.get(timing.ports, 0.0) + cycles
             names[timing.ports] = max(names.get(timing.ports, (0.0, key[0])), (cycles, key[0]))
     bounds = {"issue": slots / cpu.issue_width, "recurrence": recurrence}
-    for width, members in _port_groups(frozenset(busy)):
+    for width, members, intruders in _port_groups(frozenset(busy)):
         name = max([names[ports] for ports in members])[1].name.lower()
-        bounds[name] = max(bounds.get(name, 0.0), sum([busy[ports] for ports in members]) / width)
+        own = sum([busy[ports] for ports in members]) / width
+        strays = sum([busy[ports] * share for ports, share in intruders.items()])
+        bounds[name] = max(bounds.get(name, 0.0), own + min(strays, own))
     return Cost(bounds)
 
 
 @cache
-def _port_groups(used: frozenset[str]) -> tuple[tuple[int, tuple[str, ...]], ...]:
-    """Each connected set of ports, by its size and the users that cannot go elsewhere."""
+def _port_groups(used: frozenset[str]) -> tuple[tuple[int, list[str], dict[str, float]], ...]:
+    """Each connected set of ports: its size, the users that must go there, and those that may."""
     groups = {frozenset(ports) for ports in used}
     for ports in sorted(used):
         groups |= {group.union(ports) for group in groups if not group.isdisjoint(ports)}
-    return tuple(
-        (len(group), tuple(ports for ports in sorted(used) if group.issuperset(ports)))
-        for group in sorted(groups, key=sorted)
-    )
+    found = []
+    for group in sorted(groups, key=sorted):
+        users = [ports for ports in sorted(used) if not group.isdisjoint(ports)]
+        bound = [ports for ports in users if group.issuperset(ports)]
+        shares = {
+            ports: _MISROUTED[group.issubset(ports)] / len(ports)
+            for ports in users
+            if ports not in bound
+        }
+        found.append((len(group), bound, shares))
+    return tuple(found)
 
 
 def level_holding(footprint: float, cpu: Cpu) -> Level:

@@ -40,7 +40,8 @@ def _phrases(plan: Plan) -> list[str]:
         phrases.append("loops " + ", ".join(axis.name for axis in plan.order))
     if lanes := plan.lanes:
         span = f", {lanes.span} of {lanes.axes[-1].name} at a time" if lanes.axes[1:] else ""
-        padding = f", rows padded to {lanes.pitch}" if lanes.pitch else ""
+        padding = f", in blocks of {lanes.pitch} columns" if lanes.pitch else ""
+        padding += f" after the first {lanes.whole}" if lanes.whole else ""
         names = " and ".join(axis.name for axis in lanes.axes)
         phrases.append(f"{lanes.width} lanes over {names}{span}{padding}")
     else:

@@ -21,10 +21,15 @@ from fmatic.plan.tile import Plan, blocks
 _WRITTEN_OUT = 160
 _WRITTEN_OUT_TO_SHARE = 1400
 _SHORT_BODY = 10  # instructions, beside which a loop's own count
-_WAITING_SHARE = 0.6  # of the CPU's window: the instructions that can wait for their operands
+_WAITING_SHARE = 0.9  # of the CPU's window: the instructions that can wait for their operands
 _SPILL = 1.5  # cycles lost to each carried value that lives in memory
-_LOOP_EXIT = 1.5  # cycles
+_LOOP_EXIT = 1.0  # cycles
 _MISPREDICTION = 2.0  # cycles that a branch on data loses on average
+
+
+def with_size(cycles: float, size: float) -> float:
+    """Code costs compile time and instruction cache, so it must earn its size."""
+    return cycles * (1 + 0.2 * size / (size + 500) + size / 12000)
 
 
 class Estimate(NamedTuple):
@@ -37,8 +42,7 @@ class Estimate(NamedTuple):
 
     @property
     def score(self) -> float:
-        """Code costs compile time and instruction cache, so it must earn its size."""
-        return self.cycles * (1 + self.size / 6000)
+        return with_size(self.cycles, self.size)
 
 
 class Estimator:
@@ -129,7 +133,7 @@ class Estimator:
         tile = cost(self.work, cpu, self._latency())
         # Bounds overlap, but never perfectly.
         first, second = sorted(tile.bounds.values())[:-3:-1]
-        cycles = first + 0.3 * second * (second / first) ** 2 + self._exits() + self.stalls
+        cycles = first + 0.15 * second * (second / first) ** 2 + self._exits() + self.stalls
         nest = summary.nest
         tiles = prod([self.steps.get(axis, axis.extent) for axis in nest.band])
         plan = Plan(tuple(nest.band), self.layout.lanes, self.factors, self.split, self.unroll)

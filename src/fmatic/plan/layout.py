@@ -12,12 +12,13 @@ from fmatic.plan.addresses import lane_map, moved
 from fmatic.plan.network import (
     Given,
     LaneMap,
+    blends,
     load_network,
     repeated_run,
     run_length,
     store_network,
 )
-from fmatic.plan.prices import NetworkPrice, costly_boundary, network_price, price
+from fmatic.plan.prices import NetworkPrice, network_price, price, shuffle_blocks
 from fmatic.plan.summary import Block, Stream, Summary
 from fmatic.plan.tile import Lanes, single_point
 
@@ -64,12 +65,12 @@ class Layout:
     def is_shuffled(self, stream: Stream) -> bool:
         """Whether its vectors come through a network that neighbouring elements could share."""
         if stream not in self._shuffled:
-            self._shuffled[stream] = not stream.first.is_scattered(
-                self.period.lane_axes
-            ) and not all(
-                run_length(lanes) if stream.first.stores else repeated_run(lanes)
-                for _, lanes in self._lane_maps(stream)
-            )
+            reference = stream.first
+            maps = [moved(x, first // reference.type.size) for first, x in self._lane_maps(stream)]
+            plain = set(filter(run_length if reference.stores else repeated_run, maps))
+            plain.update(() if reference.stores else blends(maps))
+            scattered = reference.is_scattered(self.period.lane_axes)
+            self._shuffled[stream] = not scattered and not plain.issuperset(maps)
         return self._shuffled[stream]
 
     def _lane_maps(self, stream: Stream) -> list[tuple[int, LaneMap]]:
@@ -101,8 +102,8 @@ class Layout:
                 for first, lanes in self._lane_maps(stream)
             }
         )
-        half = costly_boundary(target, element)
+        blocks = shuffle_blocks(target, element)
         if not stores:
-            return network_price(target, element, load_network(maps, half)), len(offsets)
+            return network_price(target, element, load_network(maps, *blocks)), len(offsets)
         values = [(Given(Value(vector(element, len(lanes)))), lanes) for lanes in maps]
-        return network_price(target, element, (), store_network(values, half)), len(offsets)
+        return network_price(target, element, (), store_network(values, *blocks)), len(offsets)

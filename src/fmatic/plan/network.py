@@ -78,11 +78,32 @@ def repeated_run(lanes: LaneMap) -> int:
     return 0 if period > len(lanes) or any(n % period != step for n, step in steps) else count
 
 
-def load_network(maps: Sequence[LaneMap], half: int) -> list[Node]:
-    """A node for each map. `half` is the lane count across which shuffles are dear, or 0."""
+def blends(maps: Sequence[LaneMap]) -> list[LaneMap]:
+    """The vectors whose every element is also wanted alone, and so will have been broadcast."""
+    alone = {None, *[lanes[0] for lanes in maps if len(lanes) == 1]}
+    return (
+        [lanes for lanes in maps if len(lanes) > 1 and alone.issuperset(lanes)]
+        if len(alone) > 2
+        else []
+    )
+
+
+def load_network(maps: Sequence[LaneMap], block: int, halves: bool) -> list[Node]:
+    """A node for each map.
+
+    Shuffles are cheapest within each `block` of lanes. With `halves`, a vector has two blocks and
+    it takes several shuffles to cross between them, so loads do that.
+    """
     elements = [element for lanes in maps for element in lanes if element is not None]
-    loader = _Loader(min(elements), max(elements) + 1)
+    loader, half = _Loader(min(elements), max(elements) + 1, block), block * halves
     nodes = {lanes: loader.direct(lanes) for lanes in maps}
+    splats: dict[int, Node] = {}
+    for lanes in blends(maps):
+        for at in lanes:
+            if at is not None and at not in splats and (scalar := nodes[(at,)]):
+                splats[at] = _resized(scalar, len(lanes))
+        request = [None if at is None else (splats[at], lane) for lane, at in enumerate(lanes)]
+        nodes[lanes] = nodes[lanes] or assemble([tuple(request)])[0]
     by_distance: dict[int | None, list[LaneMap]] = {}
     for lanes, node in nodes.items():
         if node is None:
@@ -91,7 +112,7 @@ def load_network(maps: Sequence[LaneMap], half: int) -> list[Node]:
         if distance is None:
             made = loader.shuffled(group)
         else:
-            low = _Loader(loader.start, loader.stop - distance)
+            low = _Loader(loader.start, loader.stop - distance, block)
             made = _doubled(low.shuffled([lanes[:half] for lanes in group]), distance, half)
         nodes.update(zip(group, made, strict=True))
     return [node for lanes in maps if (node := nodes[lanes]) is not None]
@@ -100,8 +121,8 @@ def load_network(maps: Sequence[LaneMap], half: int) -> list[Node]:
 class _Loader:
     """Loads that stay within the elements from `start` up to `stop`."""
 
-    def __init__(self, start: int, stop: int) -> None:
-        self.start, self.stop = start, stop
+    def __init__(self, start: int, stop: int, block: int) -> None:
+        self.start, self.stop, self.block = start, stop, block
 
     def window(self, start: int, count: int, width: int) -> Node:
         """`count` elements in the low lanes of `width`."""
@@ -138,7 +159,8 @@ class _Loader:
         shared: dict[tuple[int, int], Node] = {}
         for siblings in spread.values():
             for cluster in _clusters(siblings, width):
-                nodes.update(zip(cluster, assemble(self._cover(cluster, shared)), strict=True))
+                parts = _by_blocks(self._cover(cluster, shared), self.block)
+                nodes.update(zip(cluster, assemble(parts), strict=True))
         return [nodes[lanes] for lanes in maps]
 
     def _cover(self, maps: list[LaneMap], shared: dict[tuple[int, int], Node]) -> list[Request]:
@@ -218,6 +240,32 @@ def _doubled(nodes: list[Node], distance: int, half: int) -> list[Node]:
         return Shuffle(low, high, tuple(range(2 * half)))
 
     return [double(node) for node in nodes]
+
+
+def _by_blocks(requests: list[Request], block: int) -> list[Request]:
+    """Where each block of lanes repeats one element, brings several requests' to their blocks."""
+    width = len(requests[0])
+    starts = range(0, width, block)
+    if len(requests) < 2 or width <= block:
+        return requests
+    if any(
+        len(set(r[at : at + block]) - {None}) > 1 or (r[at] is None and any(r[at : at + block]))
+        for r in requests
+        for at in starts
+    ):
+        return requests
+    if block == 2 and requests[0][0] == requests[0][2]:
+        return requests  # two requests would share too little
+    groups = [requests[at : at + block] for at in range(0, len(requests), block)]
+    packed = [
+        tuple([group[n][at] if n < len(group) else None for at in starts for n in range(block)])
+        for group in groups
+    ]
+    return [
+        tuple([pick and (node, lane - lane % block + n) for lane, pick in enumerate(request)])
+        for group, node in zip(groups, assemble(packed), strict=True)
+        for n, request in enumerate(group)
+    ]
 
 
 def assemble(requests: Sequence[Request]) -> list[Node]:
@@ -300,7 +348,7 @@ def run_length(lanes: LaneMap) -> int:
     return count if first is not None and lanes[:count] == tuple(range(first, first + count)) else 0
 
 
-def store_network(values: Sequence[tuple[Node, LaneMap]], half: int) -> list[Store]:
+def store_network(values: Sequence[tuple[Node, LaneMap]], block: int, halves: bool) -> list[Store]:
     """Stores, in the order to make them, of values whose maps share no element."""
     pieces: list[Store] = []
     by_form: dict[tuple[int, int | None], list[tuple[Node, LaneMap]]] = {}
@@ -308,7 +356,9 @@ def store_network(values: Sequence[tuple[Node, LaneMap]], half: int) -> list[Sto
         if (count := run_length(lanes)) and lanes[0] is not None:
             pieces.append(Store(lanes[0], count, node))
         else:
-            by_form.setdefault((len(lanes), _half_distance(lanes, half)), []).append((node, lanes))
+            by_form.setdefault((len(lanes), _half_distance(lanes, block * halves)), []).append(
+                (node, lanes)
+            )
     for (width, distance), group in by_form.items():
         pieces += _runs(group, width) if distance is None else _runs_in_halves(group, distance)
     pieces.sort(key=lambda piece: piece.start)

@@ -15,6 +15,7 @@ from fmatic.ir import ops, remarks
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Function, Op, Region, Value
 from fmatic.machine.target import Target
+from fmatic.plan.estimate import with_size
 from fmatic.plan.expand import expand
 from fmatic.plan.nest import Nest, typical_count
 from fmatic.plan.search import search
@@ -34,7 +35,7 @@ class Choice(NamedTuple):
 
     @property
     def score(self) -> float:
-        return self.cycles * (1 + self.size / 6000)
+        return with_size(self.cycles, self.size)
 
 
 def plan_loops(function: Function, target: Target, rival: int = 0) -> None:

@@ -58,13 +58,13 @@ def combining_price(target: Target, combine: Opcode, element: Type, width: int) 
 
 
 @lru_cache(maxsize=256)
-def costly_boundary(target: Target, element: Type) -> int:
-    """The lanes in 128 bits, if the target has wider vectors but no one shuffle of two of them."""
-    half = 16 // element.size
+def shuffle_blocks(target: Target, element: Type) -> tuple[int, bool]:
+    """The lanes in 128 bits, and whether no one shuffle can pick from two vectors of twice that."""
+    block = 16 // element.size
     if target.vector_sizes[-1] != 32:
-        return 0
-    picks = tuple(range(4 * half - 1, -1, -2))
-    return half if len(target.shuffle_kinds(vector(element, 2 * half), picks)) > 1 else 0
+        return block, False
+    picks = tuple(range(4 * block - 1, -1, -2))
+    return block, len(target.shuffle_kinds(vector(element, 2 * block), picks)) > 1
 
 
 @lru_cache(maxsize=1024)

@@ -55,6 +55,9 @@ class _Search:
     def run(self, thorough: bool) -> list[Ranked]:
         layouts = [Layout(self.summary, lanes) for lanes in dict.fromkeys(self._lanes())]
         bounded = sorted([(self._least_cycles(x), n, x) for n, x in enumerate(layouts)])
+        # The plainest choice goes first, to set the mark for the others.
+        plain = next(x for x in layouts if not x.lanes or len(x.lanes.axes) == 1)
+        bounded.sort(key=lambda entry: entry[2] is not plain)
         trials: list[tuple[Estimate, Layout, list[dict[Axis, int]]]] = []
         for least, _, layout in bounded:
             best = min([trial[0].score for trial in trials], default=least * 2)
@@ -117,12 +120,24 @@ class _Search:
                         yield Lanes(axes, width, span)
                 if 1 < limit < whole_rows and limit * row > width // 2:
                     yield Lanes(axes, width, limit)
-                pitch = power_of_two(row)
-                if depth == 1 and row < pitch < width:
-                    yield Lanes(axes, width, width // pitch, pitch)
+                if depth == 1 and longest > 1:
+                    yield from self._blocks(axes, width)
             row *= axis.extent
-            if axis.count is None or row % width == 0 or row > 4 * width:
+            if axis.count is None or (depth and row % width == 0) or row > 5 * width:
                 return
+
+    def _blocks(self, axes: tuple[Axis, ...], width: int) -> Iterator[Lanes]:
+        """A few columns of several rows in a vector: all columns, or those left over."""
+        columns, rows, block = axes[0].extent, axes[1].extent, 16 // self.nest.element.size
+        whole, pitch = columns - columns % width, power_of_two(columns % width or width)
+        if pitch < width and (whole or columns < pitch):
+            room = (self.target.vector_registers - 6) // (whole // width or 1) - 1
+            span = min(width // pitch, max(room, 1))
+            span = -(-rows // -(-rows // span))
+            if span > 1:
+                yield Lanes(axes, width, span, pitch, whole)
+        if block < min(columns, width) and columns <= 6 * block and rows > 1:
+            yield Lanes(axes, width, min(width // block, rows), block)
 
     def _least_cycles(self, layout: Layout) -> float:
         """No tile with these lanes does better than its arithmetic and a store for each vector."""

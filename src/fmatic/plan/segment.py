@@ -27,7 +27,7 @@ from fmatic.plan.network import (
     run_length,
     store_network,
 )
-from fmatic.plan.prices import costly_boundary
+from fmatic.plan.prices import shuffle_blocks
 
 
 class Place(NamedTuple):
@@ -177,7 +177,7 @@ class Segment:
 
     def _lower_loads(self, group: _Group) -> None:
         maps = list(group.members)
-        nodes = load_network(maps, costly_boundary(self._target, group.place.element))
+        nodes = load_network(maps, *shuffle_blocks(self._target, group.place.element))
         group.nodes = dict(zip(group.members.values(), nodes, strict=True))
 
     def _pointer(self, place: Place, out: Builder) -> Value:
@@ -216,8 +216,8 @@ class Segment:
 
     def _emit_stores(self, group: _Group, out: Builder) -> None:
         values = [(Given(value), lanes) for lanes, value in group.members.items()]
-        half = costly_boundary(self._target, group.place.element)
-        for start, filled, node in store_network(values, half):
+        blocks = shuffle_blocks(self._target, group.place.element)
+        for start, filled, node in store_network(values, *blocks):
             value = self._emit(node, group, out)
             pointer, access = self._access(group, start, out)
             if filled == node.lanes:

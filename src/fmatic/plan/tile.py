@@ -16,29 +16,39 @@ class Lanes(NamedTuple):
     """The points that share a vector.
 
     They are the whole of each axis but the last, and `span` steps along that, in order, cut into
-    vectors of `width`. Rows of the first axis are padded to `pitch` lanes.
+    vectors of `width`. With a `pitch` there are two axes, and a vector holds a block: `pitch`
+    columns from each of the `span` rows. Only the first `whole` columns have a row to a vector.
     """
 
     axes: tuple[Axis, ...]  # the fastest first
     width: int
     span: int
     pitch: int = 0
+    whole: int = 0
 
     def vectors(self, extent: int) -> list[Vector]:
         """Covers `extent` steps along the last axis."""
         row: list[int | None] = [0]
         for axis in self.axes[:-1]:
             row = _repeated(row, axis, range(axis.extent))
-            row += [None] * (self.pitch - len(row))
-        width, vectors = self.width, []
+        pieces = [row]
+        if self.pitch:
+            pieces = [row[: self.whole], *_chopped(row[self.whole :], self.pitch)]
+        vectors = []
         for start in range(0, extent, self.span):
-            points = _repeated(row, self.axes[-1], range(start, min(start + self.span, extent)))
-            points += [None] * (-len(points) % width)
-            vectors += [tuple(points[at : at + width]) for at in range(0, len(points), width)]
+            steps = range(start, min(start + self.span, extent))
+            for piece in pieces:
+                points = _repeated(piece, self.axes[-1], steps)
+                vectors += map(tuple, _chopped(points, self.width))
         return vectors
 
     def points(self, extent: int) -> int:
         return extent * prod([axis.extent for axis in self.axes[:-1]])
+
+
+def _chopped(points: list[int | None], width: int) -> list[list[int | None]]:
+    padded = points + [None] * (-len(points) % width)
+    return [padded[at : at + width] for at in range(0, len(padded), width)]
 
 
 def _repeated(row: list[int | None], axis: Axis, steps: range) -> list[int | None]:
