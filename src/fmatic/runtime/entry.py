@@ -302,6 +302,12 @@ class _Entry(CBuilder):
             self._end(answer)
 
     def _end(self, answer: Value) -> None:
+        """The newest owned object, which the answer usually is, just changes hands."""
+        height = self.load(I64, self.frame, self.owned)
+        newest = self.load(PTR, self.nth(self.frame, height), self.owned)
+        with self.when(self.equal(answer, newest)):
+            self.store(self.frame, self.sub(height, 1), self.owned)
+            self.jump(self.finished, answer)
         self.do("Py_IncRef", answer)
         self.jump(self.finished, answer)
 
