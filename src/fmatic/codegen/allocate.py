@@ -215,11 +215,20 @@ class _Allocator:
     # Getting values back.
 
     def home(self, reg: Reg) -> Inst | None:
+        """A load becomes its value's home if its address is still at hand, and then keeps that."""
         if reg.home or reg.slot or reg.bank != VECTOR or reg not in self.last:
             return reg.home
         if self.loads is None:
             self.loads = _reloadable(self.block, self.last)
-        reg.home = self.loads.get(reg)
+        load, end = self.loads.get(reg), self.last[reg]
+        if load and all(
+            self.last.get(part, end) >= end or part in self.where for part in load.uses
+        ):
+            reg.home = load
+            for part in load.uses:
+                if self.last.get(part, end) < end:
+                    self.last[part] = end
+                    self.distances.add_use(part, self.block, end)
         return reg.home
 
     def storage(self, reg: Reg) -> Slot | None:
@@ -327,7 +336,7 @@ class _Allocator:
 
 
 def _reloadable(block: Block, last: dict[Reg, int]) -> dict[Reg, Inst]:
-    """A load is its value's home if its address and its memory both outlast that value."""
+    """The loads whose memory stays unchanged for as long as their values live."""
     reach = Reach(block)
     # Operands in fixed places are moved all at once, with no register to spare for an address.
     fixed = {reg for inst in block.insts if inst.fixed for reg in inst.uses}
@@ -335,10 +344,8 @@ def _reloadable(block: Block, last: dict[Reg, int]) -> dict[Reg, Inst]:
     for inst in block.insts:
         reg = inst.result
         is_load = inst.form.effect == READS and inst.address and inst.uses == inst.address.registers
-        if is_load and reg in last and reg not in fixed:
-            end = last[reg]
-            if reach.allows(inst, end) and all(last.get(part, end) >= end for part in inst.uses):
-                loads[reg] = inst
+        if is_load and reg in last and reg not in fixed and reach.allows(inst, last[reg]):
+            loads[reg] = inst
     return loads
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left, bisect_right, insort
 
 from fmatic.machine.instructions import Reg
 from fmatic.machine.routine import Block, MachineLoop, Routine
@@ -39,6 +39,10 @@ class Distances:
     def _use(self, reg: Reg, at: int, block: Block) -> None:
         self.uses.setdefault(reg, []).append(at)
         self.last_blocks[reg] = block
+
+    def add_use(self, reg: Reg, block: Block, index: int) -> None:
+        """For a value that the block uses already."""
+        insort(self.uses[reg], self.starts[block] + index)
 
     def _span(self, loop: MachineLoop) -> tuple[int, int]:
         return self.starts[loop.blocks[0]], self.ends[loop.blocks[-1]]

@@ -94,7 +94,7 @@ class _Flattener:
         return op.result
 
     def region(self, region: Region, after: Block | None) -> Sequence[Value]:
-        """A yield goes on to `after`; without one, the block stays open and this gives the values."""
+        """A yield goes on to `after`. Without that the block stays open. Gives what is yielded."""
         buffer_bytes, select = self.buffer_bytes, self.selector.select
         for op in region.ops[:-1]:
             lower = _LOWERINGS.get(op.code)

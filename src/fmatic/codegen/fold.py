@@ -9,6 +9,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from fmatic.codegen.deadlines import Reach
 from fmatic.codegen.liveness import last_uses, pressure
 from fmatic.codegen.work import load_kind, work_of
@@ -132,24 +134,28 @@ class _Folder:
         return all(self.insts[use].address is None for use in self.uses(at))
 
     def relieve_pressure(self, loads: Sequence[int]) -> list[int]:
-        """Folds the loads that are live where registers run out, and gives the others."""
+        """Folds loads that are live where registers run out, and gives the others."""
         registers = self.target.vector_registers
         needs = iter(pressure(self.remaining(), self.block.live_out, VECTOR))
-        excess = [0 if inst in self.gone else next(needs) - registers for inst in self.insts]
-        if max(excess) <= 0:
+        excess = np.array([0 if i in self.gone else next(needs) - registers for i in self.insts])
+        if excess.max() <= 0:
             return list(loads)
-        others = []
-        for at in loads:
-            span, result = slice(at, self.uses(at)[-1] + 1), self.insts[at].result
-            if result and result.bank == VECTOR and max(excess[span]) > 0 and self.is_open(at):
+        crowded = np.cumsum(excess > 0).tolist()
+
+        def relief(at: int) -> float:
+            """The crowded instructions that it spans, for each read that folding it adds."""
+            uses = self.uses(at)
+            return float(crowded[uses[-1]] - crowded[at]) / (len(uses) - 1)
+
+        for at in sorted(loads, key=relief, reverse=True):
+            span, result = excess[at : self.uses(at)[-1] + 1], self.insts[at].result
+            if result and result.bank == VECTOR and span.max() > 0 and self.is_open(at):
                 self.fold(at, "registers are short")
-                excess[span] = [over - 1 for over in excess[span]]
-            else:
-                others.append(at)
-        return others
+                span -= 1
+        return [at for at in loads if self.insts[at] not in self.gone]
 
     def speed_up(self, loads: Sequence[int]) -> None:
-        """Each fold trades an issue slot for more loads, so it gains only while issue is the bound."""
+        """A fold trades an issue slot for more loads, so it gains only while issue is the bound."""
         groups: dict[tuple[int, int], list[int]] = {}
         for at in loads:
             groups.setdefault((len(self.uses(at)), self.insts[at].form.size), []).append(at)

@@ -43,7 +43,7 @@ def _is_empty(block: Block) -> bool:
     if len(block.insts) > 1 or len(block.exits) != 1 or not block.entries:
         return False
     edge = block.exits[0]
-    return not edge.moves and not (edge.target.loop in block.loops() and _is_header(edge.target))
+    return not edge.moves and not (_is_header(edge.target) and edge is not edge.target.entries[0])
 
 
 def _is_header(block: Block) -> bool:

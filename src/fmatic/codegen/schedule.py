@@ -105,7 +105,7 @@ def _on_demand(block: Block, roots: Sequence[Inst]) -> list[Inst]:
         for reg in due.get(root, ()):
             if reg in waiting:
                 issue(waiting.pop(reg))
-        if root.result is None or waiting.pop(root.result, None):
+        if root.result is None or waiting.pop(root.result, None) is not None:
             issue(root)
     for reg in list(waiting):
         if reg in waiting and waiting[reg] is not roots[-1]:

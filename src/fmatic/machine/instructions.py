@@ -64,7 +64,7 @@ class Reg:
 
 
 class Address:
-    """base + index * scale + offset. Bytes stand for their copy in the pool; a string is a symbol."""
+    """base + index * scale + offset. A base of bytes lies in the pool; a string is a symbol."""
 
     __slots__ = ("base", "index", "offset", "registers", "scale")
 

@@ -44,7 +44,7 @@ class Selector(ABC):
         self.insts.append(Inst(form, None, uses, address, 0, self.op))
 
     def displaced(self, pointer: Value, offset: int, limit: int) -> tuple[Value, int]:
-        """Moves the constant steps that made `pointer` into `offset`, while that is below `limit`."""
+        """Moves the constant steps that made `pointer` into `offset`, up to `limit`."""
         for _ in range(_MOST_STEPS):
             if pointer.op is None or pointer.op.code is not ops.OFFSET:
                 break

@@ -6,11 +6,20 @@ from fmatic.ir import ops
 from fmatic.ir.core import Constant, Op, Value
 from fmatic.ir.types import Type
 from fmatic.machine.cpu import Kind
-from fmatic.machine.instructions import INTEGER, ORDERED, READS, VECTOR, Address, Reg
+from fmatic.machine.instructions import INTEGER, ORDERED, READS, VECTOR, Address, Form, Reg
 from fmatic.machine.selection import UnsupportedError
 from fmatic.targets.x86.forms import LANE_LETTERS, letter, packed_suffix
 from fmatic.targets.x86.selector import X86State
 from fmatic.targets.x86.vectors import shuffled
+
+_PART_STORES = {
+    1: "vpextrb m x0 #{n}",
+    2: "vpextrw m x0 #{n}",
+    4: "vextractps m x0 #{n}",
+    8: "vmovhps m x0",
+    16: "vextractf32x4 m {v}0 #{n}",
+    32: "vextractf64x4 m z0 #{n}",
+}
 
 
 def _address(s: X86State, op: Op, further: int = 0) -> Address:
@@ -29,12 +38,38 @@ def _load(s: X86State, op: Op) -> Reg:
 def _store(s: X86State, op: Op) -> None:
     value = op.operands[1]
     bank, size = s.bank(value.type), value.type.size
-    form = s.isa.store(bank, size)
+    form: Form = s.isa.store(bank, size)
     if op.attr.streaming and size >= 16:
         form = s.form(f"vmovntps m {letter(size)}0", Kind.STORE, effect=ORDERED)
     elif op.attr.streaming and bank == INTEGER and size >= 4:
         form = s.form(f"movnti m {LANE_LETTERS[size * 8]}0", Kind.INTEGER_STORE, effect=ORDERED)
+    elif part := _part_of(value):
+        whole, start = part
+        if direct := _part_store(s, start, size):
+            form, value = direct, whole
     s.perform(form, s.reg(value), address=_address(s, op))
+
+
+def _part_of(value: Value) -> tuple[Value, int] | None:
+    """The vector of which `value` is a run of lanes, and the byte at which that starts."""
+    op = value.op
+    if op is None or op.code not in (ops.EXTRACT, ops.SHUFFLE):
+        return None
+    picks, whole = op.attr if op.code is ops.SHUFFLE else (op.attr,), op.operands[0]
+    end = picks[0] + len(picks)
+    if picks[0] > 0 and end <= whole.type.lanes and picks == tuple(range(picks[0], end)):
+        return whole, picks[0] * whole.type.bits // 8
+    return None
+
+
+def _part_store(s: X86State, start: int, size: int) -> Form | None:
+    """The instruction, if there is one, that stores those bytes of a register as they lie."""
+    if start == 0:
+        return s.isa.store(VECTOR, size)
+    if start % size or (size < 16 and start >= 16):
+        return None
+    template = _PART_STORES[size].format(v=letter(1 << start.bit_length()), n=start // size)
+    return s.form(template, Kind.STORE, effect=ORDERED)
 
 
 def _masked_move(s: X86State, type: Type) -> str:
@@ -91,8 +126,10 @@ def _store_in_pieces(s: X86State, op: Op, total: int) -> None:
     reg, size, start = s.reg(op.operands[1]), op.operands[1].type.size, 0
     while start < total:
         piece = 1 << (total - start).bit_length() - 1
-        low = shuffled(s, reg, reg, 8, size, range(start, start + piece))
-        s.perform(s.isa.store(VECTOR, piece), low, address=_address(s, op, start))
+        source, form = reg, _part_store(s, start, piece)
+        if form is None:
+            source = shuffled(s, reg, reg, 8, size, range(start, start + piece))
+        s.perform(form or s.isa.store(VECTOR, piece), source, address=_address(s, op, start))
         start += piece
 
 

@@ -19,6 +19,8 @@ _NUMBERS = {
     name: [first + place % BANK_SIZE for place in range(3 * BANK_SIZE)]
     for name, first in _FIRST_OF_CLASS.items()
 } | {"b": [Register.AL + place + 4 * (place >= 4) for place in range(16)]}
+# iced-x86's stubs call these enumerations, though it takes and gives plain integers.
+_MemoryOperand: Callable[..., MemoryOperand] = MemoryOperand
 _QUADS = _NUMBERS["q"]
 _NEEDS_EVEX = frozenset(range(BANK_SIZE + 16, 2 * BANK_SIZE))
 _ARGUMENTS_FROM_RBP = 16  # above the saved `rbp` and the return address
@@ -38,6 +40,7 @@ class _Recipe:
         for operand in part.operands:
             kind, rest = operand[0], operand[1:]
             word = "reg"
+            numbers: list[int]
             if kind == "m" or (kind in _NUMBERS and rest == str(folded)):
                 word, source, numbers = "mem", _MEMORY, []
                 self.index = _NUMBERS.get(rest, _QUADS)
@@ -97,7 +100,7 @@ def instructions(inst: Inst, position: int = 0) -> list[Instruction]:
         assert encoding is not None
         instruction = recipe.create(encoding.code, *arguments)
         if recipe.mask != NOWHERE:
-            instruction.op_mask = _NUMBERS["k"][places[recipe.mask]]
+            instruction.op_mask = getattr(Register, f"K{places[recipe.mask] % BANK_SIZE}")
             instruction.zeroing_masking = part.mask[-1] == "z"
         if part.locked:
             instruction.has_lock_prefix = True
@@ -115,4 +118,4 @@ def _memory(inst: Inst, address: Address, indices: list[int], position: int) -> 
         offset += base.offset + _ARGUMENTS_FROM_RBP * base.incoming
     else:
         register, offset = Register.RIP, position
-    return MemoryOperand(register, index, address.scale, offset, int(offset != 0), inst.spread)
+    return _MemoryOperand(register, index, address.scale, offset, int(offset != 0), inst.spread)

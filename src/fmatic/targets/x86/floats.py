@@ -24,7 +24,12 @@ _ARITHMETIC = {
 _ROUNDINGS = {ops.RINT: 8, ops.FLOOR: 9, ops.CEIL: 10, ops.TRUNC: 11}
 # The quiet predicates, and those with the operands swapped.
 _PREDICATES = {ops.FEQ: (0, 0), ops.FNE: (4, 4), ops.FLT: (17, 30), ops.FLE: (18, 29)}
-_FLOAT_CONVERSIONS = {(F32, F64): "s2{}d", (F64, F32): "d2{}s"}
+# The digits of the mnemonic, and which use stands in each of its positions.
+_FMA_ORDERS = (
+    *(("231", 2, 0, 1), ("231", 2, 1, 0)),
+    *(("213", 0, 1, 2), ("213", 1, 0, 2)),
+    *(("132", 0, 2, 1), ("132", 1, 2, 0)),
+)
 
 
 def _arithmetic(s: X86State, op: Op) -> Reg:
@@ -35,12 +40,10 @@ def _arithmetic(s: X86State, op: Op) -> Reg:
 
 @cache
 def _fma_form(isa: Isa, type: Type, negates_product: bool, negates_addend: bool) -> Form:
-    """Any operand can be overwritten while any other is in memory: 132, 213 and 231 cover all six."""
+    """Between them, the orders overwrite any operand while any other is in memory."""
     name = f"vf{'n' * negates_product}m{'sub' if negates_addend else 'add'}"
     v, suffix = letter(type.size), float_suffix(type)
-    rows = (("231", 2, 0, 1), ("231", 2, 1, 0), ("213", 0, 1, 2))
-    rows += (("213", 1, 0, 2), ("132", 0, 2, 1), ("132", 1, 2, 0))  # type: ignore[assignment]
-    templates = [f"{name}{order}{suffix} {v}={a} {v}{b} {v}{c}" for order, a, b, c in rows]
+    templates = [f"{name}{order}{suffix} {v}={a} {v}{b} {v}{c}" for order, a, b, c in _FMA_ORDERS]
     form = isa.form(" | ".join(templates), Kind.FMA)
     form.name = name + suffix
     return form
@@ -142,12 +145,11 @@ def _convert_float(s: X86State, op: Op) -> Reg:
         template = f"vcvtph2ps {_operands(op)}"
     elif pair == (F32, F16):
         template = f"vcvtps2ph {_operands(op)} #0"
-    elif pair not in _FLOAT_CONVERSIONS:
+    elif set(pair) != {F32, F64}:
         raise UnsupportedError
-    elif source.type.lanes > 1:
-        template = f"vcvtp{_FLOAT_CONVERSIONS[pair].format('p')} {_operands(op)}"
     else:
-        template = f"vcvts{_FLOAT_CONVERSIONS[pair].format('s')} x= x0 x0"
+        name = f"vcvt{float_suffix(source.type)}2{float_suffix(op.result.type)}"
+        template = f"{name} {_operands(op) if source.type.lanes > 1 else 'x= x0 x0'}"
     return s.emit(s.form(template, Kind.CONVERT), s.reg(source))
 
 

@@ -7,6 +7,7 @@ from functools import cache
 from fmatic.ir.types import Type
 from fmatic.machine.cpu import Cpu, Kind
 from fmatic.machine.instructions import INTEGER, MASK, ORDERED, PURE, READS, VECTOR
+from fmatic.machine.selection import UnsupportedError
 from fmatic.targets.x86.templates import X86Form
 
 RAX, RCX, RDX, RBX, RSP, RBP, RSI, RDI, R8, R9, R10, R11, R12, R13, R14, R15 = range(16)
@@ -42,6 +43,7 @@ class Isa:
     def __init__(self, cpu: Cpu) -> None:
         self.cpu = cpu
         self.evex = "avx512f" in cpu.features
+        self._lacking: set[str] = set()
         self.form = cache(self._form)
         self.load = cache(self._load)
         self.store = cache(self._store)
@@ -59,7 +61,13 @@ class Isa:
         folded: tuple[Kind, ...] | None = None,
     ) -> X86Form:
         """`folded` is the kinds with an operand in memory, where they differ; none forbids that."""
-        form = X86Form(template, kinds, effect, evex=self.evex)
+        if template in self._lacking:
+            raise UnsupportedError(template)
+        try:
+            form = X86Form(template, kinds, effect, evex=self.evex)
+        except UnsupportedError:
+            self._lacking.add(template)
+            raise
         form.width, form.spreads, form.merged = width, spreads, merged
         if folded:
             form.folded_kinds = folded

@@ -110,7 +110,8 @@ class Image:
         self.pool = sorted((d for d in wanted if isinstance(d, bytes)), key=pool_alignment)[::-1]
         if wanted:
             image += _BREAKPOINT * (-len(image) % _LINE)
-        for destination in (*self.imports, *self.pool):
+        cells: list[Destination] = [*self.imports, *self.pool]
+        for destination in cells:
             data = destination if isinstance(destination, bytes) else bytes(8)
             image += bytes(-len(image) % pool_alignment(data))
             self.offsets[destination] = len(image)

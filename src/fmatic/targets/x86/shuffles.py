@@ -18,8 +18,8 @@ from fmatic.targets.x86.floats import blend_form
 from fmatic.targets.x86.forms import Isa, letter
 from fmatic.targets.x86.picks import Picks, fields, halves_of, matches, views
 
-_COSTS = {Kind.LOGIC: 1.0, Kind.SHUFFLE: 1.5, Kind.PERMUTE: 2.5, Kind.PERMUTE_TWO: 2.5}
-_CONTROL_COST = 0.75  # a constant takes a register or a load
+_CONTROL_COST = 0.25  # a constant takes a register or a load
+_LATENCY_WEIGHT = 1 / 16
 
 
 class Step:
@@ -38,15 +38,20 @@ class Step:
         self.immediate = immediate
         self.control = control
         self.mask = mask
-        own = sum([_COSTS[kind] for kind in form.kinds]) + _CONTROL_COST * bool(control or mask)
-        self.cost: float = own + sum([_cost(operand) for operand in set(operands)])
 
 
 Plan = Step | int  # a number is that source, as it is
 
 
-def _cost(plan: Plan) -> float:
-    return 0.0 if isinstance(plan, int) else plan.cost
+def _cost(plan: Plan, isa: Isa) -> float:
+    """In cycles of throughput, roughly."""
+    if isinstance(plan, int):
+        return 0.0
+    total = _CONTROL_COST * bool(plan.control or plan.mask)
+    for timing in [isa.cpu.timing(kind, plan.form.size) for kind in plan.form.kinds]:
+        total += timing.cycles / len(timing.ports) + timing.slots / isa.cpu.issue_width
+        total += timing.latency * _LATENCY_WEIGHT
+    return total + sum([_cost(operand, isa) for operand in dict.fromkeys(plan.operands)])
 
 
 @lru_cache(maxsize=4096)
@@ -80,7 +85,7 @@ def _solve(isa: Isa, bits: int, picks: Sequence[int], a: Plan, b: Plan, loaded: 
             step = find()
             if step is not None:
                 return step
-    return min(problem.splits(), key=_cost)
+    return min(problem.splits(), key=lambda plan: _cost(plan, isa))
 
 
 _UNPACKS = {8: "vpunpck{}bw", 16: "vpunpck{}wd", 32: "vunpck{}ps", 64: "vunpck{}pd"}
@@ -92,6 +97,16 @@ _BROADCASTS = {
     256: "vinsertf64x4 z= z0 y0 #1",
 }
 _DUPLICATIONS = (("vmovsldup", 32, 0), ("vmovshdup", 32, 1), ("vmovddup", 64, 0))
+# Lane i picks within its own group of 2**width lanes, by field i % period of the immediate. With
+# two sources, the result takes `alternation` lanes from each in turn.
+# Mnemonic: kind, bits of a lane, period, width, alternation.
+_BY_IMMEDIATE = {
+    "vpermilps": (Kind.SHUFFLE, 32, 4, 2, 0),
+    "vpermilpd": (Kind.SHUFFLE, 64, 8, 1, 0),
+    "vpermpd": (Kind.PERMUTE, 64, 4, 2, 0),
+    "vshufps": (Kind.SHUFFLE, 32, 4, 2, 2),
+    "vshufpd": (Kind.SHUFFLE, 64, 8, 1, 1),
+}
 _Finder = Callable[[], Plan | None]
 
 
@@ -116,11 +131,8 @@ class _Problem:
             n = len(picks)
             yield picks, self.a, self.b
             if self.a is not self.b:
-                yield (
-                    tuple((pick + n) % (2 * n) if pick >= 0 else -1 for pick in picks),
-                    self.b,
-                    self.a,
-                )
+                swapped = [(pick + n) % (2 * n) if pick >= 0 else -1 for pick in picks]
+                yield tuple(swapped), self.b, self.a
 
     def second(self, n: int) -> int:
         """Where the lanes of an instruction's second operand start."""
@@ -134,10 +146,10 @@ class _Problem:
         return (
             self.duplicate,
             self.extract,
-            self.permute_within,
+            lambda: self.by_immediate("vpermilps", "vpermilpd"),
             lambda: self.broadcast(sorted(self.views, reverse=True)),
             self.unpack,
-            self.permute_across,
+            lambda: self.by_immediate("vpermpd"),
             self.shuffle_halves,
             self.align,
             self.look_up_within,
@@ -148,7 +160,7 @@ class _Problem:
         return (
             self.blend,
             self.unpack,
-            self.shuffle_within,
+            lambda: self.by_immediate("vshufpd", "vshufps"),
             self.insert_half,
             self.insert_lane,
             self.shuffle_halves,
@@ -196,35 +208,21 @@ class _Problem:
                 return _solve(self.isa, self.bits, picks, part, part)
         return None
 
-    def by_immediate(
-        self,
-        template: str,
-        kind: Kind,
-        bits: int,
-        period: int,
-        width: int,
-        start: Callable[[int, int], int],
-    ) -> Step | None:
-        """Lane i picks among 2**width lanes from `start(i, second)`, by field i % period."""
-        for picks, a, b in self.orders(bits):
-            second = self.second(len(picks))
-            number = fields(picks, period, width, [start(i, second) for i in range(len(picks))])
-            if number is not None:
-                operands = (a, b) if "1 i8" in template else (a,)
-                return Step(self.form(template, kind), *operands, immediate=number)
+    def by_immediate(self, *mnemonics: str) -> Step | None:
+        for name in mnemonics:
+            kind, bits, period, width, alternation = _BY_IMMEDIATE[name]
+            for picks, a, b in self.orders(bits):
+                second = self.second(len(picks)) if alternation else 0
+                starts = [
+                    i - i % (1 << width) + i // (alternation or 1) % 2 * second
+                    for i in range(len(picks))
+                ]
+                number = fields(picks, period, width, starts)
+                if number is not None:
+                    sources, operands = ("{v}0 {v}1", (a, b)) if alternation else ("{v}0", (a,))
+                    form = self.form(f"{name} {{v}}= {sources} i8", kind)
+                    return Step(form, *operands, immediate=number)
         return None
-
-    def permute_within(self) -> Step | None:
-        return self.by_immediate(
-            "vpermilps {v}= {v}0 i8", Kind.SHUFFLE, 32, 4, 2, lambda i, _: i & ~3
-        ) or self.by_immediate(
-            "vpermilpd {v}= {v}0 i8", Kind.SHUFFLE, 64, 8, 1, lambda i, _: i & ~1
-        )
-
-    def permute_across(self) -> Step | None:
-        return self.by_immediate(
-            "vpermpd {v}= {v}0 i8", Kind.PERMUTE, 64, 4, 2, lambda i, _: i & ~3
-        )
 
     def stays_within_halves(self) -> bool:
         lanes, n = 128 // self.bits, len(self.picks)
@@ -281,18 +279,6 @@ class _Problem:
             return _solve(self.isa, self.bits, picks, self.a, spread)
         return None
 
-    def shuffle_within(self) -> Step | None:
-        return self.by_immediate(
-            "vshufpd {v}= {v}0 {v}1 i8", Kind.SHUFFLE, 64, 8, 1, lambda i, n: (i & ~1) + i % 2 * n
-        ) or self.by_immediate(
-            "vshufps {v}= {v}0 {v}1 i8",
-            Kind.SHUFFLE,
-            32,
-            4,
-            2,
-            lambda i, n: (i & ~3) + i // 2 % 2 * n,
-        )
-
     def lone_changes(self, bits: int) -> Iterator[tuple[int, int, Plan, Plan]]:
         """Where just one lane of a source is replaced: that lane, and the other source's."""
         for picks, a, b in self.orders(bits):
@@ -319,15 +305,18 @@ class _Problem:
         return None
 
     def shuffle_halves(self) -> Step | None:
-        if self.size == 16:
-            return None
-        if not self.isa.evex:
-            template = "vperm2f128 y= y0 y1 i8"
-            return self.by_immediate(template, Kind.PERMUTE_TWO, 128, 2, 4, lambda i, n: 0)
-        half, template = self.size // 32, "vshuff32x4 {v}= {v}0 {v}1 i8"
-        return self.by_immediate(
-            template, Kind.PERMUTE_TWO, 128, 4, half, lambda i, n: i // half * n
-        )
+        for picks, a, b in self.orders(128) if self.size > 16 else ():
+            n = len(picks)
+            if self.isa.evex:  # the low half of the result is from one source, the high the other
+                name, width = "vshuff32x4", n // 2
+                starts = [i // width * self.second(n) for i in range(n)]
+            else:
+                name, width, starts = "vperm2f128", 4, [0, 0]
+            number = fields(picks, n, width, starts)
+            if number is not None:
+                form = self.form(name + " {v}= {v}0 {v}1 i8", Kind.PERMUTE_TWO)
+                return Step(form, a, b, immediate=number)
+        return None
 
     def align(self) -> Step | None:
         """A window on the two sources joined: within each 128 bits, or with AVX-512 across all."""
@@ -336,10 +325,8 @@ class _Problem:
             rows.append(("valignd", Kind.PERMUTE_TWO, 32, self.size // 4))
         for name, kind, bits, lanes in rows:
             for picks, a, b in self.orders(bits):
-                first, second = (
-                    next(i for i, p in enumerate(picks) if p >= 0),
-                    self.second(len(picks)),
-                )
+                first = next(i for i, pick in enumerate(picks) if pick >= 0)
+                second = self.second(len(picks))
                 shift = (picks[first] - first) % lanes
                 wraps = [i % lanes + shift >= lanes for i in range(len(picks))]
                 if matches(picks, [i + shift + w * (second - lanes) for i, w in enumerate(wraps)]):
@@ -352,44 +339,37 @@ class _Problem:
             return None
         ending, control = "ps" if bits == 32 else "w", self.indices(bits, 2 * self.size * 8 // bits)
         if self.a is self.b:
-            return Step(
-                self.form(f"vperm{ending}" + " {v}= {v}1 {v}0", Kind.PERMUTE),
-                self.a,
-                control=control,
-            )
+            form = self.form(f"vperm{ending} {{v}}= {{v}}1 {{v}}0", Kind.PERMUTE)
+            return Step(form, self.a, control=control)
         template = f"vpermt2{ending} {{v}}=0 {{v}}2 {{v}}1 | vpermi2{ending} {{v}}=2 {{v}}0 {{v}}1"
         return Step(self.form(template, Kind.PERMUTE_TWO), self.a, self.b, control=control)
 
     # Several instructions.
 
+    def solve(self, picks: Sequence[int], a: Plan, b: Plan) -> Plan:
+        return _solve(self.isa, self.bits, picks, a, b)
+
     def splits(self) -> Iterator[Plan]:
-        isa, bits, picks, n = self.isa, self.bits, self.picks, len(self.picks)
+        picks, n = self.picks, len(self.picks)
         if self.a is self.b:
             yield self.half_by_half()
             return
-        seconds = [pick >= n for pick in picks]
-        own = [
-            [p % n if p >= 0 and on == side else -1 for p, on in zip(picks, seconds, strict=True)]
-            for side in (False, True)
-        ]
-        a, b = (
-            _solve(isa, bits, own[0], self.a, self.a),
-            _solve(isa, bits, own[1], self.b, self.b),
-        )
-        yield _solve(
-            isa, bits, [-1 if p < 0 else i + n * seconds[i] for i, p in enumerate(picks)], a, b
-        )
+        # Permute each source, then blend.
+        a = self.solve([pick if pick < n else -1 for pick in picks], self.a, self.b)
+        b = self.solve([pick if pick >= n else -1 for pick in picks], self.a, self.b)
+        yield self.solve([-1 if p < 0 else i + p // n * n for i, p in enumerate(picks)], a, b)
+        # Blend, then permute, if no position is wanted from both.
         sources = {pick % n: pick for pick in picks if pick >= 0}
         if all(pick < 0 or sources[pick % n] == pick for pick in picks):
-            both = _solve(isa, bits, [sources.get(i, -1) for i in range(n)], self.a, self.b)
-            yield _solve(isa, bits, [pick % n if pick >= 0 else -1 for pick in picks], both, both)
+            both = self.solve([sources.get(i, -1) for i in range(n)], self.a, self.b)
+            yield self.solve([pick % n if pick >= 0 else -1 for pick in picks], both, both)
         if self.size == 32 and not self.stays_within_halves():
             for first, second, within in halves_of(picks):
-                a, b = (_solve(isa, 128, halves, self.a, self.b) for halves in (first, second))
-                yield _solve(isa, bits, within, a, b)
+                a, b = (_solve(self.isa, 128, halves, self.a, self.b) for halves in (first, second))
+                yield self.solve(within, a, b)
 
     def half_by_half(self) -> Plan:
-        """Narrow lanes cannot cross 128 bits. So turn the source round, and take some at each turn."""
+        """Narrow lanes cannot cross 128 bits. So turn the source, and take some at each turn."""
         picks, parts = self.views[8], self.size // 16
         look_up = self.form("vpshufb {v}= {v}0 {v}1", Kind.SHUFFLE)
         join = self.isa.lanewise("vorps", self.size, Kind.LOGIC, True)

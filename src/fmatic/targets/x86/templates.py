@@ -141,7 +141,7 @@ _field = cache(Field)
 
 
 class X86Form(Form):
-    """`variants` holds the instructions for each use that is overwritten and each that is memory."""
+    """`variants` has the instructions by which use is overwritten and which is in memory."""
 
     def __init__(
         self, template: str, kinds: tuple[Kind, ...], effect: int = PURE, *, evex: bool

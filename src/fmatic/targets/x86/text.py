@@ -27,6 +27,9 @@ from fmatic.targets.x86.image import (
 from fmatic.targets.x86.prologue import Line
 
 _RELATIVE = re.compile(r"\[rip[^\]]*\]")
+# iced-x86 spells gathers and scatters as Intel's own tools do, which neither assembler reads.
+_MASK_OPERAND = re.compile(r", (k\d)")
+_MEMORY_SIZE = re.compile(r"\w+ ptr ")
 
 
 def assembly(image: Image, exported: Container[str]) -> str:
@@ -100,6 +103,8 @@ class _Printer:
             return
         for instruction in instructions(inst):
             text = self.formatter.format(instruction)
+            if instruction.is_vsib:
+                text = _MASK_OPERAND.sub(r"{\1}", _MEMORY_SIZE.sub("", text))
             if inst.address and isinstance(inst.address.base, (bytes, str)):
                 offset = f"{inst.address.offset:+}" if inst.address.offset else ""
                 text = _RELATIVE.sub(f"[rip+{self.label(inst.address.base)}{offset}]", text)

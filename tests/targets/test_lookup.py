@@ -1,0 +1,42 @@
+import pytest
+
+from fmatic.machine.cpu import Kind
+from fmatic.targets import NAMES, lookup, nearest_x86
+from fmatic.targets.x86.cpus import V3, V4
+
+AMD, INTEL, BF16 = "AuthenticAMD", "GenuineIntel", V4 | {"avx512bf16"}
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_each_model_times_every_kind(name):
+    target = lookup(name)
+    assert target.name == name
+    assert all(target.cpu.timing(k, size).cycles for k in Kind for size in target.vector_sizes)
+
+
+def test_aliases_and_unknown_names():
+    assert lookup("avx2") is lookup("x86-64-v3")
+    with pytest.raises(ValueError, match=r"unknown target 'zen'.*znver5"):
+        lookup("zen")
+
+
+@pytest.mark.parametrize(
+    ("vendor", "family", "model", "features", "name"),
+    [
+        (AMD, 0x1A, 0x02, BF16, "znver5"),
+        (AMD, 0x1A, 0x02, V3, "znver3"),
+        (AMD, 0x19, 0x11, BF16, "znver4"),
+        (INTEL, 6, 0x55, V4, "x86-64-v4"),
+        (INTEL, 6, 0x6A, V4, "icelake-server"),
+        (INTEL, 6, 0x8F, BF16, "sapphirerapids"),
+        (INTEL, 6, 0xC6, V3 | {"avxneconvert"}, "arrowlake"),
+        (INTEL, 6, 0x9E, V3, "skylake"),
+        ("CentaurHauls", 7, 0, V3, "x86-64-v3"),
+    ],
+)
+def test_nearest_model(vendor, family, model, features, name):
+    assert nearest_x86(vendor, family, model, features).name == name
+
+
+def test_no_model_without_fma():
+    assert nearest_x86(INTEL, 6, 0x3A, V3 - {"fma"}) is None
