@@ -16,7 +16,7 @@ from fmatic.plan.tile import Key
 def lane_map(reference: Reference, key: Key, interleaved: bool) -> tuple[int, LaneMap]:
     """The bytes to the first lane in use, and each lane's distance from there in elements.
 
-    Only constant steps count. An interleaved buffer keeps a vector where the source keeps an element.
+    Only constant steps count. An interleaved buffer has a vector for each element.
     """
     steps = [(a.field, a.shift, step.offset) for a, step in reference.steps.items() if step.offset]
     if isinstance(key, int):

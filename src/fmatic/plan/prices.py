@@ -141,4 +141,22 @@ def _shuffle_kinds(target: Target, element: Type, node: Shuffle) -> tuple[Kind, 
     if isinstance(a, Load) and a.count == a.lanes < node.lanes:
         # Widening, repeating or joining a narrow load happens as it is loaded.
         return () if a is b else (Kind.LOGIC,)
+    if a.lanes == node.lanes and a.lanes * element.size > 32:
+        picks = _typical(picks, 16 // element.size)
     return target.shuffle_kinds(vector(element, a.lanes), picks)
+
+
+def _typical(picks: tuple[int, ...], block: int) -> tuple[int, ...]:
+    """A shuffle that costs what `picks` does. Wide vectors have too many to ask about each."""
+    width = len(picks)
+    sources = 1 + (max(picks) >= width)
+    moves = {pick % width // block - lane // block for lane, pick in enumerate(picks) if pick >= 0}
+    if moves != {0} or (sources == 2 and not _is_blend(picks)):
+        return tuple([(lane * 5 + 3) % (sources * width) for lane in range(width)])
+    if sources == 2:
+        return tuple([lane + width * (lane % 3 == 1) for lane in range(width)])
+    return tuple([lane ^ 1 for lane in range(width)])
+
+
+def _is_blend(picks: tuple[int, ...]) -> bool:
+    return all(pick < 0 or pick % len(picks) == lane for lane, pick in enumerate(picks))

@@ -18,7 +18,8 @@ from fmatic.plan.tile import Lanes
 from fmatic.plan.traffic import traffic
 
 _FINALISTS = 2  # choices of lanes whose tiles are all tried
-_MOST_LAYOUTS = 7  # that are priced at all
+_MOST_LAYOUTS = 6  # that are priced at all
+_NEVER_REACHED = 1.25  # how far above its bound a layout with shuffles scores, at least
 _LONGEST_PERIOD = 9  # vectors
 
 
@@ -61,7 +62,7 @@ class _Search:
         trials: list[tuple[Estimate, Layout, list[dict[Axis, int]]]] = []
         for least, _, layout in bounded:
             best = min([trial[0].score for trial in trials], default=least * 2)
-            if not thorough and (least >= best or len(trials) >= _MOST_LAYOUTS):
+            if not thorough and (least * _NEVER_REACHED >= best or len(trials) >= _MOST_LAYOUTS):
                 break
             tiles = self._tiles(layout)
             trials.append((self._estimate(layout, tiles[0]), layout, tiles[1:]))
