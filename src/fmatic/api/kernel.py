@@ -1,0 +1,150 @@
+"""`kernel`: a Python function that is compiled for the arguments that it meets."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable, Sequence
+from functools import update_wrapper
+from types import FunctionType, MethodType
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
+
+from fmatic.frontends.python.flags import Fastmath, parse_flags
+from fmatic.frontends.python.kernels import KernelSource, parse_signature
+from fmatic.frontends.python.source import keep_source
+from fmatic.ir.errors import CompileError
+from fmatic.runtime.dispatch import Dispatcher
+from fmatic.runtime.host import host_target
+
+if TYPE_CHECKING:
+    from fmatic.api.compiled import Compiled
+    from fmatic.ir.signature import Program
+    from fmatic.machine.target import Target
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Kernel(Dispatcher, KernelSource, Generic[P, R]):
+    """A function with compiled specialisations. `py_func` is the function as it was written."""
+
+    __name__: str
+    __qualname__: str
+
+    def __init__(
+        self, function: Callable[P, R], signature: str | None = None, fastmath: Fastmath = False
+    ) -> None:
+        super().__init__()
+        plain = function.py_func if isinstance(function, KernelSource) else function
+        if not isinstance(plain, FunctionType):
+            raise CompileError(
+                f"only a function written in Python can be a kernel, not {function!r}",
+                advice="Options go by keyword, as in `@kernel(signature='(n)->()')`.",
+            )
+        update_wrapper(self, plain, updated=())
+        self.py_func = plain
+        self.signature = signature
+        self.core = None if signature is None else parse_signature(signature)
+        self.flags = parse_flags(fastmath)
+        self.sizing: frozenset[str] = frozenset()  # integer arguments whose values are compiled in
+        if self.core:
+            _check_parameters(plain, len(self.core.inputs))
+        keep_source(plain)
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        from fmatic.api.kernel_calls import call
+
+        answer: R = call(self, args, kwargs) if host_target() else self.reference(*args, **kwargs)
+        return answer
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"<fmatic.kernel {self.__qualname__}>"
+
+    @property
+    def is_named(self) -> bool:
+        """Whether its module and name lead to it."""
+        found: object = sys.modules.get(self.__module__)
+        for name in self.__qualname__.split("."):
+            found = getattr(found, name, None)
+        return found is self
+
+    @property
+    def is_importable(self) -> bool:
+        return self.is_named and self.__module__ != "__main__"
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        from fmatic.api.kernel_pickling import by_value
+
+        return self.__qualname__ if self.is_importable else by_value(self)
+
+    def reference(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The answer without compiling: `py_func`, on each item where there is a signature."""
+        from fmatic.api.kernel_reference import over_items
+
+        if self.core is None:
+            return self.py_func(*args, **kwargs)
+        return over_items(self.py_func, self.core, args, kwargs)
+
+    def program(self, args: Sequence[object]) -> Program:
+        """Each of `args` is an `ArrayType`, an `Element`, a type's text or an example value."""
+        from fmatic.api.kernel_calls import for_types
+
+        return for_types(self, args)[0].program
+
+    def compile(
+        self, args: Sequence[object], target: Target, adjust: Callable[[Program], Program]
+    ) -> Compiled:
+        """Takes `args` as `program` does, and applies `adjust` before generating code."""
+        from fmatic.api.kernel_calls import compiled
+
+        return compiled(self, args, target, adjust)
+
+
+def _check_parameters(function: FunctionType, inputs: int) -> None:
+    code = function.__code__
+    if code.co_argcount < inputs:
+        raise ValueError(
+            f"the signature has {inputs} inputs, and `{code.co_name}` has {code.co_argcount} "
+            "positional parameters"
+        )
+    if "out" in inspect.signature(function, follow_wrapped=False).parameters:
+        raise ValueError(
+            f"`{code.co_name}` has a parameter `out`. With a signature, the function returns its "
+            "results, and callers may pass `out=`"
+        )
+
+
+@overload
+def kernel(
+    fn: Callable[P, R], *, signature: None = None, fastmath: Fastmath = False
+) -> Kernel[P, R]: ...
+@overload
+def kernel(
+    fn: Callable[..., Any], *, signature: str, fastmath: Fastmath = False
+) -> Kernel[..., Any]: ...
+@overload
+def kernel(
+    *, signature: None = None, fastmath: Fastmath = False
+) -> Callable[[Callable[P, R]], Kernel[P, R]]: ...
+@overload
+def kernel(
+    *, signature: str, fastmath: Fastmath = False
+) -> Callable[[Callable[..., Any]], Kernel[..., Any]]: ...
+def kernel(
+    fn: Callable[..., Any] | None = None,
+    *,
+    signature: str | None = None,
+    fastmath: Fastmath = False,
+) -> Kernel[..., Any] | Callable[[Callable[..., Any]], Kernel[..., Any]]:
+    """Compiles a function of arrays and numbers at its first call. Use it as a decorator.
+
+    With a `signature` such as `"(n,n),(n)->(n)"`, the function is written for one item, and runs
+    over any stack of items as a NumPy gufunc does. `fastmath` is True, or names of flags such as
+    `{"contract"}`; without it, arithmetic is evaluated exactly as written.
+    """
+    if fn is None:
+        return lambda function: Kernel(function, signature, fastmath)
+    return Kernel(fn, signature, fastmath)

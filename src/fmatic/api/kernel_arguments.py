@@ -1,0 +1,213 @@
+"""Sorts the arguments of a kernel's call into what is passed and what is compiled in."""
+
+from __future__ import annotations
+
+import inspect
+from array import array
+from collections.abc import Hashable, Mapping, Sequence
+from inspect import Parameter
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fmatic.frontends.python.program import Request
+from fmatic.frontends.python.scalars import PYTHON_TYPES, limits
+from fmatic.frontends.python.values import regrouped
+from fmatic.ir.signature import Argument, ArrayType, Element
+from fmatic.runtime.arrays import Array, element_of
+from fmatic.runtime.calls import Held, Path, Source
+from fmatic.runtime.watches import Attribute, Holds, Item
+
+if TYPE_CHECKING:
+    from fmatic.api.kernel import Kernel
+
+MOST_PASSED = 256  # arrays and numbers in one call, counting those inside tuples
+
+_WEAK = {kind: element for element, kind in PYTHON_TYPES.items()}
+
+
+class Passed:
+    """An array or number that the code takes. `given` is `value` before any conversion."""
+
+    def __init__(self, name: str, given: object, source: Source, core_rank: int | None) -> None:
+        self.name = name
+        self.given = given
+        self.value: Any = given
+        self.source = source
+        self.core_rank = core_rank  # None where the signature does not cover it
+        self.type: ArrayType | Element | None = None  # an array's is settled with the others'
+        self.weak = False
+
+    @property
+    def argument(self) -> Argument:
+        assert self.type is not None
+        return Argument(self.name, self.type, weak=self.weak)
+
+
+class Binding:
+    """`tree` has each parameter's value, with a `Passed` for each array and number."""
+
+    def __init__(
+        self, kernel: Kernel[..., Any], args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> None:
+        self.kernel = kernel
+        self.passed: list[Passed] = []
+        self.watches: list[Holds] = []
+        self.tree: dict[str, object] = {}
+        self.is_repeatable = True  # whether the call entry could serve the call as it stands
+        self._shape: list[Hashable] = []
+        self._bind(args, kwargs)
+        self.outs = self._outs(kwargs.get("out")) if kernel.core else []
+
+    @property
+    def key(self) -> Hashable:
+        return *self._shape, *((x.type, x.weak) for x in self.passed)
+
+    @property
+    def arrays(self) -> list[Passed]:
+        return [x for x in self.passed if isinstance(x.value, np.ndarray)]
+
+    def request(self, estimates: Mapping[str, int], overlapping: bool = False) -> Request:
+        kernel = self.kernel
+        arguments = {name: _typed(value) for name, value in self.tree.items()}
+        outs = [out and out.argument for out in self.outs]
+        return Request(
+            kernel.py_func, arguments, kernel.flags, kernel.core, outs, estimates, overlapping
+        )
+
+    def _bind(self, args: Sequence[object], kwargs: Mapping[str, object]) -> None:
+        function, core = self.kernel.py_func, self.kernel.core
+        signature = inspect.signature(function, follow_wrapped=False)
+        named = {name: name for name in kwargs if name != "out" or not core}
+        try:
+            places = signature.bind(*range(len(args)), **named).arguments
+        except TypeError as error:
+            raise TypeError(f"{function.__name__}() {error}") from None
+        for number, (name, parameter) in enumerate(signature.parameters.items()):
+            place = places.get(name)
+            rank = len(core.inputs[number]) if core and number < len(core.inputs) else None
+            if parameter.kind is Parameter.VAR_KEYWORD:
+                raise TypeError(f"a kernel cannot take `**{name}`; name each parameter")
+            if parameter.kind is Parameter.VAR_POSITIONAL:
+                self._shape.append(len(args))
+                items = [self._sorted(f"{name}{n}", args[n], (n,), None) for n in place or ()]
+                self.tree[name] = tuple(items)
+            elif place is None:
+                self._watch_default(parameter)
+                self.tree[name] = self._sorted(name, parameter.default, None, rank)
+            else:
+                value = kwargs[place] if isinstance(place, str) else args[place]
+                self.tree[name] = self._sorted(name, value, (place,), rank)
+
+    def _watch_default(self, parameter: Parameter) -> None:
+        function = self.kernel.py_func
+        is_keyword = parameter.kind is Parameter.KEYWORD_ONLY
+        holder = "__kwdefaults__" if is_keyword else "__defaults__"
+        self.watches.append(Attribute(function, holder, getattr(function, holder)))
+        if is_keyword:
+            self.watches.append(Item(getattr(function, holder), parameter.name, parameter.default))
+
+    def _outs(self, out: object) -> list[Passed | None]:
+        assert self.kernel.core
+        outputs = self.kernel.core.outputs
+        arrays = out if isinstance(out, tuple) else [out] * (1 if out is not None else len(outputs))
+        if len(arrays) != len(outputs):
+            raise ValueError(f"`out` must be a tuple of {len(outputs)} arrays")
+        outs: list[Passed | None] = []
+        for number, (given, axes) in enumerate(zip(arrays, outputs, strict=True)):
+            if not (given is None or isinstance(given, np.ndarray)):
+                raise TypeError(f"`out` takes arrays, not {type(given).__name__}")
+            path: Path = ("out", number) if isinstance(out, tuple) else ("out",)
+            rank = None if given is None else len(axes)
+            found = self._sorted(f"out{number or ''}", given, path, rank)
+            outs.append(found if isinstance(found, Passed) else None)
+        return outs
+
+    def _sorted(self, name: str, value: object, path: Path | None, rank: int | None) -> object:
+        """`path` is None for a default, and `rank` is that of the item of a signature's array."""
+        if rank is None and (isinstance(value, tuple) or _is_list_of_objects(value)):
+            assert isinstance(value, (tuple, list))
+            self._shape.append((type(value), len(value)))
+            self.is_repeatable &= isinstance(value, tuple)
+            items = (
+                self._sorted(f"{name}_{n}", item, path and (*path, n), None)
+                for n, item in enumerate(value)
+            )
+            return regrouped(type(value), items)
+        while any(name == other.name for other in self.passed):
+            name += "_"
+        passed = Passed(name, value, path or Held(value), rank)
+        if not self._classify(passed):
+            is_plain = isinstance(value, (int, str, np.integer))
+            self._shape.append((type(value), value) if is_plain else _Identity(value))
+            return value
+        if len(self.passed) == MOST_PASSED:
+            raise TypeError(f"a kernel takes at most {MOST_PASSED} arrays and numbers")
+        self.is_repeatable &= passed.value is value
+        self._shape.append(None)
+        self.passed.append(passed)
+        return passed
+
+    def _classify(self, passed: Passed) -> bool:
+        """Gives False for a value that is compiled in."""
+        value = passed.given
+        if isinstance(value, (int, np.integer)) and passed.name in self.kernel.sizing:
+            return False
+        if type(value) is bool or (type(value) is int and value not in limits(Element.i64)):
+            return False
+        if isinstance(value, (ArrayType, Element)):
+            passed.type = value
+        elif type(value) in _WEAK:
+            passed.type, passed.weak = _WEAK[type(value)], True
+        elif isinstance(value, np.generic) and element_of(value.dtype):
+            passed.type = element_of(value.dtype)
+        elif passed.core_rank is not None or isinstance(value, list) or _is_array(value):
+            passed.value = _readable(passed.name, value)
+        else:
+            return False
+        return True
+
+
+class _Identity:
+    """A key that keeps its object alive, so that no other can take its `id`."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other.value is self.value
+
+
+def _is_array(value: object) -> bool:
+    return not isinstance(value, (type, str)) and (
+        hasattr(value, "__array__") or isinstance(value, (memoryview, bytearray, bytes, array))
+    )
+
+
+def _is_list_of_objects(value: object) -> bool:
+    return isinstance(value, list) and not all(
+        isinstance(item, (int, float, complex, np.generic, list, tuple)) for item in value
+    )
+
+
+def _readable(name: str, value: object) -> Array:
+    if isinstance(value, (np.matrix, np.ma.MaskedArray) if type(value) is not np.ndarray else ()):
+        raise TypeError(
+            f"`{name}` is a {type(value).__name__}, whose arithmetic kernels do not follow; "
+            "pass a plain array"
+        )
+    result: Array = np.asarray(memoryview(value) if isinstance(value, bytes) else value)
+    if not result.dtype.isnative:
+        result = result.astype(result.dtype.newbyteorder("="))
+    if element_of(result.dtype) is None:
+        raise TypeError(f"`{name}` has the dtype {result.dtype}, which kernels do not take")
+    return result
+
+
+def _typed(tree: object) -> object:
+    if isinstance(tree, (tuple, list)):
+        return regrouped(type(tree), map(_typed, tree))
+    return tree.argument if isinstance(tree, Passed) else tree

@@ -1,0 +1,201 @@
+"""Serves the calls of a kernel that the machine-code entry has not seen before."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from fmatic.api.kernel_arguments import Binding
+from fmatic.frontends.python.outside import MISSING, Assumption, Entry, Field
+from fmatic.frontends.python.program import Output, Request, Translation, translate
+from fmatic.frontends.python.refusals import NeedsValues
+from fmatic.frontends.python.values import regrouped
+from fmatic.frontends.typenames import parse_type
+from fmatic.ir.signature import Program
+from fmatic.runtime.arrays import Array, overlap, self_overlapping, type_of
+from fmatic.runtime.calls import Held
+from fmatic.runtime.specialisation import Returns, Specialisation
+from fmatic.runtime.watches import ABSENT, Attribute, Holds, Item
+
+if TYPE_CHECKING:
+    from fmatic.api.compiled import Compiled
+    from fmatic.api.kernel import Kernel
+    from fmatic.machine.target import Target
+    from fmatic.runtime.layout import Layout
+
+T = TypeVar("T")
+
+
+class _Variant:
+    """One translation of a kernel, with its code."""
+
+    def __init__(self, request: Request) -> None:
+        translation = translate(request)
+        self.held = translation.held
+        self.arguments = translation.program.signature.arguments
+        self.watches = list(map(_watch, translation.assumptions))
+        returns, finish = _answer(translation.result)
+        self.code = Specialisation(translation.program, returns, finish, translation.errors)
+
+    def is_current(self) -> bool:
+        hidden = self.arguments[len(self.arguments) - len(self.held) :]
+        types = zip(self.held, hidden, strict=True)
+        return all(self.watches) and all(type_of(array) == a.type for array, a in types)
+
+
+def call(kernel: Kernel[..., Any], args: Sequence[object], kwargs: Mapping[str, Any]) -> Any:
+    binding, layout, variant = _with_sizes(kernel, partial(_prepared, kernel, args, kwargs))
+    values = [*(passed.value for passed in binding.passed), *variant.held]
+    written = [n for n, argument in enumerate(variant.arguments) if argument.written]
+    if any(self_overlapping(values[n]) for n in written):
+        return kernel.reference(*args, **kwargs)
+    clashing = [n for n in written if any(_others_overlapping(values, n))]
+    if any(passed in binding.outs for n, passed in enumerate(binding.passed) if n in clashing):
+        return _through_temporaries(kernel, args, kwargs, binding)
+    if clashing:
+        variant = _variant(binding, layout, overlapping=True)
+    if not binding.is_repeatable:
+        return _run_converted(binding, variant, values, written)
+    sources = [*(passed.source for passed in binding.passed), *map(Held, variant.held)]
+    watches = [*variant.watches, *binding.watches]
+    return kernel.run(variant.code, args, kwargs, sources, layout, watches)
+
+
+def _with_sizes(kernel: Kernel[..., Any], attempt: Callable[[], T]) -> T:
+    """Tries again with each integer argument that turns out to set a size compiled in."""
+    while True:
+        known = kernel.sizing
+        try:
+            return attempt()
+        except NeedsValues as error:
+            if error.names <= known:
+                raise
+            kernel.sizing |= error.names
+
+
+def _prepared(
+    kernel: Kernel[..., Any], args: Sequence[object], kwargs: Mapping[str, Any]
+) -> tuple[Binding, Layout, _Variant]:
+    binding = Binding(kernel, args, kwargs)
+    arrays = binding.arrays
+    batches = [range(0 if x.core_rank is None else x.value.ndim - x.core_rank) for x in arrays]
+    layout = kernel.describe([x.value for x in arrays], batches, family=binding.key)
+    for passed, type in zip(arrays, layout.types, strict=True):
+        passed.type = type
+    return binding, layout, _variant(binding, layout, overlapping=False)
+
+
+def _variant(binding: Binding, layout: Layout, overlapping: bool) -> _Variant:
+    kernel, key = binding.kernel, (binding.key, layout.key, overlapping)
+
+    def make() -> _Variant:
+        return _Variant(binding.request(layout.estimates, overlapping))
+
+    variant = kernel.specialise(key, make)
+    if not variant.is_current():
+        kernel.forget()
+        variant = kernel.specialise(key, make)
+    return variant
+
+
+def _others_overlapping(values: Sequence[Any], index: int) -> Iterator[bool]:
+    for other, value in enumerate(values):
+        yield other != index and isinstance(value, np.ndarray) and overlap(values[index], value)
+
+
+def _through_temporaries(
+    kernel: Kernel[..., Any], args: Sequence[object], kwargs: Mapping[str, Any], binding: Binding
+) -> Any:
+    """As in NumPy, an `out` that overlaps an input is written only after all has been read."""
+    outs: list[Array | None] = [out and out.value for out in binding.outs]
+    if any(out is not None and not out.flags.writeable for out in outs):
+        raise ValueError("`out` is read-only")
+    spare = tuple(None if out is None else np.empty_like(out) for out in outs)
+    answer = kernel(*args, **{**kwargs, "out": spare})
+    results = [*answer] if len(outs) > 1 else [answer]
+    for number, out in enumerate(binding.outs):
+        if out and isinstance(out.given, np.ndarray):
+            np.copyto(out.given, results[number])
+            results[number] = out.given
+    return tuple(results) if len(outs) > 1 else results[0]
+
+
+def _run_converted(
+    binding: Binding, variant: _Variant, values: Sequence[object], written: Sequence[int]
+) -> Any:
+    """What is written to a converted copy goes back to the caller's array."""
+    changed = [x for n, x in enumerate(binding.passed) if n in written and x.value is not x.given]
+    copied = [x for x in changed if not overlap(x.value, np.asarray(x.given))]
+    for passed in copied:
+        if not isinstance(passed.given, np.ndarray):
+            kind = type(passed.given).__name__
+            raise TypeError(f"the kernel writes to `{passed.name}`, a {kind}; pass an array")
+        if not passed.given.flags.writeable:
+            raise ValueError(f"`{passed.name}` is read-only")
+    try:
+        answer = variant.code(*values)
+    finally:
+        for passed in copied:
+            np.copyto(np.asarray(passed.given), passed.value)
+    originals = {id(passed.value): passed.given for passed in changed}
+    if type(answer) is tuple:
+        return tuple(originals.get(id(item), item) for item in answer)
+    return originals.get(id(answer), answer)
+
+
+def _watch(assumption: Assumption) -> Holds:
+    if isinstance(assumption, Entry):
+        mapping, key, value = assumption
+        return Item(mapping, key, ABSENT if value is MISSING else value)
+    return Attribute(*assumption) if isinstance(assumption, Field) else Holds(assumption)
+
+
+def _answer(result: object) -> tuple[Returns, Callable[[Any], object] | None]:
+    """Which of a program's values make up `result`, and what builds it from them if need be."""
+    if result is None or isinstance(result, Output):
+        return result and result.index, None
+    indices: list[int] = []
+
+    def rebuilt(tree: object, take: Callable[[int], object]) -> object:
+        if isinstance(tree, (tuple, list)):
+            return regrouped(type(tree), [rebuilt(item, take) for item in tree])
+        return take(tree.index) if isinstance(tree, Output) else tree
+
+    rebuilt(result, indices.append)
+    if type(result) is tuple and indices and all(isinstance(item, Output) for item in result):
+        return tuple(indices), None
+    return tuple(indices) or None, lambda items: rebuilt(result, lambda n: items[indices.index(n)])
+
+
+def for_types(kernel: Kernel[..., Any], args: Sequence[object]) -> tuple[Translation, Binding]:
+    def attempt() -> tuple[Translation, Binding]:
+        binding = Binding(kernel, [parse_type(x) if isinstance(x, str) else x for x in args], {})
+        for passed in binding.arrays:
+            passed.type = type_of(passed.value)
+        return translate(binding.request({})), binding
+
+    return _with_sizes(kernel, attempt)
+
+
+def compiled(
+    kernel: Kernel[..., Any],
+    args: Sequence[object],
+    target: Target,
+    adjust: Callable[[Program], Program],
+) -> Compiled:
+    from fmatic.api.compiled import Compiled
+
+    translation, binding = for_types(kernel, args)
+    returns, finish = _answer(translation.result)
+    return Compiled(
+        adjust(translation.program),
+        target,
+        returns=returns,
+        finish=finish,
+        errors=translation.errors,
+        held=dict(enumerate(translation.held, len(binding.passed))),
+        defaults={x.name: x.value for x in binding.passed if isinstance(x.source, Held)},
+    )

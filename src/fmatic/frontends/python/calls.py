@@ -1,0 +1,228 @@
+"""Calls. A Python function is translated in line, for the values that it is given."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from inspect import Parameter
+from types import FunctionType, MethodType
+
+from fmatic.frontends.python import gufunc, library
+from fmatic.frontends.python.emitter import Emitter
+from fmatic.frontends.python.expressions import Expressions, folded
+from fmatic.frontends.python.flow import Body, Definition
+from fmatic.frontends.python.kernels import KernelSource
+from fmatic.frontends.python.merges import Transient, Variables
+from fmatic.frontends.python.outside import Outside
+from fmatic.frontends.python.refusals import BadType
+from fmatic.frontends.python.source import body_of
+from fmatic.frontends.python.statements import Frame
+from fmatic.frontends.python.values import Method, describe, is_constant
+from fmatic.ir.core import STRICT, Flags
+from fmatic.ir.errors import CompileError
+
+MOST_CALLS = 32  # that wait for one another
+
+_ADVICE = {
+    "print": "Return the values, and print them outside the kernel.",
+    "sorted": "Sort before the call, or write the loop.",
+}
+
+
+class Closure(Transient):
+    """A function to translate. One defined in a kernel reads the variables of `enclosing`."""
+
+    def __init__(
+        self,
+        body: Body,
+        function: FunctionType,
+        default: Callable[[str], object],
+        enclosing: Expressions | None = None,
+    ) -> None:
+        self.body = body
+        self.function = function  # whose globals it reads
+        self.default = default  # `Parameter.empty` for a parameter that has none
+        self.enclosing = enclosing
+        self.__name__ = body.name
+
+
+class Calls:
+    """What all the calls in one translation share."""
+
+    def __init__(self, e: Emitter, outside: Outside) -> None:
+        self.e = e
+        self.outside = outside
+        self.waiting: list[Variables] = []
+        self.errors: dict[str, type[BaseException]] = {}
+        self._bodies: dict[Definition, Body] = {}
+
+    def error_name(self, kind: type[BaseException]) -> str:
+        name = kind.__name__
+        while self.errors.setdefault(name, kind) is not kind or (
+            kind.__module__ != "builtins" and hasattr(builtins, name)
+        ):
+            name += "_"
+        return name
+
+    def call(self, function: object, args: Sequence[object], named: Mapping[str, object]) -> object:
+        if isinstance(function, Method):
+            return self._library(
+                function.name, function.function, [function.receiver, *args], named
+            )
+        if isinstance(function, Closure):
+            return self.inline(function, args, named, self.e.flags)
+        if isinstance(function, KernelSource):
+            return self._kernel(function, args, named)
+        if callable(function) and library.can_fold(function):
+            is_known = all(map(is_constant, [*args, *named.values()]))
+            result = folded(function, *args, **named) if is_known else NotImplemented
+            if result is not NotImplemented:
+                return result
+        package, name = library.origin(function)
+        found = library.lookup(function)
+        if found:
+            return self._library(name, found, args, named)
+        if isinstance(function, FunctionType) and package not in ("numpy", "scipy"):
+            return self.inline(self.closure(function), args, named, STRICT)
+        return self._wrapped(function, args, named)
+
+    def _wrapped(
+        self, function: object, args: Sequence[object], named: Mapping[str, object]
+    ) -> object:
+        admitted = self.outside.admitted
+        if isinstance(function, type) and hasattr(function, "_fields"):
+            defaults = {n: admitted(x) for n, x in getattr(function, "_field_defaults", {}).items()}
+            fields = getattr(function, "_fields", ())[len(args) :]
+            named = {**{n: x for n, x in defaults.items() if n in fields}, **named}
+            return self._library(
+                function.__name__, lambda e, /, *a, **k: function(*a, **k), args, named
+            )
+        if isinstance(function, partial):
+            given = {name: admitted(value) for name, value in function.keywords.items()}
+            return self.call(
+                function.func, [*map(admitted, function.args), *args], given | {**named}
+            )
+        if isinstance(function, MethodType):
+            return self.call(function.__func__, [admitted(function.__self__), *args], named)
+        if isinstance(getattr(function, "py_func", None), FunctionType):  # another compiler's
+            return self.call(getattr(function, "py_func", None), args, named)
+        advice = "docs/language.md lists what it can. Call this one before or after the kernel."
+        raise CompileError(
+            f"a kernel cannot call {describe(function)}",
+            advice=_ADVICE.get(library.origin(function)[1], advice),
+        )
+
+    def _library(
+        self,
+        name: str,
+        function: library.Function,
+        args: Sequence[object],
+        named: Mapping[str, object],
+    ) -> object:
+        try:
+            return function(self.e, *args, **named)
+        except CompileError:
+            raise
+        except (TypeError, ValueError, OverflowError) as error:
+            cause = str(error).rpartition("() ")[2]
+            raise BadType(f"a kernel cannot call `{name}` in this way: {cause}") from error
+
+    def _kernel(
+        self, kernel: KernelSource, args: Sequence[object], named: Mapping[str, object]
+    ) -> object:
+        closure = self.closure(kernel.py_func)
+        if kernel.core is None:
+            return self.inline(closure, args, named, kernel.flags)
+        others = {name: value for name, value in named.items() if name != "out"}
+        variables = self._bound(closure, args, others)
+        item = partial(self.run, closure, kernel.flags)
+        return gufunc.apply(self.e, kernel.core, item, variables, named.get("out"))
+
+    def member(self, owner: object, name: str) -> object:
+        """A method or property of a named tuple."""
+        found = getattr(type(owner), name)
+        if name == "_replace":
+            return Method(lambda e, record, **named: record._replace(**named), owner, name)
+        if isinstance(found, property):
+            return self.call(found.fget, [owner], {})
+        if not isinstance(found, FunctionType):
+            return self.outside.attribute(type(owner), name)
+        return Method(lambda e, *args, **named: self.call(found, args, named), owner, name)
+
+    def closure(self, function: FunctionType) -> Closure:
+        self.outside.watch(function, "__code__")
+        body = body_of(function)
+
+        def default(name: str) -> object:
+            if body.signature.parameters[name].kind is Parameter.KEYWORD_ONLY:
+                defaults = self.outside.watch(function, "__kwdefaults__")
+                is_given = isinstance(defaults, dict) and name in defaults
+                return (
+                    self.outside.item(function.__kwdefaults__ or {}, name)
+                    if is_given
+                    else Parameter.empty
+                )
+            self.outside.watch(function, "__defaults__")
+            found = _positional_defaults(body, function.__defaults__ or ())
+            return self.outside.admitted(found.get(name, Parameter.empty))
+
+        return Closure(body, function, default)
+
+    def nested(self, enclosing: Expressions, node: Definition) -> Closure:
+        if node not in self._bodies:
+            self._bodies[node] = Body(node, enclosing.body.file, enclosing.body.lines)
+        body, arguments = self._bodies[node], node.args
+        defaults = _positional_defaults(body, enclosing.items(arguments.defaults))
+        for keyword, default in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True):
+            if default:
+                defaults[keyword.arg] = enclosing.visit(default)
+        function = enclosing.closure.function
+        return Closure(body, function, lambda n: defaults.get(n, Parameter.empty), enclosing)
+
+    def inline(
+        self, closure: Closure, args: Sequence[object], named: Mapping[str, object], flags: Flags
+    ) -> object:
+        return self.run(closure, flags, self._bound(closure, args, named))
+
+    def _bound(
+        self, closure: Closure, args: Sequence[object], named: Mapping[str, object]
+    ) -> Variables:
+        signature, title = closure.body.signature, f"`{closure.body.name}`"
+        try:
+            given = signature.bind_partial(*args, **named).arguments
+        except TypeError as error:
+            raise BadType(f"in this call of {title}: {error}") from None
+        variables: Variables = {}
+        for name, parameter in signature.parameters.items():
+            if parameter.kind is Parameter.VAR_KEYWORD:
+                raise CompileError(f"{title} takes `**{name}`", advice="Name each parameter.")
+            if name in given or parameter.kind is Parameter.VAR_POSITIONAL:
+                variables[name] = given.get(name, ())
+            else:
+                variables[name] = closure.default(name)
+            if variables[name] is Parameter.empty:
+                raise BadType(f"this call of {title} is missing the argument `{name}`")
+        return variables
+
+    def run(self, closure: Closure, flags: Flags, variables: Variables) -> object:
+        """Translates one call, whose parameters have the values in `variables`."""
+        if len(self.waiting) >= MOST_CALLS:
+            raise CompileError(
+                f"calls are nested over {MOST_CALLS} deep",
+                advice="Recursion has to end by values that are known when compiling. "
+                "Write a loop instead.",
+            )
+        frame, outer = Frame(self, closure, variables), self.e.flags
+        self.e.flags = flags
+        self.waiting.append(variables)
+        try:
+            return frame.result()
+        finally:
+            self.waiting.pop()
+            self.e.flags = outer
+
+
+def _positional_defaults(body: Body, values: Sequence[object]) -> dict[str, object]:
+    names = [a.arg for a in (*body.node.args.posonlyargs, *body.node.args.args)]
+    return dict(zip(names[::-1], values[::-1], strict=False))

@@ -1,0 +1,221 @@
+"""New arrays: `zeros`, `array`, `arange` and their like."""
+
+from __future__ import annotations
+
+import math
+from itertools import product
+
+import numpy as np
+
+from fmatic.frontends.python import memory
+from fmatic.frontends.python.emitter import Emitter
+from fmatic.frontends.python.refusals import BadType, BadValue
+from fmatic.frontends.python.scalars import (
+    as_index,
+    as_scalar,
+    convert,
+    dtype_of,
+    element_named,
+    literal,
+    promoted,
+)
+from fmatic.frontends.python.values import (
+    ZERO,
+    Array,
+    Counted,
+    Index,
+    Operand,
+    Root,
+    Scalar,
+    Shape,
+    is_number,
+    is_sequence,
+    whole,
+)
+from fmatic.ir import ops
+from fmatic.ir.core import Table, Value, constant, i64, known_int
+from fmatic.ir.signature import Element
+from fmatic.ir.types import F64
+
+MOST_BYTES = 1 << 56
+FEW_ELEMENTS = 16  # a literal array of no more is built by stores, which can become registers
+
+
+def as_operand(e: Emitter, value: object) -> Operand:
+    if isinstance(value, (Scalar, Array)):
+        return value
+    return array(e, value) if is_sequence(value) else as_scalar(value)
+
+
+def as_array(e: Emitter, value: object) -> Array:
+    operand = as_operand(e, value)
+    return operand if isinstance(operand, Array) else full(e, (), operand)
+
+
+def as_shape(e: Emitter, value: object) -> Shape:
+    """Extents that the user gives, checked so that the array's size in bytes cannot wrap."""
+    shape = tuple(as_index(e, n, "a size") for n in (value if is_sequence(value) else [value]))
+    known = [known_int(extent) for extent in shape]
+    if any(n is not None and n < 0 for n in known):
+        raise BadValue("negative dimensions are not allowed")
+    if math.prod(n or 1 for n in known) > MOST_BYTES:
+        raise BadValue("this array is too big")
+    unknown = [extent for extent, n in zip(shape, known, strict=True) if n is None]
+    for extent in unknown:
+        if not e.is_nonnegative(extent):
+            natural = e.compare(ops.SLE, ZERO, extent)
+            e.require(natural, "ValueError", "negative dimensions are not allowed")
+    if any(extent not in e.extents for extent in unknown) or len(unknown) > 1:
+        size: Value = constant(F64, math.prod(n or 1 for n in known))
+        for extent in unknown:
+            size = e.apply(ops.FMUL, size, e.convert(ops.SITOFP, extent, F64))
+        fits = e.apply(ops.FLE, size, constant(F64, MOST_BYTES))
+        e.require(fits, "MemoryError", "this array is too big")
+    return shape
+
+
+def _element(dtype: object, default: Element = Element.f64) -> Element:
+    return default if dtype is None else element_named(dtype)
+
+
+def _filled(e: Emitter, shape: Shape, value: object, dtype: object) -> Array:
+    fill = as_operand(e, value)
+    element = _element(dtype, fill.element)
+    if isinstance(fill, Array):
+        return converted(e, memory.broadcast_to(e, fill, shape), element)
+    scalar = convert(e, fill, element)
+    return memory.deferred(e, element, shape, lambda index: scalar, cost=0)
+
+
+def empty(e: Emitter, shape: object, dtype: object = None) -> Array:
+    return memory.allocate(e, _element(dtype), as_shape(e, shape))
+
+
+def full(e: Emitter, shape: object, fill_value: object, dtype: object = None) -> Array:
+    return _filled(e, as_shape(e, shape), fill_value, dtype)
+
+
+def zeros(e: Emitter, shape: object, dtype: object = None) -> Array:
+    return full(e, shape, 0.0, dtype)
+
+
+def ones(e: Emitter, shape: object, dtype: object = None) -> Array:
+    return full(e, shape, 1.0, dtype)
+
+
+def _like(e: Emitter, a: object, dtype: object, shape: object) -> tuple[Element, Shape]:
+    model = as_array(e, a)
+    return _element(dtype, model.element), model.shape if shape is None else as_shape(e, shape)
+
+
+def empty_like(e: Emitter, a: object, dtype: object = None, *, shape: object = None) -> Array:
+    return memory.allocate(e, *_like(e, a, dtype, shape))
+
+
+def full_like(
+    e: Emitter, a: object, fill_value: object, dtype: object = None, *, shape: object = None
+) -> Array:
+    element, extents = _like(e, a, dtype, shape)
+    return _filled(e, extents, fill_value, dtype_of(element))
+
+
+def zeros_like(e: Emitter, a: object, dtype: object = None, *, shape: object = None) -> Array:
+    return full_like(e, a, 0, dtype, shape=shape)
+
+
+def ones_like(e: Emitter, a: object, dtype: object = None, *, shape: object = None) -> Array:
+    return full_like(e, a, 1, dtype, shape=shape)
+
+
+def eye(e: Emitter, N: object, M: object = None, k: object = 0, dtype: object = None) -> Array:
+    element, diagonal = _element(dtype), as_index(e, k)
+
+    def compute(index: Index) -> Scalar:
+        is_on = e.compare(ops.EQ, e.add(index[0], diagonal), index[1])
+        pairs = zip(literal(element, 1).parts, literal(element, 0).parts, strict=True)
+        return Scalar(element, *(e.select(is_on, one, zero) for one, zero in pairs))
+
+    shape = as_shape(e, (N, N if M is None else M))
+    rows, columns, offset = map(known_int, (*shape, diagonal))
+    if rows is None or columns is None or offset is None or rows * columns > 4096:
+        return memory.deferred(e, element, shape, compute)
+    return memory.snapshot(e, table(e, np.eye(rows, columns, offset, dtype_of(element))))
+
+
+def identity(e: Emitter, n: object, dtype: object = None) -> Array:
+    return eye(e, n, dtype=dtype)
+
+
+def table(e: Emitter, values: np.ndarray[tuple[int, ...], np.dtype[np.generic]]) -> Array:
+    """A read-only array whose values are part of the code."""
+    root = Root(element_named(values.dtype), tuple(map(i64, values.shape)), 0)
+    root.pointer = Table(values.tobytes())
+    root.strides = memory.dense_strides(e, root.element, root.shape)[0]
+    root.read_only = "this array is a constant\nWrite to a `.copy()` of it."
+    return whole(root)
+
+
+def astype(e: Emitter, a: object, dtype: object, *, copy: object = True) -> Operand:
+    source, element = as_operand(e, a), element_named(dtype)
+    if isinstance(source, Scalar):
+        return convert(e, source, element)
+    if not copy and element is source.element:
+        return source
+    return converted(e, source, element)
+
+
+def converted(e: Emitter, source: Array, element: Element) -> Array:
+    def compute(index: Index) -> Scalar:
+        return convert(e, memory.load(e, source, index), element)
+
+    return memory.deferred(e, element, source.shape, compute, [source], 0)
+
+
+def copy(e: Emitter, a: object) -> Operand:
+    source = as_operand(e, a)
+    return memory.snapshot(e, source) if isinstance(source, Array) else source
+
+
+def asarray(e: Emitter, a: object, dtype: object = None) -> Array:
+    is_ready = isinstance(a, Array) and _element(dtype, a.element) is a.element
+    return as_array(e, a) if is_ready else array(e, a, dtype)
+
+
+def array(e: Emitter, object: object, dtype: object = None) -> Array:
+    if isinstance(object, Counted):
+        raise BadType("an array cannot be made from an iterator", advice="Use `np.arange`.")
+    if not is_sequence(object):
+        source = as_array(e, object)
+        return converted(e, source, _element(dtype, source.element))
+    outer, leaves = _leaves(object)
+    if all(map(is_number, leaves)) and not 0 < len(leaves) <= FEW_ELEMENTS:
+        values = np.array(leaves, None if dtype is None else dtype_of(element_named(dtype)))
+        return memory.snapshot(e, table(e, values.reshape(outer)))
+    operands = [as_operand(e, leaf) for leaf in leaves]
+    inner = _common_shape(e, operands)
+    strong = [Scalar(x.element) for x in operands]
+    result = memory.allocate(e, _element(dtype, promoted(strong)), (*map(i64, outer), *inner))
+    for position, operand in zip(product(*map(range, outer)), operands, strict=True):
+        offsets = (*map(i64, position), *result.offsets[len(outer) :])
+        memory.assign(e, result.viewed(inner, result.steps[len(outer) :], offsets), operand)
+    return result
+
+
+def _leaves(nested: object) -> tuple[list[int], list[object]]:
+    """The lengths of the levels that are all sequences, and what those hold."""
+    lengths, level = [], [nested]
+    while level and len(rows := list(filter(is_sequence, level))) == len(level):
+        if len(set(map(len, rows))) > 1:
+            raise BadValue("the rows of this array differ in length")
+        lengths.append(len(rows[0]))
+        level = [item for row in rows for item in row]
+    return lengths, level
+
+
+def _common_shape(e: Emitter, operands: list[Operand]) -> Shape:
+    shape, *others = [x.shape if isinstance(x, Array) else () for x in operands]
+    for other in others:
+        if len(other) != len(shape):
+            raise BadValue("the rows of this array differ in their number of axes")
+        shape = tuple(memory.agreed(e, a, b, "an array") for a, b in zip(shape, other, strict=True))
+    return shape

@@ -1,0 +1,248 @@
+"""The builder that a translation writes through, and what it knows of the code so far."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+
+from fmatic.analysis.linear import Forms
+from fmatic.frontends.python.refusals import NeedsValues
+from fmatic.frontends.python.values import ONE, ZERO, Root, Storage
+from fmatic.ir import ops
+from fmatic.ir.builder import Builder
+from fmatic.ir.core import FALSE, STRICT, TRUE, Loop, Op, Region, Site, Value, i64, known_int
+from fmatic.ir.errors import CompileError
+from fmatic.ir.fold import fold
+from fmatic.ir.ops import Opcode
+from fmatic.ir.signature import OPERATORS, Derived, Size, evaluate
+
+MOST_STEPS = 50_000
+GAP = "gap"  # the attribute of a `block` that is only a place to put operations later
+
+_SIZE_OPERATORS = {ops.ADD: "+", ops.SUB: "-", ops.MUL: "*", ops.SMIN: "min", ops.SMAX: "max"}
+_COMPARISONS = {ops.EQ: int.__eq__, ops.NE: int.__ne__, ops.SLT: int.__lt__, ops.SLE: int.__le__}
+_DEEPEST = 12  # bounds the time that a question about one integer takes
+
+
+class Emitter(Builder):
+    def __init__(self, region: Region, estimates: Mapping[str, int]) -> None:
+        super().__init__(region)
+        self.flags = STRICT  # of floating-point operations
+        self.estimates = estimates
+        self.extents: dict[Value, str] = {}  # the parameters that are run-time extents
+        self.integers: dict[Value, str] = {}  # and those that are integer arguments
+        self.indices: dict[Value, Value] = {}  # of `for` loops, each with its count
+        self.forms = Forms()
+        self.nesting = 0
+        self.loop_depth = 0  # in the user's own loops
+        self.writes: list[frozenset[Storage]] = []  # in the order of the source
+        self.earlier: int | None = None  # how many precede the gap that is being filled
+        self.loads: list[tuple[Root, Sequence[Value]]] = []
+        self.serial = 0
+        self.steps = 0
+
+    def next_serial(self) -> int:
+        self.serial += 1
+        return self.serial
+
+    def count_step(self) -> None:
+        self.steps += 1
+        if self.steps > MOST_STEPS:
+            raise CompileError(
+                f"the kernel is over the limit of {MOST_STEPS:,} expressions and statements",
+                advice="A helper counts at each call, and a loop over a tuple for each item.",
+            )
+
+    def real(self, code: Opcode, *operands: Value) -> Value:
+        """A floating-point operation, with the current flags."""
+        return self.apply(code, *operands, flags=self.flags)
+
+    def math(self, name: str, *operands: Value) -> Value:
+        return self.apply(ops.MATH, *operands, flags=self.flags, attr=name)
+
+    def select(self, condition: Value, chosen: Value, other: Value) -> Value:
+        if condition is TRUE or chosen is other:
+            return chosen
+        return other if condition is FALSE else self.apply(ops.SELECT, condition, chosen, other)
+
+    def compare(self, code: Opcode, a: Value, b: Value) -> Value:
+        """Of signed integers."""
+        x, y = known_int(a), known_int(b)
+        if x is None or y is None:
+            return self.apply(code, a, b)
+        return TRUE if _COMPARISONS[code](x, y) else FALSE
+
+    def least(self, a: Value, b: Value) -> Value:
+        return self._extreme(ops.SMIN, a, b)
+
+    def greatest(self, a: Value, b: Value) -> Value:
+        return self._extreme(ops.SMAX, a, b)
+
+    def _extreme(self, code: Opcode, a: Value, b: Value) -> Value:
+        for low, high in ((a, b), (b, a)):
+            if self.is_nonnegative(high, low):
+                return low if code is ops.SMIN else high
+        return self.apply(code, a, b)
+
+    def product(self, factors: Sequence[Value]) -> Value:
+        total: Value = ONE
+        for factor in factors:
+            total = self.mul(total, factor)
+        return total
+
+    def require(self, condition: Value, error: str, message: str) -> None:
+        self.check(condition, Site(error, message, self.location))
+
+    def is_nonnegative(self, value: Value, minus: Value = ZERO) -> bool:
+        """Whether `value - minus` surely is. Only sums too small to wrap are trusted."""
+        if minus is ZERO and self._has_no_sign(value, _DEEPEST):
+            return True
+        form = self.forms.integer(value) - self.forms.integer(minus)
+        return 0 <= form.offset < 1 << 62 and all(
+            0 < coefficient < 1 << 16
+            and len(term) <= 2
+            and all(atom in self.indices or atom in self.extents for atom in term)
+            for term, coefficient in form.terms.items()
+        )
+
+    def _has_no_sign(self, value: Value, depth: int) -> bool:
+        known, op = known_int(value), value.op
+        if known is not None:
+            return known >= 0
+        if op is None or not depth:
+            return value in self.indices or value in self.extents
+        if op.code in (ops.SMAX, ops.AND):
+            return any(self._has_no_sign(operand, depth - 1) for operand in op.operands)
+        if op.code in (ops.SMIN, ops.SDIV, ops.ASHR):
+            return all(self._has_no_sign(operand, depth - 1) for operand in op.operands)
+        return op.code in (ops.ZEXT, ops.UREM) and value.type.bits == 64
+
+    def same(self, a: Value, b: Value, depth: int = 4) -> bool:
+        """Whether two integers surely are equal."""
+        if a is b or self.forms.integer(a) == self.forms.integer(b):
+            return True
+        if not (depth and a.op and b.op and a.op.code is b.op.code):
+            return False
+        return (a.op.code in _SIZE_OPERATORS or a.op.code is ops.SDIV) and all(
+            self.same(x, y, depth - 1) for x, y in zip(a.op.operands, b.op.operands, strict=True)
+        )
+
+    def size_of(self, value: Value, depth: int = _DEEPEST) -> Size | None:
+        """`value` as a function of the arguments' extents, if it is one."""
+        known, op = known_int(value), value.op
+        if known is not None:
+            return known
+        if op is None or not depth or len(op.operands) != 2:
+            return self.extents.get(value)
+        left, right = (self.size_of(operand, depth - 1) for operand in op.operands)
+        if left is None or right is None:
+            return None
+        operator = _SIZE_OPERATORS.get(op.code)
+        if isinstance(right, int) and right > 0 and op.code is ops.ASHR:
+            operator, right = "//", 1 << right
+        elif isinstance(right, int) and right > 0 and op.code is ops.SDIV:
+            # Rounding towards zero, from two quotients that round down.
+            below = Derived("//", Derived("max", Derived("-", 0, left), 0), right)
+            return Derived("-", Derived("//", Derived("max", left, 0), right), below)
+        if operator and isinstance(left, int) and isinstance(right, int):
+            return OPERATORS[operator](left, right)
+        return Derived(operator, left, right) if operator else None
+
+    def typical(self, count: Value) -> int | None:
+        size = self.size_of(count)
+        try:
+            return None if size is None else max(evaluate(size, self.estimates), 0)
+        except KeyError:
+            return None
+
+    def unknown(self, value: Value, cause: str, advice: str = "") -> CompileError:
+        """The error for a `value` that had to be known, naming any arguments that would tell."""
+        names, pending, seen = set(), [value], {value}
+        while pending:
+            value = pending.pop()
+            if value in self.integers:
+                names.add(self.integers[value])
+            elif value.op and value.op.code.evaluate:
+                pending += set(value.op.operands) - seen
+                seen.update(value.op.operands)
+        error = NeedsValues(cause, advice=advice)
+        error.names = frozenset(names)
+        return error
+
+    def counting(self, count: Value, initial: Sequence[Value] = (), name: str = "i") -> Op:
+        """A `for`, to be filled in with `inside`."""
+        estimate = self.typical(count) if known_int(count) is None else None
+        loop = self.for_(count, initial, Loop(name, estimate=estimate))
+        self.indices[loop.regions[0].params[0]] = count
+        return loop
+
+    @contextmanager
+    def nest(self, shape: Sequence[Value]) -> Iterator[list[Value]]:
+        """Builds meanwhile inside loops over `shape`, and gives their indices."""
+        with ExitStack() as loops:
+            yield [
+                ZERO
+                if extent is ONE
+                else loops.enter_context(
+                    self.inside(self.counting(extent, name=f"axis{axis}").regions[0])
+                )[0]
+                for axis, extent in enumerate(shape)
+            ]
+
+    @contextmanager
+    def at(self, region: Region) -> Iterator[None]:
+        """Builds in `region` meanwhile, and leaves its end open."""
+        outer, self.region = self.region, region
+        yield
+        self.region = outer
+
+    def gap(self) -> Region:
+        """The current place, kept for operations that turn out to be needed there."""
+        region = Region()
+        self.op(ops.BLOCK, attr=GAP, regions=(region,))
+        return region
+
+    def is_total(self, op: Op) -> bool:
+        """Whether `op` may run where the source would not have run it."""
+        divides_safely = op.code is ops.SDIV and (known_int(op.operands[1]) or 0) > 0
+        return op.code.effect is ops.Effect.PURE or divides_safely
+
+    def constant_index(self, value: int) -> Value:
+        """An index beyond 64 bits is as far out of range as any."""
+        return i64(max(-(1 << 62), min(value, 1 << 62)))
+
+
+def evaluated(value: Value, depth: int = _DEEPEST) -> Value:
+    """The constant that `value` is, or else itself."""
+    op = value.op
+    if op is None or not depth or op.code.effect is not ops.Effect.PURE:
+        return value
+    operands = [evaluated(operand, depth - 1) for operand in op.operands]
+    return fold(Op(op.code, operands, [value.type], op.attr)) or value
+
+
+def without_gaps(region: Region) -> Iterator[Op]:
+    """The region's operations, with what its gaps hold in their place."""
+    pending = region.ops[::-1]
+    while pending:
+        op = pending.pop()
+        if op.attr is GAP:
+            pending += op.regions[0].ops[::-1]
+        else:
+            yield op
+
+
+def close_gaps(body: Region) -> None:
+    regions = [body]
+    while regions:
+        region = regions.pop()
+        region.ops = list(without_gaps(region))
+        regions += (nested for op in region.ops for nested in op.regions)
+
+
+def defined_in(regions: Sequence[Region]) -> set[Value]:
+    found = {param for region in regions for param in region.params}
+    for region in regions:
+        for op in region.walk():
+            found.update(op.results, *(nested.params for nested in op.regions))
+    return found

@@ -1,0 +1,409 @@
+"""Evaluates expressions: while compiling where it can, and otherwise by emitting code."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import partial, reduce
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from fmatic.frontends.python import elementwise, library, products
+from fmatic.frontends.python.control import Control, NeverReturns
+from fmatic.frontends.python.indexing import Selection, set_item
+from fmatic.frontends.python.memory import agreed
+from fmatic.frontends.python.merges import CHOICE, Variables
+from fmatic.frontends.python.python_builtins import (
+    MOST_UNROLLED,
+    condition,
+    indexed,
+    items_of,
+    python_bool,
+)
+from fmatic.frontends.python.refusals import BadType, BadValue
+from fmatic.frontends.python.scalars import as_scalar, static_int
+from fmatic.frontends.python.values import (
+    Array,
+    Counted,
+    MaybeBound,
+    Method,
+    Scalar,
+    describe,
+    is_constant,
+    is_number,
+    is_sequence,
+)
+from fmatic.ir import ops
+from fmatic.ir.core import FALSE, TRUE, Value, i64, known_int
+from fmatic.ir.errors import CompileError
+
+if TYPE_CHECKING:
+    from fmatic.frontends.python.calls import Calls, Closure
+
+# NumPy's name for each operator, and Python's function.
+OPERATORS: dict[type[ast.AST], tuple[str, Callable[..., object]]] = {
+    ast.Add: ("add", operator.add),
+    ast.Sub: ("subtract", operator.sub),
+    ast.Mult: ("multiply", operator.mul),
+    ast.Div: ("divide", operator.truediv),
+    ast.FloorDiv: ("floor_divide", operator.floordiv),
+    ast.Mod: ("remainder", operator.mod),
+    ast.Pow: ("power", operator.pow),
+    ast.LShift: ("left_shift", operator.lshift),
+    ast.RShift: ("right_shift", operator.rshift),
+    ast.BitAnd: ("bitwise_and", operator.and_),
+    ast.BitOr: ("bitwise_or", operator.or_),
+    ast.BitXor: ("bitwise_xor", operator.xor),
+    ast.USub: ("negative", operator.neg),
+    ast.UAdd: ("positive", operator.pos),
+    ast.Invert: ("invert", operator.invert),
+    ast.Eq: ("equal", operator.eq),
+    ast.NotEq: ("not_equal", operator.ne),
+    ast.Lt: ("less", operator.lt),
+    ast.LtE: ("less_equal", operator.le),
+    ast.Gt: ("greater", operator.gt),
+    ast.GtE: ("greater_equal", operator.ge),
+}
+_MOST_BITS = 4096  # of an integer that is computed while compiling
+
+# What to write in place of the constructs that kernels lack.
+_INSTEAD: dict[type[ast.AST], tuple[str, str]] = {
+    ast.Dict: ("a dictionary", "Use a tuple, a named tuple or an array."),
+    ast.DictComp: ("a dictionary", "Use a tuple, a named tuple or an array."),
+    ast.Set: ("a set", "Use a tuple."),
+    ast.SetComp: ("a set", "Use a tuple."),
+    ast.NamedExpr: ("`:=`", "Assign on a line of its own."),
+    ast.Yield: ("`yield`", "Fill an array and return it."),
+    ast.YieldFrom: ("`yield`", "Fill an array and return it."),
+    ast.Try: ("`try`", "Test for the fault first, or catch it around the kernel's call."),
+    ast.Global: ("`global`", "Return the value, or keep it in an array."),
+    ast.Nonlocal: ("`nonlocal`", "Return the value, or keep it in an array."),
+    ast.Import: ("`import`", "Import at the top of the file."),
+    ast.ImportFrom: ("`import`", "Import at the top of the file."),
+    ast.ClassDef: ("a class", "Define a named tuple outside the kernel."),
+    ast.Match: ("`match`", "Use `if` and `elif`."),
+    ast.Delete: ("`del`", "Leave it out: a kernel frees its own arrays."),
+}
+
+
+def folded(function: Callable[..., object], *values: object, **named: object) -> object:
+    """What Python makes of a call, or `NotImplemented` if it would raise or warn."""
+    try:
+        with np.errstate(all="raise"):
+            result = function(*values, **named)
+    except (ArithmeticError, TypeError, ValueError):
+        return NotImplemented
+    return NotImplemented if isinstance(result, np.ndarray) else result
+
+
+class Expressions(Control):
+    """One call of a function. A method named for a kind of node translates that kind."""
+
+    def __init__(self, calls: Calls, closure: Closure, variables: Variables) -> None:
+        super().__init__(calls.e, variables, list(calls.waiting))
+        self.calls = calls
+        self.closure = closure
+        self.body = closure.body
+        self.inner: Variables = {}  # the variables of comprehensions
+
+    def visit(self, node: ast.expr | ast.stmt) -> object:
+        e = self.e
+        e.count_step()
+        outer, e.location = e.location, self.body.location(node)
+        value = getattr(self, f"_{type(node).__name__.lower()}", self._unsupported)(node)
+        e.location = outer
+        return value
+
+    def _unsupported(self, node: ast.AST) -> NoReturn:
+        what, advice = _INSTEAD.get(type(node), ("this construct", ""))
+        raise CompileError(f"{what} cannot be used in a kernel", advice=advice)
+
+    def _constant(self, node: ast.Constant) -> object:
+        return node.value
+
+    def _joinedstr(self, node: ast.JoinedStr) -> str:
+        """A part that is known only at run time stays as it is written."""
+        text = ""
+        for part in node.values:
+            value = self.visit(part.value if isinstance(part, ast.FormattedValue) else part)
+            if isinstance(part, ast.FormattedValue) and not is_constant(value):
+                value = f"{{{ast.unparse(part.value)}}}"
+            text += str(value)
+        return text
+
+    def _name(self, node: ast.Name) -> object:
+        return self.lookup(node.id)
+
+    def lookup(self, name: str) -> object:
+        if name in self.inner:
+            return self.inner[name]
+        if name not in self.body.locals:
+            if self.closure.enclosing:
+                return self.closure.enclosing.lookup(name)
+            return self.calls.outside.variable(self.closure.function, name)
+        if name not in self.variables:
+            return self._unbound(name)
+        value = self.variables[name]
+        if isinstance(value, MaybeBound):
+            self.e.require(value.bound, "UnboundLocalError", f"`{name}` has not been assigned")
+            return value.value
+        return value
+
+    def _unbound(self, name: str) -> NoReturn:
+        """Only a loop's later rounds may find it assigned, so its first must not come here."""
+        if not self.e.loop_depth:
+            raise CompileError(f"`{name}` is read before it is assigned")
+        self.e.require(FALSE, "UnboundLocalError", f"`{name}` has not been assigned")
+        self.e.op(ops.UNREACHABLE)
+        raise NeverReturns
+
+    def items(self, nodes: Iterable[ast.expr]) -> list[object]:
+        values: list[object] = []
+        for node in nodes:
+            if isinstance(node, ast.Starred):
+                values += items_of(self.e, self.visit(node.value))
+            else:
+                values.append(self.visit(node))
+        return values
+
+    def _tuple(self, node: ast.Tuple) -> object:
+        return tuple(self.items(node.elts))
+
+    def _list(self, node: ast.List) -> object:
+        return self.items(node.elts)
+
+    def _slice(self, node: ast.Slice) -> slice:
+        return slice(*(part and self.visit(part) for part in (node.lower, node.upper, node.step)))
+
+    def _listcomp(self, node: ast.ListComp | ast.GeneratorExp) -> list[object]:
+        outer, self.inner = self.inner, dict(self.inner)
+        values = self._comprehended(node.elt, node.generators)
+        self.inner = outer
+        return values
+
+    _generatorexp = _listcomp
+
+    def _comprehended(self, item: ast.expr, loops: Sequence[ast.comprehension]) -> list[object]:
+        if not loops:
+            return [self.visit(item)]
+        values = []
+        for value in items_of(self.e, self.visit(loops[0].iter)):
+            self.bind(loops[0].target, value, self.inner)
+            if all(map(self._passes, loops[0].ifs)):
+                values += self._comprehended(item, loops[1:])
+        return values
+
+    def _passes(self, test: ast.expr) -> bool:
+        known = known_int(self.test(test))
+        if known is None:
+            raise CompileError(
+                "the condition of a comprehension must be known when the kernel is compiled",
+                advice="Write a `for` loop.",
+            )
+        return bool(known)
+
+    def bind(self, target: ast.expr, value: object, variables: Variables) -> None:
+        """Assigns to a name, an element, or a tuple of those."""
+        if isinstance(target, ast.Name):
+            if isinstance(value, Array) and value.root.recipe and self.body.reads[target.id] > 1:
+                value.root.recipe.shared = True
+            variables[target.id] = value
+        elif isinstance(target, (ast.Tuple, ast.List)):
+            for part, item in zip(target.elts, self._unpacked(target.elts, value), strict=True):
+                self.bind(part.value if isinstance(part, ast.Starred) else part, item, variables)
+        else:
+            self.store(*self.place(target), value)
+
+    def _unpacked(self, targets: Sequence[ast.expr], value: object) -> Sequence[object]:
+        stars = [n for n, target in enumerate(targets) if isinstance(target, ast.Starred)]
+        if isinstance(value, Array) and value.rank and not stars:
+            count = agreed(self.e, value.shape[0], i64(len(targets)), "unpacking")
+            value = value.viewed((count, *value.shape[1:]), value.steps)
+        items = list(items_of(self.e, value))
+        spare = len(items) - len(targets) + 1
+        if spare < 0 or (not stars and spare != 1):
+            raise BadValue(f"{len(items)} values cannot be unpacked into {len(targets)} targets")
+        for star in stars:
+            items[star : star + spare] = [items[star : star + spare]]
+        return items
+
+    def place(self, target: ast.expr) -> tuple[object, object]:
+        """What a target that is no name assigns to, and with which subscript."""
+        if isinstance(target, ast.Subscript):
+            return self.visit(target.value), self.visit(target.slice)
+        if isinstance(target, ast.Attribute) and target.attr in ("real", "imag"):
+            return self._attribute(target), ...
+        raise CompileError("a kernel cannot assign to an attribute", advice="Use an array.")
+
+    def store(self, owner: object, key: object, value: object) -> None:
+        if not isinstance(owner, Array):
+            advice = "Make it an array, with `np.array` or `np.zeros`."
+            raise BadType(f"a kernel cannot change an item of {describe(owner)}", advice=advice)
+        set_item(self.e, owner, key, value)
+
+    def _lambda(self, node: ast.Lambda | ast.FunctionDef) -> object:
+        return self.calls.nested(self, node)
+
+    def _attribute(self, node: ast.Attribute) -> object:
+        owner, name = self.visit(node.value), node.attr
+        if isinstance(owner, (Scalar, Array)) or is_number(owner):
+            operand = owner if isinstance(owner, Array) else as_scalar(owner)
+            if name in library.ATTRIBUTES:
+                return library.ATTRIBUTES[name](self.e, operand)
+            if name in library.METHODS:
+                return Method(library.METHODS[name], operand, name)
+        elif not isinstance(owner, (tuple, list, Counted, slice)):
+            return self.calls.outside.attribute(owner, name)
+        elif name in getattr(owner, "_fields", ()):
+            return getattr(owner, name)
+        elif hasattr(owner, "_fields") and hasattr(owner, name):
+            return self.calls.member(owner, name)
+        advice = "A list cannot change; fill an array instead." if isinstance(owner, list) else ""
+        raise BadType(f"in a kernel, {describe(owner)} has no `{name}`", advice=advice)
+
+    def _subscript(self, node: ast.Subscript) -> object:
+        return self.subscripted(self.visit(node.value), self.visit(node.slice))
+
+    def subscripted(self, owner: object, key: object) -> object:
+        e = self.e
+        if isinstance(owner, Array):
+            return Selection(e, owner, key).read()
+        if is_sequence(owner) and isinstance(key, slice):
+            bounds = (key.start, key.stop, key.step)
+            what = "the bound of a tuple's slice"
+            return owner[slice(*(x if x is None else static_int(e, x, what) for x in bounds))]
+        if is_sequence(owner) or isinstance(owner, Counted):
+            return indexed(e, owner, key)
+        if type(owner) is dict and is_constant(key) and isinstance(key, Hashable):
+            return self.calls.outside.item(owner, key)
+        raise BadType(f"{describe(owner)} cannot be indexed with {describe(key)}")
+
+    def _call(self, node: ast.Call) -> object:
+        function, arguments = self.visit(node.func), self.items(node.args)
+        return self.calls.call(function, arguments, self.keywords(node))
+
+    def keywords(self, node: ast.Call) -> Mapping[str, object]:
+        if any(keyword.arg is None for keyword in node.keywords):
+            raise CompileError("`**` cannot be used in a kernel", advice="Name each argument.")
+        return {keyword.arg or "": self.visit(keyword.value) for keyword in node.keywords}
+
+    def _unaryop(self, node: ast.UnaryOp) -> object:
+        if isinstance(node.op, ast.Not):
+            return python_bool(self.negated(self.test(node.operand)))
+        return self.operate(node.op, self.visit(node.operand))
+
+    def negated(self, test: Value) -> Value:
+        return FALSE if test is TRUE else TRUE if test is FALSE else self.e.invert(test)
+
+    def _binop(self, node: ast.BinOp) -> object:
+        chain = [node]  # a long sum leans left, and would exhaust the stack
+        while isinstance(chain[-1].left, ast.BinOp):
+            chain.append(chain[-1].left)
+        value = self.visit(chain[-1].left)
+        for link in reversed(chain):
+            value = self.operate(link.op, value, self.visit(link.right))
+        return value
+
+    def operate(self, op: ast.AST, *values: Any) -> object:
+        if isinstance(op, ast.MatMult):
+            return products.matmul(self.e, *values)
+        name, function = OPERATORS[type(op)]
+        if name == "multiply" and any(map(is_sequence, values)) and int in map(type, values):
+            if max(x for x in values if isinstance(x, int)) > MOST_UNROLLED:
+                raise CompileError("this list is too long", advice="Use `np.full`.")
+            return function(*values)
+        if all(map(is_sequence, values)) and name == "add" and type(values[0]) is type(values[1]):
+            return function(*values)
+        if all(map(is_constant, values)) and not _is_huge(name, values):
+            result = folded(function, *values)
+            if result is not NotImplemented:
+                return result
+        if not any(isinstance(x, Array) for x in values) and any(map(is_sequence, values)):
+            if name not in ("equal", "not_equal"):
+                raise BadType(f"a tuple or list has no `{name}`", advice="Use `np.array`.")
+            equal = self._equal(*values)
+            return python_bool(equal if name == "equal" else self.negated(equal))
+        if name in ("equal", "not_equal") and any(x is None or type(x) is str for x in values):
+            return name == "not_equal"
+        return elementwise.operator(self.e, name, *values)
+
+    def _equal(self, a: object, b: object) -> Value:
+        if not (is_sequence(a) or is_sequence(b)):
+            return condition(self.e, self.operate(ast.Eq(), a, b))
+        if not (is_sequence(a) and is_sequence(b) and len(a) == len(b)):
+            return FALSE
+        return self._joined(ops.AND, map(self._equal, a, b))
+
+    def _joined(self, code: ops.Opcode, tests: Iterable[Value]) -> Value:
+        neutral, decisive = (TRUE, FALSE) if code is ops.AND else (FALSE, TRUE)
+        open_tests = [test for test in tests if test is not neutral]
+        if decisive in open_tests or not open_tests:
+            return decisive if open_tests else neutral
+        return reduce(partial(self.e.apply, code), open_tests)
+
+    def _compare(self, node: ast.Compare) -> object:
+        def from_link(place: int, left: object) -> object:
+            right = self.visit(node.comparators[place])
+            result = self._related(node.ops[place], left, right)
+            if place + 1 == len(node.ops):
+                return result
+            holds = condition(self.e, result)
+            return self.choose(holds, lambda: from_link(place + 1, right), lambda: False)
+
+        return from_link(0, self.visit(node.left))
+
+    def _related(self, op: ast.cmpop, left: object, right: object) -> object:
+        if isinstance(op, (ast.Is, ast.IsNot)):
+            if not is_constant(left) and not is_constant(right):
+                raise CompileError("in a kernel, `is` compares only with None and other constants")
+            return (left is right) == isinstance(op, ast.Is)
+        if not isinstance(op, (ast.In, ast.NotIn)):
+            return self.operate(op, left, right)
+        found = self._joined(ops.OR, [self._equal(left, x) for x in items_of(self.e, right)])
+        return python_bool(found if isinstance(op, ast.In) else self.negated(found))
+
+    def choose(
+        self, test: Value, then: Callable[[], object], other: Callable[[], object]
+    ) -> object:
+        """`then() if test else other()`."""
+
+        def arm(compute: Callable[[], object]) -> None:
+            self.variables[CHOICE] = compute()
+
+        choice = frozenset([CHOICE])
+        self.branch(
+            test, [partial(arm, then), partial(arm, other)], choice, choice | {*self.variables}
+        )
+        if self.e.terminated:
+            raise NeverReturns
+        return self.variables.pop(CHOICE)
+
+    def _ifexp(self, node: ast.IfExp) -> object:
+        then, other = (partial(self.visit, arm) for arm in (node.body, node.orelse))
+        return self.choose(self.test(node.test), then, other)
+
+    def test(self, node: ast.expr) -> Value:
+        """Whether `node` is true, where its value does not matter."""
+        value = self._boolop(node, True) if isinstance(node, ast.BoolOp) else self.visit(node)
+        return condition(self.e, value)
+
+    def _boolop(self, node: ast.BoolOp, is_test: bool = False, place: int = 0) -> object:
+        operand = node.values[place]
+        value = python_bool(self.test(operand)) if is_test else self.visit(operand)
+        if place + 1 == len(node.values):
+            return value
+        is_and = isinstance(node.op, ast.And)
+        decided = not is_and if is_test else value
+        arms = [lambda: self._boolop(node, is_test, place + 1), lambda: decided]
+        return self.choose(condition(self.e, value), *(arms if is_and else arms[::-1]))
+
+
+def _is_huge(name: str, values: Sequence[object]) -> bool:
+    sizes = [x for x in values if isinstance(x, int)]
+    if len(sizes) < 2 or name not in ("power", "left_shift", "multiply"):
+        return False
+    bits = sizes[0].bit_length()
+    growth = {"power": bits * sizes[1], "left_shift": sizes[1], "multiply": bits}
+    return growth[name] > _MOST_BITS

@@ -1,0 +1,30 @@
+"""The fast-math flags, as users name them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from fmatic.ir.core import STRICT, Flags
+
+NAMED = {name.lower(): flag for name, flag in Flags.__members__.items() if flag is not Flags.NSW}
+FAST = Flags.CONTRACT | Flags.REASSOC | Flags.NSZ | Flags.ARCP | Flags.AFN
+
+Fastmath = bool | str | Iterable[str] | Flags | None
+
+
+def parse_flags(given: object) -> Flags:
+    """True is all that leave tests for NaN and infinity working."""
+    if isinstance(given, Flags):
+        return given
+    if given is None or isinstance(given, bool):
+        return FAST if given else STRICT
+    if not isinstance(given, Iterable):
+        raise TypeError(f"fastmath takes True, False or names of flags, not {given!r}")
+    flags = STRICT
+    for name in (
+        filter(None, given.replace(" ", "").split(",")) if isinstance(given, str) else given
+    ):
+        if name is not True and name not in NAMED:
+            raise ValueError(f"{name!r} is not a fastmath flag; they are {', '.join(NAMED)}")
+        flags |= FAST if name is True else NAMED[name]
+    return flags

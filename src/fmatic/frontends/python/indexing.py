@@ -1,0 +1,278 @@
+"""Subscripts: integers, slices, `None`, `...`, and arrays of integers or bools."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from fmatic.frontends.python import memory
+from fmatic.frontends.python.creation import as_array, as_operand
+from fmatic.frontends.python.emitter import Emitter
+from fmatic.frontends.python.refusals import BadIndex, BadValue
+from fmatic.frontends.python.scalars import as_index, convert, is_integer, static_int
+from fmatic.frontends.python.values import (
+    ONE,
+    ZERO,
+    Array,
+    Index,
+    Operand,
+    Scalar,
+    Shape,
+    Steps,
+    is_sequence,
+)
+from fmatic.ir import ops
+from fmatic.ir.core import FALSE, TRUE, Value, i64, known_int
+from fmatic.ir.signature import Element
+
+EVERYTHING = slice(None)
+
+
+def wrapped(e: Emitter, index: Value, extent: Value) -> Value:
+    """A negative index counts from the end."""
+    if e.is_nonnegative(index):
+        return index
+    return e.select(e.compare(ops.SLT, index, ZERO), e.add(index, extent), index)
+
+
+def checked(e: Emitter, index: Value, extent: Value, axis: int) -> Value:
+    if e.indices.get(index) is extent:
+        return index
+    index = wrapped(e, index, extent)
+    position, size = known_int(index), known_int(extent)
+    if position is None or size is None:
+        is_inside = e.apply(ops.ULT, index, extent)
+    else:
+        is_inside = TRUE if 0 <= position < size else FALSE
+    sized = "" if size is None else f" with size {size}"
+    e.require(is_inside, "IndexError", f"index is out of bounds for axis {axis}{sized}")
+    return index
+
+
+def step_count(e: Emitter, start: Value, stop: Value, step: Value) -> Value:
+    """The length of a range whose step is not 0, or else a number that is not above 0."""
+    known = known_int(step)
+    if known is None:
+        is_falling = e.compare(ops.SLT, step, ZERO)
+        span = e.select(is_falling, e.sub(start, stop), e.sub(stop, start))
+        step = e.select(is_falling, e.sub(0, step), step)
+    else:
+        span, step = e.sub(*((stop, start) if known > 0 else (start, stop))), i64(abs(known))
+    if step is ONE:
+        return span
+    length = known_int(span)
+    if length is not None and known is not None:
+        return i64(-(-length // abs(known)))
+    return e.apply(ops.SDIV, e.add(span, e.sub(step, 1)), step)
+
+
+def _sliced(e: Emitter, part: slice, extent: Value) -> tuple[Value, Value, Value]:
+    """The start, count and step."""
+    step = 1 if part.step is None else static_int(e, part.step, "the step of a slice")
+    if step == 0:
+        raise BadValue("slice step cannot be zero")
+    first, last = (ZERO, extent) if step > 0 else (i64(-1), e.sub(extent, 1))
+
+    def bound(given: object, default: Value, is_low: bool) -> Value:
+        """A low bound above the array, or a high one below it, gives no elements as it is."""
+        if given is None:
+            return default
+        index = as_index(e, given, "the bound of a slice")
+        position = wrapped(e, index, extent)
+        if is_low:
+            return position if position is index else e.greatest(position, first)
+        is_from_end = (known_int(index) or 0) < 0
+        return position if is_from_end else e.least(position, last)
+
+    if step > 0:
+        start, stop = bound(part.start, first, True), bound(part.stop, last, False)
+    else:
+        start, stop = bound(part.start, last, False), bound(part.stop, first, True)
+    return start, e.greatest(step_count(e, start, stop, i64(step)), ZERO), i64(step)
+
+
+def _is_mask(item: object) -> bool:
+    return isinstance(item, Array) and item.element is Element.bool
+
+
+def _expanded(e: Emitter, array: Array, key: object) -> list[object]:
+    """One item for each axis, besides each `None`. The `...` stays, and stands for nothing."""
+    items: list[object] = []
+    for item in key if isinstance(key, tuple) else (key,):
+        item = as_array(e, item) if is_sequence(item) else item
+        if isinstance(item, bool) or (isinstance(item, Scalar) and item.element is Element.bool):
+            raise BadIndex("a single bool is no index in a kernel", advice="Convert it with `int`.")
+        items.append(
+            memory.load(e, item, ()) if isinstance(item, Array) and not item.rank else item
+        )
+    used = sum(
+        item.rank if isinstance(item, Array) and _is_mask(item) else 1
+        for item in items
+        if item is not None and item is not ...
+    )
+    if used > array.rank:
+        raise BadIndex(f"too many indices: the array has {array.rank} axes, and {used} are indexed")
+    places = [place for place, item in enumerate(items) if item is ...]
+    if places[1:]:
+        raise BadIndex("an index can only have a single ellipsis")
+    place = places[0] if places else len(items)
+    items[place:place] = [EVERYTHING] * (array.rank - used)
+    return items
+
+
+class Selection:
+    """What a subscript picks from an array. Making it checks every index."""
+
+    def __init__(self, e: Emitter, array: Array, key: object) -> None:
+        self.e = e
+        self.picks: dict[int, Array] = {}  # the index array for some of the view's axes
+        items = _expanded(e, array, key)
+        self.view = self._basic(array, items)
+        self.is_element = not self.view.rank and not any(item is ... for item in items)
+        self.shape = self.view.shape
+        if self.picks:
+            self._advanced(items)
+
+    def _basic(self, array: Array, items: Sequence[object]) -> Array:
+        e, starts = self.e, list[Value]()
+        shape: list[Value] = []
+        steps: list[Steps] = []
+        for item in items:
+            axis = len(starts)
+            if item is None:
+                shape.append(ONE)
+                steps.append(())
+            elif isinstance(item, slice):
+                start, count, step = _sliced(e, item, array.shape[axis])
+                starts.append(start)
+                shape.append(count)
+                steps.append(tuple((along, e.mul(by, step)) for along, by in array.steps[axis]))
+            elif isinstance(item, Array):
+                for pick in self._positions(item, array.shape[axis:]):
+                    self.picks[len(shape)] = pick
+                    shape.append(array.shape[len(starts)])
+                    steps.append(array.steps[len(starts)])
+                    starts.append(ZERO)
+            elif item is not ...:
+                starts.append(checked(e, as_index(e, item), array.shape[axis], axis))
+        if any(item is not None and item is not ... and item != EVERYTHING for item in items):
+            memory.store_if_costly(e, array)
+        return array.viewed(shape, steps, memory.locate(e, array, starts))
+
+    def _positions(self, item: Array, extents: Shape) -> Sequence[Array]:
+        if _is_mask(item):
+            _match_mask(self.e, item, extents)
+            return nonzero(self.e, item)
+        if not is_integer(item.element):
+            raise BadIndex("arrays used as indices must be of integer or boolean type")
+        return [item]
+
+    def _advanced(self, items: Sequence[object]) -> None:
+        """The index arrays' common axes stand where they did if together, and else come first."""
+        e = self.e
+        places = [n for n, x in enumerate(items) if not (x is None or x is ... or type(x) is slice)]
+        self.place = min(self.picks) if places[-1] - places[0] < len(places) else 0
+        self.common = memory.broadcast_shape(e, [p.shape for p in self.picks.values()], "indexing")
+        for axis, pick in self.picks.items():
+            memory.store_if_costly(e, pick)
+            with e.nest(pick.shape) as index:
+                checked(e, as_index(e, memory.load(e, pick, index)), self.view.shape[axis], axis)
+            self.picks[axis] = memory.stretched(e, pick, self.common)
+        kept = [n for axis, n in enumerate(self.view.shape) if axis not in self.picks]
+        self.shape = (*kept[: self.place], *self.common, *kept[self.place :])
+
+    def _reach(self, index: Index) -> Index:
+        """The view's subscripts for one element of the selection."""
+        e, end = self.e, self.place + len(self.common)
+        kept = iter([*index[: self.place], *index[end:]])
+        return [
+            wrapped(e, as_index(e, memory.load(e, self.picks[axis], index[self.place : end])), size)
+            if axis in self.picks
+            else next(kept)
+            for axis, size in enumerate(self.view.shape)
+        ]
+
+    def read(self) -> Operand:
+        e, view = self.e, self.view
+        if not self.picks:
+            return memory.load(e, view, ()) if self.is_element else view
+        return memory.deferred(
+            e,
+            view.element,
+            self.shape,
+            lambda index: memory.load(e, view, self._reach(index)),
+            [view, *self.picks.values()],
+            memory.COSTLY // 3,
+        )
+
+    def write(self, value: object) -> None:
+        e, view, source = self.e, self.view, as_operand(self.e, value)
+        if not self.picks:
+            memory.assign(e, view, source)
+            return
+        memory.prepare_write(e, view, source.element)
+        self.picks = {axis: self._apart(pick) for axis, pick in self.picks.items()}
+        if isinstance(source, Array):
+            source = memory.broadcast_to(e, self._apart(source), self.shape)
+        with e.nest(self.shape) as index:
+            scalar = memory.load(e, source, index) if isinstance(source, Array) else source
+            memory.store(e, view, self._reach(index), scalar)
+        memory.note_write(e, view.root)
+
+    def _apart(self, array: Array) -> Array:
+        """`array`, or a copy if writing the selection could change it."""
+        if not memory.reads(array).isdisjoint(self.view.root.storage):
+            array = memory.snapshot(self.e, array)
+            memory.materialise(self.e, array.root)
+        return array
+
+
+def _match_mask(e: Emitter, mask: Array, extents: Shape) -> None:
+    for own, extent in zip(mask.shape, extents, strict=False):
+        if not e.same(own, extent):
+            message = "a boolean index does not match the array's shape"
+            e.require(e.compare(ops.EQ, own, extent), "IndexError", message)
+
+
+def set_item(e: Emitter, array: Array, key: object, value: object) -> None:
+    source = as_operand(e, value)
+    is_masked = isinstance(key, Array) and _is_mask(key) and key.rank == array.rank
+    if not (isinstance(key, Array) and is_masked and isinstance(source, Scalar)):
+        Selection(e, array, key).write(source)
+        return
+    _match_mask(e, key, array.shape)
+    memory.prepare_write(e, array, source.element)
+    fill = convert(e, source, array.element)
+
+    def compute(index: Index) -> Scalar:
+        is_set, old = memory.load(e, key, index).value, memory.load(e, array, index)
+        pairs = zip(fill.parts, old.parts, strict=True)
+        return Scalar(array.element, *(e.select(is_set, a, b) for a, b in pairs))
+
+    memory.assign(e, array, memory.deferred(e, array.element, array.shape, compute, [key, array]))
+
+
+def nonzero(e: Emitter, a: object) -> tuple[Array, ...]:
+    """The positions of the true elements, in an array for each axis."""
+    source = as_array(e, a)
+    lists = [memory.allocate(e, Element.i64, [e.product(source.shape)]) for _ in source.shape]
+
+    def scan(index: list[Value], count: Value) -> Value:
+        if len(index) < source.rank:
+            loop = e.counting(source.shape[len(index)], [count])
+            with e.inside(loop.regions[0]) as (position, so_far):
+                e.yield_(scan([*index, position], so_far))
+            return loop.result
+        for positions, position in zip(lists, index, strict=True):
+            memory.store(e, positions, [count], Scalar(Element.i64, position))
+        is_set = convert(e, memory.load(e, source, index), Element.bool)
+        return e.add(count, convert(e, is_set, Element.i64).value)
+
+    count = scan([], ZERO)
+    return tuple(positions.viewed([count], positions.steps) for positions in lists)
+
+
+def row(e: Emitter, array: Array, position: Value) -> Operand:
+    """`array[position]`, where that is known to be in range."""
+    offsets = memory.locate(e, array, [position, *[ZERO] * (array.rank - 1)])
+    view = array.viewed(array.shape[1:], array.steps[1:], offsets)
+    return view if view.rank else memory.load(e, view, ())

@@ -1,0 +1,214 @@
+"""The tables of everything that a kernel can call or look up, other than Python functions."""
+
+from __future__ import annotations
+
+import cmath
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from fmatic.frontends.python import creation, products, reductions, rules, shapes
+from fmatic.frontends.python import numpy_functions as numpy_
+from fmatic.frontends.python import python_builtins as python
+from fmatic.frontends.python.creation import as_operand, astype
+from fmatic.frontends.python.elementwise import into, operator, ufunc
+from fmatic.frontends.python.emitter import Emitter
+from fmatic.frontends.python.indexing import nonzero
+from fmatic.frontends.python.refusals import BadType
+from fmatic.frontends.python.scalars import as_scalar, convert, dtype_of
+from fmatic.frontends.python.values import Array, Operand, Shape, python_int
+from fmatic.ir.signature import Element
+
+# Each takes the emitter, and then the arguments of the function that it stands for.
+Function = Callable[..., object]
+
+
+def _shape(e: Emitter, a: object) -> Shape:
+    operand = as_operand(e, a)
+    return operand.shape if isinstance(operand, Array) else ()
+
+
+ATTRIBUTES: dict[str, Function] = {
+    "shape": lambda e, a: tuple(map(python_int, _shape(e, a))),
+    "size": lambda e, a: python_int(e.product(_shape(e, a))),
+    "ndim": lambda e, a: len(_shape(e, a)),
+    "dtype": lambda e, a: dtype_of(a.element),
+    "itemsize": lambda e, a: a.element.size,
+    "T": lambda e, a: shapes.transpose(e, a) if isinstance(a, Array) else a,
+    "mT": shapes.matrix_transpose,
+    "real": lambda e, a: shapes.part_of(e, a, 0),
+    "imag": lambda e, a: shapes.part_of(e, a, 1),
+}
+
+# These are methods, and NumPy functions of the same name.
+_BOTH: dict[str, Function] = {
+    "all": reductions.all_,
+    "any": reductions.any_,
+    "argmax": reductions.argmax,
+    "argmin": reductions.argmin,
+    "astype": astype,
+    "clip": numpy_.clip,
+    "copy": creation.copy,
+    "cumprod": reductions.cumprod,
+    "cumsum": reductions.cumsum,
+    "diagonal": shapes.diagonal,
+    "dot": products.dot,
+    "max": reductions.max_,
+    "mean": reductions.mean,
+    "min": reductions.min_,
+    "nonzero": nonzero,
+    "prod": reductions.prod,
+    "ravel": shapes.ravel,
+    "reshape": shapes.reshape,
+    "round": numpy_.around,
+    "squeeze": shapes.squeeze,
+    "std": reductions.std,
+    "sum": reductions.sum_,
+    "swapaxes": shapes.swapaxes,
+    "take": numpy_.take,
+    "trace": reductions.trace,
+    "transpose": shapes.transpose,
+    "var": reductions.var,
+}
+
+METHODS: dict[str, Function] = {
+    **_BOTH,
+    "conj": lambda e, a: operator(e, "conjugate", a),
+    "conjugate": lambda e, a: operator(e, "conjugate", a),
+    "fill": numpy_.fill,
+    "flatten": shapes.flatten,
+    "item": python.item,
+}
+
+_NAMESAKES = {
+    creation: "array asarray empty empty_like eye full full_like identity ones ones_like zeros "
+    "zeros_like",
+    numpy_: "angle arange around copyto diff linspace where",
+    products: "cross einsum inner matmul outer vdot",
+    reductions: "count_nonzero",
+    shapes: "broadcast_to column_stack concatenate diag expand_dims flip hstack matrix_transpose "
+    "moveaxis roll stack vstack",
+}
+
+
+def _universal(name: str, count: int, e: Emitter, *values: object, out: object = None) -> Operand:
+    if len(values) not in (count, count + 1):
+        raise BadType(f"`{name}` takes {count} arguments, not {len(values)}")
+    return into(e, values[count] if values[count:] else out, ufunc(e, name, *values[:count]))
+
+
+def _of_math(name: str, count: int, e: Emitter, *values: object) -> object:
+    """`math.f` is `np.f`, but takes only real numbers, and gives Python's own for those."""
+    if name == "log" and len(values) == 2:
+        return operator(e, "divide", *(_of_math(name, 1, e, value) for value in values))
+    if name == "hypot" and len(values) > 2:
+        return _of_math(name, 2, e, _of_math(name, 2, e, *values[:-1]), values[-1])
+    if len(values) != count:
+        raise BadType(f"`{name}` takes {count} arguments, not {len(values)}")
+    reals = [
+        x
+        if x.element.part.is_float or isinstance(x, Array)
+        else convert(e, x, Element.f64, weak=True)
+        for x in (as_operand(e, value) for value in values)
+    ]
+    return operator(e, name, *reals)
+
+
+def _of_cmath(name: str, e: Emitter, z: object) -> object:
+    number = as_scalar(z)
+    return operator(e, name, number if number.element.parts == 2 else python.complex_(e, z))
+
+
+_MATH_NAMES = {"pow": "power", "atan2": "arctan2"} | {
+    f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+}
+_MATH = [(f, _MATH_NAMES.get(name, name)) for name, f in vars(math).items() if name != "remainder"]
+
+FUNCTIONS: dict[object, Function] = {
+    **{
+        function: partial(_universal, function.__name__, function.nin)
+        for function in (getattr(np, name, None) for name in rules.NAMES)
+        if isinstance(function, np.ufunc)
+    },
+    **{
+        function: partial(_of_math, name, getattr(np, name, np.exp).nin if name != "fma" else 3)
+        for function, name in _MATH
+        if name in rules.NAMES
+    },
+    **{getattr(cmath, name): partial(_of_cmath, name) for name in ("exp", "log", "sqrt")},
+    **{getattr(math, name): partial(python.rounded, name) for name in ("floor", "ceil", "trunc")},
+    **{getattr(np, name): function for name, function in _BOTH.items() if hasattr(np, name)},
+    **{getattr(np, name): ATTRIBUTES[name] for name in ("shape", "size", "ndim", "real", "imag")},
+    **{
+        getattr(np, name): getattr(module, name)
+        for module, names in _NAMESAKES.items()
+        for name in names.split()
+    },
+    np.amax: reductions.max_,
+    np.amin: reductions.min_,
+    np.ascontiguousarray: creation.array,
+    np.linalg.norm: reductions.norm,
+    abs: lambda e, x: operator(e, "absolute", x),
+    all: python.all_,
+    any: python.any_,
+    bool: lambda e, x=False: python.python_bool(python.condition(e, x)),
+    complex: python.complex_,
+    divmod: lambda e, a, b: (operator(e, "floor_divide", a, b), operator(e, "remainder", a, b)),
+    enumerate: python.enumerate_,
+    float: partial(python.python_number, Element.f64),
+    int: partial(python.python_number, Element.i64),
+    isinstance: python.isinstance_,
+    len: python.len_,
+    list: lambda e, items=(): list(python.items_of(e, items)),
+    max: python.max_,
+    min: python.min_,
+    pow: lambda e, base, exp: operator(e, "power", base, exp),
+    range: python.range_,
+    reversed: python.reversed_,
+    round: numpy_.round_,
+    slice: lambda e, *bounds: slice(*bounds),
+    sum: python.sum_,
+    tuple: lambda e, items=(): tuple(python.items_of(e, items)),
+    zip: python.zip_,
+}
+
+# Those of packages that are not imported here, by the package's name and their own.
+BY_NAME: dict[tuple[str, str], Function] = {
+    ("fmatic", "einsum"): products.einsum,
+    ("fmatic", "matmul"): products.matmul,
+    ("fmatic", "fma"): lambda e, a, b, c: operator(e, "fma", a, b, c),
+    ("fmatic", "fmuladd"): lambda e, a, b, c: operator(e, "fmuladd", a, b, c),
+    ("fmatic", "fence"): lambda e, x: operator(e, "fence", x),
+    ("numpy", "erf"): partial(_universal, "erf", 1),  # SciPy's, whose type is NumPy's ufunc
+    ("numba", "prange"): python.range_,
+}
+
+_NUMERIC = {abs, bool, complex, divmod, float, int, max, min, round}
+_ABOUT_TYPES = {np.dtype, np.finfo, np.iinfo, np.issubdtype, np.result_type, np.promote_types}
+
+
+def lookup(function: object) -> Function | None:
+    if isinstance(function, type) and issubclass(function, np.generic):
+        return lambda e, value=0: astype(e, value, function)
+    try:
+        found = FUNCTIONS.get(function)
+    except TypeError:  # it is unhashable
+        return None
+    return found or BY_NAME.get(origin(function))
+
+
+def origin(function: object) -> tuple[str, str]:
+    """The package that it comes from, and its name."""
+    home = getattr(function, "__module__", None) or type(function).__module__
+    return home.partition(".")[0], getattr(function, "__name__", "")
+
+
+def can_fold(function: object) -> bool:
+    """Whether Python itself should make a call whose arguments are all constants."""
+    if isinstance(function, type) and issubclass(function, np.generic):
+        return True
+    is_mathematical = getattr(function, "__module__", None) in ("math", "cmath")
+    is_listed = any(function is other for other in _NUMERIC | _ABOUT_TYPES)
+    return is_listed or is_mathematical or isinstance(function, np.ufunc)

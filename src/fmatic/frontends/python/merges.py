@@ -1,0 +1,356 @@
+"""Gives each variable one form where paths meet: after a branch, or at the head of a loop.
+
+A number takes the promoted type. An array whose memory outlives the meeting point is passed as
+a pointer, so that it stays the same array. One made on the way is copied to memory that does.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from fmatic.frontends.python import memory
+from fmatic.frontends.python.emitter import Emitter, defined_in
+from fmatic.frontends.python.flow import RESULT
+from fmatic.frontends.python.refusals import BadType
+from fmatic.frontends.python.scalars import (
+    as_scalar,
+    convert,
+    is_integer,
+    known_integer,
+    limits,
+    note_widening,
+    promoted,
+    register_type,
+)
+from fmatic.frontends.python.values import (
+    Array,
+    Counted,
+    MaybeBound,
+    Method,
+    Root,
+    Scalar,
+    Storage,
+    describe,
+    is_number,
+    is_sequence,
+    regrouped,
+    whole,
+)
+from fmatic.ir.core import FALSE, TRUE, Region, Value, constant
+from fmatic.ir.errors import CompileError
+from fmatic.ir.signature import Element
+from fmatic.ir.types import BOOL, I64, PTR, Type
+
+Variables = dict[str, object]
+UNBOUND = object()
+CHOICE = "if"  # the variable that holds a conditional expression's value
+
+
+class Transient:
+    """A value that may refer to what is computed around it, and so cannot cross a merge."""
+
+
+class Arrival(NamedTuple):
+    """One variable's value on one path, with all the live variables there."""
+
+    value: object
+    variables: Mapping[str, object]
+
+
+class Slot:
+    """How one variable crosses. This base is for a value that is the same on every path."""
+
+    types: Sequence[Type] = ()
+    form: Hashable = None  # equal for slots that are interchangeable
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def pack(self, value: object) -> Sequence[Value]:
+        return ()
+
+    def unpack(self, values: Iterator[Value]) -> object:
+        return self.value
+
+
+class _Number(Slot):
+    def __init__(self, e: Emitter, scalars: Sequence[Scalar], is_loop: bool) -> None:
+        self.e = e
+        self.element, self.weak = promoted(scalars), all(scalar.weak for scalar in scalars)
+        note_widening(e, scalars, self.element)
+        python = [known_integer(x) for x in scalars if x.weak and is_integer(x.element)]
+        if is_integer(self.element) and not all(
+            is_loop if known is None else known in limits(self.element) for known in python
+        ):
+            self.element = Element.u64 if self.element is Element.u64 else Element.i64
+        self.types = [register_type(self.element)] * self.element.parts
+        self.form = self.element, self.weak
+
+    def pack(self, value: object) -> Sequence[Value]:
+        return convert(self.e, as_scalar(value), self.element).parts
+
+    def unpack(self, values: Iterator[Value]) -> object:
+        return Scalar(self.element, *(next(values) for _ in self.types), weak=self.weak)
+
+
+class _Group(Slot):
+    def __init__(self, kind: type, slots: Sequence[Slot]) -> None:
+        self.kind, self.slots = kind, slots
+        self.types = [type for slot in slots for type in slot.types]
+        self.form = tuple(slot.form for slot in slots)
+
+    def pack(self, value: object) -> Sequence[Value]:
+        assert is_sequence(value)
+        return [v for slot, item in zip(self.slots, value, strict=True) for v in slot.pack(item)]
+
+    def unpack(self, values: Iterator[Value]) -> object:
+        return regrouped(self.kind, [slot.unpack(values) for slot in self.slots])
+
+
+class _Optional(Slot):
+    """With a flag that says whether the variable has been assigned."""
+
+    def __init__(self, slot: Slot) -> None:
+        self.slot = slot
+        self.types = [BOOL, *slot.types]
+        self.form = "optional", slot.form
+
+    def pack(self, value: object) -> Sequence[Value]:
+        if value is UNBOUND:
+            return [FALSE, *(constant(type, 0) for type in self.slot.types)]
+        if isinstance(value, MaybeBound):
+            return [value.bound, *self.slot.pack(value.value)]
+        return [TRUE, *self.slot.pack(value)]
+
+    def unpack(self, values: Iterator[Value]) -> object:
+        bound = next(values)
+        return MaybeBound(self.slot.unpack(values), bound)
+
+
+class _Reference(Slot):
+    """A pointer, and whichever extents and strides differ between paths."""
+
+    def __init__(self, merge: Merge, arrays: Sequence[Array]) -> None:
+        self.e, self.arrays = merge.e, arrays
+        self.storage = frozenset().union(*(array.root.storage for array in arrays))
+        merge.regions.append(scratch := Region())
+        with self.e.at(scratch):
+            layouts = [self._layout(array)[1:] for array in arrays]
+        self.fixed = [merge.common(sizes) for sizes in zip(*layouts, strict=True)]
+        self.types = [PTR, *(I64 for size in self.fixed if size is None)]
+        self.form = self.storage, *(size is None for size in self.fixed)
+
+    def _layout(self, array: Array) -> list[Value]:
+        pointer, strides = memory.pinned(self.e, array)
+        return [pointer, *array.shape, *strides]
+
+    def pack(self, value: object) -> Sequence[Value]:
+        assert isinstance(value, Array)
+        pointer, *sizes = self._layout(value)
+        return [pointer, *(s for s, fixed in zip(sizes, self.fixed, strict=True) if fixed is None)]
+
+    def unpack(self, values: Iterator[Value]) -> object:
+        pointer, *sizes = (size or next(values) for size in (None, *self.fixed))
+        roots, rank = [array.root for array in self.arrays], self.arrays[0].rank
+        serial = max(root.serial for root in roots)
+        root = Root(self.arrays[0].element, tuple(sizes[:rank]), serial, self.storage)
+        root.pointer, root.strides = pointer, tuple(sizes[rank:])
+        root.read_only = max(source.read_only for source in roots)
+        root.original = next((source.original for source in roots if source.original), None)
+        return whole(root)
+
+
+class _Copy(Slot):
+    """Memory of its own. Where Python would have shared the array, writing it is refused."""
+
+    def __init__(self, merge: Merge, name: str, arrivals: Sequence[Arrival]) -> None:
+        self.merge, self.name = merge, name
+        self.arrays = [value for value, _ in arrivals if isinstance(value, Array)]
+        self.element = promoted(self.arrays)
+        self.originals = frozenset[Storage]()
+        self.is_shared = False
+        for array, (_, variables) in zip(self.arrays, arrivals, strict=True):
+            is_shared = merge.is_shared(array.root, variables)
+            if array.root.original:
+                self.originals |= array.root.original[0]
+            if is_shared and merge.outlives(array.root):
+                self.originals |= array.root.storage
+            self.is_shared |= is_shared or array.root.original is not None
+        self.form = self.element, self.originals, self.is_shared
+
+    @cached_property
+    def array(self) -> Array:
+        shape = [self.merge.common([extent]) for extent in self.arrays[0].shape]
+        if None in shape:
+            raise CompileError(
+                f"{self.name} is an array whose size is found inside a branch or loop",
+                advice="Make the array before it, and fill it in place.",
+            )
+        with self.merge.e.at(self.merge.gap):
+            return memory.allocate(self.merge.e, self.element, list(filter(None, shape)))
+
+    def pack(self, value: object) -> Sequence[Value]:
+        assert isinstance(value, Array)
+        e = self.merge.e
+        if value is self.array:
+            memory.note_load(e, value.root, value.offsets)
+            return ()
+        for own, wanted in zip(value.shape, self.array.shape, strict=True):
+            memory.agreed(e, own, wanted, f"{self.name}, which has one shape on all paths,")
+        source = memory.snapshot(e, value.viewed(self.array.shape, value.steps))
+        self.merge.copies.append((self.array, source))
+        return ()
+
+    def unpack(self, values: Iterator[Value]) -> object:
+        if self.is_shared:
+            self.array.root.original = self.originals, len(self.merge.e.writes)
+            self.array.root.read_only = (
+                f"{self.name} is written, and is another array on only some of the paths to here\n"
+                + memory.COPY_ADVICE
+            )
+        return self.array
+
+
+class Merge:
+    """Made where the branch or loop begins. Its regions are to be added to `regions`."""
+
+    def __init__(
+        self, e: Emitter, before: Variables, callers: Sequence[Variables], is_loop: bool = False
+    ) -> None:
+        self.e = e
+        self.before = dict(before)
+        self.callers = callers
+        self.is_loop = is_loop
+        self.gap = e.gap()
+        self.serial = e.next_serial()
+        self.regions: list[Region] = []
+        self.slots: dict[str, Slot] = {}
+        self.copies: list[tuple[Array, Array]] = []
+
+    @property
+    def types(self) -> list[Type]:
+        return [type for slot in self.slots.values() for type in slot.types]
+
+    def plan(self, names: Sequence[str], paths: Sequence[Mapping[str, object]]) -> bool:
+        """Finds slots that suit all `paths`. Gives whether those so far did not."""
+        slots = {}
+        for name in names:
+            title = {RESULT: "the result", CHOICE: "this expression"}.get(name, f"`{name}`")
+            arrivals = [Arrival(path.get(name, UNBOUND), path) for path in paths]
+            slots[name] = self._slot(title, arrivals, self.before.get(name, UNBOUND))
+        if [slot.form for slot in slots.values()] == [slot.form for slot in self.slots.values()]:
+            return False
+        self.slots = slots
+        return True
+
+    def pack(self, variables: Mapping[str, object]) -> list[Value]:
+        """What one path passes on. Every array is read before any is written."""
+        values = [v for n, s in self.slots.items() for v in s.pack(variables.get(n, UNBOUND))]
+        copies, self.copies = self.copies, []
+        for target, source in copies:
+            reason, target.root.read_only = target.root.read_only, ""
+            memory.assign(self.e, target, source)
+            target.root.read_only = reason
+        return values
+
+    def unpack(self, values: Sequence[Value]) -> Variables:
+        rest = iter(values)
+        found = {name: slot.unpack(rest) for name, slot in self.slots.items()}
+        return {name: value for name, value in found.items() if value is not UNBOUND}
+
+    def _slot(self, name: str, arrivals: Sequence[Arrival], before: object) -> Slot:
+        values = [arrival.value for arrival in arrivals]
+        first = values[0]
+        is_counter = self.is_loop and (_is_numeric(first) or is_sequence(first))
+        if not is_counter and all(x is before for x in values):
+            return Slot(before)
+        if not is_counter and all(_is_same_constant(first, x) for x in values):
+            return Slot(first)
+        if any(x is UNBOUND or isinstance(x, MaybeBound) for x in values):
+            bound = [
+                Arrival(x.value if isinstance(x, MaybeBound) else x, variables)
+                for x, variables in arrivals
+                if x is not UNBOUND
+            ]
+            return _Optional(self._slot(name, bound, UNBOUND))
+        if all(map(_is_numeric, values)):
+            return _Number(self.e, list(map(as_scalar, values)), self.is_loop)
+        groups = [x for x in values if is_sequence(x) and type(x) is type(first)]
+        if len(groups) == len(values) and len(set(map(len, groups))) == 1:
+            return self._group(name, groups, arrivals, before)
+        arrays = [x for x in values if isinstance(x, Array)]
+        if len(arrays) == len(values) and len({array.rank for array in arrays}) == 1:
+            if all(self.outlives(x.root) and x.element is arrays[0].element for x in arrays):
+                return _Reference(self, arrays)
+            return _Copy(self, name, arrivals)
+        other = next((x for x in values if describe(x) != describe(first)), values[-1])
+        raise BadType(
+            f"{name} is {describe(first)} on one path and {describe(other)} on another",
+            advice="Give it a number on all paths, or arrays of one shape. "
+            "An array that is built up in a loop can start as `np.zeros(...)`.",
+        )
+
+    def _group(
+        self,
+        name: str,
+        groups: Sequence[Sequence[object]],
+        arrivals: Sequence[Arrival],
+        before: object,
+    ) -> Slot:
+        length = len(groups[0])
+        earlier = before if is_sequence(before) and len(before) == length else [UNBOUND] * length
+        slots = []
+        for n in range(length):
+            items = [Arrival(g[n], a.variables) for g, a in zip(groups, arrivals, strict=True)]
+            slots.append(self._slot(f"item {n} of {name}", items, earlier[n]))
+        return _Group(type(groups[0]), slots)
+
+    def outlives(self, root: Root) -> bool:
+        return root.serial < self.serial
+
+    def is_shared(self, root: Root, variables: Mapping[str, object]) -> bool:
+        """Whether anything but one of `variables` can see this memory."""
+        holders, pending = 0, [x for scope in (variables, *self.callers) for x in scope.values()]
+        while pending:
+            value = pending.pop()
+            if isinstance(value, Array):
+                holders += not value.root.storage.isdisjoint(root.storage)
+            elif isinstance(value, MaybeBound):
+                pending.append(value.value)
+            elif isinstance(value, (tuple, list)):
+                pending += value
+        return holders > 1 or any(storage.is_argument for storage in root.storage)
+
+    def common(self, sizes: Sequence[Value]) -> Value | None:
+        """The one integer that all `sizes` are, if it can be computed before the paths part."""
+        if not all(self.e.same(sizes[0], size) for size in sizes):
+            return None
+        if sizes[0].op is None and self.e.size_of(sizes[0]) is not None:
+            return sizes[0]
+        with self.e.at(self.gap):
+            return self._hoisted(sizes[0], defined_in(self.regions), 8)
+
+    def _hoisted(self, value: Value, inner: set[Value], depth: int) -> Value | None:
+        if value not in inner:
+            return value
+        op = value.op
+        if op is None or op.code.evaluate is None or not depth or not self.e.is_total(op):
+            return None
+        operands = [self._hoisted(operand, inner, depth - 1) for operand in op.operands]
+        if None in operands:
+            return None
+        return self.e.op(op.code, list(filter(None, operands)), [value.type], op.attr).result
+
+
+def _is_numeric(value: object) -> bool:
+    return isinstance(value, Scalar) or is_number(value)
+
+
+def _is_same_constant(a: object, b: object) -> bool:
+    if isinstance(a, (Scalar, Array, Counted, MaybeBound, Method, Transient, tuple, list, slice)):
+        return False
+    return a is b or (
+        type(a) is type(b) and isinstance(a, (int, float, str)) and repr(a) == repr(b)
+    )

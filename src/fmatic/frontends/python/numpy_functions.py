@@ -1,0 +1,160 @@
+"""NumPy's functions that are short combinations of others."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from fmatic.frontends.python import memory
+from fmatic.frontends.python.creation import as_array, as_operand, as_shape
+from fmatic.frontends.python.elementwise import into, mapped, operator, scalar_ufunc, ufunc
+from fmatic.frontends.python.emitter import Emitter, evaluated
+from fmatic.frontends.python.indexing import EVERYTHING, Selection
+from fmatic.frontends.python.python_builtins import python_number, range_, rounded
+from fmatic.frontends.python.refusals import BadType
+from fmatic.frontends.python.scalars import (
+    as_index,
+    as_scalar,
+    choose,
+    convert,
+    element_named,
+    promoted,
+    static_bool,
+    static_int,
+    truth,
+)
+from fmatic.frontends.python.shapes import axis_number, part_of, ravel
+from fmatic.frontends.python.values import ZERO, Array, Index, Operand, Scalar, python_int
+from fmatic.ir import ops
+from fmatic.ir.core import Value, i64
+from fmatic.ir.signature import Element
+
+
+def where(e: Emitter, condition: object, x: object, y: object) -> Operand:
+    test, *choices = (as_operand(e, value) for value in (condition, x, y))
+    element = promoted(choices)
+    choices = [convert(e, c, element) if isinstance(c, Scalar) else c for c in choices]
+
+    def compute(test: Scalar, chosen: Scalar, other: Scalar) -> Scalar:
+        return choose(e, truth(e, test), convert(e, chosen, element), convert(e, other, element))
+
+    return mapped(e, element, compute, [test, *choices])
+
+
+def clip(
+    e: Emitter,
+    a: object,
+    a_min: object = None,
+    a_max: object = None,
+    out: object = None,
+    *,
+    min: object = None,
+    max: object = None,
+) -> Operand:
+    value = as_operand(e, a)
+    value = convert(e, value, value.element) if isinstance(value, Scalar) else value
+    bounds = [("maximum", a_min), ("maximum", min), ("minimum", a_max), ("minimum", max)]
+    for name, bound in [pair for pair in bounds if pair[1] is not None] or [("maximum", value)]:
+        value = ufunc(e, name, value, bound)
+    return into(e, out, value)
+
+
+def around(e: Emitter, a: object, decimals: object = 0) -> Operand:
+    value, places = as_operand(e, a), static_int(e, decimals, "the number of decimals")
+    if not value.element.part.is_float:
+        if places < 0:
+            raise BadType("in a kernel, integers are not rounded to tens")
+        return value
+    if not places:
+        return ufunc(e, "rint", value)
+    there, back = ("multiply", "divide") if places > 0 else ("divide", "multiply")
+    scale = 10.0 ** min(abs(places), 308)
+    return ufunc(e, back, ufunc(e, "rint", ufunc(e, there, value, scale)), scale)
+
+
+def round_(e: Emitter, number: object, ndigits: object = None) -> Operand:
+    if ndigits is None:
+        return rounded("rint", e, number)
+    value = as_scalar(number)
+    return convert(e, as_scalar(around(e, value, ndigits)), value.element, weak=value.weak)
+
+
+def angle(e: Emitter, z: object) -> Operand:
+    return ufunc(e, "arctan2", part_of(e, z, 1), part_of(e, z, 0))
+
+
+def fill(e: Emitter, a: object, value: object) -> None:
+    memory.assign(e, as_array(e, a), as_scalar(value))
+
+
+def copyto(e: Emitter, dst: object, src: object) -> None:
+    into(e, dst, as_operand(e, src))
+
+
+def take(e: Emitter, a: object, indices: object, axis: object = None) -> Operand:
+    array = ravel(e, a) if axis is None else as_array(e, a)
+    before = [EVERYTHING] * axis_number(e, axis or 0, array.rank)
+    picked = Selection(e, array, (*before, indices)).read()
+    return memory.snapshot(e, picked) if isinstance(picked, Array) else picked
+
+
+def diff(e: Emitter, a: object, n: object = 1, axis: object = -1) -> Array:
+    array = as_array(e, a)
+    before = [EVERYTHING] * axis_number(e, axis, array.rank)
+    name = "not_equal" if array.element is Element.bool else "subtract"
+    for _ in range(static_int(e, n, "the order of a difference")):
+        e.count_step()
+        ends = [Selection(e, array, (*before, s)).view for s in (slice(1, None), slice(-1))]
+        array = as_array(e, ufunc(e, name, *ends))
+    return array
+
+
+def arange(e: Emitter, *bounds: object, dtype: object = None) -> Array:
+    given = [as_scalar(bound) for bound in bounds]
+    is_real = any(bound.element.part.is_float for bound in given)
+    element = element_named(dtype or (float if is_real else int))
+    if not is_real:
+        steps = range_(e, *bounds)
+        return _ramp(e, element, python_int(e.greatest(steps.count, ZERO)), steps.item)
+    start, stop, step = [*(bounds if bounds[1:] else [0, *bounds]), 1][:3]
+    first = python_number(Element.f64, e, start)
+    count = rounded("ceil", e, operator(e, "divide", operator(e, "subtract", stop, first), step))
+    # NumPy steps by the difference of the first two elements, as they are stored.
+    second = convert(e, as_scalar(operator(e, "add", first, step)), element)
+    first = convert(e, first, element)
+    delta = ufunc(e, "subtract", second, first)
+    return _ramp(
+        e,
+        element,
+        python_int(e.greatest(evaluated(count.value), ZERO)),
+        lambda at: ufunc(e, "add", first, ufunc(e, "multiply", python_int(at), delta)),
+    )
+
+
+def linspace(
+    e: Emitter,
+    start: object,
+    stop: object,
+    num: object = 50,
+    endpoint: object = True,
+    *,
+    dtype: object = None,
+) -> Array:
+    ends = [as_scalar(start), as_scalar(stop)]
+    element = promoted([*ends, as_scalar(1.0)])
+    first, last = (convert(e, end, element) for end in ends)
+    steps = e.greatest(e.sub(as_index(e, num), int(static_bool(endpoint, "`endpoint`"))), i64(1))
+    step = ufunc(e, "divide", ufunc(e, "subtract", last, first), python_int(steps))
+
+    def point(at: Value) -> Scalar:
+        value = scalar_ufunc(e, "add", ufunc(e, "multiply", python_int(at), step), first)
+        return choose(e, e.compare(ops.EQ, at, steps), last, value)
+
+    return _ramp(e, element if dtype is None else element_named(dtype), num, point)
+
+
+def _ramp(e: Emitter, element: Element, count: object, item: Callable[[Value], object]) -> Array:
+    def compute(index: Index) -> Scalar:
+        value = as_scalar(item(index[0]))
+        return convert(e, Scalar(value.element, *value.parts), element)
+
+    return memory.deferred(e, element, as_shape(e, count), compute)

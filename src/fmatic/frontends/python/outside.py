@@ -1,0 +1,124 @@
+"""What a function reads from outside itself: globals, closure variables, attributes and helpers.
+
+An array becomes a hidden argument, so its elements are read afresh at each call. Anything else
+is compiled in, and recorded so that the caller can tell when the code no longer applies.
+"""
+
+from __future__ import annotations
+
+import builtins
+import operator
+from collections.abc import Callable, Hashable, Mapping
+from types import FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fmatic.frontends.python.emitter import Emitter
+from fmatic.frontends.python.python_builtins import range_
+from fmatic.frontends.python.refusals import BadIndex, BadType
+from fmatic.frontends.python.values import Array, describe, is_number, regrouped
+from fmatic.ir.errors import CompileError
+
+MISSING = object()
+_LIBRARIES = {"numpy", "math", "cmath", "fmatic", "ml_dtypes"}  # whose names nobody rebinds
+
+NumpyArray = np.ndarray[Any, np.dtype[Any]]
+
+
+class Entry(NamedTuple):
+    """A dictionary has this very value under this key, or none where it is `MISSING`."""
+
+    mapping: Mapping[Any, object]
+    key: Hashable
+    value: object
+
+
+class Field(NamedTuple):
+    """An object has this very value as an attribute."""
+
+    owner: object
+    name: str
+    value: object
+
+
+Assumption = Entry | Field | Callable[[], bool]
+
+
+class Outside:
+    def __init__(self, e: Emitter, hold: Callable[[NumpyArray], Array]) -> None:
+        self.e = e
+        self.assumptions: dict[Hashable, Assumption] = {}
+        self._hold = hold
+
+    def variable(self, function: FunctionType, name: str) -> object:
+        """A name that is not local to `function`."""
+        free = function.__code__.co_freevars
+        if name in free and function.__closure__:
+            try:
+                return self.field(function.__closure__[free.index(name)], "cell_contents")
+            except ValueError:
+                raise CompileError(f"`{name}` has no value yet") from None
+        value = self._entry(function.__globals__, name)
+        if value is MISSING:
+            value = getattr(builtins, name, MISSING)
+        if value is MISSING:
+            raise CompileError(f"the name `{name}` is not defined")
+        return self.admitted(value)
+
+    def _entry(self, mapping: Mapping[Any, object], key: Hashable) -> object:
+        value = mapping.get(key, MISSING)
+        self.assumptions[id(mapping), key] = Entry(mapping, key, value)
+        return value
+
+    def item(self, mapping: Mapping[Any, object], key: Hashable) -> object:
+        value = self._entry(mapping, key)
+        if value is MISSING:
+            raise BadIndex(f"the dictionary has no key {key!r}")
+        return self.admitted(value)
+
+    def watch(self, owner: object, name: str) -> object:
+        value = getattr(owner, name)
+        if getattr(owner, name) is value:
+            self.assumptions[id(owner), name] = Field(owner, name, value)
+        elif is_number(value) or callable(value) or isinstance(value, (str, np.dtype)):
+            self.assumptions[id(owner), name] = lambda: _is_equal(getattr(owner, name, None), value)
+        else:
+            raise CompileError(
+                f"`{name}` is made anew each time that it is read",
+                advice="Pass its value as an argument.",
+            )
+        return value
+
+    def field(self, owner: object, name: str) -> object:
+        return self.admitted(self.watch(owner, name))
+
+    def attribute(self, owner: object, name: str) -> object:
+        if not hasattr(owner, name):
+            raise BadType(f"{describe(owner)} has no attribute `{name}`")
+        is_module = isinstance(owner, ModuleType)
+        home = owner.__name__ if isinstance(owner, ModuleType) else type(owner).__module__
+        if home.partition(".")[0] in _LIBRARIES:
+            return self.admitted(getattr(owner, name))
+        if is_module and name in vars(owner):
+            return self.item(vars(owner), name)
+        return self.field(owner, name)
+
+    def admitted(self, value: object) -> object:
+        """An outside object as the translation sees it."""
+        if isinstance(value, np.ndarray):
+            return self._hold(value)
+        if isinstance(value, range):
+            return range_(self.e, value.start, value.stop, value.step)
+        if isinstance(value, list):
+            items = value.copy()
+            self.assumptions[id(value)] = lambda: (
+                len(value) == len(items) and all(map(operator.is_, value, items))
+            )
+        if isinstance(value, (tuple, list)):
+            return regrouped(type(value), map(self.admitted, value))
+        return value
+
+
+def _is_equal(a: object, b: object) -> bool:
+    return type(a) is type(b) and (repr(a) == repr(b) if is_number(b) else a == b)

@@ -1,0 +1,165 @@
+"""Matrix products and the other contractions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from fmatic.frontends.einsum import subscripts as notation
+from fmatic.frontends.einsum.nests import Tensor, contract
+from fmatic.frontends.einsum.subscripts import Subscripts
+from fmatic.frontends.python import memory
+from fmatic.frontends.python.creation import as_array, as_operand, converted
+from fmatic.frontends.python.elementwise import into, ufunc
+from fmatic.frontends.python.emitter import Emitter
+from fmatic.frontends.python.indexing import EVERYTHING, Selection
+from fmatic.frontends.python.refusals import BadType, BadValue
+from fmatic.frontends.python.scalars import (
+    cast,
+    computing_type,
+    convert,
+    element_named,
+    note_widening,
+    promoted,
+)
+from fmatic.frontends.python.shapes import moveaxis, ravel, stack
+from fmatic.frontends.python.values import REAL, ZERO, Array, Index, Operand, Scalar
+from fmatic.ir import ops
+from fmatic.ir.core import Value, i64, known_int
+from fmatic.ir.signature import Element
+
+
+def _contracted(
+    e: Emitter,
+    what: str,
+    parse: Callable[[list[int]], Subscripts],
+    values: Sequence[object],
+    dtype: object = None,
+) -> Operand:
+    arrays = [as_array(e, value) for value in values]
+    element = promoted(arrays) if dtype is None else element_named(dtype)
+    note_widening(e, arrays, element)
+    subscripts, extents = _sized(e, what, parse, arrays)
+    summed_in = Element.i64 if element is Element.bool else computing_type(element)
+    real = REAL.get(summed_in, summed_in)
+    tensors = [
+        _tensor(e, array, term, extents, real)
+        for array, term in zip(arrays, subscripts.inputs, strict=True)
+    ]
+    is_complex = any(tensor.is_complex for tensor in tensors)
+    shape = [extents[label] for label in subscripts.output]
+    stored = element if is_complex or element.parts == 1 else real
+    result = memory.allocate(e, stored, shape)
+    totals: list[Value] = []
+
+    def store(index: Index, value: Value) -> None:
+        if is_complex:
+            e.store(memory.address(e, result.root, index[:-1], index[-1]), value)
+        elif shape:
+            memory.store(e, result, index, Scalar(real, value))
+        else:
+            totals.append(value)
+
+    estimates = {n: typical for n in extents.values() if (typical := e.typical(n)) is not None}
+    contract(e, subscripts, tensors, store, real.part, estimates)
+    if shape:
+        return result if stored is element else converted(e, result, element)
+    return convert(e, Scalar(real, *totals) if totals else memory.load(e, result, ()), element)
+
+
+def _sized(
+    e: Emitter, what: str, parse: Callable[[list[int]], Subscripts], arrays: Sequence[Array]
+) -> tuple[Subscripts, dict[str, Value]]:
+    def as_value(extent: Value | int) -> Value:
+        return i64(extent) if isinstance(extent, int) else extent
+
+    def on_unequal(a: Value | int, b: Value | int) -> None:
+        memory.agreed(e, as_value(a), as_value(b), what)
+
+    shapes = [[n if (k := known_int(n)) is None else k for n in array.shape] for array in arrays]
+    try:
+        subscripts = parse([array.rank for array in arrays])
+        extents = notation.label_extents(subscripts, shapes, on_unequal)
+    except ValueError as error:
+        raise BadValue(f"in {what}, {error}") from None
+    return subscripts, {label: as_value(extent) for label, extent in extents.items()}
+
+
+def _tensor(
+    e: Emitter, array: Array, term: Sequence[str], extents: dict[str, Value], real: Element
+) -> Tensor:
+    root, is_complex = array.root, array.element.parts == 2
+    if is_complex or any(known_int(n) != 1 for x, n in extents.items() if x not in term):
+        memory.materialise(e, root)
+    memory.store_shared(e, array)
+
+    def load(index: Index) -> Value:
+        if not is_complex:
+            return convert(e, memory.load(e, array, index), real).value
+        subscripts = memory.locate(e, array, index[:-1])
+        memory.note_load(e, root, subscripts)
+        part = e.load(root.element.part, memory.address(e, root, subscripts, index[-1]))
+        return cast(e, ops.FCONVERT, part, real.part)
+
+    shape = [n if known_int(n) == 1 else extents[x] for x, n in zip(term, array.shape, strict=True)]
+    return Tensor(tuple(shape), is_complex, load)
+
+
+def matmul(
+    e: Emitter, x1: object, x2: object, out: object = None, *, dtype: object = None
+) -> Operand:
+    product = _contracted(e, "`@`", lambda r: notation.matmul_subscripts(*r), (x1, x2), dtype)
+    return into(e, out, product)
+
+
+def dot(e: Emitter, a: object, b: object, out: object = None) -> Operand:
+    operands = [as_operand(e, a), as_operand(e, b)]
+    if any(isinstance(operand, Scalar) for operand in operands):
+        return into(e, out, ufunc(e, "multiply", *(as_array(e, x) for x in operands)))
+    return into(e, out, _contracted(e, "`dot`", lambda r: notation.dot_subscripts(*r), operands))
+
+
+def einsum(
+    e: Emitter,
+    subscripts: object,
+    *operands: object,
+    out: object = None,
+    dtype: object = None,
+    optimize: object = False,
+) -> Operand:
+    if not isinstance(subscripts, str):
+        raise BadType("in a kernel, `einsum` takes its subscripts as a string")
+    parse = partial(notation.parse, subscripts)
+    return into(e, out, _contracted(e, "`einsum`", parse, operands, dtype))
+
+
+def inner(e: Emitter, a: object, b: object) -> Operand:
+    right = as_array(e, b)
+    return dot(e, a, moveaxis(e, right, -1, -2) if right.rank > 1 else right)
+
+
+def vdot(e: Emitter, a: object, b: object) -> Operand:
+    return dot(e, ufunc(e, "conjugate", ravel(e, a)), ravel(e, b))
+
+
+def outer(e: Emitter, a: object, b: object, out: object = None) -> Operand:
+    column = Selection(e, ravel(e, a), (EVERYTHING, None)).view
+    return into(e, out, ufunc(e, "multiply", column, ravel(e, b)))
+
+
+def cross(e: Emitter, a: object, b: object, *, axis: object = -1) -> Operand:
+    vectors = [moveaxis(e, vector, axis, -1) for vector in (a, b)]
+    for vector in vectors:
+        memory.agreed(e, vector.shape[-1], i64(3), "`cross`, which takes vectors of 3,")
+        memory.store_if_costly(e, vector, 2)
+    u, v = ([_component(e, vector, n) for n in range(3)] for vector in vectors)
+    components = [
+        ufunc(e, "subtract", ufunc(e, "multiply", u[i], v[j]), ufunc(e, "multiply", u[j], v[i]))
+        for i, j in ((1, 2), (2, 0), (0, 1))
+    ]
+    return stack(e, components, axis)
+
+
+def _component(e: Emitter, vector: Array, number: int) -> Array:
+    offsets = memory.locate(e, vector, [*[ZERO] * (vector.rank - 1), i64(number)])
+    return vector.viewed(vector.shape[:-1], vector.steps[:-1], offsets)

@@ -1,0 +1,349 @@
+"""A Python function as a whole program: its parameters, its results, and any loop over items."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from types import FunctionType
+from typing import NamedTuple
+
+import numpy as np
+
+from fmatic.frontends.einsum.path import SMALL_ITEM
+from fmatic.frontends.python import gufunc, memory
+from fmatic.frontends.python.calls import Calls, Closure
+from fmatic.frontends.python.control import NeverReturns
+from fmatic.frontends.python.elementwise import into
+from fmatic.frontends.python.emitter import Emitter, close_gaps
+from fmatic.frontends.python.kernels import Core, batch_rank
+from fmatic.frontends.python.merges import Transient
+from fmatic.frontends.python.outside import Assumption, NumpyArray, Outside
+from fmatic.frontends.python.refusals import BadType, BadValue
+from fmatic.frontends.python.scalars import as_scalar, convert, element_named, is_integer
+from fmatic.frontends.python.values import (
+    Array,
+    Operand,
+    Root,
+    Scalar,
+    Storage,
+    describe,
+    is_constant,
+    is_number,
+    is_sequence,
+    regrouped,
+    whole,
+)
+from fmatic.ir import ops
+from fmatic.ir.core import STRICT, Flags, Module, Value
+from fmatic.ir.errors import CompileError
+from fmatic.ir.parameters import Parameters, returned_type
+from fmatic.ir.signature import Argument, ArrayType, Element, Program, Signature, Size, product
+from fmatic.ir.types import I8, PTR
+
+Terms = Sequence[tuple[Value, Value]]
+
+
+class Request(NamedTuple):
+    """A function, and for each of its parameters an `Argument`, a constant or a tuple of those."""
+
+    function: FunctionType
+    arguments: Mapping[str, object]
+    flags: Flags = STRICT
+    core: Core | None = None
+    outs: Sequence[Argument | None] = ()  # the caller's arrays for the outputs of `core`
+    estimates: Mapping[str, int] = {}
+    overlapping: bool = False  # whether arrays that are written may share memory with others
+
+
+class Output:
+    """Stands in a function's result for one of the signature's arguments and results."""
+
+    def __init__(self, index: int) -> None:
+        self.index = index
+
+
+class Translation(NamedTuple):
+    """The program's arguments are those requested, in order, then `outs`, then `held`."""
+
+    program: Program
+    result: object  # an `Output`, a constant or a tuple of those
+    held: Sequence[NumpyArray]
+    assumptions: Sequence[Assumption]
+    errors: Mapping[str, type[BaseException]]
+
+
+def arguments_in(tree: object) -> Iterator[Argument]:
+    if isinstance(tree, Argument):
+        yield tree
+    elif is_sequence(tree):
+        for item in tree:
+            yield from arguments_in(item)
+
+
+def translate(request: Request) -> Translation:
+    translator = _Translator(request)
+    try:
+        return translator.translation()
+    except RecursionError:
+        raise CompileError("this is nested too deeply", translator.e.location) from None
+    except CompileError as error:
+        error.location = error.location or translator.e.location
+        error.args = error.cause, error.location, error.advice
+        raise
+
+
+class _Translator:
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        name = request.function.__name__
+        self.name = name if name.isidentifier() and name.isascii() else "kernel"
+        self.arguments = list(arguments_in([*request.arguments.values(), *request.outs]))
+        signature = Signature(self.name, tuple(self.arguments))
+        self.parameters = p = Parameters(signature, request.estimates)
+        self.e = p.builder = e = Emitter(p.function.body, request.estimates)
+        e.extents = {
+            p.size(size): size
+            for argument in self.arguments
+            if isinstance(argument.type, ArrayType)
+            for size in argument.type.shape
+            if isinstance(size, str)
+        }
+        self.names = [p.size(name) for name in signature.names]
+        self.inputs = list(p.arguments)  # the parameters of each argument
+        self.storage = [Storage(is_argument=True) for _ in self.arguments]
+        self.anywhere = [Storage(is_argument=True)] if request.overlapping else []
+        self.results: list[Argument] = []
+        self.result_values: list[Value] = []  # their pointers
+        self.scalars: list[tuple[Value, Scalar]] = []  # the results that are one number
+        self.outputs: dict[object, Output] = {}  # the arrays that need no copy to be returned
+        self.held: dict[int, tuple[NumpyArray, Array]] = {}
+        self.outside = Outside(e, self._hold)
+        self.calls = Calls(e, self.outside)
+
+    def translation(self) -> Translation:
+        closure = self.calls.closure(self.request.function)
+        self.e.location = closure.body.location(closure.body.node)
+        result = None
+        if self.request.core:
+            try:
+                result = self._over_items(self.request.core, closure)
+            except NeverReturns:
+                raise CompileError("this function raises for every item") from None
+        else:
+            variables = {n: self._value(x, {}) for n, x in self.request.arguments.items()}
+            with suppress(NeverReturns):
+                result = self._returned(self.calls.run(closure, self.request.flags, variables))
+        held = [array for array, _ in self.held.values()]
+        assumptions = list(self.outside.assumptions.values())
+        return Translation(self._program(), result, held, assumptions, self.calls.errors)
+
+    def _value(self, given: object, items: Mapping[Argument, tuple[int, Terms]]) -> object:
+        """`items` has the number of batch axes of each stack, and the terms that reach its item."""
+        if is_sequence(given):
+            return regrouped(type(given), [self._value(item, items) for item in given])
+        if not isinstance(given, Argument):
+            return self.outside.admitted(given)
+        index = self.arguments.index(given)
+        if isinstance(given.type, ArrayType):
+            array = self._array(
+                given.type, self.inputs[index][0], self.storage[index], *items.get(given, (0, ()))
+            )
+            if given not in items:
+                self.outputs[array] = Output(index)
+            return array
+        parts = self.inputs[index]
+        if given.type is Element.bool:
+            parts = (self.e.integer(ops.NE, parts[0], 0),)
+        elif is_integer(given.type):
+            self.e.integers[parts[0]] = given.name
+        return Scalar(given.type, *parts, weak=given.weak)
+
+    def _array(
+        self,
+        type: ArrayType,
+        pointer: Value,
+        storage: Storage,
+        skipped: int = 0,
+        prefix: Terms = (),
+    ) -> Array:
+        size = self.parameters.size
+        shared = self.anywhere if storage.is_argument else []
+        root = Root(type.element, tuple(map(size, type.shape[skipped:])), 0, [storage, *shared])
+        root.pointer, root.prefix = pointer, prefix
+        root.strides = tuple(map(size, type.byte_strides[skipped:]))
+        return whole(root)
+
+    def _hold(self, array: NumpyArray) -> Array:
+        """A global array, as a hidden argument."""
+        if id(array) not in self.held:
+            if type(array).__mul__ is not np.ndarray.__mul__:
+                raise BadType(f"a kernel cannot use {describe(array)}", advice="Use `np.asarray`.")
+            strides = None if array.flags.c_contiguous else array.strides
+            type_ = ArrayType(element_named(array.dtype), array.shape, strides)
+            self.arguments.append(Argument(self._fresh(f"table{len(self.held)}"), type_))
+            self.inputs.append((Value(PTR),))
+            self.storage.append(Storage(is_argument=True))
+            self.held[id(array)] = array, self._array(type_, self.inputs[-1][0], self.storage[-1])
+        return self.held[id(array)][1]
+
+    def _fresh(self, name: str) -> str:
+        while any(name == other.name for other in (*self.arguments, *self.results)):
+            name += "_"
+        return name
+
+    def _add_result(self, type: ArrayType | Element, weak: bool = False) -> tuple[Output, Value]:
+        name = self._fresh(f"out{len(self.results) or ''}")
+        self.results.append(Argument(name, type, weak=weak))
+        self.result_values.append(Value(PTR))
+        return Output(len(self.arguments) + len(self.results) - 1), self.result_values[-1]
+
+    def _returned(self, value: object) -> object:
+        if is_sequence(value):
+            return regrouped(type(value), list(map(self._returned, value)))
+        if isinstance(value, Array):
+            if value not in self.outputs:
+                self.outputs[value], pointer = self._add_result(self._type_of(value, ()))
+                self._deliver(self._array(self._type_of(value, ()), pointer, Storage()), value)
+            return self.outputs[value]
+        if isinstance(value, Scalar) or is_number(value):
+            scalar = as_scalar(value)
+            output, pointer = self._add_result(scalar.element, scalar.weak)
+            self.scalars.append((pointer, scalar))
+            return output
+        if not is_constant(value) or isinstance(value, Transient):
+            raise BadType(f"a kernel cannot return {describe(value)}")
+        return value
+
+    def _type_of(self, item: Operand, batch: Sequence[Size]) -> ArrayType:
+        shape = list(batch)
+        for extent in item.shape if isinstance(item, Array) else ():
+            size = self.e.size_of(extent)
+            if size is None:
+                raise self.e.unknown(
+                    extent,
+                    "the size of the result depends on values that the kernel computes",
+                    "Return a large enough array and the count, and slice it after the call.",
+                )
+            shape.append(size)
+        return ArrayType(item.element, tuple(shape))
+
+    def _deliver(self, target: Array, item: Operand) -> None:
+        """Puts `item` in `target`. A whole local array is made there in the first place."""
+        root = item.root if isinstance(item, Array) and item.is_whole and item.rank else None
+        if not (
+            root
+            and root.recipe is None
+            and root.element is target.element
+            and root.pointer.op
+            and root.pointer.op.code is ops.BUFFER
+            and not any(storage.escapes for storage in root.storage)
+        ):
+            into(self.e, target, item)
+            return
+        new = target.root
+        for op in root.accesses:
+            terms = list(op.operands[1:])
+            terms[1 : 2 * len(new.strides) : 2] = new.strides
+            op.operands = (new.pointer, *(value for term in new.prefix for value in term), *terms)
+        root.pointer, root.prefix, root.strides = new.pointer, new.prefix, new.strides
+        memory.note_write(self.e, new)
+
+    def _over_items(self, core: Core, closure: Closure) -> object:
+        request, p, e = self.request, self.parameters, self.e
+        outs = [*request.outs] or [None] * len(core.outputs)
+        cored = zip(
+            [*[*request.arguments.values()][: len(core.inputs)], *outs],
+            core.inputs + core.outputs,
+            strict=True,
+        )
+        stacks = {
+            given: (given.type, batch_rank(given.name, len(given.type.shape), axes))
+            for given, axes in cored
+            if isinstance(given, Argument) and isinstance(given.type, ArrayType)
+        }
+        batch = _batch_shape(stacks, outs)
+        p.function.ordered_sums = all(
+            isinstance(extent, int) and extent <= SMALL_ITEM
+            for type, rank in stacks.values()
+            for extent in type.shape[rank:]
+        )
+        counter = ArrayType(Element.u8, batch), len(batch)  # whose strides count items
+        with p.over_batch(batch, [*stacks.values(), counter]) as (*reaches, numbering):
+            items = {
+                a: (rank, t) for (a, (_, rank)), t in zip(stacks.items(), reaches, strict=True)
+            }
+            variables = {name: self._value(x, items) for name, x in request.arguments.items()}
+            sizes = gufunc.Sizes(e)
+            sizes.inputs(core, variables)
+            results = sizes.outputs(core, self.calls.run(closure, request.flags, variables))
+            outputs = []
+            for out, item, axes in zip(outs, results, core.outputs, strict=True):
+                if out:
+                    target = self._value(out, items)
+                    assert isinstance(target, Array)
+                    sizes.match("`out`", target.shape, axes)
+                    self._deliver(target, item)
+                    outputs.append(Output(self.arguments.index(out)))
+                else:
+                    outputs.append(self._stacked(item, batch, numbering))
+        return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
+
+    def _stacked(self, item: Operand, batch: tuple[Size, ...], numbering: Terms) -> object:
+        if not batch and isinstance(item, Scalar):
+            return self._returned(convert(self.e, item, item.element))
+        type, size = self._type_of(item, batch), self.parameters.size
+        output, pointer = self._add_result(type)
+        spacing = product(type.element.size, *type.shape[len(batch) :])
+        prefix = [
+            (index, size(product(self.e.size_of(stride) or 0, spacing)))
+            for index, stride in numbering
+        ]
+        self._deliver(self._array(type, pointer, Storage(), len(batch), prefix), item)
+        return output
+
+    def _program(self) -> Program:
+        e, function = self.e, self.parameters.function
+        arguments = [
+            replace(argument, written=storage.written)
+            for argument, storage in zip(self.arguments, self.storage, strict=True)
+        ]
+        signature = Signature(self.name, tuple(arguments), tuple(self.results))
+        returned = returned_type(signature)
+        values = []
+        for pointer, scalar in self.scalars:
+            parts = [e.convert(ops.ZEXT, p, I8) if p.type.bits == 1 else p for p in scalar.parts]
+            for number, part in enumerate([] if returned else parts):
+                e.store(pointer, part, number * part.type.size)
+            values += parts if returned else []
+        if not e.terminated:
+            e.return_(*values)
+        close_gaps(function.body)
+        pointers = [] if returned else self.result_values
+        inputs = [value for group in self.inputs for value in group]
+        function.body.params = (*inputs, *pointers, *self.names)
+        function.results = (returned,) if returned else ()
+        function.noalias = {*pointers} | {
+            group[0]
+            for group, storage in zip(self.inputs, self.storage, strict=True)
+            if group[0].type is PTR and not self.anywhere and not storage.escapes
+        }
+        return Program(Module({self.name: function}), signature)
+
+
+def _batch_shape(
+    stacks: Mapping[Argument, tuple[ArrayType, int]], outs: Sequence[Argument | None]
+) -> tuple[Size, ...]:
+    shapes = {given: type.shape[:rank] for given, (type, rank) in stacks.items()}
+    batch: list[Size] = [1] * max(map(len, shapes.values()), default=0)
+    for given, shape in shapes.items():
+        for axis, extent in enumerate(shape, len(batch) - len(shape)):
+            if batch[axis] == 1:
+                batch[axis] = extent
+            elif extent not in (1, batch[axis]):
+                raise BadValue(
+                    f"the leading axes of `{given.name}` do not broadcast with the others'"
+                )
+    if any(out and shapes[out] != tuple(batch) for out in outs):
+        raise BadValue("the leading axes of `out` are not those that the inputs broadcast to")
+    return tuple(batch)

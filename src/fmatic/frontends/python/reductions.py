@@ -1,0 +1,296 @@
+"""Sums, extremes and the other functions that fold an array along some of its axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from fmatic.frontends.einsum.nests import FREE_ORDER
+from fmatic.frontends.python import memory
+from fmatic.frontends.python.creation import as_array, converted
+from fmatic.frontends.python.elementwise import into, scalar_ufunc, ufunc
+from fmatic.frontends.python.emitter import Emitter
+from fmatic.frontends.python.refusals import BadValue
+from fmatic.frontends.python.scalars import (
+    KINDS,
+    choose,
+    computing_type,
+    convert,
+    element_named,
+    is_integer,
+    limits,
+    literal,
+    static_bool,
+)
+from fmatic.frontends.python.shapes import (
+    axis_number,
+    axis_numbers,
+    diagonal,
+    part_of,
+    permuted,
+    ravel,
+)
+from fmatic.frontends.python.values import ONE, ZERO, Array, Index, Operand, Scalar, python_int
+from fmatic.ir import ops
+from fmatic.ir.core import Value
+from fmatic.ir.signature import Element
+
+State = Sequence[Scalar]
+Step = Callable[[State, Scalar, Index], State]  # from the next element and its place in the fold
+
+
+def _folded(
+    e: Emitter,
+    array: Array,
+    axis: object,
+    keepdims: object,
+    start: State,
+    step: Step,
+    element: Element,
+) -> Operand:
+    """The result is the last of the state, converted to `element`."""
+    axes = sorted(axis_numbers(e, axis, array.rank))
+    kept = [number for number in range(array.rank) if number not in axes]
+    memory.store_shared(e, array)
+    source = permuted(array, kept + axes)
+
+    def run(index: list[Value], state: State) -> State:
+        if len(index) == array.rank:
+            return step(state, memory.load(e, source, index), index[len(kept) :])
+        name = f"axis{(kept + axes)[len(index)]}"
+        loop = e.counting(source.shape[len(index)], [p for x in state for p in x.parts], name)
+        with e.inside(loop.regions[0]) as (position, *carried):
+            after = run([*index, position], _restated(state, carried))
+            e.yield_(*(part for scalar in after for part in scalar.parts))
+        return _restated(state, loop.results)
+
+    def compute(index: Index) -> Scalar:
+        return convert(e, run(list(index), start)[-1], element)
+
+    keeps = static_bool(keepdims, "`keepdims`")
+    if not kept and not keeps:
+        return compute(())
+    shape = source.shape[: len(kept)]
+    result = memory.deferred(e, element, shape, compute, [array], memory.COSTLY)
+    if not keeps:
+        return result
+    steps = dict(zip(kept, result.steps, strict=True))
+    shape = tuple(ONE if n in axes else extent for n, extent in enumerate(array.shape))
+    return result.viewed(shape, [steps.get(n, ()) for n in range(array.rank)])
+
+
+def _restated(state: State, parts: Sequence[Value]) -> State:
+    rest = iter(parts)
+    return [Scalar(x.element, *(next(rest) for _ in x.parts)) for x in state]
+
+
+def _combining(e: Emitter, name: str) -> Step:
+    def step(state: State, x: Scalar, index: Index) -> State:
+        flags = e.flags
+        e.flags |= FREE_ORDER
+        total = scalar_ufunc(e, name, state[0], convert(e, x, state[0].element))
+        e.flags = flags
+        return [total]
+
+    return step
+
+
+def _total_type(array: Array, dtype: object) -> Element:
+    if dtype is not None:
+        return element_named(dtype)
+    return {"b": Element.i64, "i": Element.i64, "u": Element.u64}.get(
+        KINDS[array.element], array.element
+    )
+
+
+def _total(
+    name: str,
+    e: Emitter,
+    a: object,
+    axis: object = None,
+    dtype: object = None,
+    out: object = None,
+    keepdims: object = False,
+) -> Operand:
+    array = as_array(e, a)
+    element = _total_type(array, dtype)
+    start = [literal(computing_type(element), name == "multiply")]
+    return into(e, out, _folded(e, array, axis, keepdims, start, _combining(e, name), element))
+
+
+sum_ = partial(_total, "add")
+prod = partial(_total, "multiply")
+
+
+def _count(e: Emitter, array: Array, axis: object) -> Value:
+    return e.product([array.shape[number] for number in axis_numbers(e, axis, array.rank)])
+
+
+def _mean_type(array: Array, dtype: object = None) -> Element:
+    exact = dtype is None and not array.element.part.is_float
+    return Element.f64 if exact else _total_type(array, dtype)
+
+
+def _rounded(e: Emitter, value: Operand, element: Element) -> Operand:
+    if isinstance(value, Scalar):
+        return convert(e, value, element)
+    return value if value.element is element else converted(e, value, element)
+
+
+def mean(
+    e: Emitter,
+    a: object,
+    axis: object = None,
+    dtype: object = None,
+    out: object = None,
+    keepdims: object = False,
+) -> Operand:
+    array = as_array(e, a)
+    element = _mean_type(array, dtype)
+    total = sum_(e, array, axis, computing_type(element).numpy_name, keepdims=keepdims)
+    quotient = ufunc(e, "divide", total, python_int(_count(e, array, axis)))
+    return into(e, out, _rounded(e, quotient, element))
+
+
+def _squared_size(e: Emitter, x: Operand) -> Operand:
+    squares = [ufunc(e, "square", part_of(e, x, part)) for part in range(x.element.parts)]
+    return ufunc(e, "add", *squares) if squares[1:] else squares[0]
+
+
+def var(
+    e: Emitter, a: object, axis: object = None, *, ddof: object = 0, keepdims: object = False
+) -> Operand:
+    array = as_array(e, a)
+    memory.store_if_costly(e, array)
+    deviation = ufunc(e, "subtract", array, mean(e, array, axis, keepdims=axis is not None))
+    total = sum_(e, _squared_size(e, deviation), axis, keepdims=keepdims)
+    freedom = scalar_ufunc(e, "subtract", python_int(_count(e, array, axis)), ddof)
+    freedom = scalar_ufunc(e, "maximum", freedom, 0)
+    return ufunc(e, "divide", total, Scalar(freedom.element, freedom.value, weak=True))
+
+
+def std(
+    e: Emitter, a: object, axis: object = None, *, ddof: object = 0, keepdims: object = False
+) -> Operand:
+    return ufunc(e, "sqrt", var(e, a, axis, ddof=ddof, keepdims=keepdims))
+
+
+def _farthest(e: Emitter, array: Array, axis: object, is_least: bool) -> Scalar:
+    """A start that any element equals or beats. There has to be one."""
+    is_filled = e.compare(ops.SLT, ZERO, _count(e, array, axis))
+    e.require(is_filled, "ValueError", "an empty array has no minimum or maximum")
+    element = computing_type(array.element)
+    if is_integer(element):
+        return literal(element, limits(element)[-1 if is_least else 0])
+    return literal(element, is_least if element is Element.bool else math.inf * (2 * is_least - 1))
+
+
+def _extreme(
+    name: str,
+    e: Emitter,
+    a: object,
+    axis: object = None,
+    out: object = None,
+    keepdims: object = False,
+) -> Operand:
+    array = as_array(e, a)
+    start = [_farthest(e, array, axis, name == "minimum")]
+    found = _folded(e, array, axis, keepdims, start, _combining(e, name), array.element)
+    return into(e, out, found)
+
+
+min_ = partial(_extreme, "minimum")
+max_ = partial(_extreme, "maximum")
+
+
+def _place_of_extreme(
+    is_least: bool, e: Emitter, a: object, axis: object = None, *, keepdims: object = False
+) -> Operand:
+    """The first place of the extreme, or of a NaN."""
+    array = as_array(e, a)
+    extents = array.shape if axis is None else [array.shape[axis_number(e, axis, array.rank)]]
+
+    def step(state: State, x: Scalar, index: Index) -> State:
+        best, place = state
+        holds = scalar_ufunc(e, "less_equal" if is_least else "greater_equal", best, x).value
+        if best.element.part.is_float:
+            holds = e.apply(ops.OR, holds, e.real(ops.FNE, best.value, best.value))
+        flat: Value = ZERO
+        for position, extent in zip(index, extents, strict=True):
+            flat = e.add(e.mul(flat, extent), position)
+        return [choose(e, holds, best, x), choose(e, holds, place, Scalar(Element.i64, flat))]
+
+    start = [_farthest(e, array, axis, is_least), literal(Element.i64, 0)]
+    return _folded(e, array, axis, keepdims, start, step, Element.i64)
+
+
+argmin = partial(_place_of_extreme, True)
+argmax = partial(_place_of_extreme, False)
+
+
+def any_(e: Emitter, a: object, axis: object = None, *, keepdims: object = False) -> Operand:
+    return sum_(e, a, axis, bool, keepdims=keepdims)
+
+
+def all_(e: Emitter, a: object, axis: object = None, *, keepdims: object = False) -> Operand:
+    return prod(e, a, axis, bool, keepdims=keepdims)
+
+
+def count_nonzero(
+    e: Emitter, a: object, axis: object = None, *, keepdims: object = False
+) -> Operand:
+    return sum_(e, converted(e, as_array(e, a), Element.bool), axis, keepdims=keepdims)
+
+
+def trace(
+    e: Emitter, a: object, offset: object = 0, axis1: object = 0, axis2: object = 1
+) -> Operand:
+    return sum_(e, diagonal(e, a, offset, axis1, axis2), -1)
+
+
+def norm(
+    e: Emitter, x: object, ord: object = None, axis: object = None, keepdims: object = False
+) -> Operand:
+    array = as_array(e, x)
+    array = as_array(e, _rounded(e, array, _mean_type(array)))
+    axes = axis_numbers(e, axis, array.rank)
+    if ord is None or (ord, len(axes)) in ((2, 1), ("fro", 2)):
+        flags = e.flags
+        e.flags |= FREE_ORDER
+        squares = _squared_size(e, array)
+        e.flags = flags
+        return ufunc(e, "sqrt", sum_(e, squares, axis, keepdims=keepdims))
+    folds = {1: sum_, math.inf: max_, -math.inf: min_}
+    if len(axes) != 1 or not isinstance(ord, (int, float)) or ord == 0:
+        raise BadValue(
+            "this norm is not available in kernels",
+            advice="Vectors take any constant `ord` but 0, and matrices None or 'fro'.",
+        )
+    sizes = ufunc(e, "absolute", array)
+    if ord in folds:
+        return folds[ord](e, sizes, axis, keepdims=keepdims)
+    return ufunc(
+        e, "power", sum_(e, ufunc(e, "power", sizes, ord), axis, keepdims=keepdims), 1 / ord
+    )
+
+
+def _running(name: str, e: Emitter, a: object, axis: object = None, dtype: object = None) -> Array:
+    array = ravel(e, a) if axis is None else as_array(e, a)
+    along = axis_number(e, axis or 0, array.rank)
+    result = memory.allocate(e, _total_type(array, dtype), array.shape)
+    # Unlike +0, -0 leaves any first element as it is.
+    start = literal(result.element, 1 if name == "multiply" else complex(-0.0, -0.0))
+    with e.nest(array.shape[:along] + array.shape[along + 1 :]) as outer:
+        loop = e.counting(array.shape[along], start.parts)
+        with e.inside(loop.regions[0]) as (position, *carried):
+            index = [*outer[:along], position, *outer[along:]]
+            x = convert(e, memory.load(e, array, index), result.element)
+            total = scalar_ufunc(e, name, Scalar(result.element, *carried), x)
+            memory.store(e, result, index, total)
+            e.yield_(*total.parts)
+    return result
+
+
+cumsum = partial(_running, "add")
+cumprod = partial(_running, "multiply")

@@ -1,0 +1,26 @@
+"""Compile errors that are also the exception that NumPy would raise for the same arguments.
+
+They are raised with no location; the translation adds the line that it had reached.
+"""
+
+from __future__ import annotations
+
+from fmatic.ir.errors import CompileError
+
+
+class BadValue(CompileError, ValueError):
+    """Sizes that do not match, and the like."""
+
+
+class BadType(CompileError, TypeError):
+    """An operation that its operands' types do not have."""
+
+
+class BadIndex(CompileError, IndexError):
+    """A subscript that no array or tuple of this shape takes."""
+
+
+class NeedsValues(CompileError):
+    """Translation would succeed if these integer arguments were constants."""
+
+    names: frozenset[str] = frozenset()

@@ -1,0 +1,210 @@
+"""Translates statements."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from fmatic.frontends.python.control import Action, Exit, NeverReturns
+from fmatic.frontends.python.creation import as_operand
+from fmatic.frontends.python.elementwise import into
+from fmatic.frontends.python.expressions import Expressions
+from fmatic.frontends.python.flags import parse_flags
+from fmatic.frontends.python.flow import RESULT
+from fmatic.frontends.python.indexing import Selection
+from fmatic.frontends.python.library import origin
+from fmatic.frontends.python.merges import Variables
+from fmatic.frontends.python.python_builtins import iterated
+from fmatic.frontends.python.refusals import BadValue
+from fmatic.frontends.python.values import Array, Counted, is_constant
+from fmatic.ir import ops
+from fmatic.ir.core import FALSE, Op, Value
+from fmatic.ir.errors import CompileError
+
+if TYPE_CHECKING:
+    from fmatic.frontends.python.calls import Calls, Closure
+
+
+class Frame(Expressions):
+    def __init__(self, calls: Calls, closure: Closure, variables: Variables) -> None:
+        super().__init__(calls, closure, variables)
+        # Where `return` goes, and then `break` and `continue` of each loop around this point.
+        self.targets: list[list[Exit]] = []
+
+    def result(self) -> object:
+        """Translates the whole function."""
+        self.variables[RESULT] = None
+        only = frozenset([RESULT])
+        self.block(partial(self._with_target, self._all(self.body.statements)), only, only)
+        if self.e.terminated:
+            raise NeverReturns
+        return self.variables[RESULT]
+
+    def _all(self, statements: Sequence[ast.stmt]) -> Action:
+        return partial(self._sequence, statements)
+
+    def _sequence(self, statements: Sequence[ast.stmt]) -> None:
+        for statement in statements:
+            if not self.e.terminated:
+                self.visit(statement)
+
+    def _with_target(self, action: Action, exits: list[Exit]) -> None:
+        self.targets.append(exits)
+        try:
+            action()
+        finally:
+            self.targets.pop()
+
+    def _pass(self, node: ast.Pass) -> None:
+        pass
+
+    def _expr(self, node: ast.Expr) -> None:
+        self.visit(node.value)
+
+    def _functiondef(self, node: ast.FunctionDef) -> None:
+        if node.decorator_list:
+            raise CompileError("a function inside a kernel takes no decorator")
+        self.variables[node.name] = self._lambda(node)
+
+    def _assign(self, node: ast.Assign) -> None:
+        value = self.visit(node.value)
+        for target in node.targets:
+            self.bind(target, value, self.variables)
+
+    def _annassign(self, node: ast.AnnAssign) -> None:
+        if node.value:
+            self.bind(node.target, self.visit(node.value), self.variables)
+
+    def _augassign(self, node: ast.AugAssign) -> None:
+        if isinstance(node.target, ast.Name):
+            self.variables[node.target.id] = self._updated(node, self.lookup(node.target.id))
+            return
+        owner, key = self.place(node.target)
+        if not isinstance(owner, Array):
+            old = self.subscripted(owner, key)
+            if self._updated(node, old) is not old or isinstance(owner, tuple):
+                self.store(owner, key, old)
+            return
+        selection = Selection(self.e, owner, key)
+        new = self._updated(node, selection.read())
+        if selection.picks or selection.is_element:
+            selection.write(new)
+
+    def _updated(self, node: ast.AugAssign, old: object) -> object:
+        if isinstance(old, list):
+            raise CompileError("a list cannot change in a kernel", advice="Fill an array instead.")
+        new = self.operate(node.op, old, self.visit(node.value))
+        return into(self.e, old, as_operand(self.e, new)) if isinstance(old, Array) else new
+
+    def _return(self, node: ast.Return) -> None:
+        self.variables[RESULT] = node.value and self.visit(node.value)
+        self.leave(self.targets[0])
+
+    def _break(self, node: ast.Break) -> None:
+        self.leave(self.targets[-2])
+
+    def _continue(self, node: ast.Continue) -> None:
+        self.leave(self.targets[-1])
+
+    def _if(self, node: ast.If) -> None:
+        assigned, live, _ = self.body.crossings[node]
+        arms = [self._all(node.body), self._all(node.orelse)]
+        self.branch(self.test(node.test), arms, assigned, live)
+
+    def _with(self, node: ast.With) -> None:
+        e, outer = self.e, self.e.flags
+        for item in node.items:
+            call = item.context_expr
+            made_by = origin(self.visit(call.func)) if isinstance(call, ast.Call) else None
+            if isinstance(call, ast.Call) and made_by == ("fmatic", "fastmath"):
+                try:
+                    e.flags = parse_flags(self.items(call.args))
+                except (TypeError, ValueError) as error:
+                    raise BadValue(str(error)) from None
+            elif made_by != ("numpy", "errstate"):
+                raise CompileError("in a kernel, `with` takes only `fmatic.fastmath(...)`")
+        try:
+            self._sequence(node.body)
+        finally:
+            e.flags = outer
+
+    def _raise(self, node: ast.Raise) -> None:
+        call = node.exc if isinstance(node.exc, ast.Call) else None
+        kind = node.exc and self.visit(call.func if call else node.exc)
+        if not (isinstance(kind, type) and issubclass(kind, BaseException)):
+            raise CompileError("`raise` needs an exception class, as in `raise ValueError('why')`")
+        self._fail(kind, call.args if call else [])
+
+    def _fail(self, kind: type[BaseException], reasons: Sequence[ast.expr]) -> None:
+        values = [self.visit(reason) for reason in reasons]
+        pairs = zip(values, reasons, strict=True)
+        message = ", ".join(str(x) if is_constant(x) else ast.unparse(node) for x, node in pairs)
+        self.e.require(FALSE, self.calls.error_name(kind), message)
+        self.e.op(ops.UNREACHABLE)
+
+    def _assert(self, node: ast.Assert) -> None:
+        if __debug__:
+            fail = partial(self._fail, AssertionError, [node.msg] if node.msg else [])
+            self.branch(self.test(node.test), [self._all([]), fail], frozenset(), frozenset())
+
+    def _breakable(self, node: ast.For | ast.While, rounds: Action) -> None:
+        def whole_loop(breaks: list[Exit]) -> None:
+            self._with_target(rounds, breaks)
+            self._sequence(node.orelse)
+
+        assigned, live, _ = self.body.crossings[node]
+        self.block(whole_loop, assigned, live)
+
+    def _round(self, node: ast.For | ast.While) -> None:
+        """The body once, with `continue` going to its end."""
+        assigned, _, live = self.body.crossings[node]
+        self.block(partial(self._with_target, self._all(node.body)), assigned, live)
+
+    def _repeated(
+        self,
+        node: ast.For | ast.While,
+        begin: Callable[[Sequence[Value]], Op],
+        body: Callable[[Op, list[Exit]], object],
+    ) -> None:
+        def retract() -> Action:
+            marks = [(exits, len(exits)) for exits in self.targets]
+            return lambda: [exits.__delitem__(slice(mark, None)) for exits, mark in marks]
+
+        assigned, _, live = self.body.crossings[node]
+        self.loop(node, begin, body, retract, assigned, live)
+
+    def _for(self, node: ast.For) -> None:
+        e, items = self.e, iterated(self.e, self.visit(node.iter))
+
+        def once(item: object) -> None:
+            self.bind(node.target, item, self.variables)
+            self._round(node)
+
+        def rounds() -> None:
+            if not isinstance(items, Counted):
+                for item in items:
+                    if not e.terminated:
+                        once(item)
+                return
+            names = (n.id for n in ast.walk(node.target) if isinstance(n, ast.Name))
+            begin = partial(e.counting, items.count, name=next(names, "i"))
+            self._repeated(node, begin, lambda op, _: once(items.item(op.regions[0].params[0])))
+
+        self._breakable(node, rounds)
+
+    def _while(self, node: ast.While) -> None:
+        e = self.e
+
+        def body(op: Op, again: list[Exit]) -> None:
+            def go_round() -> None:
+                self._round(node)
+                if not e.terminated:
+                    self.leave(again)
+
+            self.branch(self.test(node.test), [go_round, self._all([])], frozenset(), frozenset())
+            if not e.terminated:
+                e.yield_()
+
+        self._breakable(node, partial(self._repeated, node, e.loop, body))

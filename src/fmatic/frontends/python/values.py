@@ -1,0 +1,222 @@
+"""What a variable holds while a function is being translated.
+
+Anything known while compiling is the Python object itself: a number, None, a tuple, a module.
+The classes here stand for the rest.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, TypeGuard
+
+import numpy as np
+
+from fmatic.ir.core import Flags, Op, Region, Value, i64, known_int
+from fmatic.ir.errors import Location
+from fmatic.ir.signature import Element
+
+ZERO, ONE = i64(0), i64(1)
+
+Index = Sequence[Value]
+Shape = tuple[Value, ...]
+Steps = tuple[tuple[int, Value], ...]  # the root's axes that a view's axis moves along, and how far
+
+
+class Scalar:
+    """A number known at run time: one part, or a real and an imaginary one.
+
+    A weak one is Python's own bool, int, float or complex, and gives way to NumPy's types.
+    """
+
+    __slots__ = ("element", "parts", "weak")
+
+    def __init__(self, element: Element, *parts: Value, weak: bool = False) -> None:
+        self.element = element
+        self.parts = parts
+        self.weak = weak
+
+    @property
+    def value(self) -> Value:
+        return self.parts[0]
+
+
+class Storage:
+    """The identity of a block of memory. Two roots may overlap only if they share one."""
+
+    __slots__ = ("escapes", "is_argument", "written")
+
+    def __init__(self, *, is_argument: bool = False) -> None:
+        self.is_argument = is_argument
+        self.written = False
+        self.escapes = False  # it is reached through a pointer other than its root's
+
+
+class Recipe:
+    """How to compute any element of an array that is not in memory, as of where it was written."""
+
+    __slots__ = (
+        "compute", "cost", "flags", "gap", "height", "inputs", "last", "location", "loop_depth",
+        "reads", "shared", "time",
+    )  # fmt: skip
+
+    compute: Callable[[Index], Scalar]
+    inputs: Sequence[Array]
+    reads: frozenset[Storage]  # directly or through other recipes
+    cost: int  # of one element, in additions
+    height: int  # of the tree of recipes under it
+    gap: Region  # where the array is stored, should that become necessary
+    time: int  # the number of writes before it
+    loop_depth: int
+    location: Location | None
+    flags: Flags
+    shared: bool  # a variable that is read in several places holds it
+    last: tuple[Region, tuple[Value, ...], Scalar] | None  # the element most recently computed
+
+
+class Root:
+    """A whole array, in memory at `pointer` or else still a `recipe`."""
+
+    __slots__ = (
+        "accesses", "element", "original", "pointer", "prefix", "read_only", "recipe", "serial",
+        "shape", "storage", "strides",
+    )  # fmt: skip
+
+    pointer: Value
+    strides: Shape
+
+    def __init__(
+        self, element: Element, shape: Shape, serial: int, storage: Iterable[Storage] = ()
+    ) -> None:
+        self.element = element
+        self.shape = shape
+        self.serial = serial  # orders roots by age, and so by how long their memory lives
+        self.storage = frozenset(storage) or frozenset([Storage()])
+        self.recipe: Recipe | None = None
+        self.prefix: Sequence[tuple[Value, Value]] = ()  # the terms that reach a stack's item
+        self.accesses: list[Op] = []  # every `element` of it
+        self.read_only = ""  # why it may not be written
+        # Where this is a copy that Python would not have made: what of, and at which time.
+        self.original: tuple[frozenset[Storage], int] | None = None
+
+
+class Array:
+    """A view, whose root's subscripts are `offsets` plus a multiple of each of its own."""
+
+    __slots__ = ("offsets", "part", "root", "shape", "steps")
+
+    def __init__(
+        self,
+        root: Root,
+        shape: Shape,
+        offsets: Shape,
+        steps: tuple[Steps, ...],
+        part: int | None = None,
+    ) -> None:
+        self.root = root
+        self.shape = shape
+        self.offsets = offsets
+        self.steps = steps
+        self.part = part  # of a complex root, for `.real` and `.imag`
+
+    @property
+    def element(self) -> Element:
+        return self.root.element if self.part is None else REAL[self.root.element]
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def is_whole(self) -> bool:
+        other = whole(self.root)
+        return (self.shape, self.offsets, self.steps, self.part) == (
+            other.shape, other.offsets, other.steps, None,
+        )  # fmt: skip
+
+    def viewed(
+        self, shape: Iterable[Value], steps: Iterable[Steps], offsets: Shape | None = None
+    ) -> Array:
+        offsets = self.offsets if offsets is None else offsets
+        return Array(self.root, tuple(shape), offsets, tuple(steps), self.part)
+
+
+def whole(root: Root) -> Array:
+    axes = range(len(root.shape))
+    return Array(root, root.shape, (ZERO,) * len(axes), tuple(((axis, ONE),) for axis in axes))
+
+
+class Counted:
+    """What `range`, `zip` and their like give: `count` items, or none if that is negative."""
+
+    __slots__ = ("count", "item")
+
+    def __init__(self, count: Value, item: Callable[[Value], object]) -> None:
+        self.count = count
+        self.item = item
+
+
+class MaybeBound:
+    """A variable that was assigned on only some of the paths to here."""
+
+    __slots__ = ("bound", "value")
+
+    def __init__(self, value: object, bound: Value) -> None:
+        self.value = value
+        self.bound = bound
+
+
+class Method(NamedTuple):
+    """A library function with its first argument."""
+
+    function: Callable[..., object]
+    receiver: object
+    name: str
+
+
+REAL = {Element.c64: Element.f32, Element.c128: Element.f64}
+Number = bool | int | float | complex | np.generic
+Operand = Scalar | Array
+
+
+def is_number(value: object) -> TypeGuard[Number]:
+    """Whether it is a number that is known while compiling."""
+    return isinstance(value, (int, float, complex)) or (
+        isinstance(value, np.generic) and not isinstance(value, np.flexible)
+    )
+
+
+def is_constant(value: object) -> bool:
+    """Whether all of it is known while compiling."""
+    if isinstance(value, (tuple, list)):
+        return all(map(is_constant, value))
+    return not isinstance(value, (Scalar, Array, Counted, slice))
+
+
+def is_sequence(value: object) -> TypeGuard[tuple[object, ...] | list[object]]:
+    return isinstance(value, (tuple, list)) and not isinstance(value, Method)
+
+
+def regrouped(kind: type, items: Iterable[object]) -> object:
+    """A tuple, list or named tuple."""
+    return kind._make(items) if hasattr(kind, "_make") else kind(items)
+
+
+def python_int(value: Value) -> int | Scalar:
+    known = known_int(value)
+    return Scalar(Element.i64, value, weak=True) if known is None else known
+
+
+def describe(value: object) -> str:
+    """For an error's message."""
+    if isinstance(value, Scalar):
+        return f"a number of type {value.element.numpy_name}"
+    if isinstance(value, Array):
+        return f"an array of {value.element.numpy_name} with {value.rank} axes"
+    if isinstance(value, Counted):
+        return "an iterator"
+    if is_sequence(value):
+        return f"a {type(value).__name__} of {len(value)}"
+    if value is None or isinstance(value, (int, float, complex, str)):
+        return repr(value)
+    name = getattr(value, "__name__", None)
+    return f"`{name}`" if isinstance(name, str) else f"a {type(value).__name__}"
