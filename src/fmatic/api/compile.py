@@ -45,7 +45,7 @@ def compile(
 
     if not isinstance(source, Kernel):
         raise TypeError(f"compile takes a kernel or einsum subscripts, not {type(source).__name__}")
-    return source.compile(_with_types_read(args), machine, partial(with_flags, fastmath=fastmath))
+    return source.compile(args, machine, partial(with_flags, fastmath=fastmath))
 
 
 def resolve_target(name: str | None) -> Target:
@@ -62,7 +62,7 @@ def program_of(
 ) -> Program:
     if isinstance(source, str):
         return with_flags(einsum_program(source, *map(_operand_type, args)), fastmath)
-    return with_flags(source.program(_with_types_read(args)), fastmath)
+    return with_flags(source.program(args), fastmath)
 
 
 def with_flags(program: Program, fastmath: Fastmath) -> Program:
@@ -76,10 +76,6 @@ def with_flags(program: Program, fastmath: Fastmath) -> Program:
             if op.code is not ops.FENCE and not {"F", "H"}.isdisjoint(op.code.typing):
                 op.flags |= flags
     return replace(program, module=module)
-
-
-def _with_types_read(args: Sequence[object]) -> list[object]:
-    return [parse_type(arg) if isinstance(arg, str) else arg for arg in args]
 
 
 def _operand_type(operand: object) -> ArrayType | Element:

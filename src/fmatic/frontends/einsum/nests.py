@@ -12,7 +12,7 @@ from functools import cached_property, partial
 from math import prod
 from typing import NamedTuple
 
-from fmatic.frontends.einsum.path import Step, contraction_steps
+from fmatic.frontends.einsum.path import Step, contraction_steps, has_small_items, with_partial_sums
 from fmatic.frontends.einsum.subscripts import Label, Subscripts, Term, is_stack_axis
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
@@ -89,11 +89,14 @@ class _Nests:
         self.sizes |= {x: estimates.get(extents[x], UNKNOWN_EXTENT) for x in self.run_time}
 
     def build(self, subscripts: Subscripts, operands: Sequence[_Source], store: Store) -> None:
-        *early, last = contraction_steps(subscripts, [o.labels for o in operands], self.sizes)
+        steps = contraction_steps(subscripts, [o.labels for o in operands], self.sizes)
+        if has_small_items(subscripts, self.sizes):
+            steps = with_partial_sums(steps, subscripts, self.sizes)
+        *early, last = steps
         output = [label for label in subscripts.output if label in last.output]
         sources = dict(enumerate(operands))
         waiting = dict(enumerate(early, len(operands)))
-        readers = {source: step for step in (*early, last) for source in step.sources}
+        readers = {source: step for step in steps for source in step.sources}
         point: dict[Label, Value] = {}
 
         def finish(number: int) -> None:

@@ -17,6 +17,8 @@ from fmatic.frontends.einsum.subscripts import Label, Subscripts, Term, is_stack
 SMALL_ITEM = 64  # the largest extent of an item that gives the same bits in any batch
 NOMINAL_BATCH = 256
 EXHAUSTIVE_OPERANDS = 4  # beyond that many, trying every order takes longer than compiling
+PARALLEL_SUMS = 16  # enough to fill a vector
+LONG_SUM = 8  # terms, from which partial sums repay the step that adds them up
 
 
 class Step(NamedTuple):
@@ -68,6 +70,32 @@ def contraction_steps(
             live = [source for source in live if source not in (first, other)] + [product]
             first = product
     return steps
+
+
+def with_partial_sums(
+    steps: Sequence[Step], subscripts: Subscripts, sizes: Mapping[Label, int]
+) -> list[Step]:
+    """Takes a long sum over several axes in two steps, where the item has few other sums.
+
+    The planner may not reorder a small item's sums, so this is what lets one fill a vector.
+    """
+    count = len(subscripts.inputs)
+    numbers = list(range(count))
+    result: list[Step] = []
+    for sources, output, summed in steps:
+        sums = prod(sizes[label] for label in output if label not in subscripts.batch)
+        cut = len(summed)
+        while (
+            sums < PARALLEL_SUMS and prod(sizes[x] for x in summed[: max(cut - 1, 0)]) >= LONG_SUM
+        ):
+            cut -= 1
+            sums *= sizes[summed[cut]]
+        sources = tuple(numbers[source] for source in sources)
+        result.append(Step(sources, output + summed[cut:], summed[:cut]))
+        if summed[cut:]:
+            result.append(Step((count + len(result) - 1,), output, summed[cut:]))
+        numbers.append(count + len(result) - 1)
+    return result
 
 
 def _path(
