@@ -136,7 +136,7 @@ class _Folder:
     def relieve_pressure(self, loads: Sequence[int]) -> list[int]:
         """Folds loads that are live where registers run out, and gives the others."""
         registers = self.target.vector_registers
-        needs = iter(pressure(self.remaining(), self.block.live_out, VECTOR))
+        needs = iter(pressure(self.remaining(), self.block, VECTOR))
         excess = np.array([0 if i in self.gone else next(needs) - registers for i in self.insts])
         if excess.max() <= 0:
             return list(loads)

@@ -6,56 +6,74 @@ Scheduling and folding stay within a block, so the sets hold for the rest of the
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from itertools import compress, count
 
-from fmatic.machine.instructions import ORDERED, Inst, Reg
-from fmatic.machine.routine import Block, Routine
+from fmatic.machine.instructions import BANKS, ORDERED, Inst, Reg
+from fmatic.machine.routine import Block, RegSet, Routine
 
 
 def find_liveness(routine: Routine) -> None:
     """Also drops dead instructions and parameters, and finds each value's leader."""
+    numbers = count()
+    leaving: dict[Block, RegSet] = {}
+    imported: dict[Block, set[Reg]] = {}
     for block in reversed(routine.blocks):
+        out = leaving[block] = RegSet()
         for edge in block.exits:
-            block.live_out |= edge.target.live_in
+            out.include(edge.target.live_in)
             for argument, param in zip(edge.arguments, edge.target.params, strict=True):
                 if not argument.constant:
-                    block.live_out.add(argument)
+                    out.add(argument, numbers)
                     argument.leader = argument.leader or param
-        _sweep(block)
+        imported[block] = _sweep(block, out)
+        block.live_in.include(out)
+        for reg in block.live_out:
+            block.live_in.remove(reg)
+        for reg in imported[block]:
+            block.live_in.add(reg, numbers)
     for loop in routine.loops:
-        invariants = loop.blocks[0].live_in
         for block in loop.blocks:
-            block.live_in |= invariants
-            block.live_out |= invariants
+            block.live_in.include(loop.blocks[0].live_in)
+            leaving[block].include(loop.blocks[0].live_in)
+    for block, out in leaving.items():
+        block.live_out.update([reg for reg in imported[block] if reg in out])
+        block.passing = [out.count(bank) for bank in BANKS]
+        for reg in block.live_out:
+            block.passing[reg.bank] -= 1
 
 
-def _sweep(block: Block) -> None:
-    live, kept = set(block.live_out), []
+def _sweep(block: Block, out: RegSet) -> set[Reg]:
+    """Puts what the block defines for others in its `live_out`, and gives what it takes of them."""
+    needed: set[Reg] = set()
+    kept = []
+
+    def is_live(reg: Reg) -> bool:
+        if reg.bit and reg in out:
+            block.live_out.add(reg)
+        elif reg not in needed:
+            return False
+        needed.discard(reg)
+        return True
+
     for inst in reversed(block.insts):
         result = inst.result
-        if result in live:
-            live.remove(result)
-            if result.leader and inst.uses:
-                _pass_lead(inst, result, live)
+        if result and is_live(result):
+            if result.leader and inst.form.ties:
+                # An operand that the result overwrites had best be in the result's place already.
+                operand = inst.uses[inst.form.ties[0]]
+                if not (operand.constant or operand in needed or operand in out):
+                    operand.leader = operand.leader or result.leader
         elif inst.form.effect != ORDERED:
             continue
         kept.append(inst)
-        live.update(inst.uses)
+        needed.update(inst.uses)
     block.insts = kept[::-1]
-    wanted = [param in live for param in block.params]
+    wanted = [is_live(param) for param in block.params]
     if not all(wanted):
         for regs in (block.params, *[edge.arguments for edge in block.entries]):
-            regs[:] = [reg for reg, needed in zip(regs, wanted, strict=True) if needed]
-    live.difference_update(block.params)
-    block.live_in = {reg for reg in live if not reg.constant}
-
-
-def _pass_lead(inst: Inst, result: Reg, live: set[Reg]) -> None:
-    """An operand that the result will overwrite had best be in the result's place already."""
-    if inst.form.ties:
-        operand = inst.uses[inst.form.ties[0]]
-        if operand not in live and not operand.constant:
-            operand.leader = operand.leader or result.leader
+            regs[:] = compress(regs, wanted)
+    return {reg for reg in needed if not reg.constant}
 
 
 def last_uses(block: Block) -> dict[Reg, int]:
@@ -66,10 +84,10 @@ def last_uses(block: Block) -> dict[Reg, int]:
     return last
 
 
-def pressure(insts: Sequence[Inst], live_out: Iterable[Reg], bank: int) -> list[int]:
-    """The registers of one bank that each instruction needs. Constants are not counted."""
-    live = {reg for reg in live_out if reg.bank == bank}
-    needs = []
+def pressure(insts: Sequence[Inst], block: Block, bank: int) -> list[int]:
+    """The registers of one bank that each needs, in an order of `block`. Constants are not counted."""
+    live = {reg for reg in block.live_out if reg.bank == bank}
+    needs, passing = [], block.passing[bank]
     for inst in reversed(insts):
         after = len(live)
         if inst.result in live:
@@ -78,5 +96,5 @@ def pressure(insts: Sequence[Inst], live_out: Iterable[Reg], bank: int) -> list[
             if reg.bank == bank and not reg.constant:
                 live.add(reg)
         before = len(live)
-        needs.append(before if before > after else after)
+        needs.append(passing + (before if before > after else after))
     return needs[::-1]

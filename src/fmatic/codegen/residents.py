@@ -46,8 +46,8 @@ class Residents:
     def _room(self, loop: MachineLoop, blocks: list[Block], bank: int) -> int:
         for block in blocks:
             if (block, bank) not in self._peaks:
-                self._peaks[block, bank] = max(pressure(block.insts, block.live_out, bank))
-        invariants = sum(reg.bank == bank for reg in loop.blocks[0].live_in)
+                self._peaks[block, bank] = max(pressure(block.insts, block, bank))
+        invariants = loop.blocks[0].live_in.count(bank)
         places = self.target.allocatable(bank)
         room = len(places) - max(self._peaks[block, bank] for block in blocks) + invariants
         if loop.calls:

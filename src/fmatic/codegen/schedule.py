@@ -31,7 +31,7 @@ def schedule(block: Block, target: CpuTarget) -> None:
     best, least = block.insts, None
     for order in _orders(block):
         registers = target.vector_registers
-        needs = pressure(order, block.live_out, VECTOR)
+        needs = pressure(order, block, VECTOR)
         excess = sum([need - registers for need in needs if need > registers])
         if least is None or excess < least:
             best, least = order, excess

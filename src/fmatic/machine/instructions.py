@@ -51,7 +51,7 @@ class Reg:
     the allocator makes it wherever it is wanted.
     """
 
-    __slots__ = ("bank", "constant", "home", "leader", "size", "slot", "wish")
+    __slots__ = ("bank", "bit", "constant", "home", "leader", "size", "slot", "wish")
 
     def __init__(self, bank: int, size: int, home: Inst | None = None) -> None:
         self.bank = bank
@@ -60,6 +60,7 @@ class Reg:
         self.constant = home is not None
         self.slot: Slot | None = None
         self.leader: Reg | None = None  # the block parameter that this flows into
+        self.bit = 0  # its position in a `RegSet`, from 1, once it has been in one
         self.wish = 0  # places that would save a copy
 
 

@@ -9,7 +9,32 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from fmatic.ir.core import Op
-from fmatic.machine.instructions import Inst, Reg, Slot
+from fmatic.machine.instructions import BANKS, Inst, Reg, Slot
+
+
+class RegSet:
+    """A row of bits for each bank, so that many values across many blocks take little time."""
+
+    __slots__ = ("_rows",)
+
+    def __init__(self) -> None:
+        self._rows = [0] * len(BANKS)
+
+    def __contains__(self, reg: Reg) -> bool:
+        return bool(self._rows[reg.bank] >> reg.bit & 1)
+
+    def add(self, reg: Reg, numbers: Iterator[int]) -> None:
+        reg.bit = reg.bit or next(numbers) + 1
+        self._rows[reg.bank] |= 1 << reg.bit
+
+    def remove(self, reg: Reg) -> None:
+        self._rows[reg.bank] &= ~(1 << reg.bit)
+
+    def include(self, other: RegSet) -> None:
+        self._rows = [mine | theirs for mine, theirs in zip(self._rows, other._rows, strict=True)]
+
+    def count(self, bank: int) -> int:
+        return self._rows[bank].bit_count()
 
 
 class Label:
@@ -50,8 +75,9 @@ class Block:
         self.exits: list[Edge] = []
         self.loop: MachineLoop | None = None  # the innermost
         self.cold = False
-        self.live_in: set[Reg] = set()  # neither holds constants, nor this the parameters
-        self.live_out: set[Reg] = set()
+        self.live_in = RegSet()  # without the parameters; a constant is never live
+        self.live_out: set[Reg] = set()  # only those that the block itself defines or uses
+        self.passing = [0] * len(BANKS)  # how many others are live at its end
         self.deadlines: dict[Op | None, Inst] = {}  # for a read, the next write that may alias it
         self.places: dict[Reg, int] = {}  # what is in registers on entry, once allocated
 
