@@ -85,7 +85,7 @@ def last_uses(block: Block) -> dict[Reg, int]:
 
 
 def pressure(insts: Sequence[Inst], block: Block, bank: int) -> list[int]:
-    """The registers of one bank that each needs, in an order of `block`. Constants are not counted."""
+    """The registers that each needs, in some order of `block`. Constants are not counted."""
     live = {reg for reg in block.live_out if reg.bank == bank}
     needs, passing = [], block.passing[bank]
     for inst in reversed(insts):

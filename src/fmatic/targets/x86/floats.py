@@ -19,6 +19,7 @@ _ARITHMETIC = {
     ops.FSUB: ("vsub", Kind.FADD),
     ops.FMUL: ("vmul", Kind.FMA),
     ops.FDIV: ("vdiv", Kind.DIVIDE),
+    ops.SCALE: ("vscalef", Kind.FMA),
 }
 # Bit 3 keeps a rounding from raising "inexact".
 _ROUNDINGS = {ops.RINT: 8, ops.FLOOR: 9, ops.CEIL: 10, ops.TRUNC: 11}
