@@ -1,6 +1,6 @@
 """Measures the elementary functions' worst errors against MPFR, in units in the last place.
 
-python -m scripts.measure_accuracy [--count N] [--target T] [FUNCTION ...]
+python -m scripts.measure_accuracy [--count N] [--step N] [--target T] [FUNCTION ...]
 """
 
 import argparse
@@ -8,6 +8,7 @@ import itertools
 
 import gmpy2
 import numpy as np
+import scipy.special
 
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
@@ -101,6 +102,12 @@ def errors(name, operands, results):
             high[k] = nearest = float(exact)
             # Scaled first, since the remainder itself could be subnormal.
             low[k] = (exact - nearest) / nearest if nearest else 0
+    return distances(results, high, low)
+
+
+def distances(results, high, low):
+    """From `high * (1 + low)`, in its last places."""
+    info = np.finfo(results.dtype)
     with np.errstate(all="ignore"):
         below = np.where(low < 0, np.nextafter(high, 0), high)
         exponent = np.where(high == 0, info.minexp, np.frexp(below)[1] - 1)
@@ -128,17 +135,37 @@ def interpreted(name, operands):
     return results
 
 
+def sweep(name, step, target):
+    """The worst error over every `step`-th f32, against NumPy's or SciPy's f64 function."""
+    function = compiled(elementwise(name, np.float32), target)
+    reference = scipy.special.erf if name == "erf" else getattr(np, name)
+    worst, span = (0, ()), step << 15
+    for start in range(0, 2**32, span):
+        x = np.arange(start, min(start + span, 2**32), step).astype("u4").view("f4")
+        results = np.empty_like(x)
+        function(results, x, len(x))
+        with np.errstate(all="ignore"):
+            worst = max(worst, highest(distances(results, reference(x.astype("f8")), 0), [x]))
+    return worst
+
+
+def highest(error, operands):
+    return error.max(), tuple(float(x[error.argmax()]) for x in operands)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("functions", nargs="*", default=list(ops.ELEMENTARY))
-    parser.add_argument("--count", type=int, default=200_000)
+    parser.add_argument("--count", type=int, default=200_000, help="random operands")
+    parser.add_argument("--step", type=int, default=251, help="1 tries every f32")
     parser.add_argument("--target", default="x86-64-v3")
     options = parser.parse_args()
     for name, dtype in itertools.product(options.functions, TYPES):
         operands = inputs(name, dtype, options.count)
-        error = errors(name, operands, computed(name, operands, options.target))
-        place = ", ".join(repr(float(x[error.argmax()])) for x in operands)
-        print(f"{name:8} {TYPES[dtype]} {error.max():5.2f} ulp at {place}", flush=True)
+        worst = highest(errors(name, operands, computed(name, operands, options.target)), operands)
+        if dtype is np.float32 and len(operands) == 1:
+            worst = max(worst, sweep(name, options.step, options.target))
+        print(f"{name:8} {TYPES[dtype]} {worst[0]:5.2f} ulp at {worst[1]}", flush=True)
 
 
 if __name__ == "__main__":

@@ -26,7 +26,8 @@ EDGES = (0.0, -0.0, 1.0, -1.0, 0.5, 2.5, -1.5, 1e-40, 65520.0, 1e30, np.inf, -np
 
 
 def _typed(typing):
-    return [code for code in ops.BY_NAME.values() if code.typing == typing]
+    """But for `scale`, whose value is unspecified on most operands."""
+    return [c for c in ops.BY_NAME.values() if c.typing == typing and c is not ops.SCALE]
 
 
 @dataclass(frozen=True)

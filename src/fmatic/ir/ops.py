@@ -89,6 +89,9 @@ FLOOR = Opcode("floor", "F -> F", np.floor)
 CEIL = Opcode("ceil", "F -> F", np.ceil)
 TRUNC = Opcode("trunc", "F -> F", np.trunc)
 RINT = Opcode("rint", "F -> F", np.rint)
+# x times 2 to the n, rounded once, or NaN for a NaN x. The value is unspecified unless x is between
+# 1/2 and 2, and n is a whole number of at most one and a half times the exponent's bias in size.
+SCALE = Opcode("scale", "F F -> F", lambda x, n: np.ldexp(x, n.astype("i4")))
 # The attribute names one of the elementary functions, which are listed with their arity.
 MATH = Opcode("math", "F * -> F", ev.elementary)
 ELEMENTARY = {

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from fmatic.ir import ops
-from fmatic.ir.core import Constant, Flags, Op, Value
+from fmatic.ir.core import Constant, Flags, Op, Value, constant
+from fmatic.ir.evaluate import DTYPES
 from fmatic.ir.ops import Opcode
 from fmatic.ir.types import F32, F64
 from fmatic.opt.legalise.recipes import Recipe, Writer, sign_bit
@@ -68,12 +71,29 @@ def _floor(w: Writer, op: Op) -> Value:
     return w(ops.SELECT, w(ops.FLT, x, nearest), w(ops.FSUB, nearest, 1), nearest)
 
 
+def _scale(w: Writer, op: Op) -> Value:
+    """In two steps, so that neither factor leaves the range and only the second rounds."""
+    x, n = op.operands
+    info = np.finfo(DTYPES[x.type.element])
+    # Adding this leaves n + 2 bias in the low bits. Often n was rounded by just that sum.
+    rounder = constant(x.type, 1.5 * 2.0**info.nmant + 2 * (info.maxexp - 1))
+    if n.op is not None and n.op.code is ops.FSUB and n.op.operands[1] is rounder:
+        biased = w.bits(n.op.operands[0])
+    else:
+        biased = w.bits(w(ops.FADD, n, rounder))
+    half = w(ops.LSHR, biased, 1)
+    for exponent in (half, w(ops.SUB, biased, half)):
+        x = w(ops.FMUL, x, w.cast(w(ops.SHL, exponent, info.nmant), x.type))
+    return x
+
+
 RECIPES: dict[Opcode, Recipe] = {
     ops.FNEG: _negate,
     ops.FABS: _magnitude,
     ops.COPYSIGN: _copy_sign,
     ops.FMIN: _extreme,
     ops.FMAX: _extreme,
+    ops.SCALE: _scale,
     ops.RINT: _nearest,
     ops.FLOOR: _floor,
     ops.CEIL: lambda w, op: w(ops.FNEG, w(ops.FLOOR, w(ops.FNEG, *op.operands))),

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 
+from fmatic.ir import ops
 from fmatic.opt.maths.coefficients import CONSTANTS, POLYNOMIALS
 from fmatic.opt.maths.pairs import Pair, ordered_sum
 from fmatic.opt.maths.polynomials import horner, odd_series, polynomial
@@ -20,27 +21,27 @@ def exp(x: Term) -> Term:
 
 
 def _exp_in_range(x: Term) -> Term:
-    biased, n = _nearest(x, 1 / LN2, 2 * x.format.bias)
+    _, n = _nearest(x, 1 / LN2, 2 * x.format.bias)
     high, low, _ = CONSTANTS["ln2", x.width]
     r = fma(n, -low, fma(n, -high, x))
-    return _scale(fma(fma(polynomial("exp", r), r, 1), r, 1), biased)
+    return _scale(fma(fma(polynomial("exp", r), r, 1), r, 1), n)
 
 
 def exp2(x: Term) -> Term:
     x = _clamp(x, 1)
     rounder = x.format.rounder + 2 * x.format.bias
-    biased = x + rounder
-    r = x - (biased - rounder)
-    return _scale(fma(polynomial("exp2", r), r, 1), biased)
+    n = x + rounder - rounder
+    r = x - n
+    return _scale(fma(polynomial("exp2", r), r, 1), n)
 
 
 def exp_of_pair(x: Pair) -> Term:
     """Errs so little before its last rounding that a result which is a float comes out exactly."""
     high = _clamp(x.high, LN2)
-    biased, n = _nearest(high, 1 / LN2, 2 * high.format.bias)
+    _, n = _nearest(high, 1 / LN2, 2 * high.format.bias)
     head, tail = _expm1_of_remainder(high, n, select(high.equals(x.high), x.low, 0))
     total = ordered_sum(1, head)
-    return _scale(total.high + (total.low + tail), biased)
+    return _scale(total.high + (total.low + tail), n)
 
 
 def expm1(x: Term) -> Term:
@@ -135,8 +136,6 @@ def _power_of_two(biased: Term) -> Term:
     return (biased << biased.format.fraction).real()
 
 
-def _scale(x: Term, twice_biased: Term) -> Term:
-    """x 2ⁿ, in two steps so that neither factor leaves the range and only the second rounds."""
-    bits = twice_biased.bits()
-    half = bits >> 1
-    return x * _power_of_two(half) * _power_of_two(bits - half)
+def _scale(x: Term, n: Term) -> Term:
+    """x 2ⁿ. Without an instruction for it, a target reuses n's sum if that holds twice the bias."""
+    return x.apply(ops.SCALE, x, n)
