@@ -22,7 +22,7 @@ from fmatic.plan.search import search
 from fmatic.plan.stages import Staging
 from fmatic.plan.survey import find_nest
 
-_CYCLES_PER_OP = 0.35  # of scalar code that no plan covers
+_CYCLES_PER_OP = 0.6  # of scalar code that no plan covers
 _NEST_START = 12.0  # cycles to enter a nest and drain its chains
 
 
@@ -47,6 +47,14 @@ def plan_loops(function: Function, target: Target, rival: int = 0) -> None:
     if replaced := planner.replaced:
         for op in function.body.walk():
             op.operands = tuple([_final(value, replaced) for value in op.operands])
+
+
+def _has_nests_inside(loop: Op, nest: Nest) -> bool:
+    """Whether the body's loops might do better planned on their own. A lone sum would not."""
+    inner = [a for a in nest.axes.values() if a not in nest.band and a.loop is not loop]
+    inner = [axis for axis in inner if axis.loop.code is ops.FOR]
+    lone = nest.band and not nest.masked and sum([len(axis.path) == 1 for axis in inner]) == 1
+    return bool(inner) and not (lone and all(axis.loop.results for axis in inner))
 
 
 def _final(value: Value, replaced: dict[Value, Value]) -> Value:
@@ -117,11 +125,7 @@ class _Planner:
         if nest is None or not (nest.band or nest.splittable):
             return self._around(op, disjoint)
         choices = [self._lockstep(op, nest)]
-        inner = [
-            axis for axis in nest.axes.values() if axis not in nest.band and axis.loop is not op
-        ]
-        lone_sum = len([axis for axis in inner if len(axis.path) == 1]) == 1 and bool(nest.band)
-        if inner and (nest.masked or not (lone_sum and all(a.loop.results for a in inner))):
+        if _has_nests_inside(op, nest):
             choices.append(self._staged(nest, disjoint) or self._apart(op, nest, disjoint))
         return min(choices, key=lambda choice: choice.score)
 

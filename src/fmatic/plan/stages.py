@@ -75,7 +75,8 @@ class Staging:
     def _items(self) -> int:
         """How many items to take at once; 0 if staging has nothing to offer."""
         sizes = [known_int(op.operands[0]) for op in self.buffers]
-        if None in sizes or len(self.stages) < 2 or not self.nest.band or self.nest.checks:
+        nests = sum([stage[-1].code is ops.FOR for stage in self.stages])
+        if None in sizes or nests < 2 or not self.nest.band or self.nest.checks:
             return 0
         items = min(_ROOM // max(sum(filter(None, sizes)) + 8 * len(self.passed), 1), _MOST)
         if items < _FEWEST:
