@@ -8,6 +8,7 @@ import random
 
 import numpy as np
 
+from fmatic.analysis.dependence import Dependences
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.clone import clone_function
@@ -15,6 +16,9 @@ from fmatic.ir.core import Function, Module, Region, Site, constant, i64
 from fmatic.ir.interpret import CheckFailed, interpret
 from fmatic.ir.types import F64, I32, I64, PTR
 from fmatic.ir.verify import verify
+from fmatic.opt.nests import prepare_nests
+from fmatic.opt.promote import promote_buffers
+from fmatic.opt.simplify import simplify
 
 SIDE = 6  # every array has room for SIDE * SIDE elements
 
@@ -38,10 +42,18 @@ class NestWriter:
         self.b = b = Builder(self.function.body)
         self.sites = 0
         self.sums = []
-        temporary = self.temporary() if rng.random() < 0.5 else None
-        for _ in range(rng.randint(1, 3)):
-            self.nest([], rng.randint(1, 3))
-        total = self.load_everything(temporary) if rng.random() < 0.2 else constant(F64, 0)
+        self.forms = [self.counted] * 5 + [self.tested_first, self.tested_last]
+        self.branching, self.straying = 0.15, 0.5  # chances of a second statement, or of odd axes
+        depths = [rng.randint(1, 3) for _ in range(rng.randint(1, 3))]
+        if seed % 2:  # array code: plain nests, one after another
+            self.m, self.daring, self.forms = self.n, 0, [self.counted]
+            self.branching, self.straying = 0.03, rng.choice([0, 0.15])
+            depths = [rng.choice([2, 2, 3]) for _ in range(rng.randint(1, 4))]
+        for _ in range(rng.randint(0, 2)):
+            self.temporary()
+        for depth in depths:
+            self.nest([], depth)
+        total = self.load([]) if rng.random() < 0.2 else constant(F64, 0)
         for value in self.sums:
             total = b.apply(ops.FADD, total, value)
         b.return_(total)
@@ -53,23 +65,19 @@ class NestWriter:
             with b.inside(b.for_(self.m).regions[0]) as (j,):
                 b.store(self.address(buffer, i, j), b.load(F64, self.address(self.arrays[0], i, j)))
         self.arrays.append(buffer)
-        return buffer
-
-    def load_everything(self, array):
-        return self.load([], array or self.arrays[0])
 
     def nest(self, indices, depth):
         rng, b = self.random, self.b
         count = rng.choice([self.n, self.m])
         if rng.random() < self.daring:
             count = rng.choice([b.sub(count, 1), self.k, i64(3), *indices])
-        form = rng.choice([self.counted] * 5 + [self.tested_first, self.tested_last])
-        sums = [constant(F64, 0)] * (rng.random() < 0.25)
+        form = rng.choice(self.forms)
+        sums = [constant(F64, 0)] * (rng.random() < 0.1 + self.branching)
 
         def step(index, carried):
             inner = [*indices, index]
-            for _ in range(rng.choice([1, 1, 1, 2])):
-                if depth > 1 and rng.random() < 0.85:
+            for _ in range(1 + (rng.random() < 0.1 + self.branching)):
+                if depth > 1 and rng.random() > self.branching:
                     self.nest(inner, depth - 1)
                 else:
                     self.statement(inner)
@@ -85,7 +93,7 @@ class NestWriter:
         return self.b.counted(count, initial, step)
 
     def induction(self, count):
-        """A first value, a step, a bound that is met after `count` steps, and the index's formula."""
+        """A first value, a step, a test that fails after `count` steps, and the index."""
         rng, b = self.random, self.b
         type, stride, first = (
             rng.choice([I32, I64]),
@@ -139,7 +147,9 @@ class NestWriter:
 
     def statement(self, indices):
         rng, b = self.random, self.b
-        if rng.random() < 0.15:
+        if rng.random() < 0.04:
+            self.little_vector(indices)
+        if rng.random() < self.branching:
             left = rng.choice([self.k, b.add(rng.choice(indices), rng.randint(-1, 1))])
             code = rng.choice([ops.SLT, ops.SLE, ops.NE, ops.ULT])
             with b.when(
@@ -155,13 +165,24 @@ class NestWriter:
             value = b.apply(ops.FSUB, value, b.load(F64, place))
         b.store(place, value)
 
+    def little_vector(self, indices):
+        b = self.b
+        vector = b.buffer(16)
+        with b.inside(b.for_(2).regions[0]) as (lane,):
+            b.store(b.element(vector, [(lane, 8)]), self.load(indices))
+
+        def step(lane, carried):
+            return [b.apply(ops.FSUB, b.load(F64, b.element(vector, [(lane, 8)])), *carried)]
+
+        b.store(self.element(self.arrays[0], indices), *b.counted(2, [constant(F64, 1)], step))
+
     def load(self, indices, array=None):
         return self.b.load(F64, self.element(array or self.random.choice(self.arrays), indices))
 
     def element(self, array, indices):
         rng = self.random
         choices = indices or [i64(0)]
-        picked = choices[:2] if rng.random() < 0.5 else rng.choices(choices, k=2)
+        picked = rng.choices(choices, k=2) if rng.random() < self.straying else choices[-2:]
         row, column = [*picked, i64(0)][:2]
         return self.address(array, self.subscript(row, self.n), self.subscript(column, self.m))
 
@@ -205,7 +226,7 @@ def outcome(run, seed, noalias):
     """What a run returns or raises, and the memory that it leaves."""
     rng, room = np.random.default_rng(seed), SIDE * SIDE
     memory = rng.uniform(-1, 1, 3 * room)
-    starts = rng.integers(0, 2 * room, 3) if not noalias and seed % 2 else np.arange(3) * room
+    starts = rng.integers(0, 2 * room, 3) if not noalias and seed % 4 < 2 else np.arange(3) * room
     n = int(rng.integers(0, SIDE + 1))
     m = n if rng.random() < 0.6 else int(rng.integers(0, SIDE + 1))
     k = int(rng.choice([0, 0, 0, 1, 1, 2, -1, 4, -(2**62) * (seed % 7 == 0)]))
@@ -232,3 +253,31 @@ def assert_keeps_meaning(seed, transform, inputs=3):
     for case in range(seed * inputs, (seed + 1) * inputs):
         assert outcome(after, case, writer.noalias) == outcome(before, case, writer.noalias), case
     return changed
+
+
+def prepared(module):
+    """A copy of the module's one function, as the planner would get it."""
+    (function,) = map(clone_function, module.functions.values())
+    promote_buffers(function)
+    simplify(function)
+    prepare_nests(function)
+    return function
+
+
+def outline(function):
+    """The loops in short: `i*` carries a value, `i!` is not independent, `cold` is a fallback."""
+    analysis = Dependences(function)
+
+    def words(region):
+        for op in region.ops:
+            if op.code is ops.FOR and op.attr.cold:
+                yield "cold"
+            elif op.code is ops.FOR:
+                marks = "*" * len(op.results) + "!" * bool(analysis.carried_by(op))
+                yield f"{op.attr.name}{marks}({' '.join(words(op.regions[0]))})"
+            elif op.regions:
+                yield f"{op.code.name}({' | '.join(' '.join(words(arm)) for arm in op.regions)})"
+            elif op.code in (ops.CHECK, ops.BUFFER):
+                yield op.code.name
+
+    return " ".join(words(function.body))

@@ -236,6 +236,7 @@ class Ranges:
             return ()
         a, b = map(self.exact, op.operands)
         natural = self._eliminate(a, facts, None) is not None
+        natural |= op.code is ops.SDIV and own - ONE in facts
         if op.code in (ops.SREM, ops.UREM):
             if self._eliminate(b - ONE, facts, None) is None:
                 return ()

@@ -214,6 +214,9 @@ class Function:
     noalias: set[Value] = field(default_factory=set)
     # Sums keep the order written even under `reassoc`, so an item's bits never depend on the plan.
     ordered_sums: bool = False
+    # Only checks and the order or equality of integers keep an access inside its array, so one that
+    # depends on any other condition may be made regardless.
+    bounds_checked: bool = False
     exported: bool = True
     takes_status: bool = False  # lowering has added a last parameter, `int32_t *status`
 

@@ -131,10 +131,12 @@ class _Parser:
         if tokens.accept("->"):
             function.results = tuple(tokens.separated(self.type))
         if tokens.next.text == "[":
-            known = {word: word for word in ("internal", "ordered_sums", "takes_status")}
+            traits = "internal", "ordered_sums", "bounds_checked", "takes_status"
+            known = {word: word for word in traits}
             words = tokens.enclosed("[]", lambda: tokens.choice(known, " or ".join(known)))
             function.exported = "internal" not in words
             function.ordered_sums = "ordered_sums" in words
+            function.bounds_checked = "bounds_checked" in words
             function.takes_status = "takes_status" in words
         function.body = self.region(params, 0)
         self.module.add(function)

@@ -105,6 +105,7 @@ class _Printer:
         properties = {
             "internal": not function.exported,
             "ordered_sums": function.ordered_sums,
+            "bounds_checked": function.bounds_checked,
             "takes_status": function.takes_status,
         }
         self.lines.append(text + _bracketed([name for name, on in properties.items() if on]))

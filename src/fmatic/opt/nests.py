@@ -122,6 +122,7 @@ def _carry_sums(function: Function) -> None:
 
     if unroll_accumulating(function):
         simplify(function)
+        _unroll_vectors(function)
     if carry_accumulators(function):
         _tidy(function)
         if Survey(function).has_branches():

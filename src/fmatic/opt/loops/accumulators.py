@@ -9,18 +9,19 @@ from collections import defaultdict
 from dataclasses import replace
 from functools import reduce
 
-from fmatic.analysis.dependence import Dependences, Footprint, Sweep
+from fmatic.analysis.dependence import Dependences, Footprint, Sweep, is_buffer
 from fmatic.analysis.linear import Linear
 from fmatic.analysis.ranges import ONE
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
-from fmatic.ir.core import Function, Op, Value
+from fmatic.ir.core import TRUE, Function, Op, Value
 from fmatic.ir.types import Type
 from fmatic.opt.loops.editing import choose, instead_of
 from fmatic.opt.loops.rounds import transform_loops
 from fmatic.opt.loops.shapes import runs_to_end
 
 _MOST_ELEMENTS = 64
+_MOST_TESTS = 8
 
 
 def carry_accumulators(function: Function) -> bool:
@@ -64,7 +65,7 @@ def _carry(loop: Op, analysis: Dependences) -> bool:
 def _counts_that_store(
     accesses: list[Footprint], loop: Op, analysis: Dependences
 ) -> list[Linear] | None:
-    """Counts such that the element is certainly written if they are positive, and else is idle.
+    """Counts such that the element exists if they are positive, and the loop is idle if not.
 
     Where the loop would not touch it, the element may not even exist.
     """
@@ -72,12 +73,41 @@ def _counts_that_store(
     for store in (f.op for f in accesses if f.writes):
         around = list(analysis.nesting.around(store))
         levels = around[around.index(loop) :: -1]
+        if analysis.function.bounds_checked and _is_unshared(accesses[0].root, analysis):
+            levels = [op for op in levels if not _tests_data(op, store, loop, analysis)]
         if any(op.code is not ops.FOR or ranges.varies(ranges.count(op), loop) for op in levels):
             continue
         doubtful = [op for op in levels if not ranges.nonnegative(ranges.count(op) - ONE, loop)]
         if all(op is loop or _holds_all_effects(op, loop, analysis) for op in doubtful):
             return list(dict.fromkeys(map(ranges.count, doubtful)))
     return None
+
+
+def _is_unshared(root: Value, analysis: Dependences) -> bool:
+    """Whether writing back the value that an element already has can disturb nobody."""
+    return is_buffer(root) or root in analysis.function.noalias
+
+
+def _tests_data(branch: Op, inner: Op, loop: Op, analysis: Dependences) -> bool:
+    """Whether `branch` is an `if` that tells `inner` nothing about the range of any index."""
+    if branch.code is not ops.IF:
+        return False
+    first = branch.regions[0]
+    pending = [(branch.operands[0], analysis.nesting.start[inner] < analysis.nesting.end[first])]
+    for _ in range(_MOST_TESTS):
+        condition, holds = pending.pop()
+        op = condition.op
+        if op is None or not any(analysis.nesting.inside(v, loop) for v in op.operands):
+            return False
+        if op.code is ops.XOR and op.operands[1] is TRUE:
+            pending.append((op.operands[0], not holds))
+        elif op.code in (ops.AND, ops.OR):
+            pending += [(part, holds) for part in op.operands]
+        elif op.code not in (ops.FEQ, ops.FNE, ops.FLT, ops.FLE, ops.NE if holds else ops.EQ):
+            return False
+        if not pending:
+            return True
+    return False
 
 
 def _holds_all_effects(inner: Op, loop: Op, analysis: Dependences) -> bool:

@@ -7,6 +7,7 @@ the interior. `decide_by_ranges` then removes them there.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import takewhile
 
 from fmatic.analysis.dependence import Dependences
 from fmatic.analysis.linear import Linear
@@ -16,7 +17,7 @@ from fmatic.ir.core import Function, Op, Value, i64, known_int
 from fmatic.opt.loops.decide import DECIDABLE, modulus
 from fmatic.opt.loops.editing import instead_of, mark_cold, paste, splice, take_results
 from fmatic.opt.loops.rounds import transform_loops
-from fmatic.opt.loops.shapes import escapes, index_arithmetic, index_of, size
+from fmatic.opt.loops.shapes import escapes, has_loops, index_arithmetic, index_of, size
 
 _WIDEST_EDGE = 32
 _LEAST_INTERIOR = 4  # times the edges, in a loop whose count is known
@@ -39,6 +40,9 @@ def _split(loop: Op, analysis: Dependences) -> bool:
     if not head + tail or (count is not None and count < (head + tail) * _LEAST_INTERIOR):
         return False
     if size(body.ops) > _LARGEST_BODY or escapes(body.ops) or body.ops[-1].code is not ops.YIELD:
+        return False
+    # An edge is not planned, and the first of a few time steps may be much of the work.
+    if has_loops(body) and analysis.carried_by(loop):
         return False
     with instead_of(analysis.nesting.home[loop], loop) as builder:
         total, carried = loop.operands[0], loop.operands[1:]
@@ -97,6 +101,12 @@ def _thresholds(op: Op, ranges: Ranges) -> list[Linear]:
 
 def _edges(form: Linear, at: Op, loop: Op, ranges: Ranges) -> tuple[int, int]:
     """How many first or last iterations have to go for `form` never to be negative."""
+    for inner in takewhile(lambda op: op is not loop, ranges.nesting.around(at)):
+        if inner.code is ops.FOR:
+            within = ranges.extent(form, at, inner)
+            if within is None:
+                return 0, 0
+            form = within.low
     step, _ = form.split(index_of(loop))
     extent = ranges.extent(form, at, loop) if step.offset and not step.terms else None
     if extent is None or extent.low.terms:

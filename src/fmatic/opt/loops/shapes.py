@@ -9,9 +9,9 @@ from fmatic.ir import ops
 from fmatic.ir.core import Op, Region, Value
 from fmatic.ir.ops import Effect
 from fmatic.opt.loops.editing import walk
+from fmatic.opt.loops.survey import SLOW
 
 WORTH_A_LOOP = 8  # float operations whose vectorising pays for one more pass over the data
-_SLOW = (ops.MATH, ops.FDIV, ops.SQRT)
 
 
 def index_of(loop: Op) -> Value:
@@ -32,7 +32,7 @@ def size(run: Iterable[Op]) -> int:
 
 def float_work(run: Iterable[Op]) -> int:
     """The float operations in `run`, with each slow one worth a loop by itself."""
-    return sum(WORTH_A_LOOP if op.code in _SLOW else op.code.typing[-1] == "F" for op in walk(run))
+    return sum(WORTH_A_LOOP if op.code in SLOW else op.code.typing[-1] == "F" for op in walk(run))
 
 
 def is_pure(op: Op) -> bool:

@@ -16,7 +16,7 @@ from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Flags, Function, Op, Value, i64, known_int
 from fmatic.opt.loops.editing import instead_of, splice, substitute
-from fmatic.opt.loops.survey import is_classed, may_be_long_sum, most_trips, terms_per_iteration
+from fmatic.opt.loops.survey import may_be_long_sum, most_trips, terms_per_iteration, typical_extent
 
 _BLOCK = 8192  # terms, which the planner spreads over 16 or more partial sums
 _FAN = 128  # sums of one level in a sum of the next
@@ -48,7 +48,7 @@ def _is_extent(loop: Op, analysis: Dependences) -> bool:
     Those sums are many and mostly short, and NumPy takes none of them pairwise.
     """
     nesting = analysis.nesting
-    if known_int(loop.operands[0]) is not None or is_classed(loop):
+    if known_int(loop.operands[0]) is not None or typical_extent(loop) is not None:
         return True
     if any(map(nesting.in_any_loop, analysis.ranges.count(loop).atoms())):
         return False

@@ -10,6 +10,9 @@ from fmatic.ir.signature import LONG_EXTENT
 from fmatic.ir.types import PTR
 
 LITTLE_VECTOR = 64  # bytes
+SLOW = (ops.MATH, ops.FDIV, ops.SQRT)
+_MOST_TINY_TRIPS = 4
+_LEAST_FORMULA = 3
 
 _COMPARISONS = frozenset((ops.EQ, ops.NE, ops.SLT, ops.SLE, ops.ULT, ops.ULE))
 _EXTREMES = frozenset((ops.SMIN, ops.SMAX, ops.UMIN, ops.UMAX))
@@ -27,36 +30,49 @@ class Survey:
         self.read: set[Value] = set()  # roots, inside loops
         self.written: set[Value] = set()
         self.side_by_side = False  # some region holds two `for`s
+        self.tiny_in_formulas = False
+        self.consumes = False  # what one loop wrote is used later, and not in a contraction
         self.stays = False  # some store keeps its address while a loop around it runs
         self._visit(function.body, ())
 
-    def _visit(self, region: Region, indices: tuple[Value | None, ...]) -> None:
-        loops = 0
+    def _visit(self, region: Region, around: tuple[Op, ...]) -> None:
+        loops: list[Op] = []
         for op in region.ops:
             code = op.code
-            if indices or code is ops.LOOP:
+            if around or code is ops.LOOP:
                 self.codes.add(code)
             if code is ops.FOR:
-                loops += 1
+                loops.append(op)
                 self.loops.append(op)
                 if not op.attr.cold:
-                    self._visit(op.regions[0], (*indices, op.regions[0].params[0]))
+                    self._visit(op.regions[0], (*around, op))
             elif op.regions:
                 for inner in op.regions:
-                    self._visit(inner, (*indices, None) if code is ops.LOOP else indices)
+                    self._visit(inner, (*around, op) if code is ops.LOOP else around)
             elif code is ops.BUFFER:
-                self.buffers[op.result] = len(indices)
-            elif indices and code.effect is Effect.READ:
-                self.read.add(_root(op.operands[0]))
-            elif indices and code.effect is Effect.WRITE:
-                self._store(op, indices)
-        self.side_by_side |= loops > 1
+                self.buffers[op.result] = len(around)
+            elif around and code.effect is Effect.READ:
+                self._load(op, around)
+            elif around and code.effect is Effect.WRITE:
+                self._store(op, around)
+        self.side_by_side |= len(loops) > 1
+        if around and any(map(is_tiny, loops)):
+            self.tiny_in_formulas |= is_formula(region)
 
-    def _store(self, op: Op, indices: tuple[Value | None, ...]) -> None:
+    def _load(self, op: Op, around: tuple[Op, ...]) -> None:
+        root = _root(op.operands[0])
+        self.read.add(root)
+        since = around[self.buffers.get(root, 0) :]
+        in_contraction = len(since) > 2 and since[-1].results and not since[1].results
+        self.consumes |= root in self.written and not in_contraction
+
+    def _store(self, op: Op, around: tuple[Op, ...]) -> None:
         address = self.forms.access(op)
+        self.consumes |= address.root in self.written
         self.written.add(address.root)
-        since = indices[self.buffers.get(address.root, 0) :]
-        self.stays |= not set(address.distance.atoms()).issuperset(since)
+        moving = set(address.distance.atoms())
+        for loop in around[self.buffers.get(address.root, 0) :]:
+            self.stays |= loop.code is ops.FOR and loop.regions[0].params[0] not in moving
 
     def has_uncounted_loops(self) -> bool:
         """Also counted ones with an integer or a pointer to carry."""
@@ -67,7 +83,8 @@ class Survey:
 
     def has_little_vectors(self) -> bool:
         sizes = (known_int(buffer.op.operands[0]) for buffer in self.buffers if buffer.op)
-        return len(self.loops) > 1 and any(s is not None and s <= LITTLE_VECTOR for s in sizes)
+        little = any(size is not None and size <= LITTLE_VECTOR for size in sizes)
+        return self.tiny_in_formulas or (little and len(self.loops) > 1)
 
     def has_obstacles(self) -> bool:
         """Checks, index arithmetic that is not linear, or arrays that may overlap."""
@@ -86,10 +103,21 @@ class Survey:
         return self.stays
 
     def has_producers(self) -> bool:
-        return self.side_by_side and bool(self.written)
+        return self.side_by_side and self.consumes
 
     def has_long_sums(self) -> bool:
         return any(map(may_be_long_sum, self.loops))
+
+
+def is_tiny(loop: Op) -> bool:
+    count = known_int(loop.operands[0]) if loop.code is ops.FOR else None
+    return count is not None and count <= _MOST_TINY_TRIPS
+
+
+def is_formula(region: Region) -> bool:
+    """Whether `region` itself computes more than the few last steps of a contraction."""
+    weights = (2 if op.code in SLOW else op.code.typing[-1] == "F" for op in region.ops)
+    return sum(weights) >= _LEAST_FORMULA
 
 
 def _root(pointer: Value) -> Value:
@@ -98,21 +126,24 @@ def _root(pointer: Value) -> Value:
     return pointer
 
 
-def is_classed(loop: Op) -> bool:
-    """Whether the count is an extent, whose estimate is on the same side of `LONG_EXTENT` as it."""
-    count = loop.operands[0]
-    if count.op is not None and count.op.code is ops.ADD:
-        extent, change = count.op.operands
-        count = extent if (known_int(change) or 0) < 0 else count
-    return count.op is None and loop.attr.estimate is not None
+def typical_extent(loop: Op) -> int | None:
+    """Where the count is an extent or a little less, the estimate of that extent."""
+    count, estimate = loop.operands[0], loop.attr.estimate
+    while count.op is not None and estimate is not None:
+        number = known_int(count.op.operands[-1]) if count.op.operands else None
+        if number is None or number > 0 or count.op.code not in (ops.ADD, ops.SMAX):
+            return None
+        count, estimate = count.op.operands[0], estimate - number
+    return None if estimate is None else int(estimate)
 
 
 def most_trips(loop: Op) -> int:
-    """A bound that holds in every call, so that no rounding depends on which call came first."""
+    """A bound that holds in every call: an extent keeps to its estimate's side of `LONG_EXTENT`."""
     count = known_int(loop.operands[0])
     if count is not None:
         return max(count, 0)
-    return LONG_EXTENT if is_classed(loop) and loop.attr.estimate <= LONG_EXTENT else 1 << 63
+    extent = typical_extent(loop)
+    return LONG_EXTENT if extent is not None and extent <= LONG_EXTENT else 1 << 63
 
 
 def terms_per_iteration(loop: Op) -> int:

@@ -72,12 +72,12 @@ class _OrderedTrips(Trips):
         )
         beyond = builder.add(high, int(not self.strict))
         if self.bits == 64 and not self.signed:
-            gap = builder.sub(builder.apply(ops.UMAX, beyond, low), low)
-        else:
-            gap = builder.integer(ops.SMAX, builder.sub(beyond, low), 0)
-        trips = gap
+            beyond = builder.apply(ops.UMAX, beyond, low)
+        trips = builder.sub(beyond, low)
         if self.step > 1:
-            trips = builder.integer(ops.UDIV, builder.add(gap, self.step - 1), self.step)
+            trips = builder.integer(ops.SDIV, builder.add(trips, self.step - 1), self.step)
+        if self.extra or self.may_wrap:
+            trips = builder.integer(ops.SMAX, trips, 0)
         count = builder.add(trips, self.extra)
         if not self.may_wrap:
             return count, None

@@ -12,25 +12,25 @@ from fmatic.ir import ops
 from fmatic.ir.core import Function, Op, Value, i64, known_int
 from fmatic.opt.loops.editing import instead_of, paste, substitute
 from fmatic.opt.loops.shapes import has_loops, index_of, is_loop, size
-from fmatic.opt.loops.survey import LITTLE_VECTOR
+from fmatic.opt.loops.survey import LITTLE_VECTOR, is_formula, is_tiny
 
-MOST_TRIPS = 4
 _LARGEST_BODY = 64
 
 
-def is_tiny(loop: Op) -> bool:
-    count = known_int(loop.operands[0]) if loop.code is ops.FOR else None
-    return count is not None and count <= MOST_TRIPS
-
-
 def unroll_vectors(function: Function) -> bool:
-    """Unrolls what indexes a small buffer, where that leaves all its addresses constant."""
+    """Unrolls tiny loops that stand among formulas, and all that index a small buffer."""
     analysis = Dependences(function)
     users: dict[Value, list[Footprint]] = defaultdict(list)
     for footprint in analysis.footprints(function.body.walk()):
         if is_buffer(footprint.root):
             users[footprint.root].append(footprint)
-    chosen: dict[Op, None] = {}
+    nesting = analysis.nesting
+    chosen = {
+        loop: None
+        for loop in nesting.loops.values()
+        if _is_vector(loop, analysis) and any(map(is_loop, nesting.around(loop)))
+        if is_formula(nesting.home[loop])
+    }
     for buffer, footprints in users.items():
         bytes = known_int(buffer.op.operands[0]) if buffer.op else None
         if bytes is None or bytes > LITTLE_VECTOR:
