@@ -1,0 +1,106 @@
+"""`load`: a file of another compiler's IR, to a mapping from function name to machine code."""
+
+from __future__ import annotations
+
+import os
+import pkgutil
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from fmatic.api.compile import resolve_target, with_flags
+from fmatic.api.compiled import Compiled
+from fmatic.frontends.python.flags import Fastmath, parse_flags
+from fmatic.frontends.unit import Unit
+from fmatic.ir.errors import CompileError, Location
+from fmatic.ir.signature import Program
+from fmatic.machine.target import Target
+
+
+class Format(NamedTuple):
+    """Its parts go by name, so that a reader and its library load only when they are used."""
+
+    reader: str  # takes the path, and gives a `Unit`
+    extra: str  # of fmatic's, which installs what the reader imports
+    library: str = "fmatic.api.load:Library"
+
+
+_LLVM = Format("fmatic.frontends.llvm.reader:read", "llvm")
+
+FORMATS = {
+    ".ll": _LLVM,
+    ".bc": _LLVM,
+}
+
+
+class Library(Mapping[str, Compiled]):
+    """A file's functions. Each is compiled when it is first looked up."""
+
+    def __init__(self, path: str, unit: Unit, target: Target, fastmath: Fastmath) -> None:
+        self.path = path
+        self.unit = unit
+        self.target = target
+        self.flags = parse_flags(fastmath)
+        self._compiled: dict[str, Compiled | None] = dict.fromkeys(unit.names)
+
+    def __repr__(self) -> str:
+        return f"<fmatic library {self.path!r}: {', '.join(self)}>"
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._compiled)
+
+    def __len__(self) -> int:
+        return len(self._compiled)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._compiled
+
+    def __getitem__(self, name: str) -> Compiled:
+        found = self._compiled[name]
+        if found is None:
+            found = self._compiled[name] = self._compile(name)
+        return found
+
+    def _compile(self, name: str) -> Compiled:
+        return Compiled(self._program(name), self.target)
+
+    def _program(self, name: str) -> Program:
+        return with_flags(self.unit.program(name), self.flags)
+
+
+def load(
+    path: str | os.PathLike[str], *, target: str | None = None, fastmath: Fastmath = None
+) -> Library:
+    """Reads a file of MLIR, LLVM IR or WebAssembly, as its suffix says.
+
+    A function that fmatic cannot compile raises `CompileError` when it is looked up, and the
+    others stay usable. `fastmath` has flags to add to every operation's own.
+    """
+    file = os.fspath(path)
+    machine = resolve_target(target)
+    return open_library(file, read_unit(file), machine, fastmath)
+
+
+def read_unit(path: str) -> Unit:
+    format = _format_of(path)
+    try:
+        unit: Unit = pkgutil.resolve_name(format.reader)(path)
+    except ModuleNotFoundError as error:
+        if (error.name or "").startswith("fmatic"):
+            raise
+        advice = f"pip install 'fmatic[{format.extra}]'"
+        raise ModuleNotFoundError(
+            f"reading {path} needs {error.name}: {advice}", name=error.name
+        ) from None
+    return unit
+
+
+def open_library(path: str, unit: Unit, target: Target, fastmath: Fastmath) -> Library:
+    library: Library = pkgutil.resolve_name(_format_of(path).library)(path, unit, target, fastmath)
+    return library
+
+
+def _format_of(path: str) -> Format:
+    suffix = os.path.splitext(path)[1]
+    if suffix not in FORMATS:
+        raise CompileError(f"`load` reads files that end in {', '.join(FORMATS)}", Location(path))
+    return FORMATS[suffix]
