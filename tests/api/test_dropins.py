@@ -339,6 +339,12 @@ def test_large_products(text, shapes):
     assert_drop_in("einsum", text, *(whole(shape, "f8") for shape in shapes))
 
 
+def test_a_handover_is_not_reused_for_other_subscripts():
+    a = whole((200, 200), "f8")
+    for left in [np.arange(2)] * 3 + [np.arange(2)[::-1]]:
+        assert_drop_in("einsum", a, list(left), a, [1, 2])
+
+
 def test_each_handover_has_its_reason():
     large = np.ones((500, 500))
     assert "BLAS" in reason(fm.matmul, large, large)

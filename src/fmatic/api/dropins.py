@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from types import EllipsisType, NoneType
 from typing import Any
 
 import numpy as np
@@ -125,7 +126,9 @@ class DropIn(Dispatcher):
             return self._through_temporary(args, kwargs, out)
         route = choose_route(convention, args, kwargs, host_target())
         if isinstance(route, Handover):
-            return self.forward(route.function, args, kwargs)
+            if not _is_compared_by_value([*args, *kwargs.values()]):
+                return route.function(*args, **kwargs)
+            return self.forward(route.function, args, kwargs, any_shape=route.any_shape)
         if out is None:
             return self._serve(route, operands, [*places], args, kwargs)
         source = out_source if out_source[1:] else out_source[0]
@@ -191,6 +194,14 @@ def _is_plain_data(operand: object) -> bool:
 
 def _is_plain_target(out: object) -> bool:
     return type(out) is np.ndarray and out.flags.writeable and not self_overlapping(out)
+
+
+def _is_compared_by_value(argument: Any, depth: int = 2) -> bool:
+    """Whether the entry, before it forwards a call, tells this from others of its type."""
+    if type(argument) in (list, tuple):
+        return depth > 0 and all(_is_compared_by_value(item, depth - 1) for item in argument)
+    exact = (np.ndarray, str, int, bool, NoneType, EllipsisType)
+    return type(argument) in exact or isinstance(argument, (type, np.dtype))
 
 
 def _typical(span: range) -> int:

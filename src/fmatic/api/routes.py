@@ -63,6 +63,7 @@ class Handover(NamedTuple):
 
     reason: str
     function: Callable[..., Any]
+    any_shape: bool = False  # other shapes would be handed over too
 
 
 class Contraction(NamedTuple):
@@ -84,8 +85,8 @@ def choose_route(
 ) -> Contraction | Handover:
     """The operands and any `out` must be plain arrays, and `out` writeable."""
 
-    def numpy(reason: str) -> Handover:
-        return Handover(reason, type(convention).reference)
+    def numpy(reason: str, any_shape: bool = False) -> Handover:
+        return Handover(reason, type(convention).reference, any_shape)
 
     operands = [args[place] for place in convention.operand_places(args)]
     shapes = [operand.shape for operand in operands]
@@ -97,7 +98,7 @@ def choose_route(
         return numpy(str(error))
     shape = tuple(sizes[label] for label in subscripts.output)
     if len(operands) == 1 and len(shape) == len(sizes):
-        return numpy("nothing is summed or multiplied, so the result is a view")
+        return numpy("nothing is summed or multiplied, so the result is a view", any_shape=True)
     if len(sizes) > len(LETTERS):
         return numpy("there are more axes than letters")
     if 0 in sizes.values() and not any(_is_narrow(operand.dtype) for operand in operands):
@@ -119,7 +120,9 @@ def choose_route(
         return Contraction(subscripts, sizes, element, order)
     if any(map(_is_narrow, [dtype, *(operand.dtype for operand in operands)])):
         return Handover(reason, stepwise)
-    pairs_gain = len(operands) > 2 or (dtype.kind in "fc" and bool(steps.products))
+    if len(operands) <= 2 and dtype.kind not in "fc":
+        return numpy(reason, any_shape=True)
+    pairs_gain = len(operands) > 2 or bool(steps.products)
     if pairs_gain and not convention.calls_blas and prod(sizes.values()) > STEPWISE_WORK:
         return Handover(reason, stepwise)
     return numpy(reason)

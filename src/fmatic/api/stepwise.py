@@ -15,8 +15,10 @@ from fmatic.runtime.arrays import Array
 
 Sizes = Mapping[Label, int]
 
-# BLAS copies both matrices into panels, which pays once each element is used about this often.
+# BLAS copies both factors into panels. That was measured to pay once each element is used this
+# often, in a product of this many multiplications.
 PACKING_REUSE = 16
+PACKING_WORK = 96**3
 
 
 class Product(NamedTuple):
@@ -65,11 +67,14 @@ class Stepwise:
         return self.finish(tensors[number])
 
     def suits_blas(self, item_size: int, cpu: Cpu, sizes: Sizes) -> bool:
-        """Whether a product has matrices that outgrow the cache and enough reuse to pack them."""
+        """Whether a product is worth packing, and has no factor that stays in the first cache."""
         for product in self.products:
-            _, *extents = product.extents(sizes)
-            least, middle, _ = sorted(extents)
-            if least >= PACKING_REUSE and least * middle * item_size > 2 * cpu.levels[0].capacity:
+            _, rows, summed, columns = product.extents(sizes)
+            if (
+                min(rows, summed, columns) >= PACKING_REUSE
+                and rows * summed * columns >= PACKING_WORK
+                and min(rows, columns) * summed * item_size > cpu.levels[0].capacity // 2
+            ):
                 return True
         return False
 

@@ -168,7 +168,8 @@ class _Nests:
         outer: Point,
         write: Callable[[Point, Sequence[Value], Value], None],
     ) -> None:
-        builder, point, part = self.builder, dict(outer), []
+        builder, point = self.builder, dict(outer)
+        part: list[Value] = []
         with ExitStack() as loops:
             for label in step.output:
                 if label not in point:

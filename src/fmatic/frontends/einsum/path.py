@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -107,7 +107,7 @@ def _path(
     if has_small_items(subscripts, sizes):
         terms, sizes = _nominal(subscripts, terms, sizes)
     numbers = {label: n for n, label in enumerate(sorted({x for term in terms for x in term}))}
-    arguments: list[object] = []
+    arguments: list[Any] = []
     for term in terms:
         arguments.append(np.empty([max(sizes[label], 1) for label in term], np.dtype([])))
         arguments.append([numbers[label] for label in term])
