@@ -1,6 +1,8 @@
 import os
+import shutil
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -147,5 +149,8 @@ def test_a_second_process_runs_without_loading_the_compiler(tmp_path):
     from tests.harness.dispatching import Adder, warmed
     print(warmed(Adder(), np.ones(3), np.ones(3)).sum(), "fmatic.pipeline" in sys.modules)
     """
-    runs = [in_new_process(script, FMATIC_CACHE_DIR=str(tmp_path)) for _ in range(2)]
+    # A copy, since any edit to the source between the runs would rightly be a miss.
+    shutil.copytree(Path(runtime.__file__).parents[1], tmp_path / "fmatic")
+    environment = {"FMATIC_CACHE_DIR": str(tmp_path / "cache"), "PYTHONPATH": str(tmp_path)}
+    runs = [in_new_process(script, **environment) for _ in range(2)]
     assert runs == ["6.0 True", "6.0 False"]
