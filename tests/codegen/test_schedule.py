@@ -79,3 +79,23 @@ def test_loads_stay_above_stores_that_may_alias_whatever_the_pressure(target):
     expected = 2 * data[::-1]
     generated(module, target)(data, data)
     np.testing.assert_array_equal(data, expected)
+
+
+def test_chains_stay_interleaved_when_only_invariants_lack_registers():
+    module, builder, (x, n) = building([PTR, I64])
+    invariants = [builder.load(FLOATS, x, 32 * at) for at in range(20)]
+
+    def step(*_):
+        sums = [builder.load(FLOATS, x, 32 * at) for at in range(4)]
+        for factor in invariants:
+            sums = [builder.apply(ops.FMA, total, factor, total) for total in sums]
+        for at, total in enumerate(sums):
+            builder.store(x, total, 32 * at)
+        return []
+
+    builder.counted(n, [], step)
+    builder.return_()
+    run = generated(module, lookup("avx2"))
+    sums = [line.split()[1] for line in inner_loop(run) if line.startswith("vfmadd")]
+    assert all(len(set(sums[at : at + 4])) == 4 for at in range(0, 80, 4))
+    assert_matches_interpreter(run, numbers(160) / 64, 2)

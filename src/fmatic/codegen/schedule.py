@@ -14,7 +14,7 @@ Nothing ever rises above an ordered instruction, and a load sinks below none tha
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence, Set
 
 from fmatic.codegen.liveness import pressure
 from fmatic.machine.backend import CpuTarget
@@ -28,30 +28,31 @@ _ARITHMETIC = frozenset((Kind.FMA, Kind.FADD, Kind.DIVIDE, Kind.SQRT))
 def schedule(block: Block, target: CpuTarget) -> None:
     if len(block.insts) <= 2:
         return
-    best, least = block.insts, None
-    for order in _orders(block):
-        registers = target.vector_registers
-        needs = pressure(order, block, VECTOR)
-        excess = sum([need - registers for need in needs if need > registers])
-        if least is None or excess < least:
-            best, least = order, excess
-        if not excess:
-            break
-    block.insts = best
-
-
-def _orders(block: Block) -> Iterator[list[Inst]]:
+    registers = target.vector_registers
+    # An invariant can be a memory operand, which costs less than the last two orders' latency.
+    invariants = block.loop.blocks[0].live_in.count(VECTOR) if block.loop else 0
     anchors, by_depth = _anchors(block.insts)
-    if by_depth != anchors:
-        yield _on_demand(block, by_depth)
-    yield _on_demand(block, anchors)
-    yield block.insts
+    tried: list[tuple[int, int, list[Inst]]] = []
+
+    def attempt(order: list[Inst]) -> bool:
+        """Whether it fits, invariants and all."""
+        excess = [need - registers for need in pressure(order, block, VECTOR) if need > registers]
+        own = sum([over - invariants for over in excess if over > invariants])
+        tried.append((own, sum(excess), order))
+        return not excess
+
+    if by_depth == anchors or not attempt(_on_demand(block, by_depth)):
+        attempt(_on_demand(block, anchors))
+    if all(own for own, _, _ in tried) and not attempt(block.insts):
+        attempt(_depth_first(block, anchors))
+    block.insts = min(tried, key=lambda entry: entry[:2])[2]
+
+
+def _depth_first(block: Block, anchors: Sequence[Inst]) -> list[Inst]:
     *body, last = block.insts
     ordered = [inst for inst in body if inst.form.effect == ORDERED]
-    outputs = [
-        inst for inst in body if inst.result in block.live_out and inst.form.effect != ORDERED
-    ]
-    yield _on_demand(block, [*ordered, *outputs, last])
+    outputs = [i for i in body if i.result in block.live_out and i.form.effect != ORDERED]
+    return _on_demand(block, [*ordered, *outputs, last], {inst.result for inst in anchors})
 
 
 def _anchors(insts: Sequence[Inst]) -> tuple[list[Inst], list[Inst]]:
@@ -82,15 +83,18 @@ def _anchors(insts: Sequence[Inst]) -> tuple[list[Inst], list[Inst]]:
     return anchors, by_depth
 
 
-def _on_demand(block: Block, roots: Sequence[Inst]) -> list[Inst]:
-    """Issues `roots` in order, each after whatever it still waits for."""
+def _on_demand(
+    block: Block, roots: Sequence[Inst], deep: Set[Reg | None] = frozenset()
+) -> list[Inst]:
+    """Issues `roots` in order, each after whatever it still waits for: first for what is `deep`."""
     waiting = {inst.result: inst for inst in block.insts if inst.result}
     order: list[Inst] = []
 
     def issue(root: Inst) -> None:
         stack = [root]
         while stack:
-            for reg in stack[-1].uses:
+            uses = stack[-1].uses
+            for reg in sorted(uses, key=deep.__contains__, reverse=True) if deep else uses:
                 if reg in waiting:
                     stack.append(waiting.pop(reg))
                     break
