@@ -75,6 +75,8 @@ class Divergence:
                 return self._guarded(self._mask, block[position + 1 :], like)
         if end.code is ops.YIELD:
             return self.instances.flatten(end.operands, like)
+        if end.code is ops.UNREACHABLE:
+            return self._zeros(like)
         target, mask = end.attr, self._mask
         params = target.regions[0].params if target.code is ops.LOOP else target.results
         values = self.instances.flatten(end.operands, params)

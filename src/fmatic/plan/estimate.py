@@ -21,7 +21,7 @@ from fmatic.plan.tile import Plan, blocks
 _WRITTEN_OUT = 160
 _WRITTEN_OUT_TO_SHARE = 1400
 _SHORT_BODY = 10  # instructions, beside which a loop's own count
-_WAITING_SHARE = 0.9  # of the CPU's window: the instructions that can wait for their operands
+_WAITING_SHARE = 0.4  # of the CPU's window: the instructions that can wait for their operands
 _SPILL = 1.5  # cycles lost to each carried value that lives in memory
 _LOOP_EXIT = 1.0  # cycles
 _MISPREDICTION = 2.0  # cycles that a branch on data loses on average
@@ -56,6 +56,7 @@ class Estimator:
         self.split = split
         self.work = Work()
         self.unroll: dict[Axis, int] = {}
+        self.apart: dict[Axis, int] = {}
         self.steps: dict[Axis, float] = {}  # of the tile along each axis, tails included
         self.periods: dict[Axis, float] = {}  # in an average tile, along each axis
         self.stalls = 0.0  # cycles that overlap with nothing
@@ -136,7 +137,9 @@ class Estimator:
         cycles = first + 0.15 * second * (second / first) ** 2 + self._exits() + self.stalls
         nest = summary.nest
         tiles = prod([self.steps.get(axis, axis.extent) for axis in nest.band])
-        plan = Plan(tuple(nest.band), self.layout.lanes, self.factors, self.split, self.unroll)
+        plan = Plan(
+            tuple(nest.band), self.layout.lanes, self.factors, self.split, self.unroll, self.apart
+        )
         size = (sizes[summary.blocks[-1]] + permutes / self._rolled_runs()) * self.copies
         return Estimate(plan, cycles * tiles, tile, tiles, size, registers)
 
@@ -161,7 +164,7 @@ class Estimator:
                 size += len(stream.offsets) * self.instances(stream.first.varies)
             if axis in stream.steps and axis is not None:
                 step = abs(stream.steps[axis])
-                if stream.private:
+                if stream.private or self._revisits(stream, step):
                     sharing = max(sharing, 1)
                 elif self.layout.is_shuffled(stream) and 0 < step < self._reach(stream):
                     sharing = max(sharing, power_of_two(self._reach(stream) // step))
@@ -169,6 +172,10 @@ class Estimator:
             return size
         if axis.loop in self.summary.nest.masked:
             return size
+        if self._slides(axis) and size * axis.extent / self.layout.width <= _WRITTEN_OUT:
+            self.apart[axis] = self.layout.width
+            self.unroll[axis] = axis.extent // self.layout.width
+            return size * self.unroll[axis]
         limit = _WRITTEN_OUT_TO_SHARE if sharing else _WRITTEN_OUT
         if (
             axis.count is not None
@@ -182,6 +189,36 @@ class Estimator:
             factor = 4
         self.unroll[axis] = factor = min(factor, axis.count or factor)
         return size * (factor + (1 if axis.count is None else axis.count % factor))
+
+    def _revisits(self, stream: Stream, step: int) -> bool:
+        """Whether `step` leads to what a neighbouring point of the tile loads."""
+        rows = [axis for axis in self.periods if self._unit(axis) == 1]
+        return (
+            bool(step)
+            and not stream.first.stores
+            and any(stream.steps.get(axis) == step for axis in rows)
+        )
+
+    def _slides(self, axis: Axis) -> bool:
+        """Whether the loop moves a window along the lanes, by several whole vectors."""
+        lanes = self.layout.lanes
+        if (
+            not lanes
+            or axis not in self.summary.nest.splittable
+            or self.periods[lanes.axes[-1]] < 2
+        ):
+            return False
+        if (
+            lanes.axes[1:]
+            or not axis.count
+            or axis.count % lanes.width
+            or axis.count == lanes.width
+        ):
+            return False
+        steps = [
+            (s.steps.get(axis, 0), s.steps.get(lanes.axes[0], 0)) for s in self.summary.streams
+        ]
+        return any(step and abs(step) == abs(along) for step, along in steps)
 
     def _is_written_out(self, block: Block) -> bool:
         return block.axis is not None and self.unroll.get(block.axis, 0) == block.axis.count
@@ -202,15 +239,21 @@ class Estimator:
             factor = self.unroll.get(axis, 1) if written_out else 1
             times /= factor
             if factor > 1 and axis.field & reference.varies:
-                spread.append((stream.steps.get(axis) or FAR * 1009 * axis.shift, factor))
+                spread.append((_step(stream, axis) * self.apart.get(axis, 1), factor))
             written_out &= factor == axis.count
+        window = prod([factor for _, factor in spread])
         for axis, periods in self.periods.items():
             if axis.field & reference.varies:
                 whole = ceil(periods)
                 times *= periods / whole
-                step = FAR * 1009 * axis.shift if stream.private else stream.steps.get(axis)
-                spread.append(((step or FAR * 1009 * axis.shift) * self._unit(axis), whole))
+                step = _step(stream, axis) + FAR * 1013 * stream.private
+                spread.append((step * self._unit(axis), whole))
         count = _distinct(stream.offsets, spread)
+        if any(self._revisits(stream, stream.steps.get(axis, 0)) for axis in reference.path):
+            # Neighbouring points share loads only while their window stays in registers.
+            across = prod([ceil(n) for axis, n in self.periods.items() if self._unit(axis) > 1])
+            if window * (across + 1) + self._most(-1) > self.target.vector_registers:
+                count = len(stream.offsets) * prod([n for _, n in spread])
         if any(step.terms for step in reference.steps.values()):
             far = [(step, n) for step, n in spread if abs(step) >= FAR]
             self.rows += _distinct(list({at // FAR * FAR for at in stream.offsets}), far)
@@ -277,7 +320,7 @@ class Estimator:
 
     def _latency(self) -> float:
         """Chains of successive tiles overlap, as far as the CPU can hold their instructions."""
-        instructions = sum(self.work.counts.values())
+        instructions = 1 + sum([n for (kind, _), n in self.work.counts.items() if kind < Kind.MOVE])
         waiting = self.target.cpu.window * _WAITING_SHARE
         total = 0.0
         for block in self.summary.blocks:
@@ -289,8 +332,8 @@ class Estimator:
                 total += block.recurrence * runs
                 continue
             chains = entries if block.recurrence else runs
-            alone = chain * chains * min(1.0, instructions / chains / waiting)
-            total += max(alone, block.depth * runs * min(1.0, instructions / runs / waiting))
+            alone = chain * chains * instructions / (instructions + chains * waiting)
+            total += max(alone, block.depth * runs * instructions / (instructions + runs * waiting))
         return total
 
     def _exits(self) -> float:
@@ -301,6 +344,11 @@ class Estimator:
                 [self.runs(b.path) * b.branches for b in self.summary.blocks]
             )
         return cycles
+
+
+def _step(stream: Stream, axis: Axis) -> int:
+    """Where an address varies along an axis but by no step, it is taken to share nothing."""
+    return stream.steps.get(axis) or FAR * 1009 * axis.shift
 
 
 def _distinct(offsets: list[int], spread: list[tuple[int, int]]) -> int:

@@ -130,15 +130,20 @@ class Lockstep:
         """A loop whose iterations stay in order."""
         emitter, loop, factor = self.emitter, axis.loop, self.unroll.get(axis, 1)
 
+        apart = self.plan.apart.get(axis, 1)
+        if apart > 1:  # tails take the same order, and so give the same bits
+            factor = self.plan.unroll[axis]
+
         def step(origin: Linear, state: State, times: int = 1) -> State:
             for number in range(times):
-                state = self._iteration(axis, origin + Linear(number), state)
+                state = self._iteration(axis, origin + Linear(number * apart), state)
             return state
 
         state: State = self.instances.flatten(loop.operands[1:], loop.results)
         whole, end, rest = emitter.divide(self.instances.get(loop.operands[0], 0), factor)
+        stride = 1 if apart > 1 else factor
         state = emitter.repeat(
-            axis, whole, Linear(), factor, state, lambda o, s: step(o, s, factor)
+            axis, whole, Linear(), stride, state, lambda o, s: step(o, s, factor)
         )
         if (left := known_int(rest)) is None:
             state = emitter.repeat(axis, rest, end, 1, state, step)

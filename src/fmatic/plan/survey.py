@@ -12,7 +12,16 @@ from fmatic.plan.nest import INSIDE, Axis, Facts, Nest, Reference, fields
 _MOST_LOOPS = 96
 _MOST_JUMPS = 32
 _LOOPS = (ops.FOR, ops.LOOP)
-_STRUCTURE = (ops.IF, ops.BLOCK, ops.LOOP, ops.YIELD, ops.JUMP, ops.BUFFER, ops.CHECK)
+_STRUCTURE = (
+    ops.IF,
+    ops.BLOCK,
+    ops.LOOP,
+    ops.YIELD,
+    ops.JUMP,
+    ops.UNREACHABLE,
+    ops.BUFFER,
+    ops.CHECK,
+)
 
 
 def find_nest(loop: Op, facts: Facts) -> Nest | None:
@@ -116,7 +125,11 @@ class _Survey:
             targets = {op.attr} if op.code is ops.JUMP else set()
             for region in op.regions:
                 targets |= self._find_escapes(region.ops)
-            if op.regions and (targets or op.code in (ops.LOOP, ops.BLOCK)):
+            if (
+                op.code in (ops.LOOP, ops.BLOCK)
+                or any(r.ops[-1].code is not ops.YIELD for r in op.regions)
+                or (op.regions and targets)
+            ):
                 self.nest.masked.add(op)
             if targets - {op}:
                 self.nest.escapes[op] = targets - {op}

@@ -62,6 +62,9 @@ class Plan(NamedTuple):
     factors: Mapping[Axis, int]  # a tile's points along each axis, where more than one
     split: Axis | None  # a loop of the body whose iterations join the tile
     unroll: Mapping[Axis, int]  # iterations of the body's other loops that are written out
+    # Reorderable loops whose written-out iterations lie this far apart, so that a sliding window
+    # meets the same vectors again.
+    apart: Mapping[Axis, int]
 
 
 def blocks(count: int, factor: int, unit: int) -> list[tuple[int, int]]:
