@@ -5,19 +5,19 @@ Every answer of "no" is a proof, from the promise of `element` or from the addre
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from functools import cached_property
 from math import gcd
 
 from fmatic.analysis.aliasing import Aliasing
-from fmatic.analysis.linear import Forms, Linear, Term
+from fmatic.analysis.linear import Forms, Linear, Term, atom
 from fmatic.analysis.nesting import Nesting
 from fmatic.analysis.ranges import Ranges
 from fmatic.ir import ops
 from fmatic.ir.core import Function, Op, Value, known_int
 from fmatic.ir.ops import Effect
 
-_MOST_PAIRS = 4096
+_MOST_CASES = 2048  # of two accesses from one root
 
 
 class Dependence:
@@ -34,7 +34,7 @@ class Dependence:
 class Footprint:
     """The bytes that one memory operation touches. A gather or scatter has no `size`."""
 
-    __slots__ = ("distance", "op", "root", "size", "type", "writes")
+    __slots__ = ("distance", "op", "root", "shape", "size", "type", "writes")
 
     def __init__(self, op: Op, forms: Forms) -> None:
         address = forms.access(op)
@@ -44,6 +44,7 @@ class Footprint:
         self.writes = op.code.effect is Effect.WRITE
         self.type = (op.operands[1] if self.writes else op.result).type
         self.size = 0 if op.code in (ops.GATHER, ops.SCATTER) else self.type.size
+        self.shape = frozenset(self.distance.terms.items()), self.size  # all but the offset
 
 
 class Sweep:
@@ -109,28 +110,61 @@ class Dependences:
 
     def between(self, ones: list[Sweep], others: list[Sweep] | None = None) -> Dependence | None:
         """A collision with a write in it, between two lists or else within one."""
-        for count, (a, b) in enumerate(_pairs(ones, others)):
-            first, second = a.footprint.op, b.footprint.op
-            if count > _MOST_PAIRS:
-                return Dependence(first, second, "the loop has too many accesses to compare")
-            if self.collide(a, b):
-                name = self.nesting.loops[a.index].attr.name if a.index else a.scope.attr.name
-                return Dependence(first, second, _reason(a.footprint, b.footprint, name))
+        firsts = _by_root(ones)
+        seconds = firsts if others is None else _by_root(others)
+        for left in firsts.values():
+            for right in seconds.values():
+                pair = next(_pairs(left, right, both_ways=others is not None), None)
+                if pair is None:
+                    continue
+                a, b = pair
+                if a.footprint.root is b.footprint.root:
+                    found = self._within_root(left, right)
+                else:
+                    at = a.scope if a.scope is b.scope else self.nesting.common(a.scope, b.scope)
+                    overlap = self.may_alias(a.footprint.root, b.footprint.root, at)
+                    found = self._dependence(a, b) if overlap else None
+                if found is not None:
+                    return found
         return None
 
-    def collide(self, a: Sweep, b: Sweep) -> bool:
-        """Whether the two may share a byte: at different indices, or at all if they have none."""
-        x, y = a.footprint, b.footprint
-        if x.root is not y.root:
-            shared = a.scope if a.scope is b.scope else self.nesting.common(a.scope, b.scope)
-            return self.may_alias(x.root, y.root, shared)
-        if not x.size or not y.size or self.nesting.inside(x.root, a.scope):
-            return True
-        pair = _Pair(self.ranges, a, b)
-        return not (
-            any(pair.apart(f, 1, g, 1) for f, g in self._subscripts(a, b))
-            or pair.apart(x.distance, x.size, y.distance, y.size)
-        )
+    def _within_root(self, left: list[Sweep], right: list[Sweep]) -> Dependence | None:
+        if set.intersection(*map(self._own_axes, left if left is right else left + right)):
+            return None
+        cleared: set[Hashable] = set()
+        for a, b in _pairs(left, right, both_ways=left is not right):
+            x, y = a.footprint, b.footprint
+            homes = self.nesting.home[x.op], self.nesting.home[y.op]
+            case: Hashable = x.shape, y.shape, x.distance.offset - y.distance.offset, homes
+            if case in cleared:
+                continue
+            if not x.size or not y.size or self.nesting.inside(x.root, a.scope):
+                return self._dependence(a, b)
+            pair = _Pair(self.ranges, a, b)
+            if not pair.apart(x.distance, x.size, y.distance, y.size):
+                if not any(pair.apart(f, 1, g, 1) for f, g in self._subscripts(a, b)):
+                    return self._dependence(a, b)
+                case = x, y  # its subscripts say nothing of other accesses
+            cleared.add(case)
+            if len(cleared) > _MOST_CASES:
+                return Dependence(x.op, y.op, "the loop has too many accesses to compare")
+        return None
+
+    def _own_axes(self, sweep: Sweep) -> set[Hashable]:
+        """Axes on which the subscript moves with the index alone. A shared one parts two sweeps."""
+        found: set[Hashable] = set()
+        if sweep.index is None:
+            return found
+        array, subscripts = self._element(sweep)
+        for axis, subscript in enumerate(subscripts):
+            step, rest = subscript.split(sweep.index)
+            if step.offset and not step.terms and not self.ranges.varies(rest, sweep.scope):
+                found.add((array, axis, step.offset, rest))
+        return found
+
+    def _dependence(self, a: Sweep, b: Sweep) -> Dependence:
+        name = (self.nesting.loops[a.index] if a.index else a.scope).attr.name
+        return Dependence(a.footprint.op, b.footprint.op, _reason(a.footprint, b.footprint, name))
 
     def may_alias(self, a: Value, b: Value, at: Op | None) -> bool:
         """Whether a byte written from one root may be reached from the other, inside `at`."""
@@ -149,37 +183,43 @@ class Dependences:
     def _aliasing(self) -> Aliasing:
         return Aliasing(self.function)
 
-    def _subscripts(self, a: Sweep, b: Sweep) -> Iterator[tuple[Linear, Linear]]:
+    def _subscripts(self, a: Sweep, b: Sweep) -> Iterable[tuple[Linear, Linear]]:
         """The two accesses' subscripts axis by axis, where `element` promises that they decide."""
-        x, y, forms = a.footprint, b.footprint, self.forms
-        one, other = x.op.operands[0].op, y.op.operands[0].op
-        if one is None or other is None or not (one.code is other.code is ops.ELEMENT):
-            return
-        if x.type is not y.type or x.type.lanes > 1 or x.op.attr.offset != y.op.attr.offset:
-            return
-        base = forms.pointer(one.operands[0]).distance
-        strides = list(map(forms.integer, one.operands[2::2]))
-        if base != forms.pointer(other.operands[0]).distance:
-            return
-        if strides != list(map(forms.integer, other.operands[2::2])):
-            return
-        if not any(self.ranges.varies(form, a.scope) for form in (base, *strides)):
-            for f, g in zip(one.operands[1::2], other.operands[1::2], strict=True):
-                yield forms.integer(f), forms.integer(g)
+        (array, ones), (other, others) = self._element(a), self._element(b)
+        return zip(ones, others, strict=True) if array == other else ()
+
+    def _element(self, sweep: Sweep) -> tuple[Hashable, list[Linear]]:
+        """What names the array that one whole element is taken from, and the subscripts."""
+        footprint, forms = sweep.footprint, self.forms
+        op = footprint.op.operands[0].op
+        if op is None or op.code is not ops.ELEMENT or footprint.type.lanes > 1:
+            return None, []
+        layout = (forms.pointer(op.operands[0]).distance, *map(forms.integer, op.operands[2::2]))
+        if any(self.ranges.varies(form, sweep.scope) for form in (atom(footprint.root), *layout)):
+            return None, []
+        array = layout, footprint.type, footprint.op.attr.offset
+        return array, list(map(forms.integer, op.operands[1::2]))
 
 
 def is_buffer(value: Value) -> bool:
     return value.op is not None and value.op.code is ops.BUFFER
 
 
-def _pairs(ones: list[Sweep], others: list[Sweep] | None) -> Iterator[tuple[Sweep, Sweep]]:
-    """Each pair with a write in it, once. Without `others`, the pairs among `ones`."""
-    for a in ones:
+def _by_root(sweeps: list[Sweep]) -> dict[Value, list[Sweep]]:
+    found: dict[Value, list[Sweep]] = {}
+    for sweep in sweeps:
+        found.setdefault(sweep.footprint.root, []).append(sweep)
+    return found
+
+
+def _pairs(left: list[Sweep], right: list[Sweep], both_ways: bool) -> Iterator[tuple[Sweep, Sweep]]:
+    """Each pair whose first writes, and with `both_ways` those of which only the second does."""
+    for a in left:
         if a.footprint.writes:
-            yield from ((a, b) for b in (ones if others is None else others))
-    for b in others or ():
+            yield from ((a, b) for b in right)
+    for b in right if both_ways else ():
         if b.footprint.writes:
-            yield from ((a, b) for a in ones if not a.footprint.writes)
+            yield from ((a, b) for a in left if not a.footprint.writes)
 
 
 class _Pair:

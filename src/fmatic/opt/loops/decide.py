@@ -55,6 +55,8 @@ def decide_by_ranges(function: Function) -> bool:
     for op in function.body.walk():
         if op.code in DECIDABLE and op.operands[0].type.is_int and op.result.type.lanes == 1:
             decider.decide(op)
+        elif op.code is ops.CHECK or op.code is ops.IF:
+            decider.decide_at_use(op)
     substitute(function.body.ops, decider.values)
     return decider.changed or bool(decider.values)
 
@@ -72,14 +74,12 @@ class _Decider:
             self._extension(op)
             return
         left, right = op.operands
-        a, b = self.ranges.exact(left), self.ranges.exact(right)
-        if op not in self.indexing and self.ranges.nesting.loops.keys().isdisjoint((a - b).atoms()):
+        if not self._is_indexing(op):
             return
+        a, b = self.ranges.exact(left), self.ranges.exact(right)
         if op.code in COMPARISONS:
-            for holds in (True, False):
-                if self._proves(op, op.code, a, b, holds=holds):
-                    self.values[op.result] = TRUE if holds else FALSE
-                    return
+            if (outcome := self._outcome(op, op)) is not None:
+                self.values[op.result] = outcome
         elif (limit := modulus(op, b)) is not None:
             if self._proves(op, ops.ULT, a, limit):
                 self._equate(op, left)
@@ -93,6 +93,29 @@ class _Decider:
                 self._equate(op, left if least else right)
             elif self._proves(op, order, b, a):
                 self._equate(op, right if least else left)
+
+    def decide_at_use(self, user: Op) -> None:
+        """A condition may have been computed further out, where less was known."""
+        test, home = user.operands[0].op, self.ranges.nesting.home
+        if test is None or test.code not in COMPARISONS or test.result in self.values:
+            return
+        if not test.operands[0].type.is_int or home[test] is home[user]:
+            return
+        if self._is_indexing(test) and (outcome := self._outcome(test, user)) is not None:
+            user.operands, self.changed = (outcome,), True
+
+    def _is_indexing(self, op: Op) -> bool:
+        """Other arithmetic is left alone: it may well wrap."""
+        if op in self.indexing:
+            return True
+        a, b = map(self.ranges.exact, op.operands)
+        return not self.ranges.nesting.loops.keys().isdisjoint((a - b).atoms())
+
+    def _outcome(self, test: Op, at: Op) -> Value | None:
+        a, b = map(self.ranges.exact, test.operands)
+        if self._proves(at, test.code, a, b):
+            return TRUE
+        return FALSE if self._proves(at, test.code, a, b, holds=False) else None
 
     def _proves(self, op: Op, code: Opcode, a: Linear, b: Linear, *, holds: bool = True) -> bool:
         return any(
