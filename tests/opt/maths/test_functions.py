@@ -1,8 +1,10 @@
 """The elementary functions against MPFR, and compiled code against the interpreter."""
 
 import math
+from fractions import Fraction
 from functools import cache
 
+import gmpy2
 import numpy as np
 import pytest
 
@@ -36,6 +38,24 @@ def test_within_two_ulp(name, dtype):
     operands, results = sample(name, dtype)
     error = errors(name, operands, results)
     assert error.max() <= (0 if name == "fmod" else 2), [x[error.argmax()] for x in operands]
+
+
+@cache
+def nearly_right_angles(dtype):
+    """For each exponent, the multiple of its last place that comes closest to a multiple of π/2."""
+    info = np.finfo(dtype)
+    turns = 2 / Fraction(*map(int, gmpy2.const_pi(1300).as_integer_ratio()))
+    places = [Fraction(2) ** k for k in range(-info.nmant, info.maxexp - info.nmant)]
+    most = 2 ** (info.nmant + 1) - 1
+    angles = [(place * turns % 1).limit_denominator(most).denominator * place for place in places]
+    return np.array(list(map(float, angles)), dtype)
+
+
+@every_dtype
+@pytest.mark.parametrize("name", ["sin", "cos", "tan"])
+def test_the_worst_cancellations_in_reducing_an_angle(name, dtype):
+    operands = [nearly_right_angles(dtype)]
+    assert errors(name, operands, interpreted(name, operands)).max() <= 2
 
 
 @every_dtype
