@@ -149,6 +149,7 @@ class Loop:
     disjoint: bool = False  # inside, no write overlaps an access from another root pointer
     cold: bool = False  # a fallback that is not worth planning
     estimate: int | None = None  # a typical count, where the count is no constant
+    running: bool = False  # the source spelled out its sums, so they need not be taken in blocks
 
 
 class Op:

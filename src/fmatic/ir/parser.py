@@ -317,5 +317,11 @@ _SETTINGS: dict[Opcode, _Readers] = {
     **dict.fromkeys(ops.ACCESSES, _ACCESS),
     ops.CHECK: _SITE,
     ops.IF: _SITE,
-    ops.FOR: {"name": _string, "disjoint": None, "cold": None, "estimate": _integer},
+    ops.FOR: {
+        "name": _string,
+        "disjoint": None,
+        "cold": None,
+        "estimate": _integer,
+        "running": None,
+    },
 }

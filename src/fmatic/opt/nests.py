@@ -95,6 +95,11 @@ def _remove_branches(function: Function) -> None:
         simplify(function)
 
 
+def _remove_new_branches(function: Function) -> None:
+    if Survey(function).has_branches():
+        _remove_branches(function)
+
+
 def _order_loops(function: Function) -> None:
     from fmatic.opt.loops.distribution import distribute_loops
     from fmatic.opt.loops.interchange import sink_summed_loops
@@ -125,8 +130,7 @@ def _carry_sums(function: Function) -> None:
         _unroll_vectors(function)
     if carry_accumulators(function):
         _tidy(function)
-        if Survey(function).has_branches():
-            _remove_branches(function)
+        _remove_new_branches(function)
 
 
 def _block_sums(function: Function) -> None:
@@ -134,3 +138,4 @@ def _block_sums(function: Function) -> None:
 
     if block_long_sums(function):
         simplify(function)
+        _remove_new_branches(function)

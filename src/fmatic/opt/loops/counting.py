@@ -8,7 +8,7 @@ from fmatic.analysis.linear import Forms
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.clone import Cloner
-from fmatic.ir.core import Function, Op, Region, Value, constant
+from fmatic.ir.core import Function, Loop, Op, Region, Value, constant
 from fmatic.opt.exits import falls_through
 from fmatic.opt.loops.editing import substitute, take_results, walk
 from fmatic.opt.loops.inductions import Inductions
@@ -144,7 +144,8 @@ def _emit(builder: Builder, loop: Op, parts: _Parts, trips: Trips, *, rotated: b
     kept = _used_from(parts.leave, params, parts.head) if rotated else []
     kept = [value for value in kept if value not in later]
     last = [] if rotated else parts.head
-    counted = builder.for_(count, [*loop.operands, *(constant(v.type, 0) for v in kept)])
+    initial = [*loop.operands, *(constant(value.type, 0) for value in kept)]
+    counted = builder.for_(count, initial, Loop(running=True))
     after = zip(later + kept if rotated else params, counted.results, strict=True)
     made = {*params, *(result for op in parts.head for result in op.results)}
     cloner = Cloner({value: result for value, result in after if value in made})

@@ -14,8 +14,10 @@ from fmatic.analysis.dependence import Dependences
 from fmatic.analysis.reductions import Reduction, reductions
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
+from fmatic.ir.clone import Cloner
 from fmatic.ir.core import Flags, Function, Op, Value, i64, known_int
-from fmatic.opt.loops.editing import instead_of, splice, substitute
+from fmatic.ir.signature import LONG_EXTENT
+from fmatic.opt.loops.editing import fill, instead_of, splice, substitute
 from fmatic.opt.loops.survey import may_be_long_sum, most_trips, terms_per_iteration, typical_extent
 
 _BLOCK = 8192  # terms, which the planner spreads over 16 or more partial sums
@@ -33,11 +35,12 @@ def block_long_sums(function: Function) -> bool:
     values: dict[Value, Value] = {}
     # Inner loops go first, since blocking a loop moves the operations in it.
     for loop, sums, terms in reversed(plans):
-        if sums:
-            with instead_of(analysis.nesting.home[loop], loop) as builder:
-                values.update(
-                    zip(loop.results, _Blocks(builder, loop, sums, terms).emit(), strict=True)
-                )
+        if not sums:
+            continue
+        with instead_of(analysis.nesting.home[loop], loop) as builder:
+            blocks = _Blocks(builder, loop, sums, terms)
+            results = blocks.emit_if_long() if _may_be_short(loop, analysis) else blocks.emit()
+            values.update(zip(loop.results, results, strict=True))
     substitute(function.body.ops, values)
     return bool(values)
 
@@ -55,6 +58,19 @@ def _is_extent(loop: Op, analysis: Dependences) -> bool:
     return sum(op.code is ops.FOR and not op.results for op in nesting.around(loop)) < 2
 
 
+def _may_be_short(loop: Op, analysis: Dependences) -> bool:
+    """Whether it is one of many sums of unknown length, which two more loops would slow down."""
+    outer = analysis.nesting.parent[loop]
+    unknown = known_int(loop.operands[0]) is None and typical_extent(loop) is None
+    return (
+        unknown
+        and outer is not None
+        and outer.code is ops.FOR
+        and not outer.results
+        and terms_per_iteration(loop) == 1
+    )
+
+
 def _sums(loop: Op) -> dict[int, Reduction]:
     return {
         slot: found
@@ -70,6 +86,15 @@ class _Blocks:
         self.sums = sums
         self.terms = terms
         self.deep = terms * _FAN > _BLOCK  # each iteration is a block by itself
+
+    def emit_if_long(self) -> Sequence[Value]:
+        builder, loop = self.builder, self.loop
+        short = builder.integer(ops.SLE, loop.operands[0], LONG_EXTENT)
+        choice = builder.if_(short, [result.type for result in loop.results])
+        fill(choice.regions[0], Cloner().op(loop))
+        with builder.inside(choice.regions[1]):
+            builder.yield_(*self.emit())
+        return choice.results
 
     def emit(self) -> Sequence[Value]:
         block = _FAN if self.deep else _BLOCK >> (self.terms - 1).bit_length()

@@ -154,5 +154,6 @@ def terms_per_iteration(loop: Op) -> int:
 
 
 def may_be_long_sum(loop: Op) -> bool:
-    floats = any(result.type.is_float for result in loop.results)
-    return floats and most_trips(loop) * terms_per_iteration(loop) > LONG_EXTENT
+    if loop.attr.running or not any(result.type.is_float for result in loop.results):
+        return False
+    return most_trips(loop) * terms_per_iteration(loop) > LONG_EXTENT
