@@ -69,5 +69,6 @@ def measure_first_result(settings):
 def warm_up_compilers(settings):
     problem = stack("f64", 2, 3, 2).build(1000)
     problem.fmatic()()
+    fm.kernel(product)(*(random_array("f64", 4, 4) for _ in range(3)))
     if "numba" in settings.peers and not settings.reuse:
         numba_function(problem.numba[0], cached=False)(*problem.inputs, problem.out)

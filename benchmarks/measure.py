@@ -1,5 +1,6 @@
 """Measures rows: how long each takes to run, and to compile."""
 
+import gc
 import json
 import time
 from dataclasses import dataclass
@@ -74,6 +75,7 @@ def measure_compiling(row, settings):
     problem = row.build(row.footprint)
 
     def first_call(call):
+        gc.collect()  # so that neither pays to sweep up after the other
         start = time.perf_counter()
         call()
         return time.perf_counter() - start

@@ -98,6 +98,9 @@ class _Nests:
         waiting = dict(enumerate(early, len(operands)))
         readers = {source: step for step in steps for source in step.sources}
         point: dict[Label, Value] = {}
+        # Slices along the last axis of the largest operand would each use a part of every line.
+        largest = max(operands, key=lambda operand: self._volume(operand.labels))
+        contiguous = largest.labels[-1:] if largest.labels[1:] else ()
 
         def finish(number: int) -> None:
             step = waiting.pop(number)
@@ -107,7 +110,7 @@ class _Nests:
         with ExitStack() as shared:
             for label in output:
                 inner = {n: step for n, step in waiting.items() if label in step.output}
-                if any(
+                if (label in subscripts.batch or label not in contiguous) and any(
                     self._exceeds(step, point, label in subscripts.batch)
                     and not self._is_inlined(step, readers[number], point)
                     for number, step in inner.items()
@@ -124,13 +127,13 @@ class _Nests:
             factors = [sources[source] for source in last.sources]
             self._nest(last._replace(output=tuple(output)), factors, point, write)
 
+    def _volume(self, labels: Sequence[Label]) -> int:
+        return prod(self.sizes[label] for label in labels)
+
     def _exceeds(self, step: Step, point: Point, along_batch: bool = False) -> bool:
         labels = [label for label in step.output if label not in point]
         limit = BATCH_BUFFER_LIMIT if along_batch else BUFFER_LIMIT
-        return (
-            not self.run_time.isdisjoint(labels)
-            or prod(map(self.sizes.__getitem__, labels)) > limit
-        )
+        return not self.run_time.isdisjoint(labels) or self._volume(labels) > limit
 
     def _is_inlined(self, step: Step, reader: Step, point: Point) -> bool:
         """A plain product needs no buffer if it is read once, or if no loop could make it small."""
