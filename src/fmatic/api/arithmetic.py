@@ -44,6 +44,6 @@ def fence(x: T) -> T:
 
 
 def fastmath(*flags: str) -> AbstractContextManager[None]:
-    """Sets the flags for a `with` block of a kernel; none means strict. Outside, it does nothing."""
+    """Sets the flags for a `with` block of a kernel; none means strict. Elsewhere it is idle."""
     parse_flags(flags)
     return nullcontext()

@@ -8,6 +8,8 @@ from functools import partial
 from inspect import Parameter
 from types import FunctionType, MethodType
 
+import numpy as np
+
 from fmatic.frontends.python import gufunc, library
 from fmatic.frontends.python.emitter import Emitter
 from fmatic.frontends.python.expressions import Expressions, folded
@@ -53,6 +55,7 @@ class Calls:
     def __init__(self, e: Emitter, outside: Outside) -> None:
         self.e = e
         self.outside = outside
+        self.is_in_library = False  # whose code counts as the line that called it
         self.waiting: list[Variables] = []
         self.errors: dict[str, type[BaseException]] = {}
         self._bodies: dict[Definition, Body] = {}
@@ -83,9 +86,24 @@ class Calls:
         found = library.lookup(function)
         if found:
             return self._library(name, found, args, named)
+        if package == "numpy" and getattr(np.linalg, name, None) is function:
+            from fmatic.frontends.python.linear_algebra import FUNCTIONS
+
+            if name in FUNCTIONS:
+                return self._library(name, partial(FUNCTIONS[name], self._own), args, named)
         if isinstance(function, FunctionType) and package not in ("numpy", "scipy"):
-            return self.inline(self.closure(function), args, named, STRICT)
+            flags = self.e.flags if self.is_in_library else STRICT
+            return self.inline(self.closure(function), args, named, flags)
         return self._wrapped(function, args, named)
+
+    def _own(self, function: Callable[..., object], variables: Variables) -> object:
+        """A library function that is written in the kernel language. NumPy's own would fuse."""
+        assert isinstance(function, FunctionType)
+        assumptions, self.outside.assumptions = self.outside.assumptions, {}
+        self.is_in_library = True
+        result = self.run(self.closure(function), self.e.flags | Flags.CONTRACT, variables)
+        self.is_in_library, self.outside.assumptions = False, assumptions
+        return result
 
     def _wrapped(
         self, function: object, args: Sequence[object], named: Mapping[str, object]
@@ -97,6 +115,14 @@ class Calls:
             named = {**{n: x for n, x in defaults.items() if n in fields}, **named}
             return self._library(
                 function.__name__, lambda e, /, *a, **k: function(*a, **k), args, named
+            )
+        if function is partial and args:
+            return Method(
+                lambda e, inner, *more, **others: self.call(
+                    inner, [*args[1:], *more], {**named, **others}
+                ),
+                args[0],
+                "partial",
             )
         if isinstance(function, partial):
             given = {name: admitted(value) for name, value in function.keywords.items()}

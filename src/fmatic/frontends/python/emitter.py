@@ -32,6 +32,9 @@ class Emitter(Builder):
         self.extents: dict[Value, str] = {}  # the parameters that are run-time extents
         self.integers: dict[Value, str] = {}  # and those that are integer arguments
         self.indices: dict[Value, Value] = {}  # of `for` loops, each with its count
+        # The count of each slice whose length is a constant unless it passes its array's end:
+        # that length, the slice's end and the array's.
+        self.windows: dict[Value, tuple[int, Value, Value]] = {}
         self.forms = Forms()
         self.nesting = 0
         self.loop_depth = 0  # in the user's own loops

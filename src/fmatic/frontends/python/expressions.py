@@ -111,7 +111,9 @@ class Expressions(Control):
     def visit(self, node: ast.expr | ast.stmt) -> object:
         e = self.e
         e.count_step()
-        outer, e.location = e.location, self.body.location(node)
+        outer = e.location
+        if not self.calls.is_in_library:
+            e.location = self.body.location(node)
         value = getattr(self, f"_{type(node).__name__.lower()}", self._unsupported)(node)
         e.location = outer
         return value
@@ -258,7 +260,7 @@ class Expressions(Control):
             return self.calls.outside.attribute(owner, name)
         elif name in getattr(owner, "_fields", ()):
             return getattr(owner, name)
-        elif hasattr(owner, "_fields") and hasattr(owner, name):
+        elif hasattr(owner, "_fields") and hasattr(type(owner), name):
             return self.calls.member(owner, name)
         advice = "A list cannot change; fill an array instead." if isinstance(owner, list) else ""
         raise BadType(f"in a kernel, {describe(owner)} has no `{name}`", advice=advice)

@@ -101,7 +101,7 @@ def _without_tail_jumps(
 ) -> list[ast.stmt]:
     """The same, without any `jump` that only reaches their end.
 
-    What follows `if c: return` moves to its `else`, because a branch vectorises and a jump does not.
+    What follows `if c: return` moves to its `else`, since a branch vectorises and a jump does not.
     """
     done: list[ast.stmt] = []
     for place, node in enumerate(statements):

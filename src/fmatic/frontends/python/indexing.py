@@ -87,7 +87,13 @@ def _sliced(e: Emitter, part: slice, extent: Value) -> tuple[Value, Value, Value
         start, stop = bound(part.start, first, True), bound(part.stop, last, False)
     else:
         start, stop = bound(part.start, last, False), bound(part.stop, first, True)
-    return start, e.greatest(step_count(e, start, stop, i64(step)), ZERO), i64(step)
+    count = e.greatest(step_count(e, start, stop, i64(step)), ZERO)
+    if step == 1 and count.op and stop.op and stop.op.code is ops.SMIN:
+        end = stop.op.operands[0]
+        length = e.forms.integer(end) - e.forms.integer(start)
+        if length.offset > 0 and not length.terms and stop.op.operands[1] is extent:
+            e.windows[count] = length.offset, end, extent
+    return start, count, i64(step)
 
 
 def _is_mask(item: object) -> bool:

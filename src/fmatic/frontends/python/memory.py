@@ -289,7 +289,10 @@ def agreed(e: Emitter, a: Value, b: Value, what: str) -> Value:
     x, y = known_int(a), known_int(b)
     if x is not None and y is not None:
         raise BadValue(f"{what} needs matching sizes, and has {x} and {y}")
-    e.require(e.apply(ops.EQ, a, b), "ValueError", f"{what} needs matching sizes")
+    length, *ends = e.windows.get(a if x is None else b, (-1,))
+    # A comparison of the ends is one that can be moved out of loops.
+    holds = e.apply(ops.SLE, *ends) if length in (x, y) else e.apply(ops.EQ, a, b)
+    e.require(holds, "ValueError", f"{what} needs matching sizes")
     return a if y is None else b
 
 

@@ -322,6 +322,7 @@ class _Translator:
         pointers = [] if returned else self.result_values
         inputs = [value for group in self.inputs for value in group]
         function.body.params = (*inputs, *pointers, *self.names)
+        function.bounds_checked = True
         function.results = (returned,) if returned else ()
         function.noalias = {*pointers} | {
             group[0]

@@ -8,12 +8,15 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from fmatic.frontends.python import formulas as f
 from fmatic.frontends.python.emitter import Emitter
 from fmatic.frontends.python.formulas import like
 from fmatic.ir import ops
 from fmatic.ir.core import FALSE, TRUE, Value
 from fmatic.ir.ops import Opcode
+from fmatic.ir.types import F32, F64
 
 Rule = Callable[..., Value | tuple[Value, ...]]
 
@@ -47,8 +50,10 @@ def _of_parts(code: Opcode, test: Callable[[Emitter, Value], Value]) -> Rule:
     return lambda e, x, y: e.apply(code, test(e, x), test(e, y))
 
 
-def _scaled(factor: float) -> Rule:
-    return lambda e, x: e.real(ops.FMUL, x, like(x, factor))
+def _scaled(over: float, under: float) -> Rule:
+    """NumPy finds the ratio in the operand's own precision."""
+    ratios = {F32: float(np.float32(over) / np.float32(under)), F64: over / under}
+    return lambda e, x: e.real(ops.FMUL, x, like(x, ratios[x.type]))
 
 
 def _ignoring_nan(code: Opcode) -> Rule:
@@ -120,10 +125,10 @@ _TABLE: dict[str, dict[str, Rule]] = {
     "copysign": {"f": _real(ops.COPYSIGN)},
     "signbit": {"f": f.sign_bit},
     "sqrt": {"f": _real(ops.SQRT), "c": f.complex_sqrt},
-    "deg2rad": {"f": _scaled(math.pi / 180)},
-    "radians": {"f": _scaled(math.pi / 180)},
-    "rad2deg": {"f": _scaled(180 / math.pi)},
-    "degrees": {"f": _scaled(180 / math.pi)},
+    "deg2rad": {"f": _scaled(math.pi, 180)},
+    "radians": {"f": _scaled(math.pi, 180)},
+    "rad2deg": {"f": _scaled(180, math.pi)},
+    "degrees": {"f": _scaled(180, math.pi)},
     **{name: {"f": _elementary(name)} for name in ELEMENTARY},
     "exp": {"f": _elementary("exp"), "c": f.complex_exp},
     "log": {"f": _elementary("log"), "c": f.complex_log},
