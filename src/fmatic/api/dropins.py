@@ -167,9 +167,8 @@ class DropIn(Dispatcher):
         }
         conditions: list[Condition] = [(n, span[0], span[-1]) for n, span in classes.items()]
         estimates = {**layout.estimates, **{name: _typical(span) for name, span in classes.items()}}
-        if not (in_place and small):
-            for type, array in zip(layout.types, arrays, strict=True):
-                conditions += _same_stride_order(type, array)
+        for type, array in zip(layout.types, arrays, strict=True):
+            conditions += _same_stride_order(type, array)
 
         def build() -> Specialisation:
             shape = [extents[label] for label in subscripts.output]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from math import prod
 
 from fmatic.frontends.einsum.axes import in_memory_order
 from fmatic.frontends.einsum.nests import UNKNOWN_EXTENT, Tensor, contract
@@ -17,6 +18,8 @@ from fmatic.ir.parameters import Parameters
 from fmatic.ir.signature import Argument, ArrayType, Element, Program, Signature, evaluate
 from fmatic.ir.types import F32, F64, Type
 
+# Subscripts with no batch axis promise nothing, but this many points still sum as in a batch.
+_LONE_ITEM = 1024
 # What a mixture of elements is promoted to, by the size of a part and the number of parts.
 _MIXED = {(4, 1): Element.f32, (8, 1): Element.f64, (4, 2): Element.c64, (8, 2): Element.c128}
 
@@ -48,7 +51,9 @@ def einsum_program(
         signature, dict.fromkeys(signature.names, UNKNOWN_EXTENT) | {**(estimates or {})}
     )
     typical = partial(evaluate, values=parameters.estimates)
-    small_items = has_small_items(subscripts, {x: typical(size) for x, size in extents.items()})
+    sizes = {label: typical(size) for label, size in extents.items()}
+    is_item = subscripts.batch or any(subscripts.stacked) or prod(sizes.values()) <= _LONE_ITEM
+    small_items = bool(is_item) and has_small_items(subscripts, sizes)
     parameters.function.ordered_sums = small_items
     types.append(as_array(result))
     _build(parameters, *in_memory_order(subscripts, types, extents, typical, small_items))
