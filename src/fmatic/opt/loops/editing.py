@@ -51,10 +51,10 @@ def before(region: Region, op: Op) -> Iterator[Builder]:
 @contextmanager
 def instead_of(region: Region, op: Op) -> Iterator[Builder]:
     """What is built meanwhile, which may hold `op` itself, takes its place."""
-    builder = Builder(Region(), op.location)
-    yield builder
+    built = Region()
+    yield Builder(built, op.location)
     at = region.ops.index(op)
-    region.ops[at : at + 1] = builder.region.ops
+    region.ops[at : at + 1] = built.ops
 
 
 def choose(builder: Builder, condition: Value, loop: Op) -> tuple[Region, Region]:

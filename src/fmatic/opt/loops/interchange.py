@@ -8,13 +8,19 @@ from __future__ import annotations
 from dataclasses import replace
 
 from fmatic.analysis.dependence import Dependences, Footprint, Sweep
+from fmatic.analysis.linear import Linear
 from fmatic.ir import ops, remarks
-from fmatic.ir.core import Function, Op
-from fmatic.opt.loops.editing import instead_of
+from fmatic.ir.builder import Builder
+from fmatic.ir.core import Function, Op, Region, Value
+from fmatic.ir.types import I64
+from fmatic.opt.loops.editing import instead_of, substitute
 from fmatic.opt.loops.rounds import transform_loops
 from fmatic.opt.loops.shapes import index_of, is_pure, runs_to_end, spine
+from fmatic.opt.loops.survey import most_trips
 
 _MOST_REPEATED = 2  # float operations between two loops, which move into the innermost
+_STRIP = 8  # rows that hardware can prefetch side by side
+_NARROW_ROW = 512  # bytes
 _CHEAP = (ops.FMUL, ops.FADD, ops.FSUB, ops.FNEG, ops.FCONVERT)
 
 
@@ -41,15 +47,50 @@ def _sink(loop: Op, analysis: Dependences) -> bool:
             remarks.record(remarks.Remark("plan", text, loop.location))
         return False
     body = passed + chain[-1].regions[0].ops
+    disjoint = loop.attr.disjoint
     with instead_of(analysis.nesting.home[loop], loop) as builder:
         counts = [analysis.ranges.count(level).build(builder) for level in order]
-        builder.region.ops.append(order[0])
-    disjoint = loop.attr.disjoint
+        if order[-1] is loop and any(_is_streamed(f, order) for f in inner):
+            counts[-1] = _strip(builder, loop, counts[-1], body)
+            disjoint = False
+            builder.region.ops[-1:-1] = [order[0]]
+        else:
+            builder.region.ops.append(order[0])
     for level, count, below in zip(order, counts, [*order[1:], None], strict=True):
         level.operands = (count,)
         level.attr = replace(level.attr, disjoint=disjoint and level is order[0])
         level.regions[0].ops = body if below is None else [below, Op(ops.YIELD)]
     return True
+
+
+def _is_streamed(access: Footprint, order: list[Op]) -> bool:
+    """Whether it reads a large matrix once, row by row, and would now go down its columns."""
+    summed, along = order[-1], order[-2]
+    if access.writes or not set(access.distance.atoms()).issuperset(map(index_of, order)):
+        return False
+    row, _ = access.distance.split(index_of(summed))
+    step, _ = access.distance.split(index_of(along))
+    wide = bool(row.terms) or abs(row.offset) > _NARROW_ROW
+    return wide and step == Linear(access.size) and most_trips(summed) > 2 * _STRIP
+
+
+def _strip(builder: Builder, loop: Op, count: Value, body: list[Op]) -> Value:
+    """Goes on building in a new loop over strips of `loop`, and gives the count of one strip."""
+    strips = builder.integer(ops.SDIV, builder.add(count, _STRIP - 1), _STRIP)
+    estimate = loop.attr.estimate
+    attr = replace(loop.attr, estimate=estimate and estimate // _STRIP + 1)
+    outer = builder.for_(strips, (), attr)
+    builder.region = outer.regions[0]
+    start = builder.mul(index_of(outer), _STRIP)
+    length = builder.integer(ops.SMIN, builder.sub(count, start), _STRIP)
+    builder.yield_()
+    inside = Builder(Region(), loop.location)
+    position = inside.add(start, fresh := Value(I64))
+    substitute(body, {index_of(loop): position})
+    body[:0] = inside.region.ops
+    loop.regions[0].params = (fresh,)
+    loop.attr = replace(loop.attr, estimate=_STRIP)
+    return length
 
 
 def _perfect_chain(loop: Op, analysis: Dependences) -> list[Op]:
