@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from fmatic.ir import remarks
+from fmatic.ir.core import Op
 from fmatic.ir.errors import CompileError
 
 _PLAIN = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -32,3 +34,9 @@ def data_lines(data: bytes) -> Iterator[str]:
         row = data[start : start + _ROW]
         items = [f"0x{row[at : at + size][::-1].hex()}" for at in range(0, len(row), size)]
         yield f"\t{directive} {', '.join(items)}"
+
+
+def traced(line: str, origin: Op | None) -> str:
+    """`line`, which a report can now trace back to the source."""
+    remarks.record(remarks.Remark("instruction", line, origin.location if origin else None))
+    return line

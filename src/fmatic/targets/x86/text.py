@@ -11,7 +11,7 @@ from collections.abc import Container, Iterator
 
 from iced_x86 import Formatter, FormatterSyntax, MemorySizeOptions
 
-from fmatic.machine.assembly import data_lines, quoted
+from fmatic.machine.assembly import data_lines, quoted, traced
 from fmatic.machine.instructions import Inst
 from fmatic.machine.routine import Branch, Label
 from fmatic.targets.x86.encode import instructions
@@ -99,7 +99,7 @@ class _Printer:
 
     def inst(self, inst: Inst) -> Iterator[str]:
         if callee := direct_callee(inst, self.image.functions):
-            yield f"\tcall {self.label(callee)}"
+            yield traced(f"\tcall {self.label(callee)}", inst.op)
             return
         for instruction in instructions(inst):
             text = self.formatter.format(instruction)
@@ -108,4 +108,4 @@ class _Printer:
             if inst.address and isinstance(inst.address.base, (bytes, str)):
                 offset = f"{inst.address.offset:+}" if inst.address.offset else ""
                 text = _RELATIVE.sub(f"[rip+{self.label(inst.address.base)}{offset}]", text)
-            yield f"\t{text}"
+            yield traced(f"\t{text}", inst.op)
