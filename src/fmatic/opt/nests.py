@@ -28,6 +28,7 @@ def prepare_nests(function: Function) -> None:
         (Survey.has_recurrences, _order_loops),
         (Survey.has_producers, _fuse),
         (Survey.sums_in_memory, _carry_sums),
+        (Survey.selects_what_it_carries, _find_extremes),
         (Survey.has_long_sums, _block_sums),
     ):
         if applies(survey):
@@ -104,6 +105,7 @@ def _order_loops(function: Function) -> None:
     from fmatic.opt.loops.distribution import distribute_loops
     from fmatic.opt.loops.interchange import sink_summed_loops
 
+    hoist(function, guard=False)
     if distribute_loops(function) | sink_summed_loops(function):
         simplify(function)
 
@@ -131,6 +133,13 @@ def _carry_sums(function: Function) -> None:
     if carry_accumulators(function):
         _tidy(function)
         _remove_new_branches(function)
+
+
+def _find_extremes(function: Function) -> None:
+    from fmatic.opt.loops.extremes import find_extremes
+
+    if find_extremes(function):
+        simplify(function)
 
 
 def _block_sums(function: Function) -> None:

@@ -111,7 +111,7 @@ CASES = [
     (clamped, [VECTOR] * 2, "cold i() cold"),
     (product_ikj, [SQUARE] * 3, "i(j(k*()))"),
     (product_kij, [SQUARE] * 3, "i(j(k*()))"),
-    (two_products, [SQUARE, VECTOR, VECTOR], "i(k*()) j(k*())"),
+    (two_products, [SQUARE, VECTOR, VECTOR], "k!(i(k*())) k!(j(k*()))"),
     (forces, ["f64[n,3]"] * 2, "i(j***(if( | )))"),
     (elimination, [SQUARE], "k!(i(j()))"),
     (every_other, [VECTOR] * 2, "i()"),
@@ -235,3 +235,54 @@ def test_blocks_cover_each_term_once():
     kernel = fm.kernel(total)
     for n in (4097, 8191, 8192, 8193, 2**20, 2**20 + 1, 2**21 + 8200):
         assert kernel(np.arange(float(n))) == n * (n - 1) // 2
+
+
+def largest_change(x, first):
+    worst = 0.0
+    for row in x:
+        for value in row:
+            worst = max(worst, abs(value - first))
+    return worst
+
+
+def least(x, first):
+    for value in x[0]:
+        if value < first:
+            first = value
+    return first
+
+
+@pytest.mark.parametrize(
+    ("function", "flags", "dtype", "code"),
+    [
+        (largest_change, False, "f8", "fmax"),
+        (least, {"nsz"}, "f8", "fmin"),
+        (least, False, "f8", "select"),
+        (least, False, "i8", "smin"),
+    ],
+)
+def test_running_extremes_become_reductions_where_that_is_exact(function, flags, dtype, code):
+    kernel = fm.kernel(function, fastmath=flags)
+    x = np.random.default_rng(1).integers(1, 500, (2, 99)).astype(dtype)
+    firsts = [x[0, 0]]
+    if dtype == "f8":
+        x[0, 5::7], x[0, 1], x[0, 50] = np.nan, 0.0, 0.0 if flags else -0.0
+        firsts.append(np.float64(np.nan))
+    found = prepared(kernel.program([x, firsts[0]]).module)
+    inner = [op for op in found.body.walk() if op.code.name == "for"][-1]
+    assert inner.regions[0].ops[-1].operands[0].op.code.name == code
+    for first in firsts:
+        np.testing.assert_equal(kernel(x, first), function(x, first))
+
+
+def weighted_rows(a, x, y):
+    for i in range(len(a)):
+        for j in range(len(y)):
+            y[j] += a[i, j] * x[i]
+
+
+def test_a_large_matrix_is_summed_in_strips_and_in_order():
+    rng, kernel = np.random.default_rng(2), fm.kernel(weighted_rows)
+    a, x, y = rng.random((75, 70)), rng.random(75), rng.random(70)
+    assert outline(prepared(kernel.program([a, x, y]).module)) == "i!(j(i*()))"
+    np.testing.assert_equal(run(kernel, (a, x, y)), run(weighted_rows, (a, x, y)))

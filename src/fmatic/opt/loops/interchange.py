@@ -50,7 +50,7 @@ def _sink(loop: Op, analysis: Dependences) -> bool:
     disjoint = loop.attr.disjoint
     with instead_of(analysis.nesting.home[loop], loop) as builder:
         counts = [analysis.ranges.count(level).build(builder) for level in order]
-        if order[-1] is loop and any(_is_streamed(f, order) for f in inner):
+        if order[-1] is loop and _streams(inner, order, analysis):
             counts[-1] = _strip(builder, loop, counts[-1], body)
             disjoint = False
             builder.region.ops[-1:-1] = [order[0]]
@@ -61,6 +61,14 @@ def _sink(loop: Op, analysis: Dependences) -> bool:
         level.attr = replace(level.attr, disjoint=disjoint and level is order[0])
         level.regions[0].ops = body if below is None else [below, Op(ops.YIELD)]
     return True
+
+
+def _streams(inner: list[Footprint], order: list[Op], analysis: Dependences) -> bool:
+    """Whether some matrix is streamed. One that several rows of the result share is not."""
+    written = {value for f in inner if f.writes for value in f.distance.atoms()}
+    outer = [op for op in analysis.nesting.around(order[-1]) if op.code is ops.FOR]
+    loops = [op for op in outer if index_of(op) in written] + order
+    return any(_is_streamed(f, loops) for f in inner)
 
 
 def _is_streamed(access: Footprint, order: list[Op]) -> bool:

@@ -105,6 +105,10 @@ class Survey:
     def has_producers(self) -> bool:
         return self.side_by_side and self.consumes
 
+    def selects_what_it_carries(self) -> bool:
+        later = (value.op for loop in self.loops for value in loop.regions[0].ops[-1].operands)
+        return any(op is not None and op.code is ops.SELECT for op in later)
+
     def has_long_sums(self) -> bool:
         return any(map(may_be_long_sum, self.loops))
 
@@ -116,7 +120,9 @@ def is_tiny(loop: Op) -> bool:
 
 def is_formula(region: Region) -> bool:
     """Whether `region` itself computes more than the few last steps of a contraction."""
-    weights = (2 if op.code in SLOW else op.code.typing[-1] == "F" for op in region.ops)
+    arms = [arm for op in region.ops if op.code is ops.IF for arm in op.regions]
+    own = [op for part in (region, *arms) for op in part.ops]
+    weights = (2 if op.code in SLOW else op.code.typing[-1] == "F" for op in own)
     return sum(weights) >= _LEAST_FORMULA
 
 
