@@ -21,7 +21,7 @@ def run_page(text, folder):
     for example in EXAMPLE.finditer(text):
         line = text.count("\n", 0, example.start(1))
         if example[1].startswith(">>>"):
-            session = doctest.DocTestParser().get_doctest(example[1], namespace, "", "page", line)
+            session = doctest.DocTestParser().get_doctest(example[1], namespace, "page", "", line)
             runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
             assert not runner.run(session, clear_globs=False).failed
             namespace = session.globs

@@ -248,6 +248,22 @@ def test_a_file_with_a_byte_order_mark_and_crlf(tmp_path):
     assert load(tmp_path / "dos.py", text, encoding="utf-8-sig", newline="\r\n").f(1) == 2
 
 
+def test_compiled_is_called_like_its_source():
+    @fm.kernel
+    def f(pair, n, flag, g=np.abs, by=2.0):
+        return g(np.full(n, pair[0][0] * pair[1] * by)) if flag else np.zeros(n)
+
+    x = -np.ones(2)
+    code = fm.compile(f, (x, 3.0), 4, "bool")
+    for _ in range(OFTEN):
+        assert code((x, 1.0), 4, True, by=5.0).tolist() == [5] * 4
+    with pytest.raises(ValueError, match="compiled for other"):
+        code((x, 1.0), 5, True)
+    out = np.empty((5, 3)), np.empty(5)
+    assert fm.compile(scale, "f64[n,3]")(np.ones((5, 3)), out=out)[1] is out[1]
+    assert out[1].tolist() == [2] * 5
+
+
 def test_it_looks_like_its_function():
     assert (scale.__name__, scale.__doc__) == ("scale", "Scales a vector.")
     assert str(inspect.signature(scale)) == "(v, by=2.0)"

@@ -10,7 +10,7 @@ from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
 from fmatic.frontends.python.flags import Fastmath, parse_flags
-from fmatic.frontends.python.kernels import KernelSource, parse_signature
+from fmatic.frontends.python.kernels import KernelSource
 from fmatic.frontends.python.source import keep_source
 from fmatic.ir.errors import CompileError
 from fmatic.runtime.dispatch import Dispatcher
@@ -34,7 +34,7 @@ class Kernel(Dispatcher, KernelSource, Generic[P, R]):
     def __init__(
         self, function: Callable[P, R], signature: str | None = None, fastmath: Fastmath = False
     ) -> None:
-        super().__init__()
+        Dispatcher.__init__(self)
         plain = function.py_func if isinstance(function, KernelSource) else function
         if not isinstance(plain, FunctionType):
             raise CompileError(
@@ -42,13 +42,10 @@ class Kernel(Dispatcher, KernelSource, Generic[P, R]):
                 advice="Options go by keyword, as in `@kernel(signature='(n)->()')`.",
             )
         update_wrapper(self, plain, updated=())
-        self.py_func = plain
-        self.signature = signature
-        self.core = None if signature is None else parse_signature(signature)
-        self.flags = parse_flags(fastmath)
+        KernelSource.__init__(self, plain, signature, parse_flags(fastmath))
         self.sizing: frozenset[str] = frozenset()  # integer arguments whose values are compiled in
         if self.core:
-            _check_parameters(plain, len(self.core.inputs))
+            _check_parameters(self, len(self.core.inputs))
         keep_source(plain)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -62,6 +59,10 @@ class Kernel(Dispatcher, KernelSource, Generic[P, R]):
 
     def __repr__(self) -> str:
         return f"<fmatic.kernel {self.__qualname__}>"
+
+    @property
+    def parameters(self) -> inspect.Signature:
+        return inspect.signature(self.py_func, follow_wrapped=False)
 
     @property
     def is_named(self) -> bool:
@@ -86,7 +87,7 @@ class Kernel(Dispatcher, KernelSource, Generic[P, R]):
 
         if self.core is None:
             return self.py_func(*args, **kwargs)
-        return over_items(self.py_func, self.core, args, kwargs)
+        return over_items(self, self.core, args, kwargs)
 
     def program(self, args: Sequence[object]) -> Program:
         """Each of `args` is an `ArrayType`, an `Element`, a type's text or an example value."""
@@ -98,19 +99,19 @@ class Kernel(Dispatcher, KernelSource, Generic[P, R]):
         self, args: Sequence[object], target: Target, adjust: Callable[[Program], Program]
     ) -> Compiled:
         """Takes `args` as `program` does, and applies `adjust` before generating code."""
-        from fmatic.api.kernel_calls import compiled
+        from fmatic.api.kernel_compiled import CompiledKernel
 
-        return compiled(self, args, target, adjust)
+        return CompiledKernel(self, args, target, adjust)
 
 
-def _check_parameters(function: FunctionType, inputs: int) -> None:
-    code = function.__code__
+def _check_parameters(kernel: Kernel[..., Any], inputs: int) -> None:
+    code = kernel.py_func.__code__
     if code.co_argcount < inputs:
         raise ValueError(
             f"the signature has {inputs} inputs, and `{code.co_name}` has {code.co_argcount} "
             "positional parameters"
         )
-    if "out" in inspect.signature(function, follow_wrapped=False).parameters:
+    if "out" in kernel.parameters.parameters:
         raise ValueError(
             f"`{code.co_name}` has a parameter `out`. With a signature, the function returns its "
             "results, and callers may pass `out=`"

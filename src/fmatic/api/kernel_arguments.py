@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import inspect
 from array import array
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from inspect import Parameter
 from typing import TYPE_CHECKING, Any
 
@@ -48,20 +47,27 @@ class Binding:
     """`tree` has each parameter's value, with a `Passed` for each array and number."""
 
     def __init__(
-        self, kernel: Kernel[..., Any], args: Sequence[object], kwargs: Mapping[str, object]
+        self,
+        kernel: Kernel[..., Any],
+        args: Sequence[object],
+        kwargs: Mapping[str, object],
+        sizing: Collection[str],
+        scalars: Collection[str] = (),
     ) -> None:
+        """Integers named in `sizing` are compiled in, and any number in `scalars` is passed."""
+        self._sizing, self._scalars = sizing, scalars
         self.kernel = kernel
         self.passed: list[Passed] = []
         self.watches: list[Holds] = []
         self.tree: dict[str, object] = {}
         self.is_repeatable = True  # whether the call entry could serve the call as it stands
-        self._shape: list[Hashable] = []
+        self.form: list[Hashable] = []  # the tuples and constants, with None for each `Passed`
         self._bind(args, kwargs)
         self.outs = self._outs(kwargs.get("out")) if kernel.core else []
 
     @property
     def key(self) -> Hashable:
-        return *self._shape, *((x.type, x.weak) for x in self.passed)
+        return *self.form, *((x.type, x.weak) for x in self.passed)
 
     @property
     def arrays(self) -> list[Passed]:
@@ -70,14 +76,14 @@ class Binding:
     def request(self, estimates: Mapping[str, int], overlapping: bool = False) -> Request:
         kernel = self.kernel
         arguments = {name: _typed(value) for name, value in self.tree.items()}
-        outs = [out and out.argument for out in self.outs]
+        outs = [out.argument if out else None for out in self.outs]
         return Request(
             kernel.py_func, arguments, kernel.flags, kernel.core, outs, estimates, overlapping
         )
 
     def _bind(self, args: Sequence[object], kwargs: Mapping[str, object]) -> None:
         function, core = self.kernel.py_func, self.kernel.core
-        signature = inspect.signature(function, follow_wrapped=False)
+        signature = self.kernel.parameters
         named = {name: name for name in kwargs if name != "out" or not core}
         try:
             places = signature.bind(*range(len(args)), **named).arguments
@@ -89,7 +95,7 @@ class Binding:
             if parameter.kind is Parameter.VAR_KEYWORD:
                 raise TypeError(f"a kernel cannot take `**{name}`; name each parameter")
             if parameter.kind is Parameter.VAR_POSITIONAL:
-                self._shape.append(len(args))
+                self.form.append(len(args))
                 items = [self._sorted(f"{name}{n}", args[n], (n,), None) for n in place or ()]
                 self.tree[name] = tuple(items)
             elif place is None:
@@ -127,7 +133,7 @@ class Binding:
         """`path` is None for a default, and `rank` is that of the item of a signature's array."""
         if rank is None and (isinstance(value, tuple) or _is_list_of_objects(value)):
             assert isinstance(value, (tuple, list))
-            self._shape.append((type(value), len(value)))
+            self.form.append((type(value), len(value)))
             self.is_repeatable &= isinstance(value, tuple)
             items = (
                 self._sorted(f"{name}_{n}", item, path and (*path, n), None)
@@ -139,19 +145,21 @@ class Binding:
         passed = Passed(name, value, path or Held(value), rank)
         if not self._classify(passed):
             is_plain = isinstance(value, (int, str, np.integer))
-            self._shape.append((type(value), value) if is_plain else _Identity(value))
+            self.form.append((type(value), value) if is_plain else _Identity(value))
             return value
         if len(self.passed) == MOST_PASSED:
             raise TypeError(f"a kernel takes at most {MOST_PASSED} arrays and numbers")
         self.is_repeatable &= passed.value is value
-        self._shape.append(None)
+        self.form.append(None)
         self.passed.append(passed)
         return passed
 
     def _classify(self, passed: Passed) -> bool:
         """Gives False for a value that is compiled in."""
         value = passed.given
-        if isinstance(value, (int, np.integer)) and passed.name in self.kernel.sizing:
+        if passed.name in self._scalars:
+            return True
+        if isinstance(value, (int, np.integer)) and passed.name in self._sizing:
             return False
         if type(value) is bool or (type(value) is int and value not in limits(Element.i64)):
             return False

@@ -14,16 +14,13 @@ from fmatic.frontends.python.program import Output, Request, Translation, transl
 from fmatic.frontends.python.refusals import NeedsValues
 from fmatic.frontends.python.values import regrouped
 from fmatic.frontends.typenames import parse_type
-from fmatic.ir.signature import Program
 from fmatic.runtime.arrays import Array, overlap, self_overlapping, type_of
 from fmatic.runtime.calls import Held
 from fmatic.runtime.specialisation import Returns, Specialisation
 from fmatic.runtime.watches import ABSENT, Attribute, Holds, Item
 
 if TYPE_CHECKING:
-    from fmatic.api.compiled import Compiled
     from fmatic.api.kernel import Kernel
-    from fmatic.machine.target import Target
     from fmatic.runtime.layout import Layout
 
 T = TypeVar("T")
@@ -37,7 +34,7 @@ class _Variant:
         self.held = translation.held
         self.arguments = translation.program.signature.arguments
         self.watches = list(map(_watch, translation.assumptions))
-        returns, finish = _answer(translation.result)
+        returns, finish = answer_of(translation.result)
         self.code = Specialisation(translation.program, returns, finish, translation.errors)
 
     def is_current(self) -> bool:
@@ -79,7 +76,7 @@ def _with_sizes(kernel: Kernel[..., Any], attempt: Callable[[], T]) -> T:
 def _prepared(
     kernel: Kernel[..., Any], args: Sequence[object], kwargs: Mapping[str, Any]
 ) -> tuple[Binding, Layout, _Variant]:
-    binding = Binding(kernel, args, kwargs)
+    binding = Binding(kernel, args, kwargs, kernel.sizing)
     arrays = binding.arrays
     batches = [range(0 if x.core_rank is None else x.value.ndim - x.core_rank) for x in arrays]
     layout = kernel.describe([x.value for x in arrays], batches, family=binding.key)
@@ -110,7 +107,7 @@ def _through_temporaries(
     kernel: Kernel[..., Any], args: Sequence[object], kwargs: Mapping[str, Any], binding: Binding
 ) -> Any:
     """As in NumPy, an `out` that overlaps an input is written only after all has been read."""
-    outs: list[Array | None] = [out and out.value for out in binding.outs]
+    outs: list[Array | None] = [out.value if out else None for out in binding.outs]
     if any(out is not None and not out.flags.writeable for out in outs):
         raise ValueError("`out` is read-only")
     spare = tuple(None if out is None else np.empty_like(out) for out in outs)
@@ -153,10 +150,10 @@ def _watch(assumption: Assumption) -> Holds:
     return Attribute(*assumption) if isinstance(assumption, Field) else Holds(assumption)
 
 
-def _answer(result: object) -> tuple[Returns, Callable[[Any], object] | None]:
+def answer_of(result: object) -> tuple[Returns, Callable[[Any], object] | None]:
     """Which of a program's values make up `result`, and what builds it from them if need be."""
     if result is None or isinstance(result, Output):
-        return result and result.index, None
+        return result.index if result else None, None
     indices: list[int] = []
 
     def rebuilt(tree: object, take: Callable[[int], object]) -> object:
@@ -172,30 +169,10 @@ def _answer(result: object) -> tuple[Returns, Callable[[Any], object] | None]:
 
 def for_types(kernel: Kernel[..., Any], args: Sequence[object]) -> tuple[Translation, Binding]:
     def attempt() -> tuple[Translation, Binding]:
-        binding = Binding(kernel, [parse_type(x) if isinstance(x, str) else x for x in args], {})
+        given = [parse_type(x) if isinstance(x, str) else x for x in args]
+        binding = Binding(kernel, given, {}, kernel.sizing)
         for passed in binding.arrays:
             passed.type = type_of(passed.value)
         return translate(binding.request({})), binding
 
     return _with_sizes(kernel, attempt)
-
-
-def compiled(
-    kernel: Kernel[..., Any],
-    args: Sequence[object],
-    target: Target,
-    adjust: Callable[[Program], Program],
-) -> Compiled:
-    from fmatic.api.compiled import Compiled
-
-    translation, binding = for_types(kernel, args)
-    returns, finish = _answer(translation.result)
-    return Compiled(
-        adjust(translation.program),
-        target,
-        returns=returns,
-        finish=finish,
-        errors=translation.errors,
-        held=dict(enumerate(translation.held, len(binding.passed))),
-        defaults={x.name: x.value for x in binding.passed if isinstance(x.source, Held)},
-    )

@@ -20,7 +20,7 @@ from fmatic.ir.core import Flags
 def by_value(kernel: Kernel[..., Any]) -> str | tuple[Any, ...]:
     """What `__reduce__` gives."""
     try:
-        import cloudpickle
+        import cloudpickle  # type: ignore[import-untyped, unused-ignore]
     except ImportError:
         if kernel.is_named:  # which serves a forked process
             return kernel.__qualname__

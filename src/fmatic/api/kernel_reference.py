@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Mapping, Sequence
-from types import FunctionType
 from typing import Any
 
 import numpy as np
 
+from fmatic.api.kernel import Kernel
 from fmatic.frontends.python.kernels import Core, batch_rank, spelt
 from fmatic.runtime.arrays import Array
 
 
 def over_items(
-    function: FunctionType, core: Core, args: Sequence[object], kwargs: Mapping[str, Any]
+    kernel: Kernel[..., Any], core: Core, args: Sequence[object], kwargs: Mapping[str, Any]
 ) -> Any:
-    """Calls `function` on each item. An empty stack takes its types from one item of zeros."""
+    """Calls the function on each item. An empty stack takes its types from one item of zeros."""
     named = {name: value for name, value in kwargs.items() if name != "out"}
-    call = inspect.signature(function, follow_wrapped=False).bind(*args, **named)
+    call = kernel.parameters.bind(*args, **named)
     call.apply_defaults()
     out = kwargs.get("out")
     outs = list(out) if isinstance(out, tuple) else [out] * len(core.outputs)
@@ -39,7 +38,7 @@ def over_items(
             item = np.zeros(array.shape[rank:], array.dtype)[()] if is_empty else array[(*at,)]
             call.arguments[name] = item
         with np.errstate(all="ignore"):
-            answer = function(*call.args, **call.kwargs)
+            answer = kernel.py_func(*call.args, **call.kwargs)
         items.append([np.array(x) for x in ([answer] if len(outs) == 1 else answer or ())])
     results = []
     for target, column in zip(outs, zip(*items, strict=True), strict=True):

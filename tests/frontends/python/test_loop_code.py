@@ -112,7 +112,17 @@ def tuples(a, i):
     pair = (p, 1)
     for k in range(3):
         pair = (pair[0] * r, pair[1] + k)
-    return pair + (len(rest),), (1.5, 2.5, 3.5)[i], a.shape[::-1][i % 2]
+    return pair + (len(rest),) * 2, (1.5, 2.5, 3.5)[i], a.shape[::-1][i % 2]
+
+
+def by_position(a, arrays):
+    total = 0.0
+    for axis in range(a.ndim):
+        if a[axis, 0] > 5:
+            break
+        for k in range(len(arrays)):
+            total += a.max(axis=axis)[0] * arrays[k][-1]
+    return total
 
 
 def named_tuples(point):
@@ -181,6 +191,7 @@ def chosen_arrays(a, i):
     view *= 2
     if i % 2:
         fresh = a[0] + 1
+        fresh *= 2
     else:
         fresh = np.ones(3)
     fresh[0] = 5
@@ -212,6 +223,7 @@ CASES = [
     (after_the_loop, X, 5),
     (assigned_in_an_earlier_round, X),
     (tuples, A, -1),
+    (by_position, A, (X, A[0])),
     (named_tuples, Point(1.5, 3.0)),
     (comprehensions, A),
     (builtins, X, 7),

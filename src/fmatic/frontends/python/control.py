@@ -61,7 +61,7 @@ class Control:
         e.region = outer
         e.nesting -= 1
 
-    def _restore(self, variables: Variables, *more: Variables, without: Iterable[str] = ()) -> None:
+    def restore(self, variables: Variables, *more: Variables, without: Iterable[str] = ()) -> None:
         self.variables.clear()
         self.variables.update(variables)
         for name in without:
@@ -84,12 +84,12 @@ class Control:
         merge.plan(sorted(assigned & live), [_among(exit.variables, live) for exit in exits])
         self._finish(merge, exits)
         op.set_result_types(merge.types)
-        self._restore(merge.before, merge.unpack(op.results), without=assigned)
+        self.restore(merge.before, merge.unpack(op.results), without=assigned)
 
     def _continue_from(self, region: Region, exit: Exit) -> None:
         """Takes over the operations of `region`, whose last is the only way on."""
         self.e.region.ops += region.ops[:-1]
-        self._restore(exit.variables)
+        self.restore(exit.variables)
 
     def branch(
         self, condition: Value, arms: Sequence[Action], assigned: Names, live: Names
@@ -101,7 +101,7 @@ class Control:
         merge, exits = Merge(e, self.variables, self.callers), list[Exit]()
         op = Op(ops.IF, [condition], location=location, regions=(Region(), Region()))
         for region, arm in zip(op.regions, arms, strict=True):
-            self._restore(merge.before)
+            self.restore(merge.before)
             self._run(region, arm, exits, ops.YIELD)
         e.location = location
         if len(exits) == 1:
@@ -187,7 +187,7 @@ class Control:
                 op = begin(merge.pack(merge.before))
             (region,) = op.regions
             head = merge.unpack(region.params[op.code is ops.FOR :])
-            self._restore(merge.before, head, without=assigned)
+            self.restore(merge.before, head, without=assigned)
             e.loop_depth += 1
             ending = ops.YIELD if op.code is ops.FOR else ops.JUMP
             self._run(region, partial(body, op, again), again, ending)
@@ -210,7 +210,7 @@ class Control:
         if op.code is ops.LOOP:
             region.ops[-1].operands = region.params
             op.set_result_types(merge.types)
-        self._restore(merge.before, merge.unpack(op.results), without=assigned)
+        self.restore(merge.before, merge.unpack(op.results), without=assigned)
 
 
 _SLOW = (ops.MATH, ops.FDIV, ops.SQRT)

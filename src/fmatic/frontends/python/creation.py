@@ -14,7 +14,6 @@ from fmatic.frontends.python.scalars import (
     as_index,
     as_scalar,
     convert,
-    dtype_of,
     element_named,
     literal,
     promoted,
@@ -34,6 +33,7 @@ from fmatic.frontends.python.values import (
 )
 from fmatic.ir import ops
 from fmatic.ir.core import Table, Value, constant, i64, known_int
+from fmatic.ir.dtypes import dtype_of
 from fmatic.ir.signature import Element
 from fmatic.ir.types import F64
 

@@ -12,12 +12,11 @@ from fmatic.frontends.python.creation import as_operand
 from fmatic.frontends.python.emitter import Emitter
 from fmatic.frontends.python.refusals import BadType
 from fmatic.frontends.python.scalars import (
-    ELEMENTS,
     KINDS,
     PYTHON_TYPES,
     computing_type,
     convert,
-    dtype_of,
+    element_named,
     is_integer,
     is_weak,
     known_integer,
@@ -29,6 +28,7 @@ from fmatic.frontends.python.scalars import (
 from fmatic.frontends.python.values import Array, Index, Operand, Scalar
 from fmatic.ir import ops
 from fmatic.ir.core import Value
+from fmatic.ir.dtypes import dtype_of
 from fmatic.ir.signature import Element
 
 _KEEPS_BOOL = {"bitwise_and", "bitwise_or", "bitwise_xor", *rules.COMPARISONS}
@@ -180,8 +180,8 @@ def _resolved(name: str, *operands: tuple[Element, bool]) -> tuple[Element, ...]
     ]
     try:
         found = getattr(np, "exp" if name == "erf" else name).resolve_dtypes((*dtypes, None))
-        return tuple(ELEMENTS[dtype.name] for dtype in found)
-    except (TypeError, ValueError, KeyError):
+        return tuple(map(element_named, found))
+    except (TypeError, ValueError):
         return None
 
 

@@ -169,7 +169,7 @@ class Emitter(Builder):
                 pending += set(value.op.operands) - seen
                 seen.update(value.op.operands)
         error = NeedsValues(cause, advice=advice)
-        error.names = frozenset(names)
+        error.names, error.loops = frozenset(names), frozenset(seen & self.indices.keys())
         return error
 
     def counting(self, count: Value, initial: Sequence[Value] = (), name: str = "i") -> Op:

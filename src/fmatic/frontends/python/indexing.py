@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from fmatic.frontends.python import memory
 from fmatic.frontends.python.creation import as_array, as_operand
 from fmatic.frontends.python.emitter import Emitter
 from fmatic.frontends.python.refusals import BadIndex, BadValue
-from fmatic.frontends.python.scalars import as_index, convert, is_integer, static_int
+from fmatic.frontends.python.scalars import as_index, as_scalar, convert, is_integer, static_int
 from fmatic.frontends.python.values import (
     ONE,
     ZERO,
@@ -25,6 +25,8 @@ from fmatic.ir.core import FALSE, TRUE, Value, i64, known_int
 from fmatic.ir.signature import Element
 
 EVERYTHING = slice(None)
+
+Combine = Callable[[Operand, Operand], Operand]
 
 
 def wrapped(e: Emitter, index: Value, extent: Value) -> Value:
@@ -210,10 +212,11 @@ class Selection:
             memory.COSTLY // 3,
         )
 
-    def write(self, value: object) -> None:
+    def write(self, value: object, combine: Combine | None = None) -> None:
+        """With `combine`, each element in turn becomes a function of itself and the value."""
         e, view, source = self.e, self.view, as_operand(self.e, value)
         if not self.picks:
-            memory.assign(e, view, source)
+            memory.assign(e, view, combine(view, source) if combine else source)
             return
         memory.prepare_write(e, view, source.element)
         self.picks = {axis: self._apart(pick) for axis, pick in self.picks.items()}
@@ -221,7 +224,10 @@ class Selection:
             source = memory.broadcast_to(e, self._apart(source), self.shape)
         with e.nest(self.shape) as index:
             scalar = memory.load(e, source, index) if isinstance(source, Array) else source
-            memory.store(e, view, self._reach(index), scalar)
+            place = self._reach(index)
+            if combine:
+                scalar = as_scalar(combine(memory.load(e, view, place), scalar))
+            memory.store(e, view, place, scalar)
         memory.note_write(e, view.root)
 
     def _apart(self, array: Array) -> Array:

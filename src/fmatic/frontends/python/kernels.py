@@ -49,6 +49,8 @@ def batch_rank(name: str, rank: int, axes: Axes) -> int:
 class KernelSource:
     """What the translation needs of a kernel."""
 
-    py_func: FunctionType
-    flags: Flags
-    core: Core | None
+    def __init__(self, function: FunctionType, signature: str | None, flags: Flags) -> None:
+        self.py_func = function
+        self.signature = signature
+        self.core = None if signature is None else parse_signature(signature)
+        self.flags = flags

@@ -17,8 +17,9 @@ from fmatic.frontends.python.elementwise import into, operator, ufunc
 from fmatic.frontends.python.emitter import Emitter
 from fmatic.frontends.python.indexing import nonzero
 from fmatic.frontends.python.refusals import BadType
-from fmatic.frontends.python.scalars import as_scalar, convert, dtype_of
+from fmatic.frontends.python.scalars import as_scalar, convert
 from fmatic.frontends.python.values import Array, Operand, Shape, python_int
+from fmatic.ir.dtypes import dtype_of
 from fmatic.ir.signature import Element
 
 # Each takes the emitter, and then the arguments of the function that it stands for.
@@ -37,6 +38,7 @@ ATTRIBUTES: dict[str, Function] = {
     "dtype": lambda e, a: dtype_of(a.element),
     "itemsize": lambda e, a: a.element.size,
     "T": lambda e, a: shapes.transpose(e, a) if isinstance(a, Array) else a,
+    "flat": lambda e, a: python.iterated(e, shapes.ravel(e, a)),
     "mT": shapes.matrix_transpose,
     "real": lambda e, a: shapes.part_of(e, a, 0),
     "imag": lambda e, a: shapes.part_of(e, a, 1),
@@ -75,6 +77,7 @@ _BOTH: dict[str, Function] = {
 
 METHODS: dict[str, Function] = {
     **_BOTH,
+    "bit_length": numpy_.bit_length,
     "conj": lambda e, a: operator(e, "conjugate", a),
     "conjugate": lambda e, a: operator(e, "conjugate", a),
     "fill": numpy_.fill,
@@ -85,7 +88,7 @@ METHODS: dict[str, Function] = {
 _NAMESAKES = {
     creation: "array asarray empty empty_like eye full full_like identity ones ones_like zeros "
     "zeros_like",
-    numpy_: "angle arange around copyto diff linspace where",
+    numpy_: "angle arange around copyto diff isclose linspace ndindex where",
     products: "cross einsum inner matmul outer vdot",
     reductions: "count_nonzero",
     shapes: "broadcast_to column_stack concatenate diag expand_dims flip hstack matrix_transpose "
@@ -146,6 +149,7 @@ FUNCTIONS: dict[object, Function] = {
         for module, names in _NAMESAKES.items()
         for name in names.split()
     },
+    np.allclose: lambda e, *a, **named: reductions.all_(e, numpy_.isclose(e, *a, **named)),
     np.amax: reductions.max_,
     np.amin: reductions.min_,
     np.ascontiguousarray: creation.array,
@@ -192,6 +196,9 @@ _ABOUT_TYPES = {np.dtype, np.finfo, np.iinfo, np.issubdtype, np.result_type, np.
 def lookup(function: object) -> Function | None:
     if isinstance(function, type) and issubclass(function, np.generic):
         return lambda e, value=0: astype(e, value, function)
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, np.ufunc) and function == owner.at and owner.__name__ in rules.NAMES:
+        return partial(numpy_.at, owner.__name__)
     try:
         found = FUNCTIONS.get(function)
     except TypeError:  # it is unhashable

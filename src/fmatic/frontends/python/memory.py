@@ -254,7 +254,7 @@ def _assign_directly(e: Emitter, target: Array, source: Array) -> bool:
     with e.at(attempt), e.nest(target.shape) as index:
         store(e, target, index, load(e, source, index))
         written = locate(e, target, index)
-    overlaps = [at for at in e.loads if not at[0].storage.isdisjoint(target.root.storage)]
+    overlaps = [at for at in e.loads if at[0].may_overlap(target.root)]
     varying = defined_in([attempt]) if overlaps else set()
     if all(root is target.root and _is_in_step(e, at, written, varying) for root, at in overlaps):
         e.region.ops += attempt.ops

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import permutations
 from typing import NamedTuple
 
 from fmatic.frontends.python import memory
@@ -174,7 +175,7 @@ class _Copy(Slot):
         for array, (_, variables) in zip(self.arrays, arrivals, strict=True):
             is_shared = merge.is_shared(array.root, variables)
             if array.root.original:
-                self.originals |= array.root.original[0]
+                self.originals |= {x for x in array.root.original[0] if merge.outlives(x)}
             if is_shared and merge.outlives(array.root):
                 self.originals |= array.root.storage
             self.is_shared |= is_shared or array.root.original is not None
@@ -227,6 +228,7 @@ class Merge:
         self.serial = e.next_serial()
         self.regions: list[Region] = []
         self.slots: dict[str, Slot] = {}
+        self.apart: list[tuple[str, str]] = []  # variables that overlap on no path
         self.copies: list[tuple[Array, Array]] = []
 
     @property
@@ -240,9 +242,19 @@ class Merge:
             title = {RESULT: "the result", CHOICE: "this expression"}.get(name, f"`{name}`")
             arrivals = [Arrival(path.get(name, UNBOUND), path) for path in paths]
             slots[name] = self._slot(title, arrivals, self.before.get(name, UNBOUND))
-        if [slot.form for slot in slots.values()] == [slot.form for slot in self.slots.values()]:
+        references = {n: s.arrays for n, s in slots.items() if isinstance(s, _Reference)}
+        apart = [
+            (a, b)
+            for a, b in permutations(references, 2)
+            if not any(
+                x.root.may_overlap(y.root)
+                for x, y in zip(references[a], references[b], strict=True)
+            )
+        ]
+        forms = [[slot.form for slot in each.values()] for each in (slots, self.slots)]
+        if forms[0] == forms[1] and apart == self.apart:
             return False
-        self.slots = slots
+        self.slots, self.apart = slots, apart
         return True
 
     def pack(self, variables: Mapping[str, object]) -> list[Value]:
@@ -258,6 +270,9 @@ class Merge:
     def unpack(self, values: Sequence[Value]) -> Variables:
         rest = iter(values)
         found = {name: slot.unpack(rest) for name, slot in self.slots.items()}
+        roots = {name: value.root for name, value in found.items() if isinstance(value, Array)}
+        for a, b in self.apart:
+            roots[a].apart.append(roots[b])
         return {name: value for name, value in found.items() if value is not UNBOUND}
 
     def _slot(self, name: str, arrivals: Sequence[Arrival], before: object) -> Slot:
@@ -307,8 +322,8 @@ class Merge:
             slots.append(self._slot(f"item {n} of {name}", items, earlier[n]))
         return _Group(type(groups[0]), slots)
 
-    def outlives(self, root: Root) -> bool:
-        return root.serial < self.serial
+    def outlives(self, held: Root | Storage) -> bool:
+        return held.serial < self.serial
 
     def is_shared(self, root: Root, variables: Mapping[str, object]) -> bool:
         """Whether anything but one of `variables` can see this memory."""
@@ -316,7 +331,10 @@ class Merge:
         while pending:
             value = pending.pop()
             if isinstance(value, Array):
-                holders += not value.root.storage.isdisjoint(root.storage)
+                copied = value.root.original[0] if value.root.original else frozenset()
+                holders += value.root.may_overlap(root) or not copied.isdisjoint(root.storage)
+            elif isinstance(value, Counted):
+                pending += value.sources
             elif isinstance(value, MaybeBound):
                 pending.append(value.value)
             elif isinstance(value, (tuple, list)):

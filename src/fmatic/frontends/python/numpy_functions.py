@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from fmatic.frontends.python import memory
 from fmatic.frontends.python.creation import as_array, as_operand, as_shape
 from fmatic.frontends.python.elementwise import into, mapped, operator, scalar_ufunc, ufunc
 from fmatic.frontends.python.emitter import Emitter, evaluated
+from fmatic.frontends.python.formulas import floored_divmod
 from fmatic.frontends.python.indexing import EVERYTHING, Selection
 from fmatic.frontends.python.python_builtins import python_number, range_, rounded
 from fmatic.frontends.python.refusals import BadType
@@ -23,7 +25,16 @@ from fmatic.frontends.python.scalars import (
     truth,
 )
 from fmatic.frontends.python.shapes import axis_number, part_of, ravel
-from fmatic.frontends.python.values import ZERO, Array, Index, Operand, Scalar, python_int
+from fmatic.frontends.python.values import (
+    ONE,
+    ZERO,
+    Array,
+    Counted,
+    Index,
+    Operand,
+    Scalar,
+    python_int,
+)
 from fmatic.ir import ops
 from fmatic.ir.core import Value, i64
 from fmatic.ir.signature import Element
@@ -95,6 +106,37 @@ def take(e: Emitter, a: object, indices: object, axis: object = None) -> Operand
     before = [EVERYTHING] * axis_number(e, axis or 0, array.rank)
     picked = Selection(e, array, (*before, indices)).read()
     return memory.snapshot(e, picked) if isinstance(picked, Array) else picked
+
+
+def at(name: str, e: Emitter, a: object, indices: object, b: object) -> None:
+    """`np.add.at` and its like, where an index that repeats counts each time."""
+    Selection(e, as_array(e, a), indices).write(b, partial(ufunc, e, name))
+
+
+def isclose(e: Emitter, a: object, b: object, rtol: object = 1e-5, atol: object = 1e-8) -> Operand:
+    f = partial(ufunc, e)
+    b = f("multiply", b, 1.0)
+    tolerance = f("add", atol, f("multiply", rtol, f("absolute", b)))
+    is_near = f("less_equal", f("absolute", f("subtract", a, b)), tolerance)
+    return f("logical_or", f("logical_and", is_near, f("isfinite", b)), f("equal", a, b))
+
+
+def ndindex(e: Emitter, *shape: object) -> Counted:
+    extents = as_shape(e, shape[0] if len(shape) == 1 else shape)
+
+    def item(position: Value) -> object:
+        index: list[Value] = []
+        for extent in extents[:0:-1]:
+            position, last = floored_divmod(e, position, e.greatest(extent, ONE))
+            index.append(last)
+        return tuple(map(python_int, [position, *index[::-1]][: len(extents)]))
+
+    return Counted(e.product(extents), item)
+
+
+def bit_length(e: Emitter, n: object) -> object:
+    size = as_index(e, operator(e, "absolute", n), "the operand of `bit_length`")
+    return python_int(evaluated(e.sub(64, e.apply(ops.CLZ, size))))
 
 
 def diff(e: Emitter, a: object, n: object = 1, axis: object = -1) -> Array:

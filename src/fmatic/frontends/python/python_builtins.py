@@ -18,7 +18,6 @@ from fmatic.frontends.python.scalars import (
     as_scalar,
     choose,
     convert,
-    dtype_of,
     promoted,
     static_bool,
     truth,
@@ -36,6 +35,7 @@ from fmatic.frontends.python.values import (
 )
 from fmatic.ir import ops
 from fmatic.ir.core import FALSE, TRUE, Region, Value, i64, known_int
+from fmatic.ir.dtypes import dtype_of
 from fmatic.ir.errors import CompileError
 from fmatic.ir.signature import Element
 
@@ -46,7 +46,7 @@ def iterated(e: Emitter, value: object) -> Counted | Sequence[object]:
     if isinstance(value, Counted) or is_sequence(value):
         return value
     if isinstance(value, Array) and value.rank:
-        return Counted(value.shape[0], partial(row, e, value))
+        return Counted(value.shape[0], partial(row, e, value), [value])
     raise BadType(f"{describe(value)} cannot be iterated over in a kernel")
 
 
@@ -68,7 +68,7 @@ def _counted(e: Emitter, value: object) -> Counted:
     items = iterated(e, value)
     if isinstance(items, Counted):
         return items
-    return Counted(i64(len(items)), partial(picked, e, items))
+    return Counted(i64(len(items)), partial(picked, e, items), items)
 
 
 def picked(e: Emitter, items: Sequence[object], position: Value) -> object:
@@ -142,7 +142,7 @@ def enumerate_(e: Emitter, iterable: object, start: object = 0) -> object:
     items, first = iterated(e, iterable), as_index(e, start)
     if not isinstance(items, Counted):
         return [(python_int(e.add(first, n)), item) for n, item in enumerate(items)]
-    return Counted(items.count, lambda at: (python_int(e.add(first, at)), items.item(at)))
+    return Counted(items.count, lambda at: (python_int(e.add(first, at)), items.item(at)), [items])
 
 
 def zip_(e: Emitter, *iterables: object, strict: object = False) -> object:
@@ -151,7 +151,7 @@ def zip_(e: Emitter, *iterables: object, strict: object = False) -> object:
     for count in counts[1:] if static_bool(strict, "`strict`") else ():
         memory.agreed(e, e.greatest(counts[0], ZERO), e.greatest(count, ZERO), "a strict `zip`")
     count = reduce(e.least, counts) if counts else ZERO
-    zipped = Counted(count, lambda at: tuple(source.item(at) for source in sources))
+    zipped = Counted(count, lambda at: tuple(source.item(at) for source in sources), sources)
     holds_objects = any(is_sequence(x) and not all(map(is_number, x)) for x in iterables)
     is_static = all(map(is_sequence, iterables)) or holds_objects
     return items_of(e, zipped) if is_static and known_int(count) is not None else zipped
@@ -161,7 +161,7 @@ def reversed_(e: Emitter, sequence: object) -> object:
     items = iterated(e, sequence)
     if not isinstance(items, Counted):
         return items[::-1]
-    return Counted(items.count, lambda at: items.item(e.sub(e.sub(items.count, 1), at)))
+    return Counted(items.count, lambda at: items.item(e.sub(e.sub(items.count, 1), at)), [items])
 
 
 def len_(e: Emitter, value: object) -> object:

@@ -5,6 +5,7 @@ They are raised with no location; the translation adds the line that it had reac
 
 from __future__ import annotations
 
+from fmatic.ir.core import Value
 from fmatic.ir.errors import CompileError
 
 
@@ -21,6 +22,7 @@ class BadIndex(CompileError, IndexError):
 
 
 class NeedsValues(CompileError):
-    """Translation would succeed if these integer arguments were constants."""
+    """It would help if these integer arguments were constants, or these loops unrolled."""
 
     names: frozenset[str] = frozenset()
+    loops: frozenset[Value] = frozenset()  # their indices

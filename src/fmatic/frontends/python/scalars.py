@@ -13,25 +13,18 @@ from fmatic.frontends.python.refusals import BadType
 from fmatic.frontends.python.values import Array, Operand, Scalar, describe, is_number
 from fmatic.ir import ops, remarks
 from fmatic.ir.core import FALSE, STRICT, TRUE, Constant, Value, constant, known_int
+from fmatic.ir.dtypes import dtype_of, element_of
 from fmatic.ir.errors import CompileError
 from fmatic.ir.fold import fold
 from fmatic.ir.ops import Opcode
 from fmatic.ir.signature import Element
 from fmatic.ir.types import BOOL, F32, I32, I64, Type
 
-ELEMENTS = {element.numpy_name: element for element in Element}
 # NumPy's letter for each kind of number: bool, signed, unsigned, float and complex.
 KINDS = {element: "f" if element is Element.bf16 else element.name[0] for element in Element}
 PYTHON_TYPES: dict[Element, type] = {
     Element.bool: bool, Element.i64: int, Element.f64: float, Element.c128: complex,
 }  # fmt: skip
-
-
-@cache
-def dtype_of(element: Element) -> np.dtype[Any]:
-    if element is Element.bf16:
-        __import__("ml_dtypes")  # which tells NumPy the name
-    return np.dtype(element.numpy_name)
 
 
 def element_named(dtype: Any) -> Element:
@@ -40,13 +33,14 @@ def element_named(dtype: Any) -> Element:
         found = np.dtype(dtype)
     except (TypeError, ValueError):
         raise BadType(f"{describe(dtype)} is not a dtype") from None
-    if found.name not in ELEMENTS or not found.isnative:
+    element = element_of(found)
+    if element is None:
         raise BadType(
             f"kernels have no type {found}",
             advice="They take floats and complex numbers of up to 64 bits a part, integers and "
             "bool, in the machine's byte order. Convert with `astype`.",
         )
-    return ELEMENTS[found.name]
+    return element
 
 
 def register_type(element: Element) -> Type:

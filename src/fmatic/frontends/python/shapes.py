@@ -16,7 +16,6 @@ from fmatic.frontends.python.values import (
     ZERO,
     Array,
     Index,
-    Operand,
     Root,
     Scalar,
     Shape,
@@ -281,10 +280,15 @@ def column_stack(e: Emitter, tup: object) -> Array:
     return concatenate(e, pieces, 1)
 
 
-def roll(e: Emitter, a: object, shift: object, axis: object = None) -> Operand:
+def roll(e: Emitter, a: object, shift: object, axis: object = None) -> Array:
     array = as_array(e, a)
     if axis is None:
         return reshape(e, roll(e, ravel(e, array), shift, 0), [*map(python_int, array.shape)])
+    if is_sequence(axis):
+        shifts = shift if is_sequence(shift) else [shift] * len(axis)
+        for pair in zip(shifts, axis, strict=True):
+            array = roll(e, array, *pair)
+        return array
     along = axis_number(e, axis, array.rank)
     extent = array.shape[along]
     distance, size = as_index(e, shift, "a shift"), e.greatest(extent, ONE)

@@ -16,11 +16,11 @@ from fmatic.frontends.python.flow import RESULT
 from fmatic.frontends.python.indexing import Selection
 from fmatic.frontends.python.library import origin
 from fmatic.frontends.python.merges import Variables
-from fmatic.frontends.python.python_builtins import iterated
-from fmatic.frontends.python.refusals import BadValue
+from fmatic.frontends.python.python_builtins import MOST_UNROLLED, items_of, iterated
+from fmatic.frontends.python.refusals import BadValue, NeedsValues
 from fmatic.frontends.python.values import Array, Counted, is_constant
 from fmatic.ir import ops
-from fmatic.ir.core import FALSE, Op, Value
+from fmatic.ir.core import FALSE, Op, Value, known_int
 from fmatic.ir.errors import CompileError
 
 if TYPE_CHECKING:
@@ -168,31 +168,59 @@ class Frame(Expressions):
         begin: Callable[[Sequence[Value]], Op],
         body: Callable[[Op, list[Exit]], object],
     ) -> None:
-        def retract() -> Action:
-            marks = [(exits, len(exits)) for exits in self.targets]
-            return lambda: [exits.__delitem__(slice(mark, None)) for exits, mark in marks]
-
         assigned, _, live = self.body.crossings[node]
-        self.loop(node, begin, body, retract, assigned, live)
+        self.loop(node, begin, body, self._retraction, assigned, live)
+
+    def _retraction(self) -> Action:
+        """An action that forgets the jumps that are made from now on."""
+        marks = [(exits, len(exits)) for exits in self.targets]
+
+        def forget() -> None:
+            for exits, mark in marks:
+                del exits[mark:]
+
+        return forget
 
     def _for(self, node: ast.For) -> None:
-        e, items = self.e, iterated(self.e, self.visit(node.iter))
+        items = iterated(self.e, self.visit(node.iter))
+        rounds = self._counted if isinstance(items, Counted) else self._unrolled
+        outer, self.callers = self.callers, [*self.callers, {"for": items}]
+        try:
+            self._breakable(node, partial(rounds, node, items))
+        finally:
+            self.callers = outer
 
-        def once(item: object) -> None:
-            self.bind(node.target, item, self.variables)
+    def _unrolled(self, node: ast.For, items: object) -> None:
+        for item in items_of(self.e, items):
+            if not self.e.terminated:
+                self.bind(node.target, item, self.variables)
+                self._round(node)
+
+    def _counted(self, node: ast.For, items: object) -> None:
+        """A loop, unless its body needs to know the index, as one that picks an axis does."""
+        assert isinstance(items, Counted)
+        e, indices = self.e, set[Value]()
+
+        def body(op: Op, again: list[Exit]) -> None:
+            index = op.regions[0].params[0]
+            indices.add(index)
+            self.bind(node.target, items.item(index), self.variables)
             self._round(node)
 
-        def rounds() -> None:
-            if not isinstance(items, Counted):
-                for item in items:
-                    if not e.terminated:
-                        once(item)
-                return
-            names = (n.id for n in ast.walk(node.target) if isinstance(n, ast.Name))
-            begin = partial(e.counting, items.count, name=next(names, "i"))
-            self._repeated(node, begin, lambda op, _: once(items.item(op.regions[0].params[0])))
-
-        self._breakable(node, rounds)
+        names = (n.id for n in ast.walk(node.target) if isinstance(n, ast.Name))
+        begin = partial(e.counting, items.count, name=next(names, "i"))
+        forget, variables = self._retraction(), dict(self.variables)
+        place = e.region, e.nesting, e.loop_depth, e.location, self.inner
+        try:
+            self._repeated(node, begin, body)
+        except NeedsValues as error:
+            count = known_int(items.count)
+            if indices.isdisjoint(error.loops) or count is None or count > MOST_UNROLLED:
+                raise
+            forget()
+            self.restore(variables)
+            e.region, e.nesting, e.loop_depth, e.location, self.inner = place
+            self._unrolled(node, items)
 
     def _while(self, node: ast.While) -> None:
         e = self.e

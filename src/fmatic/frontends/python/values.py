@@ -43,9 +43,10 @@ class Scalar:
 class Storage:
     """The identity of a block of memory. Two roots may overlap only if they share one."""
 
-    __slots__ = ("escapes", "is_argument", "written")
+    __slots__ = ("escapes", "is_argument", "serial", "written")
 
-    def __init__(self, *, is_argument: bool = False) -> None:
+    def __init__(self, serial: int = 0, *, is_argument: bool = False) -> None:
+        self.serial = serial
         self.is_argument = is_argument
         self.written = False
         self.escapes = False  # it is reached through a pointer other than its root's
@@ -77,8 +78,8 @@ class Root:
     """A whole array, in memory at `pointer` or else still a `recipe`."""
 
     __slots__ = (
-        "accesses", "element", "original", "pointer", "prefix", "read_only", "recipe", "serial",
-        "shape", "storage", "strides",
+        "accesses", "apart", "element", "original", "pointer", "prefix", "read_only", "recipe",
+        "serial", "shape", "storage", "strides",
     )  # fmt: skip
 
     pointer: Value
@@ -90,13 +91,18 @@ class Root:
         self.element = element
         self.shape = shape
         self.serial = serial  # orders roots by age, and so by how long their memory lives
-        self.storage = frozenset(storage) or frozenset([Storage()])
+        self.storage = frozenset(storage) or frozenset([Storage(serial)])
         self.recipe: Recipe | None = None
         self.prefix: Sequence[tuple[Value, Value]] = ()  # the terms that reach a stack's item
         self.accesses: list[Op] = []  # every `element` of it
         self.read_only = ""  # why it may not be written
         # Where this is a copy that Python would not have made: what of, and at which time.
         self.original: tuple[frozenset[Storage], int] | None = None
+        # Roots that share its storage but never its memory, as two buffers that are swapped do.
+        self.apart: list[Root] = []
+
+    def may_overlap(self, other: Root) -> bool:
+        return not self.storage.isdisjoint(other.storage) and other not in self.apart
 
 
 class Array:
@@ -148,11 +154,14 @@ def whole(root: Root) -> Array:
 class Counted:
     """What `range`, `zip` and their like give: `count` items, or none if that is negative."""
 
-    __slots__ = ("count", "item")
+    __slots__ = ("count", "item", "sources")
 
-    def __init__(self, count: Value, item: Callable[[Value], object]) -> None:
+    def __init__(
+        self, count: Value, item: Callable[[Value], object], sources: Sequence[object] = ()
+    ) -> None:
         self.count = count
         self.item = item
+        self.sources = sources  # what the items are read from
 
 
 class MaybeBound:
