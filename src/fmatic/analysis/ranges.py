@@ -142,7 +142,7 @@ class Ranges:
             self._facts[region] = (own + self._known_at(owner))[:_MOST_FACTS]
         return self._facts[region]
 
-    def implied(self, condition: Value, holds: bool, depth: int = 4) -> Facts:
+    def implied(self, condition: Value, holds: bool, depth: int = 10) -> Facts:
         """What follows where `condition` is `holds`."""
         op = condition.op
         if op is None or condition.type is not BOOL or len(op.operands) != 2 or not depth:

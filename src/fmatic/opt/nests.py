@@ -124,7 +124,7 @@ def _fuse(function: Function) -> None:
 
 
 def _carry_sums(function: Function) -> None:
-    from fmatic.opt.loops.accumulators import carry_accumulators
+    from fmatic.opt.loops.accumulators import carry_accumulators, merge_twins
     from fmatic.opt.loops.unrolling import unroll_accumulating
 
     if unroll_accumulating(function):
@@ -132,6 +132,8 @@ def _carry_sums(function: Function) -> None:
         _unroll_vectors(function)
     if carry_accumulators(function):
         _tidy(function)
+        if merge_twins(function):
+            simplify(function)
         _remove_new_branches(function)
 
 

@@ -105,3 +105,36 @@ def test_flat_memory_overlaps_and_traps_as_before(arguments):
 
     module = parse_module(SCALE)
     assert effect(prepared(module)) == effect(module.functions["f"])
+
+
+PRODUCT = """
+function @f(%a: ptr noalias, %c: ptr noalias, %n: i64, %row: i64) {
+  for %n (%i: i64) {
+    for %n (%j: i64) {
+      %start: i64 = mul %i, %row
+      %place: i64 = add %start, %j
+      %bytes: i64 = mul %place, 8
+      %p: ptr = offset %c, %bytes
+      %first: f64 = load %p
+      %k: i64, %total: f64 = for %n, 0, %first [name="k", running] (%_: i64, %at: i64, %s: f64) {
+        %q: ptr = offset %a, %at
+        %x: f64 = load %q
+        %t: f64 = fsub %x, %s
+        store %p, %t
+        %next: i64 = add %at, 8
+        yield %next, %t
+      }
+    }
+  }
+}"""
+
+
+@pytest.mark.parametrize("row", [0, 2, 3, 4])
+def test_rows_of_a_run_time_length_are_independent_under_a_guard(row):
+    module = parse_module(PRODUCT)
+    function = prepared(module)
+    assert outline(function) == "if(i(i(k*())) | cold)"
+    results = [np.arange(12.0), np.arange(12.0)]
+    for version, c in zip((function, module.functions["f"]), results, strict=True):
+        interpreter(version)(np.arange(3.0), c, 3, row)
+    np.testing.assert_equal(*results)

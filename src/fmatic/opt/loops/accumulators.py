@@ -16,7 +16,8 @@ from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import TRUE, Function, Op, Value
 from fmatic.ir.types import Type
-from fmatic.opt.loops.editing import choose, instead_of
+from fmatic.opt.exits import falls_through
+from fmatic.opt.loops.editing import choose, instead_of, substitute
 from fmatic.opt.loops.rounds import transform_loops
 from fmatic.opt.loops.shapes import runs_to_end
 
@@ -26,6 +27,20 @@ _MOST_TESTS = 8
 
 def carry_accumulators(function: Function) -> bool:
     return transform_loops(function, _carry, rounds=3)
+
+
+def merge_twins(function: Function) -> bool:
+    """A compiler may have carried the sum already, and stored it each time. Now there are two."""
+    values: dict[Value, Value] = {}
+    for loop in function.body.walk():
+        if loop.code is ops.FOR and loop.results[1:] and falls_through(body := loop.regions[0]):
+            first: dict[tuple[Value, Value], int] = {}
+            for slot, key in enumerate(zip(loop.operands[1:], body.ops[-1].operands, strict=True)):
+                if (twin := first.setdefault(key, slot)) != slot:
+                    values[loop.results[slot]] = loop.results[twin]
+                    values[body.params[slot + 1]] = body.params[twin + 1]
+    substitute(function.body.ops, values)
+    return bool(values)
 
 
 def _carry(loop: Op, analysis: Dependences) -> bool:

@@ -1,9 +1,9 @@
-"""The part of a guard that shows a loop's arrays not to overlap."""
+"""The part of a guard that shows a loop's arrays, or the rows of one, not to overlap."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import combinations
@@ -100,6 +100,25 @@ def separate(loop: Op, analysis: Dependences, ranges: Ranges, guard: Guard) -> S
             for footprint in found
         },
     )
+
+
+def row_gaps(store: Op, loop: Op, ranges: Ranges) -> Iterator[Linear]:
+    """The bytes between the rows of a matrix whose row length is a value of its own, as in BLAS.
+
+    A guard that finds them not negative gives the dependence analysis the fact that it needs.
+    """
+    pointer, footprint = store.operands[0].op, Footprint(store, ranges.forms)
+    if pointer is None or pointer.code is not ops.OFFSET:
+        return
+    for index in dict.fromkeys(footprint.distance.atoms()):
+        row, rest = footprint.distance.split(index)
+        if index not in ranges.nesting.loops or not ranges.nesting.inside(index, loop):
+            continue
+        extent = ranges.extent(rest, store, loop)
+        if extent is not None and len(row.terms) == 1 and not ranges.varies(row, loop):
+            width = extent.high - extent.low + Linear(footprint.size)
+            if set(row.atoms()).isdisjoint(width.atoms()):
+                yield row - width
 
 
 def _base(footprint: Footprint, loop: Op, ranges: Ranges) -> Linear:

@@ -90,7 +90,8 @@ class Survey:
         """Checks, index arithmetic that is not linear, or arrays that may overlap."""
         roots = (self.read | self.written) - self.function.noalias - self.buffers.keys()
         overlap = len(roots) > 1 and not roots.isdisjoint(self.written)
-        return bool(self.loops) and (overlap or not self.codes.isdisjoint(_OBSTACLES))
+        recovered = any(loop.attr.running for loop in self.loops)  # their counts are roundabout
+        return bool(self.loops) and (overlap or recovered or not self.codes.isdisjoint(_OBSTACLES))
 
     def has_branches(self) -> bool:
         return bool(self.loops) and ops.IF in self.codes

@@ -20,7 +20,7 @@ from fmatic.ir.core import TRUE, Flags, Function, Op, Value, known_int
 from fmatic.opt.loops.decide import ORDERINGS, AssumedForms, requirements
 from fmatic.opt.loops.editing import choose, fill, instead_of, mark_cold, substitute, walk
 from fmatic.opt.loops.guard import Guard, can_test
-from fmatic.opt.loops.overlap import Separation, separate
+from fmatic.opt.loops.overlap import Separation, row_gaps, separate
 from fmatic.opt.loops.rounds import transform_loops
 from fmatic.opt.loops.scans import Scans
 from fmatic.opt.loops.shapes import escapes, has_loops, index_arithmetic
@@ -59,6 +59,7 @@ def _version(loop: Op, analysis: Dependences) -> bool:
     separation = None
     if not hopes.checks_remain:
         separation = separate(loop, analysis, hopes.ranges, hopes.guard)
+        hopes.hope_for_whole_rows()
     if not (separation or hopes.is_worthwhile()):
         return False
     condition = hopes.guard.condition()
@@ -91,6 +92,7 @@ class _Hopes:
         self.arithmetic: list[Op] = []
         self.outcomes: dict[Op, Linear | Value | None] = {}  # None drops a check
         self.checks_remain = False
+        self.needs_rows = False
 
     def gather(self) -> None:
         """Goes in program order, so that each hope can build on those before it."""
@@ -116,8 +118,18 @@ class _Hopes:
             else:
                 self._linearise(op)
 
+    def hope_for_whole_rows(self) -> None:
+        """Only where register tiles are at stake: in a nest as deep as a product of matrices."""
+        inside = list(self.loop.regions[0].walk())
+        if self.analysis.function.bounds_checked or sum(op.code is ops.FOR for op in inside) < 2:
+            return
+        for store in (op for op in inside if op.code is ops.STORE):
+            for spare in row_gaps(store, self.loop, self.ranges):
+                clauses = self._sufficient([spare], store)
+                self.needs_rows |= bool(clauses) and self._adopt(clauses)
+
     def is_worthwhile(self) -> bool:
-        if any(map(self._is_inside, self.outcomes)):
+        if self.needs_rows or any(map(self._is_inside, self.outcomes)):
             return True
         # Simpler counts and strides matter only to the proof that iterations are independent.
         nest = has_loops(self.loop.regions[0]) and not self.loop.results
