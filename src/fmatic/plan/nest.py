@@ -117,6 +117,10 @@ class Reference:
         self.varies = INSIDE | self.wanders | nest.varying([self.root]) | fields(self.steps)
 
     @property
+    def conditional(self) -> bool:
+        return bool(self.guards)
+
+    @property
     def stores(self) -> bool:
         return not self.op.results
 

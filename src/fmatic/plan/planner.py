@@ -1,12 +1,12 @@
 """Plans every loop nest of a function, and replaces it by its expansion.
 
 A nest runs whole in lockstep, or stays a plain loop around nests that are planned on their own,
-perhaps after being cut into stages. The cost model picks.
+perhaps after being cut into stages or having an operand packed. The cost model picks.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from fmatic.analysis.aliasing import Aliasing
@@ -18,9 +18,18 @@ from fmatic.machine.target import Target
 from fmatic.plan.estimate import with_size
 from fmatic.plan.expand import expand
 from fmatic.plan.nest import Nest, typical_count
+from fmatic.plan.packing import packed
+from fmatic.plan.prefetch import prefetch
+from fmatic.plan.rewrite import Rewrite
 from fmatic.plan.search import search
 from fmatic.plan.stages import Staging
+from fmatic.plan.streaming import streamed
+from fmatic.plan.strips import in_strips
+from fmatic.plan.summary import Summary
 from fmatic.plan.survey import find_nest
+from fmatic.plan.terms import separate_terms
+from fmatic.plan.tile import Plan
+from fmatic.plan.traffic import traffic
 
 _CYCLES_PER_OP = 0.6  # of scalar code that no plan covers
 _NEST_START = 12.0  # cycles to enter a nest and drain its chains
@@ -42,11 +51,24 @@ def plan_loops(function: Function, target: Target, rival: int = 0) -> None:
     """`rival` passes over that many of each nest's best plans, to test the others or the model."""
     if not any(op.code is ops.FOR for op in function.body.walk()):
         return
+    if function.ordered_sums:
+        separate_terms(function.body)
     planner = _Planner(function, target, rival)
     _refill(function.body, planner.sequence(function.body.ops))
     if replaced := planner.replaced:
         for op in function.body.walk():
             op.operands = tuple([_final(value, replaced) for value in op.operands])
+    for loop in _outermost_loops(function.body):
+        prefetch(loop, target)
+
+
+def _outermost_loops(region: Region) -> Iterator[Op]:
+    for op in region.ops:
+        if op.code is ops.FOR:
+            yield from () if op.attr.cold else (op,)
+        else:
+            for inner in op.regions:
+                yield from _outermost_loops(inner)
 
 
 def _has_nests_inside(loop: Op, nest: Nest) -> bool:
@@ -93,9 +115,10 @@ class _Planner:
         self.dependences = Dependences(function, self.aliasing.forms)
         self.replaced: dict[Value, Value] = {}
         self._runs = 1.0  # of the code being emitted, in one call
+        self._traffic: dict[str, float] | None = None  # its cycles at each level, per core cycle
         self._independent: dict[Op, bool] = {}
         self._origins: dict[Op, Op] = {}
-        self._made: set[Op] = set()  # loops of stagings, around the stages
+        self._made: set[Op] = set()  # loops that only hold nests
 
     def independent(self, loop: Op) -> bool:
         while loop in self._origins:
@@ -124,10 +147,34 @@ class _Planner:
         nest = find_nest(op, _Facts(self, disjoint))
         if nest is None or not (nest.band or nest.splittable):
             return self._around(op, disjoint)
+        rewrite = in_strips(nest, self.target) if nest.band else None
+        if rewrite or (op not in self._origins and (rewrite := streamed(nest, self.target))):
+            return self._in_parts(nest, self._rewritten(rewrite, disjoint))
         choices = [self._lockstep(op, nest)]
         if _has_nests_inside(op, nest):
-            choices.append(self._staged(nest, disjoint) or self._apart(op, nest, disjoint))
-        return min(choices, key=lambda choice: choice.score)
+            staging = Staging(nest)
+            if staging.items:
+                choices.append(self._rewritten(staging.build(), disjoint))
+            else:
+                choices.append(self._apart(op, nest, disjoint))
+        elif rewrite := packed(nest):
+            choices.append(self._rewritten(rewrite, disjoint))
+        best = min(choices, key=lambda choice: choice.score)
+        return best if best is choices[0] else self._in_parts(nest, best)
+
+    def _in_parts(self, nest: Nest, choice: Choice) -> Choice:
+        """A part sees too little of the data to know where it comes from, so it is told."""
+
+        def emit(out: Builder) -> None:
+            outer = self._traffic
+            if remarks.wanted() and outer is None:
+                plain = Plan(tuple(nest.band), None, {}, None, {}, {})
+                whole = traffic(Summary(nest, self.target), plain)
+                self._traffic = {level: cycles / choice.cycles for level, cycles in whole.items()}
+            choice.emit(out)
+            self._traffic = outer
+
+        return choice._replace(emit=emit)
 
     def _apart(self, loop: Op, nest: Nest, disjoint: bool) -> Choice:
         self._made.update(axis.loop for axis in nest.band)
@@ -149,27 +196,25 @@ class _Planner:
         cycles = times * (1 + max([inside.cycles for inside in insides]))
         return Choice(cycles, sum([inside.size for inside in insides]), emit)
 
-    def _staged(self, nest: Nest, disjoint: bool) -> Choice | None:
-        staging = Staging(nest)
-        if not staging.items:
-            return None
-        block = staging.build()
-        self._origins.update(staging.origins)
-        whole = Region()
-        whole.ops = block
-        self._made.update(op for op in whole.walk() if op.regions and op not in staging.origins)
-        return self.sequence(block, disjoint)
+    def _rewritten(self, rewrite: Rewrite, disjoint: bool) -> Choice:
+        self._origins.update(rewrite.origins)
+        self._made.update(rewrite.frames)
+        return self.sequence(rewrite.block, disjoint)
 
     def _lockstep(self, loop: Op, nest: Nest) -> Choice:
-        ranked = search(nest, self.target, thorough=self.rival > 0)
-        best = ranked[self.rival % len(ranked)]
+        plans = search(nest, self.target, thorough=self.rival > 0)
+        best = plans[self.rival % len(plans)]
+        cycles = best.estimate.cycles + _NEST_START
 
         def emit(out: Builder) -> None:
+            start = len(out.region.ops)
             results = expand(nest, best.estimate.plan, self.target, out)
             self.replaced.update(zip(loop.results, results, strict=True))
             if remarks.wanted():
                 from fmatic.plan.describe import describe
 
-                remarks.record(describe(nest, best, self._runs))
+                shares = {name: n * cycles for name, n in (self._traffic or {}).items()}
+                ranked = best._replace(memory=best.memory | shares)
+                remarks.record(describe(nest, ranked, self._runs, loop, out.region, start))
 
-        return Choice(best.estimate.cycles + _NEST_START, best.estimate.size, emit)
+        return Choice(cycles, best.estimate.size, emit)

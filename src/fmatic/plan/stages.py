@@ -7,15 +7,14 @@ a copy for each item, which is exact because the items are independent.
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import replace
 
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
-from fmatic.ir.clone import Cloner
-from fmatic.ir.core import Op, Region, Value, i64, known_int
+from fmatic.ir.core import Op, Value, known_int
 from fmatic.ir.ops import Effect
 from fmatic.ir.types import BOOL, I8
 from fmatic.plan.nest import Nest
+from fmatic.plan.rewrite import Rewrite
 
 _ROOM = 12 << 10  # bytes for all the copies, well inside the first cache
 _FEWEST, _MOST = 6, 48  # items
@@ -24,7 +23,7 @@ _FEWEST, _MOST = 6, 48  # items
 class Staging:
     def __init__(self, nest: Nest) -> None:
         self.nest = nest
-        self.origins: dict[Op, Op] = {}  # the loop that each new one is as independent as
+
         self.repeatable: dict[Value, Op] = {}  # computed afresh by each stage that wants it
         self.buffers: list[Op] = []
         self.stages: list[list[Op]] = [[]]
@@ -83,53 +82,30 @@ class Staging:
             return 0
         return min(items - items % (16 if items >= 16 else 2), self.nest.band[-1].count or items)
 
-    def build(self) -> list[Op]:
-        builder = Builder(Region(), self.nest.band[0].loop.location)
-        builder.region.ops += self.nest.prologue
-        self._outer(0, builder, {})
-        return builder.region.ops
+    def build(self) -> Rewrite:
+        rewrite, (*outer, axis) = Rewrite(self.nest), self.nest.band
+        with rewrite.over(outer, frames=True), rewrite.groups(axis, self.items) as group:
+            self._group(rewrite, group)
+        return rewrite
 
-    def _outer(self, depth: int, builder: Builder, values: dict[Value, Value]) -> None:
-        axis = self.nest.band[depth]
-        count = axis.loop.operands[0]
-        if axis is not self.nest.band[-1]:
-            with builder.inside(builder.for_(count, (), axis.loop.attr).regions[0]) as (index,):
-                self._outer(depth + 1, builder, {**values, axis.index: index})
-        elif axis.count == self.items:
-            self._group(builder, values, i64(0), count)
-        else:
-            groups = builder.integer(ops.SDIV, builder.add(count, self.items - 1), self.items)
-            attr = replace(axis.loop.attr, estimate=-(-axis.extent // self.items))
-            with builder.inside(builder.for_(groups, (), attr).regions[0]) as (group,):
-                first = builder.mul(group, self.items)
-                size = builder.integer(ops.SMIN, builder.sub(count, first), self.items)
-                self._group(builder, values, first, size)
-
-    def _group(
-        self, builder: Builder, values: dict[Value, Value], first: Value, size: Value
-    ) -> None:
-        axis = self.nest.band[-1]
+    def _group(self, rewrite: Rewrite, group: tuple[Value, Value, int]) -> None:
+        axis, builder = self.nest.band[-1], rewrite.builder
         sizes = {op.result: known_int(op.operands[0]) or 0 for op in self.buffers}
         sizes |= {value: value.type.size or 1 for value in self.passed}
         copies = {value: builder.buffer(size * self.items) for value, size in sizes.items()}
-        attr = replace(axis.loop.attr, estimate=min(self.items, axis.extent))
         for stage, wanted in zip(self.stages, self.wanted, strict=True):
-            loop = builder.for_(size, (), attr)
-            self.origins[loop] = axis.loop
-            with builder.inside(loop.regions[0]) as (item,):
-                cloner = Cloner({**values, axis.index: builder.add(first, item)})
+            with rewrite.stretch(axis, *group) as item:
                 homes = {v: builder.offset(copies[v], builder.mul(item, sizes[v])) for v in sizes}
                 for value in filter(wanted.__contains__, sizes):
-                    passed = value in self.passed
-                    cloner.values[value] = (
-                        _load(builder, value, homes[value]) if passed else homes[value]
+                    home = homes[value]
+                    rewrite.values[value] = (
+                        _load(builder, value, home) if value in self.passed else home
                     )
                 repeated = [op for value, op in self.repeatable.items() if value in wanted]
-                builder.region.ops += map(cloner.op, repeated + stage)
+                cloner = rewrite.copy(repeated + stage)
                 for value in self.passed:
                     if value.op in stage:
                         _store(builder, homes[value], cloner.values[value])
-            self.origins.update({copy: original for original, copy in cloner.targets.items()})
 
 
 def _load(builder: Builder, like: Value, home: Value) -> Value:

@@ -178,7 +178,7 @@ class _Survey:
         self._guarded(op, enclosing, path, enclosing)
 
     def _guarded(self, op: Op, guards: int, path: tuple[Axis, ...], enclosing: int) -> None:
-        outer, self.guards = self.guards, self.guards | guards
+        outer, self.guards = self.guards, self.guards | guards | INSIDE
         for region in op.regions:
             self._ops(region.ops, path, enclosing)
         self.guards = outer

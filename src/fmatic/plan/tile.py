@@ -34,7 +34,7 @@ class Lanes(NamedTuple):
         pieces = [row]
         if self.pitch:
             pieces = [row[: self.whole], *_chopped(row[self.whole :], self.pitch)]
-        vectors = []
+        vectors: list[Vector] = []
         for start in range(0, extent, self.span):
             steps = range(start, min(start + self.span, extent))
             for piece in pieces:

@@ -1,0 +1,93 @@
+"""Asks early for the items that a loop over memory will reach next.
+
+The CPU's own prefetcher follows a steady stream, but loses an item that is read out of order, and
+rests while one is being computed. So each item's code fetches a later item, evenly as it runs.
+"""
+
+from __future__ import annotations
+
+from fmatic.analysis.linear import Address, Forms, Linear, atom
+from fmatic.ir import ops
+from fmatic.ir.builder import Builder
+from fmatic.ir.core import Access, Op, Region, Value
+from fmatic.ir.ops import Effect
+from fmatic.machine.target import Target
+from fmatic.plan.nest import typical_count
+
+_LINE = 64
+_AHEAD = 2 << 10  # bytes, at least
+
+_STEADY = 4 * _LINE  # a step this short looks like a stream
+_MOST_BYTES = 64 << 10  # of one step
+
+
+def prefetch(loop: Op, target: Target) -> None:
+    """For a planned loop that no other loop surrounds."""
+    forms, last = Forms(), target.cpu.levels[-2]
+    body = loop.regions[0]
+    steps = _steps(loop, forms)
+    constant = {key: at for key, at in steps.items() if not key[1].terms and key[1].offset > 0}
+    if typical_count(loop) * sum([step.offset for _, step in constant]) > last.capacity:
+        for (root, step), start in constant.items():
+            size = step.offset
+            if _STEADY < size <= _MOST_BYTES and 2 * _touched(body, root, forms) >= size:
+                ahead = Linear(-(-_AHEAD // size) * size) + step * atom(body.params[0])
+                _spread(body, Address(root, start + ahead), size)
+
+
+def _steps(loop: Op, forms: Forms) -> dict[tuple[Value, Linear], Linear]:
+    """Each array that the loop moves through, with its step, and where it starts."""
+    body = loop.regions[0]
+    inner = list(body.walk())
+    inside = {value for op in inner for value in op.results}
+    inside.update(param for op in inner for region in op.regions for param in region.params)
+    found: dict[tuple[Value, Linear], Linear] = {}
+    for address in map(forms.access, filter(_moves_data, inner)):
+        step, rest = address.distance.split(body.params[0])
+        if address.root not in inside and step != Linear():
+            known = {term: c for term, c in rest.terms.items() if inside.isdisjoint(term)}
+            found.setdefault((address.root, step), Linear(0, known))
+    return found
+
+
+def _touched(region: Region, root: Value, forms: Forms) -> float:
+    """The bytes of `root` that one run of `region` moves."""
+    total = 0.0
+    for op in region.ops:
+        if op.regions:
+            total += typical_count(op) * max([_touched(inner, root, forms) for inner in op.regions])
+        elif _moves_data(op) and forms.access(op).root is root:
+            total += (op.results or op.operands[1:])[0].type.size
+    return total
+
+
+def _moves_data(op: Op) -> bool:
+    return op.code.effect in (Effect.READ, Effect.WRITE) and not op.attr.streaming
+
+
+def _weight(op: Op) -> float:
+    """Roughly how long `op` runs. What may not run gets no share."""
+    if op.code is not ops.FOR:
+        return float(not op.regions)
+    return typical_count(op) * sum(map(_weight, op.regions[0].ops))
+
+
+def _spread(region: Region, start: Address, length: float) -> None:
+    """Fetches `length` bytes from `start` in the course of `region`."""
+    block, region.ops = region.ops, []
+    builder = Builder(region)
+    weights = list(map(_weight, block))
+    rate, due, fetched = length / sum(weights), 0.0, 0
+    pointer: Value | None = None
+    for op, weight in zip(block, weights, strict=True):
+        due += rate * weight
+        if op.code is ops.FOR and due - fetched >= _LINE:
+            share = -int(-(due - fetched) // typical_count(op))
+            moved = Linear(fetched) + atom(op.regions[0].params[0]).scaled(share)
+            _spread(op.regions[0], Address(start.root, start.distance + moved), share)
+            fetched = int(due)
+        while fetched < due - 0.5 and op.code is not ops.FOR:
+            pointer = pointer or builder.offset(start.root, start.distance.build(builder))
+            builder.op(ops.PREFETCH, [pointer], (), Access(fetched))
+            fetched += _LINE
+        region.ops.append(op)

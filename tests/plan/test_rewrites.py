@@ -1,0 +1,70 @@
+"""Nests that are rebuilt for the sake of memory give the same values, and touch nothing else."""
+
+import numpy as np
+import pytest
+
+from fmatic import pipeline
+from fmatic.frontends.einsum.program import einsum_program
+from fmatic.ir import ops
+from fmatic.targets import lookup
+from tests.harness.guarded import guarded
+from tests.harness.running import run_program
+
+HUGE = {"n": 10**7, "m": 3000}
+
+
+def integers(*shape, dtype="f8"):
+    return np.random.default_rng(sum(shape)).integers(-4, 5, shape).astype(dtype)
+
+
+def planned(program, target):
+    return list(pipeline.optimise(program.module, target).functions["einsum"].body.walk())
+
+
+@pytest.mark.parametrize("size", [2, 3, 13])
+@pytest.mark.parametrize("skew", [0, 1, 5])
+def test_a_streamed_result(size, skew, target, guard):
+    stack = f"f64[n,{size},{size}]"
+    program = einsum_program("nij,njk->nik", stack, stack, in_place=True, estimates=HUGE)
+    assert any(op.code is ops.STORE and op.attr.streaming for op in planned(program, target))
+    for count in (0, 1, 16, 33, 100):
+        a, b = integers(count, size, size), integers(count, size, size)[::-1].copy()
+        room = guard(np.full(a.size + 2 * skew, 99.0))
+        out = room[skew : skew + a.size].reshape(a.shape)
+        run_program(program, target, guard(a), guard(b), out)
+        np.testing.assert_array_equal(out, a @ b)
+        assert (room[:skew] == 99).all() and (room[skew + a.size :] == 99).all()
+
+
+def test_large_items_in_memory_are_prefetched_and_items_in_cache_are_not():
+    def prefetches(estimates):
+        stack = "f64[n,13,13]"
+        program = einsum_program("nij,njk->nik", stack, stack, estimates=estimates)
+        return any(op.code is ops.PREFETCH for op in planned(program, lookup("avx2")))
+
+    assert prefetches(HUGE) and not prefetches({"n": 50})
+
+
+@pytest.mark.parametrize("rows", [3000, 10**6])
+@pytest.mark.parametrize("shape", [(0, 5), (5, 0), (1, 1), (19, 2100), (4500, 9)])
+def test_column_sums_in_strips(shape, rows, target):
+    program = einsum_program("ij,i->j", "f32[n,m]", "f32[n]", estimates={"n": rows, "m": 3000})
+    assert any(op.code is ops.BUFFER for op in planned(program, target))
+    a, x = integers(*shape, dtype="f4"), integers(shape[0], dtype="f4")
+    result = run_program(program, target, guarded(a, "end"), guarded(x, "end"))
+    np.testing.assert_array_equal(result, x @ a)
+
+
+@pytest.mark.parametrize("count", [0, 3])
+def test_a_packed_operand(count, target, guard):
+    program = einsum_program("nij,nkj->nik", "f32[n,33,21]", "f32[n,31,21]")
+    assert any(op.code is ops.BUFFER for op in planned(program, target))
+    a, b = integers(count, 33, 21, dtype="f4"), integers(count, 31, 21, dtype="f4")
+    result = run_program(program, target, guard(a), guard(b))
+    np.testing.assert_array_equal(result, a @ b.transpose(0, 2, 1))
+
+
+def test_separated_terms_keep_their_order(target):
+    program = einsum_program("nijk->n", "f32[n,5,6,20]")
+    a = np.random.default_rng(0).standard_normal((3, 5, 6, 20)).astype("f4")
+    np.testing.assert_array_equal(run_program(program, target, a), run_program(program, None, a))
