@@ -1,4 +1,4 @@
-"""Runs IR on NumPy arrays: natively, under Bochs, or with no target in the interpreter."""
+"""Runs IR on NumPy arrays: natively, under an emulator, or with no target in the interpreter."""
 
 import ctypes
 import os
@@ -17,13 +17,14 @@ from fmatic.ir.signature import ArrayType, evaluate
 from fmatic.ir.types import PTR
 from fmatic.runtime.host import can_run
 from fmatic.runtime.memory import Executable
-from tests.harness import bochs
+from tests.harness import arm, bochs
 from tests.harness.guarded import guarded
-from tests.harness.needs import missing, require_module
+from tests.harness.needs import require_module
 
 __all__ = ["TARGETS", "CheckFailed", "Runnable", "compiled", "run_program"]
 
 TARGETS = ("x86-64-v3", "x86-64-v4")
+EMULATORS = {"x86-64": bochs, "aarch64": arm}
 
 
 class Runnable:
@@ -38,8 +39,7 @@ class Runnable:
         self.results = function.results
         self.emulated = emulate or bool(os.environ.get("FMATIC_TEST_EMULATE"))
         self.emulated = self.emulated or not can_run(target)
-        if self.emulated and target.architecture != "x86-64":
-            missing(f"this host cannot run {target.name}")
+        self.emulator = EMULATORS[target.architecture]
         self._executable = None if self.emulated else Executable(code)
 
     def __call__(self, *arguments):
@@ -51,7 +51,7 @@ class Runnable:
         words = [(t.is_float, _word(t, value)) for t, value in zip(types, values, strict=True)]
         if self.emulated:
             ranges = [_reach(value) for value in values if isinstance(value, np.ndarray)]
-            integer, real = bochs.call(self.code, self.name, words, ranges)
+            integer, real = self.emulator.call(self.code, self.name, words, ranges)
         else:
             integer, real = self._call_natively(words)
         if status[0]:

@@ -212,25 +212,28 @@ class _Flattener:
         self.buffer_bytes += max(size, 1) + -max(size, 1) % _BUFFER_ALIGNMENT
         buffers.size = max(buffers.size, self.buffer_bytes)
 
-    def passing(self, types: Sequence[Type]) -> Iterator[tuple[int, int]]:
-        """For each argument, its place, or else `NOWHERE` and its offset on the stack."""
-        left = [list(places) for places in self.target.convention.arguments]
+    def passing(self, types: Sequence[Type]) -> Iterator[tuple[int, int, int]]:
+        """For each argument, its place, or else `NOWHERE` and its offset and size on the stack."""
+        convention = self.target.convention
+        left = [list(places) for places in convention.arguments]
         offset = 0
         for type in types:
             places = left[self.selector.fresh(type).bank]
             if places:
-                yield places.pop(0), 0
+                yield places.pop(0), 0, 0
             else:
-                yield NOWHERE, offset
-                offset += _STACK_WORD
+                size = max(type.size, 1) if convention.packs_stack else _STACK_WORD
+                offset += -offset % size
+                yield NOWHERE, offset, size
+                offset += size
 
     def receive(self, params: Sequence[Value]) -> None:
         passing = self.passing([param.type for param in params])
-        for param, (place, offset) in zip(params, passing, strict=True):
+        for param, (place, offset, size) in zip(params, passing, strict=True):
             reg = self.selector.fresh(param.type)
             if place == NOWHERE:
-                address = Address(Slot(_STACK_WORD, offset, incoming=True))
-                load = Inst(self.target.load_form(reg.bank, _STACK_WORD), address=address)
+                address = Address(Slot(size, offset, incoming=True))
+                load = Inst(self.target.load_form(reg.bank, size), address=address)
                 reg = Reg(reg.bank, reg.size, load)
                 self.routine.reads_stack_arguments = True
             else:
@@ -252,13 +255,13 @@ class _Flattener:
         callee, *arguments = op.operands
         regs, places = [], []
         passing = self.passing([argument.type for argument in arguments])
-        for argument, (place, offset) in zip(arguments, passing, strict=True):
+        for argument, (place, offset, size) in zip(arguments, passing, strict=True):
             reg = self.extended(argument)
             if place == NOWHERE:
                 selector.op = None
-                store = self.target.store_form(reg.bank, _STACK_WORD)
+                store = self.target.store_form(reg.bank, size)
                 selector.perform(store, reg, address=Address(outgoing, offset))
-                outgoing.size = max(outgoing.size, offset + _STACK_WORD)
+                outgoing.size = max(outgoing.size, offset + size)
             else:
                 regs.append(reg)
                 places.append(place)

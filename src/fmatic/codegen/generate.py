@@ -9,6 +9,7 @@ from fmatic.codegen.flatten import flatten
 from fmatic.codegen.fold import fold_loads
 from fmatic.codegen.layout import lay_out
 from fmatic.codegen.liveness import find_liveness
+from fmatic.codegen.neighbours import join_neighbours
 from fmatic.codegen.schedule import schedule
 from fmatic.ir import remarks
 from fmatic.ir.core import Function, Module
@@ -42,6 +43,7 @@ def allocated(function: Function, module: Module, target: CpuTarget) -> Routine:
     for block in routine.blocks:
         find_deadlines(block, aliasing)
         schedule(block, target)
+        join_neighbours(block, target)
         fold_loads(block, target)
     allocate_registers(routine, target)
     return routine

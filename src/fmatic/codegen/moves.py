@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from fmatic.machine.backend import CpuTarget
-from fmatic.machine.instructions import BANKS, Address, Inst, Reg, Slot, Transfer, mask_of
+from fmatic.machine.instructions import BANKS, VECTOR, Address, Inst, Reg, Slot, Transfer, mask_of
 
 Location = int | Slot
 Move = tuple[Location, Location | None, Reg]  # to, from (None is the value's home), what
@@ -78,7 +78,7 @@ class Mover:
         if place is not None:
             return [self.move(place, source, reg), self.move(to, place, reg)]
         place = self.target.allocatable(reg.bank)[0]
-        whole = Reg(reg.bank, self.target.vector_sizes[-1] if reg.size > 8 else reg.size)
+        whole = Reg(reg.bank, self.target.vector_sizes[-1] if reg.bank == VECTOR else reg.size)
         shelf = self._spare("borrowed", whole.size)
         through = [self.move(place, source, reg), self.move(to, place, reg)]
         return [self.move(shelf, place, whole), *through, self.move(place, shelf, whole)]

@@ -32,6 +32,7 @@ class Convention:
         callee: int,
         preserved: int,
         preserved_vector_bytes: int = 0,
+        packs_stack: bool = False,
     ) -> None:
         self.allocatable = allocatable  # a target with fewer registers takes the first ones
         self.arguments = arguments
@@ -39,6 +40,7 @@ class Convention:
         self.callee = callee  # holds the address for an indirect call
         self.preserved = preserved  # a mask of those that outlast a call
         self.preserved_vector_bytes = preserved_vector_bytes  # how much of each vector does
+        self.packs_stack = packs_stack  # a stack argument takes its own size, and not a word
 
 
 @dataclass(frozen=True, eq=False)

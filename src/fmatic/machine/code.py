@@ -10,7 +10,7 @@ from fmatic.ir.core import Site
 
 @dataclass(frozen=True, slots=True)
 class MachineCode:
-    """Position-independent code and its constants, to be placed at a multiple of 64 bytes."""
+    """Position-independent code and its constants, to be placed at the start of a page."""
 
     image: bytes
     entries: Mapping[str, int]  # where each function starts

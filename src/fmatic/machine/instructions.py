@@ -106,6 +106,8 @@ class Form:
         self.merged: tuple[Form, int] | None = None  # a load that does this, and of how many bytes
         self.width = 0  # of a plain load: the bytes that it reads
         self.spreads = False  # and whether it repeats them across the register
+        self.lane_operand = NOWHERE  # is read from just the lane that the immediate names
+        self.lane_size = 0
 
     def __repr__(self) -> str:
         return self.name

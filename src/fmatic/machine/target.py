@@ -23,6 +23,7 @@ class Target(ABC):
     has_masks: bool  # masked loads and stores, with masks known only at run time
     folds_loads: bool  # arithmetic can take an operand from memory
     folds_broadcasts: bool  # and broadcast it
+    multiplies_by_lane: bool = False  # a factor can be any one lane of a register, broadcast
 
     @abstractmethod
     def supports(self, op: Op) -> bool:

@@ -7,14 +7,15 @@ import os
 from typing import NamedTuple
 
 from fmatic.runtime.memory import Pages, c_library
+from fmatic.targets.aarch64.cpus import M1_FEATURES, STANDARD_ABI
 
 
 class Processor(NamedTuple):
     architecture: str
     features: frozenset[str] = frozenset()  # as LLVM names them, and enabled by the system
     vendor: str = ""
-    family: int = 0
-    model: int = 0
+    family: int = 0  # on Arm, the implementer
+    model: int = 0  # and the part number
 
 
 # void cpuid(int leaf, int subleaf, int registers[4])
@@ -53,6 +54,8 @@ _X86_FEATURES = {
 }
 
 _AT_HWCAP, _AT_HWCAP2 = 16, 26
+_HWCAP_CPUID = 1 << 11  # Linux answers for the identity registers
+_MIDR = bytes.fromhex("000038d5 c0035fd6")  # mrs x0, MIDR_EL1; ret
 # Each feature's word of the auxiliary vector, and its bit.
 _AARCH64_FEATURES = {
     "neon": (_AT_HWCAP, 1),
@@ -72,6 +75,8 @@ def identify() -> Processor:
         return _identify_x86()
     if machine == "aarch64" and system == "Linux":
         return _identify_aarch64()
+    if machine == "arm64" and system == "Darwin":
+        return Processor("aarch64", M1_FEATURES)  # every Mac has at least these
     return Processor(machine)
 
 
@@ -108,4 +113,9 @@ def _identify_aarch64() -> Processor:
     features = (
         name for name, (word, bit) in _AARCH64_FEATURES.items() if getauxval(word) >> bit & 1
     )
-    return Processor("aarch64", frozenset(features))
+    midr = 0
+    if getauxval(_AT_HWCAP) & _HWCAP_CPUID:
+        pages = Pages(_MIDR)
+        midr = ctypes.CFUNCTYPE(ctypes.c_uint)(pages.start)()
+    implementer, part = midr >> 24, midr >> 4 & 0xFFF
+    return Processor("aarch64", frozenset((STANDARD_ABI, *features)), "", implementer, part)

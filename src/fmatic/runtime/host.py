@@ -43,10 +43,13 @@ def host_target() -> Target | None:
         if not can_run(chosen):
             raise ValueError(f"FMATIC_TARGET is {name}, whose code this machine cannot run")
         return chosen
+    nearest = None
     if host.architecture == "x86-64":
         nearest = targets.nearest_x86(host.vendor, host.family, host.model, host.features)
-        if nearest is not None:
-            return nearest
+    elif host.architecture == "aarch64":
+        nearest = targets.nearest_aarch64(host.family, host.model, host.features)
+    if nearest is not None:
+        return nearest
     reason = "x86-64 without AVX2 and FMA" if host.architecture == "x86-64" else host.architecture
     warnings.warn(
         f"fmatic cannot generate code for this machine ({reason}); calls go to NumPy",

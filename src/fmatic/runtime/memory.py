@@ -11,6 +11,8 @@ from functools import cache
 from fmatic.ir.errors import CompileError
 from fmatic.machine.code import MachineCode
 
+_MAP_JIT = 0x800
+
 
 @cache
 def c_library() -> ctypes.CDLL:
@@ -30,13 +32,42 @@ class Pages:
     """Executable bytes, unmapped with the last reference. Whoever runs them holds one."""
 
     def __init__(self, image: bytes | bytearray) -> None:
-        self._mapping = mmap.mmap(-1, len(image) or 1, flags=mmap.MAP_PRIVATE)
-        self._mapping[: len(image)] = image
+        system, _, _, _, machine = os.uname()
+        is_jit = (system, machine) == ("Darwin", "arm64")
+        flags = mmap.MAP_PRIVATE | _MAP_JIT * is_jit
+        protection = mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC * is_jit
+        self._mapping = mmap.mmap(-1, len(image) or 1, flags, protection)
         self.start = ctypes.addressof(ctypes.c_char.from_buffer(self._mapping))
         start, size = ctypes.c_void_p(self.start), ctypes.c_size_t(len(self._mapping))
+        if is_jit:
+            # Apple's pages are writable or executable for each thread, and never change protection.
+            protect = c_library().pthread_jit_write_protect_np
+            try:
+                protect(0)
+                self._mapping[: len(image)] = image
+            finally:
+                protect(1)
+            c_library().sys_icache_invalidate(start, size)
+            return
+        self._mapping[: len(image)] = image
         if c_library().mprotect(start, size, mmap.PROT_READ | mmap.PROT_EXEC):
             error = ctypes.get_errno()
             raise OSError(error, f"cannot make memory executable: {os.strerror(error)}")
+        if machine == "aarch64" and (clear := _cache_clearer()):
+            clear(self.start, self.start + len(self._mapping))
+
+
+@cache
+def _cache_clearer() -> Callable[[int, int], None] | None:
+    """Arm's instruction cache does not follow writes, and GCC's run-time library brings it in line.
+
+    Linux does that too for a new page that it makes executable, which must do without the library.
+    """
+    prototype = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
+    try:
+        return prototype(("__clear_cache", ctypes.CDLL("libgcc_s.so.1")))
+    except (OSError, AttributeError):
+        return None
 
 
 class Executable(Pages):

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Set
 from functools import cache
 
+from fmatic.ir.errors import CompileError
 from fmatic.machine.target import Target
+from fmatic.targets.aarch64 import cpus as arm
+from fmatic.targets.models import describe
 from fmatic.targets.x86 import cpus as x86
 
-NAMES = (*x86.MODELS,)
+NAMES = (*x86.MODELS, *arm.MODELS)
 ALIASES = {"avx2": "x86-64-v3", "avx512": "x86-64-v4"}
 
 
@@ -23,11 +26,26 @@ def nearest_x86(vendor: str, family: int, model: int, features: Set[str]) -> Tar
     return lookup(name) if name else None
 
 
+def nearest_aarch64(implementer: int, part: int, features: Set[str]) -> Target | None:
+    """The same for what MIDR and the system report."""
+    name = arm.nearest(implementer, part, features)
+    return lookup(name) if name else None
+
+
 @cache
 def _made(name: str) -> Target:
     if name in x86.MODELS:
-        from fmatic.targets.x86.target import x86_target
-
+        try:
+            from fmatic.targets.x86.target import x86_target
+        except ModuleNotFoundError as error:
+            if error.name != "iced_x86":
+                raise
+            advice = "Install it with: pip install 'fmatic[x86]'"
+            raise CompileError(f"the target {name} needs iced-x86", advice=advice) from None
         return x86_target(x86.describe(name))
+    if name in arm.MODELS:
+        from fmatic.targets.aarch64.target import arm_target
+
+        return arm_target(describe(name, arm.MODELS[name]))
     known = ", ".join(["native", *NAMES, *ALIASES])
     raise ValueError(f"unknown target {name!r}; the targets are {known}")

@@ -7,6 +7,7 @@ from fmatic.ir.core import Constant, Op, Value
 from fmatic.ir.types import Type
 from fmatic.machine.cpu import Kind
 from fmatic.machine.instructions import INTEGER, ORDERED, READS, VECTOR, Address, Form, Reg
+from fmatic.machine.patterns import part_of
 from fmatic.machine.selection import UnsupportedError
 from fmatic.targets.x86.forms import LANE_LETTERS, letter, packed_suffix
 from fmatic.targets.x86.selector import X86State
@@ -43,23 +44,11 @@ def _store(s: X86State, op: Op) -> None:
         form = s.form(f"vmovntps m {letter(size)}0", Kind.STORE, effect=ORDERED)
     elif op.attr.streaming and bank == INTEGER and size >= 4:
         form = s.form(f"movnti m {LANE_LETTERS[size * 8]}0", Kind.INTEGER_STORE, effect=ORDERED)
-    elif part := _part_of(value):
+    elif part := part_of(value):
         whole, start = part
         if direct := _part_store(s, start, size):
             form, value = direct, whole
     s.perform(form, s.reg(value), address=_address(s, op))
-
-
-def _part_of(value: Value) -> tuple[Value, int] | None:
-    """The vector of which `value` is a run of lanes, and the byte at which that starts."""
-    op = value.op
-    if op is None or op.code not in (ops.EXTRACT, ops.SHUFFLE):
-        return None
-    picks, whole = op.attr if op.code is ops.SHUFFLE else (op.attr,), op.operands[0]
-    end = picks[0] + len(picks)
-    if picks[0] > 0 and end <= whole.type.lanes and picks == tuple(range(picks[0], end)):
-        return whole, picks[0] * whole.type.bits // 8
-    return None
 
 
 def _part_store(s: X86State, start: int, size: int) -> Form | None:

@@ -6,8 +6,9 @@ from fmatic.ir import ops
 from fmatic.ir.core import TRUE, Op, Value
 from fmatic.machine.cpu import Kind
 from fmatic.machine.instructions import Reg
+from fmatic.machine.patterns import produced_by
 from fmatic.targets.x86.forms import LANE_LETTERS, float_suffix, letter
-from fmatic.targets.x86.selector import X86State, immediate, produced_by
+from fmatic.targets.x86.selector import X86State, immediate
 
 # The condition after `cmp a, b`, and after `cmp b, a`.
 _INTEGER_CONDITIONS = {

@@ -9,10 +9,11 @@ from fmatic.ir.core import Op, Value
 from fmatic.ir.types import F16, F32, F64, Type
 from fmatic.machine.cpu import Kind
 from fmatic.machine.instructions import Form, Reg
+from fmatic.machine.patterns import produced_by, signed
 from fmatic.machine.selection import UnsupportedError
 from fmatic.targets.x86.conditions import Test, as_bool, comparison
 from fmatic.targets.x86.forms import LANE_LETTERS, Isa, float_suffix, letter, packed_suffix
-from fmatic.targets.x86.selector import X86State, produced_by
+from fmatic.targets.x86.selector import X86State
 
 _ARITHMETIC = {
     ops.FADD: ("vadd", Kind.FADD),
@@ -50,14 +51,8 @@ def _fma_form(isa: Isa, type: Type, negates_product: bool, negates_addend: bool)
     return form
 
 
-def _signed(value: Value) -> tuple[Value, bool]:
-    if value.op is not None and value.op.code is ops.FNEG:
-        return value.op.operands[0], True
-    return value, False
-
-
 def _fma(s: X86State, op: Op) -> Reg:
-    (a, minus_a), (b, minus_b), (c, minus_c) = map(_signed, op.operands)
+    (a, minus_a), (b, minus_b), (c, minus_c) = map(signed, op.operands)
     form = _fma_form(s.isa, a.type, minus_a != minus_b, minus_c)
     return s.emit(form, s.reg(a), s.reg(b), s.reg(c))
 

@@ -1,4 +1,4 @@
-"""Encodes routines into one position-independent image: code, then import cells, then the pool."""
+"""Encodes routines into one position-independent image."""
 
 from __future__ import annotations
 
@@ -8,13 +8,11 @@ from iced_x86 import Code, Encoder, Instruction
 
 from fmatic.machine.instructions import Inst
 from fmatic.machine.routine import Branch, Label
+from fmatic.targets.sections import FUNCTION_ALIGNMENT, LOOP_ALIGNMENT, Destination, Sections
 from fmatic.targets.x86.conditions import OPPOSITES
 from fmatic.targets.x86.encode import instructions
 from fmatic.targets.x86.prologue import Line
 
-FUNCTION_ALIGNMENT = 64
-LOOP_ALIGNMENT = 32
-_LINE = 64  # of the cache
 _NOPS = [
     bytes.fromhex(nop)
     for nop in (
@@ -24,17 +22,11 @@ _NOPS = [
 ]
 _BREAKPOINT = b"\xcc"
 
-Destination = Label | bytes | str  # in the code, in the pool, or a function or its import cell
-
 
 def jump_name(branch: Branch) -> str:
     if branch.test is None:
         return "jmp"
     return "j" + (OPPOSITES[branch.test.condition] if branch.negated else branch.test.condition)
-
-
-def pool_alignment(data: bytes) -> int:
-    return min(1 << (len(data) - 1).bit_length(), _LINE)
 
 
 def direct_callee(inst: Inst, functions: Mapping[str, object]) -> str | None:
@@ -44,10 +36,10 @@ def direct_callee(inst: Inst, functions: Mapping[str, object]) -> str | None:
     )
 
 
-class Image:
+class Image(Sections):
     def __init__(self, functions: Mapping[str, Sequence[Line]]) -> None:
+        super().__init__(functions)
         self.functions = functions
-        self.offsets: dict[Destination, int] = {}
         self._encoder = Encoder(64)
         self._size = 0
         # Where each 32-bit distance lies, where it counts from, and where it leads.
@@ -103,19 +95,7 @@ class Image:
 
     def _finish(self) -> bytes:
         image = bytearray(self._encoder.take_buffer())
-        wanted = [
-            d for d in dict.fromkeys(fixup[2] for fixup in self._fixups) if d not in self.offsets
-        ]
-        self.imports = [name for name in wanted if isinstance(name, str)]
-        self.pool = sorted((d for d in wanted if isinstance(d, bytes)), key=pool_alignment)[::-1]
-        if wanted:
-            image += _BREAKPOINT * (-len(image) % _LINE)
-        cells: list[Destination] = [*self.imports, *self.pool]
-        for destination in cells:
-            data = destination if isinstance(destination, bytes) else bytes(8)
-            image += bytes(-len(image) % pool_alignment(data))
-            self.offsets[destination] = len(image)
-            image += data
+        self.append_data(image, [fixup[2] for fixup in self._fixups], _BREAKPOINT)
         for at, origin, target in self._fixups:
             image[at : at + 4] = (self.offsets[target] - origin).to_bytes(4, "little", signed=True)
         return bytes(image)

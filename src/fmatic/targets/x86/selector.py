@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Container
 
 from fmatic.ir import ops
-from fmatic.ir.core import Constant, Op, Symbol, Table, Value, known_int
+from fmatic.ir.core import Constant, Symbol, Table, Value, known_int
 from fmatic.ir.types import BOOL, Type
 from fmatic.machine.cpu import Kind
 from fmatic.machine.instructions import INTEGER, MASK, VECTOR, Address, Form, Inst, Reg
@@ -26,17 +26,6 @@ def immediate(value: Value) -> tuple[str, int] | None:
     if number is None or not -(1 << 31) <= number < 1 << 31:
         return None
     return "i8" if -128 <= number < 128 else f"i{min(value.type.bits, 32)}", number
-
-
-def produced_by(value: Value, code: ops.Opcode) -> Op | None:
-    return value.op if value.op is not None and value.op.code is code else None
-
-
-def uniform(value: Value) -> int | None:
-    """What every lane of an integer or bool constant holds, if they agree."""
-    if type(value) is Constant and len(set(value.values)) == 1:
-        return int(value.values[0])
-    return None
 
 
 class X86State(Selector):

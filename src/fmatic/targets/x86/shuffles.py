@@ -14,9 +14,9 @@ from functools import lru_cache
 from fmatic.machine.cpu import Kind
 from fmatic.machine.instructions import READS, Form
 from fmatic.machine.selection import UnsupportedError
+from fmatic.targets.picks import Picks, fields, halves_of, matches, views
 from fmatic.targets.x86.floats import blend_form
 from fmatic.targets.x86.forms import Isa, letter
-from fmatic.targets.x86.picks import Picks, fields, halves_of, matches, views
 
 _CONTROL_COST = 0.25  # a constant takes a register or a load
 _LATENCY_WEIGHT = 1 / 16

@@ -55,9 +55,7 @@ class X86Target(CpuTarget):
 
             return assembly(image, exported)
 
-        entries = {name: image.offsets[name] for name in image.functions}
-        imports = {name: image.offsets[name] for name in image.imports}
-        return MachineCode(image.data, entries, imports, sites, text)
+        return image.machine_code(sites, text)
 
 
 def x86_target(cpu: Cpu) -> X86Target:

@@ -11,19 +11,13 @@ from collections.abc import Container, Iterator
 
 from iced_x86 import Formatter, FormatterSyntax, MemorySizeOptions
 
-from fmatic.machine.assembly import data_lines, quoted, traced
+from fmatic.machine.assembly import traced
 from fmatic.machine.instructions import Inst
 from fmatic.machine.routine import Branch, Label
+from fmatic.targets.listing import ELF, Printer
+from fmatic.targets.sections import LOOP_ALIGNMENT, Destination
 from fmatic.targets.x86.encode import instructions
-from fmatic.targets.x86.image import (
-    FUNCTION_ALIGNMENT,
-    LOOP_ALIGNMENT,
-    Destination,
-    Image,
-    direct_callee,
-    jump_name,
-    pool_alignment,
-)
+from fmatic.targets.x86.image import Image, direct_callee, jump_name
 from fmatic.targets.x86.prologue import Line
 
 _RELATIVE = re.compile(r"\[rip[^\]]*\]")
@@ -33,14 +27,13 @@ _MEMORY_SIZE = re.compile(r"\w+ ptr ")
 
 
 def assembly(image: Image, exported: Container[str]) -> str:
-    return "\n".join(_Printer(image, exported).module()) + "\n"
+    return _X86Printer(image).module(exported)
 
 
-class _Printer:
-    def __init__(self, image: Image, exported: Container[str]) -> None:
+class _X86Printer(Printer):
+    def __init__(self, image: Image) -> None:
+        super().__init__(image, ELF)
         self.image = image
-        self.exported = exported
-        self.labels: dict[Destination, str] = {}
         self.wanted: set[Destination] = {
             line.label
             for lines in image.functions.values()
@@ -53,35 +46,11 @@ class _Printer:
         formatter.signed_immediate_operands = True
         formatter.memory_size_options = MemorySizeOptions.ALWAYS
 
-    def label(self, destination: Destination) -> str:
-        return self.labels.setdefault(destination, f".L{len(self.labels)}")
-
-    def module(self) -> Iterator[str]:
-        yield "\t.text"
-        for name, lines in self.image.functions.items():
-            symbol = quoted(name)
-            if name in self.exported:
-                yield f"\t.globl {symbol}"
-            yield from (f"\t.type {symbol}, @function", f"\t.balign {FUNCTION_ALIGNMENT}")
-            yield from (f"{symbol}:", f"{self.label(name)}:")
-            yield from ("\t.intel_syntax noprefix", "\t.cfi_startproc")
-            for line in lines:
-                yield from self.line(line)
-            yield from (
-                "\t.cfi_endproc",
-                "\t.att_syntax",
-                f"\t.size {symbol}, . - {self.label(name)}",
-            )
-        if self.image.imports:
-            yield from ('\t.section .data.rel.ro, "aw"', "\t.balign 8")
-        for name in self.image.imports:
-            yield from (f"{self.label(name)}:", f"\t.quad {quoted(name)}")
-        if self.image.pool:
-            yield "\t.section .rodata"
-        for data in self.image.pool:
-            yield from (f"\t.balign {pool_alignment(data)}", f"{self.label(data)}:")
-            yield from data_lines(data)
-        yield '\t.section .note.GNU-stack, "", @progbits'
+    def body(self, name: str) -> Iterator[str]:
+        yield "\t.intel_syntax noprefix"
+        for line in self.image.functions[name]:
+            yield from self.line(line)
+        yield "\t.att_syntax"
 
     def line(self, line: Line) -> Iterator[str]:
         if isinstance(line, Inst):

@@ -9,10 +9,11 @@ from fmatic.ir.core import Constant, Op, Value
 from fmatic.ir.types import BOOL, Type
 from fmatic.machine.cpu import Kind
 from fmatic.machine.instructions import Reg
+from fmatic.machine.patterns import uniform
 from fmatic.machine.selection import UnsupportedError
 from fmatic.targets.x86.forms import LANE_LETTERS, letter, packed_suffix
 from fmatic.targets.x86.integers import from_vector, to_vector
-from fmatic.targets.x86.selector import X86State, uniform
+from fmatic.targets.x86.selector import X86State
 from fmatic.targets.x86.shuffles import Plan, Step, plan_shuffle
 
 _ARITHMETIC = {

@@ -1,0 +1,36 @@
+"""What selection rules on every CPU look for behind an operand."""
+
+from __future__ import annotations
+
+from fmatic.ir import ops
+from fmatic.ir.core import Constant, Op, Value
+
+
+def produced_by(value: Value, code: ops.Opcode) -> Op | None:
+    return value.op if value.op is not None and value.op.code is code else None
+
+
+def uniform(value: Value) -> int | None:
+    """What every lane of an integer or bool constant holds, if they agree."""
+    if type(value) is Constant and len(set(value.values)) == 1:
+        return int(value.values[0])
+    return None
+
+
+def signed(value: Value) -> tuple[Value, bool]:
+    """`value` without its negation, and whether it had one."""
+    if value.op is not None and value.op.code is ops.FNEG:
+        return value.op.operands[0], True
+    return value, False
+
+
+def part_of(value: Value) -> tuple[Value, int] | None:
+    """The vector of which `value` is a run of lanes, and the byte at which that starts."""
+    op = value.op
+    if op is None or op.code not in (ops.EXTRACT, ops.SHUFFLE):
+        return None
+    picks, whole = op.attr if op.code is ops.SHUFFLE else (op.attr,), op.operands[0]
+    end = picks[0] + len(picks)
+    if picks[0] > 0 and end <= whole.type.lanes and picks == tuple(range(picks[0], end)):
+        return whole, picks[0] * whole.type.bits // 8
+    return None

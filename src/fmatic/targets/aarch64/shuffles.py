@@ -1,0 +1,107 @@
+"""Shuffles: one of NEON's fixed patterns, put right by inserting lanes, or else a table lookup.
+
+Picks count through two whole registers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+from fmatic.machine.cpu import Kind
+from fmatic.machine.instructions import Reg
+from fmatic.targets.aarch64.encodings import LETTERS, arrangement
+from fmatic.targets.aarch64.selector import ArmState
+from fmatic.targets.aarch64.templates import form
+from fmatic.targets.picks import Picks, views
+
+# Takes use 1 where the mask, use 0, is set, and use 2 elsewhere.
+BLEND = form(
+    "bit v=2.16b, v1.16b, v0.16b | bif v=1.16b, v2.16b, v0.16b | bsl v=0.16b, v1.16b, v2.16b",
+    Kind.LOGIC,
+)
+_LOOKUP = form("tbl v=.16b, {v0.16b}, v1.16b", Kind.PERMUTE)
+_LOOKUP_MORE = form("tbx v=2.16b, {v0.16b}, v1.16b", Kind.PERMUTE)
+
+
+class _Pattern(NamedTuple):
+    template: str  # empty for an operand as it is
+    sources: tuple[int, ...]
+    picks: Picks
+
+
+class _Plan(NamedTuple):
+    steps: float
+    lane: int
+    start: _Pattern
+    insertions: list[tuple[int, int]]  # each lane that `start` has wrong, and its pick
+
+
+def _shapes(lane: int) -> Iterator[tuple[str, int, list[int]]]:
+    """Each instruction, the number of its operands, and what it picks from them."""
+    n, shape, f = 16 // lane, arrangement(lane), LETTERS[lane]
+    yield "", 1, list(range(n))
+    for at in range(n):
+        yield f"dup v=.{shape}, v0.{f}[{at}]", 1, [at] * n
+    if lane < 8:
+        yield f"rev64 v=.{shape}, v0.{shape}", 1, [i ^ n // 2 - 1 for i in range(n)]
+    for part in (0, 1):
+        operands = f"{part + 1} v=.{shape}, v0.{shape}, v1.{shape}"
+        yield f"zip{operands}", 2, [(part * n + i) // 2 + i % 2 * n for i in range(n)]
+        yield f"uzp{operands}", 2, [2 * i + part for i in range(n)]
+        yield f"trn{operands}", 2, [i - i % 2 + part + i % 2 * n for i in range(n)]
+    for at in range(1, n):
+        yield f"ext v=.16b, v0.16b, v1.16b, #{at * lane}", 2, list(range(at, at + n))
+
+
+@cache
+def _patterns(lane: int) -> list[_Pattern]:
+    n = 16 // lane
+    return [
+        _Pattern(template, sources, tuple([sources[p // n] * n + p % n for p in picks]))
+        for template, count, picks in _shapes(lane)
+        for sources in (((0,), (1,)), ((0, 0), (1, 1), (0, 1), (1, 0)))[count - 1]
+    ]
+
+
+@lru_cache(maxsize=1024)
+def _plan(lane: int, picks: Picks) -> _Plan | None:
+    """None where a lookup is better. That needs a register of picks for each operand."""
+    sides = {pick * lane // 16 for pick in picks if pick >= 0}
+    best, fewest = None, len(sides) + 1.2
+    for bits, view in sorted(views(8 * lane, picks).items(), reverse=True):
+        for pattern in _patterns(bits // 8) if 8 * lane <= bits <= 64 else ():
+            wrong = [(at, pick) for at, pick in enumerate(view) if 0 <= pick != pattern.picks[at]]
+            # Inserting into an operand takes a copy first, if that is still wanted.
+            steps = len(wrong) + (1 if pattern.template else 0.5 * bool(wrong))
+            if steps < fewest:
+                best, fewest = _Plan(steps, bits // 8, pattern, wrong), steps
+    return best
+
+
+def shuffled(s: ArmState, a: Reg, b: Reg, lane: int, picks: Sequence[int]) -> Reg:
+    n, sources = 16 // lane, (a, b)
+    picks = [pick % n if a is b and pick >= 0 else pick for pick in picks]
+    whole = (*picks, *[-1] * (n - len(picks)))
+    plan = _plan(lane, whole)
+    if plan is None:
+        return _looked_up(s, sources, views(8 * lane, whole)[8])
+    regs = [sources[side] for side in plan.start.sources]
+    reg = s.emit(form(plan.start.template, Kind.SHUFFLE), *regs) if plan.start.template else regs[0]
+    f = LETTERS[plan.lane]
+    for at, pick in plan.insertions:
+        side, source = divmod(pick, 16 // plan.lane)
+        made = form(f"ins v=0.{f}[{at}], v1.{f}[{source}]", Kind.SHUFFLE)
+        reg = s.emit(made, reg, sources[side])
+    return reg
+
+
+def _looked_up(s: ArmState, sources: tuple[Reg, Reg], picks: Picks) -> Reg:
+    """A lookup in two registers at once would need them to be neighbours."""
+    found: list[Reg] = []
+    for side, source in enumerate(sources):
+        control = bytes([pick % 16 if pick // 16 == side else 255 for pick in picks])
+        if min(control) < 16:
+            found = [s.emit(_LOOKUP_MORE if found else _LOOKUP, source, s.vector(control), *found)]
+    return found[0]

@@ -1,0 +1,87 @@
+"""The AArch64 target, under the procedure call standard or Apple's variant of it."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+
+from fmatic.ir.core import Site
+from fmatic.machine.backend import Convention, CpuTarget
+from fmatic.machine.code import MachineCode
+from fmatic.machine.cpu import Cpu
+from fmatic.machine.instructions import VECTOR, Form, mask_of, places_of
+from fmatic.machine.routine import Routine
+from fmatic.machine.selection import Selector
+from fmatic.targets.aarch64 import forms
+from fmatic.targets.aarch64.cpus import APPLE_ABI, EXTENSIONS
+from fmatic.targets.aarch64.image import Image
+from fmatic.targets.aarch64.pairing import combine_accesses
+from fmatic.targets.aarch64.prologue import CALLEE_SAVED, Framing
+from fmatic.targets.aarch64.select import ArmSelector
+
+# x16 and x17 are scratch, x18 is the platform's, and x29 and x30 make the frame record.
+_INTEGERS = (*range(16), *range(19, 29))
+_VECTORS = places_of(VECTOR, range(32))
+
+
+def _convention(*, packs_stack: bool) -> Convention:
+    return Convention(
+        allocatable=(_INTEGERS, _VECTORS, ()),
+        arguments=(_INTEGERS[:8], _VECTORS[:8]),
+        results=(0, _VECTORS[0]),
+        callee=9,
+        preserved=mask_of(CALLEE_SAVED),
+        preserved_vector_bytes=8,
+        packs_stack=packs_stack,
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class ArmTarget(CpuTarget):
+    architecture = "aarch64"
+    convention = _convention(packs_stack=False)
+
+    def selector(self, defined: Container[str]) -> Selector:
+        return ArmSelector(self.cpu.features, defined)
+
+    def copy_form(self, bank: int, size: int) -> Form:
+        return forms.copy(bank, size)
+
+    def load_form(self, bank: int, size: int) -> Form:
+        return forms.load(bank, size)
+
+    def store_form(self, bank: int, size: int) -> Form:
+        return forms.store(bank, size)
+
+    def assemble(self, routines: Sequence[Routine], sites: tuple[Site, ...]) -> MachineCode:
+        image = Image({r.name: Framing(r).lines(combine_accesses(r.listing)) for r in routines})
+        exported = {routine.name for routine in routines if routine.exported}
+
+        def text() -> str:
+            from fmatic.targets.aarch64.text import assembly
+            from fmatic.targets.listing import ELF, MACH_O
+
+            features = self.cpu.features
+            extensions = [name for feature, name in EXTENSIONS.items() if feature in features]
+            format = MACH_O if APPLE_ABI in features else ELF
+            return assembly(image, exported, format, "+".join(["armv8-a", *extensions]))
+
+        return image.machine_code(sites, text)
+
+
+class AppleTarget(ArmTarget):
+    convention = _convention(packs_stack=True)
+
+
+def arm_target(cpu: Cpu) -> ArmTarget:
+    return (AppleTarget if APPLE_ABI in cpu.features else ArmTarget)(
+        cpu.name,
+        cpu,
+        vector_sizes=(16,),
+        vector_registers=len(_VECTORS),
+        integer_registers=len(_INTEGERS),
+        has_masks=False,
+        folds_loads=False,
+        folds_broadcasts=False,
+        multiplies_by_lane=True,
+    )

@@ -1,0 +1,73 @@
+"""The assembly text around a CPU's instructions: symbols, sections and data."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Container, Iterator
+from typing import NamedTuple
+
+from fmatic.machine.assembly import data_lines, quoted
+from fmatic.targets.sections import FUNCTION_ALIGNMENT, Destination, Sections, pool_alignment
+
+
+class ObjectFormat(NamedTuple):
+    name: str
+    symbol_prefix: str
+    label_prefix: str
+    cells: str  # the section for addresses that the loader fills in
+    pool: str
+
+
+ELF = ObjectFormat("ELF", "", ".L", '.data.rel.ro, "aw"', ".rodata")
+MACH_O = ObjectFormat("Mach-O", "_", "L", "__DATA, __const", "__TEXT, __const")
+
+
+class Printer(ABC):
+    """Instructions name only local labels, since a user's name could read as a register."""
+
+    def __init__(self, sections: Sections, format: ObjectFormat) -> None:
+        self.sections = sections
+        self.format = format
+        self.labels: dict[Destination, str] = {}
+
+    @abstractmethod
+    def body(self, name: str) -> Iterator[str]:
+        """The lines of one function."""
+
+    def label(self, destination: Destination) -> str:
+        return self.labels.setdefault(destination, f"{self.format.label_prefix}{len(self.labels)}")
+
+    def module(self, exported: Container[str]) -> str:
+        lines = ["\t.text"]
+        for name in self.sections.names:
+            lines += self._function(name, name in exported)
+        lines += self._data()
+        if self.format is ELF:
+            lines.append('\t.section .note.GNU-stack, "", @progbits')
+        return "\n".join(lines) + "\n"
+
+    def _symbol(self, name: str) -> str:
+        quoted(name)  # one rule for names, whatever the format puts before them
+        return quoted(self.format.symbol_prefix + name)
+
+    def _function(self, name: str, exported: bool) -> Iterator[str]:
+        symbol = self._symbol(name)
+        if exported:
+            yield f"\t.globl {symbol}"
+        if self.format is ELF:
+            yield f"\t.type {symbol}, @function"
+        yield from (f"\t.balign {FUNCTION_ALIGNMENT}", f"{symbol}:", f"{self.label(name)}:")
+        yield from ("\t.cfi_startproc", *self.body(name), "\t.cfi_endproc")
+        if self.format is ELF:
+            yield f"\t.size {symbol}, . - {self.label(name)}"
+
+    def _data(self) -> Iterator[str]:
+        if self.sections.imports:
+            yield from (f"\t.section {self.format.cells}", "\t.balign 8")
+        for name in self.sections.imports:
+            yield from (f"{self.label(name)}:", f"\t.quad {self._symbol(name)}")
+        if self.sections.pool:
+            yield f"\t.section {self.format.pool}"
+        for data in self.sections.pool:
+            yield from (f"\t.balign {pool_alignment(data)}", f"{self.label(data)}:")
+            yield from data_lines(data)

@@ -1,0 +1,45 @@
+"""A CPU in short. A row is `Timing`'s fields: ports, latency, cycles, issue slots."""
+
+from __future__ import annotations
+
+from fmatic.machine.cpu import Cpu, Kind, Level, Timing
+
+Row = tuple[str, float] | tuple[str, float, float] | tuple[str, float, float, int]
+Rows = dict[Kind, Row]
+
+
+class Model:
+    """`caches` is (KiB, bytes a cycle) for each level, and `memory` the latter for main memory."""
+
+    def __init__(
+        self,
+        features: frozenset[str],
+        issue_width: int,
+        window: int,
+        rows: Rows,
+        rows_512: Rows,
+        caches: tuple[tuple[int, float], ...],
+        memory: float,
+    ) -> None:
+        self.features = features
+        self.issue_width = issue_width
+        self.window = window
+        self.rows = rows
+        self.rows_512 = rows_512
+        self.caches = caches
+        self.memory = memory
+
+
+def describe(name: str, model: Model) -> Cpu:
+    timings = {}
+    for kind, row in model.rows.items():
+        timings[kind, 16] = timings[kind, 32] = timings[kind, 64] = Timing(*row)
+    if model.rows[Kind.DIVIDE][0] == "d":  # Intel's divider is 128 bits wide
+        for kind in (Kind.DIVIDE, Kind.SQRT):
+            base = timings[kind, 16]
+            for size in (32, 64):
+                timings[kind, size] = Timing(base.ports, base.latency, base.cycles * size / 16)
+    timings |= {(kind, 64): Timing(*row) for kind, row in model.rows_512.items()}
+    caches = [Level(f"L{n}", kib << 10, rate) for n, (kib, rate) in enumerate(model.caches, 1)]
+    levels = (*caches, Level("memory", 1 << 62, model.memory))
+    return Cpu(name, model.features, model.issue_width, timings, levels, model.window)

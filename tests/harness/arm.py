@@ -1,0 +1,95 @@
+"""Calls AArch64 code under the Unicorn emulator, from a test process on any host.
+
+The guest sees the host's pages at the host's addresses, but only those that a call is given.
+"""
+
+import mmap
+import struct
+
+from tests.harness.needs import missing, require_module
+
+PAGE = mmap.PAGESIZE
+# The guest's own memory lies low, where the host has no arrays. Nothing is mapped between them.
+TEXT, STACK, HEAP, LIBRARY = 0x1000_0000, 0x2000_0000, 0x3000_0000, 0x4000_0000
+STACK_SIZE, HEAP_SIZE = 1 << 20, 16 << 20
+REGISTER_ARGUMENTS = 8
+CALLEE_SAVED = [f"X{n}" for n in range(18, 30)] + [f"D{n}" for n in range(8, 16)]
+# All of the C library that the guest has. The heap's top is the word at the start of the heap.
+FUNCTIONS = {
+    # mov x1, HEAP; add x2, x0, 15; and x2, x2, -16; ldaddal x2, x0, [x1]; ret
+    "malloc": (64, (0xD2A60001, 0x91003C02, 0x927CEC42, 0xF8E20020, 0xD65F03C0)),
+    "free": (128, (0xD65F03C0,)),
+}
+
+
+class Fault(Exception):
+    """The code made a bad access, ran a bad instruction or broke the calling convention."""
+
+
+def call(code, name, arguments, ranges):
+    """Calls a function of the `MachineCode` by the procedure call standard, and gives x0 and d0.
+
+    `arguments` are (is_float, bits) pairs, and `ranges` the (low, high) addresses that it may use.
+    """
+    unicorn = require_module("unicorn")
+    names = unicorn.arm64_const
+    machine = unicorn.Uc(unicorn.UC_ARCH_ARM64, unicorn.UC_MODE_ARM)
+    machine.ctl_set_cpu_model(names.UC_CPU_ARM64_MAX)
+
+    def number(register):
+        return getattr(names, f"UC_ARM64_REG_{register}")
+
+    _load(machine, code)
+    for low, high in _pages(ranges):
+        machine.mem_map_ptr(low, high - low, unicorn.UC_PROT_READ | unicorn.UC_PROT_WRITE, low)
+    kept = {register: 0x5AFE_0000_0000 + n for n, register in enumerate(CALLEE_SAVED)}
+    registers, kept["SP"] = _pass_arguments(machine, arguments)
+    for register, value in {**kept, **registers, "X30": LIBRARY}.items():
+        machine.reg_write(number(register), value)
+    try:
+        machine.emu_start(TEXT + code.entries[name], LIBRARY)
+    except unicorn.UcError as error:
+        raise Fault(f"{error} near offset {machine.reg_read(number('PC')) - TEXT:#x}") from None
+    for register, value in kept.items():
+        if machine.reg_read(number(register)) != value:
+            raise Fault(f"{register} was not preserved")
+    return machine.reg_read(number("X0")), machine.reg_read(number("D0"))
+
+
+def _load(machine, code):
+    for start, size in ((TEXT, len(code.image)), (STACK, STACK_SIZE), (LIBRARY, PAGE)):
+        machine.mem_map(start, size + -size % PAGE)
+    machine.mem_write(TEXT, code.image)
+    if code.imports:
+        machine.mem_map(HEAP, HEAP_SIZE)
+        machine.mem_write(HEAP, struct.pack("<Q", HEAP + 16))
+    for symbol, slot in code.imports.items():
+        if symbol not in FUNCTIONS:
+            missing(f"emulated code cannot call {symbol}")
+        offset, words = FUNCTIONS[symbol]
+        machine.mem_write(LIBRARY + offset, struct.pack(f"<{len(words)}I", *words))
+        machine.mem_write(TEXT + slot, struct.pack("<Q", LIBRARY + offset))
+
+
+def _pages(ranges):
+    """Whole pages that cover the ranges, each once."""
+    end = 0
+    for low, high in sorted(ranges):
+        start, end = max(low - low % PAGE, end), max(high + -high % PAGE, end)
+        if start < end:
+            yield start, end
+
+
+def _pass_arguments(machine, arguments):
+    """Gives the registers that hold some, and the stack pointer, above which lie the rest."""
+    counts, registers, stacked = {"X": 0, "D": 0}, {}, []
+    for is_float, bits in arguments:
+        bank = "XD"[is_float]
+        if counts[bank] < REGISTER_ARGUMENTS:
+            registers[f"{bank}{counts[bank]}"] = bits
+            counts[bank] += 1
+        else:
+            stacked.append(bits)
+    top = STACK + STACK_SIZE - 16 * (len(stacked) // 2 + 1)
+    machine.mem_write(top, struct.pack(f"<{len(stacked)}Q", *stacked))
+    return registers, top
