@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from benchmarks import contractions, latency
+from benchmarks.c_programs import measure_c
 from benchmarks.contractions import matrix_vector, stack, sum_factorisation
 from benchmarks.folding import measure_folding
 from benchmarks.loops import AT_THE_BOUND, LOOPS
@@ -106,6 +107,11 @@ GROUPS = {
     ),
     "memory": Group(
         "the tensor and medium rows at 200 MB", running(MEMORY), [Target(PYTHON, 2, 1)]
+    ),
+    "c": Group(
+        "C kernels from clang's -O1 IR, beside clang -O3 under the same flags",
+        measure_c,
+        [Target(NATIVE, 1.3, 0.9)],
     ),
     "any": Group(
         "random einsums, whose operands are in C or Fortran order, Permuted or Strided",

@@ -88,13 +88,16 @@ def jax_sides(problem):
     return [side_of(Call(lambda: function(*arrays).block_until_ready(), ()))]
 
 
-def c_sides(compiler, problem):
+def vector_widths():
     """Where AVX-512 is there, compilers use it only if asked, so both are tried."""
-    widths = [[]] + [["-mprefer-vector-width=512"]] * ("avx512f" in host_features())
+    return [[]] + [["-mprefer-vector-width=512"]] * ("avx512f" in host_features())
+
+
+def c_sides(compiler, problem):
     return [
         _c_side(problem, source, [compiler, *C_FLAGS, *width])
         for source in dict.fromkeys(problem.c)
-        for width in widths
+        for width in vector_widths()
     ]
 
 
@@ -134,7 +137,7 @@ def _build_path(text, suffix):
     return BUILD / f"peer_{hashlib.sha256(key.encode()).hexdigest()[:20]}{suffix}"
 
 
-def _clang():
+def find_clang():
     return shutil.which("clang-22") or shutil.which("clang")
 
 
@@ -159,6 +162,6 @@ PEERS = {
     "numba": Peer(False, partial(_has_module, "numba"), numba_sides),
     "jax": Peer(False, partial(_has_module, "jax"), jax_sides),
     "gcc": Peer(True, partial(shutil.which, "gcc"), partial(c_sides, "gcc")),
-    "clang": Peer(True, _clang, lambda problem: c_sides(_clang(), problem)),
+    "clang": Peer(True, find_clang, lambda problem: c_sides(find_clang(), problem)),
     "xsmm": Peer(True, _has_xsmm, xsmm_sides),
 }

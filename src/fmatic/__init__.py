@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from fmatic.api.compiled import Compiled
     from fmatic.api.dropins import einsum, matmul
     from fmatic.api.kernel import kernel
+    from fmatic.api.load import load
     from fmatic.ir.errors import CompileError
     from fmatic.runtime.failures import Trap
     from fmatic.runtime.threads import get_num_threads, set_num_threads
@@ -26,6 +27,7 @@ __all__ = [
     "fmuladd",
     "get_num_threads",
     "kernel",
+    "load",
     "matmul",
     "set_num_threads",
 ]
@@ -43,6 +45,7 @@ _HOMES = {
     "fmuladd": "api.arithmetic",
     "get_num_threads": "runtime.threads",
     "kernel": "api.kernel",
+    "load": "api.load",
     "matmul": "api.dropins",
     "set_num_threads": "runtime.threads",
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal
@@ -86,6 +87,13 @@ class Compiled(Dispatcher):
         """A C function pointer, with the exported function's parameters."""
         self._require_runnable()
         return _function_pointer(self.program, self.code)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes assembly (`.s`), a C header (`.h`), an object (`.o`), a shared library (`.so`)
+        or IR (`.fm`). A failure leaves an existing file as it was."""
+        from fmatic.api.output.formats import save
+
+        save(self.program, self.target, path)
 
     def _require_runnable(self) -> Specialisation:
         if self._runnable is None:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -14,20 +14,12 @@ import numpy as np
 from fmatic import targets
 from fmatic.api.compile import resolve_target
 from fmatic.api.files import replacing
+from fmatic.api.output.formats import KINDS, SUFFIXES, Output, merged, renamed
 from fmatic.cli.sources import open_source
-from fmatic.ir.clone import clone_function
-from fmatic.ir.core import Module, Symbol
 from fmatic.ir.errors import CompileError, Location
 from fmatic.ir.printer import to_text
 from fmatic.ir.signature import Program
-from fmatic.machine.target import Target
 from fmatic.runtime.host import can_run, host_target
-from fmatic.runtime.jit import compile_exported
-
-EMITTERS: dict[str, Callable[[Program, Target], bytes]] = {
-    "asm": lambda program, target: compile_exported(program.module, target).assembly().encode(),
-    "ir": lambda program, target: to_text(program).encode(),
-}
 
 
 @contextmanager
@@ -42,26 +34,46 @@ def output(path: str | None) -> Iterator[BinaryIO]:
 
 def compile_command(options: Namespace) -> None:
     target = resolve_target(options.target)
-    program = open_source(options.source).program(options.arg, options.fastmath)
-    data = EMITTERS[options.emit](_renamed(program, options.name), target)
+    programs = open_source(options.source).programs(options.arg, options.fastmath)
+    if options.name is not None:
+        programs = [_named(programs, options.name)]
+    kind = options.emit or SUFFIXES.get(os.path.splitext(options.output or "")[1], "asm")
+    if kind in ("obj", "so") and options.output is None and sys.stdout.isatty():
+        raise ValueError(f"--emit {kind} is not for a terminal; give -o FILE")
+    data = KINDS[kind](Output(programs, target))
     with output(options.output) as stream:
         stream.write(data)
 
 
-def _renamed(program: Program, name: str | None) -> Program:
+def _named(programs: Sequence[Program], name: str) -> Program:
+    if len(programs) > 1:
+        raise ValueError("--name needs one function; write FILE:FUNCTION")
+    (program,) = programs
     old = program.signature.name
-    if name is None or name == old:
-        return program
-    if not (name.isascii() and name.isidentifier()) or name in program.module.functions:
+    if not (name.isascii() and name.isidentifier()) or name in program.module.functions.keys() - {
+        old
+    }:
         raise ValueError(f"--name needs a C identifier that the source does not use, not {name!r}")
-    module = Module()
-    for function in map(clone_function, program.module.functions.values()):
-        for op in function.body.walk():
-            op.operands = tuple(
-                Symbol(name) if isinstance(x, Symbol) and x.name == old else x for x in op.operands
-            )
-        module.add(replace(function, name=name) if function.name == old else function)
-    return Program(module, replace(program.signature, name=name))
+    return renamed(program, {old: name})
+
+
+def opt_command(options: Namespace) -> None:
+    from fmatic.cli.passes import named_passes
+
+    passes, target = named_passes(options.passes), resolve_target(options.target)
+    programs = open_source(options.source).programs(options.arg, options.fastmath)
+    module = merged(programs)
+    for step in passes:
+        step(module, target)
+    # A signature no longer describes a function whose parameters have been lowered.
+    kept = [
+        program.signature
+        for program in programs
+        if len(module.functions[program.signature.name].params)
+        == len(program.module.functions[program.signature.name].params)
+    ]
+    with output(options.output) as stream:
+        stream.write(to_text(module, kept).encode())
 
 
 def run_command(options: Namespace) -> None:

@@ -10,8 +10,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import fmatic
+from fmatic.api.output.formats import KINDS
 from fmatic.cli import commands
 from fmatic.cli.bench import bench_command
+from fmatic.cli.sources import READERS
 from fmatic.ir.errors import CompileError
 from fmatic.runtime.failures import Trap
 
@@ -21,7 +23,8 @@ _INPUT_ERRORS = (ValueError, TypeError, IndexError, ArithmeticError, AssertionEr
 _OPTIONS: dict[str, dict[str, Any]] = {
     "source": {
         "metavar": "SOURCE",
-        "help": "einsum subscripts, or FILE[:FUNCTION] with a .py or .fm file",
+        "help": "einsum subscripts, or FILE[:FUNCTION] with a file that ends in "
+        + " ".join(READERS),
     },
     "inputs": {"metavar": "INPUT", "nargs": "*", "help": "a .npy file or a number"},
     "--arg": {
@@ -35,7 +38,8 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "FLAG,FLAG",
         "help": "flags to add to every operation: contract, reassoc, nsz, arcp, afn, nnan, ninf",
     },
-    "--emit": {"choices": list(commands.EMITTERS), "default": "asm", "help": "default: asm"},
+    "--emit": {"choices": list(KINDS), "help": "default: as the suffix of -o says, or asm"},
+    "--passes": {"metavar": "NAME,NAME", "default": "", "help": "an unknown name lists them"},
     "--name": {"help": "of the exported function"},
     "-o --output": {"metavar": "FILE", "help": "write there, not to standard output"},
 }
@@ -55,6 +59,11 @@ _COMMANDS: dict[str, tuple[Callable[[Namespace], None], str, Sequence[str]]] = {
         bench_command,
         "check a source and time it beside NumPy",
         ["source", "--arg", "--fastmath"],
+    ),
+    "opt": (
+        commands.opt_command,
+        "run named passes on a source, and print its IR",
+        ["source", "--passes", "--arg", "--target", "--fastmath", "-o --output"],
     ),
     "targets": (commands.targets_command, "list the targets and mark the host's", []),
 }

@@ -1,4 +1,4 @@
-"""What a command's SOURCE names. A new kind of file is a subclass and a row of `_READERS`."""
+"""What a command's SOURCE names. A new kind of file is a subclass and a row of `READERS`."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ import numpy as np
 
 import fmatic as fm
 from fmatic.api.compile import program_of, resolve_target, with_flags
+from fmatic.api.load import FORMATS, open_library, read_unit
 from fmatic.frontends.python.flags import Fastmath
 from fmatic.ir.errors import CompileError, Location
 from fmatic.ir.signature import Program
@@ -27,6 +28,10 @@ class Source(ABC):
     @abstractmethod
     def program(self, arguments: Sequence[object], fastmath: Fastmath) -> Program:
         """Each argument is a type or an example value."""
+
+    def programs(self, arguments: Sequence[object], fastmath: Fastmath) -> list[Program]:
+        """More than one, for a file of functions of which none is named."""
+        return [self.program(arguments, fastmath)]
 
     @abstractmethod
     def function(self, values: Sequence[object], fastmath: Fastmath) -> Function:
@@ -118,17 +123,56 @@ class IrFile(Source):
         self.parsed = read_program(path, name)
 
     def program(self, arguments: Sequence[object], fastmath: Fastmath) -> Program:
-        if arguments:
-            raise CompileError(
-                "the file states its own types; leave --arg out", Location(self.path)
-            )
+        _require_no_types(arguments, self.path)
         return with_flags(self.parsed, fastmath)
 
     def function(self, values: Sequence[object], fastmath: Fastmath) -> Function:
         return fm.Compiled(self.program((), fastmath), resolve_target(None))
 
 
-_READERS: dict[str, Callable[[str, str | None], Source]] = {".py": PythonFile, ".fm": IrFile}
+def _require_no_types(arguments: Sequence[object], path: str) -> None:
+    if arguments:
+        raise CompileError("the file states its own types; leave --arg out", Location(path))
+
+
+class LoadedFile(Source):
+    """Any that `load` reads."""
+
+    def __init__(self, path: str, name: str | None) -> None:
+        self.path = path
+        self.unit = read_unit(path)
+        self.names = self.unit.names if name is None else [name]
+        if not self.names:
+            raise CompileError("the file defines no function", Location(path))
+        if name is not None and name not in self.unit.names:
+            raise self._which(f"there is no function `{name}`")
+
+    def _which(self, cause: str) -> CompileError:
+        advice = f"Write {self.path}:FUNCTION. It has: {', '.join(self.unit.names) or 'none'}."
+        return CompileError(cause, Location(self.path), advice)
+
+    def _name(self) -> str:
+        if len(self.names) > 1:
+            raise self._which("which function?")
+        return self.names[0]
+
+    def program(self, arguments: Sequence[object], fastmath: Fastmath) -> Program:
+        self._name()
+        return self.programs(arguments, fastmath)[0]
+
+    def programs(self, arguments: Sequence[object], fastmath: Fastmath) -> list[Program]:
+        _require_no_types(arguments, self.path)
+        return [with_flags(self.unit.program(name), fastmath) for name in self.names]
+
+    def function(self, values: Sequence[object], fastmath: Fastmath) -> Function:
+        return open_library(self.path, self.unit, resolve_target(None), fastmath)[self._name()]
+
+
+READERS: dict[str, Callable[[str, str | None], Source]] = {
+    ".py": PythonFile,
+    ".fm": IrFile,
+    **dict.fromkeys(FORMATS, LoadedFile),
+}
 
 
 def open_source(text: str) -> Source:
@@ -137,6 +181,6 @@ def open_source(text: str) -> Source:
     if file is None:
         return Einsum(text)
     path, suffix, name = file.groups()
-    if suffix not in _READERS:
-        raise CompileError(f"a source file ends in {' or '.join(_READERS)}", Location(path))
-    return _READERS[suffix](path, name)
+    if suffix not in READERS:
+        raise CompileError(f"a source file ends in one of {', '.join(READERS)}", Location(path))
+    return READERS[suffix](path, name)

@@ -218,6 +218,8 @@ class Function:
     # Only checks and the order or equality of integers keep an access inside its array, so one that
     # depends on any other condition may be made regardless.
     bounds_checked: bool = False
+    # Buffers of constant size stay on the stack, as C's local arrays do, unless they are huge.
+    large_frame: bool = False
     exported: bool = True
     takes_status: bool = False  # lowering has added a last parameter, `int32_t *status`
 

@@ -45,7 +45,15 @@ _TYPES = SCALARS | {
     for lanes in range(2, MOST_LANES + 1)
     if element is not PTR
 }
-_ERRORS = ("IndexError", "ZeroDivisionError", "ValueError", "OverflowError", "MemoryError", "Trap")
+_ERRORS = (
+    "IndexError",
+    "ZeroDivisionError",
+    "ValueError",
+    "OverflowError",
+    "MemoryError",
+    "AssertionError",
+    "Trap",
+)
 
 
 def parse_module(text: str, file: str = "<ir>") -> Module:
@@ -131,12 +139,13 @@ class _Parser:
         if tokens.accept("->"):
             function.results = tuple(tokens.separated(self.type))
         if tokens.next.text == "[":
-            traits = "internal", "ordered_sums", "bounds_checked", "takes_status"
+            traits = "internal", "ordered_sums", "bounds_checked", "large_frame", "takes_status"
             known = {word: word for word in traits}
             words = tokens.enclosed("[]", lambda: tokens.choice(known, " or ".join(known)))
             function.exported = "internal" not in words
             function.ordered_sums = "ordered_sums" in words
             function.bounds_checked = "bounds_checked" in words
+            function.large_frame = "large_frame" in words
             function.takes_status = "takes_status" in words
         function.body = self.region(params, 0)
         self.module.add(function)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import fields
 
 import numpy as np
@@ -28,15 +28,15 @@ from fmatic.ir.signature import Argument, ArrayType, Derived, Program, Signature
 from fmatic.ir.types import BOOL, F64, I64, Type
 
 
-def to_text(subject: Program | Module | Function) -> str:
+def to_text(subject: Program | Module | Function, signatures: Sequence[Signature] = ()) -> str:
     """Values are numbered in order, so equal programs give equal text. Locations are left out."""
     if isinstance(subject, Program):
-        return f"{_signature(subject.signature)}\n\n{to_text(subject.module)}"
+        return to_text(subject.module, [subject.signature])
     tables: dict[Table, str] = {}
     functions = subject.functions.values() if isinstance(subject, Module) else [subject]
     texts = [_Printer(tables).function(function) for function in functions]
     heading = [f'table {name} = "{table.data.hex()}"\n' for table, name in tables.items()]
-    return "\n".join(heading + texts)
+    return "\n".join([f"{_signature(signature)}\n" for signature in signatures] + heading + texts)
 
 
 def _name(name: str) -> str:
@@ -58,7 +58,9 @@ def _argument(argument: Argument) -> str:
             text += f" strides[{', '.join(map(_size, type.strides))}]"
     else:
         text = type.name
-    return f"{_name(argument.name)}: {text}" + " written" * argument.written
+    return (
+        f"{_name(argument.name)}: {text}" + " bare" * argument.bare + " written" * argument.written
+    )
 
 
 def _size(size: Size) -> str:
@@ -106,6 +108,7 @@ class _Printer:
             "internal": not function.exported,
             "ordered_sums": function.ordered_sums,
             "bounds_checked": function.bounds_checked,
+            "large_frame": function.large_frame,
             "takes_status": function.takes_status,
         }
         self.lines.append(text + _bracketed([name for name, on in properties.items() if on]))

@@ -37,7 +37,8 @@ def _argument(tokens: Tokens) -> Argument:
     strides = _sizes(tokens) if tokens.accept("strides") else None
     if strides is not None and len(strides) != len(shape):
         raise tokens.error(f"`{name}` has {len(shape)} axes and {len(strides)} strides")
-    return Argument(name, ArrayType(element, shape, strides), tokens.accept("written"))
+    bare = tokens.accept("bare")
+    return Argument(name, ArrayType(element, shape, strides), tokens.accept("written"), bare=bare)
 
 
 def _sizes(tokens: Tokens) -> tuple[Size, ...]:

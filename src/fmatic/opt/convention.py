@@ -17,6 +17,7 @@ from fmatic.ir.core import Function, Module, Op, Region, Site, Symbol, Value, co
 from fmatic.ir.types import BOOL, I8, I32, I64, PTR, Type, vector
 
 STACK_BUDGET = 32 * 1024  # for one function's buffers, so that it runs on a small thread's stack
+LARGE_FRAME = 4 << 20  # the same with `Function.large_frame`: half of a usual stack
 
 _ALIGNMENT = 64
 _HOPELESS_SIZE = 1 << 62  # stands for any larger or negative size, so that padding cannot wrap
@@ -58,7 +59,9 @@ class _Needs:
                 self.passes_in_memory |= _needs_memory(op.operands, [r.type for r in op.results])
                 if isinstance(op.operands[0], Symbol):
                     self.callees.add(op.operands[0].name)
-        self.heap = _beyond_the_stack(buffers)
+        self.heap = _beyond_the_stack(
+            buffers, LARGE_FRAME if function.large_frame else STACK_BUDGET
+        )
 
 
 def _needs_memory(arguments: Sequence[Value], results: Sequence[Type]) -> bool:
@@ -69,7 +72,7 @@ def _is_returned(results: Sequence[Type]) -> bool:
     return sum(type.lanes for type in results) <= 1
 
 
-def _beyond_the_stack(buffers: list[Op]) -> list[Op]:
+def _beyond_the_stack(buffers: list[Op], budget: int) -> list[Op]:
     """The smallest buffers stay in the frame, as many as fit."""
 
     def size(buffer: Op) -> int:
@@ -80,7 +83,7 @@ def _beyond_the_stack(buffers: list[Op]) -> list[Op]:
     used = 0
     for position, buffer in enumerate(buffers):
         used += size(buffer)
-        if used > STACK_BUDGET:
+        if used > budget:
             return buffers[position:]
     return []
 

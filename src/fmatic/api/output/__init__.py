@@ -1,0 +1,1 @@
+"""Code for use without Python: assembly, C headers, objects and shared libraries."""

@@ -1,0 +1,94 @@
+"""Each kind of output, for one program or for all those of a file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from fmatic import pipeline
+from fmatic.api.files import replacing
+from fmatic.api.output.header import Export, header
+from fmatic.api.output.toolchain import assemble
+from fmatic.ir.clone import clone_function
+from fmatic.ir.core import Module, Symbol
+from fmatic.ir.printer import to_text
+from fmatic.ir.signature import Program
+from fmatic.machine.code import MachineCode
+from fmatic.machine.target import Target
+from fmatic.runtime.lock import LOCK
+
+
+def renamed(program: Program, names: Mapping[str, str]) -> Program:
+    module = Module()
+    for function in map(clone_function, program.module.functions.values()):
+        for op in function.body.walk():
+            op.operands = tuple(
+                Symbol(names[x.name]) if isinstance(x, Symbol) and x.name in names else x
+                for x in op.operands
+            )
+        module.add(replace(function, name=names.get(function.name, function.name)))
+    old = program.signature.name
+    return Program(module, replace(program.signature, name=names.get(old, old)))
+
+
+def merged(programs: Sequence[Program]) -> Module:
+    """Each program keeps a copy of its own of what it calls."""
+    module, taken = Module(), {program.signature.name for program in programs}
+    for program in programs:
+        names = {}
+        for name in program.module.functions.keys() - {program.signature.name}:
+            names[name], copies = name, 0
+            while names[name] in taken or (copies and names[name] in program.module.functions):
+                copies += 1
+                names[name] = f"{name}.{copies}"
+            taken.add(names[name])
+        module.functions |= renamed(program, names).module.functions
+    return module
+
+
+class Output:
+    def __init__(self, programs: Sequence[Program], target: Target) -> None:
+        self.programs = programs
+        self.target = target
+
+    @cached_property
+    def _compiled(self) -> tuple[Module, MachineCode]:
+        with LOCK:
+            module = pipeline.optimise(merged(self.programs), self.target)
+            return module, pipeline.emit(module, self.target)
+
+    def assembly(self) -> str:
+        return self._compiled[1].assembly()
+
+    def ir(self) -> str:
+        return to_text(merged(self.programs), [program.signature for program in self.programs])
+
+    def header(self) -> str:
+        module, code = self._compiled
+        exports = []
+        for program in self.programs:
+            name = program.signature.name
+            sites = code.sites if module.functions[name].takes_status else ()
+            exports.append(Export(program.signature, program.module.functions[name], sites))
+        return header(exports, self.target)
+
+
+KINDS: dict[str, Callable[[Output], bytes]] = {
+    "asm": lambda output: output.assembly().encode(),
+    "ir": lambda output: output.ir().encode(),
+    "header": lambda output: output.header().encode(),
+    "obj": lambda output: assemble(output.assembly(), output.target, ["-c"]),
+    "so": lambda output: assemble(output.assembly(), output.target, ["-shared"]),
+}
+SUFFIXES = {".s": "asm", ".ptx": "asm", ".fm": "ir", ".h": "header", ".o": "obj", ".so": "so"}
+
+
+def save(program: Program, target: Target, path: str | os.PathLike[str]) -> None:
+    suffix = os.path.splitext(path)[1]
+    if suffix not in SUFFIXES:
+        raise ValueError(f"`save` writes files that end in {', '.join(SUFFIXES)}, not {suffix!r}")
+    data = KINDS[SUFFIXES[suffix]](Output([program], target))
+    with replacing(path) as stream:
+        stream.write(data)
