@@ -4,8 +4,8 @@ A loop becomes a function of a range of its iterations, and a call
 
     int32_t fmatic.parallel(void (*chunk)(context, start, count, status), context, count)
 
-which gives a non-zero status of any chunk. The pool cuts the same chunks whatever the number of
-threads, so that number cannot change a bit.
+which gives a non-zero status of any chunk. A plan computes an iteration alike wherever it
+lies in a range, so the way that the pool cuts the chunks cannot change a bit.
 """
 
 from __future__ import annotations

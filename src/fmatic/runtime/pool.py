@@ -25,8 +25,7 @@ STATE_SIZE = 192
 _CHUNK, _CONTEXT, _COUNT, _STEP, _STATUS, _NEXT, _FLOAT_MODES = 0, 8, 16, 24, 32, 64, 128
 _JOB_SIZE = 256
 
-_MOST_CHUNKS = 256
-_FEWEST_CHUNKS = 8
+_CHUNKS_EACH = 4  # for a thread: more would even out the load, but cut rows and tiles short
 _TILE = 48  # iterations, which the usual register tiles and lane counts divide
 _SPINS = 20_000  # tries before sleeping: some tens of microseconds, about the cost of waking
 
@@ -55,9 +54,12 @@ def _divided_up(b: CBuilder, value: Value, divisor: Value | int) -> Value:
 
 
 def _step(b: CBuilder, count: Value) -> Value:
-    """The iterations in a chunk: whole tiles where there are enough. Threads have no say in it."""
-    tiles = b.mul(_divided_up(b, count, _MOST_CHUNKS * _TILE), _TILE)
-    return b.integer(ops.SMIN, tiles, _divided_up(b, count, _FEWEST_CHUNKS))
+    """The iterations in a chunk: whole tiles where there are enough, and all for a lone thread."""
+    threads = b.load(I64, _state(b, THREADS))
+    share = _divided_up(b, count, b.mul(b.integer(ops.SMAX, threads, 1), _CHUNKS_EACH))
+    tiles = b.mul(_divided_up(b, share, _TILE), _TILE)
+    step = b.apply(ops.SELECT, b.integer(ops.SLT, share, 2 * _TILE), share, tiles)
+    return b.apply(ops.SELECT, b.integer(ops.SLE, threads, 1), count, step)
 
 
 def _parallel(b: CBuilder) -> None:
