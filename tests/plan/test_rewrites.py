@@ -47,9 +47,9 @@ def test_large_items_in_memory_are_prefetched_and_items_in_cache_are_not():
 
 @pytest.mark.parametrize("rows", [3000, 10**6])
 @pytest.mark.parametrize("shape", [(0, 5), (5, 0), (1, 1), (19, 2100), (4500, 9)])
-def test_column_sums_in_strips(shape, rows, target):
+def test_column_sums_fetch_later_rows(shape, rows, target):
     program = einsum_program("ij,i->j", "f32[n,m]", "f32[n]", estimates={"n": rows, "m": 3000})
-    assert any(op.code is ops.BUFFER for op in planned(program, target))
+    assert any(op.code is ops.PREFETCH for op in planned(program, target))
     a, x = integers(*shape, dtype="f4"), integers(shape[0], dtype="f4")
     result = run_program(program, target, guarded(a, "end"), guarded(x, "end"))
     np.testing.assert_array_equal(result, x @ a)

@@ -24,7 +24,6 @@ from fmatic.plan.rewrite import Rewrite
 from fmatic.plan.search import search
 from fmatic.plan.stages import Staging
 from fmatic.plan.streaming import streamed
-from fmatic.plan.strips import in_strips
 from fmatic.plan.summary import Summary
 from fmatic.plan.survey import find_nest
 from fmatic.plan.terms import separate_terms
@@ -147,8 +146,7 @@ class _Planner:
         nest = find_nest(op, _Facts(self, disjoint))
         if nest is None or not (nest.band or nest.splittable):
             return self._around(op, disjoint)
-        rewrite = in_strips(nest, self.target) if nest.band else None
-        if rewrite or (op not in self._origins and (rewrite := streamed(nest, self.target))):
+        if op not in self._origins and (rewrite := streamed(nest, self.target)):
             return self._in_parts(nest, self._rewritten(rewrite, disjoint))
         choices = [self._lockstep(op, nest)]
         if _has_nests_inside(op, nest):

@@ -17,13 +17,14 @@ from fmatic.plan.nest import typical_count
 _LINE = 64
 _AHEAD = 2 << 10  # bytes, at least
 
+_ROWS_AHEAD = 8
 _STEADY = 4 * _LINE  # a step this short looks like a stream
 _MOST_BYTES = 64 << 10  # of one step
 
 
 def prefetch(loop: Op, target: Target) -> None:
     """For a planned loop that no other loop surrounds."""
-    forms, last = Forms(), target.cpu.levels[-2]
+    forms, (*_, near, last, _) = Forms(), target.cpu.levels
     body = loop.regions[0]
     steps = _steps(loop, forms)
     constant = {key: at for key, at in steps.items() if not key[1].terms and key[1].offset > 0}
@@ -33,6 +34,11 @@ def prefetch(loop: Op, target: Target) -> None:
             if _STEADY < size <= _MOST_BYTES and 2 * _touched(body, root, forms) >= size:
                 ahead = Linear(-(-_AHEAD // size) * size) + step * atom(body.params[0])
                 _spread(body, Address(root, start + ahead), size)
+    roots = {root for root, _ in steps}
+    if typical_count(loop) * sum([_touched(body, root, forms) for root in roots]) > near.capacity:
+        for op in list(body.walk()):
+            if op.code is ops.FOR and typical_count(op) >= 4 * _ROWS_AHEAD:
+                _down_the_rows(op, roots, forms)
 
 
 def _steps(loop: Op, forms: Forms) -> dict[tuple[Value, Linear], Linear]:
@@ -48,6 +54,30 @@ def _steps(loop: Op, forms: Forms) -> dict[tuple[Value, Linear], Linear]:
             known = {term: c for term, c in rest.terms.items() if inside.isdisjoint(term)}
             found.setdefault((address.root, step), Linear(0, known))
     return found
+
+
+def _down_the_rows(loop: Op, roots: set[Value], forms: Forms) -> None:
+    """A loop that reads a strip of each row fetches the same strip of a later one."""
+    body = loop.regions[0]
+    block, body.ops = body.ops, []
+    builder, lines = Builder(body), set()
+    inside = {value for op in block for value in op.results}
+    for op in block:
+        if op.code is ops.LOAD and op.result.type.lanes > 1:
+            address = forms.access(op)
+            step, _ = address.distance.split(body.params[0])
+            line = address.root, Linear(address.distance.offset // _LINE, address.distance.terms)
+            far = step.terms or abs(step.offset) >= _AHEAD // 2
+            if (
+                address.root in roots
+                and far
+                and inside.isdisjoint(step.atoms())
+                and line not in lines
+            ):
+                lines.add(line)
+                later = builder.offset(op.operands[0], step.scaled(_ROWS_AHEAD).build(builder))
+                builder.op(ops.PREFETCH, [later], (), op.attr)
+        body.ops.append(op)
 
 
 def _touched(region: Region, root: Value, forms: Forms) -> float:

@@ -72,10 +72,11 @@ class _Search:
             if first.score <= 1.5 * estimates[0].score or thorough:
                 estimates += [self._estimate(layout, factors) for factors in tiles]
         estimates.sort(key=lambda estimate: estimate.score)
-        return sorted(
-            map(self._ordered, estimates if thorough else estimates[:3]),
-            key=lambda ranked: ranked.score,
-        )
+        ranked = [self._ordered(estimates[0])]
+        # Where memory sets the pace, a tile that is second best in the core may well be first.
+        starved = ranked[0].cycles > 2 * estimates[0].cycles and ranked[0].memory.keys() - {"L2"}
+        ranked += map(self._ordered, estimates[1 : None if thorough or starved else 3])
+        return sorted(ranked, key=lambda plan: plan.score)
 
     def _estimate(self, layout: Layout, factors: dict[Axis, int]) -> Estimate:
         split = next((axis for axis in factors if axis not in self.nest.band), None)

@@ -39,7 +39,7 @@ def traffic(summary: Summary, plan: Plan) -> dict[str, float]:
     extents: dict[Axis, float] = {axis: axis.extent for axis in summary.nest.axes.values()}
     # From the whole nest inwards: what one run of each loop touches, and how many runs there are.
     scopes, repeats = [], 1.0
-    for axis in (*plan.order, None):
+    for axis in (*plan.order, *([plan.split] if plan.split else ()), None):
         shapes = [(footprint(stream, extents), stream) for stream in streams]
         held = {s.first.root: runs * max(run, _LINE) for (runs, run), s in shapes}
         moved = {
