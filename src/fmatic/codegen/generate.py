@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from fmatic.analysis.memory import Aliasing
 from fmatic.codegen.allocate import allocate_registers
 from fmatic.codegen.deadlines import find_deadlines
@@ -33,7 +35,8 @@ def generate(module: Module, target: Target, *, check: bool) -> MachineCode:
 
             summarise(routine, target)
         lay_out(routine)
-    return target.assemble(routines, tuple(module.sites))
+    largest = max([r.frame_size + r.frame_alignment for r in routines], default=0)
+    return replace(target.assemble(routines, tuple(module.sites)), largest_frame=largest)
 
 
 def allocated(function: Function, module: Module, target: CpuTarget) -> Routine:

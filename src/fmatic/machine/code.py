@@ -17,3 +17,4 @@ class MachineCode:
     imports: Mapping[str, int]  # where the loader writes each outside symbol's 8-byte address
     sites: tuple[Site, ...]  # a failed check's status is its place here, counted from 1
     assembly: Callable[[], str]  # printing costs more than encoding, so it waits to be asked
+    largest_frame: int = 0  # bytes of stack that any one function takes, beside saved registers
