@@ -29,6 +29,8 @@ _LLVM = Format("fmatic.frontends.llvm.reader:read", "llvm")
 FORMATS = {
     ".ll": _LLVM,
     ".bc": _LLVM,
+    ".wasm": Format("fmatic.frontends.wasm.reader:read_binary", "wasm", "fmatic.api.wasm:Instance"),
+    ".wat": Format("fmatic.frontends.wasm.reader:read_text", "wasm", "fmatic.api.wasm:Instance"),
 }
 
 
