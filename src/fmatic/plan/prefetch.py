@@ -57,7 +57,7 @@ def _steps(loop: Op, forms: Forms) -> dict[tuple[Value, Linear], Linear]:
 
 
 def _down_the_rows(loop: Op, roots: set[Value], forms: Forms) -> None:
-    """A loop that reads a strip of each row fetches the same strip of a later one."""
+    """A loop that reads a strip of each row fetches that strip of a later one."""
     body = loop.regions[0]
     block, body.ops = body.ops, []
     builder, lines = Builder(body), set()
