@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from bisect import bisect
+from collections import Counter
 from collections.abc import Iterator
+from functools import cached_property
 
 from fmatic.ir import ops
 from fmatic.ir.core import Function, Op, Region, Value
@@ -42,6 +44,10 @@ class Nesting:
                 self.position[result] = at = at + 1
         self.end[region] = at + 1
         return at + 1
+
+    @cached_property
+    def uses(self) -> Counter[Value]:
+        return Counter(value for op in self.parent for value in op.operands)
 
     def inside(self, value: Value, op: Op) -> bool:
         """Whether `value` is defined in one of the regions of `op`."""

@@ -72,6 +72,7 @@ def _unroll_vectors(function: Function) -> None:
 def _remove_obstacles(function: Function) -> None:
     from fmatic.opt.loops.decide import decide_by_ranges
     from fmatic.opt.loops.edges import split_edges
+    from fmatic.opt.loops.invariants import lift_invariants
     from fmatic.opt.loops.versioning import version_loops
 
     hoist(function, guard=False)
@@ -82,6 +83,7 @@ def _remove_obstacles(function: Function) -> None:
             break
         decide_by_ranges(function)
         simplify(function)
+    lift_invariants(function)
     if version_loops(function):
         simplify(function)
 

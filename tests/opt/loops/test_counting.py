@@ -5,8 +5,12 @@ import itertools
 import numpy as np
 import pytest
 
+from fmatic.ir import ops
+from fmatic.ir.core import Op
 from fmatic.ir.interpret import CheckFailed
 from fmatic.ir.parser import parse_module
+from fmatic.ir.types import BOOL
+from fmatic.opt.loops.versioning import version_loops
 from tests.harness.nests import interpreter, outline, prepared
 
 # The check ends the loops that would run for long.
@@ -138,3 +142,27 @@ def test_rows_of_a_run_time_length_are_independent_under_a_guard(row):
     for version, c in zip((function, module.functions["f"]), results, strict=True):
         interpreter(version)(np.arange(3.0), c, 3, row)
     np.testing.assert_equal(*results)
+
+
+SOMETIMES = """
+function @f(%x: ptr, %n: i64, %k: i64, %wanted: bool) {
+  for %n (%i: i64) {
+    %p: ptr = element %x, %i, 8
+    store %p, %i
+    if %wanted {
+      %at: i64 = add %i, %k
+      %ok: bool = ult %at, %n
+      check %ok [error="IndexError", message="x"]
+    }
+  }
+}"""
+
+
+@pytest.mark.parametrize(("k", "wanted", "fast"), [(0, 1, True), (9, 1, False), (9, 0, True)])
+def test_a_guard_asks_nothing_of_a_branch_that_is_never_taken(k, wanted, fast):
+    function = parse_module(SOMETIMES).functions["f"]
+    version_loops(function)
+    choice = function.body.ops[-2]
+    function.body.ops[-2:] = [Op(ops.RETURN, choice.operands)]
+    function.results = (BOOL,)
+    assert interpreter(function)(np.zeros(4), 4, k, wanted) == fast

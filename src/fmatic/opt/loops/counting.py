@@ -126,7 +126,7 @@ def _count(builder: Builder, loop: Op, versioned: bool) -> bool:
         return False
     inductions = Inductions(loop, body.params, loop.operands, again.operands, Forms())
     trips = count_trips(test.operands[0], stays, inductions, extra=int(rotated))
-    if trips is None or (trips.may_wrap and (has_loops(body) or not versioned)):
+    if trips is None or (trips.needs_fallback and (has_loops(body) or not versioned)):
         return False
     _emit(builder, loop, parts, trips, rotated=rotated)
     return True

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable
-from functools import reduce
+from functools import partial, reduce
 
 from fmatic.analysis.linear import Linear, atom
 from fmatic.analysis.ranges import Clause
@@ -11,6 +12,7 @@ from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import TRUE, Region, Value
 from fmatic.ir.errors import Location
+from fmatic.opt.loops.invariants import Path
 
 _SAFE_BITS = 62
 
@@ -35,38 +37,54 @@ class Guard:
         self.builder = Builder(Region(), location)
         self._condition: Value = TRUE
         self._tested: set[Value] = set()
-        self._clauses: dict[frozenset[Linear], Clause] = {}
+        self._clauses: dict[Path, dict[frozenset[Linear], Clause]] = defaultdict(dict)
+        self._values: dict[Path, dict[tuple[Value, bool], None]] = defaultdict(dict)
 
     def require(self, condition: Value) -> None:
         if condition not in self._tested:
             self._tested.add(condition)
-            first = self._condition is TRUE
-            self._condition = (
-                condition if first else self.builder.apply(ops.AND, self._condition, condition)
-            )
+            self._condition = self._all([self._condition, condition])
 
-    def require_clauses(self, clauses: Iterable[Clause]) -> None:
-        """Of single forms that differ by a number, only the least is kept."""
+    def require_on(self, path: Path, clauses: Iterable[Clause], values: Path = ()) -> None:
+        """Needed only where `path` is taken. Of forms a number apart, the least is kept."""
+        self._values[path].update(dict.fromkeys(values))
+        wanted = self._clauses[path]
         for clause in clauses:
             key = frozenset(clause if clause[1:] else [Linear(0, clause[0].terms)])
-            if key not in self._clauses or clause[0].offset < self._clauses[key][0].offset:
-                self._clauses[key] = clause
+            if key not in wanted or clause[0].offset < wanted[key][0].offset:
+                wanted[key] = clause
 
     def positive_part(self, form: Linear) -> Linear:
         return atom(self.builder.integer(ops.SMAX, form.build(self.builder), 0))
 
     def condition(self) -> Value:
         """Whether all that was required so far holds."""
-        builder, room = self.builder, dict[Value, int]()
-        for clause in self._clauses.values():
-            tests = [self._test(form, room) for form in clause]
-            self.require(reduce(lambda a, b: builder.apply(ops.OR, a, b), tests))
+        for path, clauses in self._clauses.items():
+            tests = [self._as(value, holds) for value, holds in self._values[path]]
+            room: dict[Value, int] = {}
+            for clause in clauses.values():
+                tests.append(self._any([self._test(form, room) for form in clause]))
+            tests += [self._fits(v, bits) for v, bits in room.items() if v.type.bits > bits + 1]
+            if tests:
+                avoided = [self._as(value, not holds) for value, holds in path]
+                self.require(self._any([*avoided, self._all(tests)]))
         self._clauses.clear()
-        for value, bits in room.items():
-            if value.type.bits > bits + 1:
-                shifted = builder.add((atom(value)).build(builder), 1 << bits)
-                self.require(builder.integer(ops.ULT, shifted, 2 << bits))
+        self._values.clear()
         return self._condition
+
+    def _as(self, condition: Value, holds: bool) -> Value:
+        return condition if holds else self.builder.invert(condition)
+
+    def _all(self, conditions: list[Value]) -> Value:
+        found = [condition for condition in conditions if condition is not TRUE]
+        return reduce(partial(self.builder.apply, ops.AND), found) if found else TRUE
+
+    def _any(self, conditions: list[Value]) -> Value:
+        return reduce(partial(self.builder.apply, ops.OR), conditions)
+
+    def _fits(self, value: Value, bits: int) -> Value:
+        shifted = self.builder.add(atom(value).build(self.builder), 1 << bits)
+        return self.builder.integer(ops.ULT, shifted, 2 << bits)
 
     def _test(self, form: Linear, room: dict[Value, int]) -> Value:
         builder = self.builder

@@ -63,10 +63,13 @@ def separate(loop: Op, analysis: Dependences, ranges: Ranges, guard: Guard) -> S
         return None
     arrays: dict[_Array, list[Footprint]] = defaultdict(list)
     for op in loop.regions[0].walk():
-        if is_opaque(op):
+        # A block is mostly a vectorised loop's remainder, whose range would reach past its array.
+        if is_opaque(op) or op.code is ops.BLOCK:
             return None
         if op.code in ops.ACCESSES and op.code is not ops.PREFETCH:
             footprint = Footprint(op, ranges.forms)
+            if footprint.type.lanes > 1:
+                return None  # vector code is not planned, so nothing would be gained
             arrays[_Array(footprint.root, _base(footprint, loop, ranges))].append(footprint)
     if len(arrays) > _MOST_ARRAYS:
         return None

@@ -35,8 +35,13 @@ class Trips:
     extra: int
     may_wrap: bool = False
 
+    @property
+    def needs_fallback(self) -> bool:
+        """Once it wraps, a variable whose step is a power of two only repeats its values."""
+        return self.may_wrap and self.step.bit_count() > 1
+
     def build(self, builder: Builder) -> tuple[Value, Value | None]:
-        """The count, and with `may_wrap` the condition under which it is right."""
+        """The count, and with `needs_fallback` the condition under which it is right."""
         twos = (self.step & -self.step).bit_length() - 1
         gap = wrapped(self.high - self.low, self.bits)
         inverse = pow(self.step >> twos, -1, 1 << self.bits)
@@ -84,10 +89,12 @@ class _OrderedTrips(Trips):
         least = -(1 << self.bits - 1) if self.signed else 0
         travel = builder.mul(trips, self.step)
         if self.rising:
-            return count, builder.integer(
-                ops.SLT, builder.add(low, travel), least + (1 << self.bits)
-            )
-        return count, builder.integer(ops.SLE, least, builder.sub(high, travel))
+            ends = builder.integer(ops.SLT, builder.add(low, travel), least + (1 << self.bits))
+        else:
+            ends = builder.integer(ops.SLE, least, builder.sub(high, travel))
+        if self.needs_fallback:
+            return count, ends
+        return builder.apply(ops.SELECT, ends, count, FOREVER), None
 
 
 def count_trips(condition: Value, stays: bool, inductions: Inductions, extra: int) -> Trips | None:

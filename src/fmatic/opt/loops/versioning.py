@@ -20,10 +20,11 @@ from fmatic.ir.core import TRUE, Flags, Function, Op, Value, known_int
 from fmatic.opt.loops.decide import ORDERINGS, AssumedForms, requirements
 from fmatic.opt.loops.editing import choose, fill, instead_of, mark_cold, substitute, walk
 from fmatic.opt.loops.guard import Guard, can_test
+from fmatic.opt.loops.invariants import Path, fixed_paths
 from fmatic.opt.loops.overlap import Separation, row_gaps, separate
 from fmatic.opt.loops.rounds import transform_loops
 from fmatic.opt.loops.scans import Scans
-from fmatic.opt.loops.shapes import escapes, has_loops, index_arithmetic
+from fmatic.opt.loops.shapes import escapes, has_loops, index_arithmetic, is_pure
 from fmatic.opt.loops.trips import FOREVER
 
 # Only the fast copy is versioned again, further in, so the code grows by at most this many copies.
@@ -91,6 +92,7 @@ class _Hopes:
         self.scans = Scans(loop, analysis, self.ranges, self.guard)
         self.arithmetic: list[Op] = []
         self.outcomes: dict[Op, Linear | Value | None] = {}  # None drops a check
+        self.paths: dict[Op, Path] = {}
         self.checks_remain = False
         self.needs_rows = False
 
@@ -102,6 +104,8 @@ class _Hopes:
         self.arithmetic = sorted(
             found & self.nesting.start.keys(), key=self.nesting.start.__getitem__
         )
+        outside = [op for op in self.arithmetic if not self._is_inside(op)]
+        self.paths = fixed_paths(self.loop, outside, self.nesting)
         for op in sorted(self.arithmetic + checks, key=self.nesting.start.__getitem__):
             if op.code is ops.CHECK:
                 if self._hope(op.operands[0], True, op):
@@ -126,7 +130,7 @@ class _Hopes:
         for store in (op for op in inside if op.code is ops.STORE):
             for spare in row_gaps(store, self.loop, self.ranges):
                 clauses = self._sufficient([spare], store)
-                self.needs_rows |= bool(clauses) and self._adopt(clauses)
+                self.needs_rows |= bool(clauses) and self._adopt(clauses, ())
 
     def is_worthwhile(self) -> bool:
         if self.needs_rows or any(map(self._is_inside, self.outcomes)):
@@ -173,16 +177,13 @@ class _Hopes:
             return
         least = Linear(-(1 << bits - 1) if signed else 0)
         goals = [form - least, least + Linear((1 << bits) - 1) - form]
-        if self._adopt(self._sufficient(goals, op)):
+        if self._adopt(self._sufficient(goals, op), self.paths[op]):
             self.outcomes[op] = self.forms.assumed[op.result] = result
 
     def _hope(self, condition: Value, holds: bool, at: Op) -> bool:
         fixed: list[tuple[Value, bool]] = []
-        if not self._adopt(self._ensure(condition, holds, at, fixed, depth=4)):
-            return False
-        for value, wanted in fixed:
-            self.guard.require(value if wanted else self.guard.builder.invert(value))
-        return True
+        clauses = self._ensure(condition, holds, at, fixed, depth=4)
+        return self._adopt(clauses, self.paths[at], tuple(fixed))
 
     def _ensure(
         self, condition: Value, holds: bool, at: Op, fixed: list[tuple[Value, bool]], depth: int
@@ -220,11 +221,11 @@ class _Hopes:
                 found.append(tuple(filter(can_test, possible)))
         return found if all(found) else None
 
-    def _adopt(self, clauses: Condition | None) -> bool:
+    def _adopt(self, clauses: Condition | None, path: Path, values: Path = ()) -> bool:
         if clauses is None:
             return False
         self.scans.run_for(form for clause in clauses for form in clause)
-        self.guard.require_clauses(clauses)
+        self.guard.require_on(path, clauses, values)
         return True
 
     def realise(self, builder: Builder, separation: Separation | None) -> None:
@@ -235,7 +236,7 @@ class _Hopes:
                 continue
             if op in self.outcomes:
                 self._replace(op, builder, values)
-            elif not op.regions and op.code.evaluate and not values.keys().isdisjoint(op.operands):
+            elif is_pure(op) and not values.keys().isdisjoint(op.operands):
                 builder.region.ops.append(Cloner(values).op(op))
         for region in [region for op in walk([self.loop]) for region in op.regions]:
             old, region.ops = region.ops, []
