@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from benchmarks import contractions, latency
 from benchmarks.c_programs import measure_c
 from benchmarks.contractions import matrix_vector, stack, sum_factorisation
+from benchmarks.cost_model import Tolerance, measure_model
 from benchmarks.folding import measure_folding
 from benchmarks.loops import AT_THE_BOUND, LOOPS
 from benchmarks.measure import measure_compiling, measure_running
@@ -51,21 +52,22 @@ MEMORY = [replace(row, name=f"{row.name}@memory", footprint=IN_MEMORY) for row i
 ROWS = {
     row.name: row for row in STACKS + TENSOR + MEDIUM + NEAR_PEAK + LOOPS + AT_THE_BOUND + MEMORY
 }
+CACHED = [row for row in ROWS.values() if row.footprint != IN_MEMORY]
 
 
 @dataclass(frozen=True)
 class Group:
     summary: str
     measure: Callable  # from the settings to results
-    targets: Sequence[Target]
+    targets: Sequence[Target | Tolerance]
 
 
 def _sampled(rows: Sequence[Row], settings):
     return rows[:: max(1, len(rows) // QUICK_ROWS)] if settings.quick else rows
 
 
-def running(rows):
-    return lambda settings: (measure_running(row, settings) for row in _sampled(rows, settings))
+def running(rows, measure=measure_running):
+    return lambda settings: (measure(row, settings) for row in _sampled(rows, settings))
 
 
 def compiling(rows):
@@ -80,7 +82,7 @@ GROUPS = {
     # First, while nothing that the compiler remembers can help it.
     "compile": Group(
         "the first call of every row that runs in cache",
-        compiling([row for row in ROWS.values() if row.footprint != IN_MEMORY]),
+        compiling(CACHED),
         [Target(PYTHON, 4, 1)],
     ),
     "stacks": Group("stacks of n×n products, n = 3 to 23", running(STACKS), [Target(PYTHON, 2.5)]),
@@ -132,6 +134,11 @@ GROUPS = {
         "the first result in a new process",
         latency.measure_first_result,
         [Target(ANY_PEER, least=0.5)],
+    ),
+    "model": Group(
+        "the cost model: predicted cycles, and the chosen plan beside its ten nearest rivals",
+        running(CACHED, measure_model),
+        [Tolerance("error", 0.15), Tolerance("regret", 0.05, of_each=True)],
     ),
     "folding": Group(
         "register tiles of vectors × broadcasts, with loads folded as the model says",

@@ -18,6 +18,8 @@ from fmatic.runtime.memory import Executable
 CHAINS = 12  # more than latency times ports on every CPU, and fewer than its registers
 STEPS = 1000
 UNROLL = 4
+ADDITIONS = 64  # in one step of the clock's chain
+CLOCK_CYCLES = STEPS * ADDITIONS
 
 
 def aligned_ones(size):
@@ -43,6 +45,22 @@ def vector_loop(write_body, array, target):
         return time.perf_counter() - start
 
     return repeat
+
+
+@cache
+def clock():
+    """A repeater for `CLOCK_CYCLES` integer additions, each of which waits for the one before."""
+
+    def step(builder, pair):
+        for _ in range(ADDITIONS):  # of two registers, since some CPUs add a constant for free
+            pair = [pair[1], builder.apply(ops.ADD, *pair)]
+        return pair
+
+    def chain(builder, pointer, type):
+        starts = [builder.load(I64, pointer, offset) for offset in (0, 8)]
+        builder.store(pointer, builder.counted(STEPS, starts, lambda _, x: step(builder, x))[1])
+
+    return vector_loop(chain, aligned_ones(64), host_target())
 
 
 @cache

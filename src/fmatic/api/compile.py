@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,14 @@ if TYPE_CHECKING:
     from fmatic.api.kernel import Kernel
 
 
+class Origin(NamedTuple):
+    """What a program was translated from."""
+
+    source: str | Kernel[..., Any]
+    args: Sequence[object]
+    fastmath: Fastmath
+
+
 def compile(
     source: str | Kernel[..., Any],
     *args: object,
@@ -38,7 +46,16 @@ def compile(
     `"f64[n,4,4]"`, which is in C order and whose names are run-time extents. `fastmath` has flags
     to add to every operation's own.
     """
-    machine = resolve_target(target)
+    compiled = _compiled(source, args, resolve_target(target), fastmath)
+    # Types stand in for example arrays, which must not be kept alive.
+    types = [type_of(arg) if type(arg) is np.ndarray else arg for arg in args]
+    compiled.origin = Origin(source, types, fastmath)
+    return compiled
+
+
+def _compiled(
+    source: str | Kernel[..., Any], args: Sequence[object], machine: Target, fastmath: Fastmath
+) -> Compiled:
     if isinstance(source, str):
         return Compiled(program_of(source, args, fastmath), machine)
     from fmatic.api.kernel import Kernel
@@ -79,7 +96,7 @@ def with_flags(program: Program, fastmath: Fastmath) -> Program:
 
 
 def _operand_type(operand: object) -> ArrayType | Element:
-    if isinstance(operand, str):
-        return parse_type(operand)
+    if isinstance(operand, (str, ArrayType)):
+        return parse_type(operand) if isinstance(operand, str) else operand
     type = type_of(np.asarray(operand))
     return type if type.shape or isinstance(operand, np.ndarray) else type.element

@@ -6,7 +6,7 @@ import ctypes
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -24,6 +24,10 @@ from fmatic.runtime.jit import compile_exported
 from fmatic.runtime.memory import Executable
 from fmatic.runtime.specialisation import DEFAULT, Returns, Specialisation
 
+if TYPE_CHECKING:
+    from fmatic.api.compile import Origin
+    from fmatic.report.report import Report
+
 
 class Compiled(Dispatcher):
     """Machine code for fixed types. Call it like its source, where this machine runs the target.
@@ -32,6 +36,7 @@ class Compiled(Dispatcher):
     """
 
     __module__ = "fmatic"
+    origin: Origin | None = None
 
     def __init__(
         self,
@@ -87,6 +92,12 @@ class Compiled(Dispatcher):
         """A C function pointer, with the exported function's parameters."""
         self._require_runnable()
         return _function_pointer(self.program, self.code)
+
+    def explain(self) -> Report:
+        """What bounds each loop, the predicted cycles, and what would make it faster."""
+        from fmatic.api.explain import explain
+
+        return explain(self.program, self.target, self.origin)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes assembly (`.s`), a C header (`.h`), an object (`.o`), a shared library (`.so`)

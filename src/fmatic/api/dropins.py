@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from types import EllipsisType, NoneType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -34,6 +34,9 @@ from fmatic.runtime.dispatch import Dispatcher
 from fmatic.runtime.host import host_target
 from fmatic.runtime.layout import UNBOUNDED, Condition
 from fmatic.runtime.specialisation import Specialisation
+
+if TYPE_CHECKING:
+    from fmatic.report.report import Report
 
 
 class EinsumConvention(Convention):
@@ -133,6 +136,23 @@ class DropIn(Dispatcher):
             return self._serve(route, operands, [*places], args, kwargs)
         source = out_source if out_source[1:] else out_source[0]
         return self._serve(route, [*operands, out], [*places, source], args, kwargs)
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> Report:
+        """Why this call would go to NumPy, or else a report on code for its very shapes."""
+        from fmatic.api.explain import explain_route
+
+        places = self.convention.operand_places(args)
+        plain = tuple(
+            np.asarray(x) if n in places and _is_plain_data(x) else x for n, x in enumerate(args)
+        )
+        operands = [plain[place] for place in places]
+        out, _ = self.convention.out(args, kwargs)
+        if all(type(x) is np.ndarray for x in operands) and (out is None or _is_plain_target(out)):
+            route = choose_route(self.convention, plain, kwargs, host_target())
+        else:
+            reason = "an operand is no plain array, or `out` is no plain, writeable one"
+            route = Handover(reason, self.__wrapped__)
+        return explain_route(self.__name__, route, operands, out)
 
     def _through_temporary(self, args: Arguments, kwargs: Keywords, out: Array) -> Array:
         inputs, keywords = self.convention.with_out(args, kwargs, np.empty_like(out))

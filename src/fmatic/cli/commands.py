@@ -57,6 +57,19 @@ def _named(programs: Sequence[Program], name: str) -> Program:
     return renamed(program, {old: name})
 
 
+def explain_command(options: Namespace) -> None:
+    from fmatic.api.explain import explain, explain_source
+
+    target, source = resolve_target(options.target), open_source(options.source)
+    if origin := source.origin(options.arg, options.fastmath):
+        report = explain_source(origin, target)
+    else:
+        report = explain(source.program(options.arg, options.fastmath), target)
+    text = f"{report}\n" if options.html is None else report.html()
+    with output(options.html) as stream:
+        stream.write(text.encode())
+
+
 def opt_command(options: Namespace) -> None:
     from fmatic.cli.passes import named_passes
 

@@ -40,6 +40,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     },
     "--emit": {"choices": list(KINDS), "help": "default: as the suffix of -o says, or asm"},
     "--passes": {"metavar": "NAME,NAME", "default": "", "help": "an unknown name lists them"},
+    "--html": {"metavar": "FILE", "help": "write a page there, in place of the text"},
     "--name": {"help": "of the exported function"},
     "-o --output": {"metavar": "FILE", "help": "write there, not to standard output"},
 }
@@ -59,6 +60,11 @@ _COMMANDS: dict[str, tuple[Callable[[Namespace], None], str, Sequence[str]]] = {
         bench_command,
         "check a source and time it beside NumPy",
         ["source", "--arg", "--fastmath"],
+    ),
+    "explain": (
+        commands.explain_command,
+        "say what bounds each loop, and what would make it faster",
+        ["source", "--arg", "--target", "--fastmath", "--html"],
     ),
     "opt": (
         commands.opt_command,

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 import fmatic as fm
-from fmatic.api.compile import program_of, resolve_target, with_flags
+from fmatic.api.compile import Origin, program_of, resolve_target, with_flags
 from fmatic.api.load import FORMATS, open_library, read_unit
 from fmatic.frontends.python.flags import Fastmath
 from fmatic.ir.errors import CompileError, Location
@@ -28,6 +28,10 @@ class Source(ABC):
     @abstractmethod
     def program(self, arguments: Sequence[object], fastmath: Fastmath) -> Program:
         """Each argument is a type or an example value."""
+
+    def origin(self, arguments: Sequence[object], fastmath: Fastmath) -> Origin | None:
+        """None where the source states its own types."""
+        return None
 
     def programs(self, arguments: Sequence[object], fastmath: Fastmath) -> list[Program]:
         """More than one, for a file of functions of which none is named."""
@@ -48,6 +52,9 @@ class Einsum(Source):
 
     def program(self, arguments: Sequence[object], fastmath: Fastmath) -> Program:
         return program_of(self.subscripts, arguments, fastmath)
+
+    def origin(self, arguments: Sequence[object], fastmath: Fastmath) -> Origin:
+        return Origin(self.subscripts, arguments, fastmath)
 
     def function(self, values: Sequence[object], fastmath: Fastmath) -> Function:
         if fastmath:
@@ -85,6 +92,9 @@ class PythonFile(Source):
 
     def program(self, arguments: Sequence[object], fastmath: Fastmath) -> Program:
         return program_of(self.kernel, arguments, fastmath)
+
+    def origin(self, arguments: Sequence[object], fastmath: Fastmath) -> Origin:
+        return Origin(self.kernel, arguments, fastmath)
 
     def function(self, values: Sequence[object], fastmath: Fastmath) -> Function:
         return fm.compile(self.kernel, *values, fastmath=fastmath) if fastmath else self.kernel

@@ -109,13 +109,13 @@ class _Folder:
         assert load.result is not None
         operand = user.sole_operand(load.result)
         if operand not in user.form.reads:
-            return "a user cannot take it from memory"
+            return "an instruction that needs it cannot take it from memory"
         if not user.form.takes(operand, load.form):
-            return "a user would read a different width"
+            return "an instruction that needs it would read a different width"
         if operand in user.form.ties and not any(
             tie != operand and self.last.get(user.uses[tie]) == use for tie in user.form.ties
         ):
-            return "a user would need a copy instead"
+            return "folding it would take a register copy instead"
         return ""
 
     def fold(self, at: int, reason: str) -> None:

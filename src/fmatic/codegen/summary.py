@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from fmatic.codegen.work import work_of
 from fmatic.ir import ops, remarks
@@ -29,6 +30,7 @@ class CodeSummary(remarks.Remark):
     instructions: int
     work: Work
     cost: Cost
+    chain: tuple[Op, ...] = field(repr=False)  # the origins of its longest recurrence, last first
     vector_registers: int
     integer_registers: int
     spills: int
@@ -57,7 +59,8 @@ def _summary(
     spills = sum(inst.place < 0 for inst in stacked)
     reloads = len(stacked) - spills + sum(bool(i.reloaded and i.reloaded.slot) for i in insts)
     work = work_of(insts)
-    bounds = cost(work, cpu, _recurrence(loop, cpu) if loop else 0.0)
+    recurrence = _recurrence(loop, cpu) if loop else _START
+    bounds = cost(work, cpu, recurrence.cycles)
     op = loop.op if loop else None
     counted = op if op and op.code is ops.FOR else None
     name = f"loop {counted.attr.name}" if counted else "a loop" if op else routine.name
@@ -77,6 +80,7 @@ def _summary(
         instructions=len(insts),
         work=work,
         cost=bounds,
+        chain=tuple(recurrence.origins()),
         vector_registers=banks.count(VECTOR),
         integer_registers=banks.count(INTEGER),
         spills=spills,
@@ -84,26 +88,45 @@ def _summary(
     )
 
 
-def _recurrence(loop: MachineLoop, cpu: Cpu) -> float:
+class _Chain(NamedTuple):
+    """Instructions that each wait for the one before."""
+
+    cycles: float
+    last: Inst | None
+    earlier: _Chain | None
+
+    def origins(self) -> Iterator[Op]:
+        link: _Chain | None = self
+        while link and link.last:
+            if link.last.op:
+                yield link.last.op
+            link = link.earlier
+
+
+_START = _Chain(0.0, None, None)
+
+
+def _recurrence(loop: MachineLoop, cpu: Cpu) -> _Chain:
     """The longest chain of latencies from a parameter to its own next value."""
     header = loop.blocks[0]
-    chains: dict[Reg, dict[Reg, float]] = {param: {param: 0.0} for param in header.params}
+    chains = {param: {param: _START} for param in header.params}
     for block in loop.blocks:
         for inst in block.insts:
             if inst.result:
                 chains[inst.result] = _extend(inst, chains, cpu)
-    cycles = [
-        chains.get(argument, {}).get(param, 0.0)
+    closed = [
+        chains.get(argument, {}).get(param, _START)
         for edge in header.entries[1:]
         for param, argument in zip(header.params, edge.arguments, strict=True)
     ]
-    return max(cycles, default=0.0)
+    return max(closed, key=lambda chain: chain.cycles, default=_START)
 
 
-def _extend(inst: Inst, chains: dict[Reg, dict[Reg, float]], cpu: Cpu) -> dict[Reg, float]:
+def _extend(inst: Inst, chains: dict[Reg, dict[Reg, _Chain]], cpu: Cpu) -> dict[Reg, _Chain]:
     latency = max([cpu.timing(kind, inst.form.size).latency for kind in inst.form.kinds], default=0)
-    longest: dict[Reg, float] = {}
+    longest: dict[Reg, _Chain] = {}
     for reg in inst.uses:
-        for param, cycles in chains.get(reg, {}).items():
-            longest[param] = max(longest.get(param, 0.0), cycles + latency)
+        for param, chain in chains.get(reg, {}).items():
+            if chain.cycles + latency >= longest.get(param, _START).cycles:
+                longest[param] = _Chain(chain.cycles + latency, inst, chain)
     return longest

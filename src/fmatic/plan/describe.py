@@ -4,40 +4,52 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from fmatic.ir.core import Op, Region
 from fmatic.ir.remarks import Remark
 from fmatic.plan.nest import Nest
 from fmatic.plan.search import Ranked
 from fmatic.plan.tile import Plan
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class PlanRemark(Remark):
     """Figures are for one run of the nest, with run-time extents at their typical values."""
 
-    cycles: float = 0.0
-    bounds: dict[str, float] = field(default_factory=dict)  # cycles that each resource would take
-    registers: float = 0.0
-    runs: float = 1.0  # of the nest in one call
+    cycles: float
+    bounds: dict[str, float]  # cycles that each resource of the core would take
+    memory: dict[str, float]  # and each level that the data comes from
+    runs: float  # of the nest in one call
+    names: tuple[str, ...]  # of its loops
+    loop: Op = field(repr=False)  # the nest as it was
+    region: Region = field(repr=False)  # where it stood
+    expansion: frozenset[Op] = field(repr=False)  # all that took its place
 
 
-def describe(nest: Nest, ranked: Ranked, runs: float) -> PlanRemark:
-    estimate = ranked.estimate
-    bounds = {name: cycles * estimate.tiles for name, cycles in estimate.cost.bounds.items()}
+def describe(
+    nest: Nest, ranked: Ranked, runs: float, loop: Op, region: Region, start: int
+) -> PlanRemark:
+    """The expansion of `loop` is what `region` holds from `start` on."""
+    estimate, expansion = ranked.estimate, Region()
+    expansion.ops = region.ops[start:]
     return PlanRemark(
         "plan",
         "; ".join(_phrases(estimate.plan)),
-        next(iter(nest.axes)).location,
-        ranked.cycles,
-        bounds | ranked.memory,
-        estimate.registers,
-        runs,
+        next(reversed(nest.axes)).location,
+        cycles=ranked.cycles,
+        bounds={name: n * estimate.tiles for name, n in estimate.cost.bounds.items()},
+        memory=ranked.memory,
+        runs=runs,
+        names=tuple(dict.fromkeys(axis.name for axis in nest.axes.values())),
+        loop=loop,
+        region=region,
+        expansion=frozenset(expansion.walk()),
     )
 
 
 def _phrases(plan: Plan) -> list[str]:
     phrases = []
-    if plan.order:
-        phrases.append("loops " + ", ".join(axis.name for axis in plan.order))
+    if plan.order[1:]:
+        phrases.append("in the order " + ", ".join(axis.name for axis in plan.order))
     if lanes := plan.lanes:
         span = f", {lanes.span} of {lanes.axes[-1].name} at a time" if lanes.axes[1:] else ""
         padding = f", in blocks of {lanes.pitch} columns" if lanes.pitch else ""

@@ -1,1 +1,1 @@
-"""Explanations of compiled code."""
+"""What `explain` gives: the compiler's decisions, their predicted cost, and what would lower it."""

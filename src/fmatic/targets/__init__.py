@@ -42,7 +42,7 @@ def _made(name: str) -> Target:
                 raise
             advice = "Install it with: pip install 'fmatic[x86]'"
             raise CompileError(f"the target {name} needs iced-x86", advice=advice) from None
-        return x86_target(x86.describe(name))
+        return x86_target(describe(name, x86.MODELS[name]))
     if name in arm.MODELS:
         from fmatic.targets.aarch64.target import arm_target
 

@@ -8,10 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Set
 
-from fmatic.machine.cpu import Cpu, Kind, Level, Timing
-
-Row = tuple[str, float] | tuple[str, float, float] | tuple[str, float, float, int]
-Rows = dict[Kind, Row]
+from fmatic.machine.cpu import Kind
+from fmatic.targets.models import Model, Rows
 
 V3 = frozenset(("avx2", "fma", "bmi", "bmi2", "f16c", "lzcnt", "popcnt"))
 V4 = V3 | {"avx512f", "avx512vl", "avx512dq", "avx512bw", "avx512cd"}
@@ -150,28 +148,6 @@ _LION_COVE: Rows = _ZEN5 | {
 _ANY_AVX2: Rows = _SKYLAKE | {Kind.MASKED_STORE: ("4", 1, 9, 30)}
 
 
-class Model:
-    """`caches` is (KiB, bytes a cycle) for each level, and `memory` the latter for main memory."""
-
-    def __init__(
-        self,
-        features: frozenset[str],
-        issue_width: int,
-        window: int,
-        rows: Rows,
-        rows_512: Rows,
-        caches: tuple[tuple[int, float], ...],
-        memory: float,
-    ) -> None:
-        self.features = features
-        self.issue_width = issue_width
-        self.window = window
-        self.rows = rows
-        self.rows_512 = rows_512
-        self.caches = caches
-        self.memory = memory
-
-
 _SKYLAKE_CACHES = ((32, 64), (256, 29), (8192, 16))
 _ICELAKE_CACHES = ((48, 128), (1280, 40), (16384, 9))
 _GOLDEN_COVE_CACHES = ((48, 128), (2048, 44), (16384, 9))
@@ -188,22 +164,6 @@ MODELS = {
     "znver4": Model(_BF16, 6, 320, _ZEN4, _ZEN4_512, ((32, 64), (1024, 32), (32768, 24)), 8),
     "znver5": Model(_BF16, 8, 448, _ZEN5, _ZEN5_512, ((48, 128), (1024, 60), (32768, 28)), 9),
 }
-
-
-def describe(name: str) -> Cpu:
-    model = MODELS[name]
-    timings = {}
-    for kind, row in model.rows.items():
-        timings[kind, 16] = timings[kind, 32] = timings[kind, 64] = Timing(*row)
-    if model.rows[Kind.DIVIDE][0] == "d":  # Intel's divider is 128 bits wide
-        for kind in (Kind.DIVIDE, Kind.SQRT):
-            base = timings[kind, 16]
-            for size in (32, 64):
-                timings[kind, size] = Timing(base.ports, base.latency, base.cycles * size / 16)
-    timings |= {(kind, 64): Timing(*row) for kind, row in model.rows_512.items()}
-    caches = [Level(f"L{n}", kib << 10, rate) for n, (kib, rate) in enumerate(model.caches, 1)]
-    levels = (*caches, Level("memory", 1 << 62, model.memory))
-    return Cpu(name, model.features, model.issue_width, timings, levels, model.window)
 
 
 _ICELAKE_MODELS = (0x6A, 0x6C, 0x7D, 0x7E, 0x8C, 0x8D, 0xA7)

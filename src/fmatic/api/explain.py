@@ -1,0 +1,158 @@
+"""`explain`: a report on a program, with the other flags and layouts that are worth comparing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from fmatic.api.compile import Origin, program_of, resolve_target, with_flags
+from fmatic.api.dropins import EinsumConvention
+from fmatic.api.routes import Contraction, Handover, choose_route
+from fmatic.frontends.einsum.program import as_array, einsum_program
+from fmatic.frontends.python.flags import parse_flags
+from fmatic.frontends.typenames import parse_type
+from fmatic.ir import ops, remarks
+from fmatic.ir.errors import CompileError
+from fmatic.ir.signature import ArrayType, Element, Program, dense
+from fmatic.machine.target import Target
+from fmatic.report.census import TYPICAL_EXTENT
+from fmatic.report.gains import Variant
+from fmatic.report.prediction import Prediction
+from fmatic.report.report import Report
+from fmatic.report.wording import type_words
+from fmatic.runtime.arrays import Array, dtype_of, type_of
+from fmatic.runtime.lock import LOCK
+
+_SUMS = {ops.FADD, ops.FSUB, ops.FMA, ops.FMULADD}
+# Flags to try, fewest first, and the operations that they could change.
+_TRIALS = {
+    ("contract",): {ops.FMUL},
+    ("reassoc",): {*_SUMS, ops.FMUL},
+    ("arcp",): {ops.FDIV},
+    ("afn",): {ops.FDIV, ops.SQRT, ops.MATH},
+    ("nnan", "nsz"): {ops.FMIN, ops.FMAX},
+    ("contract", "reassoc"): _SUMS,
+    ("contract", "reassoc", "arcp", "afn", "nsz"): {ops.FDIV, ops.SQRT, ops.MATH},
+}
+_TYPES = (str, ArrayType)
+_MOST_ARRAYS = 4  # whose layouts are each varied alone
+
+
+def explain(program: Program, target: Target, origin: Origin | None = None) -> Report:
+    """With its `origin`, the source can be translated again, for other layouts too."""
+    signature = program.signature
+    arguments = [
+        f"{x.name}: {'pointer' if x.bare else type_words(x.type)}" for x in signature.arguments
+    ]
+    variants, subscripts, route = [*_flag_variants(program)], "", ""
+    with LOCK:
+        with remarks.collecting() as translating:
+            if origin:
+                _translated(origin)
+        prediction = Prediction(program, target)
+    if origin:
+        variants += _layout_variants(origin, program)
+    if origin and isinstance(origin.source, str):
+        subscripts = origin.source
+        arguments.insert(0, repr(subscripts))
+        route = _route(subscripts, [x.type for x in signature.arguments], target)
+        route += " `fmatic.compile` gives the code below." * bool(route)
+    title = f"{signature.name}({', '.join(arguments)}) on {target.name}"
+    return Report(
+        title, prediction, source=subscripts, route=route, remarks=translating, variants=variants
+    )
+
+
+def explain_source(origin: Origin, target: Target) -> Report:
+    """Also for an einsum that has no code, since NumPy always takes it."""
+    types = [parse_type(x) for x in origin.args if isinstance(x, str)]
+    if isinstance(origin.source, str) and not all(as_array(t).element.part.is_float for t in types):
+        title = f"einsum({origin.source!r}, {', '.join(map(type_words, types))})"
+        np.einsum_path(origin.source, *map(_stand_in, types), optimize=False)  # or NumPy's error
+        return Report(title, None, route=_route(origin.source, types, target))
+    return explain(program_of(*origin), target, origin)
+
+
+def explain_route(
+    name: str, route: Contraction | Handover, operands: Sequence[Array], out: Array | None
+) -> Report:
+    """For a call of the drop-in of that name."""
+    if isinstance(route, Handover):
+        return Report(f"fmatic.{name}", None, route=_handed_over(name, route))
+    shape = [route.sizes[label] for label in route.subscripts.output]
+    result = dense(route.element, shape, route.order) if out is None else type_of(out)
+    program = einsum_program(route.subscripts, *map(type_of, operands), result=result, name=name)
+    return explain(program, resolve_target(None))
+
+
+def _handed_over(name: str, route: Handover) -> str:
+    return f"`fmatic.{name}` hands this call to NumPy: {route.reason.rstrip('.')}."
+
+
+def _route(subscripts: str, types: Sequence[ArrayType | Element], target: Target) -> str:
+    """Why `einsum` would not compile such a call, or nothing if it would."""
+    try:
+        operands = [*map(_stand_in, types)]
+    except (ImportError, ValueError):  # NumPy has no such array, so there is no such call
+        return ""
+    route = choose_route(EinsumConvention(), (subscripts, *operands), {}, target)
+    return _handed_over("einsum", route) if isinstance(route, Handover) else ""
+
+
+def _stand_in(type: ArrayType | Element) -> Array:
+    array = as_array(type)
+    shape = [n if isinstance(n, int) else TYPICAL_EXTENT for n in array.shape]
+    return np.broadcast_to(np.zeros((), dtype_of(array.element)), shape)
+
+
+def _flag_variants(program: Program) -> Iterator[Variant]:
+    functions = program.module.functions.values()
+    present = {(op.code, op.flags) for function in functions for op in function.body.walk()}
+    for names, codes in _TRIALS.items():
+        lacking = [
+            name
+            for name in names
+            if any(code in codes and not flags & parse_flags({name}) for code, flags in present)
+        ]
+        if len(lacking) == len(names) or (lacking and len(names) > 2):
+            *others, last = [f"`{name}`" for name in lacking]
+            words = f"{', '.join(others)} and {last}" if others else last
+            yield Variant(words, partial(with_flags, program, {*lacking}), frozenset(lacking))
+
+
+def _layout_variants(origin: Origin, program: Program) -> Iterator[Variant]:
+    """Each array in C order or with its last axes swapped, and all of them in Fortran order."""
+    arrays = {
+        position: (argument.name, argument.type)
+        for position, argument in enumerate(program.signature.arguments[: len(origin.args)])
+        if isinstance(argument.type, ArrayType) and isinstance(origin.args[position], _TYPES)
+    }
+
+    def variant(words: str, changes: dict[int, ArrayType]) -> Iterator[Variant]:
+        if any(type.byte_strides != arrays[at][1].byte_strides for at, type in changes.items()):
+            args = [changes.get(position, arg) for position, arg in enumerate(origin.args)]
+            yield Variant(words, partial(_translated, origin._replace(args=args)))
+
+    for at, (name, type) in [*arrays.items()][:_MOST_ARRAYS]:
+        axes = [*range(len(type.shape))]
+        yield from variant(f"`{name}` contiguous in C order", {at: _laid_out(type, axes)})
+        swapped = _laid_out(type, axes[:-2] + axes[:-3:-1])
+        if axes[1:]:
+            yield from variant(f"`{name}` stored with its last two axes swapped", {at: swapped})
+    if sum([len(type.shape) for _, type in arrays.values() if type.shape[1:]]) > 2:
+        fortran = {at: _laid_out(t, range(len(t.shape))[::-1]) for at, (_, t) in arrays.items()}
+        yield from variant("every argument in Fortran order", fortran)
+
+
+def _laid_out(type: ArrayType, order: Sequence[int]) -> ArrayType:
+    return dense(type.element, type.shape, order)
+
+
+def _translated(origin: Origin) -> Program | None:
+    """None where the source cannot take that layout, as when it reshapes the array in place."""
+    try:
+        return program_of(*origin)
+    except (CompileError, ValueError):
+        return None

@@ -1,0 +1,203 @@
+"""Compiles a program afresh, and predicts one call from the instructions that come out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from math import prod
+
+from fmatic import pipeline
+from fmatic.analysis.dependence import Dependences
+from fmatic.codegen.summary import CodeSummary
+from fmatic.ir import ops, remarks
+from fmatic.ir.core import Module, Op
+from fmatic.ir.errors import Location
+from fmatic.ir.signature import ArrayType, Program, evaluate
+from fmatic.machine.cost import Work, cost, level_holding
+from fmatic.machine.cpu import Cpu, Kind
+from fmatic.machine.target import Target
+from fmatic.plan.describe import PlanRemark
+from fmatic.report.census import Census, Owner, typical_sizes
+
+_WAITING_SHARE = 0.4  # of the CPU's window: the instructions that can wait for their operands
+_LOOP_EXIT = 1.0  # cycles
+_INTERFERENCE = 0.2  # what a second bound adds to the first, where the two are equal
+_MOVERS = (Kind.LOAD, Kind.MASKED_LOAD, Kind.STORE, Kind.MASKED_STORE)
+
+
+@dataclass(eq=False)
+class Part:
+    """A planned nest, a loop that no plan took, or what a function does outside its loops.
+
+    Figures are for a whole call, and leave out the parts inside this one.
+    """
+
+    title: str
+    location: Location | None
+    plans: list[PlanRemark] = field(default_factory=list)
+    code: list[tuple[CodeSummary, float]] = field(default_factory=list)  # and how often it runs
+    work: Work = field(default_factory=Work)
+    bounds: dict[str, float] = field(default_factory=dict)  # cycles that each resource would take
+    cycles: float = 0.0
+    flops: float = 0.0
+    peak_cycles: float = 0.0  # that its flops would take in full FMAs
+    is_loop: bool = True
+
+    @property
+    def bottleneck(self) -> str:
+        return max(self.bounds, key=self.bounds.__getitem__, default="issue")
+
+    @property
+    def busiest(self) -> CodeSummary | None:
+        """The machine loop in which it spends longest."""
+        found = max(self.code, key=lambda pair: pair[0].cost.cycles * pair[1], default=None)
+        return found[0] if found else None
+
+
+class Prediction:
+    """For one core, with the data as near as its size allows, and every branch foreseen."""
+
+    def __init__(self, program: Program, target: Target) -> None:
+        self.program = program
+        self.target = target
+        self.sizes = typical_sizes(program)
+        with remarks.collecting() as self.remarks:
+            module = pipeline.optimise(program.module, target)
+            plans = [remark for remark in self.remarks if isinstance(remark, PlanRemark)]
+            self.census = Census(module, program.signature.name, self.sizes, plans)
+            self.obstacles = dict(_obstacles(module, plans))
+            self.code = pipeline.emit(module, target)
+        self.parts = self._parts(plans)
+        self.footprint = _footprint(program, self.sizes)
+        for part in self.parts:
+            self._price(part)
+        self._stream_arguments()
+        for part in self.parts:
+            exits = sum([self.census.entries[code.loop] for code, _ in part.code if code.loop])
+            part.cycles = _overlapped(part.bounds.values()) + _LOOP_EXIT * exits
+        self.cycles = sum([part.cycles for part in self.parts])
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the types fix every loop's count."""
+        return not self.sizes and not self.census.guessed
+
+    def _parts(self, plans: Sequence[PlanRemark]) -> list[Part]:
+        census, target = self.census, self.target
+        parts: dict[Owner, Part] = {}
+
+        def part_of(owner: Owner) -> Part:
+            if owner not in parts:
+                parts[owner] = _unplanned(owner, self.program.signature.name)
+            return parts[owner]
+
+        for plan in plans:
+            loops = [op for op in plan.expansion if op in census.home]
+            # A nest that is written out in full shares the instructions of what it lies in.
+            part = Part(_title(plan.names), plan.location)
+            part = part if loops else part_of(census.home[plan.loop])
+            part.plans.append(plan)
+            parts.update(dict.fromkeys([plan.loop, *loops], part))
+        order: dict[Part, None] = {}
+        for code in self.remarks:
+            if isinstance(code, CodeSummary) and (runs := census.runs[code.loop or code.function]):
+                part = part_of(code.loop or code.function)
+                part.code.append((code, runs))
+                part.work.include(code.work, runs)
+                order[part] = None
+        for owner, flops in census.flops.items():
+            part_of(owner).flops += flops
+            part_of(owner).peak_cycles += census.flop_bytes[owner] / peak_bytes(target)
+        return [*(order or dict.fromkeys(part for part in parts.values() if part.plans))]
+
+    def _price(self, part: Part) -> None:
+        cpu = self.target.cpu
+        if part.code:
+            waiting = sum([runs * self._exposed(code, runs, cpu) for code, runs in part.code])
+            part.bounds = cost(part.work, cpu, waiting).bounds
+        for plan in part.plans:
+            # Without instructions to count, the planner's own estimate stands.
+            for name, cycles in (plan.memory | ({} if part.code else plan.bounds)).items():
+                runs = self.census.entries[plan.loop]
+                part.bounds[name] = part.bounds.get(name, 0.0) + cycles * runs
+
+    def _exposed(self, code: CodeSummary, runs: float, cpu: Cpu) -> float:
+        """A trip's recurrence, less what the next run of a short loop hides by starting early."""
+        entries = self.census.entries[code.loop] if code.loop else 0.0
+        length = code.instructions * runs / entries if entries > 1 else cpu.window
+        return code.cost.bounds["recurrence"] * min(1.0, length / (cpu.window * _WAITING_SHARE))
+
+    def _stream_arguments(self) -> None:
+        """Plans see only their own nests, but the call as a whole must fetch its arrays."""
+        levels = self.target.cpu.levels
+        level = level_holding(self.footprint, self.target.cpu)
+        moved = {part: moved_bytes(part.work) for part in self.parts}
+        cycles = min(self.footprint, sum(moved.values())) / level.bytes_per_cycle
+        cycles -= sum([part.bounds.get(level.name, 0.0) for part in self.parts])
+        unpriced = {part: n for part, n in moved.items() if n and level.name not in part.bounds}
+        if level is not levels[0] and cycles > 0:
+            for part, size in unpriced.items():
+                share = cycles * size / sum(unpriced.values())
+                part.bounds[level.name] = min(share, size / level.bytes_per_cycle)
+
+
+def peak_bytes(target: Target) -> float:
+    """Flops a cycle at the FMA peak, times the size of the element."""
+    size = target.vector_sizes[-1]
+    timing = target.cpu.timing(Kind.FMA, size)
+    return 2 * size * len(timing.ports) / timing.cycles
+
+
+def moved_bytes(work: Work) -> float:
+    """At most: a scalar counts as the narrowest vector."""
+    scalars = (Kind.INTEGER_LOAD, Kind.INTEGER_STORE, Kind.GATHER_LANE, Kind.SCATTER_LANE)
+    return sum(
+        count * (size if kind in _MOVERS else 8)
+        for (kind, size), count in work.counts.items()
+        if kind in _MOVERS + scalars
+    )
+
+
+def _overlapped(bounds: Iterable[float]) -> float:
+    """Resources work side by side, but never perfectly."""
+    first, second = sorted([0.0, 0.0, *bounds])[:-3:-1]
+    return first and first + _INTERFERENCE * second * (second / first) ** 2
+
+
+def _obstacles(module: Module, plans: Sequence[PlanRemark]) -> Iterator[tuple[Op, str]]:
+    """Why the iterations of each innermost loop that no plan took cannot run side by side."""
+    expanded = {op for plan in plans for op in plan.expansion}
+    for function in module.functions.values():
+        dependences = None
+        for op in function.body.walk():
+            if op.code is not ops.FOR or op in expanded or op.attr.cold:
+                continue
+            if any(inner.code in (ops.FOR, ops.LOOP) for inner in op.regions[0].walk()):
+                continue
+            if op.results:
+                yield op, "each needs a value from the one before"
+                continue
+            dependences = dependences or Dependences(function)
+            if dependence := dependences.carried_by(op):
+                yield op, dependence.reason
+
+
+def _unplanned(owner: Owner, main: str) -> Part:
+    if isinstance(owner, Op):
+        title = _title([owner.attr.name]) if owner.code is ops.FOR else "uncounted loop"
+        return Part(title, owner.location)
+    return Part("outside loops" + f" in {owner}" * (owner != main), None, is_loop=False)
+
+
+def _title(names: Sequence[str]) -> str:
+    return f"loop{'s' * (len(names) > 1)} over {', '.join(names)}"
+
+
+def _footprint(program: Program, sizes: Mapping[str, int]) -> int:
+    """The bytes of the arguments and results."""
+    total = 0
+    for value in program.signature.arguments + program.signature.results:
+        if isinstance(type := value.type, ArrayType) and not value.bare:
+            axes = zip(type.shape, type.byte_strides, strict=True)
+            total += type.element.size * prod([evaluate(n, sizes) for n, step in axes if step])
+    return total

@@ -1,0 +1,191 @@
+"""The report that `explain` returns, and its text."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+from fmatic.ir.remarks import Remark
+from fmatic.machine.cost import level_holding
+from fmatic.report.gains import Gain, Variant, find_gains
+from fmatic.report.notes import Note, fused_as_written, gather, thread_remarks
+from fmatic.report.prediction import Part, Prediction
+from fmatic.report.wording import bound_words, counted, figure, percent
+
+_NEGLIGIBLE = 0.02  # of a call, for the code around loops to go unmentioned
+_RIVAL = 0.75  # of the largest bound, for the second to be named beside it
+
+
+class Report:
+    """What bounds each loop, and what would make it faster. Print it, or show it in a notebook.
+
+    Every figure is a model's prediction for one core. Nothing is run.
+    """
+
+    def __init__(
+        self,
+        title: str,
+        prediction: Prediction | None,
+        *,
+        source: str = "",
+        route: str = "",
+        remarks: Sequence[Remark] = (),
+        variants: Sequence[Variant] = (),
+    ) -> None:
+        """Without a prediction there is no code, and `route` says what runs instead."""
+        self.title = title
+        self.prediction = prediction
+        self.source = source  # where it is no file's text
+        self.route = route
+        self._remarks = remarks
+        self._variants = variants
+
+    @property
+    def cycles(self) -> float | None:
+        """For one call; None where an extent or a loop's count is known only at run time."""
+        prediction = self.prediction
+        return prediction.cycles if prediction and prediction.is_exact else None
+
+    @property
+    def share_of_peak(self) -> float | None:
+        """The source's flops a cycle, over those of full FMAs on every port."""
+        if not self.prediction or not self.prediction.cycles:
+            return None
+        return sum([part.peak_cycles for part in self.prediction.parts]) / self.prediction.cycles
+
+    @cached_property
+    def gains(self) -> list[Gain]:
+        """Each takes a compilation, so they wait to be asked for."""
+        return find_gains(self.prediction, self._variants) if self.prediction else []
+
+    @cached_property
+    def parts(self) -> list[Part]:
+        if not self.prediction:
+            return []
+        least = _NEGLIGIBLE * self.prediction.cycles
+        holders = set(self.prediction.census.home.values())
+        return [
+            part
+            for part in self.prediction.parts
+            if part.plans
+            or part.cycles >= least
+            or (part.is_loop and holders.isdisjoint(code.loop for code, _ in part.code))
+        ]
+
+    @cached_property
+    def notes(self) -> dict[str, list[Note]]:
+        """By heading."""
+        if not (prediction := self.prediction):
+            return {}
+        threads = thread_remarks(prediction.program, prediction.target)
+        written = fused_as_written(prediction.program)
+        gains = [Note(str(gain), [gain.location] if gain.location else []) for gain in self.gains]
+        nothing = Note("no flag or layout that was tried gains enough to tell")
+        others = gather([*self._remarks, *written, *prediction.remarks, *threads])
+        return {"What would be faster": gains or [nothing], **others}
+
+    @cached_property
+    def file(self) -> str | None:
+        """That which most of the source comes from."""
+        functions = self.prediction.program.module.functions.values() if self.prediction else ()
+        found = (op.location for function in functions for op in function.body.walk())
+        files = Counter(location.file for location in found if location)
+        return max(files, key=files.__getitem__, default=None)
+
+    @property
+    def summary(self) -> list[str]:
+        """Sentences about the whole call."""
+        sentences = [self.route] if self.route else []
+        if prediction := self.prediction:
+            call = "One call"
+            if prediction.sizes:
+                call += " with " + ", ".join(f"{x} = {n}" for x, n in prediction.sizes.items())
+            share = f", at {percent(self.share_of_peak)} of FMA peak" if self.share_of_peak else ""
+            sentences.append(f"{call} takes about {figure(prediction.cycles)} cycles{share}.")
+            if prediction.census.guessed:
+                sentences.append("That is a guess: some loops' counts are known only at run time.")
+            if prediction.footprint:
+                level = level_holding(prediction.footprint, prediction.target.cpu).name
+                sentences.append(f"Its arrays, {prediction.footprint:,} bytes, lie in {level}.")
+        return sentences
+
+    def heading(self, part: Part) -> str:
+        return self.line(Note(part.title, [part.location] if part.location else []))
+
+    def line(self, note: Note) -> str:
+        return ": ".join(filter(None, (note.places(self.file), note.text)))
+
+    def facts(self, part: Part) -> Iterator[tuple[str, str]]:
+        """A label and its words."""
+        assert self.prediction
+        if part.plans or part.is_loop:
+            yield "plan", _plan_words(part, self.prediction)
+        yield "bound", _bound_words(part)
+        shares = [f"{percent(part.cycles / (self.prediction.cycles or 1))} of the call"]
+        if part.flops and part.cycles:
+            shares.append(f"{percent(part.peak_cycles / part.cycles)} of FMA peak")
+        yield "cycles", f"{figure(part.cycles)} ({', '.join(shares)})"
+        if part.code:
+            yield "registers", _register_words(part)
+
+    def __str__(self) -> str:
+        blocks = [[self.title, *self.summary]]
+        for part in self.parts:
+            facts = [f"  {label:<10} {words}" for label, words in self.facts(part)]
+            blocks.append([self.heading(part), *facts])
+        for heading, notes in self.notes.items():
+            blocks.append([heading, *(f"  {self.line(note)}" for note in notes)])
+        return "\n\n".join("\n".join(map(_printable, block)) for block in blocks)
+
+    __repr__ = __str__
+
+    def html(self) -> str:
+        """One page that needs nothing else."""
+        from fmatic.report.page import render
+
+        return render(self, whole=True)
+
+    def _repr_html_(self) -> str:
+        from fmatic.report.page import render
+
+        return render(self, whole=False)
+
+
+def _plan_words(part: Part, prediction: Prediction) -> str:
+    plans = Counter(plan.text for plan in part.plans)
+    words = " | ".join(text + f" ({n} nests)" * (n > 1) for text, n in plans.items())
+    loops = {code.loop for code, _ in part.code}
+    if any(not loops.isdisjoint(plan.expansion) for plan in part.plans) or not part.code:
+        return words
+    if plans:
+        return f"written out in full: {words}"
+    if not loops.isdisjoint(prediction.census.home.values()):
+        return "one iteration at a time, around other loops"
+    reasons = [prediction.obstacles[loop] for loop in loops if loop in prediction.obstacles]
+    return ": ".join(["one iteration at a time", *reasons])
+
+
+def _bound_words(part: Part) -> str:
+    first, largest = bound_words(part.bottleneck), part.bounds.get(part.bottleneck, 0.0)
+    code = part.busiest
+    if part.bottleneck == "recurrence" and code:
+        return f"a recurrence of {figure(code.cost.bounds['recurrence'])} cycles a trip"
+    ranked = sorted(part.bounds, key=part.bounds.__getitem__, reverse=True)
+    rivals = [bound_words(name) for name in ranked if part.bounds[name] > _RIVAL * largest]
+    return ", then ".join([*dict.fromkeys([first, *rivals])][:2])
+
+
+def _register_words(part: Part) -> str:
+    code = [summary for summary, _ in part.code]
+    vector = max([summary.vector_registers for summary in code])
+    integer = max([summary.integer_registers for summary in code])
+    spills = counted(sum([summary.spills for summary in code]), "spill")
+    reloads = sum([summary.reloads for summary in code])
+    words = f"{vector} vector, {integer} integer; {spills}"
+    return f"{words}, {counted(reloads, 'reload')}" if reloads else words
+
+
+def _printable(line: str) -> str:
+    """Names come from users' files, and must not steer a terminal."""
+    return "".join([char if char.isprintable() else ascii(char)[1:-1] for char in line])
