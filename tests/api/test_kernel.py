@@ -264,6 +264,14 @@ def test_compiled_is_called_like_its_source():
     assert out[1].tolist() == [2] * 5
 
 
+def test_a_function_that_has_the_name_of_one_in_the_c_library():
+    def free(x):
+        totals = np.cumsum(x)
+        return totals[::-1] * totals
+
+    check(free, sample(10_000))
+
+
 def test_it_looks_like_its_function():
     assert (scale.__name__, scale.__doc__) == ("scale", "Scales a vector.")
     assert str(inspect.signature(scale)) == "(v, by=2.0)"

@@ -19,6 +19,7 @@ from fmatic.runtime.watches import Attribute, Holds, Item
 
 if TYPE_CHECKING:
     from fmatic.api.kernel import Kernel
+    from fmatic.runtime.layout import Layout
 
 MOST_PASSED = 256  # arrays and numbers in one call, counting those inside tuples
 
@@ -73,12 +74,17 @@ class Binding:
     def arrays(self) -> list[Passed]:
         return [x for x in self.passed if isinstance(x.value, np.ndarray)]
 
-    def request(self, estimates: Mapping[str, int], overlapping: bool = False) -> Request:
-        kernel = self.kernel
-        arguments = {name: _typed(value) for name, value in self.tree.items()}
-        outs = [out.argument if out else None for out in self.outs]
+    def request(self, layout: Layout | None = None, overlapping: bool = False) -> Request:
+        kernel, conditions = self.kernel, layout.conditions if layout else ()
         return Request(
-            kernel.py_func, arguments, kernel.flags, kernel.core, outs, estimates, overlapping
+            kernel.py_func,
+            {name: _typed(value) for name, value in self.tree.items()},
+            kernel.flags,
+            kernel.core,
+            [out.argument if out else None for out in self.outs],
+            layout.estimates if layout else {},
+            {size: least for size, least, _ in conditions if isinstance(size, str) and least > 0},
+            overlapping,
         )
 
     def _bind(self, args: Sequence[object], kwargs: Mapping[str, object]) -> None:

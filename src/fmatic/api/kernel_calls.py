@@ -89,7 +89,7 @@ def _variant(binding: Binding, layout: Layout, overlapping: bool) -> _Variant:
     kernel, key = binding.kernel, (binding.key, layout.key, overlapping)
 
     def make() -> _Variant:
-        return _Variant(binding.request(layout.estimates, overlapping))
+        return _Variant(binding.request(layout, overlapping))
 
     variant = kernel.specialise(key, make)
     if not variant.is_current():
@@ -173,6 +173,6 @@ def for_types(kernel: Kernel[..., Any], args: Sequence[object]) -> tuple[Transla
         binding = Binding(kernel, given, {}, kernel.sizing)
         for passed in binding.arrays:
             passed.type = type_of(passed.value)
-        return translate(binding.request({})), binding
+        return translate(binding.request()), binding
 
     return _with_sizes(kernel, attempt)

@@ -17,6 +17,13 @@ EXACT = {
     "slices": (lambda a: (a[1:, ::2], a[::-1, -2:], a[5:], a[-9:2, 3:0:-2], a[..., 1]), A),
     "long slices": (lambda x: (x[1:] - x[:-1], x[::3], x[-2::-4], x[60:99], x[:-80]), LONG),
     "run-time slices": (lambda x, i, j: (x[i:j].max(), len(x[j:i]), len(x[j:i:-2])), LONG, 3, -9),
+    "run-time steps": (
+        lambda x, k: [x[3 :: k * s].max() + x[:: k * s][1] for s in (1, -1)],
+        LONG,
+        7,
+    ),
+    "the start of a long array": (lambda x: (x[:1] * x, np.cross(x[:3], x[-3:])), LONG),
+    "triangles": (lambda a: (np.triu(a), np.tril(a, -1), np.subtract.outer(a[0], a)), A),
     "axes": (lambda t: (t.T, t.transpose(1, 0, 2), t.mT, np.moveaxis(t, 0, -1)), T),
     "unit axes": (lambda a: (np.expand_dims(a, 1), a[:, None, :1].squeeze(), np.flip(a, 0)), A),
     "reshapes": (lambda t: (t.reshape(6, -1), t.T.ravel(), t[1].reshape(2, 2, 3), t.flatten()), T),
@@ -39,11 +46,11 @@ EXACT = {
     "outer and cross": (lambda m, v: (np.outer(m[0], v), np.cross(m, v[1:])), SQUARE, V),
     "astype": (lambda a: (a.astype(np.int8), a.astype("f4"), a.astype(bool), a.copy()), A),
     "complex parts": (lambda z: (z.real, z.imag * 2, z.conj(), np.conj(z[0, 0]).imag), Z),
-    "attributes": (lambda t: (t.shape, t.size, t.ndim, t.dtype, len(t), t.dtype.type(2)), T),
+    "attributes": (lambda t: (t.shape, t.size, t.ndim, t.dtype, len(t), np.result_type(t, 1j)), T),
     "filled": (lambda a: (np.zeros((2, 3)), np.ones(2, int), np.full(a.shape, a[0, 0])), A),
     "filled alike": (lambda x: (np.zeros_like(x), np.ones_like(x, bool), np.full_like(x, 2)), LONG),
     "eyes": (lambda x: (np.eye(3), np.eye(2, 3, 1, "f4"), np.eye(len(x))[-1]), LONG),
-    "ranges": (lambda x: (np.arange(len(x)), np.arange(7, 0, -2), np.arange(0, 1, 0.3)), LONG),
+    "ranges": (lambda x: (np.arange(len(x)), np.arange(7, 0, step=-2), np.arange(0, 1, 0.3)), LONG),
     "linspace": (lambda v: (np.linspace(v[0], 1, 7), np.linspace(0, 1, 4, endpoint=False)), V),
     "literals": (lambda v: (np.array([[v[0], 1], [0, -v[1]]]), np.array([v, 2 * v])), V),
     "long literals": (lambda v: np.array([0.5, 1.5] * 10)[:4] * v + [1, 2, 3, 4], V),
@@ -83,6 +90,8 @@ def updates(a, v):
     a.T[0].fill(7)
     np.multiply(a, a, out=a)
     a.reshape(-1)[5] = -1
+    np.einsum("ii->i", a[:, 1:])[:] += 1
+    np.fill_diagonal(a, 3)
     return a
 
 
@@ -97,6 +106,7 @@ def rows_against_rows(a):
     a[:, :3] = a[:, :3].T
     for i in range(3):
         a[i] -= 2 * a[1]
+        a *= a[:, i : i + 1] + a[i : i + 1]
 
 
 def scatters(a, picks):
@@ -155,6 +165,16 @@ def test_writes(case):
 
 def test_a_bad_index_array_is_found_before_anything_is_written():
     check(scatters, A, np.array([0, 1, 3, 0]), raises=IndexError)
+
+
+@pytest.mark.parametrize("ends", [(2**63 - 1, -(2**63)), (-(2**63), 2**63 - 1), (5, -(2**63))])
+def test_slices_with_extreme_ends(ends):
+    check(extreme_slices, LONG, *ends)
+
+
+@fm.kernel
+def extreme_slices(x, i, j):
+    return len(x[i:j]), len(x[i:j:-1]), len(x[max(i, 0) : -99]), len(x[::i]), len(x[::j])
 
 
 def windows(x, taps, n):

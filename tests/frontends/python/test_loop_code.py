@@ -137,6 +137,19 @@ def comprehensions(a):
     return squares, sum(a[i, i] for i in range(3)), max(abs(v) for v in a[0])
 
 
+def long_comprehensions(x):
+    sizes = [abs(v) if v < 1 else v * v for v in x]
+    x[0] = 9
+    return sum(p * q for p, q in zip(x, sizes, strict=True)), np.array(sizes), sizes[-1]
+
+
+def sum_of_rows(a):
+    total = 0
+    for row in a:
+        total += row * row
+    return total
+
+
 def builtins(x, n):
     numbers = int(x[0] * 9), float(n), abs(-n), round(x[1] * 9), divmod(n, -4), complex(n, 2)
     return numbers, min(n, 3, 9), max(x), sum(x), any(x > 1.9), math.floor(x[2]), x[3].item()
@@ -226,6 +239,8 @@ CASES = [
     (by_position, A, (X, A[0])),
     (named_tuples, Point(1.5, 3.0)),
     (comprehensions, A),
+    (long_comprehensions, X),
+    (sum_of_rows, A),
     (builtins, X, 7),
     (calls, X, np.abs),
     (carried_arrays, A, 5),

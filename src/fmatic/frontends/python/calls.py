@@ -26,6 +26,7 @@ from fmatic.ir.errors import CompileError
 
 MOST_CALLS = 32  # that wait for one another
 
+_C_ORDER = ("order", "C")
 _ADVICE = {
     "print": "Return the values, and print them outside the kernel.",
     "sorted": "Sort before the call, or write the loop.",
@@ -78,6 +79,7 @@ class Calls:
         if isinstance(function, KernelSource):
             return self._kernel(function, args, named)
         if callable(function) and library.can_fold(function):
+            args = library.as_types(function, args)
             is_known = all(map(is_constant, [*args, *named.values()]))
             result = folded(function, *args, **named) if is_known else NotImplemented
             if result is not NotImplemented:
@@ -147,7 +149,8 @@ class Calls:
         named: Mapping[str, object],
     ) -> object:
         try:
-            return function(self.e, *args, **named)
+            # Every new array is in C order anyway.
+            return function(self.e, *args, **{n: x for n, x in named.items() if (n, x) != _C_ORDER})
         except CompileError:
             raise
         except (TypeError, ValueError, OverflowError) as error:

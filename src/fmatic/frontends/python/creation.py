@@ -9,7 +9,7 @@ import numpy as np
 
 from fmatic.frontends.python import memory
 from fmatic.frontends.python.emitter import Emitter
-from fmatic.frontends.python.refusals import BadType, BadValue
+from fmatic.frontends.python.refusals import BadValue
 from fmatic.frontends.python.scalars import (
     as_index,
     as_scalar,
@@ -183,7 +183,7 @@ def asarray(e: Emitter, a: object, dtype: object = None) -> Array:
 
 def array(e: Emitter, object: object, dtype: object = None) -> Array:
     if isinstance(object, Counted):
-        raise BadType("an array cannot be made from an iterator", advice="Use `np.arange`.")
+        object = collected(e, object)[0]
     if not is_sequence(object):
         source = as_array(e, object)
         return converted(e, source, _element(dtype, source.element))
@@ -199,6 +199,19 @@ def array(e: Emitter, object: object, dtype: object = None) -> Array:
         offsets = (*map(i64, position), *result.offsets[len(outer) :])
         memory.assign(e, result.viewed(inner, result.steps[len(outer) :], offsets), operand)
     return result
+
+
+def collected(e: Emitter, items: Counted) -> tuple[Array, bool]:
+    """Numbers as an array, and whether they were Python's own."""
+    count, before = e.greatest(items.count, ZERO), e.gap()
+    e.loop_depth += 1
+    with e.inside(e.counting(items.count).regions[0]) as (position,):
+        number = as_scalar(items.item(position))
+        with e.at(before):
+            result = memory.allocate(e, number.element, [count])
+        memory.store(e, result, [position], number)
+    e.loop_depth -= 1
+    return result, number.weak
 
 
 def _leaves(nested: object) -> tuple[list[int], list[object]]:

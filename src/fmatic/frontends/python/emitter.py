@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from math import prod
 
-from fmatic.analysis.linear import Forms
+from fmatic.analysis.linear import Forms, Linear
 from fmatic.frontends.python.refusals import NeedsValues
 from fmatic.frontends.python.values import ONE, ZERO, Root, Storage
 from fmatic.ir import ops
@@ -21,6 +23,15 @@ GAP = "gap"  # the attribute of a `block` that is only a place to put operations
 
 _SIZE_OPERATORS = {ops.ADD: "+", ops.SUB: "-", ops.MUL: "*", ops.SMIN: "min", ops.SMAX: "max"}
 _COMPARISONS = {ops.EQ: int.__eq__, ops.NE: int.__ne__, ops.SLT: int.__lt__, ops.SLE: int.__le__}
+_ROUGHLY: dict[Opcode, Callable[[float, float], float]] = {
+    ops.ADD: operator.add,
+    ops.SUB: operator.sub,
+    ops.MUL: operator.mul,
+    ops.SMIN: min,
+    ops.SMAX: max,
+    ops.SDIV: lambda a, b: a / max(b, 1),
+}
+_FARTHEST = 1 << 61  # no array is that long
 _DEEPEST = 12  # bounds the time that a question about one integer takes
 
 
@@ -30,6 +41,7 @@ class Emitter(Builder):
         self.flags = STRICT  # of floating-point operations
         self.estimates = estimates
         self.extents: dict[Value, str] = {}  # the parameters that are run-time extents
+        self.least_extents: Mapping[str, int] = {}
         self.integers: dict[Value, str] = {}  # and those that are integer arguments
         self.indices: dict[Value, Value] = {}  # of `for` loops, each with its count
         # The count of each slice whose length is a constant unless it passes its array's end:
@@ -101,8 +113,19 @@ class Emitter(Builder):
         if minus is ZERO and self._has_no_sign(value, _DEEPEST):
             return True
         form = self.forms.integer(value) - self.forms.integer(minus)
-        return 0 <= form.offset < 1 << 62 and all(
-            0 < coefficient < 1 << 16
+        least = form.offset + sum(
+            coefficient * prod(self.least_extents.get(self.extents.get(x, ""), 0) for x in term)
+            for term, coefficient in form.terms.items()
+        )
+        return least >= 0 and all(c > 0 for c in form.terms.values()) and self._is_small(form)
+
+    def is_small(self, value: Value) -> bool:
+        """Whether it is made of extents and indices, and so is far from the ends of its type."""
+        return self._is_small(self.forms.integer(value))
+
+    def _is_small(self, form: Linear) -> bool:
+        return abs(form.offset) <= _FARTHEST and all(
+            abs(coefficient) < 1 << 16
             and len(term) <= 2
             and all(atom in self.indices or atom in self.extents for atom in term)
             for term, coefficient in form.terms.items()
@@ -140,23 +163,38 @@ class Emitter(Builder):
         left, right = (self.size_of(operand, depth - 1) for operand in op.operands)
         if left is None or right is None:
             return None
-        operator = _SIZE_OPERATORS.get(op.code)
+        symbol = _SIZE_OPERATORS.get(op.code)
         if isinstance(right, int) and right > 0 and op.code is ops.ASHR:
-            operator, right = "//", 1 << right
+            symbol, right = "//", 1 << right
         elif isinstance(right, int) and right > 0 and op.code is ops.SDIV:
             # Rounding towards zero, from two quotients that round down.
             below = Derived("//", Derived("max", Derived("-", 0, left), 0), right)
             return Derived("-", Derived("//", Derived("max", left, 0), right), below)
-        if operator and isinstance(left, int) and isinstance(right, int):
-            return OPERATORS[operator](left, right)
-        return Derived(operator, left, right) if operator else None
+        if symbol and isinstance(left, int) and isinstance(right, int):
+            return OPERATORS[symbol](left, right)
+        return Derived(symbol, left, right) if symbol else None
 
     def typical(self, count: Value) -> int | None:
-        size = self.size_of(count)
-        try:
-            return None if size is None else max(evaluate(size, self.estimates), 0)
-        except KeyError:
+        """A usual value. An index is taken at the middle of its loop."""
+        found = self._usual(count, _DEEPEST)
+        return None if found is None else max(round(found), 1)
+
+    def _usual(self, value: Value, depth: int) -> float | None:
+        size, op = self.size_of(value, depth), value.op
+        if size is not None:
+            with suppress(KeyError):
+                return evaluate(size, self.estimates)
+        if depth and value in self.indices:
+            count = self._usual(self.indices[value], depth - 1)
+            return None if count is None else (count - 1) / 2
+        if value in self.windows:
+            return self.windows[value][0]
+        if not (depth and op and op.code in _ROUGHLY):
             return None
+        known = [x for v in op.operands if (x := self._usual(v, depth - 1)) is not None]
+        if len(known) == 2:
+            return _ROUGHLY[op.code](*known)
+        return known[0] if known and op.code is ops.SMIN else None
 
     def unknown(self, value: Value, cause: str, advice: str = "") -> CompileError:
         """The error for a `value` that had to be known, naming any arguments that would tell."""
@@ -211,8 +249,8 @@ class Emitter(Builder):
         return op.code.effect is ops.Effect.PURE or divides_safely
 
     def constant_index(self, value: int) -> Value:
-        """An index beyond 64 bits is as far out of range as any."""
-        return i64(max(-(1 << 62), min(value, 1 << 62)))
+        """Beyond every array, one index is as far out of range as another."""
+        return i64(max(-_FARTHEST, min(value, _FARTHEST)))
 
 
 def evaluated(value: Value, depth: int = _DEEPEST) -> Value:

@@ -12,14 +12,16 @@ import numpy as np
 
 from fmatic.frontends.python import elementwise, library, products
 from fmatic.frontends.python.control import Control, NeverReturns
+from fmatic.frontends.python.creation import collected
 from fmatic.frontends.python.indexing import Selection, set_item
-from fmatic.frontends.python.memory import agreed
+from fmatic.frontends.python.memory import agreed, load
 from fmatic.frontends.python.merges import CHOICE, Variables
 from fmatic.frontends.python.python_builtins import (
     MOST_UNROLLED,
     condition,
     indexed,
     items_of,
+    iterated,
     python_bool,
 )
 from fmatic.frontends.python.refusals import BadType, BadValue
@@ -179,22 +181,47 @@ class Expressions(Control):
     def _slice(self, node: ast.Slice) -> slice:
         return slice(*(part and self.visit(part) for part in (node.lower, node.upper, node.step)))
 
-    def _listcomp(self, node: ast.ListComp | ast.GeneratorExp) -> list[object]:
+    def _listcomp(self, node: ast.ListComp | ast.GeneratorExp) -> object:
+        first, *others = node.generators
+        source = iterated(self.e, self.visit(first.iter))
         outer, self.inner = self.inner, dict(self.inner)
-        values = self._comprehended(node.elt, node.generators)
+        count = known_int(source.count) if isinstance(source, Counted) else 0
+        values: object
+        if isinstance(source, Counted) and count is None and not (others or first.ifs):
+            values = self._stored(node.elt, first.target, source)
+        else:
+            values = self._comprehended(node.elt, node.generators, source)
         self.inner = outer
         return values
 
     _generatorexp = _listcomp
 
-    def _comprehended(self, item: ast.expr, loops: Sequence[ast.comprehension]) -> list[object]:
-        if not loops:
-            return [self.visit(item)]
+    def _stored(self, item: ast.expr, target: ast.expr, source: Counted) -> Counted:
+        """A comprehension of numbers whose length is known only at run time."""
+
+        def compute(position: Value) -> object:
+            self.bind(target, source.item(position), self.inner)
+            return self.visit(item)
+
+        numbers, weak = collected(self.e, Counted(source.count, compute))
+
+        def read(position: Value) -> Scalar:
+            return Scalar(numbers.element, *load(self.e, numbers, [position]).parts, weak=weak)
+
+        return Counted(source.count, read, [numbers])
+
+    def _comprehended(
+        self, item: ast.expr, loops: Sequence[ast.comprehension], source: object
+    ) -> list[object]:
         values = []
-        for value in items_of(self.e, self.visit(loops[0].iter)):
+        for value in items_of(self.e, source):
             self.bind(loops[0].target, value, self.inner)
-            if all(map(self._passes, loops[0].ifs)):
-                values += self._comprehended(item, loops[1:])
+            if not all(map(self._passes, loops[0].ifs)):
+                continue
+            if loops[1:]:
+                values += self._comprehended(item, loops[1:], self.visit(loops[1].iter))
+            else:
+                values.append(self.visit(item))
         return values
 
     def _passes(self, test: ast.expr) -> bool:

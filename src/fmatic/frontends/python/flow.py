@@ -7,6 +7,7 @@ import inspect
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from copy import copy
+from functools import cached_property
 from inspect import Parameter
 from typing import NamedTuple
 
@@ -42,6 +43,12 @@ class Body:
         self.captured = frozenset(name for scope in inner for name in _read(scope))
         self.crossings: dict[ast.stmt, Crossing] = {}
         self._live(self.statements, frozenset([RESULT]), (frozenset(), frozenset()), record=True)
+
+    @cached_property
+    def last_return(self) -> ast.stmt | ast.expr:
+        """Where to point for a fault in the result."""
+        returns = [node for node in ast.walk(self.node) if isinstance(node, ast.Return)]
+        return max(returns, key=lambda node: node.lineno) if returns else self.node
 
     def location(self, node: ast.stmt | ast.expr) -> Location:
         text = self.lines[node.lineno - 1].rstrip("\r\n")

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from fmatic.frontends.python import memory
 from fmatic.frontends.python.creation import as_array, as_operand
 from fmatic.frontends.python.emitter import Emitter
-from fmatic.frontends.python.refusals import BadIndex, BadValue
-from fmatic.frontends.python.scalars import as_index, as_scalar, convert, is_integer, static_int
+from fmatic.frontends.python.refusals import BadIndex
+from fmatic.frontends.python.scalars import as_index, as_scalar, convert, is_integer
 from fmatic.frontends.python.values import (
     ONE,
     ZERO,
@@ -64,38 +64,48 @@ def step_count(e: Emitter, start: Value, stop: Value, step: Value) -> Value:
     length = known_int(span)
     if length is not None and known is not None:
         return i64(-(-length // abs(known)))
+    if known is None:  # so that no step is large enough to wrap the sum
+        steps = e.apply(ops.UDIV, e.sub(span, 1), step)
+        return e.select(e.compare(ops.SLT, ZERO, span), e.add(steps, 1), ZERO)
     return e.apply(ops.SDIV, e.add(span, e.sub(step, 1)), step)
 
 
 def _sliced(e: Emitter, part: slice, extent: Value) -> tuple[Value, Value, Value]:
     """The start, count and step."""
-    step = 1 if part.step is None else static_int(e, part.step, "the step of a slice")
-    if step == 0:
-        raise BadValue("slice step cannot be zero")
-    first, last = (ZERO, extent) if step > 0 else (i64(-1), e.sub(extent, 1))
+    step = ONE if part.step is None else as_index(e, part.step, "the step of a slice")
+    e.require(e.compare(ops.NE, step, ZERO), "ValueError", "slice step cannot be zero")
+    is_rising = TRUE if e.is_nonnegative(step) else e.compare(ops.SLT, ZERO, step)
+    if known_int(is_rising) is None:
+        both = zip(*(_ends(e, part, extent, rising) for rising in (True, False)), strict=True)
+        start, stop = (e.select(is_rising, *choices) for choices in both)
+    else:
+        start, stop = _ends(e, part, extent, is_rising is TRUE)
+    count = e.greatest(step_count(e, start, stop, ONE if step is ZERO else step), ZERO)
+    if step is ONE and count.op and stop.op and stop.op.code is ops.SMIN:
+        end = stop.op.operands[0]
+        length = e.forms.integer(end) - e.forms.integer(start)
+        if length.offset > 0 and not length.terms and stop.op.operands[1] is extent:
+            e.windows[count] = length.offset, end, extent
+    return start, count, step
 
-    def bound(given: object, default: Value, is_low: bool) -> Value:
-        """A low bound above the array, or a high one below it, gives no elements as it is."""
+
+def _ends(e: Emitter, part: slice, extent: Value, is_rising: bool) -> tuple[Value, Value]:
+    """A low end above the array, or a high one below it, gives no elements as it is."""
+    first, last = (ZERO, extent) if is_rising else (i64(-1), e.sub(extent, 1))
+
+    def end(given: object, is_low: bool) -> Value:
         if given is None:
-            return default
+            return first if is_low else last
         index = as_index(e, given, "the bound of a slice")
         position = wrapped(e, index, extent)
+        if not e.is_small(index):  # then the difference of the ends could wrap
+            return e.greatest(e.least(position, last), first)
         if is_low:
             return position if position is index else e.greatest(position, first)
         is_from_end = (known_int(index) or 0) < 0
         return position if is_from_end else e.least(position, last)
 
-    if step > 0:
-        start, stop = bound(part.start, first, True), bound(part.stop, last, False)
-    else:
-        start, stop = bound(part.start, last, False), bound(part.stop, first, True)
-    count = e.greatest(step_count(e, start, stop, i64(step)), ZERO)
-    if step == 1 and count.op and stop.op and stop.op.code is ops.SMIN:
-        end = stop.op.operands[0]
-        length = e.forms.integer(end) - e.forms.integer(start)
-        if length.offset > 0 and not length.terms and stop.op.operands[1] is extent:
-            e.windows[count] = length.offset, end, extent
-    return start, count, i64(step)
+    return end(part.start, is_rising), end(part.stop, not is_rising)
 
 
 def _is_mask(item: object) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import cmath
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -17,8 +17,8 @@ from fmatic.frontends.python.elementwise import into, operator, ufunc
 from fmatic.frontends.python.emitter import Emitter
 from fmatic.frontends.python.indexing import nonzero
 from fmatic.frontends.python.refusals import BadType
-from fmatic.frontends.python.scalars import as_scalar, convert
-from fmatic.frontends.python.values import Array, Operand, Shape, python_int
+from fmatic.frontends.python.scalars import PYTHON_TYPES, as_scalar, convert, is_weak
+from fmatic.frontends.python.values import Array, Operand, Scalar, Shape, python_int
 from fmatic.ir.dtypes import dtype_of
 from fmatic.ir.signature import Element
 
@@ -88,7 +88,8 @@ METHODS: dict[str, Function] = {
 _NAMESAKES = {
     creation: "array asarray empty empty_like eye full full_like identity ones ones_like zeros "
     "zeros_like",
-    numpy_: "angle arange around copyto diff isclose linspace ndindex where",
+    numpy_: "angle arange around copyto diff fill_diagonal isclose linspace ndindex tril triu "
+    "where",
     products: "cross einsum inner matmul outer vdot",
     reductions: "count_nonzero",
     shapes: "broadcast_to column_stack concatenate diag expand_dims flip hstack matrix_transpose "
@@ -116,7 +117,9 @@ def _of_math(name: str, count: int, e: Emitter, *values: object) -> object:
         else convert(e, x, Element.f64, weak=True)
         for x in (as_operand(e, value) for value in values)
     ]
-    return operator(e, name, *reals)
+    result = operator(e, name, *reals)
+    is_test = isinstance(result, Scalar) and result.element is Element.bool
+    return python.python_bool(python.condition(e, result)) if is_test else result
 
 
 def _of_cmath(name: str, e: Emitter, z: object) -> object:
@@ -197,8 +200,9 @@ def lookup(function: object) -> Function | None:
     if isinstance(function, type) and issubclass(function, np.generic):
         return lambda e, value=0: astype(e, value, function)
     owner = getattr(function, "__self__", None)
-    if isinstance(owner, np.ufunc) and function == owner.at and owner.__name__ in rules.NAMES:
-        return partial(numpy_.at, owner.__name__)
+    if isinstance(owner, np.ufunc) and owner.__name__ in rules.NAMES:
+        method = {"at": numpy_.at, "outer": numpy_.outer}.get(origin(function)[1])
+        return method and partial(method, owner.__name__)
     try:
         found = FUNCTIONS.get(function)
     except TypeError:  # it is unhashable
@@ -210,6 +214,18 @@ def origin(function: object) -> tuple[str, str]:
     """The package that it comes from, and its name."""
     home = getattr(function, "__module__", None) or type(function).__module__
     return home.partition(".")[0], getattr(function, "__name__", "")
+
+
+def as_types(function: object, args: Sequence[object]) -> Sequence[object]:
+    """To a function that asks only about types, a run-time value is as good as any of its type."""
+    if not any(function is other for other in _ABOUT_TYPES):
+        return args
+    return [
+        (PYTHON_TYPES.get(x.element, int) if is_weak(x) else dtype_of(x.element).type)()
+        if isinstance(x, (Scalar, Array))
+        else x
+        for x in args
+    ]
 
 
 def can_fold(function: object) -> bool:

@@ -178,6 +178,7 @@ def note_load(e: Emitter, root: Root, subscripts: Index) -> None:
             "this reads an array that, on only some paths, is another that has since been written",
             advice=COPY_ADVICE,
         )
+    root.is_read = True
     e.loads.append((root, subscripts))
 
 
@@ -296,12 +297,30 @@ def agreed(e: Emitter, a: Value, b: Value, what: str) -> Value:
     return a if y is None else b
 
 
+def _gives_way(e: Emitter, extent: Value, other: Value) -> bool:
+    """Whether `extent` is 1 and is broadcast to `other`. That of `x[i:i + 1]` counts."""
+    if extent is ONE:
+        return other is not ONE
+    is_unit = [n is ONE or e.windows.get(n, (0,))[0] == 1 for n in (extent, other)]
+    return is_unit == [True, False]
+
+
+def _broadcast(e: Emitter, extent: Value, wanted: Value, what: str) -> Value:
+    if extent is ONE:
+        return wanted
+    if _gives_way(e, extent, wanted):
+        agreed(e, extent, ONE, what)
+        return wanted
+    return agreed(e, wanted, extent, what)
+
+
 def broadcast_shape(e: Emitter, shapes: Sequence[Shape], what: str = "broadcasting") -> Shape:
     shape: list[Value] = [ONE] * max(map(len, shapes))
     for other in shapes:
         for axis, extent in enumerate(other, len(shape) - len(other)):
-            if extent is not ONE:
-                shape[axis] = extent if shape[axis] is ONE else agreed(e, shape[axis], extent, what)
+            pair = (shape[axis], extent)
+            lesser, greater = pair if _gives_way(e, *pair) else pair[::-1]
+            shape[axis] = _broadcast(e, lesser, greater, what)
     return tuple(shape)
 
 
@@ -310,19 +329,18 @@ def stretched(e: Emitter, array: Array, shape: Shape) -> Array:
     padding = len(shape) - array.rank
     extents = (ONE,) * padding + array.shape[max(-padding, 0) :]
     steps = ((),) * padding + array.steps[max(-padding, 0) :]
-    if any(own is ONE and extent is not ONE for own, extent in zip(extents, shape, strict=True)):
+    repeats = [_gives_way(e, own, extent) for own, extent in zip(extents, shape, strict=True)]
+    if any(repeats):
         store_if_costly(e, array, COSTLY // 3)
-        steps = tuple(() if own is ONE else step for own, step in zip(extents, steps, strict=True))
-    elif not padding and array.shape == shape:
+    elif array.shape == shape:
         return array
-    return array.viewed(shape, steps)
+    return array.viewed(shape, [() if r else step for r, step in zip(repeats, steps, strict=True)])
 
 
 def broadcast_to(e: Emitter, array: Array, shape: Shape) -> Array:
     padded = (ONE,) * (array.rank - len(shape)) + shape
     for extent, wanted in zip(array.shape[::-1], padded[::-1], strict=False):
-        if extent is not ONE:
-            agreed(e, wanted, extent, "this assignment")
+        _broadcast(e, extent, wanted, "this assignment")
     return stretched(e, array, shape)
 
 

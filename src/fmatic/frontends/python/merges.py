@@ -12,6 +12,7 @@ from itertools import permutations
 from typing import NamedTuple
 
 from fmatic.frontends.python import memory
+from fmatic.frontends.python.creation import zeros_like
 from fmatic.frontends.python.emitter import Emitter, defined_in
 from fmatic.frontends.python.flow import RESULT
 from fmatic.frontends.python.refusals import BadType
@@ -166,10 +167,13 @@ class _Reference(Slot):
 class _Copy(Slot):
     """Memory of its own. Where Python would have shared the array, writing it is refused."""
 
-    def __init__(self, merge: Merge, name: str, arrivals: Sequence[Arrival]) -> None:
+    def __init__(
+        self, merge: Merge, name: str, arrivals: Sequence[Arrival], zero: object = False
+    ) -> None:
+        """`zero` is the number that a sum of arrays starts from."""
         self.merge, self.name = merge, name
         self.arrays = [value for value, _ in arrivals if isinstance(value, Array)]
-        self.element = promoted(self.arrays)
+        self.element = promoted([*self.arrays, as_scalar(zero)])
         self.originals = frozenset[Storage]()
         self.is_shared = False
         for array, (_, variables) in zip(self.arrays, arrivals, strict=True):
@@ -193,8 +197,11 @@ class _Copy(Slot):
             return memory.allocate(self.merge.e, self.element, list(filter(None, shape)))
 
     def pack(self, value: object) -> Sequence[Value]:
-        assert isinstance(value, Array)
         e = self.merge.e
+        if not isinstance(value, Array):
+            if not (is_number(value) and value == 0):
+                raise BadType(f"{self.name} is an array on one path and a number on another")
+            value = zeros_like(e, self.array)
         if value is self.array:
             memory.note_load(e, value.root, value.offsets)
             return ()
@@ -300,6 +307,9 @@ class Merge:
             if all(self.outlives(x.root) and x.element is arrays[0].element for x in arrays):
                 return _Reference(self, arrays)
             return _Copy(self, name, arrivals)
+        is_sum = self.is_loop and is_number(first) and first == 0
+        if is_sum and len({array.rank for array in arrays}) == 1:
+            return _Copy(self, name, [a for a in arrivals if isinstance(a.value, Array)], first)
         other = next((x for x in values if describe(x) != describe(first)), values[-1])
         raise BadType(
             f"{name} is {describe(first)} on one path and {describe(other)} on another",

@@ -19,12 +19,13 @@ from fmatic.frontends.python.scalars import (
     choose,
     convert,
     element_named,
+    literal,
     promoted,
     static_bool,
     static_int,
     truth,
 )
-from fmatic.frontends.python.shapes import axis_number, part_of, ravel
+from fmatic.frontends.python.shapes import axis_number, diagonal, part_of, ravel
 from fmatic.frontends.python.values import (
     ONE,
     ZERO,
@@ -113,6 +114,28 @@ def at(name: str, e: Emitter, a: object, indices: object, b: object) -> None:
     Selection(e, as_array(e, a), indices).write(b, partial(ufunc, e, name))
 
 
+def outer(name: str, e: Emitter, a: object, b: object) -> Operand:
+    left, right = as_array(e, a), as_array(e, b)
+    return ufunc(e, name, Selection(e, left, (..., *[None] * right.rank)).view, right)
+
+
+def fill_diagonal(e: Emitter, a: object, val: object) -> None:
+    if as_array(e, a).rank != 2:
+        raise BadType("in a kernel, `fill_diagonal` takes a matrix")
+    memory.assign(e, diagonal(e, a), as_operand(e, val))
+
+
+def _triangle(keeps: str, e: Emitter, m: object, k: object = 0) -> Operand:
+    array = as_array(e, m)
+    rows, columns = (arange(e, python_int(n)) for n in (array.shape * 2)[-2:])
+    is_kept = outer(keeps, e, ufunc(e, "add", rows, k), columns)
+    return where(e, is_kept, array, literal(array.element, 0))
+
+
+tril = partial(_triangle, "greater_equal")
+triu = partial(_triangle, "less_equal")
+
+
 def isclose(e: Emitter, a: object, b: object, rtol: object = 1e-5, atol: object = 1e-8) -> Operand:
     f = partial(ufunc, e)
     b = f("multiply", b, 1.0)
@@ -150,14 +173,17 @@ def diff(e: Emitter, a: object, n: object = 1, axis: object = -1) -> Array:
     return array
 
 
-def arange(e: Emitter, *bounds: object, dtype: object = None) -> Array:
+def arange(
+    e: Emitter, start: object = 0, stop: object = None, step: object = 1, dtype: object = None
+) -> Array:
+    bounds = start, stop, step = (0, start, step) if stop is None else (start, stop, step)
     given = [as_scalar(bound) for bound in bounds]
     is_real = any(bound.element.part.is_float for bound in given)
     element = element_named(dtype or (float if is_real else int))
     if not is_real:
         steps = range_(e, *bounds)
         return _ramp(e, element, python_int(e.greatest(steps.count, ZERO)), steps.item)
-    start, stop, step = [*(bounds if bounds[1:] else [0, *bounds]), 1][:3]
+    e.require(truth(e, given[2]), "ZeroDivisionError", "the step of `arange` is zero")
     first = python_number(Element.f64, e, start)
     count = rounded("ceil", e, operator(e, "divide", operator(e, "subtract", stop, first), step))
     # NumPy steps by the difference of the first two elements, as they are stored.

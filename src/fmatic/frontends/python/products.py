@@ -130,6 +130,15 @@ def einsum(
     if not isinstance(subscripts, str):
         raise BadType("in a kernel, `einsum` takes its subscripts as a string")
     parse = partial(notation.parse, subscripts)
+    if len(operands) == 1 and out is None:
+        array = as_array(e, operands[0])
+        found, extents = _sized(e, "`einsum`", parse, [array])
+        if found.output and set(found.output) == set(found.inputs[0]):  # NumPy gives a view
+            axes = list(zip(found.inputs[0], array.steps, strict=True))
+            steps = [
+                tuple(s for x, own in axes if x == label for s in own) for label in found.output
+            ]
+            return array.viewed([extents[label] for label in found.output], steps)
     return into(e, out, _contracted(e, "`einsum`", parse, operands, dtype))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from math import prod
 from types import FunctionType
 from typing import NamedTuple
 
@@ -35,11 +36,14 @@ from fmatic.frontends.python.values import (
     whole,
 )
 from fmatic.ir import ops
-from fmatic.ir.core import STRICT, Flags, Module, Value
+from fmatic.ir.core import STRICT, Flags, Module, Value, known_int
 from fmatic.ir.errors import CompileError
 from fmatic.ir.parameters import Parameters, returned_type
 from fmatic.ir.signature import Argument, ArrayType, Element, Program, Signature, Size, product
 from fmatic.ir.types import I8, PTR
+
+MOST_SCRATCH = 256  # elements
+_HEAP = ("malloc", "free")  # the code calls these, so a function must not take their names
 
 Terms = Sequence[tuple[Value, Value]]
 
@@ -53,6 +57,7 @@ class Request(NamedTuple):
     core: Core | None = None
     outs: Sequence[Argument | None] = ()  # the caller's arrays for the outputs of `core`
     estimates: Mapping[str, int] = {}
+    least_extents: Mapping[str, int] = {}  # what callers promise of run-time extents
     overlapping: bool = False  # whether arrays that are written may share memory with others
 
 
@@ -98,6 +103,7 @@ class _Translator:
         self.request = request
         name = request.function.__name__
         self.name = name if name.isidentifier() and name.isascii() else "kernel"
+        self.name += "_" * (name in _HEAP)
         self.arguments = list(arguments_in([*request.arguments.values(), *request.outs]))
         signature = Signature(self.name, tuple(self.arguments))
         self.parameters = p = Parameters(signature, request.estimates)
@@ -109,6 +115,7 @@ class _Translator:
             for size in argument.type.shape
             if isinstance(size, str)
         }
+        e.least_extents = request.least_extents
         self.names = [p.size(name) for name in signature.names]
         self.inputs = list(p.arguments)  # the parameters of each argument
         self.storage = [Storage(is_argument=True) for _ in self.arguments]
@@ -133,7 +140,9 @@ class _Translator:
         else:
             variables = {n: self._value(x, {}) for n, x in self.request.arguments.items()}
             with suppress(NeverReturns):
-                result = self._returned(self.calls.run(closure, self.request.flags, variables))
+                value = self.calls.run(closure, self.request.flags, variables)
+                self.e.location = closure.body.location(closure.body.last_return)
+                result = self._returned(value)
         held = [array for array, _ in self.held.values()]
         assumptions = list(self.outside.assumptions.values())
         return Translation(self._program(), result, held, assumptions, self.calls.errors)
@@ -238,6 +247,7 @@ class _Translator:
             and root.pointer.op
             and root.pointer.op.code is ops.BUFFER
             and not any(storage.escapes for storage in root.storage)
+            and not (target.root.prefix and _is_scratch(root))
         ):
             into(self.e, target, item)
             return
@@ -276,7 +286,9 @@ class _Translator:
             variables = {name: self._value(x, items) for name, x in request.arguments.items()}
             sizes = gufunc.Sizes(e)
             sizes.inputs(core, variables)
-            results = sizes.outputs(core, self.calls.run(closure, request.flags, variables))
+            value = self.calls.run(closure, request.flags, variables)
+            e.location = closure.body.location(closure.body.last_return)
+            results = sizes.outputs(core, value)
             outputs = []
             for out, item, axes in zip(outs, results, core.outputs, strict=True):
                 if out:
@@ -330,6 +342,12 @@ class _Translator:
             if group[0].type is PTR and not self.anywhere and not storage.escapes
         }
         return Program(Module({self.name: function}), signature)
+
+
+def _is_scratch(root: Root) -> bool:
+    """A small array that is worked on is best kept private: in registers, or an item to a lane."""
+    extents = [known_int(extent) for extent in root.shape]
+    return root.is_read and None not in extents and prod(filter(None, extents)) <= MOST_SCRATCH
 
 
 def _batch_shape(

@@ -78,8 +78,8 @@ class Root:
     """A whole array, in memory at `pointer` or else still a `recipe`."""
 
     __slots__ = (
-        "accesses", "apart", "element", "original", "pointer", "prefix", "read_only", "recipe",
-        "serial", "shape", "storage", "strides",
+        "accesses", "apart", "element", "is_read", "original", "pointer", "prefix",
+        "read_only", "recipe", "serial", "shape", "storage", "strides",
     )  # fmt: skip
 
     pointer: Value
@@ -95,6 +95,7 @@ class Root:
         self.recipe: Recipe | None = None
         self.prefix: Sequence[tuple[Value, Value]] = ()  # the terms that reach a stack's item
         self.accesses: list[Op] = []  # every `element` of it
+        self.is_read = False
         self.read_only = ""  # why it may not be written
         # Where this is a copy that Python would not have made: what of, and at which time.
         self.original: tuple[frozenset[Storage], int] | None = None
