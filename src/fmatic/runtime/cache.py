@@ -114,13 +114,14 @@ def _checksum(key: bytes, contents: bytes) -> bytes:
 
 def _encoded(code: MachineCode) -> bytes:
     sites = [astuple(site) for site in code.sites]
-    return marshal.dumps((code.image, dict(code.entries), dict(code.imports), sites))
+    symbols = dict(code.entries), dict(code.imports)
+    return marshal.dumps((code.image, *symbols, sites, code.largest_frame))
 
 
 def _decoded(contents: bytes, assembly: Callable[[], str]) -> MachineCode:
-    image, entries, imports, rows = marshal.loads(contents)
+    image, entries, imports, rows, largest_frame = marshal.loads(contents)
     sites = tuple(Site(error, message, at and Location(*at)) for error, message, at in rows)
-    return MachineCode(image, entries, imports, sites, assembly)
+    return MachineCode(image, entries, imports, sites, assembly, largest_frame)
 
 
 def _read(path: str, key: bytes) -> bytes | None:

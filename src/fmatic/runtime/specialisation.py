@@ -43,6 +43,7 @@ class Variant:
         self.address = self._executable.address(THUNK)
         self.thunk = _Thunk(self.address)
         self.can_fail = bool(code.sites)
+        self.largest_frame = code.largest_frame
         self.raise_failure = partial(raise_failure, code.sites, errors)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -34,7 +35,6 @@ _INTEGER |= {"min_s": ops.SMIN, "min_u": ops.UMIN, "max_s": ops.SMAX, "max_u": o
 _FLOAT = {"add": ops.FADD, "sub": ops.FSUB, "mul": ops.FMUL, "div": ops.FDIV, "sqrt": ops.SQRT}
 _FLOAT |= {"abs": ops.FABS, "neg": ops.FNEG, "copysign": ops.COPYSIGN}
 _FLOAT |= {"ceil": ops.CEIL, "floor": ops.FLOOR, "trunc": ops.TRUNC, "nearest": ops.RINT}
-_FLOAT |= {"min": ops.FMIN, "max": ops.FMAX}
 _INTEGER_TESTS = {"eq": ops.EQ, "ne": ops.NE}
 _INTEGER_TESTS |= {"lt_s": ops.SLT, "lt_u": ops.ULT, "le_s": ops.SLE, "le_u": ops.ULE}
 _FLOAT_TESTS = {"eq": ops.FEQ, "ne": ops.FNE, "lt": ops.FLT, "le": ops.FLE}
@@ -74,11 +74,21 @@ def _compare(code: Opcode, swapped: bool, b: Builder, x: Value, y: Value) -> Val
     return b.convert(ops.SEXT, holds, integers_like(x.type))
 
 
+def _extreme(code: Opcode, b: Builder, x: Value, y: Value) -> Value:
+    """The IR promises some NaN, where WebAssembly wants a quiet one, and often the canonical."""
+    result = b.apply(code, x, y)
+    return b.apply(ops.SELECT, b.apply(ops.FEQ, result, result), result, constant(x.type, math.nan))
+
+
 def lanewise(type: Type) -> Rows:
     """The verbs that are one operation of the IR. Not every type has an opcode for each."""
     for verb, code in (_FLOAT if type.is_float else _INTEGER).items():
         arity = code.typing.split().index("->")
         yield verb, Rule((type,) * arity, applying(code))
+    if type.is_float:
+        for verb, code in (("min", ops.FMIN), ("max", ops.FMAX)):
+            yield verb, Rule((type, type), partial(_extreme, code))
+            yield f"relaxed_{verb}", Rule((type, type), partial(_extreme, code))
     for verb, code in (_FLOAT_TESTS if type.is_float else _INTEGER_TESTS).items():
         yield verb, Rule((type, type), partial(_compare, code, False))
         if verb.startswith("l"):

@@ -90,7 +90,9 @@ def _row(opcode: int) -> _Row:
         return spelt, _IMMEDIATES[".*"], feature
     kind = _KIND.fullmatch(name)
     assert kind is not None and kind.lastgroup is not None
-    refused = next((what for pattern, what in _REFUSED.items() if re.fullmatch(pattern, name)), None)
+    refused = next(
+        (what for pattern, what in _REFUSED.items() if re.fullmatch(pattern, name)), None
+    )
     return name, _READERS[kind.lastgroup], refused
 
 

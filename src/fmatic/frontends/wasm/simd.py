@@ -223,8 +223,6 @@ def _float_rules(shape: Type) -> Rows:
 
     yield "pmin", Rule((shape, shape), pseudo_minimum)
     yield "pmax", Rule((shape, shape), pseudo_maximum)
-    yield "relaxed_min", Rule((shape, shape), applying(ops.FMIN))
-    yield "relaxed_max", Rule((shape, shape), applying(ops.FMAX))
     yield "relaxed_madd", Rule((shape,) * 3, applying(ops.FMULADD))
     yield "relaxed_nmadd", Rule((shape,) * 3, negated_madd)
 
@@ -254,7 +252,10 @@ def _resizing_rules(narrow: Type, wide: Type) -> Rows:
 
 
 def _conversion_rules() -> Rows:
-    yield "f32x4.demote_f64x2_zero", Rule((F64X2,), _padded(converting(ops.FCONVERT, vector(F32, 2))))
+    yield (
+        "f32x4.demote_f64x2_zero",
+        Rule((F64X2,), _padded(converting(ops.FCONVERT, vector(F32, 2)))),
+    )
     yield "f64x2.promote_low_f32x4", Rule((F32X4,), _of_low_half(converting(ops.FCONVERT, F64X2)))
     for sign, code in TO_FLOAT.items():
         to_doubles = _of_low_half(converting(code, F64X2))
