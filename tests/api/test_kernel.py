@@ -272,6 +272,18 @@ def test_a_function_that_has_the_name_of_one_in_the_c_library():
     check(free, sample(10_000))
 
 
+def test_compiled_refuses_arrays_that_overlap():
+    @fm.kernel
+    def swapping(u, v):
+        for _ in range(3):
+            v[1:] = u[:-1]
+            u, v = v, u
+
+    x = sample(9)
+    with pytest.raises(ValueError, match="must not share memory"):
+        fm.compile(swapping, "f64[n]", "f64[n]")(x, x)
+
+
 def test_it_looks_like_its_function():
     assert (scale.__name__, scale.__doc__) == ("scale", "Scales a vector.")
     assert str(inspect.signature(scale)) == "(v, by=2.0)"

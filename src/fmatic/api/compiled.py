@@ -36,6 +36,7 @@ class Compiled(Dispatcher):
     """
 
     __module__ = "fmatic"
+    _arrays_are_apart = False  # whether the front end assumed so even of those without `noalias`
     origin: Origin | None = None
 
     def __init__(
@@ -170,9 +171,8 @@ class Compiled(Dispatcher):
         arrays, position = [], 0
         for index, (argument, value) in enumerate(zip(code.frame.values, values, strict=False)):
             if isinstance(argument.type, ArrayType) and isinstance(value, np.ndarray):
-                arrays.append(
-                    (index, argument, value, function.params[position] in function.noalias)
-                )
+                is_alone = self._arrays_are_apart or function.params[position] in function.noalias
+                arrays.append((index, argument, value, is_alone))
             position += _parameter_count(argument, index < len(self.signature.arguments))
         return [
             (i, j)

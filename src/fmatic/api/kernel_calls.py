@@ -33,7 +33,7 @@ class _Variant:
         translation = translate(request)
         self.held = translation.held
         self.arguments = translation.program.signature.arguments
-        self.watches = list(map(_watch, translation.assumptions))
+        self.watches = list(map(watch, translation.assumptions))
         returns, finish = answer_of(translation.result)
         self.code = Specialisation(translation.program, returns, finish, translation.errors)
 
@@ -44,7 +44,7 @@ class _Variant:
 
 
 def call(kernel: Kernel[..., Any], args: Sequence[object], kwargs: Mapping[str, Any]) -> Any:
-    binding, layout, variant = _with_sizes(kernel, partial(_prepared, kernel, args, kwargs))
+    binding, layout, variant = with_sizes(kernel, partial(_prepared, kernel, args, kwargs))
     values = [*(passed.value for passed in binding.passed), *variant.held]
     written = [n for n, argument in enumerate(variant.arguments) if argument.written]
     if any(self_overlapping(values[n]) for n in written):
@@ -61,7 +61,7 @@ def call(kernel: Kernel[..., Any], args: Sequence[object], kwargs: Mapping[str, 
     return kernel.run(variant.code, args, kwargs, sources, layout, watches)
 
 
-def _with_sizes(kernel: Kernel[..., Any], attempt: Callable[[], T]) -> T:
+def with_sizes(kernel: Kernel[..., Any], attempt: Callable[[], T]) -> T:
     """Tries again with each integer argument that turns out to set a size compiled in."""
     while True:
         known = kernel.sizing
@@ -143,7 +143,7 @@ def _run_converted(
     return originals.get(id(answer), answer)
 
 
-def _watch(assumption: Assumption) -> Holds:
+def watch(assumption: Assumption) -> Holds:
     if isinstance(assumption, Entry):
         mapping, key, value = assumption
         return Item(mapping, key, ABSENT if value is MISSING else value)
@@ -175,4 +175,4 @@ def for_types(kernel: Kernel[..., Any], args: Sequence[object]) -> tuple[Transla
             passed.type = type_of(passed.value)
         return translate(binding.request()), binding
 
-    return _with_sizes(kernel, attempt)
+    return with_sizes(kernel, attempt)

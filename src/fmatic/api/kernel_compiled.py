@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 class CompiledKernel(Compiled):
     """Takes its function's own parameters. Those that were compiled in must come again."""
 
+    _arrays_are_apart = True
+
     def __init__(
         self,
         kernel: Kernel[..., Any],

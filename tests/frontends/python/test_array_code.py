@@ -109,6 +109,14 @@ def rows_against_rows(a):
         a *= a[:, i : i + 1] + a[i : i + 1]
 
 
+def flat_and_square(a):
+    flat = a.ravel()
+    for i in range(1, len(a)):
+        for j in range(a.shape[1]):
+            a[i, j] = flat[i * a.shape[1] + j - 3] + 1
+    flat[1:] -= a.reshape(-1)[:-1]
+
+
 def scatters(a, picks):
     a[picks] += 1
     a[picks, picks] = a[0]
@@ -151,6 +159,8 @@ def views_of_a_temporary(a):
         (updates, A, V),
         (shifts, LONG),
         (rows_against_rows, A),
+        (flat_and_square, sample(9, 70)),
+        (flat_and_square, sample(70, 16)),
         (scatters, A, PICKS),
         (complex_parts, Z),
         (read_before_a_write, A, B),

@@ -58,9 +58,10 @@ def test_float_division_for_all_pairs():
 @pytest.mark.parametrize("dtype", ["f8", "f4"])
 def test_constant_powers_are_within_an_ulp_at_any_size(dtype):
     x = np.array([*REALS, *sample(5), 1e30, 1e-12, -1.1e38], dtype)
-    results = fm.kernel(lambda x: [x**n for n in (0, 1, 2, 3, 6, 11, -1, -2)])(x)
+    powers = (0, 1, 2, 3, 6, 11, -1, -2, 1.5, -0.5)
+    results = fm.kernel(lambda x: [x**n for n in powers])(x)
     with np.errstate(all="ignore"):
-        for n, result in zip((0, 1, 2, 3, 6, 11, -1, -2), results, strict=True):
+        for n, result in zip(powers, results, strict=True):
             np.testing.assert_array_max_ulp(result, (x.astype("f8") ** n).astype(dtype), 1)
             assert (np.signbit(result) == np.signbit(x**n))[result == 0].all()
 

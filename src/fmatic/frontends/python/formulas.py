@@ -67,7 +67,10 @@ def float_power(e: Emitter, x: Value, exponent: Value) -> Value:
     if n == 0.5:
         return e.real(ops.SQRT, x)
     is_loose = bool(e.flags & (Flags.AFN | Flags.REASSOC))
-    if is_loose and abs(n) <= MOST_PRODUCTS and n % 1 == 0.5:
+    if (is_loose or n in (-0.5, 1.5)) and abs(n) <= MOST_PRODUCTS and n % 1 == 0.5:
+        if not is_loose:  # two roundings are within 1.5 ulp, but -0 and -inf need their signs off
+            is_below = e.real(ops.FLT, x, like(x, 0))
+            x = e.select(e.apply(ops.AND, is_below, is_finite(e, x)), x, e.real(ops.FABS, x))
         root, whole = e.real(ops.SQRT, x), int(abs(n))
         return _inverse_if(e, n < 0, e.real(ops.FMUL, root, _multiplied(e, x, whole)))
     if not (abs(n) <= MOST_PRODUCTS and n % 1 == 0):

@@ -349,7 +349,7 @@ def pinned(e: Emitter, array: Array) -> tuple[Value, Shape]:
     root = array.root
     materialise(e, root)
     for storage in root.storage:
-        storage.escapes = True
+        storage.is_pinned = True
     strides: list[Value] = []
     for steps in array.steps:
         stride: Value = i64(0)

@@ -137,6 +137,8 @@ class _Reference(Slot):
     def __init__(self, merge: Merge, arrays: Sequence[Array]) -> None:
         self.e, self.arrays = merge.e, arrays
         self.storage = frozenset().union(*(array.root.storage for array in arrays))
+        for storage in self.storage:
+            storage.escapes = True
         merge.regions.append(scratch := Region())
         with self.e.at(scratch):
             layouts = [self._layout(array)[1:] for array in arrays]

@@ -246,7 +246,7 @@ class _Translator:
             and root.element is target.element
             and root.pointer.op
             and root.pointer.op.code is ops.BUFFER
-            and not any(storage.escapes for storage in root.storage)
+            and not any(storage.is_pinned for storage in root.storage)
             and not (target.root.prefix and _is_scratch(root))
         ):
             into(self.e, target, item)

@@ -43,13 +43,14 @@ class Scalar:
 class Storage:
     """The identity of a block of memory. Two roots may overlap only if they share one."""
 
-    __slots__ = ("escapes", "is_argument", "serial", "written")
+    __slots__ = ("escapes", "is_argument", "is_pinned", "serial", "written")
 
     def __init__(self, serial: int = 0, *, is_argument: bool = False) -> None:
         self.serial = serial
         self.is_argument = is_argument
         self.written = False
-        self.escapes = False  # it is reached through a pointer other than its root's
+        self.is_pinned = False  # a second root has its address, so it cannot move
+        self.escapes = False  # that address passes through a branch or loop
 
 
 class Recipe:
