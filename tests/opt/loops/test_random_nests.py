@@ -1,4 +1,7 @@
-"""Random nests keep their results, their errors, and the memory that an error leaves."""
+"""Random nests keep their results, their errors, and the memory that an error leaves.
+
+Set FMATIC_TEST_SEEDS for a longer run.
+"""
 
 import os
 
