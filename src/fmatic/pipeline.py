@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from fmatic.codegen.generate import generate
 from fmatic.ir.clone import clone_function
 from fmatic.ir.core import Function, Module
+from fmatic.ir.types import PTR
 from fmatic.ir.verify import verify
 from fmatic.machine.code import MachineCode
 from fmatic.machine.target import Target
@@ -20,6 +23,9 @@ from fmatic.opt.rounding import settle_rounding
 from fmatic.opt.simplify import simplify
 from fmatic.opt.strength import reduce_strength
 from fmatic.plan.planner import plan_loops
+
+if TYPE_CHECKING:
+    from fmatic.machine.gpu import DevicePlan
 
 # Whether to verify the IR and check each register allocation. The tests turn it on.
 self_checks = False
@@ -53,12 +59,18 @@ def _prepare(function: Function, target: Target) -> None:
 
 def _plan(function: Function, target: Target) -> None:
     expand_maths(function, target)
-    plan_loops(function, target)
+    if target.architecture != "ptx":
+        plan_loops(function, target)
     simplify(function)
 
 
 def emit(module: Module, target: Target) -> MachineCode:
     """Machine code for `module` as it stands, which this uses up."""
+    if target.architecture == "ptx":
+        from fmatic.targets.ptx.module import ptx_code
+
+        exported = [function for function in module.functions.values() if function.exported]
+        return ptx_code([_plan_for_gpu(function, target) for function in exported], target)
     lower_convention(module)
     for function in module.functions.values():
         legalise(function, target)
@@ -66,6 +78,24 @@ def emit(module: Module, target: Target) -> MachineCode:
         reduce_strength(function, target)
     _verify(module)
     return generate(module, target, check=self_checks)
+
+
+def _plan_for_gpu(function: Function, target: Target) -> DevicePlan:
+    from fmatic.machine.gpu import DevicePlan
+    from fmatic.plan.gpu.planner import plan_kernels
+
+    if all(param.type is not PTR for param in function.params):
+        lower_convention(alone := Module({function.name: function}))
+        legalise(function, target)
+        return DevicePlan(function, [], (), alone.sites)
+    hoist(function, guard=False)
+    plan = plan_kernels(function)
+    for kernel in plan.kernels:
+        promote_buffers(kernel.function)
+        simplify(kernel.function)
+        legalise(kernel.function, target)
+        _verify(Module({function.name: kernel.function}))
+    return plan
 
 
 def _verify(module: Module) -> None:

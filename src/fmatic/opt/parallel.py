@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from fmatic.analysis.dependence import Dependences, is_buffer
+from fmatic.analysis.independence import obstacle
 from fmatic.analysis.work import THREADED_WORK, region_work
 from fmatic.ir import ops, remarks
 from fmatic.ir.builder import Builder
@@ -70,9 +71,9 @@ def _choose(
             for inner in op.regions:
                 yield from _choose(inner, floor, dependences)
         elif _typical_count(op) * _estimate(op.regions[0]) > least:
-            obstacle = _obstacle(op, dependences)
-            if obstacle:
-                _remark(op, f"the loop over `{op.attr.name}` runs on one thread: {obstacle}")
+            reason = _obstacle(op, dependences)
+            if reason:
+                _remark(op, f"the loop over `{op.attr.name}` runs on one thread: {reason}")
                 # Each turn of this loop wakes the pool again.
                 yield from _choose(op.regions[0], THREADED_WORK, dependences)
             else:
@@ -80,16 +81,9 @@ def _choose(
 
 
 def _obstacle(loop: Op, dependences: Dependences) -> str | None:
-    if loop.results:
-        return "it carries a value from one iteration to the next"
-    inside = set(loop.regions[0].walk())
-    for op in inside:
-        if op.code is ops.CHECK:
-            return "a check in it may fail, and earlier iterations must be done by then"
-        if op.code is ops.RETURN or (op.code is ops.JUMP and op.attr not in inside):
-            return "it may end early"
-    dependence = dependences.carried_by(loop)
-    return dependence.reason if dependence else None
+    if not loop.results and any(op.code is ops.CHECK for op in loop.regions[0].walk()):
+        return "a check in it may fail, and earlier iterations must be done by then"
+    return obstacle(loop, dependences)
 
 
 def _loop_to_split(nest: Op, dependences: Dependences) -> Op:

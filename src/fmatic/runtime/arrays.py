@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -46,4 +47,23 @@ def self_overlapping(array: Array) -> bool:
         if abs(array.strides[axis]) < span:
             return True
         span += abs(array.strides[axis]) * (array.shape[axis] - 1)
+    return False
+
+
+def device_library(value: object) -> str | None:
+    """The name of the library whose array this is, if it lies on an NVIDIA GPU."""
+    for kind in type(value).__mro__:
+        if kind.__name__ == "ndarray" and kind.__module__.partition(".")[0] == "cupy":
+            return "cupy"
+        if kind.__name__ == "Tensor" and kind.__module__ == "torch":
+            return "torch" if getattr(value, "is_cuda", False) else None
+    return None
+
+
+def has_device_array(values: Iterable[object]) -> bool:
+    for value in values:
+        if type(value) is not np.ndarray and (
+            has_device_array(value) if isinstance(value, tuple) else device_library(value)
+        ):
+            return True
     return False

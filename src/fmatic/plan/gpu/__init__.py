@@ -1,0 +1,1 @@
+"""The GPU plan: which thread does what, and what goes through shared memory."""

@@ -1,0 +1,1 @@
+"""NVIDIA GPUs, through PTX. `ptxas` or the driver allocates the registers."""
