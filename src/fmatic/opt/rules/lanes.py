@@ -10,7 +10,7 @@ from collections.abc import Callable
 from fmatic.ir import ops
 from fmatic.ir.core import Op, Value
 from fmatic.ir.ops import Opcode
-from fmatic.ir.types import BOOL
+from fmatic.ir.types import BOOL, PTR, vector
 from fmatic.opt.rules.pattern import Emit
 
 _FARTHEST = 64  # operations to follow a lane through, which keeps a long chain linear
@@ -56,8 +56,14 @@ def _insert(op: Op, emit: Emit) -> Value | None:
 
 
 def _splat(op: Op, emit: Emit) -> Value | None:
-    """A lane is spread from its own vector, without a stop in a scalar register."""
+    """A lane is spread from its own vector, and bits as the type that they first had."""
     source, type = op.operands[0].op, op.result.type
+    if source is not None and source.code is ops.BITCAST:
+        original = source.operands[0].type
+        if original.lanes == 1 and original is not PTR:
+            wide = vector(original, type.lanes)
+            spread = emit(Op(ops.SPLAT, source.operands, (wide,), location=op.location))
+            return emit(Op(ops.BITCAST, (spread,), (type,), location=op.location))
     if source is None or source.code is not ops.EXTRACT or type.element is BOOL:
         return None
     picks = (source.attr,) * type.lanes

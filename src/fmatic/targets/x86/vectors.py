@@ -8,7 +8,7 @@ from fmatic.ir import ops
 from fmatic.ir.core import Constant, Op, Value
 from fmatic.ir.types import BOOL, Type
 from fmatic.machine.cpu import Kind
-from fmatic.machine.instructions import Reg
+from fmatic.machine.instructions import VECTOR, Reg
 from fmatic.machine.patterns import uniform
 from fmatic.machine.selection import UnsupportedError
 from fmatic.targets.x86.forms import LANE_LETTERS, letter, packed_suffix
@@ -178,9 +178,19 @@ def _extract(s: X86State, op: Op) -> Reg:
     return lane if type.is_float else from_vector(s, lane, type.bits // 8)
 
 
+# Keeps the low bytes and clears the rest, as a load of that many does.
+_ALONE = {4: "vinsertps x= x0 x0 #14", 8: "vmovq x= x0"}
+
+
 def _insert(s: X86State, op: Op) -> Reg:
     whole, scalar = op.operands
     reg, type = _lane_zero(s, scalar), whole.type
+    size = scalar.type.size
+    if op.attr == 0 and size in _ALONE and isinstance(whole, Constant) and not any(whole.data):
+        if not type.is_float:
+            return reg  # the move from an integer register has cleared the rest
+        merged = s.isa.load(VECTOR, size), size
+        return s.emit(s.isa.form(_ALONE[size], Kind.SHUFFLE, merged=merged, folded=()), reg)
     picks = [type.lanes if lane == op.attr else lane for lane in range(type.lanes)]
     return shuffled(s, s.reg(whole), reg, type.bits, type.size, picks)
 
