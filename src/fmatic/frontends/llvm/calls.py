@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 
 from fmatic.frontends.llvm import arithmetic, convention
+from fmatic.frontends.llvm.complex import ROUTINES
 from fmatic.frontends.llvm.constants import BLANK, CLOSING
 from fmatic.frontends.llvm.intrinsics import INTRINSICS, library_function
 from fmatic.frontends.llvm.listing import Listing
@@ -60,10 +61,12 @@ def call(o: Operands) -> Sequence[Value]:
     if name.startswith("llvm."):
         return _intrinsic(o, name, result)
     arguments = _arguments(o)
-    if formula := library_function(name, result, arguments):
+    if formula := ROUTINES.get(name) or library_function(name, result, arguments):
         return formula(o.emitter, result, arguments)
     if name not in C_LIBRARY:
         advice = "Link its definition in first, as llvm-link does."
+        if name.startswith("_Fortran"):
+            advice = "From -O1 on, flang writes most array statements out, without its runtime."
         raise CompileError(f"the function `{name}` is not defined in this file", advice=advice)
     return convention.call(o.emitter, Symbol(name), arguments, result)
 

@@ -42,7 +42,11 @@ def translate(listing: Listing, name: str) -> Program:
         except CompileError as error:
             raise _placed(error, listing.location(wanted)) from None
     first = translators[0]
-    written = written_pointers(module)
+    written = written_pointers(module, globals.copies)
+    for copy, (word, location) in globals.copies.items():
+        if copy in written:
+            cause = f"the global `{word}` holds addresses, so its own cannot be kept or returned"
+            raise CompileError(cause, location)
     arguments = [
         replace(argument, written=argument.bare and param in written and param not in first.read)
         for argument, param in zip(first.signature.arguments, first.function.params, strict=False)
@@ -75,7 +79,7 @@ class _Translator:
         self.node = self.entry = Node(location=self.listing.location(name))
         self.label = next(iter(self.blocks))
         self.emitter = Emitter(self.entry.region, self.entry.location)
-        self.operands = Operands(self.emitter, globals)
+        self.operands = Operands(self.emitter, globals, self.function.body)
         self.nodes = {self.label: self.entry}
         self.phis: dict[str, list[_Phi]] = {self.label: []}
         self.pending = [self.label]

@@ -297,7 +297,8 @@ def library_function(name: str, result: Type, arguments: Sequence[Operand]) -> I
     given = [argument.type.text for argument in arguments]
     if name in ("abs", "labs", "llabs"):
         return _ABS if given == [result.text] and result.text in ("i32", "i64") else None
-    for stem, type in ((name, "double"), (name.removesuffix("f"), "float")):
+    stems = {"double": name, "float": name[:-1] if name.endswith("f") else ""}
+    for type, stem in stems.items():
         arity = 3 if stem == "fma" else 2 if stem in _BINARY else 1
         returns = "i64" if stem in _ROUNDED else type
         known = stem in _IN_LIBRARY or stem in _ROUNDED

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from fmatic.frontends.llvm import arithmetic, types
 from fmatic.frontends.llvm.constants import BLANK, CLOSING, lane_bytes, memory_bytes
@@ -10,11 +12,12 @@ from fmatic.frontends.llvm.listing import Listing
 from fmatic.frontends.llvm.syntax import Words, plain_name, unescaped
 from fmatic.frontends.llvm.types import Simple, Struct, Type, simple
 from fmatic.frontends.llvm.values import Emitter, Operand
-from fmatic.ir.core import Constant, Symbol, Table, Value, constant, constant_from_bytes
-from fmatic.ir.errors import CompileError
+from fmatic.ir.core import Constant, Region, Symbol, Table, Value, constant, constant_from_bytes
+from fmatic.ir.errors import CompileError, Location
 from fmatic.ir.types import I8, I64
 
-POINTER_MODIFIERS = frozenset(("inbounds", "nuw", "nusw"))
+_MODIFIERS = ("inbounds", "nuw", "nusw", "nsw")
+_ADDRESS = re.compile(r'^(?:"[^"]*"|[^"@])*+@')
 
 
 def zeros(type: Type) -> list[Value]:
@@ -27,6 +30,7 @@ class Globals:
     def __init__(self, listing: Listing, first: str) -> None:
         self.listing = listing
         self.wanted = [first]
+        self.copies: dict[Value, tuple[str, Location | None]] = {}  # see `Operands._global`
         self._values: dict[str, Value] = {first: Symbol(first)}
 
     def resolved(self, word: str) -> str:
@@ -39,12 +43,15 @@ class Globals:
             word = words[at]
         return word
 
+    def holds_addresses(self, word: str) -> bool:
+        return _ADDRESS.search(self.listing.globals.get(word, "")) is not None
+
     def value(self, word: str) -> Value:
-        word = self.resolved(word)
         name = plain_name(word)
         if name not in self._values:
             if word in self.listing.globals:
-                self._values[name] = self._table(word)
+                with self.content(word) as words:
+                    self._values[name] = Table(memory_bytes(words, words.type()) or bytes(1))
             elif self.listing.functions[name].lines:
                 self._values[name] = Symbol(name)
                 self.wanted.append(name)
@@ -52,7 +59,9 @@ class Globals:
                 raise CompileError(f"the function `{name}` is not defined in this file")
         return self._values[name]
 
-    def _table(self, word: str) -> Table:
+    @contextmanager
+    def content(self, word: str) -> Iterator[Words]:
+        """The type and value of a constant global."""
         words = Words(self.listing.globals[word], self.listing.types)
         found = words.attributes(lambda next: next in ("constant", "global", "alias", "ifunc"))
         if "external" in found or "extern_weak" in found:
@@ -61,7 +70,7 @@ class Globals:
             advice = "Declare it constant, or pass its address as an argument."
             raise CompileError(f"the global `{word}` is not constant", advice=advice)
         try:
-            return Table(memory_bytes(words, words.type()) or bytes(1))
+            yield words
         except CompileError as error:
             raise CompileError(f"in the global `{word}`: {error.cause}") from None
 
@@ -69,8 +78,9 @@ class Globals:
 class Operands:
     """`words` are those of the instruction at hand."""
 
-    def __init__(self, emitter: Emitter, globals: Globals) -> None:
+    def __init__(self, emitter: Emitter, globals: Globals, prologue: Region) -> None:
         self.emitter = emitter
+        self.prologue = prologue
         self.globals = globals
         self.locals: dict[str, Sequence[Value]] = {}
         self.words = Words("", globals.listing.types)
@@ -97,7 +107,7 @@ class Operands:
     def _constant(self, type: Type, word: str) -> Sequence[Value]:
         words = self.words
         if word[0] == "@":
-            return [self.globals.value(words.take())]
+            return [self._global(self.globals.resolved(words.take()))]
         if word == "getelementptr" or word in arithmetic.CASTS or word in arithmetic.WHOLE:
             return [self._expression(words.take())]
         if isinstance(type, Simple):
@@ -109,8 +119,25 @@ class Operands:
             return [constant(I8, byte) for byte in unescaped(word)]
         return [value for _ in words.items(CLOSING[word]) for value in self.typed().values]
 
+    def _global(self, word: str) -> Value:
+        """A table cannot hold addresses, so a global with some is copied into the frame."""
+        e = self.emitter
+        if e.region is self.prologue or not self.globals.holds_addresses(word):
+            return self.globals.value(word)
+        if word not in self.locals:
+            outer = self.words, e.region
+            try:
+                with self.globals.content(word) as self.words:
+                    e.region = self.prologue
+                    content = self.typed()
+                    e.write(copy := e.buffer(content.type.size), content)
+            finally:
+                self.words, e.region = outer
+            self.locals[word], self.globals.copies[copy] = [copy], (word, e.location)
+        return self.locals[word][0]
+
     def _expression(self, name: str) -> Value:
-        self.words.modifiers(POINTER_MODIFIERS | {"nsw"})
+        self.words.modifiers(_MODIFIERS)
         self.words.expect("(")
         if name == "getelementptr":
             value = self.address()

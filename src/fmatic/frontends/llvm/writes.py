@@ -13,9 +13,12 @@ _READ_ONLY = {"memcpy": (1,), "memmove": (1,), "memcmp": (0, 1), "bcmp": (0, 1)}
 _READERS = (ops.LOAD, ops.MASKED_LOAD, ops.PREFETCH, ops.EQ, ops.NE)
 
 
-def written_pointers(module: Module) -> Container[Value]:
-    """Those that are written through, or that go where this does not follow them."""
-    flow = _Flow(module)
+def written_pointers(module: Module, constants: Container[Value]) -> Container[Value]:
+    """Those that are written through, or that go where this does not follow them.
+
+    The stores that fill `constants` do not count.
+    """
+    flow = _Flow(module, constants)
     for function in module.functions.values():
         flow.function(function)
     pending, written = flow.sinks, set()
@@ -28,8 +31,9 @@ def written_pointers(module: Module) -> Container[Value]:
 
 
 class _Flow:
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: Module, constants: Container[Value]) -> None:
         self.module = module
+        self.constants = constants
         self.sources: dict[Value, list[Value]] = defaultdict(list)
         self.sinks: list[Value] = []
 
@@ -60,7 +64,7 @@ class _Flow:
             self._link(target.regions[0].params or target.results, operands)
         elif code is ops.CALL:
             self.sinks += self._call(op)
-        elif code not in _READERS:
+        elif code not in _READERS and not (code is ops.STORE and operands[0] in self.constants):
             self.sinks += [value for value in operands if value.type is PTR]
 
     def _call(self, op: Op) -> Iterator[Value]:

@@ -1,0 +1,38 @@
+import re
+
+import pytest
+
+from benchmarks.c_programs import KERNELS, SOURCE, outcome, typed_like
+from fmatic import pipeline, targets
+from fmatic.ir import remarks
+from tests.harness.clang import load_c, reference
+
+
+@pytest.fixture(scope="module")
+def strict(tmp_path_factory):
+    return reference(tmp_path_factory.mktemp("strict"), SOURCE, "-O2")
+
+
+@pytest.mark.parametrize("level", ["-O0", "-O1", "-O2"])
+def test_each_kernel_gives_the_bits_of_clangs_strict_build(level, strict, tmp_path):
+    library = load_c(tmp_path, SOURCE, level)
+    assert list(library) == list(KERNELS)
+    for name, make_arguments in KERNELS.items():
+        ours = library[name].ctypes
+        for sizes in [(203, 19), (3, 2), (1, 1)]:
+            arguments = make_arguments(*sizes)
+            found = outcome(ours, arguments)
+            expected = outcome(typed_like(ours, strict, name), arguments)
+            assert [a.tobytes() for a in found] == [a.tobytes() for a in expected], name
+
+
+@pytest.mark.parametrize("level", ["-O0", "-O1"])
+def test_loops_are_recovered_and_get_lanes(level, tmp_path):
+    unit = load_c(tmp_path, SOURCE, level, "-ffast-math", "-ffp-contract=on").unit
+    scalar = []
+    for name in KERNELS:
+        with remarks.collecting() as said:
+            pipeline.optimise(unit.program(name).module, targets.lookup("avx2"))
+        if not any(re.search(r"\d lanes", remark.text) for remark in said):
+            scalar.append(name)
+    assert set(scalar) <= {"biquad", "norm"}  # a recurrence, and an fmaf that may get no flags
