@@ -39,7 +39,7 @@ class Trial:
     def __str__(self):
         return (
             f"{self.name:<28} {self.measured:>9,.0f} cycles, predicted {self.error:+5.0%};"
-            f" {self.measured / self.best_rival:.2f}× the time of its best rival, number {self.rank}"
+            f" {self.measured / self.best_rival:.2f}× the time of rival {self.rank}"
         )
 
 

@@ -22,10 +22,11 @@ from fmatic.machine.cpu import Kind
 from fmatic.runtime.host import host_target
 from fmatic.targets.x86.cpus import MODELS
 
-# {d} is the result and {s} a source that may be an earlier result. {c} is a constant.
+# {d} is the result, {s} a source that may be an earlier result, and {c} a constant. {r} and {q}
+# are the first two for integers.
 # The float32 and float64 dividers differ, and the tables lie between them.
 INSTRUCTIONS = [
-    (Kind.FMA, "vmulpd {d}, {s}, {c}"),
+    (Kind.FMA, "vfmadd231pd {d}, {s}, {c}"),
     (Kind.FADD, "vaddpd {d}, {s}, {c}"),
     (Kind.DIVIDE, "vdivps {d}, {s}, {c}"),
     (Kind.DIVIDE, "vdivpd {d}, {s}, {c}"),
@@ -51,7 +52,7 @@ INSTRUCTIONS = [
     (Kind.MASKED_STORE, "vmaskmovps [rsi+{at}], {c}, {c}"),
     (Kind.MASKED_STORE, "vmovups [rsi+{at}]{{k1}}, {c}"),
     (Kind.INTEGER, "add {r}, rdx"),
-    (Kind.INTEGER_MULTIPLY, "imul {r}, rdx"),
+    (Kind.INTEGER_MULTIPLY, "imul {r}, {q}, 3"),
     (Kind.INTEGER_LOAD, "mov {r}, [rsi]"),
     (Kind.INTEGER_STORE, "mov [rsi+{word}], rdx"),
 ]
@@ -71,6 +72,7 @@ def body(template, size, chained):
             s=f"{bank}mm{0 if chained else 14}",
             c=f"{bank}mm15",
             r=INTEGERS[0 if chained else n % len(INTEGERS)],
+            q=INTEGERS[0] if chained else "rdx",
             at=n % 8 * size,
             word=n % 8 * 8,
         )
@@ -79,6 +81,7 @@ def body(template, size, chained):
 
 
 def by_llvm(cpu, lines):
+    cpu = "lunarlake" if cpu == "arrowlake" else cpu  # the same core, which LLVM models only there
     program = shutil.which("llvm-mca-22") or "llvm-mca"
     command = [program, "-mtriple=x86_64", f"-mcpu={cpu}", "-iterations=30", "-all-views=0"]
     text = "\n".join([".intel_syntax noprefix", *lines, ""])

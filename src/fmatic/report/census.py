@@ -7,13 +7,25 @@ conditions that it meets. The samples' mean is exact for rectangular nests, and 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from fmatic.analysis.work import GUESSED_COUNT
 from fmatic.ir import ops
-from fmatic.ir.core import Constant, Function, Module, Op, Region, Symbol, Value, i64, known_int
+from fmatic.ir.core import (
+    Constant,
+    Function,
+    Module,
+    Op,
+    Region,
+    Symbol,
+    Value,
+    constant,
+    i64,
+    known_int,
+)
 from fmatic.ir.fold import fold
-from fmatic.ir.signature import Program
+from fmatic.ir.signature import Element, Program
+from fmatic.ir.types import I32, I64
 from fmatic.plan.describe import PlanRemark
 
 TYPICAL_EXTENT = 1000  # of a run-time extent that the front end gave no estimate for
@@ -31,9 +43,13 @@ Owner = Op | str  # a loop, or a function's name for what lies outside its loops
 class Census:
     """The arithmetic of a planned nest is counted as written, so idle lanes earn nothing."""
 
-    def __init__(
-        self, module: Module, name: str, sizes: Mapping[str, int], plans: Sequence[PlanRemark]
-    ) -> None:
+    def __init__(self, program: Program, module: Module, plans: Sequence[PlanRemark]) -> None:
+        """`module` is the program's, once it has been optimised."""
+        name = program.signature.name
+        function = module.functions[name]
+        unknowns = _unknowns(program, function)
+        self.sizes = {name: size for name, (_, size) in unknowns.items()}
+        self.moved = 0.0  # bytes that plain loads and stores take and give
         self.runs: defaultdict[Owner, float] = defaultdict(float)  # of its body
         self.entries: defaultdict[Owner, float] = defaultdict(float)
         self.flops: defaultdict[Owner, float] = defaultdict(float)
@@ -47,9 +63,7 @@ class Census:
             self._plans.setdefault(plan.region, []).append(plan)
         self._visits = 0
         self._active: set[str] = set()
-        function = module.functions[name]
-        named = zip(function.params[::-1], [*sizes.values()][::-1], strict=False)
-        given = {param: i64(size) for param, size in named}
+        given = {param: constant(param.type, size) for param, size in unknowns.values()}
         for self._sample in range(_SAMPLES):
             self._values: dict[Value, Constant | None] = {}
             self._call(function, [given.get(param) for param in function.params], 1 / _SAMPLES)
@@ -76,6 +90,8 @@ class Census:
                 type = op.result.type
                 self.flops[nest or owner] += weight * _FLOPS[op.code] * type.lanes
                 self.flop_bytes[nest or owner] += weight * _FLOPS[op.code] * type.size
+            elif (op.code is ops.LOAD or op.code is ops.STORE) and not nest:
+                self.moved += weight * (op.results or op.operands[1:])[0].type.size
             elif op.code is ops.FOR or op.code is ops.LOOP:
                 self._loop(op, weight, owner, depth, nest)
             elif op.regions:
@@ -151,12 +167,35 @@ def _temper(arm: Region) -> int:
     return 1 if arm.ops[-1].code is not ops.YIELD else 2 + bool(loops)
 
 
-def typical_sizes(program: Program) -> dict[str, int]:
-    """A value for each run-time extent: that which the planner assumes."""
-    function = program.module.functions[program.signature.name]
-    estimates = {
-        op.operands[0]: op.attr.estimate for op in function.body.walk() if op.code is ops.FOR
+def _unknowns(program: Program, function: Function) -> dict[str, tuple[Value, int]]:
+    """The run-time extents, and the integer arguments that set a loop's count.
+
+    Each comes with its parameter in `function`, and the value that the planner assumes for it.
+    """
+    signature = program.signature
+    source = program.module.functions[signature.name]
+    loops = [op for op in source.body.walk() if op.code is ops.FOR]
+    estimates = {op.operands[0]: op.attr.estimate for op in loops}
+    last = len(source.params) - len(signature.names)
+    places = {name: last + offset for offset, name in enumerate(signature.names)}
+    counting, place = _behind_counts(function), 0
+    for argument in signature.arguments:
+        param = function.params[place]
+        if param in counting and param.type in (I32, I64):
+            places.setdefault(argument.name, place)
+        place += argument.type.parts if isinstance(argument.type, Element) else 1
+    return {
+        name: (function.params[place], estimates.get(source.params[place]) or TYPICAL_EXTENT)
+        for name, place in places.items()
     }
-    names = program.signature.names
-    params = function.params[len(function.params) - len(names) :]
-    return {n: estimates.get(p) or TYPICAL_EXTENT for n, p in zip(names, params, strict=True)}
+
+
+def _behind_counts(function: Function) -> set[Value]:
+    """Every value that a loop's count is computed from."""
+    found: set[Value] = set()
+    for op in reversed([*function.body.walk()]):
+        if op.code is ops.FOR:
+            found.add(op.operands[0])
+        elif op.code.evaluate and op.result in found:
+            found.update(op.operands)
+    return found

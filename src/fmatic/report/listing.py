@@ -15,6 +15,8 @@ from fmatic.report.wording import place
 _LONGEST_GAP = 4  # lines between two that made code, for those between to be shown too
 _LONGEST_LINE = 400  # characters
 
+_Line = tuple[str, int, int]  # the file, then a line's number or an offset
+
 
 class Row(NamedTuple):
     key: int | None  # the same for a line of source and its instructions
@@ -24,11 +26,16 @@ class Row(NamedTuple):
 
 class Listing:
     def __init__(self, prediction: Prediction) -> None:
-        self._keys: dict[tuple[str, int, int], int] = {}
+        self._keys: dict[_Line, int] = {}
         self.assembly = [*self._assembly(prediction)]
-        functions = prediction.program.module.functions.values()
-        found = (op.location for function in functions for op in function.body.walk())
-        self.source = [*self._source({_line(at): at for at in found if at and place(at)})]
+        lines: dict[_Line, Location] = {}
+        self._operations: dict[_Line, dict[str, None]] = {}  # stand in where a line has no text
+        for function in prediction.program.module.functions.values():
+            for op in function.body.walk():
+                if op.location and place(op.location):
+                    lines[_line(op.location)] = op.location
+                    self._operations.setdefault(_line(op.location), {})[str(op.code)] = None
+        self.source = [*self._source(lines)]
 
     def key(self, location: Location | None) -> int | None:
         """None where no instruction comes from that line."""
@@ -46,7 +53,7 @@ class Listing:
             elif line.endswith(":") or not line.lstrip().startswith("."):
                 yield Row(None, "", line.expandtabs(2))
 
-    def _source(self, lines: dict[tuple[str, int, int], Location]) -> Iterator[Row]:
+    def _source(self, lines: dict[_Line, Location]) -> Iterator[Row]:
         before: Location | None = None
         for _, at in sorted(lines.items()):
             if before is None or before.file != at.file:
@@ -56,11 +63,12 @@ class Listing:
                     yield Row(None, str(number), _shown(linecache.getline(at.file, number)))
             elif at.line > before.line + 1:
                 yield Row(None, "⋮", "")
-            yield Row(self.key(at), _margin(at), _shown(at.text))
+            text = at.text or ", ".join(self._operations[_line(at)])
+            yield Row(self.key(at), _margin(at), _shown(text))
             before = at
 
 
-def _line(at: Location) -> tuple[str, int, int]:
+def _line(at: Location) -> _Line:
     return at.file, at.line, 0 if at.line else at.offset or 0
 
 

@@ -18,7 +18,7 @@ from fmatic.report.wording import counted, place
 
 _HEADINGS = {
     "widening": "Widening",
-    "plan": "Obstacles",
+    "plan": "Planning",
     "threads": "Threads",
     "fusion": "Products",
     "folding": "Loads",

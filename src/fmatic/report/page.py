@@ -21,7 +21,9 @@ _FAINT = 0.01  # of a part's cycles, under which a resource gets no bar
 def render(report: Report, *, whole: bool) -> str:
     """A document, or if not `whole`, one element that can stand in a notebook beside others."""
     prediction = report.prediction
-    charted = prediction and prediction.footprint and report.share_of_peak
+    charted = (
+        prediction and (prediction.footprint or prediction.census.moved) and report.share_of_peak
+    )
     page = _template().render(
         whole=whole,
         report=report,

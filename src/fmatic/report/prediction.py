@@ -13,11 +13,12 @@ from fmatic.ir import ops, remarks
 from fmatic.ir.core import Module, Op
 from fmatic.ir.errors import Location
 from fmatic.ir.signature import ArrayType, Program, evaluate
+from fmatic.machine.backend import CpuTarget
 from fmatic.machine.cost import Work, cost, level_holding
 from fmatic.machine.cpu import Cpu, Kind
 from fmatic.machine.target import Target
 from fmatic.plan.describe import PlanRemark
-from fmatic.report.census import Census, Owner, typical_sizes
+from fmatic.report.census import Census, Owner
 
 _WAITING_SHARE = 0.4  # of the CPU's window: the instructions that can wait for their operands
 _LOOP_EXIT = 1.0  # cycles
@@ -60,18 +61,19 @@ class Prediction:
     def __init__(self, program: Program, target: Target) -> None:
         self.program = program
         self.target = target
-        self.sizes = typical_sizes(program)
         with remarks.collecting() as self.remarks:
             module = pipeline.optimise(program.module, target)
             plans = [remark for remark in self.remarks if isinstance(remark, PlanRemark)]
-            self.census = Census(module, program.signature.name, self.sizes, plans)
+            self.census = Census(program, module, plans)
             self.obstacles = dict(_obstacles(module, plans))
             self.code = pipeline.emit(module, target)
-        self.parts = self._parts(plans)
+        self.sizes = self.census.sizes
+        self.parts = self._parts(plans) if isinstance(target, CpuTarget) else []
         self.footprint = _footprint(program, self.sizes)
         for part in self.parts:
             self._price(part)
-        self._stream_arguments()
+        if self.parts:
+            self._stream_arguments()
         for part in self.parts:
             exits = sum([self.census.entries[code.loop] for code, _ in part.code if code.loop])
             part.cycles = _overlapped(part.bounds.values()) + _LOOP_EXIT * exits
@@ -79,8 +81,8 @@ class Prediction:
 
     @property
     def is_exact(self) -> bool:
-        """Whether the types fix every loop's count."""
-        return not self.sizes and not self.census.guessed
+        """Whether there is a model of the target, and the types fix every loop's count."""
+        return bool(self.parts) and not self.sizes and not self.census.guessed
 
     def _parts(self, plans: Sequence[PlanRemark]) -> list[Part]:
         census, target = self.census, self.target
@@ -107,17 +109,15 @@ class Prediction:
                 order[part] = None
         for owner, flops in census.flops.items():
             part_of(owner).flops += flops
-            part_of(owner).peak_cycles += census.flop_bytes[owner] / peak_bytes(target)
-        return [*(order or dict.fromkeys(part for part in parts.values() if part.plans))]
+            part_of(owner).peak_cycles += census.flop_bytes[owner] / _peak_bytes(target)
+        return [*order]
 
     def _price(self, part: Part) -> None:
         cpu = self.target.cpu
-        if part.code:
-            waiting = sum([runs * self._exposed(code, runs, cpu) for code, runs in part.code])
-            part.bounds = cost(part.work, cpu, waiting).bounds
+        waiting = sum([runs * self._exposed(code, runs, cpu) for code, runs in part.code])
+        part.bounds = cost(part.work, cpu, waiting).bounds
         for plan in part.plans:
-            # Without instructions to count, the planner's own estimate stands.
-            for name, cycles in (plan.memory | ({} if part.code else plan.bounds)).items():
+            for name, cycles in plan.memory.items():
                 runs = self.census.entries[plan.loop]
                 part.bounds[name] = part.bounds.get(name, 0.0) + cycles * runs
 
@@ -131,7 +131,7 @@ class Prediction:
         """Plans see only their own nests, but the call as a whole must fetch its arrays."""
         levels = self.target.cpu.levels
         level = level_holding(self.footprint, self.target.cpu)
-        moved = {part: moved_bytes(part.work) for part in self.parts}
+        moved = {part: _moved_bytes(part.work) for part in self.parts}
         cycles = min(self.footprint, sum(moved.values())) / level.bytes_per_cycle
         cycles -= sum([part.bounds.get(level.name, 0.0) for part in self.parts])
         unpriced = {part: n for part, n in moved.items() if n and level.name not in part.bounds}
@@ -141,14 +141,14 @@ class Prediction:
                 part.bounds[level.name] = min(share, size / level.bytes_per_cycle)
 
 
-def peak_bytes(target: Target) -> float:
+def _peak_bytes(target: Target) -> float:
     """Flops a cycle at the FMA peak, times the size of the element."""
     size = target.vector_sizes[-1]
     timing = target.cpu.timing(Kind.FMA, size)
     return 2 * size * len(timing.ports) / timing.cycles
 
 
-def moved_bytes(work: Work) -> float:
+def _moved_bytes(work: Work) -> float:
     """At most: a scalar counts as the narrowest vector."""
     scalars = (Kind.INTEGER_LOAD, Kind.INTEGER_STORE, Kind.GATHER_LANE, Kind.SCATTER_LANE)
     return sum(
@@ -194,10 +194,12 @@ def _title(names: Sequence[str]) -> str:
 
 
 def _footprint(program: Program, sizes: Mapping[str, int]) -> int:
-    """The bytes of the arguments and results."""
+    """The bytes of the arguments and results, or 0 if a bare pointer leaves that unknown."""
     total = 0
     for value in program.signature.arguments + program.signature.results:
-        if isinstance(type := value.type, ArrayType) and not value.bare:
+        if value.bare:
+            return 0
+        if isinstance(type := value.type, ArrayType):
             axes = zip(type.shape, type.byte_strides, strict=True)
             total += type.element.size * prod([evaluate(n, sizes) for n, step in axes if step])
     return total

@@ -83,7 +83,7 @@ class Report:
         gains = [Note(str(gain), [gain.location] if gain.location else []) for gain in self.gains]
         nothing = Note("no flag or layout that was tried gains enough to tell")
         others = gather([*self._remarks, *written, *prediction.remarks, *threads])
-        return {"What would be faster": gains or [nothing], **others}
+        return {"What would be faster": gains or [nothing], **others} if self.parts else others
 
     @cached_property
     def file(self) -> str | None:
@@ -97,7 +97,9 @@ class Report:
     def summary(self) -> list[str]:
         """Sentences about the whole call."""
         sentences = [self.route] if self.route else []
-        if prediction := self.prediction:
+        if (prediction := self.prediction) and not prediction.parts:
+            sentences.append(f"There is no model of cycles for {prediction.target.name}.")
+        elif prediction:
             call = "One call"
             if prediction.sizes:
                 call += " with " + ", ".join(f"{x} = {n}" for x, n in prediction.sizes.items())
@@ -105,7 +107,9 @@ class Report:
             sentences.append(f"{call} takes about {figure(prediction.cycles)} cycles{share}.")
             if prediction.census.guessed:
                 sentences.append("That is a guess: some loops' counts are known only at run time.")
-            if prediction.footprint:
+            if not prediction.footprint and prediction.census.moved:
+                sentences.append("Its data is taken to lie in the nearest cache.")
+            elif prediction.footprint:
                 level = level_holding(prediction.footprint, prediction.target.cpu).name
                 sentences.append(f"Its arrays, {prediction.footprint:,} bytes, lie in {level}.")
         return sentences
@@ -126,8 +130,7 @@ class Report:
         if part.flops and part.cycles:
             shares.append(f"{percent(part.peak_cycles / part.cycles)} of FMA peak")
         yield "cycles", f"{figure(part.cycles)} ({', '.join(shares)})"
-        if part.code:
-            yield "registers", _register_words(part)
+        yield "registers", _register_words(part)
 
     def __str__(self) -> str:
         blocks = [[self.title, *self.summary]]
@@ -156,7 +159,7 @@ def _plan_words(part: Part, prediction: Prediction) -> str:
     plans = Counter(plan.text for plan in part.plans)
     words = " | ".join(text + f" ({n} nests)" * (n > 1) for text, n in plans.items())
     loops = {code.loop for code, _ in part.code}
-    if any(not loops.isdisjoint(plan.expansion) for plan in part.plans) or not part.code:
+    if any(not loops.isdisjoint(plan.expansion) for plan in part.plans):
         return words
     if plans:
         return f"written out in full: {words}"

@@ -25,7 +25,7 @@ class Slope(NamedTuple):
 
 
 class Roofline:
-    """Needs a prediction with flops and a footprint."""
+    """Needs a prediction with flops, and some bytes."""
 
     left, right, top, bottom = _LEFT, _RIGHT, _TOP, _BOTTOM
 
@@ -33,7 +33,9 @@ class Roofline:
         cpu = prediction.target.cpu
         flops = sum([part.flops for part in prediction.parts])
         self.peak = flops / sum([part.peak_cycles for part in prediction.parts])
-        self.intensity, self.rate = flops / prediction.footprint, flops / prediction.cycles
+        self.unit = "of the arrays" if prediction.footprint else "loaded or stored"
+        size = prediction.footprint or prediction.census.moved
+        self.intensity, self.rate = flops / size, flops / prediction.cycles
         knees = [self.peak / level.bytes_per_cycle for level in cpu.levels]
         across = [log2(x) for x in (*knees, self.intensity)]
         self._xs = floor(min(across)) - 2, ceil(max(across)) + 1

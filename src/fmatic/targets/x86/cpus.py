@@ -1,7 +1,14 @@
 """The x86 CPUs as data. Adding one is adding a model.
 
-A row is `Timing`'s fields: ports, latency, cycles, issue slots. Figures are rounded from the
-vendors' optimisation guides and LLVM's scheduling models.
+A row is `Timing`'s fields: ports, latency, cycles, issue slots. One row stands for all the
+instructions of its kind, so division and square root lie between float32's figures and float64's.
+
+The figures began as estimates, and `scripts/check_x86_timings.py` compares those of arithmetic,
+shuffles, loads and stores with two sources. Zen 5's agree with the clock on an EPYC. The others
+have never been timed, and mostly agree with llvm-mca 22. They stay apart from it where its models
+give Intel's servers one 512-bit FMA unit, leave Golden Cove's divider free, take no longer over a
+512-bit load or store than over a shorter one, or make Lion Cove's loads and FMAs slow. Gathers,
+scatters, masks, transfers, integer division, branches, widths, windows and caches are unchecked.
 """
 
 from __future__ import annotations
@@ -53,7 +60,6 @@ _ICELAKE: Rows = _SKYLAKE | {
 }
 _GOLDEN_COVE: Rows = _ICELAKE | {
     Kind.FADD: ("15", 2),
-    Kind.SHUFFLE: ("15", 1),
     Kind.LOAD: ("23b", 7),
     Kind.MASKED_LOAD: ("23b", 8),
     Kind.INTEGER: ("0156a", 1),
@@ -63,6 +69,8 @@ _GOLDEN_COVE: Rows = _ICELAKE | {
 _INTEL_512: Rows = {
     Kind.FMA: ("05", 4),
     Kind.FADD: ("05", 4),
+    Kind.DIVIDE: ("d", 20, 13),
+    Kind.SQRT: ("d", 25, 18),
     Kind.CONVERT: ("05", 5),
     Kind.LOGIC: ("05", 1),
     Kind.SHIFT: ("0", 1),
@@ -81,7 +89,7 @@ _ZEN3: Rows = {
     Kind.FADD: ("cd", 3),
     Kind.DIVIDE: ("q", 12, 4),
     Kind.SQRT: ("q", 17, 6.5),
-    Kind.CONVERT: ("cd", 4),
+    Kind.CONVERT: ("cd", 3),
     Kind.LOGIC: ("abcd", 1),
     Kind.SHIFT: ("bc", 1),
     Kind.VECTOR_MULTIPLY: ("ad", 3),
@@ -95,7 +103,7 @@ _ZEN3: Rows = {
     Kind.MASKED_LOAD: ("lm", 9),
     Kind.GATHER_LANE: ("lm", 20, 2.2, 5),
     Kind.STORE: ("s", 1),
-    Kind.MASKED_STORE: ("s", 1, 9, 30),
+    Kind.MASKED_STORE: ("s", 1, 12, 30),
     Kind.SCATTER_LANE: ("s", 1, 4, 6),
     Kind.INTEGER: ("0123", 1),
     Kind.INTEGER_MULTIPLY: ("1", 3),
@@ -105,8 +113,8 @@ _ZEN3: Rows = {
     Kind.BRANCH: ("04", 1),
 }
 _ZEN4: Rows = _ZEN3 | {
-    Kind.PERMUTE: ("bc", 4),
-    Kind.PERMUTE_TWO: ("bc", 4),
+    Kind.PERMUTE: ("b", 4),
+    Kind.PERMUTE_TWO: ("b", 4),
     Kind.MASKED_STORE: ("s", 1, 1, 2),
 }
 # Zen 4 takes a 512-bit instruction in two halves.
@@ -115,14 +123,21 @@ _ZEN4_512: Rows = {
     for kind, row in _ZEN4.items()
     if Kind.FMA <= kind <= Kind.MASKED_STORE
     and kind not in (Kind.DIVIDE, Kind.SQRT, Kind.MASK, Kind.TRANSFER, Kind.GATHER_LANE)
-} | {Kind.DIVIDE: ("q", 12, 8), Kind.SQRT: ("q", 17, 13)}
+} | {
+    Kind.DIVIDE: ("q", 12, 8),
+    Kind.SQRT: ("q", 17, 13),
+    Kind.PERMUTE: ("bc", 5, 2),
+    Kind.PERMUTE_TWO: ("bc", 5, 2),
+}
 _ZEN5: Rows = _ZEN4 | {
     Kind.FADD: ("cd", 2),
+    Kind.DIVIDE: ("q", 13, 3.3),
+    Kind.SQRT: ("q", 17, 6),
     Kind.LOGIC: ("abcd", 2),
     Kind.SHIFT: ("bc", 2),
     Kind.SHUFFLE: ("abcd", 2),
-    Kind.PERMUTE: ("bc", 5),
-    Kind.PERMUTE_TWO: ("bc", 5),
+    Kind.PERMUTE: ("bc", 4),
+    Kind.PERMUTE_TWO: ("bc", 4),
     Kind.STORE: ("st", 1),
     Kind.MASKED_STORE: ("st", 1, 1, 2),
     Kind.INTEGER: ("012345", 1),
@@ -130,8 +145,16 @@ _ZEN5: Rows = _ZEN4 | {
     Kind.INTEGER_LOAD: ("lmno", 4),
     Kind.BRANCH: ("345", 1),
 }
-_ZEN5_512: Rows = {Kind.STORE: ("st", 1, 2), Kind.MASKED_STORE: ("st", 1, 2, 2)}
+_ZEN5_512: Rows = {
+    Kind.PERMUTE: ("bc", 5),
+    Kind.PERMUTE_TWO: ("bc", 5),
+    Kind.STORE: ("st", 1, 2),
+    Kind.MASKED_STORE: ("st", 1, 2, 2),
+}
 _LION_COVE: Rows = _ZEN5 | {
+    Kind.DIVIDE: ("q", 12, 4),
+    Kind.SQRT: ("q", 17, 6.5),
+    Kind.CONVERT: ("cd", 4),
     Kind.LOGIC: ("abcd", 1),
     Kind.SHIFT: ("ab", 1),
     Kind.VECTOR_MULTIPLY: ("ab", 10, 2, 2),
