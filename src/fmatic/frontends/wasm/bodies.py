@@ -12,7 +12,7 @@ from fmatic.frontends.wasm.stream import REFERENCE, FunctionType
 from fmatic.ir.errors import CompileError, Location
 from fmatic.ir.types import I64, Type
 
-DEEPEST = 200  # the passes recurse once for each level
+DEEPEST = 128  # the passes recurse once for each level
 MOST_INSTRUCTIONS = 200_000  # in a function and all that it calls
 MOST_MERGES = 2_000_000  # values passed along branches and calls, which may grow as a square
 

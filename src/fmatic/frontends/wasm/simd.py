@@ -111,15 +111,15 @@ def _dot(b: Builder, x: Value, y: Value) -> Value:
 
 
 def _dot_bytes(b: Builder, x: Value, y: Value) -> Value:
-    return _saturating(ops.ADD, "s", b, *map(b.mul, _pairs(b, x, "s"), _pairs(b, y, "s")))
+    return _saturating(ops.ADD, b, *map(b.mul, _pairs(b, x, "s"), _pairs(b, y, "s")))
 
 
 def _add_dot_bytes(b: Builder, x: Value, y: Value, addend: Value) -> Value:
     return b.add(_add_pairs("s", b, shaped(b, _dot_bytes(b, x, y), I32X4)), addend)
 
 
-def _saturating(code: Opcode, sign: str, b: Builder, x: Value, y: Value) -> Value:
-    return _narrowed(b, b.apply(code, _widened(b, x, sign), _widened(b, y, sign)), sign)
+def _saturating(code: Opcode, b: Builder, x: Value, y: Value) -> Value:
+    return _narrowed(b, b.apply(code, _widened(b, x, "s"), _widened(b, y, "s")), "s")
 
 
 def _q15_product(b: Builder, x: Value, y: Value) -> Value:
@@ -236,9 +236,10 @@ def _integer_rules(shape: Type) -> Rows:
     yield "avgr_u", Rule(pair, _average)
     yield "relaxed_laneselect", Rule((None,) * 3, _bitselect)
     yield from ((verb, Rule((shape, I32), partial(_shift, code))) for verb, code in SHIFTS.items())
-    for sign in EXTENSIONS:
-        yield f"add_sat_{sign}", Rule(pair, partial(_saturating, ops.ADD, sign))
-        yield f"sub_sat_{sign}", Rule(pair, partial(_saturating, ops.SUB, sign))
+    yield "add_sat_s", Rule(pair, partial(_saturating, ops.ADD))
+    yield "sub_sat_s", Rule(pair, partial(_saturating, ops.SUB))
+    yield "add_sat_u", Rule(pair, lambda b, x, y: b.add(b.apply(ops.UMIN, x, b.invert(y)), y))
+    yield "sub_sat_u", Rule(pair, lambda b, x, y: b.sub(b.apply(ops.UMAX, x, y), y))
 
 
 def _resizing_rules(narrow: Type, wide: Type) -> Rows:
