@@ -22,6 +22,8 @@ from benchmarks.results import (
     Target,
     of_row,
 )
+from benchmarks.threads import measure_threads
+from benchmarks.users import measure_users
 
 QUICK_ROWS = 8
 REALS = ("f64", "f32")
@@ -104,6 +106,10 @@ GROUPS = {
     "loops": Group(
         "stencils, a filter, elementwise chains", running(LOOPS), [Target(PYTHON, 1.7, 1)]
     ),
+    "users": Group(
+        "users' loops from many fields, beside Numba", measure_users, [Target(PYTHON, 3, 1)]
+    ),
+    "threads": Group("two threads beside one", measure_threads, [Target(ANY_PEER, least=1.8)]),
     "bound": Group(
         "loops that peers already run well", running(AT_THE_BOUND), [Target(ANY_PEER, least=0.95)]
     ),
