@@ -3,6 +3,7 @@ import pytest
 
 from fmatic.ir import ops
 from fmatic.ir.core import Symbol, known_int
+from fmatic.ir.errors import CompileError
 from fmatic.ir.interpret import interpret
 from fmatic.ir.parser import parse_module
 from fmatic.ir.verify import verify
@@ -116,3 +117,9 @@ def test_the_heap_in_machine_code(target):
     assert run(5, 100) is None
     with pytest.raises(CheckFailed, match="MemoryError"):
         run(2, 1 << 61)
+
+
+def test_a_function_named_like_the_heaps_is_refused_where_the_heap_is_needed():
+    text = "function @free(%n: i64) {\n %p: ptr = buffer %n\n store %p, 1\n}"
+    with pytest.raises(CompileError, match="named `free`"):
+        lower_convention(parse_module(text))

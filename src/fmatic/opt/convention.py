@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Function, Module, Op, Region, Site, Symbol, Value, constant, known_int
+from fmatic.ir.errors import CompileError
 from fmatic.ir.types import BOOL, I8, I32, I64, PTR, Type, vector
 
 STACK_BUDGET = 32 * 1024  # for one function's buffers, so that it runs on a small thread's stack
@@ -30,6 +31,12 @@ _CALLEE_FAILED = Site("Trap", "a callee failed")  # marks the branch as rare; th
 
 def lower_convention(module: Module) -> None:
     needs = {name: _Needs(function) for name, function in module.functions.items()}
+    taken = sorted({_MALLOC.name, _FREE.name} & module.functions.keys())
+    if taken and any(need.heap for need in needs.values()):
+        raise CompileError(
+            f"a function is named `{taken[0]}`, and this code calls the C library's for a temporary",
+            advice="Give the function another name.",
+        )
     can_fail = _failing(needs)
     codes: dict[Site, int] = {}
     for name, function in module.functions.items():
