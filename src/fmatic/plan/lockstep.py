@@ -28,6 +28,8 @@ def masks_tail(nest: Nest, lanes: Lanes, target: Target) -> bool:
     """Whether the last few points along the lanes run under a mask, and not one by one."""
     if not target.has_masks or len(lanes.axes) > 1 or nest.checks:
         return False
+    if nest.rereads:  # a vector load would wait for the scalar store to reach the cache
+        return False
     (axis,) = lanes.axes
     return all(
         nest.is_interleaved(reference.root, axis.field)

@@ -29,6 +29,7 @@ class Facts(Protocol):
     forms: Forms
     ordered_sums: bool
     disjoint: bool
+    enclosing: Op | None  # the loop around the nest
 
     def independent(self, loop: Op) -> bool: ...
 
@@ -155,6 +156,7 @@ class Nest:
         self.escapes: dict[Op, set[Op]] = {}  # where jumps from within an operation leave it for
         self.masked: set[Op] = set()  # nested operations that lanes leave at different times
         self.checks = False
+        self.rereads = False  # what the loop around it has only just written
         self.element: Type = F64  # the type that sets how many lanes fill a register
 
     def varying(self, values: Iterable[Value]) -> int:

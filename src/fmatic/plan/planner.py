@@ -93,6 +93,7 @@ class _Facts:
     """What the analyses say inside one loop."""
 
     def __init__(self, planner: _Planner, disjoint: bool) -> None:
+        self.enclosing = planner.enclosing
         self._planner = planner
         self.disjoint = disjoint
         self.forms = planner.aliasing.forms
@@ -113,6 +114,7 @@ class _Planner:
         self.aliasing = Aliasing(function)
         self.dependences = Dependences(function, self.aliasing.forms)
         self.replaced: dict[Value, Value] = {}
+        self.enclosing: Op | None = None  # the loop whose inside is being planned
         self._runs = 1.0  # of the code being emitted, in one call
         self._traffic: dict[str, float] | None = None  # its cycles at each level, per core cycle
         self._independent: dict[Op, bool] = {}
@@ -182,7 +184,10 @@ class _Planner:
         """Keeps `op`, and plans what is inside it."""
         disjoint |= op.code is ops.FOR and op.attr.disjoint
         times = typical_count(op)
+        enclosing = self.enclosing
+        self.enclosing = op if op.code in (ops.FOR, ops.LOOP) else enclosing
         insides = [self.sequence(region.ops, disjoint) for region in op.regions]
+        self.enclosing = enclosing
 
         def emit(out: Builder) -> None:
             out.region.ops.append(op)

@@ -88,7 +88,7 @@ def access_work(target: Target, element: Type, lanes: int, filled: int, stores: 
     work.add(kinds, size, type.size / size)
     # An access that crosses a cache line takes its port twice, but no second issue slot.
     crossings = _MISALIGNED * (type.size - element.size) / _LINE
-    work.add((plain,), size, crossings)
+    work.add((plain,), min(size, 32) if stores else size, crossings)
     work.folded += crossings
     return work
 
@@ -141,6 +141,9 @@ def _shuffle_kinds(target: Target, element: Type, node: Shuffle) -> tuple[Kind, 
     if isinstance(a, Load) and a.count == a.lanes < node.lanes:
         # Widening, repeating or joining a narrow load happens as it is loaded.
         return () if a is b else (Kind.LOGIC,)
+    pieces = max(a.lanes, node.lanes) * element.size // target.vector_sizes[-1]
+    if pieces > 1:  # lanes follow a narrower type
+        return (Kind.PERMUTE_TWO,) * pieces
     if a.lanes == node.lanes and a.lanes * element.size > 32:
         picks = _typical(picks, 16 // element.size)
     return target.shuffle_kinds(vector(element, a.lanes), picks)

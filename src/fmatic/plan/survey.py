@@ -11,6 +11,7 @@ from fmatic.plan.nest import INSIDE, Axis, Facts, Nest, Reference, fields
 
 _MOST_LOOPS = 96
 _MOST_JUMPS = 32
+_LONE_COUNT = 2048  # a loop that is all the work there is must be long to matter
 _LOOPS = (ops.FOR, ops.LOOP)
 _STRUCTURE = (
     ops.IF,
@@ -37,6 +38,12 @@ def find_nest(loop: Op, facts: Facts) -> Nest | None:
     nest = Nest(facts)
     written = {facts.forms.access(op).root for op in inner if op.code is ops.STORE}
     _Survey(nest).read(loop, written)
+    if facts.enclosing is None and len(nest.axes) == 1:
+        (axis,) = nest.axes.values()
+        axis.extent = axis.count or loop.attr.estimate or _LONE_COUNT
+    elif facts.enclosing is not None and not nest.band:
+        stores = [op for op in facts.enclosing.regions[0].ops if op.code is ops.STORE]
+        nest.rereads = any(facts.forms.access(op).root in nest.outer_roots for op in stores)
     return nest if not nest.checks or _can_start_again(nest, inner) else None
 
 
