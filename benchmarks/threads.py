@@ -6,13 +6,13 @@ import numpy as np
 
 import fmatic as fm
 from benchmarks.contractions import network, stack, sum_factorisation
-from benchmarks.loops import AT_THE_BOUND, LOOPS
+from benchmarks.loops import LOOPS
 from benchmarks.peers import side_of
 from benchmarks.problem import check
 from benchmarks.results import Result
 from fmatic.cli.timing import best_times
 
-_BY_NAME = {row.name: row for row in LOOPS + AT_THE_BOUND}
+_BY_NAME = {row.name: row for row in LOOPS}
 # Each with the bytes at which it takes over a millisecond and still fits the last cache.
 _ROWS = [
     (stack("f64", 64), 24 << 20),
@@ -20,7 +20,6 @@ _ROWS = [
     (sum_factorisation("f64", 9), 24 << 20),
     (network(), 8 << 20),
     (_BY_NAME["f64-gelu"], 28 << 20),
-    (_BY_NAME["f64-n-body"], 16 << 20),
 ]
 
 

@@ -11,6 +11,7 @@ from fmatic.ir.types import PTR
 from fmatic.ir.verify import verify
 from fmatic.machine.code import MachineCode
 from fmatic.machine.target import Target
+from fmatic.opt.conditions import split_conditions
 from fmatic.opt.convention import lower_convention
 from fmatic.opt.hoist import hoist
 from fmatic.opt.inline import inline_calls
@@ -53,7 +54,7 @@ def optimise(source: Module, target: Target, *, threaded: bool = False) -> Modul
 def _prepare(function: Function, target: Target) -> None:
     promote_buffers(function)
     simplify(function)
-    prepare_nests(function)
+    prepare_nests(function, target.vector_sizes[-1])
     settle_rounding(function, target)
 
 
@@ -76,6 +77,7 @@ def emit(module: Module, target: Target) -> MachineCode:
         legalise(function, target)
         hoist(function, target)
         reduce_strength(function, target)
+        split_conditions(function)
     _verify(module)
     return generate(module, target, check=self_checks)
 
