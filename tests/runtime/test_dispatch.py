@@ -85,7 +85,7 @@ def test_equal_names_must_stay_equal():
 
 def test_run_time_strides_and_result_order():
     add = Adder(order=(1, 0))
-    for rows, columns, width in [(70, 80, 200), (90, 66, 300), (66, 99, 150)]:
+    for rows, columns, width in [(100, 110, 200), (120, 98, 300), (98, 125, 150)]:
         x = numbers(rows, width)[:, :columns]
         result = add(x, x)
         assert_array_equal(result, 2 * x)

@@ -36,19 +36,19 @@ def test_types_evaluate_to_the_arrays_that_they_describe():
 
 
 def test_small_extents_are_fixed_and_equal_large_ones_share_a_name():
-    layout = described(np.empty((64, 65)), np.empty((65, 70)))
-    assert [type.shape for type in layout.types] == [(64, "n0"), ("n0", "n1")]
+    layout = described(np.empty((96, 97)), np.empty((97, 100)))
+    assert [type.shape for type in layout.types] == [(96, "n0"), ("n0", "n1")]
 
 
 def test_size_classes():
-    keys = [described(np.empty(n)).key for n in (65, 4096, 4097, CACHE // 8, CACHE // 8 + 1)]
+    keys = [described(np.empty(n)).key for n in (1025, 4096, 32769, CACHE // 8, CACHE // 8 + 1)]
     assert keys[0] == keys[1] != keys[2] == keys[3] != keys[4]
     assert not described(np.broadcast_to(1.0, CACHE)).in_memory
 
 
 def test_batch_axes_merge_only_where_every_stride_allows():
-    whole = np.empty((70, 80, 3))
-    dense, gapped, row = described(whole, np.empty((70, 81, 3))[:, :80], whole[0]).types
+    whole = np.empty((100, 110, 3))
+    dense, gapped, row = described(whole, np.empty((100, 111, 3))[:, :110], whole[0]).types
     shape = dense.shape[:2]
     assert batch_axes(shape, [(dense, 2), (dense, 2)]) == [(product("n0", "n1"), [24, 24])]
     assert len(batch_axes(shape, [(dense, 2), (gapped, 2)])) == 2

@@ -16,7 +16,6 @@ from fmatic.api.routes import (
     Handover,
     Keywords,
     choose_route,
-    size_class,
 )
 from fmatic.frontends.einsum.path import has_small_items
 from fmatic.frontends.einsum.program import einsum_program
@@ -29,7 +28,7 @@ from fmatic.frontends.einsum.subscripts import (
     parse,
 )
 from fmatic.ir.signature import ArrayType, Derived, Size, dense
-from fmatic.runtime.arrays import Array, inner_first, overlap, self_overlapping
+from fmatic.runtime.arrays import Array, has_device_array, inner_first, overlap, self_overlapping
 from fmatic.runtime.dispatch import Dispatcher
 from fmatic.runtime.host import host_target
 from fmatic.runtime.layout import UNBOUNDED, Condition
@@ -114,6 +113,10 @@ class DropIn(Dispatcher):
         return f"<fmatic.{self.__name__}>"
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if has_device_array((*args, *kwargs.values())):
+            from fmatic.api import gpu
+
+            return gpu.serve(self, args, kwargs, gpu.decide_dropin)
         convention = self.convention
         places = convention.operand_places(args)
         operands = [args[place] for place in places]
@@ -180,13 +183,7 @@ class DropIn(Dispatcher):
         layout = self.describe(arrays, loose=loose, family=subscripts)
         operands = layout.types[:count]
         extents = label_extents(subscripts, [type.shape for type in operands])
-        classes = {
-            extent: size_class(call.sizes[label])
-            for label, extent in extents.items()
-            if isinstance(extent, str) and not small
-        }
-        conditions: list[Condition] = [(n, span[0], span[-1]) for n, span in classes.items()]
-        estimates = {**layout.estimates, **{name: _typical(span) for name, span in classes.items()}}
+        conditions: list[Condition] = []
         for type, array in zip(layout.types, arrays, strict=True):
             conditions += _same_stride_order(type, array)
 
@@ -194,14 +191,14 @@ class DropIn(Dispatcher):
             shape = [extents[label] for label in subscripts.output]
             result = layout.types[-1] if in_place else dense(call.element, shape, call.order)
             program = einsum_program(
-                subscripts, *operands, result=result, in_place=in_place, estimates=estimates
+                subscripts, *operands, result=result, in_place=in_place, estimates=layout.estimates
             )
             if in_place:
                 return Specialisation(program, returns=count)
             return Specialisation(program, finish=None if shape else _scalar)
 
         orders = [tuple(inner_first(array)) for array in arrays]
-        key = subscripts, call.element, call.order, layout.key, *classes.values(), *orders
+        key = subscripts, call.element, call.order, layout.key, *orders
         code = self.specialise(key, build)
         return self.run(code, args, kwargs, sources, layout, conditions=conditions)
 
@@ -221,10 +218,6 @@ def _is_compared_by_value(argument: Any, depth: int = 2) -> bool:
         return depth > 0 and all(_is_compared_by_value(item, depth - 1) for item in argument)
     exact = (np.ndarray, str, int, bool, NoneType, EllipsisType)
     return type(argument) in exact or isinstance(argument, (type, np.dtype))
-
-
-def _typical(span: range) -> int:
-    return min((span.start + span.stop) // 2, 4 * span.start)
 
 
 def _scalar(array: Array) -> Any:

@@ -15,20 +15,19 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from fmatic.api.stepwise import Sizes, Stepwise
-from fmatic.frontends.einsum.path import SMALL_ITEM, has_small_items
+from fmatic.frontends.einsum.path import has_small_items
 from fmatic.frontends.einsum.program import promoted
 from fmatic.frontends.einsum.subscripts import LETTERS, Subscripts, label_extents
 from fmatic.ir.signature import Element
 from fmatic.machine.target import Target
 from fmatic.runtime.arrays import Array, dtype_of, element_of
+from fmatic.runtime.layout import SMALL_EXTENT, size_class
 
 MAX_OPERANDS = 24
 MAX_AXES = 32  # distinct ones, in all
 REHEARSED_SUMS = 10  # with more summed axes than this, even a corner of extent 2 takes too long
 # Below this many multiplications, NumPy's single loop beats a call of NumPy for each pair.
 STEPWISE_WORK = 20_000
-# Extents in one class get the same code and the same route, so no result depends on earlier calls.
-SIZE_CLASSES = (0, 65, 97, 129, 257, 1025, 16385, 2**63)
 
 Arguments = tuple[Any, ...]
 Keywords = Mapping[str, Any]
@@ -73,11 +72,6 @@ class Contraction(NamedTuple):
     sizes: Sizes
     element: Element  # of the result
     order: tuple[int, ...]  # the result's axes in memory, outermost first
-
-
-def size_class(extent: int) -> range:
-    above = next(index for index, bound in enumerate(SIZE_CLASSES) if extent < bound)
-    return range(SIZE_CLASSES[above - 1], SIZE_CLASSES[above])
 
 
 def choose_route(
@@ -133,7 +127,8 @@ def blas_reason(
 ) -> str | None:
     if has_small_items(subscripts, steps.sizes):
         return None
-    sizes = {x: n if n <= SMALL_ITEM else size_class(n).start for x, n in steps.sizes.items()}
+    # A whole class of extents takes one route, so that no result depends on earlier calls.
+    sizes = {x: n if n <= SMALL_EXTENT else size_class(n).start for x, n in steps.sizes.items()}
     if steps.suits_blas(max(element.size, 4), target.cpu, sizes):
         return "its matrices outgrow the nearest cache, and BLAS is faster on such products"
     return None

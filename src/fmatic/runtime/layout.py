@@ -7,16 +7,20 @@ extents, so that loops over that run can merge. Everything else gets a name.
 from __future__ import annotations
 
 import sys
+from bisect import bisect_right
 from collections.abc import Collection, Hashable, Sequence
 from typing import NamedTuple
 
 from fmatic.ir.signature import LONG_EXTENT, ArrayType, Size, evaluate, product, total
 from fmatic.runtime.arrays import Array, inner_first, supported_element
 
-SMALL_EXTENT = 64
+SMALL_EXTENT = 96
 SMALL_STRIDE = 64  # in elements
 TYPICAL_BYTES = 128 << 10  # a run-time batch is planned for at least this much data
 UNBOUNDED = sys.maxsize
+# A plan may order a long sum by its length. So all extents of one class are planned as the same
+# length, and no result depends on which of them came first.
+_CLASSES = (0, SMALL_EXTENT + 1, 129, 257, 1025, LONG_EXTENT + 1, 32769, UNBOUNDED)
 
 Condition = tuple[Size, int, int]  # a size, with the least and the most that it may be
 
@@ -54,18 +58,25 @@ def describe(arrays: Sequence[Array], loose: Sequence[Collection[int]], capacity
     touched = total(map(_bytes_touched, types))
     footprint = evaluate(touched, sizes)
     in_memory = footprint > capacity
-    conditions: list[Condition] = [(name, *_class_of(sizes[name])) for name in sorted(large)]
+    classes = {name: size_class(sizes[name]) for name in sorted(large)}
+    conditions: list[Condition] = [(name, span[0], span[-1]) for name, span in classes.items()]
     conditions.append((touched, capacity + 1, UNBOUNDED) if in_memory else (touched, 0, capacity))
-    estimates = dict(sizes)
+    estimates = sizes | {n: min(span[len(span) // 2], 4 * span[0]) for n, span in classes.items()}
     if batch := next((name for name in extents.values() if name not in large), None):
         estimates[batch] *= max(1, TYPICAL_BYTES // max(footprint, 1))
+    elif in_memory and classes:
+        longest = max(classes, key=estimates.__getitem__)
+        while (
+            evaluate(touched, estimates) < 4 * capacity
+            and 2 * estimates[longest] in classes[longest]
+        ):
+            estimates[longest] *= 2
     return Layout(tuple(types), sizes, estimates, footprint, in_memory, conditions)
 
 
-def _class_of(extent: int) -> tuple[int, int]:
-    return (
-        (SMALL_EXTENT + 1, LONG_EXTENT) if extent <= LONG_EXTENT else (LONG_EXTENT + 1, UNBOUNDED)
-    )
+def size_class(extent: int) -> range:
+    above = bisect_right(_CLASSES, extent)
+    return range(_CLASSES[above - 1], _CLASSES[above])
 
 
 def _strides(array: Array, shape: list[Size], names: dict[int, str]) -> tuple[Size, ...] | None:
