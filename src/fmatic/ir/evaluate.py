@@ -63,6 +63,21 @@ def fused_multiply_add(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
     return _round_to_odd(total, (product - (total - part)) + (addend - part)).astype("f4")
 
 
+def pair_dot(a: Lanes, b: Lanes, total: Lanes) -> Lanes:
+    least = np.finfo("f4").smallest_normal
+
+    def flushed(x: Lanes, tiny: Lanes | bool = False) -> Lanes:
+        return np.where(tiny | (np.abs(x) < least), np.copysign(np.float32(0), x), x)
+
+    total = flushed(total)
+    for pairs in (a & -65536, b & -65536), (a << 16, b << 16):
+        x, y = (flushed(half.view("f4")) for half in pairs)
+        # A result is tiny if it would be with full precision, which twice the result still has.
+        doubled = fused_multiply_add(x, y + y, total + total)
+        total = flushed(fused_multiply_add(x, y, total), np.abs(doubled) < 2 * least)
+    return total
+
+
 def _fused_double(a: float, b: float, c: float) -> float:
     if not (math.isfinite(a) and math.isfinite(b)):
         return a * b + c

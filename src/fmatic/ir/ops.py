@@ -92,6 +92,9 @@ RINT = Opcode("rint", "F -> F", np.rint)
 # x times 2 to the n, rounded once, or NaN for a NaN x. The value is unspecified unless x is between
 # 1/2 and 2, and n is a whole number of at most one and a half times the exponent's bias in size.
 SCALE = Opcode("scale", "F F -> F", lambda x, n: np.ldexp(x, n.astype("i4")))
+# Each i32 lane holds two bf16. Adds to the f32 the product of the odd ones, then that of the even
+# ones: two FMAs, whose subnormal operands and results count as zero. This is x86's `vdpbf16ps`.
+PAIR_DOT = Opcode("pair_dot", "I I F -> F", ev.pair_dot, commutes=True)
 # The attribute names one of the elementary functions, which are listed with their arity.
 MATH = Opcode("math", "F * -> F", ev.elementary)
 ELEMENTARY = {

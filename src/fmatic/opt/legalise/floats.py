@@ -87,6 +87,27 @@ def _scale(w: Writer, op: Op) -> Value:
     return x
 
 
+def _pair_dot(w: Writer, op: Op) -> Value:
+    """The steps of `fmatic.ir.evaluate.pair_dot`."""
+    a, b, total = op.operands
+    least = float(np.finfo("f4").smallest_normal)
+
+    def is_below(x: Value, bound: float) -> Value:
+        return w(ops.FLT, w(ops.FABS, x), bound)
+
+    def flushed(x: Value, tiny: Value | None = None) -> Value:
+        zero = w.cast(w(ops.AND, w.bits(x), sign_bit(x.type)), x.type)
+        return w(ops.SELECT, tiny or is_below(x, least), zero, x)
+
+    total = flushed(total)
+    for code, by in (ops.AND, -65536), (ops.SHL, 16):
+        x, y = (flushed(w.cast(w(code, pairs, by), total.type)) for pairs in (a, b))
+        doubled = w(ops.FMA, x, w(ops.FADD, y, y), w(ops.FADD, total, total))
+        total = w(ops.FMA, x, y, total)
+        total = flushed(total, w(ops.OR, is_below(total, least), is_below(doubled, 2 * least)))
+    return total
+
+
 RECIPES: dict[Opcode, Recipe] = {
     ops.FNEG: _negate,
     ops.FABS: _magnitude,
@@ -94,6 +115,7 @@ RECIPES: dict[Opcode, Recipe] = {
     ops.FMIN: _extreme,
     ops.FMAX: _extreme,
     ops.SCALE: _scale,
+    ops.PAIR_DOT: _pair_dot,
     ops.RINT: _nearest,
     ops.FLOOR: _floor,
     ops.CEIL: lambda w, op: w(ops.FNEG, w(ops.FLOOR, w(ops.FNEG, *op.operands))),

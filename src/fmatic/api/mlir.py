@@ -1,0 +1,60 @@
+"""The functions of an MLIR file, as Python calls them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from fmatic.api.compile import with_flags
+from fmatic.api.compiled import Compiled
+from fmatic.api.load import Library
+from fmatic.frontends.mlir.reader import File, Translated
+from fmatic.ir.signature import Program
+from fmatic.machine.target import Target
+from fmatic.runtime.arrays import overlap
+from fmatic.runtime.lock import compiling
+
+
+class _Reducing(Compiled):
+    """Takes some arrays not to overlap, and turns to other code for a call in which they do."""
+
+    def __init__(
+        self,
+        program: Program,
+        target: Target,
+        apart: Sequence[tuple[int, int]],
+        careful: Callable[[], Compiled],
+    ) -> None:
+        super().__init__(program, target)
+        self._apart = apart
+        self._careful = cache(careful)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        values = [*args, *(kwargs.get(a.name) for a in self.signature.arguments[len(args) :])]
+        for first, second in self._apart:
+            a, b = values[first], values[second]
+            if isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and overlap(a, b):
+                return self._careful()(*args, **kwargs)
+        return super().__call__(*args, **kwargs)
+
+
+class Functions(Library):
+    unit: File
+
+    def _compile(self, name: str) -> Compiled:
+        program, apart = self._translated(name, overlapping=False)
+        if not apart:
+            return Compiled(program, self.target)
+
+        def careful() -> Compiled:
+            return Compiled(self._translated(name, overlapping=True).program, self.target)
+
+        return _Reducing(program, self.target, apart, careful)
+
+    def _translated(self, name: str, overlapping: bool) -> Translated:
+        with compiling():
+            program, apart = self.unit.translate(name, overlapping)
+            return Translated(with_flags(program, self.flags), apart)

@@ -1,0 +1,1 @@
+"""MLIR. `source` and the syntax tables give xDSL operations; the other modules translate them."""

@@ -1,0 +1,96 @@
+"""The `arith` and `math` dialects, row by row."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from math import prod
+
+import numpy as np
+from xdsl.dialects import builtin
+from xdsl.ir import Attribute, Operation
+
+from fmatic.frontends.mlir import attributes as attrs
+from fmatic.frontends.mlir.formats import FLOAT_PREDICATES, INTEGER_PREDICATES
+from fmatic.frontends.mlir.formulas import OPERATION_NAMES
+from fmatic.frontends.mlir.translation import Data, Handler, Translation
+from fmatic.frontends.mlir.views import stored
+from fmatic.ir.core import constant, constant_from_bytes
+from fmatic.ir.errors import CompileError
+from fmatic.ir.types import BOOL
+
+
+def elementwise(t: Translation, op: Operation, name: str = "") -> Data:
+    flags = attrs.flags_of(op)
+    rows = zip(*map(t.rows, op.operands), strict=True)
+    return [[t.b.compute(name or op.name, *row, flags=flags) for row in rows]]
+
+
+def _compare(predicates: Sequence[str], t: Translation, op: Operation) -> Data:
+    return elementwise(t, op, predicates[attrs.integer(op, "predicate")])
+
+
+def _cast(signed: bool, t: Translation, op: Operation) -> Data:
+    if attrs.optional(op, "roundingmode") and attrs.integer(op, "roundingmode"):
+        raise CompileError("only rounding to nearest even is supported")
+    element = attrs.element_of(op.results[0].type)
+    flags = attrs.flags_of(op)
+    return [[t.b.cast(row, element, signed, flags) for row in t.rows(op.operands[0])]]
+
+
+def _bitcast(t: Translation, op: Operation) -> Data:
+    types = attrs.row_types(op.results[0].type)
+    return [[t.b.bitcast(*pair) for pair in zip(t.rows(op.operands[0]), types, strict=True)]]
+
+
+def _select(t: Translation, op: Operation) -> Data:
+    conditions = t.rows(op.operands[0])
+    yes, no = t.flatten(op.operands[1:2]), t.flatten(op.operands[2:])
+    if len(conditions) == 1:
+        conditions = conditions * len(yes)
+    chosen = [t.b.choose(*row) for row in zip(conditions, yes, no, strict=True)]
+    return t.rebuild(chosen, op.result_types)
+
+
+def dense_bytes(dense: Attribute | None, type: Attribute, count: int) -> bytes:
+    """The `count` elements of a dense attribute, as they lie in memory."""
+    if not isinstance(dense, builtin.DenseIntOrFPElementsAttr):
+        raise CompileError("its value must be a number, or `dense<...>`")
+    element, data = attrs.element_of(type), dense.data.data
+    if element is BOOL:
+        data = (np.frombuffer(data, "u1") & 1).tobytes()
+    if len(data) != count * stored(element).size:
+        raise CompileError(f"its value must have {count} elements")
+    return data
+
+
+def _constant(t: Translation, op: Operation) -> Data:
+    value, type = attrs.optional(op, "value"), op.results[0].type
+    types = attrs.row_types(type)
+    if isinstance(value, (builtin.IntegerAttr, builtin.FloatAttr)):
+        return [[constant(row, value.value.data) for row in types]]
+    data = dense_bytes(value, type, prod(attrs.shape_of(type)))
+    size = len(data) // len(types)
+    return [[constant_from_bytes(types[0], data[i : i + size]) for i in range(0, len(data), size)]]
+
+
+def _poison(t: Translation, op: Operation) -> Data:
+    return [[constant(row, 0) for row in attrs.row_types(op.results[0].type)]]
+
+
+_SIGNED = "extf", "truncf", "extsi", "trunci", "sitofp", "fptosi", "index_cast"
+_UNSIGNED = "extui", "uitofp", "fptoui", "index_castui"
+
+HANDLERS: dict[str, Handler] = {
+    **dict.fromkeys(OPERATION_NAMES, elementwise),
+    **{f"arith.{name}": partial(_cast, name in _SIGNED) for name in _SIGNED + _UNSIGNED},
+    "arith.cmpi": partial(_compare, INTEGER_PREDICATES),
+    "arith.cmpf": partial(_compare, [f"f.{name}" for name in FLOAT_PREDICATES]),
+    "arith.bitcast": _bitcast,
+    "arith.select": _select,
+    "arith.constant": _constant,
+    "math.sincos": lambda t, op: [*elementwise(t, op, "math.sin"), *elementwise(t, op, "math.cos")],
+    "ub.poison": _poison,
+    "vector.bitcast": _bitcast,
+    "vector.fma": partial(elementwise, name="math.fma"),
+}

@@ -1,0 +1,146 @@
+"""MLIR's types and attributes, in fmatic's terms."""
+
+from __future__ import annotations
+
+import re
+from math import prod
+from typing import TypeVar
+
+from xdsl.dialects import builtin
+from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, VectorType
+from xdsl.ir import Attribute, Operation
+from xdsl.ir.affine import AffineMap
+
+from fmatic.frontends.mlir.source import BUFFERISE
+from fmatic.ir import types
+from fmatic.ir.core import STRICT, Flags
+from fmatic.ir.errors import CompileError
+from fmatic.ir.types import Type
+
+MAX_LANES = 65536  # in one vector, all axes together
+
+A = TypeVar("A", bound=Attribute)
+
+_FIXED: dict[type, Type] = {
+    builtin.IndexType: types.I64,
+    builtin.Float16Type: types.F16,
+    builtin.BFloat16Type: types.BF16,
+    builtin.Float32Type: types.F32,
+    builtin.Float64Type: types.F64,
+}
+_INTEGERS = {1: types.BOOL, **types.INTEGERS}
+_FLAGS = {str(flag.name).lower(): flag for flag in Flags} | {"fast": ~Flags.NSW}
+
+
+def scalar_of(type: Attribute) -> Attribute:
+    while isinstance(type, (MemRefType, VectorType)):
+        type = type.element_type
+    return type
+
+
+def element_of(type: Attribute) -> Type:
+    """That of a scalar, vector or memref."""
+    scalar = scalar_of(type)
+    if scalar.__class__ in _FIXED:
+        return _FIXED[scalar.__class__]
+    if isinstance(scalar, builtin.IntegerType) and scalar.bitwidth in _INTEGERS:
+        return _INTEGERS[scalar.bitwidth]
+    advice = BUFFERISE if isinstance(scalar, builtin.TensorType) else ""
+    raise CompileError(f"the type `{scalar}` is not supported", None, advice)
+
+
+def shape_of(type: Attribute) -> tuple[int, ...]:
+    """That of a vector. A scalar has no axes."""
+    if not isinstance(type, VectorType):
+        return ()
+    shape = type.get_shape()
+    if type.get_num_scalable_dims():
+        raise CompileError(f"the scalable type `{type}` is not supported")
+    if not 0 < prod(shape) <= MAX_LANES:
+        raise CompileError(f"`{type}` must have from 1 to {MAX_LANES:,} elements")
+    return shape
+
+
+def row_types(type: Attribute) -> list[Type]:
+    """A scalar or vector is held as its rows, the slices along its last axis."""
+    shape = shape_of(type)
+    return [types.vector(element_of(type), prod(shape[-1:]))] * prod(shape[:-1])
+
+
+def extents_of(type: Attribute) -> list[int | None]:
+    """Those of a memref. The axes of an element that is a vector come last."""
+    if not isinstance(type, MemRefType):
+        element_of(type)
+        raise CompileError(f"it needs a memref, and has `{type}`")
+    shape = *type.get_shape(), *shape_of(type.element_type)
+    return [None if extent == DYNAMIC_INDEX else extent for extent in shape]
+
+
+def layout_of(type: Attribute) -> tuple[list[int | None], int | None] | None:
+    """A memref's strides and offset, in elements. None stands for C order."""
+    if not isinstance(type, MemRefType) or isinstance(type.layout, builtin.NoneAttr):
+        return None
+    layout = type.layout
+    if isinstance(layout, builtin.AffineMapAttr):
+        if layout.data == AffineMap.identity(type.get_num_dims()):
+            return None
+    elif isinstance(layout, builtin.StridedLayoutAttr) and not shape_of(type.element_type):
+        return list(layout.get_strides()), layout.get_offset()
+    raise CompileError(f"the layout of `{type}` is not supported", None, "Write `strided<...>`.")
+
+
+def optional(op: Operation, name: str) -> Attribute | None:
+    return op.properties.get(name, op.attributes.get(name))
+
+
+def required(op: Operation, name: str, kind: type[A]) -> A:
+    found = optional(op, name)
+    if not isinstance(found, kind):
+        raise CompileError(f"its attribute `{name}` is missing, or of the wrong kind")
+    return found
+
+
+def integer(op: Operation, name: str) -> int:
+    value: int = required(op, name, builtin.IntegerAttr).value.data
+    return value
+
+
+def integers(found: Attribute | None) -> list[int]:
+    """A list in any of its spellings. An absent one is empty."""
+    if isinstance(found, (builtin.DenseArrayBase, builtin.DenseIntOrFPElementsAttr)):
+        return [int(value) for value in found.get_values()]  # type: ignore[arg-type]
+    return [item.value.data for item in items(found) if isinstance(item, builtin.IntegerAttr)]
+
+
+def items(found: Attribute | None) -> tuple[Attribute, ...]:
+    return found.data if isinstance(found, builtin.ArrayAttr) else ()
+
+
+def affine_map(op: Operation, name: str) -> AffineMap:
+    return required(op, name, builtin.AffineMapAttr).data
+
+
+def affine_maps(op: Operation) -> list[AffineMap]:
+    maps = items(optional(op, "indexing_maps"))
+    return [found.data for found in maps if isinstance(found, builtin.AffineMapAttr)]
+
+
+def words(found: Attribute | None) -> list[str]:
+    """What a string or a dialect's enumeration spells."""
+    if isinstance(found, builtin.UnregisteredAttr):
+        return re.findall(r"\w+", found.value.data)
+    return [found.data] if isinstance(found, builtin.StringAttr) else []
+
+
+def reduced_axes(op: Operation) -> list[bool]:
+    return [words(kind) == ["reduction"] for kind in items(optional(op, "iterator_types"))]
+
+
+def flags_of(op: Operation) -> Flags:
+    flags = STRICT
+    for word in words(optional(op, "fastmath") or optional(op, "overflowFlags")):
+        if word not in ("none", "nuw"):
+            if word not in _FLAGS:
+                raise CompileError(f"`{word}` is not a flag")
+            flags |= _FLAGS[word]
+    return flags

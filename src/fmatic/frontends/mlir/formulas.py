@@ -1,0 +1,236 @@
+"""What each `arith` and `math` operation computes, on scalars or on the rows of vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from math import inf, nan
+
+from fmatic.ir import ops
+from fmatic.ir.builder import Builder
+from fmatic.ir.core import STRICT, Constant, Flags, Site, Value, constant
+from fmatic.ir.errors import CompileError
+from fmatic.ir.fold import fold
+from fmatic.ir.ops import Opcode
+from fmatic.ir.types import BOOL, F32, F64, I8, Type, vector
+
+_BELOW_A_HALF = {F32: 0.5 - 2.0**-25, F64: 0.5 - 2.0**-54}
+
+
+class Calculator(Builder):
+    """Builds formulas. A number stands for a constant, and arithmetic on constants folds."""
+
+    flags = STRICT  # of the operation that is being translated
+
+    def __call__(self, code: Opcode, *operands: Value | float, attr: object = None) -> Value:
+        type = next(x.type for x in operands[code is ops.SELECT :] if isinstance(x, Value))
+        values = [x if isinstance(x, Value) else constant(type, x) for x in operands]
+        flagged = "F" in code.typing or code in (ops.ADD, ops.SUB, ops.MUL, ops.SHL)
+        result = self.apply(code, *values, flags=self.flags if flagged else STRICT, attr=attr)
+        known = fold(result.op) if result.op and type.is_int else None
+        if known is not None:
+            self.region.ops.pop()
+        return known or result
+
+    def compute(self, name: str, *operands: Value, flags: Flags = STRICT) -> Value:
+        """A named formula. Types that take no arithmetic go through a wider one."""
+        element = wide = operands[0].type.element
+        if element.is_float and element.bits == 16:
+            wide = F64 if name == "math.fma" else F32  # so that rounding twice does no harm
+        elif element is BOOL and name not in _LOGICAL:
+            wide = I8
+        self.flags = flags
+        result = FORMULAS[name](
+            self, *(self.cast(x, wide) if x.type.element is element else x for x in operands)
+        )
+        self.flags = STRICT
+        return self.cast(result, element) if result.type.element is wide else result
+
+    def cast(self, x: Value, element: Type, signed: bool = True, flags: Flags = STRICT) -> Value:
+        """Converts each lane by value."""
+        source, type = x.type.element, vector(element, x.type.lanes)
+        if source is element:
+            return x
+        if source.is_float and element.is_float:
+            if source.bits == element.bits:
+                x = self.cast(x, F32)
+            return self.convert(ops.FCONVERT, x, type, flags)
+        if element.is_float:
+            x = self.cast(x, I8, signed) if source is BOOL else x
+            wide = vector(F64 if element.bits == 16 else element, type.lanes)
+            return self.cast(self.convert(ops.SITOFP if signed else ops.UITOFP, x, wide), element)
+        if element is BOOL:
+            return self(ops.NE, self(ops.AND, self.cast(x, I8), 1), 0)
+        if source.is_float:
+            x = self.cast(x, F32) if source.bits == 16 else x
+            return self.convert(ops.FPTOSI if signed else ops.FPTOUI, x, type)
+        widen = ops.SEXT if signed else ops.ZEXT
+        return self.convert(ops.NARROW if element.bits < source.bits else widen, x, type)
+
+    def bitcast(self, x: Value, type: Type) -> Value:
+        if x.type.size != type.size:
+            raise CompileError("its operand and result differ in size")
+        return self.convert(ops.BITCAST, x, type)
+
+    def choose(self, condition: Value, yes: Value, no: Value) -> Value:
+        if condition.type.lanes == 1:
+            condition = self.splat(condition, yes.type.lanes)
+        return self(ops.SELECT, condition, yes, no)
+
+
+Formula = Callable[..., Value]
+
+
+def _plain(code: Opcode, c: Calculator, *operands: Value, attr: object = None) -> Value:
+    return c(code, *operands, attr=attr)
+
+
+def _swapped(code: Opcode, c: Calculator, a: Value, b: Value) -> Value:
+    return c(code, b, a)
+
+
+def _negated(formula: Formula, c: Calculator, a: Value, b: Value) -> Value:
+    return c.invert(formula(c, a, b))
+
+
+def _divide(code: Opcode, c: Calculator, a: Value, b: Value) -> Value:
+    """MLIR leaves a zero divisor and an overflow undefined, and the processor would trap."""
+    if isinstance(b, Constant) and not {0, -1} & {*b.values}:
+        return c(code, a, b)
+    zero = c(ops.EQ, b, 0)
+    zero = c.convert(ops.ANY, zero, BOOL)
+    c.check(c.invert(zero), Site("ZeroDivisionError", "integer division by zero", c.location))
+    if code in (ops.UDIV, ops.UREM):
+        return c(code, a, b)
+    negates = c(ops.EQ, b, -1)
+    result = c(code, a, c(ops.SELECT, negates, 1, b))
+    return c(ops.SELECT, negates, c(ops.SUB, 0, a), result) if code is ops.SDIV else result
+
+
+def _rounded_quotient(up: bool, c: Calculator, a: Value, b: Value) -> Value:
+    divisor = b.values[0] if isinstance(b, Constant) and b.type.lanes == 1 else 0
+    if not up and divisor > 0 and divisor.bit_count() == 1:
+        return c(ops.ASHR, a, divisor.bit_length() - 1)
+    quotient = _divide(ops.SDIV, c, a, b)
+    inexact = c(ops.NE, c(ops.MUL, quotient, b), a)
+    negative = c(ops.SLT, c(ops.XOR, a, b), 0)
+    moves = c(ops.AND, inexact, c.invert(negative) if up else negative)
+    return c(ops.ADD, quotient, c.cast(moves, a.type.element, signed=not up))
+
+
+def _unsigned_ceiling(c: Calculator, a: Value, b: Value) -> Value:
+    quotient = _divide(ops.UDIV, c, c(ops.SUB, a, 1), b)
+    return c(ops.SELECT, c(ops.EQ, a, 0), a, c(ops.ADD, quotient, 1))
+
+
+def _ignoring_nan(code: Opcode, c: Calculator, a: Value, b: Value) -> Value:
+    if not c.flags & Flags.NNAN:
+        a, b = c(ops.SELECT, c(ops.FNE, a, a), b, a), c(ops.SELECT, c(ops.FNE, b, b), a, b)
+    return c(code, a, b)
+
+
+def _round(c: Calculator, x: Value) -> Value:
+    """A tie goes away from zero."""
+    return c(ops.TRUNC, c(ops.FADD, x, c(ops.COPYSIGN, _BELOW_A_HALF[x.type.element], x)))
+
+
+def _integer_power(c: Calculator, x: Value, n: Value) -> Value:
+    return c.cast(c(ops.MATH, c.cast(x, F64), c.cast(n, F64), attr="power"), x.type.element)
+
+
+_LOGICAL = {"arith.andi": ops.AND, "arith.ori": ops.OR, "arith.xori": ops.XOR}
+_OPCODES = {
+    **_LOGICAL,
+    "arith.addf": ops.FADD, "arith.subf": ops.FSUB, "arith.mulf": ops.FMUL, "arith.divf": ops.FDIV,
+    "arith.negf": ops.FNEG, "arith.minimumf": ops.FMIN, "arith.maximumf": ops.FMAX,
+    "arith.addi": ops.ADD, "arith.subi": ops.SUB, "arith.muli": ops.MUL,
+    "arith.shli": ops.SHL, "arith.shrsi": ops.ASHR, "arith.shrui": ops.LSHR,
+    "arith.minsi": ops.SMIN, "arith.maxsi": ops.SMAX,
+    "arith.minui": ops.UMIN, "arith.maxui": ops.UMAX,
+    "math.absf": ops.FABS, "math.sqrt": ops.SQRT, "math.copysign": ops.COPYSIGN,
+    "math.floor": ops.FLOOR, "math.ceil": ops.CEIL, "math.trunc": ops.TRUNC,
+    "math.roundeven": ops.RINT, "math.fma": ops.FMA,
+    "math.ctlz": ops.CLZ, "math.cttz": ops.CTZ, "math.ctpop": ops.POPCNT,
+}  # fmt: skip
+_RENAMED = {"power": "math.powf", "fmod": "arith.remf"}
+_ELEMENTARY = {
+    _RENAMED.get(name, "math." + name.replace("arc", "a")): name
+    for name in ops.ELEMENTARY
+    if name != "hypot"
+}
+
+FORMULAS: dict[str, Formula] = {
+    **{name: partial(_plain, code) for name, code in _OPCODES.items()},
+    **{name: partial(_plain, ops.MATH, attr=attr) for name, attr in _ELEMENTARY.items()},
+    "arith.divsi": partial(_divide, ops.SDIV),
+    "arith.divui": partial(_divide, ops.UDIV),
+    "arith.remsi": partial(_divide, ops.SREM),
+    "arith.remui": partial(_divide, ops.UREM),
+    "arith.floordivsi": partial(_rounded_quotient, False),
+    "arith.ceildivsi": partial(_rounded_quotient, True),
+    "arith.ceildivui": _unsigned_ceiling,
+    "arith.minnumf": partial(_ignoring_nan, ops.FMIN),
+    "arith.maxnumf": partial(_ignoring_nan, ops.FMAX),
+    "math.absi": lambda c, x: c(ops.SMAX, x, c(ops.SUB, 0, x)),
+    "math.rsqrt": lambda c, x: c(ops.FDIV, 1, c(ops.SQRT, x)),
+    "math.round": _round,
+    "math.fpowi": _integer_power,
+    "math.clampf": lambda c, x, low, high: c(ops.FMAX, c(ops.FMIN, x, high), low),
+    "math.isnan": lambda c, x: c(ops.FNE, x, x),
+    "math.isinf": lambda c, x: c(ops.FEQ, c(ops.FABS, x), inf),
+    "math.isfinite": lambda c, x: c(ops.FLT, c(ops.FABS, x), inf),
+}
+OPERATION_NAMES = tuple(FORMULAS)
+
+# Comparisons go by their predicates.
+FORMULAS |= {
+    **{name: partial(_plain, ops.named(name)) for name in ("eq", "ne", "slt", "sle", "ult", "ule")},
+    "sgt": partial(_swapped, ops.SLT),
+    "sge": partial(_swapped, ops.SLE),
+    "ugt": partial(_swapped, ops.ULT),
+    "uge": partial(_swapped, ops.ULE),
+    "f.false": lambda c, a, b: constant(vector(BOOL, a.type.lanes), 0),
+    "f.oeq": partial(_plain, ops.FEQ),
+    "f.une": partial(_plain, ops.FNE),
+    "f.olt": partial(_plain, ops.FLT),
+    "f.ole": partial(_plain, ops.FLE),
+    "f.ogt": partial(_swapped, ops.FLT),
+    "f.oge": partial(_swapped, ops.FLE),
+    "f.one": lambda c, a, b: c(ops.OR, c(ops.FLT, a, b), c(ops.FLT, b, a)),
+    "f.uno": lambda c, a, b: c(ops.OR, c(ops.FNE, a, a), c(ops.FNE, b, b)),
+}
+_OPPOSITES = {
+    "true": "false", "ord": "uno", "ueq": "one",
+    "ult": "oge", "ule": "ogt", "ugt": "ole", "uge": "olt",
+}  # fmt: skip
+FORMULAS |= {f"f.{a}": partial(_negated, FORMULAS[f"f.{b}"]) for a, b in _OPPOSITES.items()}
+
+# The operation behind each way to combine two numbers: for floats, and for integers.
+_COMBINERS = {
+    "add": ("addf", "addi"),
+    "sub": ("subf", "subi"),
+    "mul": ("mulf", "muli"),
+    "div": ("divf", "divsi"),
+    "div_unsigned": ("divf", "divui"),
+    "max": ("maximumf", "maxsi"),
+    "min": ("minimumf", "minsi"),
+    **{name: (name, name + "i") for name in ("and", "or", "xor")},
+    **{name: (name, name + "i") for name in ("maxs", "maxu", "mins", "minu")},
+}
+
+
+def combiner(kind: str, element: Type) -> str:
+    """The formula for a `kind` as `vector`, `affine` or `linalg` spells it."""
+    name = "arith." + (_COMBINERS[kind][not element.is_float] if kind in _COMBINERS else kind)
+    if name not in FORMULAS:
+        raise CompileError(f"it cannot combine values of {element.name} by `{kind}`")
+    return name
+
+
+def identity(kind: str, type: Type) -> Value:
+    """What leaves the other operand of `combiner(kind)` as it is."""
+    least = 1 << type.bits - 1
+    integers = {"muli": 1, "andi": -1, "minui": -1, "maxsi": least, "minsi": least - 1}
+    floats = {"addf": -0.0, "mulf": 1, "maximumf": -inf, "minimumf": inf}
+    neutral = {**integers, **floats, "maxnumf": nan, "minnumf": nan}
+    return constant(type, neutral.get(combiner(kind, type).removeprefix("arith."), 0))

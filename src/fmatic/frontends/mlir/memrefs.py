@@ -1,0 +1,223 @@
+"""The `memref` dialect, but for loads and stores: allocations, and views of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from itertools import chain
+from math import prod
+
+from xdsl.dialects import builtin
+from xdsl.ir import Attribute, Operation, SSAValue
+
+from fmatic.frontends.mlir import attributes as attrs
+from fmatic.frontends.mlir.arithmetic import dense_bytes
+from fmatic.frontends.mlir.control import Values, nest
+from fmatic.frontends.mlir.formulas import Calculator
+from fmatic.frontends.mlir.translation import Data, Handler, Translation
+from fmatic.frontends.mlir.views import ONE, ZERO, Axis, View, c_order, stored
+from fmatic.ir import ops
+from fmatic.ir.core import Loop, Site, Table, Value, i64, known_int
+from fmatic.ir.errors import CompileError
+
+MAX_GLOBAL = 1 << 28  # bytes
+
+
+def _shape(t: Translation, type: Attribute, dynamic: Iterable[SSAValue]) -> list[Value]:
+    supply = t.scalars(dynamic)[::-1]
+    return [supply.pop() if n is None else i64(n) for n in attrs.extents_of(type)]
+
+
+def _dense(t: Translation, type: Attribute, base: Value, shape: Values) -> View:
+    if attrs.layout_of(type) is not None:
+        raise CompileError(f"`{type}` must have no layout")
+    return t.described(type, base, shape)
+
+
+def _allocate(t: Translation, op: Operation) -> Data:
+    type = op.results[0].type
+    shape = _shape(t, type, op.operands)
+    size = c_order(t.b, shape, stored(attrs.element_of(type)).size)[0]
+    return [_dense(t, type, t.provided.pop(op, None) or t.b.buffer(size), shape)]
+
+
+def _get_global(t: Translation, op: Operation) -> Data:
+    name = attrs.required(op, "name", builtin.SymbolRefAttr).root_reference.data
+    definition = t.source.definition(name, "memref.global", t.b.location)
+    type = op.results[0].type
+    if attrs.optional(definition, "type") != type:
+        raise CompileError(f"`@{name}` does not have the type `{type}`")
+    shape = [extent or 0 for extent in attrs.extents_of(type)]
+    if name not in t.globals:
+        value = attrs.optional(definition, "initial_value")
+        size = prod(shape) * stored(attrs.element_of(type)).size
+        if value is None or size > MAX_GLOBAL:
+            raise CompileError(f"`@{name}` needs a value, of at most {MAX_GLOBAL >> 20} MiB")
+        blank = isinstance(value, builtin.UnitAttr)
+        t.globals[name] = Table(bytes(size) if blank else dense_bytes(value, type, prod(shape)))
+        if attrs.optional(definition, "constant") is None:
+            t.variables[t.globals[name]] = name
+    return [_dense(t, type, t.globals[name], list(map(i64, shape)))]
+
+
+def require_equal(b: Calculator, x: Value, y: Value, what: str) -> None:
+    if known_int(x) is not None and known_int(y) is not None and x is not y:
+        raise CompileError(f"{what} differ: {known_int(x)} and {known_int(y)}")
+    if x is not y:
+        b.check(b(ops.EQ, x, y), Site("ValueError", f"{what} differ", b.location))
+
+
+def copy(b: Calculator, source: View, target: View) -> None:
+    for x, y in zip(source.shape, target.shape, strict=True):
+        require_equal(b, x, y, "the shapes of the source and the copy")
+    if source.element is not target.element:
+        raise CompileError("the source and the copy differ in their elements' type")
+
+    def move(indices: Values, _: Values) -> Values:
+        value = b.load(stored(source.element), source.address(b, indices))
+        b.store(target.address(b, indices), value)
+        return ()
+
+    nest(b, [(extent, Loop(f"d{i}")) for i, extent in enumerate(source.shape)], (), move)
+
+
+def _copy(t: Translation, op: Operation) -> Data:
+    copy(t.b, t.view(op.operands[0]), t.view(op.operands[1], True))
+    return ()
+
+
+def _dim(t: Translation, op: Operation) -> Data:
+    shape, axis = t.view(op.operands[0]).shape, t.scalar(op.operands[1])
+    if (known := known_int(axis)) is not None:
+        return [[shape[known]]]
+    extent = shape[0]
+    for number, other in enumerate(shape[1:], 1):
+        extent = t.b.choose(t.b(ops.EQ, axis, number), other, extent)
+    return [[extent]]
+
+
+def _rank(t: Translation, op: Operation) -> Data:
+    type = op.operands[0].type
+    return [[i64(len(attrs.extents_of(type)) - len(attrs.shape_of(type.element_type)))]]  # type: ignore[attr-defined]
+
+
+def _typed(t: Translation, view: View, type: Attribute) -> View:
+    """Takes the extents that a type fixes, once they are seen to be so."""
+    if attrs.element_of(type) is not view.element:
+        raise CompileError("it cannot change the elements' type")
+    axes = []
+    for axis, fixed in zip(view.axes, attrs.extents_of(type), strict=True):
+        extent = axis.extent if fixed is None else i64(fixed)
+        require_equal(t.b, axis.extent, extent, "a memref's extent and that of its new type")
+        axes.append(axis._replace(extent=extent))
+    return view._replace(axes=tuple(axes))
+
+
+def _cast(t: Translation, op: Operation) -> Data:
+    pairs = zip(op.operands, op.result_types, strict=False)
+    return [_typed(t, t.view(operand), type) for operand, type in pairs]
+
+
+def _slices(t: Translation, op: Operation) -> list[list[Value]]:
+    dynamic = iter(op.operands[1:])
+    return [t.mixed(op, f"static_{name}", dynamic) for name in ("offsets", "sizes", "strides")]
+
+
+def _subview(t: Translation, op: Operation) -> Data:
+    b, view, type = t.b, t.view(op.operands[0]), op.results[0].type
+    offsets, sizes, steps = _slices(t, op)
+    inner = view.axes[len(sizes) :]
+    axes = [
+        Axis(size, axis.along, b.mul(axis.step, step))
+        for axis, size, step in zip(view.axes[: len(sizes)], sizes, steps, strict=True)
+    ]
+    static = attrs.integers(attrs.optional(op, "static_sizes")) + [0] * len(inner)
+    wanted, kept = attrs.extents_of(type), list[Axis]()
+    spare = len(view.axes) - len(wanted)
+    # Which of several unit axes goes makes no difference, as the only subscript of each is 0.
+    for axis, size in zip([*axes, *inner], static, strict=True):
+        if size == 1 and spare and wanted[len(kept) : len(kept) + 1] != [1]:
+            spare -= 1
+        else:
+            kept.append(axis)
+    starts = view.subscripts(b, [*offsets, *[ZERO] * len(inner)])
+    return [_typed(t, view._replace(starts=starts, axes=tuple(kept)), type)]
+
+
+def _reinterpret(t: Translation, op: Operation) -> Data:
+    b, view = t.b, t.view(op.operands[0])
+    (offset,), shape, steps = _slices(t, op)
+    start = b.mul(offset, view.size)
+    first = b.offset(view.base, b.sub(start, view.offset))
+    strides = [b.mul(step, view.size) for step in steps]
+    fresh = t.described(op.results[0].type, first, shape, strides)
+    return [fresh._replace(root=view.root, offset=start, regular=False)]
+
+
+def _metadata(t: Translation, op: Operation) -> Data:
+    b, view = t.b, t.view(op.operands[0])
+    base = view._replace(base=view.allocation(b), strides=(), starts=(), axes=(), offset=ZERO)
+    distances = [view.start(b), *(view.stride(b, axis) for axis in range(len(view.axes)))]
+    offset, *strides = ([b(ops.ASHR, x, view.size.bit_length() - 1)] for x in distances)
+    return [base, offset, *([extent] for extent in view.shape), *strides]
+
+
+def _bytes_view(t: Translation, op: Operation) -> Data:
+    b, view, type = t.b, t.view(op.operands[0]), op.results[0].type
+    first = view.address(b, t.scalars(op.operands[1:2]), alone=False)
+    return [_dense(t, type, first, _shape(t, type, op.operands[2:]))._replace(root=view.root)]
+
+
+def _transpose(t: Translation, op: Operation) -> Data:
+    view = t.view(op.operands[0])
+    order = attrs.affine_map(op, "permutation").eval(range(len(view.axes)), ())
+    return [view._replace(axes=tuple(view.axes[axis] for axis in order))]
+
+
+def _reassociation(op: Operation) -> list[list[int]]:
+    return list(map(attrs.integers, attrs.items(attrs.optional(op, "reassociation"))))
+
+
+def _collapse(t: Translation, op: Operation) -> Data:
+    b, view = t.b, t.view(op.operands[0])
+    shape, strides = [], []
+    for group in _reassociation(op):
+        long = [axis for axis in group if view.shape[axis] is not ONE] or group
+        shape.append(reduce(b.mul, (view.shape[axis] for axis in long)))
+        strides.append(view.stride(b, long[-1]))
+    return [_typed(t, view.laid_out(b, shape, strides), op.results[0].type)]
+
+
+def _expand(t: Translation, op: Operation) -> Data:
+    b, view = t.b, t.view(op.operands[0])
+    shape = t.mixed(op, "static_output_shape", iter(op.operands[1:]))
+
+    def split(axis: int, group: Sequence[int]) -> list[Value]:
+        return c_order(b, [shape[part] for part in group], view.stride(b, axis))[1:]
+
+    strides = [*chain(*(split(*pair) for pair in enumerate(_reassociation(op))))]
+    fresh = view.laid_out(b, shape, strides or [i64(view.size)] * len(shape))
+    return [_typed(t, fresh, op.results[0].type)]
+
+
+HANDLERS: dict[str, Handler] = {
+    "memref.alloc": _allocate,
+    "memref.alloca": _allocate,
+    "memref.dealloc": lambda t, op: (),  # a buffer lasts to the end of its region
+    "memref.get_global": _get_global,
+    "memref.copy": _copy,
+    "memref.dim": _dim,
+    "memref.rank": _rank,
+    "memref.cast": _cast,
+    "memref.memory_space_cast": _cast,
+    "memref.assume_alignment": _cast,
+    "memref.distinct_objects": _cast,
+    "vector.type_cast": _cast,
+    "memref.subview": _subview,
+    "memref.reinterpret_cast": _reinterpret,
+    "memref.extract_strided_metadata": _metadata,
+    "memref.view": _bytes_view,
+    "memref.transpose": _transpose,
+    "memref.collapse_shape": _collapse,
+    "memref.expand_shape": _expand,
+}

@@ -1,0 +1,118 @@
+"""xDSL's parser, made to take linear time and to read all that MLIR prints."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import AnyFloat, ComplexType, IndexType, IntegerType
+from xdsl.ir import Attribute, Operation, Region, SSAValue
+from xdsl.ir.affine import AffineBinaryOpExpr, AffineBinaryOpKind, AffineExpr, AffineMap, AffineSet
+from xdsl.parser import AffineParser, AttrParser, Parser, UnresolvedOperand
+from xdsl.utils.lexer import Span
+from xdsl.utils.mlir_lexer import MLIRToken
+
+STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"'
+_PARENTHESIS = re.compile(rf"{STRING}|[()]")
+
+
+class _Scopes(dict[str, tuple[SSAValue, ...]]):
+    """xDSL copies the names in scope at each region, which is quadratic. These are never copied."""
+
+    def copy(self) -> _Scopes:
+        return self
+
+
+@dataclass
+class _Bits(AttrParser._TensorLiteralElement):
+    """A hexadecimal element of a dense attribute. It spells a float's bits, not its value."""
+
+    def to_type(
+        self, parser: AttrParser, type: AnyFloat | IntegerType | IndexType | ComplexType
+    ) -> int | float | tuple[int, int] | tuple[float, float]:
+        if not (isinstance(type, AnyFloat) and isinstance(self.value, int)):
+            return super().to_type(parser, type)
+        return next(type.iter_unpack(self.value.to_bytes(type.compile_time_size, "little")))
+
+
+class Expressions(AffineParser):
+    """Keeps affine expressions as written, since xDSL's algebra refuses a product of symbols."""
+
+    def _create_binop_expr(self, lhs: AffineExpr, rhs: AffineExpr, binop: MLIRToken) -> AffineExpr:
+        if binop.text == "-":
+            return AffineBinaryOpExpr(AffineBinaryOpKind.Add, lhs, -rhs)
+        kind = next(kind for kind in AffineBinaryOpKind if kind.get_token() == binop.text)
+        return AffineBinaryOpExpr(kind, lhs, rhs)
+
+
+class SourceParser(Parser):
+    """Reads one definition at a time, from any place in a file, and notes where operations lie."""
+
+    def __init__(self, context: Context, text: str, path: str) -> None:
+        super().__init__(context, text, path)
+        self.starts: dict[Operation, int] = {}
+        self.open: list[int] = []  # the start of each operation that is being read
+
+    def seek(self, position: int) -> None:
+        self.ssa_values = _Scopes()
+        self.forward_ssa_references = {}
+        self.open.clear()
+        self._parser_state.dialect_stack[1:] = []
+        self._resume_from(position)
+
+    def parse_operation(self) -> Operation:
+        self.open.append(self.pos)
+        op = super().parse_operation()
+        self.starts[op] = self.open.pop()
+        return op
+
+    def parse_optional_region(
+        self, arguments: Sequence[Parser.Argument] | None = None
+    ) -> Region | None:
+        outside = len(self.ssa_values)
+        region = super().parse_optional_region(arguments)
+        while len(self.ssa_values) > outside:
+            self.ssa_values.popitem()
+        return region
+
+    def resolve_later(self, operand: UnresolvedOperand) -> SSAValue:
+        """A value that a later block defines. Its definition will give it its type."""
+        known = self.forward_ssa_references.get(operand.operand_name, {}).get(operand.index)
+        return known or self.resolve_operand(operand, IndexType())
+
+    def resolve_operand(self, operand: UnresolvedOperand, type: Attribute) -> SSAValue:  # type: ignore[override]
+        known = self.forward_ssa_references.get(operand.operand_name, {}).get(operand.index)
+        return known or super().resolve_operand(operand, type)
+
+    def _register_ssa_definition(
+        self, name: str, values: Sequence[SSAValue], span: Span[str]
+    ) -> None:
+        for index, placeholder in self.forward_ssa_references.get(name, {}).items():
+            if index < len(values):
+                placeholder._type = values[index].type
+        super()._register_ssa_definition(name, values, span)
+
+    def parse_optional_location(self) -> None:
+        """Errors point into the file itself, so a location is passed over."""
+        if self._current_token.text != "loc":
+            return
+        depth = 0
+        for found in _PARENTHESIS.finditer(self.lexer.input.content, self.pos):
+            depth += (found[0] == "(") - (found[0] == ")")
+            if not depth:
+                self._resume_from(found.end())
+                return
+
+    def _parse_tensor_literal_element(self) -> AttrParser._TensorLiteralElement:
+        element = super()._parse_tensor_literal_element()
+        if element.span.text.startswith("0x"):
+            return _Bits(element.is_negative, element.value, element.span)
+        return element
+
+    def parse_affine_map(self) -> AffineMap:
+        return Expressions(self._parser_state).parse_affine_map()
+
+    def parse_affine_set(self) -> AffineSet:
+        return Expressions(self._parser_state).parse_affine_set()
