@@ -35,7 +35,8 @@ onload = () => {
     const wide = inside("wide"), rows = all(wide, ".source div");
     const sum = rows.find(row => row.textContent.includes("s +="));
     const marked = () => all(wide, ".assembly div")
-        .filter(row => style(row).backgroundColor != "rgba(0, 0, 0, 0)").map(row => row.textContent);
+        .filter(row => style(row).backgroundColor != "rgba(0, 0, 0, 0)")
+        .map(row => row.textContent);
     const before = marked();
     sum.focus();
     document.body.textContent = JSON.stringify({

@@ -161,3 +161,8 @@ def test_example_arrays_are_not_kept():
     gc.collect()
     assert watched() is None
     assert code.explain().cycles > 50
+
+
+def test_a_byte_swapped_example_is_explained_as_it_is_compiled():
+    swapped = np.ones(100, np.dtype("f8").newbyteorder())
+    assert explained(dot, swapped, swapped).cycles == explained(dot, *["f64[100]"] * 2).cycles

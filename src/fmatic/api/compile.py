@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -48,8 +49,9 @@ def compile(
     """
     compiled = _compiled(source, args, resolve_target(target), fastmath)
     # Types stand in for example arrays, which must not be kept alive.
-    types = [type_of(arg) if type(arg) is np.ndarray else arg for arg in args]
-    compiled.origin = Origin(source, types, fastmath)
+    with suppress(TypeError):  # from a dtype that has no type, such as a byte-swapped one
+        types = [type_of(arg) if type(arg) is np.ndarray else arg for arg in args]
+        compiled.origin = Origin(source, types, fastmath)
     return compiled
 
 

@@ -36,7 +36,6 @@ _TRIALS = {
     ("contract", "reassoc"): _SUMS,
     ("contract", "reassoc", "arcp", "afn", "nsz"): {ops.FDIV, ops.SQRT, ops.MATH},
 }
-_TYPES = (str, ArrayType)
 _MOST_ARRAYS = 4  # whose layouts are each varied alone
 
 
@@ -47,10 +46,9 @@ def explain(program: Program, target: Target, origin: Origin | None = None) -> R
         f"{x.name}: {'pointer' if x.bare else type_words(x.type)}" for x in signature.arguments
     ]
     variants, subscripts, route = [*_flag_variants(program)], "", ""
-    with LOCK:
-        with remarks.collecting() as translating:
-            if origin:
-                _translated(origin)
+    with LOCK, remarks.collecting() as translating:
+        if origin:
+            _translated(origin)
         prediction = Prediction(program, target)
     if origin:
         variants += _layout_variants(origin, program)
@@ -61,7 +59,13 @@ def explain(program: Program, target: Target, origin: Origin | None = None) -> R
         route += " `fmatic.compile` gives the code below." * bool(route)
     title = f"{signature.name}({', '.join(arguments)}) on {target.name}"
     return Report(
-        title, prediction, source=subscripts, route=route, remarks=translating, variants=variants
+        title,
+        prediction,
+        source=subscripts,
+        route=route,
+        remarks=translating,
+        variants=variants,
+        lock=LOCK,
     )
 
 
@@ -124,10 +128,15 @@ def _flag_variants(program: Program) -> Iterator[Variant]:
 
 def _layout_variants(origin: Origin, program: Program) -> Iterator[Variant]:
     """Each array in C order or with its last axes swapped, and all of them in Fortran order."""
+    if isinstance(origin.source, str):
+        names = [argument.name for argument in program.signature.arguments]
+    else:
+        names = [*origin.source.parameters.parameters]
+    types = [parse_type(arg) if isinstance(arg, str) else arg for arg in origin.args]
     arrays = {
-        position: (argument.name, argument.type)
-        for position, argument in enumerate(program.signature.arguments[: len(origin.args)])
-        if isinstance(argument.type, ArrayType) and isinstance(origin.args[position], _TYPES)
+        position: (name, type)
+        for position, (name, type) in enumerate(zip(names, types, strict=False))
+        if isinstance(type, ArrayType)
     }
 
     def variant(words: str, changes: dict[int, ArrayType]) -> Iterator[Variant]:

@@ -16,7 +16,8 @@ class PlanRemark(Remark):
     """Figures are for one run of the nest, with run-time extents at their typical values."""
 
     cycles: float
-    memory: dict[str, float]  # cycles, by the level that the data comes from
+    bounds: dict[str, float]  # cycles that each resource of the core would take
+    memory: dict[str, float]  # and each level that the data comes from
     runs: float  # of the nest in one call
     names: tuple[str, ...]  # of its loops
     loop: Op = field(repr=False)  # the nest as it was
@@ -35,6 +36,7 @@ def describe(
         "; ".join(_phrases(estimate.plan)),
         next(reversed(nest.axes)).location,
         cycles=ranked.cycles,
+        bounds={name: n * estimate.tiles for name, n in estimate.cost.bounds.items()},
         memory=ranked.memory,
         runs=runs,
         names=tuple(dict.fromkeys(axis.name for axis in nest.axes.values())),

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
 
@@ -16,13 +17,12 @@ from fmatic.ir.signature import ArrayType, Program, evaluate
 from fmatic.machine.backend import CpuTarget
 from fmatic.machine.cost import Work, cost, level_holding
 from fmatic.machine.cpu import Cpu, Kind
+from fmatic.machine.overlap import LOOP_EXIT, WAITING_SHARE, core_cycles, with_memory
 from fmatic.machine.target import Target
 from fmatic.plan.describe import PlanRemark
 from fmatic.report.census import Census, Owner
 
-_WAITING_SHARE = 0.4  # of the CPU's window: the instructions that can wait for their operands
-_LOOP_EXIT = 1.0  # cycles
-_INTERFERENCE = 0.2  # what a second bound adds to the first, where the two are equal
+_ACCESSES = ("load", "store")
 _MOVERS = (Kind.LOAD, Kind.MASKED_LOAD, Kind.STORE, Kind.MASKED_STORE)
 
 
@@ -75,8 +75,7 @@ class Prediction:
         if self.parts:
             self._stream_arguments()
         for part in self.parts:
-            exits = sum([self.census.entries[code.loop] for code, _ in part.code if code.loop])
-            part.cycles = _overlapped(part.bounds.values()) + _LOOP_EXIT * exits
+            part.cycles = self._cycles(part)
         self.cycles = sum([part.cycles for part in self.parts])
 
     @property
@@ -116,16 +115,29 @@ class Prediction:
         cpu = self.target.cpu
         waiting = sum([runs * self._exposed(code, runs, cpu) for code, runs in part.code])
         part.bounds = cost(part.work, cpu, waiting).bounds
+        planned: defaultdict[str, float] = defaultdict(float)
         for plan in part.plans:
-            for name, cycles in plan.memory.items():
-                runs = self.census.entries[plan.loop]
-                part.bounds[name] = part.bounds.get(name, 0.0) + cycles * runs
+            # Only the planner knows which vectors straddle cache lines, and so count twice.
+            accesses = {name: plan.bounds.get(name, 0.0) for name in _ACCESSES}
+            for name, cycles in (plan.memory | accesses).items():
+                planned[name] += cycles * self.census.entries[plan.loop]
+        if self.footprint and self.census.guessed:  # and so was the planner's idea of the data
+            for level in cpu.levels[cpu.levels.index(level_holding(self.footprint, cpu)) + 1 :]:
+                planned.pop(level.name, None)
+        for name, cycles in planned.items():
+            part.bounds[name] = max(part.bounds.get(name, 0.0), cycles)
+
+    def _cycles(self, part: Part) -> float:
+        core = dict(part.bounds)
+        memory = [core.pop(level.name, 0.0) for level in self.target.cpu.levels]
+        exits = sum([self.census.entries[code.loop] for code, _ in part.code if code.loop])
+        return with_memory(core_cycles(core.values()) + LOOP_EXIT * exits, memory)
 
     def _exposed(self, code: CodeSummary, runs: float, cpu: Cpu) -> float:
         """A trip's recurrence, less what the next run of a short loop hides by starting early."""
         entries = self.census.entries[code.loop] if code.loop else 0.0
         length = code.instructions * runs / entries if entries > 1 else cpu.window
-        return code.cost.bounds["recurrence"] * min(1.0, length / (cpu.window * _WAITING_SHARE))
+        return code.cost.bounds["recurrence"] * min(1.0, length / (cpu.window * WAITING_SHARE))
 
     def _stream_arguments(self) -> None:
         """Plans see only their own nests, but the call as a whole must fetch its arrays."""
@@ -156,12 +168,6 @@ def _moved_bytes(work: Work) -> float:
         for (kind, size), count in work.counts.items()
         if kind in _MOVERS + scalars
     )
-
-
-def _overlapped(bounds: Iterable[float]) -> float:
-    """Resources work side by side, but never perfectly."""
-    first, second = sorted([0.0, 0.0, *bounds])[:-3:-1]
-    return first and first + _INTERFERENCE * second * (second / first) ** 2
 
 
 def _obstacles(module: Module, plans: Sequence[PlanRemark]) -> Iterator[tuple[Op, str]]:

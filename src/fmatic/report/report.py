@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 
 from fmatic.ir.remarks import Remark
@@ -32,14 +33,19 @@ class Report:
         route: str = "",
         remarks: Sequence[Remark] = (),
         variants: Sequence[Variant] = (),
+        lock: AbstractContextManager[object] | None = None,
     ) -> None:
-        """Without a prediction there is no code, and `route` says what runs instead."""
+        """Without a prediction there is no code, and `route` says what runs instead.
+
+        `lock` is held whenever the report goes back to the compiler.
+        """
         self.title = title
         self.prediction = prediction
         self.source = source  # where it is no file's text
         self.route = route
         self._remarks = remarks
         self._variants = variants
+        self._lock = lock or nullcontext()
 
     @property
     def cycles(self) -> float | None:
@@ -57,7 +63,8 @@ class Report:
     @cached_property
     def gains(self) -> list[Gain]:
         """Each takes a compilation, so they wait to be asked for."""
-        return find_gains(self.prediction, self._variants) if self.prediction else []
+        with self._lock:
+            return find_gains(self.prediction, self._variants) if self.prediction else []
 
     @cached_property
     def parts(self) -> list[Part]:
@@ -78,7 +85,8 @@ class Report:
         """By heading."""
         if not (prediction := self.prediction):
             return {}
-        threads = thread_remarks(prediction.program, prediction.target)
+        with self._lock:
+            threads = thread_remarks(prediction.program, prediction.target)
         written = fused_as_written(prediction.program)
         gains = [Note(str(gain), [gain.location] if gain.location else []) for gain in self.gains]
         nothing = Note("no flag or layout that was tried gains enough to tell")
