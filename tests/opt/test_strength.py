@@ -128,3 +128,14 @@ def test_a_far_offset_in_machine_code(target):
         return %y
     }"""
     assert compiled(text, target, optimise=False)(np.array([-1 << 40, 7])) == 7
+
+
+def test_an_address_of_too_many_terms_is_kept_as_a_root():
+    function = Function("f", Region([PTR]), (I64,))
+    b = Builder(function.body)
+    (pointer,) = function.params
+    for _ in range(600):
+        pointer = b.offset(pointer, b.load(I64, pointer))
+    b.return_(b.load(I64, pointer))
+    steps = np.array([8] * 600 + [42])
+    assert compiled(reduced(Module({"f": function})), None)(steps) == 42

@@ -14,6 +14,7 @@ from fmatic.frontends.unit import Unit
 from fmatic.ir.errors import CompileError, Location
 from fmatic.ir.signature import Program
 from fmatic.machine.target import Target
+from fmatic.runtime.lock import compiling
 
 
 class Format(NamedTuple):
@@ -29,6 +30,7 @@ _LLVM = Format("fmatic.frontends.llvm.reader:read", "llvm")
 FORMATS = {
     ".ll": _LLVM,
     ".bc": _LLVM,
+    ".mlir": Format("fmatic.frontends.mlir.reader:read", "mlir", "fmatic.api.mlir:Functions"),
     ".wasm": Format("fmatic.frontends.wasm.reader:read_binary", "wasm", "fmatic.api.wasm:Instance"),
     ".wat": Format("fmatic.frontends.wasm.reader:read_text", "wasm", "fmatic.api.wasm:Instance"),
 }
@@ -66,7 +68,8 @@ class Library(Mapping[str, Compiled]):
         return Compiled(self._program(name), self.target)
 
     def _program(self, name: str) -> Program:
-        return with_flags(self.unit.program(name), self.flags)
+        with compiling():
+            return with_flags(self.unit.program(name), self.flags)
 
 
 def load(

@@ -11,6 +11,7 @@ outside the loops that do not change it, and drops what is left unused.
 from __future__ import annotations
 
 from collections.abc import Hashable
+from functools import partial, reduce
 
 from fmatic.analysis.linear import Forms, Linear, Term
 from fmatic.ir import ops
@@ -99,6 +100,8 @@ class _Reduction:
         if replaced:
             op.operands = tuple([replaced.get(value, value) for value in op.operands])
         if code is ops.ELEMENT or code is ops.OFFSET:
+            if self.forms.pointer(op.result).root is op.result:
+                self.keep_root(op, depth)
             return
         accesses = code in ops.ACCESSES
         for value in op.operands[accesses:]:
@@ -117,6 +120,17 @@ class _Reduction:
         self.scopes[depth].ops.append(op)
         for result in op.results:
             self.define(result, depth)
+
+    def keep_root(self, op: Op, depth: int) -> None:
+        """An address with too many terms is a root of its own, so it has to exist."""
+        base, *parts = op.operands
+        if op.code is ops.ELEMENT:
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            parts = [self.emit(ops.MUL, *pair) for pair in pairs]
+        distance = reduce(partial(self.emit, ops.ADD), parts)
+        op.code, op.operands = ops.OFFSET, (self.operand(base), distance)
+        self.scopes[depth].ops.append(op)
+        self.define(op.result, depth)
 
     def access(self, op: Op) -> None:
         address, access = self.forms.pointer(op.operands[0]), op.attr

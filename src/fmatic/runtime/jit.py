@@ -13,7 +13,7 @@ from fmatic.machine.code import MachineCode
 from fmatic.machine.target import Target
 from fmatic.runtime.frame import thunk
 from fmatic.runtime.host import host_target
-from fmatic.runtime.lock import LOCK
+from fmatic.runtime.lock import compiling
 
 
 def compile_program(program: Program, target: Target, threaded: bool) -> MachineCode:
@@ -44,7 +44,7 @@ def compile_plainly(module: Module) -> MachineCode:
 
 def compile_exported(module: Module, target: Target) -> MachineCode:
     """With nothing of the runtime in it, and never from the cache, which keeps no assembly."""
-    with LOCK:
+    with compiling():
         from fmatic import pipeline
 
         return pipeline.compile_module(module, target)
@@ -53,7 +53,7 @@ def compile_exported(module: Module, target: Target) -> MachineCode:
 def _cached(
     module: Module, target: Target, recipe: object, make: Callable[[], MachineCode]
 ) -> MachineCode:
-    with LOCK:
+    with compiling():
         if os.environ.get("FMATIC_CACHE_DIR") == "" or remarks.wanted():
             return make()
         from fmatic.runtime import cache

@@ -17,7 +17,7 @@ from fmatic.ir.printer import to_text
 from fmatic.ir.signature import Program
 from fmatic.machine.code import MachineCode
 from fmatic.machine.target import Target
-from fmatic.runtime.lock import LOCK
+from fmatic.runtime.lock import compiling
 
 
 def renamed(program: Program, names: Mapping[str, str]) -> Program:
@@ -55,7 +55,7 @@ class Output:
 
     @cached_property
     def _compiled(self) -> tuple[Module, MachineCode]:
-        with LOCK:
+        with compiling():
             module = pipeline.optimise(merged(self.programs), self.target)
             return module, pipeline.emit(module, self.target)
 

@@ -53,6 +53,15 @@ class Inductions:
             step = wrapped(self.residues.of(following) - atom(param), param.type.bits)
             if self.inside.isdisjoint(step.atoms()):
                 self.variables[param] = Progression(self.residues.of(first), step, exact=False)
+        for param, first, following in zip(carried, initial, later, strict=True):
+            if param not in self.variables and param.type is not PTR:
+                self._follow(param, first, following)
+
+    def _follow(self, param: Value, first: Value, following: Value) -> None:
+        """A value that lags one iteration behind a progression, and starts in step with it."""
+        ahead = self.progression(following)
+        if ahead is not None and self.forms.integer(first) == ahead.start - ahead.step:
+            self.variables[param] = Progression(ahead.start - ahead.step, ahead.step, ahead.exact)
 
     def progression(self, value: Value) -> Progression | None:
         if not _is_countable(value):

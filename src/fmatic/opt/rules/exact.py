@@ -10,7 +10,16 @@ import math
 from fmatic.ir import ops
 from fmatic.ir.core import Constant, Value
 from fmatic.ir.types import BOOL, PTR
-from fmatic.opt.rules.pattern import Match, Node, Pattern, Rule, Rules, Variable, nodes
+from fmatic.opt.rules.pattern import (
+    Match,
+    Node,
+    Pattern,
+    Rule,
+    Rules,
+    Variable,
+    nodes,
+    shared_flags,
+)
 
 add, sub, mul, sdiv, srem = nodes(ops.ADD, ops.SUB, ops.MUL, ops.SDIV, ops.SREM)
 udiv, urem, and_, or_, xor = nodes(ops.UDIV, ops.UREM, ops.AND, ops.OR, ops.XOR)
@@ -20,7 +29,7 @@ sext, zext, narrow, bitcast, select = nodes(ops.SEXT, ops.ZEXT, ops.NARROW, ops.
 fadd, fsub, fmul, fdiv, fneg = nodes(ops.FADD, ops.FSUB, ops.FMUL, ops.FDIV, ops.FNEG)
 fabs, feq, fne, splat, any_ = nodes(ops.FABS, ops.FEQ, ops.FNE, ops.SPLAT, ops.ANY)
 
-x, y, c = Variable("x"), Variable("y"), Variable("c")
+x, y, z, c = Variable("x"), Variable("y"), Variable("z"), Variable("c")
 j, k = Variable("j", is_constant=True), Variable("k", is_constant=True)
 
 
@@ -55,6 +64,10 @@ def _of_bool(match: Match) -> bool:
 def _of_data(match: Match) -> bool:
     """A new choice between pointers would be unknown to the alias analysis."""
     return match.type.element is not PTR
+
+
+def _keeps_flags(match: Match) -> bool:
+    return shared_flags(match.consumed) == match.consumed[0].flags
 
 
 def _narrows(match: Match) -> bool:
@@ -146,6 +159,16 @@ _FLOATS = [
     Rule("multiply-negated", fmul(fneg(x), fneg(y)), fmul(x, y)),
     Rule("scale-negated", fmul(fneg(x), k), fmul(x, fneg(k))),
     Rule("divide-exactly", fdiv(x, k), fmul(x, fdiv(1.0, k)), when=_has_exact_reciprocal),
+    # A fused operation negates its addend for nothing, where a product cannot negate a factor.
+    *[
+        Rule(
+            f"{code}-negated-product",
+            Node(code, c, z, fmul(fneg(x), y)),
+            Node(code, c, z, fneg(fmul(x, y))),
+            when=_keeps_flags,
+        )
+        for code in (ops.FMA, ops.FMULADD)
+    ],
     Rule("abs-negated", fabs(fneg(x)), fabs(x)),
     Rule("abs-twice", fabs(fabs(x)), fabs(x)),
 ]

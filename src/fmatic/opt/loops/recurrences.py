@@ -1,0 +1,70 @@
+"""Unrolls the short scalar recurrences that planning leaves.
+
+Nothing shortens such a chain, but the fewer instructions each step takes, the further the CPU sees
+past it, to the work that follows and that could start meanwhile.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from fmatic.ir import ops
+from fmatic.ir.builder import Builder
+from fmatic.ir.core import Function, Op, Region, Value, known_int
+from fmatic.opt.loops.editing import paste
+
+_SHIFT = 2
+_FACTOR = 1 << _SHIFT
+_LARGEST_BODY = 24
+
+
+def unroll_recurrences(function: Function) -> None:
+    _unroll_in(function.body)
+
+
+def _unroll_in(region: Region) -> None:
+    old, region.ops = region.ops, []
+    for op in old:
+        if op.code is ops.FOR and _is_short_recurrence(op):
+            _unroll(Builder(region, op.location), op)
+        elif op.code is not ops.FOR or not op.attr.cold:
+            for inner in op.regions:
+                _unroll_in(inner)
+        region.ops.append(op)
+
+
+def _is_short_recurrence(loop: Op) -> bool:
+    body = loop.regions[0].ops
+    if not loop.attr.running or loop.attr.cold or known_int(loop.operands[0]) is not None:
+        return False
+    if len(body) > _LARGEST_BODY or body[-1].code is not ops.YIELD:
+        return False
+    plain = all(
+        not op.regions
+        and op.code not in (ops.CALL, ops.CHECK)
+        and all(result.type.lanes == 1 for result in op.results)
+        for op in body
+    )
+    return plain and any(result.type.is_float for result in loop.results)
+
+
+def _unroll(builder: Builder, loop: Op) -> None:
+    """Builds the whole groups of steps, and leaves the rest to `loop`."""
+    body, (count, *initial) = loop.regions[0], loop.operands
+
+    def group(index: Value, carried: Sequence[Value]) -> Sequence[Value]:
+        first = builder.mul(index, _FACTOR)
+        for step in range(_FACTOR):
+            carried = paste(builder, body, [builder.add(first, step), *carried])
+        return carried
+
+    count = builder.integer(ops.SMAX, count, 0)
+    groups = builder.integer(ops.LSHR, count, _SHIFT)
+    carried = builder.counted(groups, initial, group, replace(loop.attr, estimate=None))
+    done = builder.mul(groups, _FACTOR)
+    loop.operands = (builder.sub(count, done), *carried)
+    rest = Region(param.type for param in body.params)
+    with builder.inside(rest) as (index, *carried_on):
+        builder.yield_(*paste(builder, body, [builder.add(done, index), *carried_on]))
+    loop.regions = (rest,)
