@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -15,7 +15,7 @@ from fmatic.ir.parameters import returned_type
 from fmatic.ir.signature import Argument, ArrayType, Element, Program
 from fmatic.machine.code import MachineCode
 from fmatic.machine.target import Target
-from fmatic.runtime.arrays import dtype_of, overlap
+from fmatic.runtime.arrays import dtype_of, has_device_array, overlap
 from fmatic.runtime.calls import Call, Held, Source
 from fmatic.runtime.dispatch import Dispatcher
 from fmatic.runtime.failures import Errors
@@ -26,7 +26,9 @@ from fmatic.runtime.specialisation import DEFAULT, Returns, Specialisation
 
 if TYPE_CHECKING:
     from fmatic.api.compile import Origin
+    from fmatic.api.gpu import Decision
     from fmatic.report.report import Report
+    from fmatic.runtime.gpu.calls import DeviceCall
 
 
 class Compiled(Dispatcher):
@@ -58,6 +60,7 @@ class Compiled(Dispatcher):
         self.__name__ = program.signature.name
         self._held = held or {}
         self._defaults = defaults or {}
+        self._answering = returns, finish, errors
         self._runnable = None
         if can_run(target):
             self._runnable = Specialisation(program, returns, finish, errors, target)
@@ -109,10 +112,17 @@ class Compiled(Dispatcher):
 
     def _require_runnable(self) -> Specialisation:
         if self._runnable is None:
-            raise RuntimeError(f"this machine cannot run code for {self.target.name}")
+            how = "; call it with CuPy or PyTorch arrays on a GPU" * (
+                self.target.architecture == "ptx"
+            )
+            raise RuntimeError(f"this machine cannot run code for {self.target.name}{how}")
         return self._runnable
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self.target.architecture == "ptx" and has_device_array((*args, *kwargs.values())):
+            from fmatic.api import gpu
+
+            return gpu.serve(self, args, kwargs, self._decide_launch)
         code = self._require_runnable()
         sources = self._sources(args, kwargs)
         values = Call(args, kwargs).values(sources)
@@ -127,6 +137,14 @@ class Compiled(Dispatcher):
                 raise ValueError(f"`{first.name}` and `{second.name}` must not share memory")
             values[a] = _copy_as_laid_out(values[a])
         return code(*values)
+
+    def _decide_launch(self, _: object, call: DeviceCall) -> Decision:
+        from fmatic.runtime.gpu.launch import DeviceProgram, Launcher
+
+        make = partial(DeviceProgram, self.program, self.target, *self._answering)
+        twin = call.twin()
+        sources = self._sources(twin.args, twin.kwargs)
+        return Launcher(self.specialise("device", make), call, twin, sources), ()
 
     def _sources(self, args: Sequence[object], kwargs: Mapping[str, Any]) -> list[Source | None]:
         arguments, name = self.signature.arguments, self.__name__

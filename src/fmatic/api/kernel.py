@@ -7,12 +7,13 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import update_wrapper
 from types import FunctionType, MethodType
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, cast, overload
 
 from fmatic.frontends.python.flags import Fastmath, parse_flags
 from fmatic.frontends.python.kernels import KernelSource
 from fmatic.frontends.python.source import keep_source
 from fmatic.ir.errors import CompileError
+from fmatic.runtime.arrays import has_device_array
 from fmatic.runtime.dispatch import Dispatcher
 from fmatic.runtime.host import host_target
 
@@ -44,11 +45,16 @@ class Kernel(Dispatcher, KernelSource, Generic[P, R]):
         update_wrapper(self, plain, updated=())
         KernelSource.__init__(self, plain, signature, parse_flags(fastmath))
         self.sizing: frozenset[str] = frozenset()  # integer arguments whose values are compiled in
+        self.extents: frozenset[int] = frozenset()  # of its constants, and so compiled in
         if self.core:
             _check_parameters(self, len(self.core.inputs))
         keep_source(plain)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        if has_device_array((*args, *kwargs.values())):
+            from fmatic.api.gpu_kernels import call_on_gpu
+
+            return cast("R", call_on_gpu(self, args, kwargs))
         from fmatic.api.kernel_calls import call
 
         answer: R = call(self, args, kwargs) if host_target() else self.reference(*args, **kwargs)

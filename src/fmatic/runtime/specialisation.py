@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from fmatic.analysis.work import THREADED_WORK, work_of
-from fmatic.ir.signature import ArrayType, Element, Program, evaluate
+from fmatic.ir.signature import ArrayType, Element, Program, Signature, evaluate
 from fmatic.machine.target import Target
 from fmatic.runtime.arrays import Array, dtype_of
 from fmatic.runtime.binding import bind_sizes, scalar_bytes
@@ -63,10 +63,7 @@ class Specialisation:
         self.program = program
         self.signature = signature = program.signature
         self.frame = Frame(signature)
-        if returns == DEFAULT:
-            results = tuple(range(len(signature.arguments), len(self.frame.values)))
-            returns = results[0] if len(results) == 1 else results or None
-        self.returns: Returns = returns
+        self.returns = settled(returns, signature)
         self.finish = finish
         self.calls = 0
         self.work = work_of(program)
@@ -133,15 +130,26 @@ class Specialisation:
                     bytes(slots), dtype_of(result.type), 1, 8 * frame.slots[index]
                 )[0]
                 values[index] = scalar.item() if result.weak else scalar
-        return self._answer(values)
+        return answer_from(values, self.returns, self.finish)
 
-    def _answer(self, values: Sequence[object]) -> object:
-        answer: object = None
-        if isinstance(self.returns, tuple):
-            answer = tuple([values[index] for index in self.returns])
-        elif self.returns is not None:
-            answer = values[self.returns]
-        return self.finish(answer) if self.finish else answer
+
+def settled(returns: Returns | Literal["results"], signature: Signature) -> Returns:
+    if returns != DEFAULT:
+        return returns
+    first = len(signature.arguments)
+    results = tuple(range(first, first + len(signature.results)))
+    return results[0] if len(results) == 1 else results or None
+
+
+def answer_from(
+    values: Sequence[object], returns: Returns, finish: Callable[[Any], object] | None
+) -> object:
+    answer: object = None
+    if isinstance(returns, tuple):
+        answer = tuple([values[index] for index in returns])
+    elif returns is not None:
+        answer = values[returns]
+    return finish(answer) if finish else answer
 
 
 def _allocate(type: ArrayType, sizes: Mapping[str, int]) -> Array:

@@ -24,6 +24,7 @@ from fmatic.plan.gpu.expand import (
     points_per_thread,
 )
 from fmatic.plan.gpu.steps import Round, Step, Steps
+from fmatic.plan.gpu.sums import spread_sums
 from fmatic.plan.gpu.tiling import Tiling, choose_tiling
 from fmatic.plan.gpu.writer import SHARED_WORD, Writer, unrolled_size
 
@@ -37,6 +38,7 @@ _OPERATORS = {ops.ADD: "+", ops.SUB: "-", ops.MUL: "*", ops.SMIN: "min", ops.SMA
 def plan_kernels(function: Function) -> DevicePlan:
     """Uses up `function`."""
     _store_results(function)
+    spread_sums(function)
     planner = _Planner(function)
     kernels = list(map(planner.kernel, planner.rounds))
     for kernel in kernels if not planner.sites else ():

@@ -1,0 +1,62 @@
+"""Decides how a kernel serves a call whose arrays lie on a GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from fmatic.api.gpu import Decision, serve, target_of
+from fmatic.api.kernel_arguments import Binding
+from fmatic.api.kernel_calls import answer_of, watch, with_sizes
+from fmatic.frontends.python.program import Request, translate
+from fmatic.machine.target import Target
+from fmatic.runtime.arrays import type_of
+from fmatic.runtime.calls import Held
+from fmatic.runtime.gpu.calls import DeviceCall
+from fmatic.runtime.gpu.launch import DeviceProgram, Launcher
+from fmatic.runtime.layout import UNBOUNDED, describe
+from fmatic.runtime.watches import Holds
+
+if TYPE_CHECKING:
+    from fmatic.api.kernel import Kernel
+
+
+class _Variant:
+    def __init__(self, request: Request, target: Target) -> None:
+        translation = translate(request)
+        self.held = translation.held
+        types = list(map(type_of, self.held))
+        self.watches = list(map(watch, translation.assumptions))
+        self.watches += [Holds(lambda: list(map(type_of, self.held)) == types)] * bool(types)
+        returns, finish = answer_of(translation.result)
+        self.program = DeviceProgram(
+            translation.program, target, returns, finish, translation.errors
+        )
+
+
+def call_on_gpu(kernel: Kernel[..., Any], args: Sequence[object], kwargs: Mapping[str, Any]) -> Any:
+    return serve(kernel, args, kwargs, _decide)
+
+
+def _decide(kernel: Kernel[..., Any], call: DeviceCall) -> Decision:
+    twin, target = call.twin(), target_of(call)
+
+    def attempt() -> tuple[Binding, _Variant]:
+        binding = Binding(kernel, twin.args, twin.kwargs, kernel.sizing)
+        arrays = binding.arrays
+        batches = [range(0 if x.core_rank is None else x.value.ndim - x.core_rank) for x in arrays]
+        layout = describe([x.value for x in arrays], batches, UNBOUNDED)
+        for passed, type in zip(arrays, layout.types, strict=True):
+            passed.type = type
+        key = target, binding.key, layout.key
+        variant = kernel.specialise(key, lambda: _Variant(binding.request(layout), target))
+        if not all(variant.watches):
+            kernel.forget()
+            return attempt()
+        return binding, variant
+
+    binding, variant = with_sizes(kernel, attempt)
+    sources = [*(passed.source for passed in binding.passed), *map(Held, variant.held)]
+    outs = [number for number, passed in enumerate(binding.passed) if passed in binding.outs]
+    launcher = Launcher(variant.program, call, twin, sources, outs)
+    return launcher, [*variant.watches, *binding.watches]

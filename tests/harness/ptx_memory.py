@@ -1,0 +1,142 @@
+"""A GPU's memories for the evaluator. They refuse stray, misaligned and racing accesses."""
+
+from collections import Counter
+
+import numpy as np
+
+WARP, SECTOR, BANKS = 32, 32, 32
+SEVERAL = -1
+
+
+class Fault(AssertionError):
+    """Something that a real GPU would trap on, or whose result it leaves undefined."""
+
+
+class Clock:
+    """A phase lasts from one barrier to the next. Only one block's phases are ordered."""
+
+    def __init__(self):
+        self.phase = self.block_start = self.kernel_start = 0
+
+    def tick(self, block=False, kernel=False):
+        self.phase += 1
+        self.block_start = self.phase if block else self.block_start
+        self.kernel_start = self.phase if kernel else self.kernel_start
+
+
+class Segment:
+    """Bytes at an address, and who last read and wrote each."""
+
+    def __init__(self, start, data, defined=True):
+        self.start, self.data = start, data
+        self.defined = np.full(len(data), defined)
+        self.in_flight = np.zeros(len(data), bool)
+        self.read_only_path = np.zeros(len(data), "i4")  # the kernel that read it with `.nc`
+        self.who = np.zeros((2, len(data)), "i4")  # the reader, then the writer
+        self.when = np.zeros((2, len(data)), "i4")
+        self.first_read = np.zeros(len(data), "i4")
+
+    def _races(self, side, places, threads, clock):
+        when = self.when[side, places]
+        earliest = self.first_read[places] if side == 0 else when
+        other_block = (earliest >= clock.kernel_start) & (earliest < clock.block_start)
+        return (other_block | ((when == clock.phase) & (self.who[side, places] != threads))).any()
+
+    def read(self, places, threads, clock, read_only_path):
+        if self._races(1, places, threads, clock) or self.in_flight[places].any():
+            raise Fault("a read races with a write")
+        if not self.defined[places].all():
+            raise Fault("a read of shared memory that nothing has written")
+        if read_only_path:
+            if (self.when[1, places] >= clock.kernel_start).any():
+                raise Fault("a read-only load of what the kernel has written")
+            self.read_only_path[places] = clock.kernel_start
+        shared = (self.when[0, places] == clock.phase) & (self.who[0, places] != threads)
+        self.who[0, places] = threads
+        self.who[0, places[shared | (self.who[0, places] != threads)]] = SEVERAL
+        self.when[0, places] = clock.phase
+        self.first_read[places[self.first_read[places] < clock.kernel_start]] = clock.phase
+
+    def write(self, places, threads, clock):
+        races = any(self._races(side, places, threads, clock) for side in (0, 1))
+        self.who[1, places], self.when[1, places] = threads, clock.phase
+        if races or (self.who[1, places] != threads).any() or self.in_flight[places].any():
+            raise Fault("a write races with another access")
+        if (self.read_only_path[places] == clock.kernel_start).any():
+            raise Fault("a write of what the kernel has loaded as read-only")
+        self.defined[places] = True
+
+
+class Memory:
+    """One state space."""
+
+    def __init__(self, name, clock):
+        self.name, self.clock = name, clock
+        self.segments = []
+
+    def map_array(self, array):
+        """Makes the bytes that a NumPy array spans accessible, at their own address."""
+        if array.size:
+            low, high = np.lib.array_utils.byte_bounds(array)
+            known = [s for s in self.segments if s.start < high and low < s.start + len(s.data)]
+            self.segments = [segment for segment in self.segments if segment not in known]
+            low = min([low, *(segment.start for segment in known)])
+            high = max([high, *(segment.start + len(segment.data) for segment in known)])
+            interface = {"data": (low, False), "shape": (high - low,), "typestr": "u1"}
+            owner = type("Owner", (), {"__array_interface__": interface, "keeps": (array, known)})
+            self.segments.append(Segment(low, np.asarray(owner())))
+
+    def locate(self, addresses, size):
+        """Each segment that is reached, with the lanes that reach it and their bytes' places."""
+        if (addresses % size).any():
+            raise Fault(f"a misaligned access of {size} bytes to {self.name} memory")
+        left = len(addresses)
+        for segment in self.segments:
+            offsets = addresses - segment.start
+            lanes = (offsets >= 0) & (offsets + size <= len(segment.data))
+            if count := np.count_nonzero(lanes):
+                yield segment, lanes, offsets[lanes, None] + np.arange(size)
+                left -= count
+                if not left:
+                    return
+        raise Fault(f"an access outside every array in {self.name} memory")
+
+    def load(self, addresses, size, threads, ordered=False, read_only_path=False):
+        data = np.empty((len(addresses), size), "u1")
+        for segment, lanes, places in self.locate(addresses, size):
+            if not ordered:
+                segment.read(places, threads[lanes, None], self.clock, read_only_path)
+            data[lanes] = segment.data[places]
+        return data
+
+    def store(self, addresses, data, threads, ordered=False):
+        for segment, lanes, places in self.locate(addresses, data.shape[1]):
+            if not ordered:
+                segment.write(places, threads[lanes, None], self.clock)
+            segment.data[places] = data[lanes]
+
+    def mark_in_flight(self, addresses, size, flying):
+        for segment, _, places in self.locate(addresses, size):
+            segment.in_flight[places] = flying
+
+
+class Traffic(Counter):
+    """`bytes` that threads ask of global memory, and its `sectors` and `requests`; `passes` through
+    the banks of shared memory, and the `least passes` that the same instructions could take."""
+
+    def count(self, space, addresses, size, threads):
+        if space == "global":
+            self["bytes"] += _distinct(threads // WARP, addresses) * size
+            self["sectors"] += _distinct(threads // WARP, addresses // SECTOR)
+            self["requests"] += len(np.unique(threads // WARP))
+        elif space == "shared":
+            groups = threads // min(WARP, 4 * BANKS // size)
+            words = np.unique(groups << 40 | addresses // 4)
+            depths = np.zeros((groups.max() + 1, BANKS), int)
+            np.add.at(depths, (words >> 40, words % BANKS), 1)
+            self["passes"] += int(depths.max(axis=1).sum())
+            self["least passes"] += len(np.unique(groups))
+
+
+def _distinct(warps, values):
+    return len(np.unique(warps << 52 | values))
