@@ -24,6 +24,7 @@ from benchmarks.results import (
 )
 from benchmarks.threads import measure_threads
 from benchmarks.users import measure_users
+from benchmarks.wasm import measure_wasm
 
 QUICK_ROWS = 8
 REALS = ("f64", "f32")
@@ -145,6 +146,9 @@ GROUPS = {
         "the cost model: predicted cycles, and the chosen plan beside its ten nearest rivals",
         running(CACHED, measure_model),
         [Tolerance("error", 0.15), Tolerance("regret", 0.05, of_each=True)],
+    ),
+    "wasm": Group(
+        "SIMD kernels that clang has compiled to WebAssembly", measure_wasm, [Target(ANY_PEER, 1)]
     ),
     "folding": Group(
         "register tiles of vectors × broadcasts, with loads folded as the model says",

@@ -129,7 +129,8 @@ def test_instantiation_can_trap(fields, kind):
 )
 def test_an_export_may_have_any_name(name):
     instance = load(f"""(module (memory 1)
-      (func (export "{name}") (param i32) (memory.fill (i32.const 0) (i32.const 1) (local.get 0))))""")
+      (func (export "{name}") (param i32)
+        (memory.fill (i32.const 0) (i32.const 1) (local.get 0))))""")
     (function,) = instance.values()
     function(3)
     assert instance.memory[:4].tolist() == [1, 1, 1, 0]

@@ -140,7 +140,7 @@ def _vector(name: str, value: object) -> Array:
             return value
     elif not isinstance(value, (bytes, bytearray, memoryview)):
         raise TypeError(f"`{name}` is a v128, and takes 16 bytes, not {type(value).__name__}")
-    data = value if isinstance(value, bytes) else memoryview(value).tobytes()
+    data = value.tobytes() if isinstance(value, np.ndarray) else bytes(value)
     if len(data) != 16:
         raise ValueError(f"`{name}` is a v128, and takes 16 bytes, not {len(data)}")
     return np.frombuffer(data, np.uint8)

@@ -7,6 +7,8 @@ and is imported only then: the nests of an einsum arrive in that form, and need 
 
 from __future__ import annotations
 
+from functools import partial
+
 from fmatic.ir import ops, remarks
 from fmatic.ir.core import Function
 from fmatic.opt.hoist import hoist
@@ -17,13 +19,14 @@ from fmatic.opt.simplify import simplify
 _DEEPEST = 4  # levels of one nest that are split at their edges, or fused
 
 
-def prepare_nests(function: Function) -> None:
-    """Rewrites the loops of `function` in place."""
+def prepare_nests(function: Function, widest: int = 64) -> None:
+    """Rewrites the loops of `function` in place, for vectors of up to `widest` bytes."""
     survey = Survey(function)
     for applies, step in (
         (Survey.has_uncounted_loops, _count_loops),
         (Survey.has_little_vectors, _unroll_vectors),
         (Survey.has_obstacles, _remove_obstacles),
+        (Survey.has_recovered_maps, partial(_reroll, widest=widest)),
         (Survey.has_branches, _remove_branches),
         (Survey.has_recurrences, _order_loops),
         (Survey.has_producers, _fuse),
@@ -85,6 +88,13 @@ def _remove_obstacles(function: Function) -> None:
         simplify(function)
     lift_invariants(function)
     if version_loops(function):
+        simplify(function)
+
+
+def _reroll(function: Function, widest: int) -> None:
+    from fmatic.opt.loops.rerolling import reroll_loops
+
+    if reroll_loops(function, widest):
         simplify(function)
 
 

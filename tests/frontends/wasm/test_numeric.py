@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 import pytest
 
-from tests.harness.wasm import Pair, runnable
+from tests.harness.wasm import Pair, on_each_target
 from tests.harness.wasm_instructions import NUMERIC, edge_values, literal, may_trap
 
 SLOT = 16
@@ -88,13 +88,14 @@ def assert_same_results(pair, instruction, records):
 
 
 @pytest.mark.parametrize("group", GROUPS)
-def test_instructions_agree_with_wasmtime(group, target):
+@on_each_target
+def test_instructions_agree_with_wasmtime(group, machine):
     random = np.random.default_rng(0)
     chosen = [row for name, row in NUMERIC.items() if name.startswith(group + ".")]
     cases = [cases_of(instruction, random) for instruction in chosen]
     functions = [functions_of(i, c[:CONSTANT_CASES]) for i, c in zip(chosen, cases, strict=True)]
     text = f'(module (memory (export "memory") 3) {"".join(functions)})'
-    pair = Pair(text, target=runnable(target))
+    pair = Pair(text, target=machine)
     for instruction, records in zip(chosen, cases, strict=True):
         step = RECORD if may_trap(instruction.name) else records.size
         spans = [(at, at + step) for at in range(0, records.size, step)]

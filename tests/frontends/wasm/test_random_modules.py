@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import fmatic as fm
-from tests.harness.wasm import Pair, load, runnable, wasmtime
+from tests.harness.wasm import Pair, load, on_each_target, wasmtime
 from tests.harness.wasm_modules import PAGE, random_module
 
 SEEDS = range(int(os.environ.get("FMATIC_TEST_CASES", 12)))
@@ -17,8 +17,9 @@ ARGUMENTS = [(4096, 8214), (4100, 4126), (PAGE - 40, 4127), (512, PAGE - 34), (8
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_values_memory_and_traps_agree(seed, target):
-    pair = Pair(random_module(f"{seed} {target.name}"), target=runnable(target))
+@on_each_target
+def test_values_memory_and_traps_agree(seed, machine):
+    pair = Pair(random_module(f"{seed} {machine}"), target=machine)
     pair.write(0, np.random.default_rng(seed).integers(0, 256, PAGE, np.uint8))
     for arguments in ARGUMENTS:
         pair.agree("main", *arguments)

@@ -1,4 +1,4 @@
-"""Decodes a function's body, and notes what translation must know before it reaches a block's end."""
+"""Decodes a function's body, and notes what translation must know when a block opens."""
 
 from __future__ import annotations
 

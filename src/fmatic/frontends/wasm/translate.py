@@ -19,7 +19,18 @@ from fmatic.frontends.wasm.sections import Sections
 from fmatic.frontends.wasm.simd import shaped, vector_rules
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
-from fmatic.ir.core import FALSE, Constant, Function, Op, Region, Symbol, Table, Value, constant
+from fmatic.ir.core import (
+    FALSE,
+    TRUE,
+    Constant,
+    Function,
+    Op,
+    Region,
+    Symbol,
+    Table,
+    Value,
+    constant,
+)
 from fmatic.ir.errors import Location
 from fmatic.ir.types import I8, I32, I64, Type
 
@@ -73,6 +84,10 @@ class _Translator:
         self.frames: list[_Frame] = []
         self.loop_starts: list[int] = []
         self.offset = body.offset
+        self.has_stack: Value = TRUE
+        if body.callees and "stack_floor" in self.hidden:
+            here = self.b.convert(ops.BITCAST, self.b.buffer(1), I64)
+            self.has_stack = self.b.apply(ops.ULT, self.hidden["stack_floor"], here)
 
     def run(self) -> None:
         b, path = self.b, self.linkage.sections.path
@@ -138,9 +153,7 @@ class _Translator:
 
     def call(self, index: int) -> None:
         b, type = self.b, self.linkage.sections.functions[index]
-        if "stack_floor" in self.hidden:
-            here = b.convert(ops.BITCAST, b.buffer(1), I64)
-            require(b, b.apply(ops.ULT, self.hidden["stack_floor"], here), "call stack exhausted")
+        require(b, self.has_stack, "call stack exhausted")
         arguments = [*self.passed(type.params), *self.hidden.values()]
         self.spend(len(type.results))
         self.pop(len(type.params))

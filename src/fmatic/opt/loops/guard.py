@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial, reduce
 
 from fmatic.analysis.linear import Linear, atom
@@ -19,15 +19,15 @@ _SAFE_BITS = 62
 
 def can_test(form: Linear) -> bool:
     """Whether a guard can compute `form` exactly for values of a useful size."""
-    return abs(form.offset) <= 1 << _SAFE_BITS and _room(form) >= 12
+    return abs(form.offset) <= 1 << _SAFE_BITS and all(bits >= 12 for _, bits in _rooms(form))
 
 
-def _room(form: Linear) -> int:
-    """If each value in it fits this many bits and a sign, the terms' sum is under 2**62."""
+def _rooms(form: Linear) -> Iterator[tuple[Value, int]]:
+    """If each value fits its number of bits and a sign, the terms' sum is under 2**62."""
     spare = _SAFE_BITS - len(form.terms).bit_length()
-    return min(
-        ((spare - abs(c).bit_length()) // len(term) for term, c in form.terms.items()), default=64
-    )
+    for term, coefficient in form.terms.items():
+        for value in term:
+            yield value, (spare - abs(coefficient).bit_length()) // len(term)
 
 
 class Guard:
@@ -93,8 +93,8 @@ class Guard:
         if not gains.terms:
             gains, losses = Linear(form.offset), Linear(0, losses.terms)
         if not (_is_bare(gains) and _is_bare(losses)):
-            for value in form.atoms():
-                room[value] = min(room.get(value, 64), _room(form))
+            for value, bits in _rooms(form):
+                room[value] = min(room.get(value, 64), bits)
         return builder.apply(ops.SLE, losses.build(builder), gains.build(builder))
 
 

@@ -87,12 +87,8 @@ def separate(loop: Op, analysis: Dependences, ranges: Ranges, guard: Guard) -> S
         if span is None:
             return None
         spans[array] = span
-    builder = guard.builder
     for a, b in pairs:
-        below = builder.apply(ops.SLE, spans[a][1], spans[b][0])
-        guard.require(
-            builder.apply(ops.OR, below, builder.apply(ops.SLE, spans[b][1], spans[a][0]))
-        )
+        _require_gap(guard, spans[a], spans[b])
     sharing = {array for a, b in pairs if a.root is b.root for array in (a, b) if array.base.terms}
     return Separation(
         loop,
@@ -103,6 +99,30 @@ def separate(loop: Op, analysis: Dependences, ranges: Ranges, guard: Guard) -> S
             for footprint in found
         },
     )
+
+
+def require_apart(
+    written: list[Footprint], read: list[Footprint], loop: Op, ranges: Ranges, guard: Guard
+) -> bool:
+    """Adds to `guard` that one array's `written` bytes are none of those `read`, if it can."""
+    arrays: dict[object, list[Footprint]] = defaultdict(list)
+    for footprint in read:
+        arrays[footprint.root, footprint.shape].append(footprint)
+    if len(arrays) > _MOST_ARRAYS:
+        return False
+    own = _span(written, loop, ranges, guard)
+    for footprints in arrays.values():
+        other = _span(footprints, loop, ranges, guard)
+        if own is None or other is None:
+            return False
+        _require_gap(guard, own, other)
+    return True
+
+
+def _require_gap(guard: Guard, a: tuple[Value, Value], b: tuple[Value, Value]) -> None:
+    builder = guard.builder
+    below, above = builder.apply(ops.SLE, a[1], b[0]), builder.apply(ops.SLE, b[1], a[0])
+    guard.require(builder.apply(ops.OR, below, above))
 
 
 def row_gaps(store: Op, loop: Op, ranges: Ranges) -> Iterator[Linear]:

@@ -93,6 +93,10 @@ class Survey:
         recovered = any(loop.attr.running for loop in self.loops)  # their counts are roundabout
         return bool(self.loops) and (overlap or recovered or not self.codes.isdisjoint(_OBSTACLES))
 
+    def has_recovered_maps(self) -> bool:
+        """Loops that carry nothing, which another compiler may have unrolled or vectorised."""
+        return any(loop.attr.running and not loop.results for loop in self.loops)
+
     def has_branches(self) -> bool:
         return bool(self.loops) and ops.IF in self.codes
 

@@ -55,7 +55,11 @@ def _version(loop: Op, analysis: Dependences) -> bool:
     if escapes(body.ops) and has_loops(body):
         return False
     hopes = _Hopes(loop, analysis)
-    hopes.gather()
+    hopes.gather(set())
+    # A hope about such a loop's count gains nothing, and fails whenever a remainder is empty.
+    if hopeless := hopes.hopeless_loops():
+        hopes = _Hopes(loop, analysis)
+        hopes.gather(set(walk(hopeless)))
     hopes.scans.withdraw_unused()
     separation = None
     if not hopes.checks_remain:
@@ -96,10 +100,11 @@ class _Hopes:
         self.checks_remain = False
         self.needs_rows = False
 
-    def gather(self) -> None:
+    def gather(self, ignored: set[Op]) -> None:
         """Goes in program order, so that each hope can build on those before it."""
-        inside = list(self.loop.regions[0].walk())
+        inside = [op for op in self.loop.regions[0].walk() if op not in ignored]
         checks = [op for op in inside if op.code is ops.CHECK]
+        self.checks_remain = bool(ignored)
         found = index_arithmetic([self.loop, *inside] if checks else inside)
         self.arithmetic = sorted(
             found & self.nesting.start.keys(), key=self.nesting.start.__getitem__
@@ -121,6 +126,16 @@ class _Hopes:
                 self._select(op)
             else:
                 self._linearise(op)
+
+    def hopeless_loops(self) -> list[Op]:
+        """The recovered loops inside that have checks, and keep them all."""
+        kept: dict[Op, bool] = {}
+        for op in self.loop.regions[0].walk() if self.checks_remain else ():
+            if op.code is ops.CHECK:
+                for around in self.nesting.around(op):
+                    kept[around] = kept.get(around, True) and op not in self.outcomes
+        found = [op for op, keeps in kept.items() if keeps and self._is_inside(op)]
+        return [op for op in found if op.code is ops.FOR and op.attr.running]
 
     def hope_for_whole_rows(self) -> None:
         """Only where register tiles are at stake: in a nest as deep as a product of matrices."""
