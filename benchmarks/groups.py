@@ -10,6 +10,7 @@ from benchmarks.cost_model import Tolerance, measure_model
 from benchmarks.folding import measure_folding
 from benchmarks.loops import AT_THE_BOUND, LOOPS
 from benchmarks.measure import measure_compiling, measure_running
+from benchmarks.operators import OPERATORS
 from benchmarks.problem import IN_MEMORY, Row
 from benchmarks.random_einsums import measure_random_einsums
 from benchmarks.results import (
@@ -56,6 +57,7 @@ ROWS = {
     row.name: row for row in STACKS + TENSOR + MEDIUM + NEAR_PEAK + LOOPS + AT_THE_BOUND + MEMORY
 }
 CACHED = [row for row in ROWS.values() if row.footprint != IN_MEMORY]
+ROWS |= {row.name: row for row in OPERATORS}
 
 
 @dataclass(frozen=True)
@@ -105,7 +107,9 @@ GROUPS = {
         [Target(PEAK, least=0.9), Target(XSMM, 1)],
     ),
     "loops": Group(
-        "stencils, a filter, elementwise chains", running(LOOPS), [Target(PYTHON, 1.7, 1)]
+        "stencils, a filter, elementwise chains and, with FMATIC_OUTSIDE_DATA, sparse operators",
+        running(LOOPS + OPERATORS),
+        [Target(PYTHON, 1.7, 1)],
     ),
     "users": Group(
         "users' loops from many fields, beside Numba", measure_users, [Target(PYTHON, 3, 1)]

@@ -58,6 +58,10 @@ def numpy_sides(problem):
     return calls or [side_of(Call(problem.formula, (np, *problem.inputs)))]
 
 
+def scipy_sides(problem):
+    return list(map(side_of, problem.scipy))
+
+
 def numba_function(source, fastmath=True, cached=True):
     import numba
 
@@ -159,6 +163,7 @@ class Peer(NamedTuple):
 
 PEERS = {
     "numpy": Peer(False, partial(_has_module, "numpy"), numpy_sides),
+    "scipy": Peer(False, partial(_has_module, "scipy"), scipy_sides),
     "numba": Peer(False, partial(_has_module, "numba"), numba_sides),
     "jax": Peer(False, partial(_has_module, "jax"), jax_sides),
     "gcc": Peer(True, partial(shutil.which, "gcc"), partial(c_sides, "gcc")),

@@ -35,6 +35,7 @@ class Problem:
     fmatic: Callable[[], Call]  # with nothing compiled yet
     formula: Callable  # of an array library and the inputs: the right answer, and JAX's side
     numpy: Sequence[Call] = ()  # ways that may beat `formula`
+    scipy: Sequence[Call] = ()  # each returns the answer
     # Source text. Each defines `kernel`, which takes the inputs and `out`.
     numba: Sequence[str] = ()
     c: Sequence[str] = ()

@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from fmatic.api.arithmetic import fastmath, fence, fma, fmuladd
     from fmatic.api.compile import compile
     from fmatic.api.compiled import Compiled
+    from fmatic.api.constant import constant
     from fmatic.api.dropins import einsum, matmul
     from fmatic.api.kernel import kernel
     from fmatic.api.load import load
@@ -20,6 +21,7 @@ __all__ = [
     "Compiled",
     "Trap",
     "compile",
+    "constant",
     "einsum",
     "fastmath",
     "fence",
@@ -38,6 +40,7 @@ _HOMES = {
     "Compiled": "api.compiled",
     "Trap": "runtime.failures",
     "compile": "api.compile",
+    "constant": "api.constant",
     "einsum": "api.dropins",
     "fastmath": "api.arithmetic",
     "fence": "api.arithmetic",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from types import EllipsisType, NoneType
 from typing import TYPE_CHECKING, Any
@@ -27,6 +27,7 @@ from fmatic.frontends.einsum.subscripts import (
     matmul_subscripts,
     parse,
 )
+from fmatic.ir.known import Handle, Known
 from fmatic.ir.signature import ArrayType, Derived, Size, dense
 from fmatic.runtime.arrays import Array, has_device_array, inner_first, overlap, self_overlapping
 from fmatic.runtime.dispatch import Dispatcher
@@ -122,23 +123,34 @@ class DropIn(Dispatcher):
         operands = [args[place] for place in places]
         out, out_source = convention.out(args, kwargs)
         others = [operand for operand in operands if type(operand) is not np.ndarray]
-        if not all(map(_is_plain_data, others)) or not (out is None or _is_plain_target(out)):
+        is_plain_target = out is None or _is_plain_target(out)
+        choose: Callable[..., Contraction | Handover] = choose_route
+        if any(isinstance(x, Handle) for x in (*others, out)):
+            from fmatic.api.constant_routes import constant_route, dense_call, with_arrays
+
+            if not is_plain_target:
+                return dense_call(self.__wrapped__, *args, **kwargs)
+            if converted := with_arrays(convention, args):
+                return self(*converted, **kwargs)
+            choose = constant_route
+        elif not all(map(_is_plain_data, others)) or not is_plain_target:
             return self.__wrapped__(*args, **kwargs)
-        if others:
+        elif others:
             return self(
                 *(np.asarray(x) if n in places else x for n, x in enumerate(args)), **kwargs
             )
-        if out is not None and any(overlap(out, operand) for operand in operands):
+        arrays = {place: args[place] for place in places if type(args[place]) is np.ndarray}
+        if out is not None and any(overlap(out, array) for array in arrays.values()):
             return self._through_temporary(args, kwargs, out)
-        route = choose_route(convention, args, kwargs, host_target())
+        route = choose(convention, args, kwargs, host_target())
         if isinstance(route, Handover):
             if not _is_compared_by_value([*args, *kwargs.values()]):
                 return route.function(*args, **kwargs)
             return self.forward(route.function, args, kwargs, any_shape=route.any_shape)
         if out is None:
-            return self._serve(route, operands, [*places], args, kwargs)
+            return self._serve(route, operands, [*arrays], args, kwargs)
         source = out_source if out_source[1:] else out_source[0]
-        return self._serve(route, [*operands, out], [*places, source], args, kwargs)
+        return self._serve(route, [*operands, out], [*arrays, source], args, kwargs)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Report:
         """Why this call would go to NumPy, or else a report on code for its very shapes."""
@@ -150,7 +162,14 @@ class DropIn(Dispatcher):
         )
         operands = [plain[place] for place in places]
         out, _ = self.convention.out(args, kwargs)
-        if all(type(x) is np.ndarray for x in operands) and (out is None or _is_plain_target(out)):
+        is_plain_target = out is None or _is_plain_target(out)
+        if any(isinstance(x, Handle) for x in operands) and is_plain_target:
+            from fmatic.api.constant_routes import constant_route, with_arrays
+
+            plain = with_arrays(self.convention, args) or args
+            route = constant_route(self.convention, plain, kwargs, host_target())
+            operands = [_operand(plain[place]) for place in places]
+        elif all(type(x) is np.ndarray for x in operands) and is_plain_target:
             route = choose_route(self.convention, plain, kwargs, host_target())
         else:
             reason = "an operand is no plain array, or `out` is no plain, writeable one"
@@ -165,23 +184,27 @@ class DropIn(Dispatcher):
     def _serve(
         self,
         call: Contraction,
-        arrays: Sequence[Array],
+        given: Sequence[Array | Handle],
         sources: Sequence[Any],
         args: Arguments,
         kwargs: Keywords,
     ) -> Any:
-        """`arrays` are the operands, then `out` if there is one."""
+        """`given` are the operands, then `out` if there is one."""
         subscripts = call.subscripts
-        count = len(subscripts.inputs)
-        in_place = len(arrays) > count
-        terms = [*subscripts.inputs, subscripts.output][: len(arrays)]
+        in_place = len(given) > len(subscripts.inputs)
+        knowns = {n: x.known for n, x in enumerate(given) if isinstance(x, Handle)}
+        arrays = [x for x in given if not isinstance(x, Handle)]
+        terms = [*subscripts.inputs, subscripts.output][: len(given)]
         small = has_small_items(subscripts, call.sizes)
         loose = [
             {axis for axis, label in enumerate(term) if small and label in subscripts.batch}
-            for term in terms
+            for position, term in enumerate(terms)
+            if position not in knowns
         ]
-        layout = self.describe(arrays, loose=loose, family=subscripts)
-        operands = layout.types[:count]
+        fixed = {extent for known in knowns.values() for extent in known.shape}
+        layout = self.describe(arrays, loose=loose, family=subscripts, fixed=fixed)
+        count, types = len(arrays) - in_place, iter(layout.types)
+        operands = [knowns.get(n) or next(types) for n in range(len(subscripts.inputs))]
         extents = label_extents(subscripts, [type.shape for type in operands])
         conditions: list[Condition] = []
         for type, array in zip(layout.types, arrays, strict=True):
@@ -198,9 +221,13 @@ class DropIn(Dispatcher):
             return Specialisation(program, finish=None if shape else _scalar)
 
         orders = [tuple(inner_first(array)) for array in arrays]
-        key = subscripts, call.element, call.order, layout.key, *orders
+        key = subscripts, call.element, call.order, layout.key, *orders, *knowns.items()
         code = self.specialise(key, build)
         return self.run(code, args, kwargs, sources, layout, conditions=conditions)
+
+
+def _operand(operand: Array | Handle) -> Array | Known:
+    return operand.known if isinstance(operand, Handle) else operand
 
 
 def _is_plain_data(operand: object) -> bool:
@@ -217,7 +244,7 @@ def _is_compared_by_value(argument: Any, depth: int = 2) -> bool:
     if type(argument) in (list, tuple):
         return depth > 0 and all(_is_compared_by_value(item, depth - 1) for item in argument)
     exact = (np.ndarray, str, int, bool, NoneType, EllipsisType)
-    return type(argument) in exact or isinstance(argument, (type, np.dtype))
+    return type(argument) in exact or isinstance(argument, (type, np.dtype, Handle))
 
 
 def _scalar(array: Array) -> Any:

@@ -12,6 +12,7 @@ import numpy as np
 from fmatic.frontends.python.program import Request
 from fmatic.frontends.python.scalars import PYTHON_TYPES, limits
 from fmatic.frontends.python.values import regrouped
+from fmatic.ir.known import Handle
 from fmatic.ir.signature import Argument, ArrayType, Element
 from fmatic.runtime.arrays import Array, element_of
 from fmatic.runtime.calls import Held, Path, Source
@@ -150,8 +151,7 @@ class Binding:
             name += "_"
         passed = Passed(name, value, path or Held(value), rank)
         if not self._classify(passed):
-            is_plain = isinstance(value, (int, str, np.integer))
-            self.form.append((type(value), value) if is_plain else _Identity(value))
+            self.form.append(_key(value))
             return value
         if len(self.passed) == MOST_PASSED:
             raise TypeError(f"a kernel takes at most {MOST_PASSED} arrays and numbers")
@@ -167,6 +167,8 @@ class Binding:
             return True
         if isinstance(value, (int, np.integer)) and passed.name in self._sizing:
             return False
+        if isinstance(value, Handle) and passed.core_rank is None:
+            return False
         if type(value) is bool or (type(value) is int and value not in limits(Element.i64)):
             return False
         if isinstance(value, (ArrayType, Element)):
@@ -180,6 +182,13 @@ class Binding:
         else:
             return False
         return True
+
+
+def _key(value: object) -> Hashable:
+    """Of an argument that is compiled in."""
+    if isinstance(value, Handle):
+        return value.known
+    return (type(value), value) if isinstance(value, (int, str, np.integer)) else _Identity(value)
 
 
 class _Identity:

@@ -31,7 +31,7 @@ class _Variant:
 
     def __init__(self, request: Request) -> None:
         translation = translate(request)
-        self.held = translation.held
+        self.held, self.extents = translation.held, translation.extents
         self.arguments = translation.program.signature.arguments
         self.watches = list(map(watch, translation.assumptions))
         returns, finish = answer_of(translation.result)
@@ -79,10 +79,15 @@ def _prepared(
     binding = Binding(kernel, args, kwargs, kernel.sizing)
     arrays = binding.arrays
     batches = [range(0 if x.core_rank is None else x.value.ndim - x.core_rank) for x in arrays]
-    layout = kernel.describe([x.value for x in arrays], batches, family=binding.key)
+    fixed = kernel.extents
+    layout = kernel.describe([x.value for x in arrays], batches, binding.key, fixed)
     for passed, type in zip(arrays, layout.types, strict=True):
         passed.type = type
-    return binding, layout, _variant(binding, layout, overlapping=False)
+    variant = _variant(binding, layout, overlapping=False)
+    if variant.extents.intersection(layout.sizes.values()) - fixed:
+        kernel.extents |= variant.extents
+        return _prepared(kernel, args, kwargs)
+    return binding, layout, variant
 
 
 def _variant(binding: Binding, layout: Layout, overlapping: bool) -> _Variant:

@@ -75,7 +75,12 @@ class Contraction(NamedTuple):
 
 
 def choose_route(
-    convention: Convention, args: Arguments, kwargs: Keywords, target: Target | None
+    convention: Convention,
+    args: Arguments,
+    kwargs: Keywords,
+    target: Target | None,
+    *,
+    allow_blas: bool = True,
 ) -> Contraction | Handover:
     """The operands and any `out` must be plain arrays, and `out` writeable."""
 
@@ -108,10 +113,12 @@ def choose_route(
     steps = Stepwise(subscripts, shapes, sizes, tuple(subscripts.output[axis] for axis in order))
     stepwise = _stepwise_function(convention, steps, dtype, order)
     element = element_of(dtype)
-    reason = _reason_not_to_compile(operands, element, subscripts, steps, target)
+    reason = _reason_not_to_compile(operands, element, steps, target)
     if not reason:
-        assert element is not None
-        return Contraction(subscripts, sizes, element, order)
+        assert element is not None and target is not None
+        reason = blas_reason(subscripts, steps, element, target) if allow_blas else None
+        if not reason:
+            return Contraction(subscripts, sizes, element, order)
     if any(map(_is_narrow, [dtype, *(operand.dtype for operand in operands)])):
         return Handover(reason, stepwise)
     if len(operands) <= 2 and dtype.kind not in "fc":
@@ -137,7 +144,6 @@ def blas_reason(
 def _reason_not_to_compile(
     operands: Sequence[Array],
     element: Element | None,
-    subscripts: Subscripts,
     steps: Stepwise,
     target: Target | None,
 ) -> str | None:
@@ -153,7 +159,7 @@ def _reason_not_to_compile(
         return f"there are over {MAX_OPERANDS} operands or {MAX_AXES} axes"
     if target is None:
         return "fmatic has no code generator for this machine"
-    return blas_reason(subscripts, steps, element, target)
+    return None
 
 
 def _is_narrow(dtype: np.dtype[Any]) -> bool:

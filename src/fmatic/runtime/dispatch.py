@@ -6,11 +6,13 @@ a decision repeats it becomes a route, and the call entry serves such calls with
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from fmatic.ir.known import Handle, Known
 from fmatic.runtime import objects
 from fmatic.runtime.calls import Call, Held, Source
 from fmatic.runtime.host import host_target
@@ -46,6 +48,7 @@ class Dispatcher(_Vectorcall):
         self._compiled: dict[Hashable, Any] = {}
         self._first_sizes: dict[Hashable, Hashable] = {}
         self._forwarded: dict[Hashable, bool] = {}
+        self._followed: set[Known] = set()
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         name: str = self.__dict__["__qualname__"]
@@ -56,21 +59,23 @@ class Dispatcher(_Vectorcall):
         arrays: Sequence[Array],
         loose: Sequence[Collection[int]] | None = None,
         family: Hashable = None,
+        fixed: Collection[int] = (),
     ) -> Layout:
         """The types to compile for. `loose` has each array's axes whose extent changes no bit.
 
         Those are run-time values, but for the first extents that tiny arrays of a `family` have.
+        An extent in `fixed` never is.
         """
         from fmatic.runtime.layout import describe
 
         target = host_target()
         assert target is not None, "callers go to NumPy where no code can be generated"
         capacity = target.cpu.levels[-2].capacity
-        fixed: list[Collection[int]] = [()] * len(arrays)
-        general = describe(arrays, loose or fixed, capacity)
+        none: list[Collection[int]] = [()] * len(arrays)
+        general = describe(arrays, loose or none, capacity, fixed)
         if general.footprint > _TINY_BYTES or not general.sizes or not loose:
             return general
-        special = describe(arrays, fixed, capacity)
+        special = describe(arrays, none, capacity, fixed)
         if special.types == general.types:
             return general
         with LOCK:
@@ -99,6 +104,7 @@ class Dispatcher(_Vectorcall):
         supplies. Any other part of the call must stay as it is.
         """
         call = Call(args, kwargs)
+        self._follow([*args, *kwargs.values()])
         values = call.values(sources)
         sizes = code.bind(values)
         code.calls += 1
@@ -119,6 +125,7 @@ class Dispatcher(_Vectorcall):
     ) -> T:
         """Passes this call to `function`, and those like it. `function` must be right for all."""
         answer = function(*args, **kwargs)
+        self._follow(args)
         # A route costs more than most calls, so shapes that never return get none.
         shapes = () if any_shape else tuple([a.shape for a in args if type(a) is np.ndarray])
         with LOCK:
@@ -135,14 +142,42 @@ class Dispatcher(_Vectorcall):
         with LOCK:
             self._compiled.clear()
             self._routes.clear()
-            if self._table:
-                objects.set_vectorcall(self, 0)
+            self._publish()
+
+    def _follow(self, values: Sequence[object]) -> None:
+        """Arranges for what is kept for each constant among `values` to go when it does."""
+        for value in values:
+            if isinstance(value, Handle) and value.known not in self._followed:
+                self._followed.add(value.known)
+                weakref.finalize(value, _release, weakref.ref(self), value.known).atexit = False
+            elif type(value) is tuple:
+                self._follow(value)
+
+    def _release(self, known: Known) -> None:
+        """The collector may call this in the middle of anything, so no dictionary is edited."""
+        with LOCK:
+            self._followed.discard(known)
+            self._compiled = _without(known, self._compiled)
+            self._first_sizes = _without(known, self._first_sizes)
+            self._routes = {k: r for k, r in self._routes.copy().items() if known not in r.knowns}
+            self._publish()
+
+    def _publish(self) -> None:
+        from fmatic.runtime.native import native
+        from fmatic.runtime.table import table_of
+
+        routes = list(self._routes.values())
+        if routes and (entry := native()):
+            self._table = table_of(routes)
+            if objects.word(id(self) + objects.TABLE).value == id(self._table):
+                objects.set_vectorcall(self, entry.entry)
+        elif self._table:
+            objects.set_vectorcall(self, 0)
             self._table = None
 
     def _remember(self, write: Callable[[Native], Route]) -> None:
         from fmatic.runtime.native import native
         from fmatic.runtime.route import Unroutable
-        from fmatic.runtime.table import table_of
 
         with LOCK:
             entry = native()
@@ -155,9 +190,19 @@ class Dispatcher(_Vectorcall):
             if route.watches:
                 self._routes = {k: r for k, r in self._routes.items() if all(r.watches)}
             _recall(self._routes, route.key, lambda: route)
-            self._table = table_of(list(self._routes.values()))
-            if objects.word(id(self) + objects.TABLE).value == id(self._table):
-                objects.set_vectorcall(self, entry.entry)
+            self._publish()
+
+
+def _release(dispatcher: weakref.ref[Dispatcher], known: Known) -> None:
+    if alive := dispatcher():
+        alive._release(known)
+
+
+def _without(known: Known, recent: dict[Hashable, T]) -> dict[Hashable, T]:
+    def mentions(key: object) -> bool:
+        return key is known or (type(key) is tuple and any(map(mentions, key)))
+
+    return {key: value for key, value in recent.copy().items() if not mentions(key)}
 
 
 def _recall(recent: dict[Hashable, T], key: Hashable, make: Callable[[], T]) -> T:

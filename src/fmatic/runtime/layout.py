@@ -38,8 +38,16 @@ class Layout(NamedTuple):
         return self.types, tuple(self.conditions)
 
 
-def describe(arrays: Sequence[Array], loose: Sequence[Collection[int]], capacity: int) -> Layout:
-    """`loose` has the axes of each array that are run-time even when they are small."""
+def describe(
+    arrays: Sequence[Array],
+    loose: Sequence[Collection[int]],
+    capacity: int,
+    fixed: Collection[int] = (),
+) -> Layout:
+    """`loose` has the axes of each array that are run-time even when they are small.
+
+    An extent in `fixed` is compiled in, however large.
+    """
     extents: dict[int, str] = {}
     strides: dict[int, str] = {}
     large: set[str] = set()
@@ -47,7 +55,7 @@ def describe(arrays: Sequence[Array], loose: Sequence[Collection[int]], capacity
     for array, axes in zip(arrays, loose, strict=True):
         shape: list[Size] = list(array.shape)
         for axis, extent in enumerate(array.shape):
-            if extent > (1 if axis in axes else SMALL_EXTENT):
+            if extent > (1 if axis in axes else SMALL_EXTENT) and extent not in fixed:
                 shape[axis] = name = extents.setdefault(extent, f"n{len(extents)}")
                 if axis not in axes:
                     large.add(name)

@@ -6,6 +6,7 @@ from array import array
 from collections.abc import Sequence
 from types import CellType, FunctionType
 
+from fmatic.ir.known import Handle, Known
 from fmatic.ir.signature import OPERATORS, Derived, Size
 from fmatic.runtime import objects, rows
 from fmatic.runtime.arrays import Array
@@ -42,6 +43,7 @@ class Route:
         self.native = native
         self.words = array("q", [rows.counts(positional, len(keywords))])
         self.watches: list[Holds] = []
+        self.knowns: list[Known] = []  # of the constants that it expects
         self.named: dict[Size, Place] = {}  # where each size is, once a row has found it
         self._kept: list[object] = []
         # Its address is among the words, so it is made at its full size and never moves.
@@ -151,6 +153,13 @@ class Route:
         return slot
 
     def expect_identical(self, place: Place, value: object) -> None:
+        """A constant is told by its values, so that the route does not keep it alive."""
+        if isinstance(value, Handle):
+            offset = objects.field_holding(value, value.known)
+            if offset is None:
+                raise Unroutable
+            place, value = (self.expect_type(place, type(value)), offset), value.known
+            self.knowns.append(value)
         self.expect(place, exactly(self.kept(value)))
 
     def expect_equal(self, place: Place, value: str | int) -> None:

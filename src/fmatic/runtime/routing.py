@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from fmatic.ir.known import Handle
 from fmatic.ir.signature import ArrayType, Derived, Element, Size, evaluate, product
 from fmatic.runtime import objects, rows
 from fmatic.runtime.arrays import Array, dtype_of, element_of, overlap
@@ -55,7 +56,7 @@ def forwarding_route(native: Native, call: Call, function: object, any_shape: bo
             route.expect_array(place, value, ranges, objects.WRITEABLE)
         elif type(value) in (str, bool) or (type(value) is int and len(path) > 1):
             route.expect_equal(place, value)
-        elif isinstance(value, (type, np.dtype)):
+        elif isinstance(value, (type, np.dtype, Handle)):
             route.expect_identical(place, value)
         else:
             route.expect_type(place, type(value))

@@ -5,7 +5,7 @@ That changes the order of sums, so where items are small only the stack axes are
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from math import prod
 from typing import NamedTuple
 
@@ -26,10 +26,11 @@ def in_memory_order(
     extents: Mapping[Label, Size],
     typical: Callable[[Size], int],
     small_items: bool,
+    apart: Collection[Label] = (),
 ) -> tuple[Subscripts, list[ArrayType]]:
     """The same einsum, over other views of the same arrays. The last type is the result's.
 
-    `typical` gives the value of a size in a typical call.
+    `typical` gives the value of a size in a typical call. The axes in `apart` are never merged.
     """
     if 0 in extents.values():  # the strides of an empty array mean nothing
         return subscripts, list(types)
@@ -45,6 +46,7 @@ def in_memory_order(
     labels = dict.fromkeys(
         axis.label for axes in (arrays[-1], *largest_first) for axis in outermost_first(axes)
     )
+    labels = {label: None for label in labels if label not in apart}
     if small_items:
         arrays = _merged(arrays, {x: extents[x] for x in labels if is_stack_axis(x)})
     else:

@@ -10,14 +10,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 from math import prod
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from fmatic.frontends.einsum.path import Step, contraction_steps, has_small_items, with_partial_sums
-from fmatic.frontends.einsum.subscripts import Label, Subscripts, Term, is_stack_axis
+from fmatic.frontends.einsum.subscripts import Label, Subscripts, Term, loop_name
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Flags, Loop, Table, Value, constant, i64, known_int
 from fmatic.ir.types import Type, vector
+
+if TYPE_CHECKING:
+    from fmatic.frontends.einsum.sparse import Entries
+    from fmatic.ir.known import Known
 
 FREE_ORDER = Flags.CONTRACT | Flags.REASSOC
 UNKNOWN_EXTENT = 1000  # stands in for a run-time extent that has no estimate
@@ -35,6 +39,7 @@ class Tensor(NamedTuple):
     shape: tuple[Value, ...]
     is_complex: bool
     load: Callable[[Sequence[Value]], Value]
+    sparse: Known | None = None  # its entries, if it is a constant with zeros to skip
 
 
 class _Source(NamedTuple):
@@ -43,6 +48,7 @@ class _Source(NamedTuple):
     labels: Term
     is_complex: bool
     read: Callable[[Point, Sequence[Value]], Value]
+    entries: Entries | None = None
 
 
 def contract(
@@ -70,7 +76,12 @@ def _operand(term: Term, tensor: Tensor) -> _Source:
         return tensor.load([*(point[label] if varies else i64(0) for label, varies in axes), *part])
 
     labels = dict.fromkeys(label for label, varies in axes if varies)
-    return _Source(tuple(labels), tensor.is_complex, read)
+    source = _Source(tuple(labels), tensor.is_complex, read)
+    if tensor.sparse is None:
+        return source
+    from fmatic.frontends.einsum.sparse import Entries
+
+    return source._replace(entries=Entries.of(tensor.sparse, term))
 
 
 class _Nests:
@@ -90,7 +101,9 @@ class _Nests:
 
     def build(self, subscripts: Subscripts, operands: Sequence[_Source], store: Store) -> None:
         steps = contraction_steps(subscripts, [o.labels for o in operands], self.sizes)
-        if has_small_items(subscripts, self.sizes):
+        # Code is made for each index of a sparse operand, so no loop over one can be shared.
+        sparse = {label for operand in operands if operand.entries for label in operand.labels}
+        if has_small_items(subscripts, self.sizes) and not sparse:
             steps = with_partial_sums(steps, subscripts, self.sizes)
         *early, last = steps
         output = [label for label in subscripts.output if label in last.output]
@@ -108,7 +121,7 @@ class _Nests:
             sources[number] = self._intermediate(step, factors, readers[number], point)
 
         with ExitStack() as shared:
-            for label in output:
+            for label in (label for label in output if label not in sparse):
                 inner = {n: step for n, step in waiting.items() if label in step.output}
                 if (label in subscripts.batch or label not in contiguous) and any(
                     self._exceeds(step, point, label in subscripts.batch)
@@ -146,7 +159,7 @@ class _Nests:
         self, step: Step, factors: Sequence[_Source], reader: Step, point: Point
     ) -> _Source:
         is_complex = any(factor.is_complex for factor in factors)
-        if self._is_inlined(step, reader, point):
+        if self._is_inlined(step, reader, point) and not any(f.entries for f in factors):
             return _Source(step.output, is_complex, partial(self._element, step, factors))
         builder = self.builder
         labels = [label for label in step.output if label not in point]
@@ -171,6 +184,9 @@ class _Nests:
         outer: Point,
         write: Callable[[Point, Sequence[Value], Value], None],
     ) -> None:
+        if any(factor.entries for factor in factors):
+            self._sparse_nests(step, factors, outer, write)
+            return
         builder, point = self.builder, dict(outer)
         part: list[Value] = []
         with ExitStack() as loops:
@@ -181,6 +197,31 @@ class _Nests:
                 body = builder.for_(2, loop=Loop("part")).regions[0]
                 part += loops.enter_context(builder.inside(body))
             write(point, part, self._element(step, factors, point, part))
+
+    def _sparse_nests(
+        self,
+        step: Step,
+        factors: Sequence[_Source],
+        outer: Point,
+        write: Callable[[Point, Sequence[Value], Value], None],
+    ) -> None:
+        """The two parts of a complex number are one more axis. Of two sparse factors, the first."""
+        from fmatic.frontends.einsum.sparse import FACTOR_PART, PART, Product, SparseNests
+
+        one = _Source((), False, lambda at, part: constant(self.part, 1))
+        sparse, other, *_ = sorted([*factors, one], key=lambda factor: factor.entries is None)
+        assert sparse.entries is not None
+        entries = sparse.entries.real(other.is_complex) if sparse.is_complex else sparse.entries
+        read_parts = (FACTOR_PART if sparse.is_complex else PART,) * other.is_complex
+        parts = (PART,) * (sparse.is_complex or other.is_complex)
+        product = Product(
+            entries,
+            (*other.labels, *read_parts),
+            lambda at: other.read({**outer, **at}, [at[part] for part in read_parts]),
+            (*(label for label in step.output if label not in outer), *parts),
+            lambda at, value: write({**outer, **at}, [at[part] for part in parts], value),
+        )
+        SparseNests(self.builder, self.part, self.extents, self.sizes, product).build()
 
     def _element(
         self, step: Step, factors: Sequence[_Source], point: Point, part: Sequence[Value]
@@ -250,5 +291,5 @@ class _Nests:
             yield index
 
     def _described(self, label: Label) -> Loop:
-        name = f"stack{label[1:]}" if is_stack_axis(label) else label
-        return Loop(name, estimate=self.sizes[label] if label in self.run_time else None)
+        estimate = self.sizes[label] if label in self.run_time else None
+        return Loop(loop_name(label), estimate=estimate)

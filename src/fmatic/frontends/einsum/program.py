@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
 from math import prod
+
+import numpy as np
 
 from fmatic.frontends.einsum.axes import in_memory_order
 from fmatic.frontends.einsum.nests import UNKNOWN_EXTENT, Tensor, contract
@@ -12,8 +14,10 @@ from fmatic.frontends.einsum.path import has_small_items
 from fmatic.frontends.einsum.subscripts import Subscripts, label_extents, parse
 from fmatic.frontends.typenames import parse_type
 from fmatic.ir import ops
-from fmatic.ir.core import Module, Value
+from fmatic.ir.core import Module, Table, Value
+from fmatic.ir.dtypes import dtype_of
 from fmatic.ir.errors import CompileError
+from fmatic.ir.known import Known
 from fmatic.ir.parameters import Parameters
 from fmatic.ir.signature import Argument, ArrayType, Element, Program, Signature, evaluate
 from fmatic.ir.types import F32, F64, Type
@@ -22,11 +26,12 @@ from fmatic.ir.types import F32, F64, Type
 _LONE_ITEM = 1024
 # What a mixture of elements is promoted to, by the size of a part and the number of parts.
 _MIXED = {(4, 1): Element.f32, (8, 1): Element.f64, (4, 2): Element.c64, (8, 2): Element.c128}
+_ELEMENTS = {element.numpy_name: element for element in Element}
 
 
 def einsum_program(
     subscripts: str | Subscripts,
-    *operands: str | ArrayType | Element | Argument,
+    *operands: str | ArrayType | Element | Argument | Known,
     result: ArrayType | Element | None = None,
     in_place: bool = False,
     estimates: Mapping[str, int] | None = None,
@@ -34,10 +39,12 @@ def einsum_program(
 ) -> Program:
     """The result is in C order unless its type is given, and is an argument if `in_place`.
 
-    `estimates` has typical values of the run-time extents.
+    `estimates` has typical values of the run-time extents. A known operand is no argument.
     """
-    arguments = tuple(_argument(operand, position) for position, operand in enumerate(operands))
-    types = [as_array(argument.type) for argument in arguments]
+    given = [x if isinstance(x, Known) else _argument(x, n) for n, x in enumerate(operands)]
+    given = _with_floats(given)
+    arguments = tuple(x for x in given if isinstance(x, Argument))
+    types = list(map(_type, given))
     if isinstance(subscripts, str):
         subscripts = parse(subscripts, [len(type.shape) for type in types])
     extents = label_extents(subscripts, [type.shape for type in types])
@@ -56,7 +63,9 @@ def einsum_program(
     small_items = bool(is_item) and has_small_items(subscripts, sizes)
     parameters.function.ordered_sums = small_items
     types.append(as_array(result))
-    _build(parameters, *in_memory_order(subscripts, types, extents, typical, small_items))
+    sparse = {n for n, x in enumerate(given) if isinstance(x, Known) and x.has_gaps}
+    arrange = partial(in_memory_order, extents=extents, typical=typical, small_items=small_items)
+    _build(parameters, given, *_arranged(arrange, subscripts, types, sparse))
     return Program(Module({name: parameters.function}), signature)
 
 
@@ -77,21 +86,67 @@ def as_array(type: ArrayType | Element) -> ArrayType:
     return ArrayType(type, ()) if isinstance(type, Element) else type
 
 
+def _type(operand: Argument | Known) -> ArrayType:
+    if isinstance(operand, Known):
+        return ArrayType(_ELEMENTS[operand.values.dtype.name], operand.shape)
+    return as_array(operand.type)
+
+
+def _with_floats(operands: list[Argument | Known]) -> list[Argument | Known]:
+    """Constants of integers are converted as NumPy would, where they meet floats."""
+    elements = [_type(operand).element for operand in operands]
+    if len({element.part.is_float for element in elements}) < 2:
+        return operands
+    dtype = np.result_type(*map(dtype_of, elements))
+    return [
+        x.astype(dtype) if isinstance(x, Known) and not element.part.is_float else x
+        for x, element in zip(operands, elements, strict=True)
+    ]
+
+
 def _argument(operand: str | ArrayType | Element | Argument, position: int) -> Argument:
     if isinstance(operand, Argument):
         return operand
     return Argument(f"x{position}", parse_type(operand) if isinstance(operand, str) else operand)
 
 
-def _build(parameters: Parameters, subscripts: Subscripts, types: Sequence[ArrayType]) -> None:
+def _arranged(
+    arrange: Callable[..., tuple[Subscripts, list[ArrayType]]],
+    subscripts: Subscripts,
+    types: Sequence[ArrayType],
+    sparse: set[int],
+) -> tuple[Subscripts, list[ArrayType]]:
+    """The operands at the positions in `sparse` have no strides, and keep their axes."""
+    terms = [term for n, term in enumerate(subscripts.inputs) if n not in sparse]
+    found, found_types = arrange(
+        subscripts._replace(inputs=tuple(terms)),
+        [type for n, type in enumerate(types) if n not in sparse],
+        apart={label for n in sparse for label in subscripts.inputs[n]},
+    )
+    terms = list(found.inputs)
+    for n in sorted(sparse):
+        terms.insert(n, subscripts.inputs[n])
+        found_types.insert(n, types[n])
+    return found._replace(inputs=tuple(terms)), found_types
+
+
+def _build(
+    parameters: Parameters,
+    given: Sequence[Argument | Known],
+    subscripts: Subscripts,
+    types: Sequence[ArrayType],
+) -> None:
     builder, function = parameters.builder, parameters.function
     part = F64 if any(type.element.part is F64 for type in types) else F32
-    places = [*parameters.arguments, *((pointer,) for pointer in parameters.results)]
-    places += [()] * len(function.results)
+    places: list[Sequence[Value] | Known] = [*parameters.arguments]
+    places += [(pointer,) for pointer in parameters.results] + [()] * len(function.results)
+    for position, operand in enumerate(given):
+        if isinstance(operand, Known):
+            places.insert(position, operand)
     *operands, result = (
         _Array(parameters, values, type, part) for values, type in zip(places, types, strict=True)
     )
-    tensors = [Tensor(array.shape, array.element.parts == 2, array.load) for array in operands]
+    tensors = [Tensor(x.shape, x.element.parts == 2, x.load, x.sparse) for x in operands]
     extents = [extent for type in types for extent in type.shape]
     estimates = {parameters.size(size): evaluate(size, parameters.estimates) for size in extents}
     contract(builder, subscripts, tensors, result.store, part, estimates)
@@ -105,7 +160,7 @@ class _Array:
     """
 
     def __init__(
-        self, parameters: Parameters, values: Sequence[Value], type: ArrayType, part: Type
+        self, parameters: Parameters, values: Sequence[Value] | Known, type: ArrayType, part: Type
     ) -> None:
         self.builder = parameters.builder
         self.element = type.element
@@ -113,6 +168,10 @@ class _Array:
         self.shape = tuple(map(parameters.size, type.shape))
         within = [type.element.part.size] * (type.element.parts - 1)
         self.strides = tuple(map(parameters.size, (*type.byte_strides, *within)))
+        self.known = values if isinstance(values, Known) else None
+        self.sparse = self.known if self.known and self.known.has_gaps else None
+        if isinstance(values, Known):
+            return
         if values and not values[0].type.is_float:
             self.pointer = values[0]
             parameters.function.noalias.add(self.pointer)
@@ -120,6 +179,12 @@ class _Array:
             self.pointer = self.builder.buffer(type.element.size)
             for position, value in enumerate(values):
                 self.builder.store(self.pointer, value, position * value.type.size)
+
+    @cached_property
+    def pointer(self) -> Value:
+        """A constant's table is laid out here, and only if something reads it."""
+        assert self.known is not None
+        return Table(self.known.dense().tobytes())
 
     def load(self, index: Sequence[Value]) -> Value:
         stored = self.builder.load(self.element.part, self._address(index))

@@ -31,6 +31,10 @@ def is_stack_axis(label: Label) -> bool:
     return label[0] == "."
 
 
+def loop_name(label: Label) -> str:
+    return f"stack{label[1:]}" if is_stack_axis(label) else label
+
+
 def parse(text: str, ranks: Sequence[int]) -> Subscripts:
     """Reads `text` for operands with that many axes each."""
     left, arrow, right = text.partition("->")

@@ -148,8 +148,12 @@ def identity(e: Emitter, n: object, dtype: object = None) -> Array:
 
 def table(e: Emitter, values: np.ndarray[tuple[int, ...], np.dtype[np.generic]]) -> Array:
     """A read-only array whose values are part of the code."""
-    root = Root(element_named(values.dtype), tuple(map(i64, values.shape)), 0)
-    root.pointer = Table(values.tobytes())
+    return table_at(e, Table(values.tobytes()), element_named(values.dtype), values.shape)
+
+
+def table_at(e: Emitter, pointer: Table, element: Element, shape: tuple[int, ...]) -> Array:
+    root = Root(element, tuple(map(i64, shape)), 0)
+    root.pointer = pointer
     root.strides = memory.dense_strides(e, root.element, root.shape)[0]
     root.read_only = "this array is a constant\nWrite to a `.copy()` of it."
     return whole(root)

@@ -14,11 +14,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fmatic.frontends.python.creation import table_at
 from fmatic.frontends.python.emitter import Emitter
 from fmatic.frontends.python.python_builtins import range_
 from fmatic.frontends.python.refusals import BadIndex, BadType
+from fmatic.frontends.python.scalars import element_named
 from fmatic.frontends.python.values import Array, describe, is_number, regrouped
+from fmatic.ir.core import Region, Table
 from fmatic.ir.errors import CompileError
+from fmatic.ir.known import Handle, Known
 
 MISSING = object()
 _LIBRARIES = {"numpy", "math", "cmath", "fmatic", "ml_dtypes"}  # whose names nobody rebinds
@@ -49,6 +53,7 @@ class Outside:
     def __init__(self, e: Emitter, hold: Callable[[NumpyArray], Array]) -> None:
         self.e = e
         self.assumptions: dict[Hashable, Assumption] = {}
+        self.constants: dict[Known, Array] = {}
         self._hold = hold
 
     def variable(self, function: FunctionType, name: str) -> object:
@@ -108,6 +113,8 @@ class Outside:
         """An outside object as the translation sees it."""
         if isinstance(value, np.ndarray):
             return self._hold(value)
+        if isinstance(value, Handle):
+            return self._constant(value.known)
         if isinstance(value, range):
             return range_(self.e, value.start, value.stop, value.step)
         if isinstance(value, list):
@@ -118,6 +125,21 @@ class Outside:
         if isinstance(value, (tuple, list)):
             return regrouped(type(value), map(self.admitted, value))
         return value
+
+    def _constant(self, known: Known) -> Array:
+        if known not in self.constants:
+            element = element_named(known.values.dtype)
+            self.constants[known] = table_at(self.e, Table(b""), element, known.shape)
+            self.constants[known].root.known = known
+        return self.constants[known]
+
+    def fill_tables(self, body: Region) -> None:
+        """Of the constants that are read. A sparse one may be far too large to be made dense."""
+        if self.constants:
+            used = {value for op in body.walk() for value in op.operands}
+            for known, array in self.constants.items():
+                if isinstance(table := array.root.pointer, Table) and table in used:
+                    table.data = known.dense().tobytes()
 
 
 def _is_equal(a: object, b: object) -> bool:

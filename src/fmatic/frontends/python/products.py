@@ -23,9 +23,11 @@ from fmatic.frontends.python.scalars import (
     promoted,
 )
 from fmatic.frontends.python.shapes import moveaxis, ravel, stack
-from fmatic.frontends.python.values import REAL, ZERO, Array, Index, Operand, Scalar
+from fmatic.frontends.python.values import REAL, ZERO, Array, Index, Operand, Scalar, whole
 from fmatic.ir import ops
 from fmatic.ir.core import Value, i64, known_int
+from fmatic.ir.dtypes import dtype_of
+from fmatic.ir.known import Known
 from fmatic.ir.signature import Element
 
 
@@ -102,7 +104,21 @@ def _tensor(
         return cast(e, ops.FCONVERT, part, real.part)
 
     shape = [n if known_int(n) == 1 else extents[x] for x, n in zip(term, array.shape, strict=True)]
-    return Tensor(tuple(shape), is_complex, load)
+    return Tensor(tuple(shape), is_complex, load, _sparse(array, real))
+
+
+def _sparse(array: Array, real: Element) -> Known | None:
+    """The entries of a whole sparse constant, with its axes in any order."""
+    root, known = array.root, array.root.known
+    if known is None or not known.has_gaps or array.part is not None:
+        return None
+    steps = whole(root).steps
+    if len(array.steps) != len(steps) or set(array.steps) != set(steps):
+        return None
+    axes = tuple(map(steps.index, array.steps))
+    if array.shape != tuple(root.shape[axis] for axis in axes) or set(array.offsets) != {ZERO}:
+        return None
+    return (known if root.element.parts == 2 else known.astype(dtype_of(real))).transposed(axes)
 
 
 def matmul(

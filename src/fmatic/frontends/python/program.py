@@ -76,6 +76,7 @@ class Translation(NamedTuple):
     held: Sequence[NumpyArray]
     assumptions: Sequence[Assumption]
     errors: Mapping[str, type[BaseException]]
+    extents: frozenset[int]  # of the constants that it uses
 
 
 def arguments_in(tree: object) -> Iterator[Argument]:
@@ -145,7 +146,8 @@ class _Translator:
                 result = self._returned(value)
         held = [array for array, _ in self.held.values()]
         assumptions = list(self.outside.assumptions.values())
-        return Translation(self._program(), result, held, assumptions, self.calls.errors)
+        extents = frozenset(n for known in self.outside.constants for n in known.shape)
+        return Translation(self._program(), result, held, assumptions, self.calls.errors, extents)
 
     def _value(self, given: object, items: Mapping[Argument, tuple[int, Terms]]) -> object:
         """`items` has the number of batch axes of each stack, and the terms that reach its item."""
@@ -331,6 +333,7 @@ class _Translator:
         if not e.terminated:
             e.return_(*values)
         close_gaps(function.body)
+        self.outside.fill_tables(function.body)
         pointers = [] if returned else self.result_values
         inputs = [value for group in self.inputs for value in group]
         function.body.params = (*inputs, *pointers, *self.names)

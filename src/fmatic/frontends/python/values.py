@@ -13,6 +13,7 @@ import numpy as np
 
 from fmatic.ir.core import Flags, Op, Region, Value, i64, known_int
 from fmatic.ir.errors import Location
+from fmatic.ir.known import Known
 from fmatic.ir.signature import Element
 
 ZERO, ONE = i64(0), i64(1)
@@ -79,7 +80,7 @@ class Root:
     """A whole array, in memory at `pointer` or else still a `recipe`."""
 
     __slots__ = (
-        "accesses", "apart", "element", "is_read", "original", "pointer", "prefix",
+        "accesses", "apart", "element", "is_read", "known", "original", "pointer", "prefix",
         "read_only", "recipe", "serial", "shape", "storage", "strides",
     )  # fmt: skip
 
@@ -97,6 +98,7 @@ class Root:
         self.prefix: Sequence[tuple[Value, Value]] = ()  # the terms that reach a stack's item
         self.accesses: list[Op] = []  # every `element` of it
         self.is_read = False
+        self.known: Known | None = None  # its values, if it is a constant
         self.read_only = ""  # why it may not be written
         # Where this is a copy that Python would not have made: what of, and at which time.
         self.original: tuple[frozenset[Storage], int] | None = None
