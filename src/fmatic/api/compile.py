@@ -18,6 +18,7 @@ from fmatic.frontends.typenames import parse_type
 from fmatic.ir import ops
 from fmatic.ir.clone import clone_function
 from fmatic.ir.core import Module
+from fmatic.ir.known import Handle, Known
 from fmatic.ir.signature import ArrayType, Element, Program
 from fmatic.machine.target import Target
 from fmatic.runtime.arrays import type_of
@@ -59,7 +60,11 @@ def _compiled(
     source: str | Kernel[..., Any], args: Sequence[object], machine: Target, fastmath: Fastmath
 ) -> Compiled:
     if isinstance(source, str):
-        return Compiled(program_of(source, args, fastmath), machine)
+        if not any(isinstance(arg, Handle) for arg in args):
+            return Compiled(program_of(source, args, fastmath), machine)
+        from fmatic.api.constant_compiled import CompiledWithConstants
+
+        return CompiledWithConstants(program_of(source, args, fastmath), machine, args)
     from fmatic.api.kernel import Kernel
 
     if not isinstance(source, Kernel):
@@ -97,7 +102,9 @@ def with_flags(program: Program, fastmath: Fastmath) -> Program:
     return replace(program, module=module)
 
 
-def _operand_type(operand: object) -> ArrayType | Element:
+def _operand_type(operand: object) -> ArrayType | Element | Known:
+    if isinstance(operand, Handle):
+        return operand.known
     if isinstance(operand, (str, ArrayType)):
         return parse_type(operand) if isinstance(operand, str) else operand
     type = type_of(np.asarray(operand))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -15,7 +16,9 @@ from fmatic.frontends.python.flags import parse_flags
 from fmatic.frontends.typenames import parse_type
 from fmatic.ir import ops, remarks
 from fmatic.ir.errors import CompileError
+from fmatic.ir.known import Handle, Known
 from fmatic.ir.signature import ArrayType, Element, Program, dense
+from fmatic.machine.backend import CpuTarget
 from fmatic.machine.target import Target
 from fmatic.report.census import TYPICAL_EXTENT
 from fmatic.report.gains import Variant
@@ -36,7 +39,7 @@ _TRIALS = {
     ("contract", "reassoc"): _SUMS,
     ("contract", "reassoc", "arcp", "afn", "nsz"): {ops.FDIV, ops.SQRT, ops.MATH},
 }
-_MOST_ARRAYS = 4  # whose layouts are each varied alone
+_MOST_ARRAYS = 4  # whose layouts are varied
 
 
 def explain(program: Program, target: Target, origin: Origin | None = None) -> Report:
@@ -55,7 +58,8 @@ def explain(program: Program, target: Target, origin: Origin | None = None) -> R
     if origin and isinstance(origin.source, str):
         subscripts = origin.source
         arguments.insert(0, repr(subscripts))
-        route = _route(subscripts, [x.type for x in signature.arguments], target)
+        if not any(isinstance(arg, Handle) for arg in origin.args):
+            route = _route(subscripts, [x.type for x in signature.arguments], target)
         route += " `fmatic.compile` gives the code below." * bool(route)
     title = f"{signature.name}({', '.join(arguments)}) on {target.name}"
     return Report(
@@ -80,15 +84,20 @@ def explain_source(origin: Origin, target: Target) -> Report:
 
 
 def explain_route(
-    name: str, route: Contraction | Handover, operands: Sequence[Array], out: Array | None
+    name: str, route: Contraction | Handover, operands: Sequence[Array | Known], out: Array | None
 ) -> Report:
     """For a call of the drop-in of that name."""
     if isinstance(route, Handover):
         return Report(f"fmatic.{name}", None, route=_handed_over(name, route))
-    shape = [route.sizes[label] for label in route.subscripts.output]
+    inputs, output = route.subscripts.inputs, route.subscripts.output
+    shape = [route.sizes[label] for label in output]
     result = dense(route.element, shape, route.order) if out is None else type_of(out)
-    program = einsum_program(route.subscripts, *map(type_of, operands), result=result, name=name)
-    return explain(program, resolve_target(None))
+    types = [x if isinstance(x, Known) else type_of(x) for x in operands]
+    program = einsum_program(route.subscripts, *types, result=result, name=name)
+    report = explain(program, resolve_target(None))
+    spelt = ",".join(map("".join, inputs)) + "->" + "".join(output)
+    report.source = re.sub(r"(\.\d+)+", "...", spelt)  # the labels of axes that have no letter
+    return report
 
 
 def _handed_over(name: str, route: Handover) -> str:
@@ -97,6 +106,8 @@ def _handed_over(name: str, route: Handover) -> str:
 
 def _route(subscripts: str, types: Sequence[ArrayType | Element], target: Target) -> str:
     """Why `einsum` would not compile such a call, or nothing if it would."""
+    if not isinstance(target, CpuTarget):
+        return ""
     try:
         operands = [*map(_stand_in, types)]
     except (ImportError, ValueError):  # NumPy has no such array, so there is no such call
@@ -127,9 +138,9 @@ def _flag_variants(program: Program) -> Iterator[Variant]:
 
 
 def _layout_variants(origin: Origin, program: Program) -> Iterator[Variant]:
-    """Each array in C order or with its last axes swapped, and all of them in Fortran order."""
+    """Each array in C order, or with its last axes swapped."""
     if isinstance(origin.source, str):
-        names = [argument.name for argument in program.signature.arguments]
+        names = [f"x{position}" for position in range(len(origin.args))]
     else:
         names = [*origin.source.parameters.parameters]
     types = [parse_type(arg) if isinstance(arg, str) else arg for arg in origin.args]
@@ -139,24 +150,16 @@ def _layout_variants(origin: Origin, program: Program) -> Iterator[Variant]:
         if isinstance(type, ArrayType)
     }
 
-    def variant(words: str, changes: dict[int, ArrayType]) -> Iterator[Variant]:
-        if any(type.byte_strides != arrays[at][1].byte_strides for at, type in changes.items()):
-            args = [changes.get(position, arg) for position, arg in enumerate(origin.args)]
-            yield Variant(words, partial(_translated, origin._replace(args=args)))
-
-    for at, (name, type) in [*arrays.items()][:_MOST_ARRAYS]:
+    for position, (name, type) in [*arrays.items()][:_MOST_ARRAYS]:
         axes = [*range(len(type.shape))]
-        yield from variant(f"`{name}` contiguous in C order", {at: _laid_out(type, axes)})
-        swapped = _laid_out(type, axes[:-2] + axes[:-3:-1])
+        orders = {"contiguous in C order": axes}
         if axes[1:]:
-            yield from variant(f"`{name}` stored with its last two axes swapped", {at: swapped})
-    if sum([len(type.shape) for _, type in arrays.values() if type.shape[1:]]) > 2:
-        fortran = {at: _laid_out(t, range(len(t.shape))[::-1]) for at, (_, t) in arrays.items()}
-        yield from variant("every argument in Fortran order", fortran)
-
-
-def _laid_out(type: ArrayType, order: Sequence[int]) -> ArrayType:
-    return dense(type.element, type.shape, order)
+            orders["stored with its last two axes swapped"] = [*axes[:-2], axes[-1], axes[-2]]
+        for words, order in orders.items():
+            args = [*origin.args]
+            args[position] = changed = dense(type.element, type.shape, order)
+            if changed.byte_strides != type.byte_strides:
+                yield Variant(f"`{name}` {words}", partial(_translated, origin._replace(args=args)))
 
 
 def _translated(origin: Origin) -> Program | None:
