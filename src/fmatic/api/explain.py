@@ -54,7 +54,7 @@ def explain(program: Program, target: Target, origin: Origin | None = None) -> R
             _translated(origin)
         prediction = Prediction(program, target)
     if origin:
-        variants += _layout_variants(origin, program)
+        variants += _layout_variants(origin)
     if origin and isinstance(origin.source, str):
         subscripts = origin.source
         arguments.insert(0, repr(subscripts))
@@ -137,7 +137,7 @@ def _flag_variants(program: Program) -> Iterator[Variant]:
             yield Variant(words, partial(with_flags, program, {*lacking}), frozenset(lacking))
 
 
-def _layout_variants(origin: Origin, program: Program) -> Iterator[Variant]:
+def _layout_variants(origin: Origin) -> Iterator[Variant]:
     """Each array in C order, or with its last axes swapped."""
     if isinstance(origin.source, str):
         names = [f"x{position}" for position in range(len(origin.args))]
