@@ -16,7 +16,9 @@ from fmatic.opt.convention import lower_convention
 from fmatic.opt.hoist import hoist
 from fmatic.opt.inline import inline_calls
 from fmatic.opt.legalise import legalise
+from fmatic.opt.loops.recurrences import unroll_recurrences
 from fmatic.opt.maths.expand import expand_maths
+from fmatic.opt.nans import mark_fitting_nans
 from fmatic.opt.nests import prepare_nests
 from fmatic.opt.parallel import outline_parallel_loops
 from fmatic.opt.promote import promote_buffers
@@ -61,7 +63,9 @@ def _prepare(function: Function, target: Target) -> None:
 def _plan(function: Function, target: Target) -> None:
     expand_maths(function, target)
     if target.architecture != "ptx":
+        mark_fitting_nans(function)
         plan_loops(function, target)
+        unroll_recurrences(function)
     simplify(function)
 
 

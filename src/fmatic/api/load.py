@@ -105,7 +105,7 @@ def open_library(path: str, unit: Unit, target: Target, fastmath: Fastmath) -> L
 
 
 def _format_of(path: str) -> Format:
-    suffix = os.path.splitext(path)[1]
+    suffix = os.path.splitext(path)[1].lower()
     if suffix not in FORMATS:
         raise CompileError(f"`load` reads files that end in {', '.join(FORMATS)}", Location(path))
     return FORMATS[suffix]

@@ -14,6 +14,7 @@ from fmatic.opt.legalise import legalise
 from fmatic.opt.loops.counting import count_loops
 from fmatic.opt.loops.fusion import fuse_loops
 from fmatic.opt.loops.inductions import replace_inductions
+from fmatic.opt.loops.recurrences import unroll_recurrences
 from fmatic.opt.loops.versioning import version_loops
 from fmatic.opt.maths.expand import expand_maths
 from fmatic.opt.nests import prepare_nests
@@ -47,6 +48,7 @@ PASSES: dict[str, tuple[Pass, str]] = {
     "rounding": (_targeted(settle_rounding), "form FMAs, and all else that flags allow"),
     "maths": (_targeted(expand_maths), "expand elementary functions"),
     "plan": (_targeted(plan_loops), "vectorise, tile and unroll"),
+    "recurrences": (_plain(unroll_recurrences), "unroll short scalar chains"),
     "convention": (lambda module, _: lower_convention(module), "lower checks and results to C's"),
     "legalise": (_targeted(legalise), "split and expand what the target lacks"),
     "hoist": (_targeted(hoist), "move what does not change out of loops"),

@@ -191,6 +191,6 @@ def open_source(text: str) -> Source:
     if file is None:
         return Einsum(text)
     path, suffix, name = file.groups()
-    if suffix not in READERS:
+    if suffix.lower() not in READERS:
         raise CompileError(f"a source file ends in one of {', '.join(READERS)}", Location(path))
-    return READERS[suffix](path, name)
+    return READERS[suffix.lower()](path, name)

@@ -35,4 +35,4 @@ def test_loops_are_recovered_and_get_lanes(level, tmp_path):
             pipeline.optimise(unit.program(name).module, targets.lookup("avx2"))
         if not any(re.search(r"\d lanes", remark.text) for remark in said):
             scalar.append(name)
-    assert set(scalar) <= {"biquad", "norm"}  # a recurrence, and an fmaf that may get no flags
+    assert scalar == ["biquad"]  # a recurrence

@@ -246,5 +246,7 @@ def test_a_missing_extra_says_how_to_install_it(tmp_path, monkeypatch):
 def test_the_library_is_a_mapping(library, tmp_path):
     assert library["plain"] is library["plain"]
     assert library.get("elsewhere") is None
+    (tmp_path / "A.LL").write_text(GOOD)
+    assert list(fm.load(tmp_path / "A.LL")) == list(library)[: -len(REFUSED)]
     with pytest.raises(fm.CompileError, match=r"\.ll"):
         fm.load(tmp_path / "a.c")

@@ -52,7 +52,7 @@ def test_a_lagging_variable_counts_if_it_starts_in_step(first):
 def test_a_fold_by_fmax_passes_over_nans(a, b, fold, first, target):
     step = NUMBER.format(a=a, b=b, order=f"{a}, {b}" if fold is np.fmax else f"{b}, {a}")
     text = FOLD.format(first=first, step=step)
-    assert opcodes(after(text, find_extremes))[fold.__name__] == (first == first)
+    assert opcodes(after(text, find_extremes))[fold.__name__] == 1
     x = np.random.default_rng(0).normal(size=99)
     x[::3] = np.nan
     run = compiled(text, target)

@@ -66,6 +66,8 @@ class Output:
         return to_text(merged(self.programs), [program.signature for program in self.programs])
 
     def header(self) -> str:
+        if self.target.architecture == "ptx":
+            raise ValueError(f"code for {self.target.name} is launched, and has no C header")
         module, code = self._compiled
         exports = []
         for program in self.programs:

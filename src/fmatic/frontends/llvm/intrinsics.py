@@ -11,7 +11,7 @@ from fmatic.frontends.llvm.arithmetic import compare_real, compare_whole, whole
 from fmatic.frontends.llvm.types import Simple, Type, simple
 from fmatic.frontends.llvm.values import Emitter, Operand, like
 from fmatic.ir import ops
-from fmatic.ir.core import Flags, Value, constant, known_int
+from fmatic.ir.core import Constant, Flags, Value, constant, known_int
 from fmatic.ir.errors import CompileError
 from fmatic.ir.ops import Opcode
 from fmatic.ir.types import BOOL, F32, F64, I8, I64, INTEGERS
@@ -31,6 +31,8 @@ def _number(code: Opcode, e: Emitter, a: Value, b: Value) -> Value:
     """The least or greatest, where a NaN stands for a missing number."""
     if e.flags & Flags.NNAN:
         return e.real(code, a, b)
+    if isinstance(b, Constant):  # so that the test for a NaN folds away
+        a, b = b, a
     better = e.real(ops.FLT, b, a) if code is ops.FMIN else e.real(ops.FLT, a, b)
     return e.select(e.real(ops.FNE, a, a), b, e.select(better, b, a))
 
@@ -81,7 +83,7 @@ def _is_class(e: Emitter, result: Type, arguments: Sequence[Operand]) -> list[Va
         for bit, spans in enumerate(classes)
         for low, high in spans * (wanted >> bit & 1)
     ]
-    return [reduce(partial(e.apply, ops.OR), tests, constant(like(x, BOOL), False))]
+    return [reduce(partial(e.apply, ops.OR), tests or [constant(like(x, BOOL), False)])]
 
 
 _ELEMENTARY = {name.replace("arc", "a").replace("power", "pow"): name for name in ops.ELEMENTARY}

@@ -49,7 +49,7 @@ def read(path: str) -> LlvmFile:
     data = read_bytes(path, LARGEST_FILE)
     source = None
     if not data.startswith(_BITCODE):
-        if path.endswith(".bc"):
+        if path.lower().endswith(".bc"):
             raise CompileError("this is not LLVM bitcode", Location(path))
         source = decode(data, path)
         _require_plain(source, path)

@@ -11,8 +11,9 @@ from collections import Counter
 from math import copysign, inf, isnan
 
 from fmatic.ir import ops
-from fmatic.ir.core import Constant, Flags, Function, Op, Value, constant
-from fmatic.opt.loops.editing import before
+from fmatic.ir.clone import Cloner
+from fmatic.ir.core import Constant, Flags, Function, Op, Region, Value, constant
+from fmatic.opt.loops.editing import before, choose, fill, instead_of, mark_cold
 from fmatic.opt.loops.survey import most_trips
 
 _FEW_TRIPS = 16  # such a loop gets no lanes of its own, and a select is the cheaper
@@ -29,7 +30,7 @@ _EXTREMES = {
 
 def find_extremes(function: Function) -> bool:
     uses = Counter(value for op in function.body.walk() for value in op.operands)
-    loops = [op for op in function.body.walk() if op.code is ops.FOR]
+    loops = [op for op in function.body.walk() if op.code is ops.FOR and not op.attr.cold]
     first = {
         param: initial
         for loop in loops
@@ -43,18 +44,35 @@ def find_extremes(function: Function) -> bool:
             loop.regions[0].params[1:], loop.regions[0].ops[-1].operands, strict=True
         )
     }
+    homes = {op: region for region in _regions(function) for op in region.ops if op.regions}
     changed = False
     for best, (loop, value) in later.items():
         select = value.op
         if select is None or select.code is not ops.SELECT or most_trips(loop) <= _FEW_TRIPS:
             continue
         start = _start(best, first, later)
-        if start is not None and uses[value] == 1 and (found := _passing_nans(select, best, uses)):
+        if uses[value] == 1 and (found := _passing_nans(select, best, uses)):
+            if start is None:
+                start = -1.0  # a number, whose sign is not known
+                _unless_nan(first[best], loop, homes)
             _reduce(loop, select, best, *found, start)
             changed = True
         elif (uses[best], uses[value], uses[select.operands[0]]) == (2, 1, 1):
             changed |= _rewrite(loop, select, best, start)
     return changed
+
+
+def _regions(function: Function) -> list[Region]:
+    return [function.body, *(region for op in function.body.walk() for region in op.regions)]
+
+
+def _unless_nan(start: Value, loop: Op, homes: dict[Op, Region]) -> None:
+    """Leaves a start that is NaN to a plain copy of the loop."""
+    with instead_of(homes[loop], loop) as builder:
+        plain, homes[loop] = choose(builder, builder.apply(ops.FNE, start, start), loop)
+        fill(plain, Cloner().op(loop))
+        mark_cold(plain.ops)
+        fill(homes[loop], loop)
 
 
 def _start(
@@ -117,8 +135,9 @@ def _reduce(
 ) -> None:
     if test.code is ops.FLT:
         select.flags |= Flags.NSZ if _is_unsigned(new, start) else test.flags & Flags.NSZ
-        if start is not None:
+        if start is not None or test.flags & Flags.NNAN:
             select.flags |= Flags.NNAN
+    if test.code is ops.FLT and not test.flags & Flags.NNAN:
         with before(loop.regions[0], select) as builder:
             worst = constant(new.type, -inf if greatest else inf)
             counts = builder.apply(ops.FLT, *((worst, new) if greatest else (new, worst)))
