@@ -17,7 +17,7 @@ from fmatic.ir.types import I64
 Term = tuple[Value, ...]  # a product of distinct or repeated values; a narrow one is sign-extended
 
 _MOST_TERMS = 16
-_MOST_ADDRESS_TERMS = 256  # past which a pointer is a root of its own
+_MOST_ADDRESS_TERMS = (32, 256)  # past which an `offset`, or an `element`, is a root of its own
 _MOST_FACTORS = 4
 _DEEPEST = 48  # bounds recursion, and so the time for one value
 
@@ -154,7 +154,7 @@ class Forms:
             if op.code is ops.ELEMENT:
                 parts = [i * stride for i, stride in zip(parts[::2], parts[1::2], strict=True)]
             address = Address(address.root, sum(parts, address.distance))
-            if len(address.distance.terms) > _MOST_ADDRESS_TERMS:
+            if len(address.distance.terms) > _MOST_ADDRESS_TERMS[op.code is ops.ELEMENT]:
                 address = Address(op.result, Linear())
             self._pointers[op.result] = address
         return address
