@@ -31,6 +31,7 @@ class Flags(IntFlag):
     NNAN = auto()
     NINF = auto()
     NSW = auto()  # of integer arithmetic: it does not wrap as signed
+    NANFITS = auto()  # of a conversion: any NaN is quiet, and has no bits that the result lacks
 
 
 STRICT = Flags(0)

@@ -66,7 +66,8 @@ class Accesses:
             if isinstance(key, int) or not (self.scattered or self.instances.mask):
                 loaded[key] = self.segment.load(*self._locate(key, number))
             else:
-                loaded[key] = self._masked(key, number, ())[0]
+                (value,) = self._masked(key, number, ())
+                loaded[key] = self.segment.widened(value) if self.reference.widens else value
         return loaded
 
     def store(self) -> None:
@@ -88,7 +89,10 @@ class Accesses:
         distance = self._base(key, number) + Linear(first)
         start, skew = divmod(distance.offset, self.reference.type.size)
         root = self.instances.get(self.reference.root, number)
-        return Place(root, Linear(skew, distance.terms), self.reference.type), moved(lanes, start)
+        place = Place(
+            root, Linear(skew, distance.terms), self.reference.type, self.reference.widens
+        )
+        return place, moved(lanes, start)
 
     def _base(self, key: Key, number: int) -> Linear:
         """The part of the address that is the same in all lanes, less the constant steps."""

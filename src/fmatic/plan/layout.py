@@ -13,7 +13,6 @@ from fmatic.plan.network import (
     Given,
     LaneMap,
     blends,
-    load_network,
     repeated_run,
     run_length,
     store_network,
@@ -21,6 +20,7 @@ from fmatic.plan.network import (
 from fmatic.plan.prices import NetworkPrice, network_price, price, shuffle_blocks
 from fmatic.plan.summary import Block, Stream, Summary
 from fmatic.plan.tile import Lanes, single_point
+from fmatic.plan.widening import lowered_loads
 
 Spread = tuple[tuple[int, int], ...]  # (step in bytes, count) along each of some axes
 
@@ -102,8 +102,12 @@ class Layout:
                 for first, lanes in self._lane_maps(stream)
             }
         )
-        blocks = shuffle_blocks(target, element)
         if not stores:
-            return network_price(target, element, load_network(maps, *blocks)), len(offsets)
+            widens, held = stream.first.widens, stream.first.held
+            if widens:  # a scalar's broadcast is no longer just a load
+                maps = [lanes * (self.width // len(lanes)) for lanes in maps]
+            nodes = lowered_loads(target, element, maps, widens)
+            return network_price(target, held, nodes, (), element), len(offsets)
+        blocks = shuffle_blocks(target, element)
         values = [(Given(Value(vector(element, len(lanes)))), lanes) for lanes in maps]
         return network_price(target, element, (), store_network(values, *blocks)), len(offsets)

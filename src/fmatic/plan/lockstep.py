@@ -76,6 +76,8 @@ class Lockstep:
             self._check(op.operands[0])
         elif code is ops.BUFFER:
             self._buffer(op)
+        elif self.nest.is_done_by_load(op):
+            self.instances.values[op.result] = self.instances.values[op.operands[0]]
         else:
             self._compute(op)
 

@@ -14,7 +14,7 @@ from fmatic.analysis.linear import Forms, Linear
 from fmatic.analysis.reductions import Reduction
 from fmatic.ir import ops
 from fmatic.ir.core import Op, Value, known_int
-from fmatic.ir.types import F64, I64, Type
+from fmatic.ir.types import F32, F64, I64, Type
 
 FIELD_BITS = 10
 MOST_POINTS = 1 << FIELD_BITS  # of a tile along one axis
@@ -92,6 +92,7 @@ class Reference:
         "type",
         "varies",
         "wanders",
+        "widens",
     )
 
     def __init__(self, op: Op, path: tuple[Axis, ...], guards: int, nest: Nest) -> None:
@@ -101,6 +102,7 @@ class Reference:
         self.path = path
         self.root = address.root
         self.type = op.result.type if op.results else op.operands[1].type
+        self.widens = False  # a load of a 16-bit float that is wanted only as an f32
         self.fixed = Linear(address.distance.offset)
         self.steps: dict[Axis, Linear] = {}
         self.irregular = Linear()
@@ -120,6 +122,11 @@ class Reference:
     @property
     def conditional(self) -> bool:
         return bool(self.guards)
+
+    @property
+    def held(self) -> Type:
+        """The type in registers."""
+        return F32 if self.widens else self.type
 
     @property
     def stores(self) -> bool:
@@ -172,6 +179,11 @@ class Nest:
     def is_interleaved(self, root: Value, lane_fields: int) -> bool:
         """Whether `root` is a buffer of which each lane has its own, element by element."""
         return self.is_private(root) and bool(self.varies[root] & lane_fields)
+
+    def is_done_by_load(self, op: Op) -> bool:
+        """Whether `op` is a conversion whose operand is widened as it is loaded."""
+        source = op.operands[0].op if op.code is ops.FCONVERT else None
+        return source in self.references and self.references[source].widens
 
     def runs(self, op: Op) -> bool:
         if op.code is ops.STORE or op.code is ops.CHECK or op.regions:

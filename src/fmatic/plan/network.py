@@ -51,6 +51,15 @@ class Shuffle(Node):
         self.lanes, self.a, self.b, self.picks = len(picks), a, b, picks
 
 
+class Widened(Node):
+    """16-bit floats as f32."""
+
+    __slots__ = ("source",)
+
+    def __init__(self, source: Node) -> None:
+        self.lanes, self.source = source.lanes, source
+
+
 class Store(NamedTuple):
     """The first `filled` lanes of `node` go to the elements at `start`."""
 

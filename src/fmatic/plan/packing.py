@@ -1,73 +1,156 @@
-"""Copies an operand that many tiles would each shuffle into the order that the lanes want, once."""
+"""Copies an operand once into the form that many tiles would each have to give it.
+
+That is the order that the lanes want, or f32 for 16-bit floats that are broadcast. Other 16-bit
+operands stay where they are: one instruction widens a whole vector, for a whole column of the tile.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack
 from math import prod
 
 from fmatic.analysis.linear import Address, Linear, atom
 from fmatic.ir import ops
-from fmatic.ir.core import TRUE, Value
+from fmatic.ir.core import TRUE, Value, i64
+from fmatic.ir.types import F32
 from fmatic.plan.nest import Axis, Nest, Reference
 from fmatic.plan.rewrite import Rewrite
 
 _LINE = 64
 _MOST_BYTES = 256 << 10
 _FEWEST_USES = 16  # of each element; fewer are all served by one tile
+_MOST_WIDENED = 4096  # elements of one step of a loop, which leave room in the first cache
+_FEWEST_WIDENED = 1024  # elements at a time, to pay for the loops
+_FEWEST_ROWS = 48  # at a time, where they share another operand
+_FEWEST_BROADCASTS = 6  # the lanes that each element must fill
 
 
 def packed(nest: Nest) -> Rewrite | None:
-    """None where no operand is both used again and again and strided along the result's rows."""
+    """None where no operand is both used again and again and in an awkward form."""
     stores = [reference for reference in nest.references.values() if reference.stores]
     if len(stores) != 1 or nest.checks or nest.masked or nest.is_private(stores[0].root):
         return None
     (store,) = stores
-    rows = [axis for axis in nest.band if store.steps.get(axis) == Linear(store.type.size)]
-    for reference in nest.references.values():
-        if rows and _wants_packing(nest, reference, rows[0], store):
-            return _pack(nest, reference, rows[0])
+    row = next((a for a in nest.band if store.steps.get(a) == Linear(store.type.size)), None)
+    loads = [load for load in nest.references.values() if row and _can_copy(nest, load, store)]
+    for load in loads:
+        if row and _wants_packing(nest, load, row):
+            return _pack(nest, load, row)
+    for load in loads:
+        if row and load.widens and row not in load.steps and row.extent >= _FEWEST_BROADCASTS:
+            return _widen(nest, load)
     return None
 
 
-def _inner_axes(nest: Nest, reference: Reference, row: Axis) -> list[Axis]:
+def _can_copy(nest: Nest, load: Reference, store: Reference) -> bool:
+    if load.stores or load.irregular.terms or load.root in nest.varies:
+        return False
+    # The copy reads every element, so the nest must have too.
+    if load.conditional or any(axis.count is None for axis in load.path):
+        return False
+    return not nest.facts.may_alias(load.root, store.root)
+
+
+def _if_it_runs(rewrite: Rewrite, axes: Sequence[Axis]) -> AbstractContextManager[None]:
+    builder = rewrite.builder
+    runs: Value = TRUE
+    for axis in axes:
+        if axis.count is None:
+            runs = builder.apply(ops.AND, runs, builder.integer(ops.SLT, 0, axis.loop.operands[0]))
+    return builder.when(runs)
+
+
+def _copy_element(rewrite: Rewrite, load: Reference, to: Address) -> None:
+    builder = rewrite.builder
+    source = rewrite.pointer(rewrite.nest.facts.forms.access(load.op), rewrite.values)
+    value = builder.convert(ops.FCONVERT, builder.load(load.type, source), load.held)
+    builder.store(rewrite.pointer(to, rewrite.values), value)
+
+
+def _inner_axes(reference: Reference, row: Axis) -> list[Axis]:
     return [axis for axis in reference.path if axis in reference.steps] + [row]
 
 
-def _wants_packing(nest: Nest, load: Reference, row: Axis, store: Reference) -> bool:
-    if load.stores or load.irregular.terms or load.root in nest.varies:
+def _wants_packing(nest: Nest, load: Reference, row: Axis) -> bool:
+    if row.count is None or load.steps.get(row) in (None, Linear(load.type.size)):
         return False
-    if load.steps.get(row, Linear(load.type.size)) == Linear(load.type.size):
-        return False
-    axes = _inner_axes(nest, load, row)
-    if any(axis.count is None for axis in axes) or nest.facts.may_alias(load.root, store.root):
-        return False
-    # The copy reads every element, so the nest must have too.
     others = [axis for axis in (*nest.band, *load.path) if axis not in load.steps]
-    if load.conditional or any(axis.count is None for axis in load.path):
-        return False
-    size = load.type.size * prod([axis.extent for axis in axes])
+    size = load.held.size * prod([axis.extent for axis in _inner_axes(load, row)])
     return size <= _MOST_BYTES and prod([axis.extent for axis in others]) >= _FEWEST_USES
 
 
 def _pack(nest: Nest, load: Reference, row: Axis) -> Rewrite:
-    rewrite, axes = Rewrite(nest), _inner_axes(nest, load, row)
-    builder = rewrite.builder
-    distance, step = Linear(), load.type.size
+    rewrite, axes = Rewrite(nest), _inner_axes(load, row)
+    distance, step = Linear(), load.held.size
     for axis in reversed(axes):
         distance += atom(axis.index).scaled(step)
         step = -(-step * axis.extent // _LINE) * _LINE
     outer = [axis for axis in nest.band if axis in load.steps and axis is not row]
     inner = [axis for axis in nest.band if axis not in outer]
-    wanted: Value = TRUE
-    for axis in inner:
-        if axis.count is None:
-            wanted = builder.apply(
-                ops.AND, wanted, builder.integer(ops.SLT, 0, axis.loop.operands[0])
-            )
-    with builder.when(wanted), rewrite.over(outer, frames=True):
-        place = Address(builder.buffer(step), distance)
+    with _if_it_runs(rewrite, inner), rewrite.over(outer, frames=True):
+        place = Address(rewrite.builder.buffer(step), distance)
         with rewrite.over(axes):
-            source = rewrite.pointer(nest.facts.forms.access(load.op), rewrite.values)
-            builder.store(rewrite.pointer(place, rewrite.values), builder.load(load.type, source))
+            _copy_element(rewrite, load, place)
         with rewrite.over(inner):
             rewrite.copy(nest.body, {load.op: place})
     return rewrite
+
+
+def _widen(nest: Nest, load: Reference) -> Rewrite | None:
+    """Takes whole as many of the load's loops as fit, and a group of steps of the next."""
+    outer = [axis for axis in (*nest.band, *load.path) if axis in load.steps]
+    whole: list[Axis] = []
+    size = 1
+    while outer and outer[-1].count and size * outer[-1].extent <= _MOST_WIDENED:
+        whole.append(outer.pop())
+        size *= whole[-1].extent
+        if size >= _FEWEST_WIDENED and outer and not _is_shared(nest, outer[-1]):
+            break
+    if not whole or not set(outer).issubset(nest.band):
+        return None
+    whole.sort(key=lambda axis: (bool(load.steps[axis].terms), abs(load.steps[axis].offset)))
+    rewrite, inner = Rewrite(nest), [axis for axis in nest.band if axis not in outer]
+    rewrite.always_wins = True  # it saves an instruction for each broadcast, and costs one a vector
+    with _if_it_runs(rewrite, inner), rewrite.over(outer[:-1], frames=True), ExitStack() as stack:
+        spans = {axis: (i64(0), axis.loop.operands[0], axis.extent) for axis in whole}
+        for axis in outer[-1:]:
+            steps = -(-_FEWEST_WIDENED // size)
+            if _is_shared(nest, axis):
+                steps = max(steps, min(_FEWEST_ROWS, _MOST_WIDENED // size))
+            spans[axis] = stack.enter_context(rewrite.groups(axis, steps))
+            size *= steps
+        place = _copy_spans(rewrite, load, spans, rewrite.builder.buffer(size * F32.size))
+        for axis in outer[-1:]:
+            stack.enter_context(rewrite.stretch(axis, *spans[axis]))
+        with rewrite.over(inner):
+            rewrite.copy(nest.body, {load.op: place})
+    return rewrite
+
+
+def _is_shared(nest: Nest, axis: Axis) -> bool:
+    return any(axis not in reference.steps for reference in nest.references.values())
+
+
+def _copy_spans(
+    rewrite: Rewrite, load: Reference, spans: dict[Axis, tuple[Value, Value, int]], buffer: Value
+) -> Address:
+    """Copies a stretch of each axis, innermost first. Rows that touch are copied as one."""
+    builder, forms = rewrite.builder, rewrite.nest.facts.forms
+    distance, pitch, end = Linear(), F32.size, None
+    runs: dict[Axis, tuple[Value, Value, int]] = {}
+    for axis, (first, count, typical) in spans.items():
+        distance += (atom(axis.index) - forms.integer(first)).scaled(pitch)
+        rewrite.values[axis.index] = first
+        if load.steps[axis] == end:
+            start, (origin, length, usual) = runs.popitem()
+            runs[start] = origin, builder.mul(count, length), typical * usual
+        else:
+            runs[axis] = first, count, typical
+        pitch, end = pitch * axis.extent, load.steps[axis].scaled(axis.extent)
+    place = Address(buffer, distance)
+    with ExitStack() as stack:
+        for axis in reversed(runs):
+            stack.enter_context(rewrite.stretch(axis, *runs[axis]))
+        _copy_element(rewrite, load, place)
+    return place

@@ -150,14 +150,18 @@ class _Planner:
             return self._around(op, disjoint)
         if op not in self._origins and (rewrite := streamed(nest, self.target)):
             return self._in_parts(nest, self._rewritten(rewrite, disjoint))
+        has_parts = _has_nests_inside(op, nest)
+        rewrite = None if has_parts else packed(nest)
+        if rewrite and rewrite.always_wins:
+            return self._in_parts(nest, self._rewritten(rewrite, disjoint))
         choices = [self._lockstep(op, nest)]
-        if _has_nests_inside(op, nest):
+        if has_parts:
             staging = Staging(nest)
             if staging.items:
                 choices.append(self._rewritten(staging.build(), disjoint))
             else:
                 choices.append(self._apart(op, nest, disjoint))
-        elif rewrite := packed(nest):
+        elif rewrite:
             choices.append(self._rewritten(rewrite, disjoint))
         best = min(choices, key=lambda choice: choice.score)
         return best if best is choices[0] else self._in_parts(nest, best)

@@ -13,7 +13,8 @@ from fmatic.ir.types import BOOL, I64, PTR, Type, vector
 from fmatic.machine.cost import Work
 from fmatic.machine.cpu import Kind
 from fmatic.machine.target import Target
-from fmatic.plan.network import Load, Node, Shuffle, Store
+from fmatic.machine.widening import widening_kinds
+from fmatic.plan.network import Load, Node, Shuffle, Store, Widened
 
 _LINE = 64
 _MISALIGNED = 0.8  # the share of vectors that start at no multiple of their size
@@ -108,8 +109,13 @@ class NetworkPrice(NamedTuple):
 
 
 def network_price(
-    target: Target, element: Type, nodes: Iterable[Node], stores: Iterable[Store] = ()
+    target: Target,
+    element: Type,
+    nodes: Iterable[Node],
+    stores: Iterable[Store] = (),
+    stored: Type | None = None,
 ) -> NetworkPrice:
+    """`stored` is the element in memory, where the nodes widen it."""
     work, pending = Work(), list(nodes)
     patterns: list[tuple[int, ...]] = []
     for _, filled, node in stores:
@@ -122,7 +128,14 @@ def network_price(
             continue
         seen.add(node)
         if isinstance(node, Load):
-            work.include(access_work(target, element, node.lanes, node.count, False))
+            work.include(access_work(target, stored or element, node.lanes, node.count, False))
+        elif isinstance(node, Widened) and stored:
+            source, picks = node.source, tuple(range(node.lanes))
+            if isinstance(source, Shuffle) and source.a is source.b:
+                source, picks = source.a, source.picks
+            pending.append(source)
+            kinds = widening_kinds(target, vector(stored, source.lanes), picks)
+            work.add(kinds, node.lanes * element.size)
         elif isinstance(node, Shuffle):
             pending += (node.a, node.b)
             kinds = _shuffle_kinds(target, element, node)

@@ -25,6 +25,8 @@ class Rewrite:
         self.values: dict[Value, Value] = {}  # the new index for each axis entered
         self.origins: dict[Op, Op] = {}  # the loop that each new one is as independent as
         self.frames: set[Op] = set()  # new loops that only hold the parts
+        self.always_wins = False  # so the nest as it was need not be priced
+        self._widened: dict[Value, Value] = {}  # the load that stands for a conversion
 
     @contextmanager
     def frame(self, axis: Axis, count: Value, estimate: int) -> Iterator[Value]:
@@ -73,7 +75,10 @@ class Rewrite:
             yield
 
     def copy(self, block: Sequence[Op], moved: Mapping[Op, Address] = {}) -> Cloner:
-        """Emits `block` here, with the accesses in `moved` going to other addresses."""
+        """Emits `block` here, with the accesses in `moved` going to other addresses.
+
+        A load that widens finds an f32 there.
+        """
         cloner = Cloner(dict(self.values))
         copies = [cloner.op(op) for op in block]
         self.origins.update({copy: original for original, copy in cloner.targets.items()})
@@ -88,7 +93,13 @@ class Rewrite:
         values: Mapping[Value, Value],
     ) -> None:
         for original, copy in zip(originals, copies, strict=True):
+            copy.operands = tuple([self._widened.get(value, value) for value in copy.operands])
+            if copy.code is ops.FCONVERT and copy.operands[0].type is copy.result.type:
+                self._widened[copy.result] = copy.operands[0]
+                continue
             if original in moved:
+                for result in copy.results:
+                    result.type = self.nest.references[original].held
                 copy.operands = (self.pointer(moved[original], values), *copy.operands[1:])
                 copy.attr = Access()
             self.builder.region.ops.append(copy)

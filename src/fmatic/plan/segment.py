@@ -15,7 +15,7 @@ from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Access, Op, Region, Table, Value, constant, constant_from_bytes
 from fmatic.ir.errors import Location
-from fmatic.ir.types import BOOL, Type, vector
+from fmatic.ir.types import BOOL, F32, Type, vector
 from fmatic.machine.target import Target
 from fmatic.plan.network import (
     Given,
@@ -23,11 +23,12 @@ from fmatic.plan.network import (
     Load,
     Node,
     Shuffle,
-    load_network,
+    Widened,
     run_length,
     store_network,
 )
 from fmatic.plan.prices import shuffle_blocks
+from fmatic.plan.widening import lowered_loads
 
 
 class Place(NamedTuple):
@@ -36,6 +37,7 @@ class Place(NamedTuple):
     root: Value
     distance: Linear
     element: Type
+    widens: bool = False  # its loads give f32
 
 
 class _Group:
@@ -77,10 +79,14 @@ class Segment:
             found = self._splats[scalar, width] = self.builder.splat(scalar, width)
         return found
 
+    def widened(self, value: Value) -> Value:
+        return self.builder.convert(ops.FCONVERT, value, vector(F32, value.type.lanes))
+
     def load(self, place: Place, lanes: LaneMap) -> Value:
         type = vector(place.element, len(lanes))
         if isinstance(place.root, Table) and (data := _table_lanes(place.root, place, lanes)):
-            return constant_from_bytes(type, data)
+            known = constant_from_bytes(type, data)
+            return self.widened(known) if place.widens else known
         if self._open_stores:
             self._close_stores(place, lanes)
         group = self._open_loads.get(place)
@@ -88,6 +94,7 @@ class Segment:
             group = self._open_loads[place] = _Group(place, self.builder.location)
         placeholder = group.members.get(lanes)
         if placeholder is None:
+            type = vector(F32, len(lanes)) if place.widens else type
             placeholder = group.members[lanes] = Value(type)
             self._loads[placeholder] = group
         return placeholder
@@ -176,8 +183,8 @@ class Segment:
         return found
 
     def _lower_loads(self, group: _Group) -> None:
-        maps = list(group.members)
-        nodes = load_network(maps, *shuffle_blocks(self._target, group.place.element))
+        place = group.place
+        nodes = lowered_loads(self._target, place.element, list(group.members), place.widens)
         group.nodes = dict(zip(group.members.values(), nodes, strict=True))
 
     def _pointer(self, place: Place, out: Builder) -> Value:
@@ -208,6 +215,9 @@ class Segment:
         elif isinstance(node, Shuffle):
             a, b = self._emit(node.a, group, out), self._emit(node.b, group, out)
             value = out.splat(a, node.lanes) if node.a.lanes == 1 else out.shuffle(a, b, node.picks)
+        elif isinstance(node, Widened):
+            narrow = self._emit(node.source, group, out)
+            value = out.convert(ops.FCONVERT, narrow, vector(F32, node.lanes))
         else:
             assert isinstance(node, Given)
             (value,) = self._force([node.value], out)

@@ -74,7 +74,7 @@ class Summary:
             if reference.op not in self._counted:
                 continue
             steps = {axis: self._number(step) for axis, step in reference.steps.items()}
-            key = (reference.root, reference.stores, reference.type, reference.path)
+            key = reference.root, reference.stores, reference.type, reference.widens, reference.path
             whole = (*key, reference.irregular, frozenset(steps.items()))
             if whole not in streams:
                 streams[whole] = Stream(reference, steps, self.nest.is_private(reference.root))
@@ -108,7 +108,8 @@ class Summary:
             elif op.code is ops.LOAD:
                 latency = load_latency
             elif op.results and not op.regions:
-                self._note(block, op)
+                if not self.nest.is_done_by_load(op):
+                    self._note(block, op)
                 latency = price(self.target, op, 1).latency
             inputs = _inputs(op)
             start = max([ready.get(value, 0.0) for value in inputs], default=0.0)

@@ -6,7 +6,8 @@ from fmatic.analysis.reductions import reductions
 from fmatic.ir import ops
 from fmatic.ir.core import Op, Value, known_int
 from fmatic.ir.ops import Effect
-from fmatic.ir.types import F64, PTR
+from fmatic.ir.types import BF16, F16, F64, PTR
+from fmatic.machine.widening import is_widening
 from fmatic.plan.nest import INSIDE, Axis, Facts, Nest, Reference, fields
 
 _MOST_LOOPS = 96
@@ -95,12 +96,21 @@ class _Survey:
         nest.outer_roots = {r.root for r in nest.references.values() if r.root not in nest.varies}
         nest.needed.update(loop.results)
         self._mark_needed(nest.body)
+        self._find_widening(loop)
         types = [reference.type for reference in nest.references.values()]
         types += [value.type for value in nest.needed if value.type.is_float]
         nest.element = max(types, key=lambda t: (t.is_float, t.bits, t.name), default=F64)
         for axis in nest.axes.values():
             if axis not in nest.band and self._is_splittable(axis):
                 nest.splittable.append(axis)
+
+    def _find_widening(self, loop: Op) -> None:
+        references = self.nest.references.values()
+        if halves := [r for r in references if r.type in (F16, BF16) and not r.stores]:
+            others = [op for op in loop.regions[0].walk() if not is_widening(op)]
+            narrow = {value for op in others for value in op.operands}
+            for reference in halves:
+                reference.widens = reference.op.result not in narrow
 
     def _band_loop(self, level: list[Op], written: set[Value]) -> Op | None:
         """The loop that ends `level`, if it is independent and all before it can move into it."""

@@ -18,6 +18,7 @@ class Lanes(NamedTuple):
     They are the whole of each axis but the last, and `span` steps along that, in order, cut into
     vectors of `width`. With a `pitch` there are two axes, and a vector holds a block: `pitch`
     columns from each of the `span` rows. Only the first `whole` columns have a row to a vector.
+    With `alternate`, the span is two vectors: one of its even points, and one of its odd.
     """
 
     axes: tuple[Axis, ...]  # the fastest first
@@ -25,6 +26,7 @@ class Lanes(NamedTuple):
     span: int
     pitch: int = 0
     whole: int = 0
+    alternate: bool = False
 
     def vectors(self, extent: int) -> list[Vector]:
         """Covers `extent` steps along the last axis."""
@@ -39,6 +41,8 @@ class Lanes(NamedTuple):
             steps = range(start, min(start + self.span, extent))
             for piece in pieces:
                 points = _repeated(piece, self.axes[-1], steps)
+                if self.alternate and len(steps) == self.span:
+                    points = points[::2] + points[1::2]
                 vectors += map(tuple, _chopped(points, self.width))
         return vectors
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from fmatic.ir.core import STRICT, Flags
 
-NAMED = {name.lower(): flag for name, flag in Flags.__members__.items() if flag is not Flags.NSW}
+NAMED = {name.lower(): flag for name, flag in Flags.__members__.items() if flag < Flags.NSW}
 FAST = Flags.CONTRACT | Flags.REASSOC | Flags.NSZ | Flags.ARCP | Flags.AFN
 
 Fastmath = bool | str | Iterable[str] | Flags | None

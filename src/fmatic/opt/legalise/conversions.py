@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from fmatic.ir import ops
-from fmatic.ir.core import Op, Value
+from fmatic.ir.core import Flags, Op, Value
 from fmatic.ir.ops import Opcode
 from fmatic.ir.types import BF16, BOOL, F16, F32, F64, I16, I32, I64, Type, vector
 from fmatic.opt.legalise.recipes import Recipe, Writer, sign_bit
@@ -33,21 +33,27 @@ def _from_f16(w: Writer, x: Value) -> Value:
     return w.cast(w(ops.OR, bits, w(ops.SHL, w(ops.XOR, half, size), 16)), F32)
 
 
-def _shifted_to_even(w: Writer, bits: Value, dropped: int) -> Value:
+def _raised_to_even(w: Writer, bits: Value, dropped: int) -> Value:
+    """What lies above the `dropped` bits is then rounded."""
     odd = w(ops.AND, w(ops.LSHR, bits, dropped), 1)
-    return w(ops.LSHR, w(ops.ADD, w(ops.ADD, bits, (1 << dropped - 1) - 1), odd), dropped)
+    return w(ops.ADD, w(ops.ADD, bits, (1 << dropped - 1) - 1), odd)
 
 
-def _to_bf16(w: Writer, x: Value) -> Value:
+def _to_bf16(w: Writer, x: Value, any_nan: bool) -> Value:
     bits = w.bits(x)
-    nan = w(ops.LSHR, w(ops.OR, bits, _F32_QUIET), 16)
-    half = w(ops.SELECT, w(ops.FNE, x, x), nan, _shifted_to_even(w, bits, 16))
-    return w.cast(w.to(ops.NARROW, half, I16), BF16)
+    raised = _raised_to_even(w, bits, 16)
+    if any_nan:
+        raised = w(ops.SELECT, w(ops.FNE, x, x), w(ops.OR, bits, _F32_QUIET), raised)
+    if x.type.lanes == 1:
+        return w.cast(w.to(ops.NARROW, w(ops.LSHR, raised, 16), I16), BF16)
+    halves = w.convert(ops.BITCAST, raised, vector(BF16, 2 * x.type.lanes))
+    return w.shuffle(halves, halves, range(1, halves.type.lanes, 2))
 
 
 def _to_f16(w: Writer, x: Value) -> Value:
     size = w(ops.FABS, x)
-    normal = _shifted_to_even(w, w(ops.SUB, w.bits(size), _F16_REBIAS), _F16_DROPS)
+    raised = _raised_to_even(w, w(ops.SUB, w.bits(size), _F16_REBIAS), _F16_DROPS)
+    normal = w(ops.LSHR, raised, _F16_DROPS)
     # The last place of an f32 beside 0.5 is that of a subnormal f16, so the addition rounds.
     subnormal = w(ops.AND, w.bits(w(ops.FADD, size, 0.5)), 0x7FFF)
     half = w(ops.SELECT, w(ops.FLT, size, _F16_LEAST_NORMAL), subnormal, normal)
@@ -69,7 +75,6 @@ def _rounded_to_odd(w: Writer, x: Value) -> Value:
 _HALVES: dict[tuple[Type, Type], Callable[[Writer, Value], Value]] = {
     (BF16, F32): _from_bf16,
     (F16, F32): _from_f16,
-    (F32, BF16): _to_bf16,
     (F32, F16): _to_f16,
 }
 
@@ -77,6 +82,8 @@ _HALVES: dict[tuple[Type, Type], Callable[[Writer, Value], Value]] = {
 def _between_floats(w: Writer, op: Op) -> Value | None:
     (x,), result = op.operands, op.result.type.element
     source = x.type.element
+    if (source, result) == (F32, BF16):
+        return _to_bf16(w, x, not op.flags & (Flags.NANFITS | Flags.NNAN))
     if (source, result) in _HALVES:
         return _HALVES[source, result](w, x)
     if source.bits == 16:

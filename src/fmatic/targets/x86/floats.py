@@ -137,9 +137,7 @@ def _operands(op: Op) -> str:
 def _convert_float(s: X86State, op: Op) -> Reg:
     source = op.operands[0]
     pair = source.type.element, op.result.type.element
-    if pair == (F16, F32):
-        template = f"vcvtph2ps {_operands(op)}"
-    elif pair == (F32, F16):
+    if pair == (F32, F16):
         template = f"vcvtps2ph {_operands(op)} #0"
     elif set(pair) != {F32, F64}:
         raise UnsupportedError

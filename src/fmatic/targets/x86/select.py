@@ -10,7 +10,7 @@ from fmatic.ir.types import BOOL
 from fmatic.machine.cpu import Kind
 from fmatic.machine.instructions import INTEGER, ORDERED, Address, Inst, Reg
 from fmatic.machine.selection import UnsupportedError
-from fmatic.targets.x86 import accesses, floats, integers, vectors
+from fmatic.targets.x86 import accesses, floats, halves, integers, vectors
 from fmatic.targets.x86.conditions import as_bool, comparison, test_of
 from fmatic.targets.x86.selector import X86State
 
@@ -42,6 +42,7 @@ _EITHER: dict[ops.Opcode, Rule] = {
     **floats.RULES,
     **accesses.RULES,
     **vectors.LANE_RULES,
+    **halves.RULES,
     ops.FENCE: _same,
     ops.CLAIM: _same,
     ops.BITCAST: _bitcast,

@@ -34,6 +34,7 @@ class X86State(Selector):
         self.isa = isa
         self.form = isa.form
         self.lane_bits: dict[Value, int] = {}  # of each bool vector that is held as a vector
+        self.high_halves: dict[Value, Reg] = {}  # bf16 values before they were packed
         self._constants: dict[tuple[int, bytes], Reg] = {}
 
     def bank(self, type: Type) -> int:

@@ -352,7 +352,7 @@ class _Problem:
     def splits(self) -> Iterator[Plan]:
         picks, n = self.picks, len(self.picks)
         if self.a is self.b:
-            yield self.half_by_half()
+            yield self.gathered_in_halves() or self.half_by_half()
             return
         # Permute each source, then blend.
         a = self.solve([pick if pick < n else -1 for pick in picks], self.a, self.b)
@@ -367,6 +367,24 @@ class _Problem:
             for first, second, within in halves_of(picks):
                 a, b = (_solve(self.isa, 128, halves, self.a, self.b) for halves in (first, second))
                 yield self.solve(within, a, b)
+
+    def gathered_in_halves(self) -> Plan | None:
+        """Makes each 32 bits of the result in the 128 that it comes from, and then moves it."""
+        picks = self.views[8]
+        made: list[list[Picks]] = [[] for _ in range(self.size // 16)]
+        places = []
+        for word in [picks[at : at + 4] for at in range(0, self.size, 4)]:
+            parts = {pick // 16 for pick in word if pick >= 0}
+            if len(parts) > 1:
+                return None
+            if parts:
+                made[min(parts)].append(word)
+            places.append(4 * min(parts) + len(made[min(parts)]) - 1 if parts else -1)
+        if max(map(len, made)) > 4:
+            return None
+        within = [pick for words in made for pick in (*sum(words, ()), *[-1] * 16)[:16]]
+        gathered = _solve(self.isa, 8, within, self.a, self.a)
+        return _solve(self.isa, 32, places, gathered, gathered)
 
     def half_by_half(self) -> Plan:
         """Narrow lanes cannot cross 128 bits. So turn the source, and take some at each turn."""

@@ -45,6 +45,7 @@ _VEX_NAMES = {
     "vbroadcastf32x4": "vbroadcastf128",
     **{f"vrndscale{suffix}": f"vround{suffix}" for suffix in ("ps", "pd", "ss", "sd")},
 }
+_VEX_CAME_LATER = ("vcvtneps2bf16",)  # so a CPU may have only the EVEX encoding
 _OTHER_NAMES = {"ret": "retnq", "leave": "leaveq"}
 
 
@@ -99,7 +100,7 @@ class Part:
         if widest is None:
             raise UnsupportedError(text)
         self.fields = widest.fields
-        if self.mask:
+        if self.mask or (evex and name in _VEX_CAME_LATER):
             self.short = None
 
     def _find(self, name: str) -> Encoding | None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Container, Iterator
 
-from iced_x86 import Formatter, FormatterSyntax, MemorySizeOptions
+from iced_x86 import Code, Formatter, FormatterSyntax, MemorySizeOptions
 
 from fmatic.machine.assembly import traced
 from fmatic.machine.instructions import Inst
@@ -24,6 +24,8 @@ _RELATIVE = re.compile(r"\[rip[^\]]*\]")
 # iced-x86 spells gathers and scatters as Intel's own tools do, which neither assembler reads.
 _MASK_OPERAND = re.compile(r", (k\d)")
 _MEMORY_SIZE = re.compile(r"\w+ ptr ")
+# Assemblers take these for the AVX-512 instructions of the same name.
+_NEED_VEX_HINT = (Code.VEX_VCVTNEPS2BF16_XMM_XMMM128, Code.VEX_VCVTNEPS2BF16_XMM_YMMM256)
 
 
 def assembly(image: Image, exported: Container[str]) -> str:
@@ -72,6 +74,8 @@ class _X86Printer(Printer):
             return
         for instruction in instructions(inst):
             text = self.formatter.format(instruction)
+            if instruction.code in _NEED_VEX_HINT:
+                text = "{vex} " + text
             if instruction.is_vsib:
                 text = _MASK_OPERAND.sub(r"{\1}", _MEMORY_SIZE.sub("", text))
             if inst.address and isinstance(inst.address.base, (bytes, str)):
