@@ -14,9 +14,11 @@ require_module("xdsl")
 _TO_LLVM = """
     --convert-linalg-to-loops --lower-vector-mask --lower-vector-multi-reduction
     --convert-vector-to-scf=full-unroll --expand-strided-metadata --affine-expand-index-ops
-    --lower-affine --scf-forall-to-for --arith-expand --convert-vector-to-llvm
+    --lower-affine --scf-forall-to-for --convert-vector-to-llvm
     --convert-vector-to-scf=full-unroll --lower-affine --convert-vector-to-llvm
-    --convert-scf-to-cf --convert-to-llvm --reconcile-unrealized-casts
+    --convert-math-to-llvm --convert-math-to-libm --convert-scf-to-cf --convert-arith-to-llvm
+    --convert-to-llvm
+    --reconcile-unrealized-casts
 """
 
 

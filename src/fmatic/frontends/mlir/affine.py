@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from itertools import islice
 
@@ -30,7 +30,7 @@ def _modulo(b: Calculator, x: Value, y: Value) -> Value:
     return b.sub(x, b.mul(_floor(b, x, y), y))
 
 
-_OPERATORS = {
+_OPERATORS: dict[expr.AffineBinaryOpKind, Callable[[Calculator, Value, Value], Value]] = {
     expr.AffineBinaryOpKind.Add: lambda b, x, y: b.add(x, y),
     expr.AffineBinaryOpKind.Mul: lambda b, x, y: b.mul(x, y),
     expr.AffineBinaryOpKind.FloorDiv: _floor,

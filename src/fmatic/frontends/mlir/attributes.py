@@ -73,6 +73,8 @@ def extents_of(type: Attribute) -> list[int | None]:
         element_of(type)
         raise CompileError(f"it needs a memref, and has `{type}`")
     shape = *type.get_shape(), *shape_of(type.element_type)
+    if prod(extent for extent in shape if extent > 0) >= 1 << 56:
+        raise CompileError(f"`{type}` is larger than any memory")
     return [None if extent == DYNAMIC_INDEX else extent for extent in shape]
 
 
@@ -108,7 +110,7 @@ def integer(op: Operation, name: str) -> int:
 def integers(found: Attribute | None) -> list[int]:
     """A list in any of its spellings. An absent one is empty."""
     if isinstance(found, (builtin.DenseArrayBase, builtin.DenseIntOrFPElementsAttr)):
-        return [int(value) for value in found.get_values()]  # type: ignore[arg-type]
+        return [int(value) for value in found.get_values()]
     return [item.value.data for item in items(found) if isinstance(item, builtin.IntegerAttr)]
 
 

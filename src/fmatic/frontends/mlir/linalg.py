@@ -229,9 +229,11 @@ def _body(t: Translation, op: Operation) -> Payload:
     return Payload(step, found is not None)
 
 
-def _structured(
-    space: Callable[[Operation], Space], payload: Callable[[Translation, Operation], Payload]
-) -> Handler:
+_Spaces = Callable[[Operation], Space]
+_Payloads = Callable[[Translation, Operation], Payload]
+
+
+def _structured(space: _Spaces, payload: _Payloads) -> Handler:
     def handler(t: Translation, op: Operation) -> Data:
         Nest(t, op, space(op), payload(t, op)).build()
         return ()
@@ -239,7 +241,7 @@ def _structured(
     return handler
 
 
-_PARTS = {
+_PARTS: dict[str, tuple[_Spaces, _Payloads]] = {
     **{name: (partial(_named_space, s), _contraction) for name, s in _CONTRACTIONS.items()},
     **{name: (partial(_named_space, s), partial(_pool, k)) for name, (s, k) in _POOLS.items()},
     **dict.fromkeys((*_ELEMENTWISE, "elementwise"), (_same_space, _elementwise)),

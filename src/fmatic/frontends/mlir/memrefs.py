@@ -38,7 +38,8 @@ def _allocate(t: Translation, op: Operation) -> Data:
     type = op.results[0].type
     shape = _shape(t, type, op.operands)
     size = c_order(t.b, shape, stored(attrs.element_of(type)).size)[0]
-    return [_dense(t, type, t.provided.pop(op, None) or t.b.buffer(size), shape)]
+    base = t.provided.pop(op) if op in t.provided else t.b.buffer(size)
+    return [_dense(t, type, base, shape)]
 
 
 def _get_global(t: Translation, op: Operation) -> Data:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import AnyFloat, ComplexType, IndexType, IntegerType
-from xdsl.ir import Attribute, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Operation, Region, SSAValue, TypeAttribute
 from xdsl.ir.affine import AffineBinaryOpExpr, AffineBinaryOpKind, AffineExpr, AffineMap, AffineSet
 from xdsl.parser import AffineParser, AttrParser, Parser, UnresolvedOperand
 from xdsl.utils.lexer import Span
@@ -16,6 +16,7 @@ from xdsl.utils.mlir_lexer import MLIRToken
 
 STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"'
 _PARENTHESIS = re.compile(rf"{STRING}|[()]")
+_SHAPED = re.compile(r"(?:memref|vector)<[\w?]+(?:, strided<[][\w?,: ]+>)?>")
 
 
 class _Scopes(dict[str, tuple[SSAValue, ...]]):
@@ -34,7 +35,7 @@ class _Bits(AttrParser._TensorLiteralElement):
     ) -> int | float | tuple[int, int] | tuple[float, float]:
         if not (isinstance(type, AnyFloat) and isinstance(self.value, int)):
             return super().to_type(parser, type)
-        return next(type.iter_unpack(self.value.to_bytes(type.compile_time_size, "little")))
+        return float(*type.iter_unpack(self.value.to_bytes(type.compile_time_size, "little")))
 
 
 class Expressions(AffineParser):
@@ -53,6 +54,7 @@ class SourceParser(Parser):
     def __init__(self, context: Context, text: str, path: str) -> None:
         super().__init__(context, text, path)
         self.starts: dict[Operation, int] = {}
+        self._types: dict[str, TypeAttribute] = {}
         self.open: list[int] = []  # the start of each operation that is being read
 
     def seek(self, position: int) -> None:
@@ -93,6 +95,17 @@ class SourceParser(Parser):
             if index < len(values):
                 placeholder._type = values[index].type
         super()._register_ssa_definition(name, values, span)
+
+    def parse_type(self) -> TypeAttribute:
+        """Building a shaped type is slow, and a file repeats a few of them."""
+        found = _SHAPED.match(self.lexer.input.content, self.pos)
+        if found is None:
+            return super().parse_type()
+        if found[0] in self._types:
+            self._resume_from(found.end())
+        else:
+            self._types[found[0]] = super().parse_type()
+        return self._types[found[0]]
 
     def parse_optional_location(self) -> None:
         """Errors point into the file itself, so a location is passed over."""

@@ -84,7 +84,9 @@ def terminator(d: Draft) -> Types:
 
 
 def _name(d: Draft) -> Parser.UnresolvedArgument:
-    return d.parser.parse_argument(expect_type=False)
+    name = d.parser.parse_argument(expect_type=False)
+    d.parser.parse_optional_location()
+    return name
 
 
 def _indices(d: Draft) -> list[Parser.Argument]:
@@ -158,14 +160,17 @@ def scf_reduce(d: Draft) -> Types:
 
 
 def scf_forall(d: Draft) -> Types:
+    def after(word: str) -> Attribute:
+        d.expect(word)
+        return d.mixed(_PAREN)
+
     indices = _indices(d)
     if d.accept("in"):
         d.groups.append([])
         bounds = integers([0] * len(indices)), d.mixed(_PAREN), integers([1] * len(indices))
         d.groups.append([])
     else:
-        start, stop, step = (d.read(word) or d.mixed(_PAREN) for word in ("=", "to", "step"))  # type: ignore[func-returns-value]
-        bounds = start, stop, step
+        bounds = after("="), after("to"), after("step")
     d.groups.append([])
     names = "staticLowerBound", "staticUpperBound", "staticStep"
     d.properties.update(zip(names, bounds, strict=True))

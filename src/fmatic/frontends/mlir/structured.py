@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from xdsl.dialects.builtin import MemRefType
 from xdsl.ir import Operation
 from xdsl.ir.affine import AffineDimExpr, AffineMap
 
@@ -121,6 +122,11 @@ class Nest:
         """Whether an output's element is met in just one run of the reduced loops."""
         parallel = {AffineDimExpr(a) for a, reduced in enumerate(self.space.reduced) if not reduced}
         if any(set(map.results) != parallel for map in self.space.maps[self.first_output :]):
+            return False
+        body = (
+            value for region in self.op.regions for op in region.walk() for value in op.operands
+        )
+        if any(isinstance(value.type, MemRefType) for value in body):
             return False
         roots = [x.root for x in (*self.outputs, *self.inputs) if isinstance(x, View)]
         pairs = [(x, y) for i, x in enumerate(roots[: len(self.outputs)]) for y in roots[i + 1 :]]

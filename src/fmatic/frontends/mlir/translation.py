@@ -113,12 +113,15 @@ class Translation:
         """Translates all but the terminator, and gives that."""
         self.values.update(zip(block.args, arguments, strict=True))
         for op in block.ops:
-            if op.name in TERMINATORS and op is block.last_op:
+            if op.name in TERMINATORS and op.next_op is None:
                 return op
             with self.at(op):
                 if op.name not in self.handlers:
                     raise CompileError("the operation cannot stand here")
-                self.values.update(zip(op.results, self.handlers[op.name](self, op), strict=True))
+                for result, datum in zip(op.results, self.handlers[op.name](self, op), strict=True):
+                    if not _suits(datum, result.type):
+                        raise CompileError(f"the result cannot have the type `{result.type}`")
+                    self.values[result] = datum
         raise CompileError("a block has no terminator")
 
     def flatten(self, values: Sequence[SSAValue]) -> list[Value]:
@@ -163,6 +166,12 @@ class Translation:
         steps = zip(layout[0], strides, strict=True)
         strides = [value if fixed is None else i64(fixed * size) for fixed, value in steps]
         return array(element, base, shape, strides)._replace(offset=i64((layout[1] or 0) * size))
+
+
+def _suits(datum: Datum, type: Attribute) -> bool:
+    if isinstance(datum, View):
+        return len(datum.axes) == len(attrs.extents_of(type))
+    return not isinstance(type, MemRefType) and [r.type for r in datum] == attrs.row_types(type)
 
 
 def flat_types(types: Iterable[Attribute]) -> list[Type]:

@@ -84,7 +84,7 @@ def _extract(t: Translation, op: Operation) -> Data:
     shuffler, rows = Shuffler(t.b), list[Value]()
     whole = shuffler.places(t.rows(op.operands[0]), attrs.shape_of(op.operands[0].type))
     for position, condition in _positions(t, op, 0):
-        part = whole[(*position, ...)].reshape(attrs.shape_of(op.results[0].type))
+        part = np.reshape(whole[position], attrs.shape_of(op.results[0].type))
         rows = _where(t, condition, shuffler.rows(part), rows)
     return [rows]
 
@@ -95,7 +95,7 @@ def _insert(t: Translation, op: Operation) -> Data:
     original = rows
     for position, condition in _positions(t, op, 1):
         changed = whole.copy()
-        changed[(*position, ...)] = part
+        changed[position] = part
         triples = zip(shuffler.rows(changed), original, rows, strict=True)
         rows = _where(t, condition, [now if new is old else new for new, old, now in triples], rows)
     return [rows]

@@ -67,3 +67,25 @@ func.func @bytes(%raw: memref<32xi8>, %flags: memref<2xi1>) -> i32 {
   memref.store %g, %flags[%c1] : memref<2xi1>
   return %v : i32
 }
+
+// Each view reaches elements that another reaches by other subscripts.
+func.func @skewed(%a: memref<6x8xf32>) {
+  %flat = memref.collapse_shape %a [[0, 1]] : memref<6x8xf32> into memref<48xf32>
+  %rest = memref.subview %flat[3] [40] [1] : memref<48xf32> to memref<40xf32, strided<[1], offset: 3>>
+  %later = memref.expand_shape %rest [[0, 1]] output_shape [5, 8]
+    : memref<40xf32, strided<[1], offset: 3>> into memref<5x8xf32, strided<[8, 1], offset: 3>>
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %c5 = arith.constant 5 : index
+  %c8 = arith.constant 8 : index
+  scf.for %i = %c0 to %c5 step %c1 {
+    scf.for %j = %c0 to %c8 step %c1 {
+      %k = arith.addi %i, %j : index
+      %u = memref.load %a[%i, %j] : memref<6x8xf32>
+      %v = memref.load %flat[%k] : memref<48xf32>
+      %w = arith.subf %u, %v : f32
+      memref.store %w, %later[%i, %j] : memref<5x8xf32, strided<[8, 1], offset: 3>>
+    }
+  }
+  return
+}
