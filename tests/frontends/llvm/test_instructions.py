@@ -78,6 +78,7 @@ LANES = [
     "insertelement T %a, i32 7, i32 %lane",
     "call T @llvm.vector.reverse(T %a)",
     "bitcast [i1] %less to i5",
+    "call i64 @llvm.experimental.cttz.elts([i1] %less, i1 false)",
     "select [i1] %less, T %a, T %b",
     "call i1 @llvm.vector.reduce.or([i1] %less)",
     "call T @llvm.masked.load(ptr %x, [i1] %less, T %b)",

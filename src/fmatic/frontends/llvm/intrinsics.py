@@ -246,6 +246,15 @@ def _reverse(e: Emitter, result: Type, arguments: Sequence[Operand]) -> list[Val
     return [e.shuffle(value, value, range(value.type.lanes)[::-1])]
 
 
+def _first_set(e: Emitter, result: Type, arguments: Sequence[Operand]) -> list[Value]:
+    """The lowest lane that is not zero, or else their number."""
+    value, held = e.unsigned(arguments[0]), simple(result).held
+    found: Value = constant(held, value.type.lanes)
+    for lane, item in reversed(list(enumerate(e.lanes(value)))):
+        found = e.select(e.integer(ops.NE, item, 0), constant(held, lane), found)
+    return [found]
+
+
 _EXTREMES = (ops.SMIN, ops.SMAX, ops.UMIN, ops.UMAX)
 _WRAPPING = ("sadd", "uadd", "ssub", "usub", "smul", "umul")
 _ROUNDED: dict[str, Intrinsic] = {
@@ -270,6 +279,7 @@ INTRINSICS: dict[str, Intrinsic] = {
     **{f"vector.reduce.{name}": _reduction(combine) for name, combine in _COMBINERS.items()},
     **dict.fromkeys(("expect", "expect.with.probability"), lambda e, _, a: a[0].values),
     "vector.reverse": _reverse,
+    "experimental.cttz.elts": _first_set,
     "is.fpclass": _is_class,
     "is.constant": lambda e, _, a: [constant(BOOL, False)],
     "fptosi.sat": partial(_saturated, True),
