@@ -56,6 +56,10 @@ def optimise(source: Module, target: Target, *, threaded: bool = False) -> Modul
 def _prepare(function: Function, target: Target) -> None:
     promote_buffers(function)
     simplify(function)
+    if target.architecture == "ptx":
+        from fmatic.plan.gpu.sums import keep_sums_unblocked
+
+        keep_sums_unblocked(function)
     prepare_nests(function, target.vector_sizes[-1])
     settle_rounding(function, target)
 
