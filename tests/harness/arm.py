@@ -26,10 +26,11 @@ class Fault(Exception):
     """The code made a bad access, ran a bad instruction or broke the calling convention."""
 
 
-def call(code, name, arguments, ranges):
+def call(code, name, arguments, ranges, path=None):
     """Calls a function of the `MachineCode` by the procedure call standard, and gives x0 and d0.
 
     `arguments` are (is_float, bits) pairs, and `ranges` the (low, high) addresses that it may use.
+    A list as `path` gets the offset and size of each straight block that runs.
     """
     unicorn = require_module("unicorn")
     names = unicorn.arm64_const
@@ -40,6 +41,8 @@ def call(code, name, arguments, ranges):
         return getattr(names, f"UC_ARM64_REG_{register}")
 
     _load(machine, code)
+    if path is not None:
+        machine.hook_add(unicorn.UC_HOOK_BLOCK, lambda _, at, n, __: path.append((at - TEXT, n)))
     for low, high in _pages(ranges):
         machine.mem_map_ptr(low, high - low, unicorn.UC_PROT_READ | unicorn.UC_PROT_WRITE, low)
     kept = {register: 0x5AFE_0000_0000 + n for n, register in enumerate(CALLEE_SAVED)}

@@ -1,13 +1,13 @@
 import pytest
 
 from fmatic.machine.cpu import Kind
-from fmatic.targets import NAMES, lookup, nearest_x86
+from fmatic.targets import CPUS, lookup, nearest_x86
 from fmatic.targets.x86.cpus import V3, V4
 
 AMD, INTEL, BF16 = "AuthenticAMD", "GenuineIntel", V4 | {"avx512bf16"}
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", CPUS)
 def test_each_model_times_every_kind(name):
     target = lookup(name)
     assert target.name == name

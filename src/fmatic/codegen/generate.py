@@ -12,6 +12,7 @@ from fmatic.codegen.fold import fold_loads
 from fmatic.codegen.layout import lay_out
 from fmatic.codegen.liveness import find_liveness
 from fmatic.codegen.neighbours import join_neighbours
+from fmatic.codegen.repeats import repeat_loads
 from fmatic.codegen.schedule import schedule
 from fmatic.ir import remarks
 from fmatic.ir.core import Function, Module
@@ -45,8 +46,10 @@ def allocated(function: Function, module: Module, target: CpuTarget) -> Routine:
     aliasing = Aliasing(function)
     for block in routine.blocks:
         find_deadlines(block, aliasing)
+        repeat_loads(block, target)
         schedule(block, target)
         join_neighbours(block, target)
         fold_loads(block, target)
+        target.adjust(block)
     allocate_registers(routine, target)
     return routine

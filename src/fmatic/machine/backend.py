@@ -15,7 +15,7 @@ from fmatic.ir.types import Type, vector
 from fmatic.machine.code import MachineCode
 from fmatic.machine.cpu import Kind
 from fmatic.machine.instructions import Form
-from fmatic.machine.routine import Routine
+from fmatic.machine.routine import Block, Routine
 from fmatic.machine.selection import Selector, UnsupportedError
 from fmatic.machine.target import Target
 
@@ -66,6 +66,9 @@ class CpuTarget(Target):
     @abstractmethod
     def assemble(self, routines: Sequence[Routine], sites: tuple[Site, ...]) -> MachineCode:
         """Adds each routine's prologue and epilogues to its listing, and encodes them all."""
+
+    def adjust(self, block: Block) -> None:
+        """A last look at a scheduled block. New values must not outlive it."""
 
     def allocatable(self, bank: int) -> Sequence[int]:
         limit = (self.integer_registers, self.vector_registers, None)[bank]

@@ -45,7 +45,7 @@ class Timing:
     ports: str
     latency: float
     cycles: float = 1.0
-    slots: int = 1  # of the issue width
+    slots: float = 1  # of the issue width
 
 
 @dataclass(frozen=True, slots=True)

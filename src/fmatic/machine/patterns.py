@@ -17,6 +17,11 @@ def uniform(value: Value) -> int | None:
     return None
 
 
+def is_zero(value: Value) -> bool:
+    """Whether it is a constant with no bit set."""
+    return isinstance(value, Constant) and not any(value.data)
+
+
 def signed(value: Value) -> tuple[Value, bool]:
     """`value` without its negation, and whether it had one."""
     if value.op is not None and value.op.code is ops.FNEG:

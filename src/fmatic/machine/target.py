@@ -24,6 +24,7 @@ class Target(ABC):
     folds_loads: bool  # arithmetic can take an operand from memory
     folds_broadcasts: bool  # and broadcast it
     multiplies_by_lane: bool = False  # a factor can be any one lane of a register, broadcast
+    pairs_accesses: bool = False  # one instruction can load or store two neighbouring vectors
 
     @abstractmethod
     def supports(self, op: Op) -> bool:

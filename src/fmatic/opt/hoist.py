@@ -26,14 +26,14 @@ def hoist(function: Function, target: Target | None = None, *, guard: bool = Tru
     Without `guard` no `if` is added, so a perfect nest stays one.
     """
     if any(op.regions for op in function.body.ops):
-        most_loads = target.vector_registers if target else sys.maxsize
-        _Hoister(Aliasing(function), most_loads, guard).region(function.body, disjoint=False)
+        _Hoister(Aliasing(function), target, guard).region(function.body, disjoint=False)
 
 
 class _Hoister:
-    def __init__(self, aliasing: Aliasing, most_loads: int, guard: bool) -> None:
+    def __init__(self, aliasing: Aliasing, target: Target | None, guard: bool) -> None:
         self.aliasing = aliasing
-        self.most_loads = most_loads
+        self.most_loads = target.vector_registers if target else sys.maxsize
+        self.joins_loads = bool(target and target.multiplies_by_lane)
         self.guard = guard
 
     def region(self, region: Region, *, disjoint: bool) -> None:
@@ -52,7 +52,11 @@ class _Hoister:
 
     def loop(self, loop: Op, builder: Builder, disjoint: bool) -> None:
         runs = loop.code is ops.LOOP or (known_int(loop.operands[0]) or 0) > 0
-        free, entered = self.take_invariants(loop, disjoint, reached=runs or self.guard)
+        body, reached = loop.regions[0].ops, runs or self.guard
+        free, entered = self.take_invariants(loop, disjoint, reached, floats=True)
+        if self.joins_loads and self.crowds(loop, free + entered):
+            loop.regions[0].ops = body
+            free, entered = self.take_invariants(loop, disjoint, reached, floats=False)
         builder.region.ops += free
         if runs or not entered:
             builder.region.ops += [*entered, loop]
@@ -65,7 +69,18 @@ class _Hoister:
         branch.regions[0].ops = [*entered, loop, Op(ops.YIELD, loop.results)]
         branch.regions[1].ops = [Op(ops.YIELD, loop.operands[1:])]
 
-    def take_invariants(self, loop: Op, disjoint: bool, reached: bool) -> tuple[list[Op], list[Op]]:
+    def crowds(self, loop: Op, taken: list[Op]) -> bool:
+        """Spilled, floats would be reloaded one by one. Left inside, they load as vectors."""
+        loaded = [op.result for op in taken if op.code.effect is Effect.READ]
+        if not loaded:
+            return False
+        regions = [region for op in (loop, *loop.regions[0].walk()) for region in op.regions]
+        carried = max([region.params for region in regions], key=len)
+        return sum([value.type.is_float for value in (*loaded, *carried)]) > self.most_loads // 2
+
+    def take_invariants(
+        self, loop: Op, disjoint: bool, reached: bool, *, floats: bool
+    ) -> tuple[list[Op], list[Op]]:
         """Those that may run anywhere, and those that may run only if the loop is entered."""
         body = loop.regions[0]
         varying: set[Value] = set(body.params)
@@ -81,7 +96,8 @@ class _Hoister:
             elif effect is Effect.READ and loads and varying.isdisjoint(op.operands):
                 writes = writes or self.writes_in(body, disjoint)
                 safe = _exists(self.aliasing.place(op))
-                moves = (safe or reached) and writes.unchanged(op, 0)
+                wanted = floats or not op.result.type.is_float
+                moves = wanted and (safe or reached) and writes.unchanged(op, 0)
                 loads -= moves
             if not moves:
                 kept.append(op)

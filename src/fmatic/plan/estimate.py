@@ -21,6 +21,7 @@ from fmatic.plan.tile import Plan, blocks
 _WRITTEN_OUT = 160
 _WRITTEN_OUT_TO_SHARE = 1400
 _SHORT_BODY = 10  # instructions, beside which a loop's own count
+_SHORT_SUM = 13  # steps, up to which a loop is worth writing out to load its factors as vectors
 _WAITING_SHARE = 0.4  # of the CPU's window: the instructions that can wait for their operands
 _SPILL = 1.5  # cycles lost to each carried value that lives in memory
 _LOOP_EXIT = 1.0  # cycles
@@ -57,6 +58,7 @@ class Estimator:
         self.work = Work()
         self.unroll: dict[Axis, int] = {}
         self.apart: dict[Axis, int] = {}
+        self.joined: set[Axis | None] = set()  # loops whose factors are loaded a vector at a time
         self.steps: dict[Axis, float] = {}  # of the tile along each axis, tails included
         self.periods: dict[Axis, float] = {}  # in an average tile, along each axis
         self.stalls = 0.0  # cycles that overlap with nothing
@@ -168,6 +170,8 @@ class Estimator:
                     sharing = max(sharing, 1)
                 elif self.layout.is_shuffled(stream) and 0 < step < self._reach(stream):
                     sharing = max(sharing, power_of_two(self._reach(stream) // step))
+                elif step == stream.first.type.size and self._is_factor(stream):
+                    self.joined.add(axis)
         if axis is None or axis is self.split or not all(map(self._is_written_out, block.children)):
             return size
         if axis.loop in self.summary.nest.masked:
@@ -176,7 +180,9 @@ class Estimator:
             self.apart[axis] = self.layout.width
             self.unroll[axis] = axis.extent // self.layout.width
             return size * self.unroll[axis]
-        limit = _WRITTEN_OUT_TO_SHARE if sharing else _WRITTEN_OUT
+        joins = axis in self.joined
+        is_short = joins and axis.extent <= _SHORT_SUM
+        limit = _WRITTEN_OUT_TO_SHARE if sharing or is_short else _WRITTEN_OUT
         if (
             axis.count is not None
             and size * axis.count <= limit
@@ -185,7 +191,7 @@ class Estimator:
             self.unroll[axis] = axis.count
             return size * axis.count
         factor = sharing if sharing > 1 and size * sharing <= limit else 1
-        if factor == 1 and size < _SHORT_BODY and axis.extent >= 16:
+        if factor == 1 and (joins or (size < _SHORT_BODY and axis.extent >= 16)):
             factor = 4
         self.unroll[axis] = factor = min(factor, axis.count or factor)
         return size * (factor + (1 if axis.count is None else axis.count % factor))
@@ -219,6 +225,16 @@ class Estimator:
             (s.steps.get(axis, 0), s.steps.get(lanes.axes[0], 0)) for s in self.summary.streams
         ]
         return any(step and abs(step) == abs(along) for step, along in steps)
+
+    def _is_factor(self, stream: Stream) -> bool:
+        """Whether it is only broadcast, where a product can take it from any lane of a register."""
+        reference = stream.first
+        return (
+            self.target.multiplies_by_lane
+            and self.layout.width > 1
+            and reference.type is self.summary.nest.element
+            and not (reference.stores or reference.varies & self.layout.period.lane_fields)
+        )
 
     def _is_written_out(self, block: Block) -> bool:
         return block.axis is not None and self.unroll.get(block.axis, 0) == block.axis.count
@@ -265,6 +281,13 @@ class Estimator:
             near = tuple((s, min(n, -(-reach // abs(s)))) for s, n in spread if abs(s) < reach)
         sample, sampled = self.layout.accesses(stream, near)
         times *= count / sampled
+        if self._is_factor(stream):
+            run = max([n for step, n in spread if step == reference.type.size], default=1)
+            vectors, left = divmod(run, self.layout.width)
+            times *= (vectors + left.bit_count()) / run
+        elif self.target.pairs_accesses:
+            run = max([n for step, n in spread if step == self._reach(stream)], default=1)
+            self.work.folded += times * (run // 2) / run
         self.work.include(sample.work, times)
         if not reference.stores and self.target.folds_loads and not sample.permutes:
             used_once = self.instances(reference.varies) >= self.instances(-1)
@@ -291,6 +314,8 @@ class Estimator:
         registers = sum([n * self._most(varies) for varies, n in block.live.items()])
         # Of two loaded operands, one side stays in registers while the other passes through.
         held = [min(map(self._most, pair)) * (len(pair) > 1) for pair in block.pairs]
+        if axis in self.joined:  # both do
+            held = [sum(map(self._most, pair)) - 1 for pair in block.pairs]
         registers += max(held, default=0) + 1
         if (spilled := registers - self.target.vector_registers) > 0:
             work.add((Kind.LOAD, Kind.STORE, Kind.LOAD), self._vector_size, spilled * runs)

@@ -214,7 +214,9 @@ class _Search:
         """The most periods that a tile's live values leave room for."""
         blocks = self.summary.blocks
         live = max(sum(n * layout.instances(v) for v, n in block.live.items()) for block in blocks)
-        return max(1, (self.target.vector_registers - 2) // max(live, layout.instances(-1)))
+        # Factors that are loaded a vector at a time stay in registers for several steps.
+        spare = self.target.vector_registers // 3 if self.target.multiplies_by_lane else 2
+        return max(1, (self.target.vector_registers - spare) // max(live, layout.instances(-1)))
 
     def _counts(self, axis: Axis, unit: int, most: int) -> list[int]:
         """Numbers of periods along `axis` that cut it into nearly equal blocks, ascending."""

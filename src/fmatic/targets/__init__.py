@@ -11,7 +11,9 @@ from fmatic.targets.aarch64 import cpus as arm
 from fmatic.targets.models import describe
 from fmatic.targets.x86 import cpus as x86
 
-NAMES = (*x86.MODELS, *arm.MODELS)
+CPUS = (*x86.MODELS, *arm.MODELS)
+GPUS = ("sm_80", "sm_90")
+NAMES = (*CPUS, *GPUS)
 ALIASES = {"avx2": "x86-64-v3", "avx512": "x86-64-v4"}
 
 
@@ -47,5 +49,9 @@ def _made(name: str) -> Target:
         from fmatic.targets.aarch64.target import arm_target
 
         return arm_target(describe(name, arm.MODELS[name]))
+    if name in GPUS:
+        from fmatic.targets.ptx.target import ptx_target
+
+        return ptx_target(name)
     known = ", ".join(["native", *NAMES, *ALIASES])
     raise ValueError(f"unknown target {name!r}; the targets are {known}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from fmatic.machine.cpu import Cpu, Kind, Level, Timing
 
-Row = tuple[str, float] | tuple[str, float, float] | tuple[str, float, float, int]
+Row = tuple[str, float] | tuple[str, float, float] | tuple[str, float, float, float]
 Rows = dict[Kind, Row]
 
 

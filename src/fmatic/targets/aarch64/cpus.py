@@ -33,8 +33,8 @@ _N1: Rows = {
     Kind.PERMUTE: ("ab", 2),
     Kind.TRANSFER: ("b", 3),
     Kind.MOVE: ("ab", 2),
-    Kind.LOAD: ("lm", 5),
-    Kind.STORE: ("ab", 2, 2, 2),  # its data passes through a vector pipe
+    Kind.LOAD: ("lm", 5, 1, 2.5),
+    Kind.STORE: ("ab", 2, 2, 3),  # its data passes through a vector pipe
     Kind.INTEGER: ("012", 1),
     Kind.INTEGER_MULTIPLY: ("2", 4, 3),
     Kind.INTEGER_DIVIDE: ("2", 12, 12),
@@ -95,8 +95,8 @@ def _expanded(rows: Rows) -> Rows:
 _N1_CACHES = ((64, 32), (1024, 20), (16384, 9))
 
 MODELS = {
-    "aarch64": Model(_BASE, 4, 128, _expanded(_N1), {}, ((32, 32), (512, 16), (4096, 8)), 4),
-    "neoverse-n1": Model(_BASE | {"lse"}, 4, 128, _expanded(_N1), {}, _N1_CACHES, 5),
+    "aarch64": Model(_BASE, 3, 128, _expanded(_N1), {}, ((32, 32), (512, 16), (4096, 8)), 4),
+    "neoverse-n1": Model(_BASE | {"lse"}, 3, 128, _expanded(_N1), {}, _N1_CACHES, 5),
     "neoverse-v2": Model(
         _BASE | set(EXTENSIONS), 8, 320, _expanded(_V2), {}, ((64, 48), (1024, 32), (32768, 12)), 8
     ),

@@ -5,14 +5,15 @@ from __future__ import annotations
 from functools import cache
 
 from fmatic.ir import ops
-from fmatic.ir.core import Constant, Op, Value, constant
+from fmatic.ir.core import Flags, Op, Value, constant
 from fmatic.ir.types import BF16, F16, F32, F64, Type, vector
 from fmatic.machine.cpu import Kind
 from fmatic.machine.instructions import PURE, Form, Reg
-from fmatic.machine.patterns import produced_by, signed
+from fmatic.machine.patterns import is_zero, produced_by, signed
 from fmatic.machine.selection import UnsupportedError
 from fmatic.targets.aarch64.conditions import exact_width
 from fmatic.targets.aarch64.encodings import LETTERS
+from fmatic.targets.aarch64.forms import ZERO
 from fmatic.targets.aarch64.selector import ArmState, lanewise, operand
 from fmatic.targets.aarch64.shuffles import BLEND
 from fmatic.targets.aarch64.templates import ArmForm, form
@@ -84,9 +85,10 @@ def _product(name: str, type: Type, by_element: bool) -> Form:
 
 
 def _multiply(s: ArmState, name: str, a: Value, b: Value, *addend: Reg) -> Reg:
-    """A broadcast factor stays in its lane."""
-    for whole, repeated in ((a, b), (b, a)):
+    """A broadcast factor stays in its lane. Of two, that is one which has done so before."""
+    for whole, repeated in ((b, a), (a, b)) if a in s.factors else ((a, b), (b, a)):
         if element := _element(repeated):
+            s.factors.add(repeated)
             made, (source, lane) = _product(name, a.type, True), element
             return s.emit(made, s.reg(whole), s.reg(source), *addend, immediate=lane)
     return s.emit(_product(name, a.type, False), s.reg(a), s.reg(b), *addend)
@@ -98,7 +100,10 @@ def _fma(s: ArmState, op: Op) -> Reg:
     if type.lanes == 1 and (minus_c or not (_element(a) or _element(b))):
         made = lanewise(_SCALAR_FMAS[subtracts, minus_c], type, 3, Kind.FMA)
         return s.emit(made, s.reg(a), s.reg(b), s.reg(c))
-    addend = s.reg(op.operands[2])
+    if is_zero(c) and op.flags & Flags.NSZ and not subtracts:
+        return _multiply(s, "fmul", a, b)
+    # A zero of its own is made at renaming, where a copy of a shared one might not be.
+    addend = s.emit(ZERO) if is_zero(op.operands[2]) else s.reg(op.operands[2])
     halves = [x.operands[0] for v in (a, b) if (x := produced_by(v, ops.FCONVERT))]
     if "fp16fml" in s.features and [half.type for half in halves] == [vector(F16, 4)] * 2:
         made = form(f"{'fmlsl' if subtracts else 'fmlal'} v=2.4s, v0.4h, v1.4h", Kind.FMA)
@@ -108,7 +113,7 @@ def _fma(s: ArmState, op: Op) -> Reg:
 
 def _copy_sign(s: ArmState, op: Op) -> Reg:
     size, sign = op.operands
-    signs: Constant = constant(size.type, -0.0)
+    signs = constant(size.type, -0.0)
     return s.emit(BLEND, s.reg(signs), s.reg(sign), s.reg(size))
 
 

@@ -42,7 +42,7 @@ def copy(bank: int, size: int) -> Form:
 
 
 @cache
-def merging(template: str, kind: Kind, merged: str, size: int, *kinds: Kind) -> Form:
+def merging(template: str, kind: Kind, merged: str, size: int, *kinds: Kind) -> ArmForm:
     """It becomes `merged`, of those kinds, where its one operand is a load of `size` bytes."""
     made, loading = ArmForm(template, (kind,), 0), ArmForm(merged, kinds, READS)
     made.result = loading.result = max(made.result or (0, 0), loading.result or (0, 0))
@@ -70,3 +70,4 @@ def integer(number: int) -> Form:
 
 # Gives the address itself. It stands for however many additions that takes.
 ADDRESS_OF = form("add x=, [m]", Kind.INTEGER)
+ZERO = form("movi v=.2d, #0", Kind.MOVE)

@@ -8,6 +8,7 @@ from itertools import groupby
 
 from fmatic.machine.instructions import BANK_SIZE, NOWHERE, ORDERED, Address, Inst, Reg, Slot
 from fmatic.machine.routine import Branch, Label
+from fmatic.targets.aarch64.anchors import PAIR_REACH
 from fmatic.targets.aarch64.forms import ADDRESS_OF
 from fmatic.targets.aarch64.templates import MEMORY, ArmForm, form
 from fmatic.targets.aarch64.words import base_of, fitting, words
@@ -44,7 +45,7 @@ def _pairable_size(inst: Inst) -> int:
 
 def _pair(low: Inst, high: Inst, size: int, offset: int) -> Inst | None:
     """Both data registers stand as uses, even of a load."""
-    if offset % size or not -64 <= offset // size < 64:
+    if offset % size or not -PAIR_REACH <= offset // size < PAIR_REACH:
         return None
     assert isinstance(low.form, ArmForm)
     r = low.form.template[4]

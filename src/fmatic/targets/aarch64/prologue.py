@@ -53,7 +53,8 @@ class Framing:
     def prologue(self) -> Iterator[Line]:
         yield from written("stp X29, X30, [SP, #-16]!")
         yield from (".cfi_def_cfa_offset 16", ".cfi_offset 29, -16", ".cfi_offset 30, -8")
-        yield from (*added(FRAME, SP, 0), ".cfi_def_cfa_register 29")
+        yield from added(FRAME, SP, 0)
+        yield ".cfi_def_cfa_register 29"
         for count, (bank, pair) in enumerate(self.pairs, 1):
             r = "xd"[bank]
             yield word(f"stp {r}<>, {r}<>, [x<>, #<>]!", *pair, SP, -16)
@@ -82,7 +83,8 @@ class Framing:
         yield from (".cfi_def_cfa 31, 0", ".cfi_restore 29", ".cfi_restore 30")
         for bank, pair in self.pairs:
             yield from (f".cfi_restore {number + bank * _DWARF_VECTORS}" for number in pair)
-        yield from (*written("ret"), ".cfi_restore_state")
+        yield from written("ret")
+        yield ".cfi_restore_state"
 
 
 def _paired(saved: Sequence[int], bank: int) -> Iterator[tuple[int, tuple[int, int]]]:

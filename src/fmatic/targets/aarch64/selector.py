@@ -48,6 +48,7 @@ class ArmState(Selector):
     def __init__(self, features: Set[str], defined: Container[str]) -> None:
         super().__init__(defined)
         self.features = features
+        self.factors: set[Value] = set()  # broadcasts that a product has taken from a lane
         self._constants: dict[int | bytes, Reg] = {}
 
     def fresh(self, type: Type) -> Reg:
@@ -85,8 +86,8 @@ class ArmState(Selector):
             if len(set(data)) > 1:
                 home = Inst(forms.load(VECTOR, len(data)), address=Address(data))
             else:
-                template = "movi v=.16b, #i" if data[0] else "movi v=.2d, #0"
-                home = Inst(form(template, Kind.MOVE), immediate=data[0])
+                made = form("movi v=.16b, #i", Kind.LOGIC) if data[0] else forms.ZERO
+                home = Inst(made, immediate=data[0])
             self._constants[data] = Reg(VECTOR, len(data), home)
         return self._constants[data]
 

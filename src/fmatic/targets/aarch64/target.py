@@ -10,9 +10,10 @@ from fmatic.machine.backend import Convention, CpuTarget
 from fmatic.machine.code import MachineCode
 from fmatic.machine.cpu import Cpu
 from fmatic.machine.instructions import VECTOR, Form, mask_of, places_of
-from fmatic.machine.routine import Routine
+from fmatic.machine.routine import Block, Routine
 from fmatic.machine.selection import Selector
 from fmatic.targets.aarch64 import forms
+from fmatic.targets.aarch64.anchors import anchor_addresses
 from fmatic.targets.aarch64.cpus import APPLE_ABI, EXTENSIONS
 from fmatic.targets.aarch64.image import Image
 from fmatic.targets.aarch64.pairing import combine_accesses
@@ -53,6 +54,9 @@ class ArmTarget(CpuTarget):
     def store_form(self, bank: int, size: int) -> Form:
         return forms.store(bank, size)
 
+    def adjust(self, block: Block) -> None:
+        anchor_addresses(block)
+
     def assemble(self, routines: Sequence[Routine], sites: tuple[Site, ...]) -> MachineCode:
         image = Image({r.name: Framing(r).lines(combine_accesses(r.listing)) for r in routines})
         exported = {routine.name for routine in routines if routine.exported}
@@ -84,4 +88,5 @@ def arm_target(cpu: Cpu) -> ArmTarget:
         folds_loads=False,
         folds_broadcasts=False,
         multiplies_by_lane=True,
+        pairs_accesses=True,
     )

@@ -5,11 +5,11 @@ from __future__ import annotations
 from functools import cache
 
 from fmatic.ir import ops
-from fmatic.ir.core import Constant, Op, Value
+from fmatic.ir.core import Op, Value
 from fmatic.ir.types import BOOL, I8, Type, vector
 from fmatic.machine.cpu import Kind
 from fmatic.machine.instructions import INTEGER, PURE, Form, Reg
-from fmatic.machine.patterns import uniform
+from fmatic.machine.patterns import is_zero, produced_by, uniform
 from fmatic.machine.selection import UnsupportedError
 from fmatic.targets.aarch64 import forms
 from fmatic.targets.aarch64.encodings import LETTERS, arrangement
@@ -90,10 +90,6 @@ def _numeric(value: Value) -> int:
     return value.type.bits // 8
 
 
-def _is_zero(value: Value) -> bool:
-    return isinstance(value, Constant) and not any(value.data)
-
-
 def zero_extended(s: ArmState, reg: Reg, size: int) -> Reg:
     """The low 4 or 8 bytes of any register, in a vector whose other bytes are zero."""
     f = LETTERS[size]
@@ -107,11 +103,16 @@ def zero_extended(s: ArmState, reg: Reg, size: int) -> Reg:
 def _shuffle(s: ArmState, op: Op) -> Reg:
     (a, b), lane = op.operands, _numeric(op.operands[0])
     lanes, kept = a.type.lanes, sum([0 <= pick < a.type.lanes for pick in op.attr])
-    if _is_zero(b) and kept * lane in (4, 8) and op.attr[:kept] == tuple(range(kept)):
+    if is_zero(b) and kept * lane in (4, 8) and op.attr[:kept] == tuple(range(kept)):
         return zero_extended(s, s.reg(a), kept * lane)
-    # Each operand counts as a whole register.
-    picks = [pick + (16 // lane - lanes) * (pick >= lanes) for pick in op.attr]
-    return shuffled(s, s.reg(a), s.reg(b), lane, picks)
+    # Each operand counts as a whole register, and a float's splat as just that float.
+    splats = [produced_by(value, ops.SPLAT) if a.type.is_float else None for value in (a, b)]
+    regs = [
+        s.reg(splat.operands[0] if splat else v) for splat, v in zip(splats, (a, b), strict=True)
+    ]
+    places = [divmod(pick, lanes) for pick in op.attr]
+    picks = [-1 if side < 0 else side * 16 // lane + at * (not splats[side]) for side, at in places]
+    return shuffled(s, regs[0], regs[1], lane, picks)
 
 
 def _scalar(type: Type, use: int) -> tuple[str, Kind]:
@@ -149,7 +150,7 @@ def _insertion(type: Type) -> Form:
 def _insert(s: ArmState, op: Op) -> Reg:
     whole, scalar = op.operands
     lane = _numeric(whole)
-    if _is_zero(whole) and op.attr == 0 and lane >= 4:
+    if is_zero(whole) and op.attr == 0 and lane >= 4:
         return zero_extended(s, s.reg(scalar), lane)
     return s.emit(_insertion(scalar.type), s.reg(whole), s.reg(scalar), immediate=op.attr)
 

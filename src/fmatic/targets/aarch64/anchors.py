@@ -1,0 +1,58 @@
+"""Shares a second base register among accesses whose offsets are out of reach.
+
+Beyond a few bytes, an offset must be a multiple of its access's size. Rows of odd length break that
+for every other vector, and each such access would need an addition of its own. A pair of accesses
+reaches less far than one alone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from fmatic.machine.instructions import INTEGER, Address, Inst, Reg
+from fmatic.machine.routine import Block
+from fmatic.targets.aarch64.fields import field
+from fmatic.targets.aarch64.forms import ADDRESS_OF
+from fmatic.targets.aarch64.templates import ArmForm
+
+# In multiples of the access's size.
+_SINGLE_REACH, PAIR_REACH = 4096, 64
+
+
+def anchor_addresses(block: Block) -> None:
+    _anchor(block, _SINGLE_REACH, _misfits)
+    _anchor(block, PAIR_REACH, _pairs)
+
+
+def _misfits(offsets: list[int], size: int) -> int:
+    return [field(f"offset{size}")(offset) for offset in offsets].count(None)
+
+
+def _pairs(offsets: list[int], size: int) -> int:
+    if size < 4 or (offsets[0] % size == 0 and -PAIR_REACH <= offsets[0] // size < PAIR_REACH):
+        return 0
+    left = set(offsets)
+    for offset in sorted(left):
+        if {offset, offset + size} <= left:
+            left -= {offset, offset + size}
+    return (len(set(offsets)) - len(left)) // 2
+
+
+def _anchor(block: Block, reach: int, saving: Callable[[list[int], int], int]) -> None:
+    """`saving` counts the instructions that a group would save with a base of its own."""
+    groups: dict[tuple[Reg, int, int], dict[Inst, int]] = {}
+    for inst in block.insts:
+        address, size = inst.address, inst.form.access if isinstance(inst.form, ArmForm) else 0
+        if size and address and isinstance(address.base, Reg) and not address.index:
+            offset = address.offset
+            if step := offset % size + offset - offset % (reach * size):
+                groups.setdefault((address.base, step, size), {})[inst] = offset
+    additions: dict[Inst, Inst] = {}
+    for (base, step, size), members in groups.items():
+        if saving(list(members.values()), size) > 1:
+            anchor = Reg(INTEGER, 8)
+            additions[next(iter(members))] = Inst(ADDRESS_OF, anchor, (), Address(base, step))
+            for inst, offset in members.items():
+                inst.address, inst.uses[-1] = Address(anchor, offset - step), anchor
+    if additions:
+        block.insts = [each for inst in block.insts for each in (additions.get(inst), inst) if each]
