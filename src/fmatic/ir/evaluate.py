@@ -82,7 +82,7 @@ def _fused_double(a: float, b: float, c: float) -> float:
     if not (math.isfinite(a) and math.isfinite(b)):
         return a * b + c
     if not math.isfinite(c):
-        return c
+        return c + 0.0  # which quietens a signalling NaN, as the instruction does
     (an, ad), (bn, bd), (cn, cd) = (x.as_integer_ratio() for x in (a, b, c))
     numerator = an * bn * cd + cn * ad * bd
     try:
