@@ -10,6 +10,7 @@ from benchmarks.cost_model import Tolerance, measure_model
 from benchmarks.folding import measure_folding
 from benchmarks.loops import AT_THE_BOUND, LOOPS
 from benchmarks.measure import measure_compiling, measure_running
+from benchmarks.modelled import INNER_PEAK, model_beside_clang, model_inner_loop
 from benchmarks.operators import OPERATORS
 from benchmarks.problem import IN_MEMORY, Row
 from benchmarks.random_einsums import measure_random_einsums
@@ -153,6 +154,18 @@ GROUPS = {
     ),
     "wasm": Group(
         "SIMD kernels that clang has compiled to WebAssembly", measure_wasm, [Target(ANY_PEER, 1)]
+    ),
+    "arm": Group(
+        "the tensor rows on Neoverse N1, modelled by llvm-mca, both sides under fast-math",
+        lambda settings: (
+            model_beside_clang(r, settings.record) for r in _sampled(TENSOR, settings)
+        ),
+        [Target(NATIVE, least=1)],
+    ),
+    "arm-peak": Group(
+        "the near-peak rows on Neoverse N1, modelled by llvm-mca",
+        lambda settings: map(model_inner_loop, NEAR_PEAK[:: 5 if settings.quick else 1]),
+        [Target(INNER_PEAK, least=0.9)],
     ),
     "folding": Group(
         "register tiles of vectors × broadcasts, with loads folded as the model says",

@@ -30,6 +30,7 @@ _TRAP_KINDS = {
 _config = wasmtime.Config()
 _config.wasm_relaxed_simd_deterministic = True
 _config.parallel_compilation = False
+_config.cranelift_opt_level = "none"  # its optimiser moves traps to other offsets
 _ENGINE = wasmtime.Engine(_config)
 
 

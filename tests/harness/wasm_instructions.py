@@ -76,11 +76,17 @@ def edge_values(shape):
     unsigned = f"u{bits // 8}"
     if kind == "i":
         powers = [n for n in (3, 4, 7, 8, 15, 16, 24, 31, 32, 53, 63) if n < bits]
-        values = [0, 1, 2, 33, 65, 0x1234_5678_9ABC_DEF1, (1 << 63) + (1 << 39) + 1]
+        values = [0, 1, 2, 33, 65, 0x1234_5678_9ABC_DEF1]
+        # At and just past a tie between two floats, where rounding twice would show.
+        ties = [(31, 24), (53, 24), (62, 24), (63, 24), (63, 53)]
+        values += [
+            (1 << top) + (1 << top - digits) + past for top, digits in ties for past in (0, 1)
+        ]
         values += [(1 << n) + nudge for n in powers for nudge in (-1, 0, 1)]
         return np.unique(np.array([s * v % (1 << bits) for v in values for s in (1, -1)], unsigned))
     limits = np.finfo(f"f{bits // 8}")
     values = [0, 0.3, 0.5, 1.5, 2.5, 2**23 - 0.5, 2**31 + 0.9, 2**31 + 1, 2**32 - 0.5, 2**52 - 0.5]
+    values += [1 + 2**-24, 2**-150, float(np.finfo("f4").max) + 2**103] * (bits == 64)
     values += [limits.smallest_subnormal, limits.tiny, limits.max, np.inf, np.nan]
     plain = np.array(values, limits.dtype).view(unsigned)
     powers = np.array([1, 2**31, 2**32, 2**63, 2**64], limits.dtype).view(unsigned)

@@ -1,8 +1,8 @@
 """Every numeric instruction on edge values, against Wasmtime: at run time, and on constants."""
 
+import math
 import os
 import re
-from itertools import product
 
 import numpy as np
 import pytest
@@ -13,12 +13,11 @@ from tests.harness.wasm_instructions import NUMERIC, edge_values, literal, may_t
 SLOT = 16
 OUTPUT = 3 * SLOT
 RECORD = 4 * SLOT
-MOST_CASES = 2500
-CONSTANT_CASES = int(os.environ.get("FMATIC_TEST_CASES", 6))
+MOST_CASES = 3000
+EFFORT = max(int(os.environ.get("FMATIC_TEST_CASES", 0)) // 20, 1)
 # A loop that does not count stays as it is written, and one that does may be vectorised.
-LOOPS = {"plain": f"(i32.add (i32.or (local.get 0) (i32.const {RECORD - 1})) (i32.const 1))"}
-if "FMATIC_TEST_CASES" in os.environ:
-    LOOPS["counted"] = f"(i32.add (local.get 0) (i32.const {RECORD}))"
+UNCOUNTED = f"(i32.add (i32.or (local.get 0) (i32.const {RECORD - 1})) (i32.const 1))"
+COUNTED = f"(i32.add (local.get 0) (i32.const {RECORD}))"
 GROUPS = sorted({name.partition(".")[0] for name in NUMERIC})
 
 
@@ -26,8 +25,10 @@ def cases_of(instruction, random):
     """A record for each case: three slots of operands, and one for the result."""
     edges = [edge_values(shape) for shape in instruction.operands]
     lanes = [int(shape.partition("x")[2] or 1) for shape in instruction.operands]
-    picks = np.array(list(product(*(range(len(e)) for e in edges))))
-    picks = random.permutation(picks)[:MOST_CASES]
+    counts = [len(values) for values in edges]
+    total = math.prod(counts)
+    chosen = random.choice(total, min(total, MOST_CASES), replace=False)
+    picks = np.stack(np.unravel_index(chosen, counts), 1)
     records = np.zeros((len(picks), 4, SLOT), np.uint8)
     for position, (values, count) in enumerate(zip(edges, lanes, strict=True)):
         column = values[picks[:, position]]
@@ -36,24 +37,38 @@ def cases_of(instruction, random):
     return records
 
 
-def functions_of(instruction, samples):
-    name, result = instruction.text, instruction.result_type
-    loads = "".join(
-        f"({type}.load offset={SLOT * n} (local.get 0))"
+def looped(instruction, advance, fixed):
+    """`fixed` has the operands that are constants, by position."""
+    operands = "".join(
+        literal(type, fixed[n]) if n in fixed else f"({type}.load offset={SLOT * n} (local.get 0))"
         for n, type in enumerate(instruction.operand_types)
     )
-    folded = "".join(
-        f"({result}.store (i32.const {n * RECORD + OUTPUT})"
-        f" ({name} {' '.join(map(literal, instruction.operand_types, record))}))"
-        for n, record in enumerate(samples)
+    return f"""(loop
+      ({instruction.result_type}.store offset={OUTPUT} (local.get 0) ({instruction.text} {operands}))
+      (br_if 0 (i32.lt_u (local.tee 0 {advance}) (local.get 1))))"""
+
+
+def folded(instruction, records):
+    return "".join(
+        f"({instruction.result_type}.store (i32.const {n * RECORD + OUTPUT})"
+        f" ({instruction.text} {' '.join(map(literal, instruction.operand_types, record))}))"
+        for n, record in enumerate(records)
     )
-    looped = "".join(
-        f"""(func (export "{kind} {name}") (param i32 i32)
-          (loop ({result}.store offset={OUTPUT} (local.get 0) ({name} {loads}))
-            (br_if 0 (i32.lt_u (local.tee 0 {advance}) (local.get 1)))))"""
-        for kind, advance in LOOPS.items()
-    )
-    return f'{looped} (func (export "constant {name}") {folded})'
+
+
+def trials_of(instruction, random):
+    """Function bodies, each with the records that it works on."""
+    records = cases_of(instruction, random)
+    yield looped(instruction, UNCOUNTED, {}), records
+    if EFFORT > 1:
+        yield looped(instruction, COUNTED, {}), records
+    samples = records[: 6 * EFFORT]
+    yield folded(instruction, samples), samples
+    for record in records[: EFFORT * (len(instruction.operands) > 1)]:
+        position = int(random.integers(len(instruction.operands)))
+        some = records[:100].copy()
+        some[:, position] = record[position]
+        yield looped(instruction, UNCOUNTED, {position: record[position]}), some
 
 
 def float_lanes(slots, shape):
@@ -92,17 +107,13 @@ def assert_same_results(pair, instruction, records):
 def test_instructions_agree_with_wasmtime(group, machine):
     random = np.random.default_rng(0)
     chosen = [row for name, row in NUMERIC.items() if name.startswith(group + ".")]
-    cases = [cases_of(instruction, random) for instruction in chosen]
-    functions = [functions_of(i, c[:CONSTANT_CASES]) for i, c in zip(chosen, cases, strict=True)]
-    text = f'(module (memory (export "memory") 3) {"".join(functions)})'
-    pair = Pair(text, target=machine)
-    for instruction, records in zip(chosen, cases, strict=True):
+    trials = [(row, *trial) for row in chosen for trial in trials_of(row, random)]
+    functions = (f'(func (export "{n}") (param i32 i32) {t[1]})' for n, t in enumerate(trials))
+    pair = Pair(f'(module (memory (export "memory") 3) {"".join(functions)})', target=machine)
+    for number, (instruction, _, records) in enumerate(trials):
+        pair.write(0, records)
         step = RECORD if may_trap(instruction.name) else records.size
-        spans = [(at, at + step) for at in range(0, records.size, step)]
-        runs = [[(f"{kind} {instruction.text}", *span) for span in spans] for kind in LOOPS]
-        for calls in (*runs, [(f"constant {instruction.text}",)]):
-            pair.write(0, records)
-            for call in calls:
-                ours, theirs = pair.outcomes(*call)
-                assert ours == theirs, call
-            assert_same_results(pair, instruction, records)
+        for start in range(0, records.size, step):
+            ours, theirs = pair.outcomes(str(number), start, start + step)
+            assert ours == theirs, instruction.text
+        assert_same_results(pair, instruction, records)
