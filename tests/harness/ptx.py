@@ -10,8 +10,12 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 
-from fmatic.ir.evaluate import fused_multiply_add
+from fmatic.ir.evaluate import DTYPES, fused_multiply_add
+from fmatic.ir.interpret import CheckFailed
+from fmatic.ir.signature import evaluate
+from fmatic.ir.types import PTR
 from tests.harness.ptx_memory import Clock, Fault, Memory, Segment, Traffic
+from tests.harness.running import _word as word_of
 
 _POISON = 0xDEADBEEFDEADBEEF
 _MOST_STEPS = 3_000_000
@@ -24,7 +28,7 @@ _DTYPES = {"pred": np.dtype(bool), "bf16": np.dtype(ml_dtypes.bfloat16)} | {
     if (letter, bits) != ("f", 8)
 }
 _FUNCTION = re.compile(
-    r"^\.visible \.(?:entry|func) (?:\([^)]*\) )?([\w$]+)\((.*?)\)\n(?:\.reqntid (\d+).*?\n)?"
+    r"^\.visible \.(?:entry|func) (?:\([^)]*\) )?([\w$]+)\((.*?)\)\n(?:\.reqntid (\d+)[^{]*)?"
     r"\{\n(.*?)\n\}$",
     re.S | re.M,
 )
@@ -302,3 +306,27 @@ class _Private:
         pass
 
     write = read
+
+
+def runnable(code, function, blocks=3, evaluator=None):
+    """Calls a module's first function as the interpreter would, with arrays for its pointers."""
+    evaluator = evaluator or Evaluator(code.assembly())
+
+    def run(*arguments):
+        result, status = np.zeros(1, "u8"), np.zeros(1, "i4")
+        known = {str(number): value for number, value in enumerate(arguments)}
+        values = [*arguments, *[result] * (bool(code.launches) and len(function.results))]
+        values += [np.zeros(evaluate(size, known), "u1") for size in code.scratch]
+        values += [status] * bool(code.sites)
+        types = [param.type for param in function.params] + [PTR] * len(values)
+        words = list(map(word_of, types, values))
+        arrays = [value for value in values if isinstance(value, np.ndarray)]
+        for launch in code.launches:
+            evaluator.launch(launch.name, blocks, words, arrays)
+        if not code.launches:
+            result[0] = evaluator.launch(next(iter(evaluator.functions)), 1, words, arrays) or 0
+        if status[0]:
+            raise CheckFailed(code.sites[status[0] - 1])
+        return result.view(DTYPES[function.results[0]])[0] if function.results else None
+
+    return run

@@ -70,6 +70,8 @@ class Segment:
 class Memory:
     """One state space."""
 
+    needs_alignment = True
+
     def __init__(self, name, clock):
         self.name, self.clock = name, clock
         self.segments = []
@@ -88,7 +90,7 @@ class Memory:
 
     def locate(self, addresses, size):
         """Each segment that is reached, with the lanes that reach it and their bytes' places."""
-        if (addresses % size).any():
+        if self.needs_alignment and (addresses % size).any():
             raise Fault(f"a misaligned access of {size} bytes to {self.name} memory")
         left = len(addresses)
         for segment in self.segments:

@@ -104,8 +104,8 @@ def _hand_over(dropin: DropIn, call: DeviceCall) -> Any:
             return result
         if tuple(out.shape) != tuple(result.shape):
             raise ValueError(f"`out` must have shape {(*result.shape,)}, not {(*out.shape,)}")
-        kinds = [call.library.placement(array).element for array in (result, out)]
-        if not np.can_cast(*(_kind(element) for element in kinds), "same_kind"):
+        given, wanted = (_kind(call.library.placement(array).element) for array in (result, out))
+        if not np.can_cast(given, wanted, "same_kind"):
             raise TypeError(
                 f"a result of dtype {result.dtype} does not fit an `out` of {out.dtype}"
             )

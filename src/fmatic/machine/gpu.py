@@ -17,6 +17,7 @@ from fmatic.machine.code import MachineCode
 WARP = 32  # threads that run an instruction together
 BANKS = 32  # of shared memory, each of which serves one word a cycle
 WORD = 4
+ROW = BANKS * WORD
 SECTOR = 32  # bytes that global memory moves at a time
 WIDEST = 16  # bytes in one thread's access
 MOST_LANES = 4  # of that access
@@ -46,6 +47,7 @@ class Kernel(NamedTuple):
     function: Function
     launch: Launch
     shared: dict[Value, int]  # the size of each array, which is aligned to `WIDEST`
+    resident: int = 1  # blocks for which a multiprocessor's registers must suffice
 
 
 class DevicePlan(NamedTuple):

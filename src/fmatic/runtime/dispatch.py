@@ -104,7 +104,6 @@ class Dispatcher(_Vectorcall):
         supplies. Any other part of the call must stay as it is.
         """
         call = Call(args, kwargs)
-        self._follow([*args, *kwargs.values()])
         values = call.values(sources)
         sizes = code.bind(values)
         code.calls += 1
@@ -125,7 +124,6 @@ class Dispatcher(_Vectorcall):
     ) -> T:
         """Passes this call to `function`, and those like it. `function` must be right for all."""
         answer = function(*args, **kwargs)
-        self._follow(args)
         # A route costs more than most calls, so shapes that never return get none.
         shapes = () if any_shape else tuple([a.shape for a in args if type(a) is np.ndarray])
         with LOCK:
@@ -144,14 +142,14 @@ class Dispatcher(_Vectorcall):
             self._routes.clear()
             self._publish()
 
-    def _follow(self, values: Sequence[object]) -> None:
+    def follow(self, values: Sequence[object]) -> None:
         """Arranges for what is kept for each constant among `values` to go when it does."""
         for value in values:
             if isinstance(value, Handle) and value.known not in self._followed:
                 self._followed.add(value.known)
                 weakref.finalize(value, _release, weakref.ref(self), value.known).atexit = False
-            elif type(value) is tuple:
-                self._follow(value)
+            elif isinstance(value, tuple):
+                self.follow(value)
 
     def _release(self, known: Known) -> None:
         """The collector may call this in the middle of anything, so no dictionary is edited."""

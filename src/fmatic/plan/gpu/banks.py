@@ -11,7 +11,7 @@ from typing import NamedTuple
 from fmatic.analysis.dependence import Dependences
 from fmatic.ir import ops
 from fmatic.ir.core import Op, Value, known_int
-from fmatic.machine.gpu import BANKS, MOST_LANES, SECTOR, WARP, WIDEST, WORD
+from fmatic.machine.gpu import BANKS, MOST_LANES, ROW, SECTOR, WARP, WIDEST, WORD
 from fmatic.plan.gpu.arrays import lattice
 from fmatic.plan.gpu.steps import Step, between
 from fmatic.plan.gpu.writer import index_of
@@ -23,6 +23,23 @@ _SAMPLED_WARPS = 3
 Axes = tuple[tuple[int, int], ...]  # the count and the stride of each loop, outermost first
 
 
+class Pitch(NamedTuple):
+    """Items of `size` bytes lie in shared memory with `padding` after every `group` of them."""
+
+    size: int
+    padding: int = 0
+    group: int = 1
+
+    def start(self, item: int) -> int:
+        return item * self.size + item // self.group * self.padding
+
+    @property
+    def copy_conflicts(self) -> float:
+        """For one item. Padding in the middle of a row of banks makes a wide copy take it twice."""
+        inside = self.padding and self.group * self.size % ROW
+        return 1 - gcd(ROW, self.size) / ROW if inside else 0.0
+
+
 class Pattern(NamedTuple):
     """Accesses to one array that move alike from thread to thread."""
 
@@ -32,13 +49,17 @@ class Pattern(NamedTuple):
     offsets: frozenset[int]  # that one thread touches
     is_reused: bool  # so that the values wait in registers
 
-    def cycles(self, pitch: int | None) -> float:
-        """For one item, with items `pitch` bytes apart in shared memory; None is global memory."""
+    def cycles(self, pitch: Pitch | None) -> float:
+        """For one item, in shared memory; or with no pitch, in global memory."""
         threads = prod(count for count, _ in self.across)
         if pitch is None:
-            sectors = {address // SECTOR for address in _addresses(self.across, _FAR, range(WARP))}
+            sectors = {
+                address // SECTOR for address in _addresses(self.across, Pitch(_FAR), range(WARP))
+            }
             return len(self.offsets) * len(sectors) * threads / WARP
-        width = gcd(WIDEST, MOST_LANES * self.size, pitch, *(s for _, s in self.across))
+        width = gcd(
+            WIDEST, MOST_LANES * self.size, pitch.size, pitch.padding, *(s for _, s in self.across)
+        )
         while width > self.size and len({o // width for o in self.offsets}) * width > (
             len(self.offsets) * self.size
         ):
@@ -79,26 +100,26 @@ def patterns(step: Step, shared: Sequence[Op], analysis: Dependences) -> list[Pa
     ]
 
 
-def best_pitch(accesses: Collection[Pattern], pitches: Sequence[int]) -> int:
-    return min(pitches, key=lambda pitch: sum(access.cycles(pitch) for access in accesses))
+def best_pitch(accesses: Collection[Pattern], pitches: Sequence[Pitch]) -> Pitch:
+    return min(pitches, key=lambda p: p.copy_conflicts + sum(x.cycles(p) for x in accesses))
 
 
 @lru_cache(maxsize=1024)
-def _passes(across: Axes, pitch: int, width: int) -> float:
+def _passes(across: Axes, pitch: Pitch, width: int) -> float:
     """How many cycles the banks take to serve a warp. They take a row's worth of lanes at a time."""
-    lanes, total = min(WARP, BANKS * WORD // width), 0
+    lanes, total = min(WARP, ROW // width), 0
     for first in range(0, _SAMPLED_WARPS * WARP, lanes):
         words = {a // WORD for a in _addresses(across, pitch, range(first, first + lanes))}
         total += max(Counter(word % BANKS for word in words).values())
     return total / _SAMPLED_WARPS
 
 
-def _addresses(across: Axes, pitch: int, threads: range) -> list[int]:
+def _addresses(across: Axes, pitch: Pitch, threads: range) -> list[int]:
     found = []
     for number in threads:
         address = 0
         for count, stride in reversed(across):
             number, index = divmod(number, count)
             address += index * stride
-        found.append(address + number * pitch)
+        found.append(address + pitch.start(number))
     return found

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from functools import reduce
 from typing import NamedTuple
 
@@ -95,7 +96,7 @@ class Tiles:
         self.tiling = tiling
         self.copies = {root: Value(PTR) for root in tiling.pitches}
         self.arrays = [*arrays, *self.copies.values()]
-        sizes = {root: tiling.items * pitch for root, pitch in tiling.pitches.items()}
+        sizes = {root: pitch.start(tiling.items) for root, pitch in tiling.pitches.items()}
         sizes |= {piece.root: piece.size for piece in tiling.pieces if piece.is_common}
         self.shared = {self.copies[root]: size for root, size in sizes.items()}
 
@@ -143,6 +144,7 @@ class Tiles:
         writer, builder, step = self.writer, self.builder, share.step
         counts = [constant(I32, known_int(loop.operands[0]) or 0) for loop in share.across]
         points = builder.mul(builder.convert(ops.NARROW, items, I32), share.threads)
+        turns: AbstractContextManager[Value | None]
         if self.tiling.items * share.threads <= self.grid.threads:
             turns = builder.when(builder.integer(ops.SLT, self.grid.thread, points))
         else:
@@ -158,8 +160,12 @@ class Tiles:
 
     def _move_arrays(self, slot: Value) -> None:
         starts = {piece.root: piece.start for piece in self.tiling.pieces}
+        narrow = self.builder.convert(ops.NARROW, slot, I32)
         for root, pitch in self.tiling.pitches.items():
-            copy, place = self.copies[root], atom(slot).scaled(pitch)
+            copy, place = self.copies[root], atom(slot).scaled(pitch.size)
+            if pitch.padding:
+                groups = self.builder.integer(ops.UDIV, narrow, pitch.group)
+                place += atom(self.writer.wide(groups)).scaled(pitch.padding)
             self.writer.moved[root] = Address(copy, place - starts.get(root, Linear()))
             if root not in starts:
                 self.writer.values[root] = self.writer.pointer(copy, place)
@@ -197,8 +203,8 @@ class Tiles:
         """Where that part of a tile lies in shared memory, and in global memory."""
         builder, wide = self.builder, self.writer.wide
         near = far = builder.mul(wide(number), size)
-        padding = self.tiling.pitches[piece.root] - piece.size
-        if padding > 0:
-            item = builder.integer(ops.UDIV, number, piece.size // size)
-            near = builder.add(near, builder.mul(wide(item), padding))
+        pitch = self.tiling.pitches[piece.root]
+        if pitch.padding:
+            groups = builder.integer(ops.UDIV, number, pitch.group * pitch.size // size)
+            near = builder.add(near, builder.mul(wide(groups), pitch.padding))
         return builder.offset(self.copies[piece.root], near), builder.offset(start, far)

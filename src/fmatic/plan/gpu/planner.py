@@ -12,7 +12,7 @@ from fmatic.ir import ops, remarks
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Function, Op, Region, Site, Value, known_int
 from fmatic.ir.errors import CompileError
-from fmatic.ir.signature import Derived, Size, product
+from fmatic.ir.signature import Size, product
 from fmatic.ir.types import I32, PTR
 from fmatic.machine.gpu import DevicePlan, Kernel, Launch
 from fmatic.plan.gpu.expand import (
@@ -23,6 +23,7 @@ from fmatic.plan.gpu.expand import (
     expand_points,
     points_per_thread,
 )
+from fmatic.plan.gpu.sizes import ceiling, size_of
 from fmatic.plan.gpu.steps import Round, Step, Steps
 from fmatic.plan.gpu.sums import spread_sums
 from fmatic.plan.gpu.tiling import Tiling, choose_tiling
@@ -31,8 +32,6 @@ from fmatic.plan.gpu.writer import SHARED_WORD, Writer, unrolled_size
 _THREADS = 256
 _MOST_KERNELS = 64
 _MOST_SERIAL = 4096  # operations of a loop that is left to one thread
-_DEEPEST_SIZE = 12
-_OPERATORS = {ops.ADD: "+", ops.SUB: "-", ops.MUL: "*", ops.SMIN: "min", ops.SMAX: "max"}
 
 
 def plan_kernels(function: Function) -> DevicePlan:
@@ -62,10 +61,24 @@ def _store_results(function: Function) -> None:
     function.results = ()
 
 
+def _refuse_misaligned(analysis: Dependences) -> None:
+    """A GPU traps on such an access. A stride known only at run time is the caller's to check."""
+    for footprint in analysis.footprints(analysis.function.body.walk()):
+        size, distance = footprint.type.element.size, footprint.distance
+        odd = [term for term, coefficient in distance.terms.items() if coefficient % size]
+        is_known = all(value in analysis.nesting.loops for term in odd for value in term)
+        if is_known and (odd or distance.offset % size):
+            raise CompileError(
+                f"on a GPU, an access of {size} bytes must be aligned to its size",
+                footprint.op.location,
+            )
+
+
 class _Planner:
     def __init__(self, function: Function) -> None:
         self.function = function
         self.analysis = Dependences(function)
+        _refuse_misaligned(self.analysis)
         steps = Steps(function.body, self.analysis, lambda loop: True)
         self.rounds = steps.rounds or [[Step((), (), ())]]
         if len(self.rounds) > _MOST_KERNELS:
@@ -101,8 +114,9 @@ class _Planner:
                     self._expand(writer, grid, step)
         writer.builder.return_()
         noalias = {*writer.mapped([*source.noalias, *self.scratch]), *shared}
+        resident = tiling.resident if tiling else 1
         launch = Launch(source.name, threads, self._blocks(steps, tiling, threads))
-        return Kernel(replace(source, body=body, noalias=noalias), launch, shared)
+        return Kernel(replace(source, body=body, noalias=noalias), launch, shared, resident)
 
     def _skip_after_failure(self, builder: Builder) -> None:
         """Each kernel has sites of its own, so all of its threads decide alike."""
@@ -124,7 +138,7 @@ class _Planner:
     def _refuse_long_loops(self, run: Iterable[Op]) -> None:
         for op in run:
             if op.code is ops.FOR:
-                reason = obstacle(op, self.analysis) or "it lies in code that may end early"
+                reason = obstacle(op, self.analysis) or "it lies among branches that jump past it"
                 if not self._suits_one_thread(op):
                     raise _not_parallel(f"the loop over `{op.attr.name}`", reason, op)
                 _remark(op, f"the loop over `{op.attr.name}` runs on one thread: {reason}")
@@ -153,44 +167,25 @@ class _Planner:
         step = next((step for step in steps if step.band), None)
         if step is None:
             return 1
-        known = [self._size(loop.operands[0]) for loop in (tiling.band if tiling else step.band)]
+        known = [
+            size_of(loop.operands[0], self.function)
+            for loop in (tiling.band if tiling else step.band)
+        ]
         counts = [count for count in known if count is not None]
         if len(counts) < len(known):
             return None
         if tiling:
-            return product(*counts[:-1], _ceiling(counts[-1], tiling.items))
-        return _ceiling(product(*counts), threads * points_per_thread(step))
+            return product(*counts[:-1], ceiling(counts[-1], tiling.items))
+        return ceiling(product(*counts), threads * points_per_thread(step))
 
     def _scratch_size(self, buffer: Op) -> Size:
-        size = self._size(buffer.operands[0])
+        size = size_of(buffer.operands[0], self.function)
         if size is None:
             raise CompileError(
                 "on a GPU, the size of a temporary array must follow from the arguments' shapes",
                 buffer.location,
             )
         return size
-
-    def _size(self, value: Value, depth: int = 0) -> Size | None:
-        """`value` as the host can compute it."""
-        op = value.op
-        if op is None:
-            params = self.function.params
-            return str(params.index(value)) if value in params else known_int(value)
-        if depth > _DEEPEST_SIZE or op.code not in (*_OPERATORS, ops.SEXT, ops.SHL):
-            return None
-        sizes = [self._size(operand, depth + 1) for operand in op.operands]
-        left, right = sizes[0], sizes[-1]
-        if left is None or right is None or op.code is ops.SEXT:
-            return left if op.code is ops.SEXT else None
-        if op.code is ops.SHL:
-            return product(left, 1 << right % 64) if isinstance(right, int) else None
-        return Derived(_OPERATORS[op.code], left, right)
-
-
-def _ceiling(size: Size, divisor: int) -> Size:
-    if isinstance(size, int):
-        return -(-size // divisor)
-    return Derived("//", Derived("+", size, divisor - 1), divisor)
 
 
 def _not_parallel(what: str, reason: str, loop: Op) -> CompileError:

@@ -126,7 +126,7 @@ class Steps:
                 self._cut(branch, (*context, Guard(op.operands[0], holds)))
                 for branch, holds in zip(branches, (True, False), strict=True)
             )
-            rounds += [a + b for a, b in zip_longest(taken, other, fillvalue=[])]
+            rounds += [a + b for a, b in zip_longest(taken, other, fillvalue=list[Step]())]
             if rest:
                 return rounds
         if serial or unchecked:

@@ -8,15 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from itertools import combinations
-from math import gcd, prod
+from math import ceil, gcd, prod
 from typing import NamedTuple
 
 from fmatic.analysis.dependence import Dependences, is_buffer
 from fmatic.ir import ops
 from fmatic.ir.core import Op, Value, known_int
-from fmatic.machine.gpu import BANKS, MOST_SHARED, SECTOR, WARP, WIDEST, WORD
+from fmatic.machine.gpu import MOST_SHARED, ROW, SECTOR, WARP, WIDEST, WORD
 from fmatic.plan.gpu.arrays import Piece, pieces
-from fmatic.plan.gpu.banks import Pattern, best_pitch, patterns
+from fmatic.plan.gpu.banks import Pattern, Pitch, best_pitch, patterns
 from fmatic.plan.gpu.steps import Step, Steps
 from fmatic.plan.gpu.writer import MOST_UNROLLED, unrolled_size
 
@@ -26,6 +26,9 @@ _HELD_BYTES = 384  # of operands that a thread of a team keeps for reuse
 _TILE_BYTES = 32 << 10  # so that several blocks take turns at loading and computing
 _COMMON_BYTES = 16 << 10
 _MOST_THREADS = 256
+_REGISTER_FILE = 1 << 16
+_BASE_REGISTERS = 48  # of a thread, for addresses and the values that pass through
+_ENOUGH_BLOCKS = 5
 _MOST_TURNS = 4  # items that one thread takes from a tile
 _MOST_BAND = 5
 _MOST_STEPS = 64
@@ -48,7 +51,8 @@ class Tiling(NamedTuple):
     threads: int
     pieces: list[Piece]
     rounds: list[list[Share]]  # with a barrier after each
-    pitches: dict[Value, int]  # from item to item, of each copy and temporary in shared memory
+    pitches: dict[Value, Pitch]  # of each copy and temporary in shared memory
+    resident: int  # blocks that should fit on a multiprocessor
 
 
 def choose_tiling(band: Sequence[Op], analysis: Dependences) -> Tiling | None:
@@ -113,28 +117,30 @@ def _by_team(band: Sequence[Op], copied: list[Piece], analysis: Dependences) -> 
     buffers = {op.result: known_int(op.operands[0]) or 0 for op in steps.buffers}
     choices = _pitch_choices(copied, buffers)
     wanted = min(
-        WARP, max(2, sum(each[0] for each in choices.values()) // (_THREAD_BYTES * 3 // 4))
+        WARP, max(2, sum(each[0].size for each in choices.values()) // (_THREAD_BYTES * 3 // 4))
     )
     rounds = [[_share(s, wanted, choices, analysis) for s in each] for each in steps.rounds]
     return _fitted(band, copied, rounds, buffers, analysis)
 
 
-def _pitch_choices(copied: list[Piece], buffers: Mapping[Value, int]) -> dict[Value, Sequence[int]]:
-    """Padding has to keep each wide copy within one item, and each access aligned."""
-    choices: dict[Value, Sequence[int]] = {}
-    for piece in copied:
-        if piece.is_common or piece.size % WIDEST:
-            choices[piece.root] = [0 if piece.is_common else piece.size]
-        else:
-            choices[piece.root] = range(piece.size, piece.size + BANKS * WORD, WIDEST)
+def _pitch_choices(copied: list[Piece], buffers: Mapping[Value, int]) -> dict[Value, list[Pitch]]:
+    """Padding has to fall between wide copies, and keep each access aligned."""
+    choices: dict[Value, list[Pitch]] = {}
+    for root, _, size, _, is_common, _, _ in copied:
+        groups = {ROW // gcd(ROW, size), WIDEST // gcd(WIDEST, size)} if not is_common else ()
+        padded = (Pitch(size, n, group) for group in groups for n in range(WIDEST, ROW, WIDEST))
+        choices[root] = [Pitch(0 if is_common else size), *sorted(padded, key=_bytes_an_item)]
     for buffer, size in buffers.items():
-        least = size + -size % 8
-        choices[buffer] = range(least, least + BANKS * WORD, 8)
+        choices[buffer] = [Pitch(size + -size % 8, padding) for padding in range(0, ROW, 8)]
     return choices
 
 
+def _bytes_an_item(pitch: Pitch) -> float:
+    return pitch.size + pitch.padding / pitch.group
+
+
 def _share(
-    step: Step, wanted: int, choices: Mapping[Value, Sequence[int]], analysis: Dependences
+    step: Step, wanted: int, choices: Mapping[Value, Sequence[Pitch]], analysis: Dependences
 ) -> Share:
     """The cheapest way that has about `wanted` threads and fits in their registers."""
     if len(step.band) > _MOST_BAND:
@@ -143,8 +149,7 @@ def _share(
 
     def price(share: Share) -> tuple[bool, int, float]:
         accesses = patterns(step, share.across, analysis)
-        held = sum(len(access.offsets) * access.size for access in accesses if access.is_reused)
-        spills = held > _HELD_BYTES or work > share.threads * MOST_UNROLLED // 3
+        spills = _held_bytes(accesses) > _HELD_BYTES or work > share.threads * MOST_UNROLLED // 3
         cycles = sum(min(map(a.cycles, choices.get(a.root, [None]))) for a in accesses)
         return spills, max(0, wanted - share.threads), cycles
 
@@ -171,7 +176,7 @@ def _fitted(
     }
     team = max(share.threads for share in shares)
     room = MOST_SHARED - WIDEST * len(pitches) - sum(p.size for p in copied if p.is_common)
-    item = max(1, sum(pitches.values()))
+    item = max(1, ceil(sum(map(_bytes_an_item, pitches.values()))))
     # Tiles start on a sector if they can. A warp of lone threads should be full.
     sizes = [piece.size for piece in copied if not piece.is_common]
     steps = (WARP,) if team == 1 else (n // gcd(n, *sizes) for n in (SECTOR, WIDEST))
@@ -183,4 +188,20 @@ def _fitted(
     items = max(step, most - most % step)
     warps = -(-items * team // WARP)
     threads = WARP * -(-warps // -(-warps * WARP // _MOST_THREADS))
-    return Tiling(band, items, threads, copied, rounds, pitches)
+    resident = _resident(shares, threads, analysis) if team > 1 else 1
+    return Tiling(band, items, threads, copied, rounds, pitches, resident)
+
+
+def _resident(shares: Sequence[Share], threads: int, analysis: Dependences) -> int:
+    """Left alone, `ptxas` may spend registers on addresses until too few blocks are loading."""
+    needs = (
+        _held_bytes(patterns(step, across, analysis)) // WORD + len(step.body) + _BASE_REGISTERS
+        for step, across in shares
+    )
+    if any(op.regions for step, _ in shares for op in step.body if op.code is not ops.FOR):
+        return 1
+    return max(1, min(_ENOUGH_BLOCKS, _REGISTER_FILE // (threads * max(needs))))
+
+
+def _held_bytes(accesses: Sequence[Pattern]) -> int:
+    return sum(len(access.offsets) * access.size for access in accesses if access.is_reused)

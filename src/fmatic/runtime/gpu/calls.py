@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import mmap
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from types import EllipsisType, NoneType
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,6 @@ from fmatic.runtime.gpu.libraries import Library, Placement, library
 
 _NO_RESERVE = 0x4000  # Linux's MAP_NORESERVE
 _BY_VALUE = (str, bytes, int, np.integer, NoneType, EllipsisType)
-_BY_TYPE = (float, complex, np.generic)  # numbers that are never compiled in
 
 
 class DeviceCall(Call):
@@ -37,17 +35,17 @@ class DeviceCall(Call):
         self.library = library(name)
         self.key: Hashable = name, self.device, forms
 
-    def _forms(self, values: Any) -> tuple[Hashable, ...]:
+    def _forms(self, values: Iterable[object]) -> tuple[object, ...]:
         return tuple([self._form(value) for value in values])
 
-    def _form(self, value: object) -> Hashable:
+    def _form(self, value: object) -> object:
         if isinstance(value, _BY_VALUE):
             return type(value), value
         if name := device_library(value):
             device, form = library(name).form(value)
             self._places.add((name, device))
             return form
-        if type(value) in _BY_TYPE or isinstance(value, np.generic):
+        if type(value) in (float, complex) or isinstance(value, np.generic):  # never compiled in
             return type(value)
         if isinstance(value, (tuple, list)):
             return type(value), self._forms(value)

@@ -116,8 +116,6 @@ class Launcher:
         for n, argument in enumerate(program.values[:pointed]):
             self._slots.append(len(words))
             words += _words(argument, values[n]) if n in self._scalars else [0]
-            if n in self._scalars and isinstance(argument.type, Element):
-                words[-1] -= words[-1] >> argument.type.part.bits - 1 << argument.type.part.bits
         words += [sizes[name] for name in signature.names]
         known = {str(number): word for number, word in enumerate(words)}
         self._slots += [len(words)] * (len(program.values) - pointed)
@@ -208,10 +206,13 @@ class Launcher:
 
 
 def _words(argument: Argument, value: object) -> list[int]:
-    """The bits of each part of a scalar."""
+    """Each part of a scalar as a signed integer, which is how the sizes of a launch read it."""
     assert isinstance(argument.type, Element)
     data, size = scalar_bytes(argument.name, argument.type, value), argument.type.part.size
-    return [int.from_bytes(data[at : at + size], "little") for at in range(0, len(data), size)]
+    return [
+        int.from_bytes(data[at : at + size], "little", signed=True)
+        for at in range(0, len(data), size)
+    ]
 
 
 def _placement(argument: Argument, array: Array) -> Placement:

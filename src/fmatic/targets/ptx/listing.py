@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from fmatic.ir.core import Constant, Symbol, Table, Value
+from fmatic.ir.core import Constant, Op, Symbol, Table, Value
 from fmatic.ir.errors import CompileError
 from fmatic.ir.types import BOOL, PTR, Type
 
@@ -16,6 +16,12 @@ def register_type(type: Type) -> str:
     return "pred" if type.element is BOOL else f"b{max(type.bits, 16)}"
 
 
+class Instruction(str):
+    """A line, and the operation that it is for."""
+
+    origin: Op | None
+
+
 class Listing:
     """A pointer in `spaces` is an address in that state space. Any other is a generic address."""
 
@@ -24,10 +30,13 @@ class Listing:
         self.lines: list[str] = []
         self.held: dict[Value, list[str]] = {}
         self.spaces: dict[Value, str] = {}
+        self.origin: Op | None = None
         self._counts = Counter[str]()
 
     def emit(self, mnemonic: str, *operands: object) -> None:
-        self.lines.append(f"    {mnemonic} {', '.join(map(str, operands))}".rstrip() + ";")
+        line = Instruction(f"    {mnemonic} {', '.join(map(str, operands))}".rstrip() + ";")
+        line.origin = self.origin
+        self.lines.append(line)
 
     def label(self) -> str:
         self._counts["label"] += 1

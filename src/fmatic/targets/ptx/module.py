@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from fmatic.ir.core import Function, Value
 from fmatic.ir.signature import Derived, Size
 from fmatic.ir.types import BOOL, I32, PTR
+from fmatic.machine.assembly import traced
 from fmatic.machine.gpu import WIDEST, DeviceCode, DevicePlan, Kernel
 from fmatic.machine.target import Target
-from fmatic.targets.ptx.listing import Listing
+from fmatic.targets.ptx.listing import Instruction, Listing
 from fmatic.targets.ptx.select import RESULT, Selector, passed_as
 
 _VERSION = "7.8"  # the first that knows sm_90
@@ -26,12 +27,14 @@ def ptx_code(plans: Sequence[DevicePlan], target: Target) -> DeviceCode:
     plans = list(map(_named, plans))
     lines = [line for plan in plans for line in _program(plan, tables)]
     head = [f".version {_VERSION}", f".target {target.name}", ".address_size 64"]
-    text = "\n".join([*head, *(_table(*table) for table in tables.items()), *lines, ""])
+    lines = [*head, *(_table(*table) for table in tables.items()), *lines, ""]
+
+    def assembly() -> str:
+        return "\n".join(traced(x, x.origin) if isinstance(x, Instruction) else x for x in lines)
+
     _, kernels, scratch, sites = plans[0]
-    launches = tuple(kernel.launch for kernel in kernels)
-    return DeviceCode(
-        text.encode(), {}, {}, sites, lambda: text, launches=launches, scratch=scratch
-    )
+    image, launches = "\n".join(lines).encode(), tuple(kernel.launch for kernel in kernels)
+    return DeviceCode(image, {}, {}, sites, assembly, launches=launches, scratch=scratch)
 
 
 def _named(plan: DevicePlan) -> DevicePlan:
@@ -86,6 +89,7 @@ def _entry(kernel: Kernel, tables: Tables) -> list[str]:
         f"// Launch any number of blocks of {launch.threads} threads{blocks}.",
         f".visible .entry {launch.name}{_parameters(types)}",
         f".reqntid {launch.threads}, 1, 1",
+        *[f".minnctapersm {kernel.resident}"] * (kernel.resident > 1),
         *_body(function, listing, kernel.shared),
     ]
 

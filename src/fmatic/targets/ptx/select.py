@@ -43,6 +43,7 @@ class Selector:
         if self.shared:
             self._wide |= wide_accesses(region.ops, self.shared, self.forms)
         for op in region.ops:
+            self.out.origin = op
             if op.code is ops.YIELD:
                 self.out.assign(receivers, op.operands)
                 return True
@@ -168,7 +169,7 @@ class Selector:
         elif callee is AWAIT:
             out.emit("cp.async.wait_all")
         elif callee is FETCH or callee is FLUSH:
-            self._copy(*op.operands[1:], inwards=callee is FETCH)
+            self._copy(op.operands[1], op.operands[2], inwards=callee is FETCH)
         else:
             name = f"`{callee.name}`" if isinstance(callee, Symbol) else "a pointer"
             raise CompileError(

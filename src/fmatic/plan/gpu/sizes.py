@@ -1,0 +1,40 @@
+"""Counts and sizes as formulas of the parameters, which the host works out before a launch."""
+
+from __future__ import annotations
+
+from fmatic.ir import ops
+from fmatic.ir.core import Function, Value, known_int
+from fmatic.ir.signature import Derived, Size, product
+
+_DEEPEST = 12
+_OPERATORS = {ops.ADD: "+", ops.SUB: "-", ops.MUL: "*", ops.SMIN: "min", ops.SMAX: "max"}
+_BY_NUMBERS = (ops.SHL, ops.ASHR, ops.SDIV)
+
+
+def size_of(value: Value, function: Function, depth: int = 0) -> Size | None:
+    op = value.op
+    if op is None:
+        return str(function.params.index(value)) if value in function.params else known_int(value)
+    if depth > _DEEPEST or op.code not in (*_OPERATORS, *_BY_NUMBERS, ops.SEXT):
+        return None
+    sizes = [size_of(operand, function, depth + 1) for operand in op.operands]
+    left, right = sizes[0], sizes[-1]
+    if left is None or right is None:
+        return None
+    if op.code is ops.SEXT:
+        return left if op.operands[0].type.is_int else None
+    if op.code in _OPERATORS:
+        return Derived(_OPERATORS[op.code], left, right)
+    if not isinstance(right, int) or right <= 0:
+        return None
+    if op.code is ops.SDIV:  # which rounds towards zero
+        above, below = (Derived("max", x, 0) for x in (left, Derived("-", 0, left)))
+        return Derived("-", Derived("//", above, right), Derived("//", below, right))
+    power = 1 << right % 64
+    return product(left, power) if op.code is ops.SHL else Derived("//", left, power)
+
+
+def ceiling(size: Size, divisor: int) -> Size:
+    if isinstance(size, int):
+        return -(-size // divisor)
+    return Derived("//", Derived("+", size, divisor - 1), divisor)

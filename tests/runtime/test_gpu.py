@@ -1,0 +1,178 @@
+"""The launch, against a simulated driver."""
+
+import inspect
+import re
+import sys
+
+import numpy as np
+import pytest
+
+import fmatic as fm
+from fmatic.api import gpu
+from tests.harness import cuda
+from tests.harness.dispatching import in_new_process
+from tests.harness.kernels import sample
+from tests.harness.needs import require_module
+
+STACK = sample(40, 3, 3)
+
+
+@pytest.fixture
+def driver():
+    return cuda.Driver()
+
+
+@pytest.fixture
+def libraries(monkeypatch, driver):
+    with cuda.simulated(monkeypatch, driver) as modules:
+        yield modules
+
+
+@pytest.fixture(params=["cupy", "torch"])
+def xp(request, libraries):
+    return libraries[request.param]
+
+
+def test_a_launch_goes_to_the_arrays_device_and_its_current_stream(xp, driver):
+    for device, stream in [(0, 0), (1, 0x5000), (1, 0x6000)]:
+        xp.streams[device] = stream
+        result = fm.matmul(xp.put(STACK, device), xp.put(STACK, device))
+        assert result.ordinal == device and np.allclose(result.host, STACK @ STACK)
+    assert driver.launches == [(0, 1, "einsum"), (1, 0x5000, "einsum"), (1, 0x6000, "einsum")]
+    assert not driver.contexts and not driver.waits and not xp.handed_over
+
+
+def test_a_repeat_decides_nothing_and_a_new_length_compiles_nothing(xp, driver, monkeypatch):
+    fm.matmul(xp.put(STACK), xp.put(STACK))
+    monkeypatch.setattr(gpu, "DeviceProgram", None)
+    assert np.allclose(fm.matmul(xp.put(STACK[:9]), xp.put(STACK[:9])).host, (STACK @ STACK)[:9])
+    monkeypatch.setattr(gpu, "choose_route", None)
+    assert np.allclose(fm.matmul(xp.put(-STACK), xp.put(STACK)).host, -STACK @ STACK)
+    assert len(driver.modules) == 1 and len(driver.launches) == 3
+
+
+def test_a_batch_past_four_gibibytes_is_indexed_in_64_bits(xp):
+    """Only the last tile of the stack exists."""
+    compiled = fm.compile("nij,njk->nik", "f64[n,3,3]", "f64[n,3,3]", target="sm_90")
+    items = int(re.search(r"takes (\d+) items", str(compiled.explain()))[1])
+    block, out = 2**31 - 2, np.zeros_like(STACK)
+    text = compiled.asm.replace("%ctaid.x", str(block)).replace("%nctaid.x", str(block + 1))
+    starts = [(x.ctypes.data - block * items * 72) % 2**64 for x in (STACK, STACK, out)]
+    cuda.Evaluator(text).launch("einsum", 1, [*starts, block * items + len(STACK)], [STACK, out])
+    assert np.allclose(out, STACK @ STACK)
+
+
+def test_scalars_of_every_width_reach_a_compiled_kernel(xp):
+    @fm.kernel
+    def fill(out, a, b, c, count):
+        for i in range(count):
+            out[i] = a * b + c
+
+    compiled = fm.compile(fill, "c128[n]", "i8", "f32", "c64", "i32", target="sm_80")
+    out = xp.put(np.zeros(300, complex))
+    compiled(out, -3, 0.5, 1 - 2j, 299)
+    assert (out.host == [-0.5 - 2j] * 299 + [0]).all()
+    with pytest.raises(TypeError, match="must have dtype complex128"):
+        compiled(xp.put(np.zeros(3)), -3, 0.5, 1 - 2j, 3)
+    with pytest.raises(RuntimeError, match="call it with CuPy or PyTorch arrays"):
+        compiled(np.zeros(3, complex), -3, 0.5, 1 - 2j, 3)
+
+
+def test_code_for_a_later_gpu_is_refused(xp):
+    compiled = fm.compile("nij->n", "f64[n,3,3]", target="sm_90")
+    with pytest.raises(RuntimeError, match="GPU 1 cannot run code for sm_90"):
+        compiled(xp.put(STACK, 1))
+
+
+def test_mixed_devices_and_libraries(libraries, driver):
+    cupy, torch = libraries["cupy"], libraries["torch"]
+    for other, words in [
+        (cupy.put(STACK, 1), "cupy on GPU 1"),
+        (torch.put(STACK), "torch on GPU 0"),
+        (STACK, "host"),
+    ]:
+        with pytest.raises(ValueError, match=words):
+            fm.matmul(cupy.put(STACK), other)
+    with pytest.raises(ValueError, match="host"):
+        fm.matmul(STACK, STACK, out=torch.put(STACK))
+    assert not driver.launches
+
+
+def test_tensors_that_autograd_watches(libraries):
+    torch = libraries["torch"]
+    a, out = torch.put(STACK), torch.put(STACK)
+    fm.matmul(a, a, out=out)
+    assert (a._version, out._version) == (0, 1)
+    a.requires_grad = True
+    with pytest.raises(RuntimeError, match="computes no gradients"):
+        fm.matmul(a, a, out=out)
+    torch.records_gradients = False
+    assert np.allclose(fm.matmul(a, a).host, STACK @ STACK)
+    a.conjugated = True
+    with pytest.raises(ValueError, match="resolve_conj"):
+        fm.matmul(a, a)
+
+
+def test_reversed_and_misaligned_arrays(libraries):
+    cupy = libraries["cupy"]
+    a = cupy.put(STACK)
+    fm.matmul(a, a, out=a[::-1])
+    assert np.allclose(a.host[::-1], STACK @ STACK)
+    odd = a.like(cupy.put(np.zeros(STACK.nbytes + 1, "u1")).host[1:].view("f8").reshape(a.shape))
+    with pytest.raises(ValueError, match="must be aligned"):
+        fm.matmul(a, odd)
+
+
+def test_other_dtypes_go_to_the_library(xp, driver):
+    a = sample(5, 3, 3, dtype="i4")
+    assert (fm.matmul(xp.put(a), xp.put(a)).host == a @ a).all()
+    with pytest.raises(TypeError, match="does not fit"):
+        fm.matmul(xp.put(STACK), xp.put(STACK), out=xp.put(STACK.astype("i4")))
+    assert xp.handed_over == ["matmul", "matmul"] and not driver.launches
+
+
+@pytest.mark.parametrize(
+    ("capabilities", "words"), [((), "the driver sees no GPU"), (((7, 5),), "is an sm_75")]
+)
+def test_a_machine_without_a_fit_gpu(xp, driver, capabilities, words):
+    a, driver.capabilities = xp.put(STACK), capabilities
+    with pytest.raises(RuntimeError, match=words):
+        fm.matmul(a, a)
+
+
+def test_missing_bindings(xp, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cuda.bindings.driver", None)
+    with pytest.raises(ModuleNotFoundError, match=r"pip install 'fmatic\[cuda\]'"):
+        fm.matmul(xp.put(STACK), xp.put(STACK))
+
+
+def test_a_missing_driver(xp, driver):
+    def fail(flags):
+        raise RuntimeError("libcuda.so.1 was not found")
+
+    driver.cuInit = fail
+    with pytest.raises(RuntimeError, match="the NVIDIA driver could not be loaded"):
+        fm.matmul(xp.put(STACK), xp.put(STACK))
+
+
+def test_the_simulated_driver_has_the_real_signatures():
+    require_module("cuda")
+    real = require_module("cuda.bindings.driver")
+    for name in filter(re.compile("cu[A-Z]").match, vars(cuda.Driver)):
+        declared = re.match(r"\w+\((.*)\)", getattr(real, name).__doc__)[1]
+        count = len(inspect.signature(getattr(cuda.Driver(), name)).parameters)
+        assert count == declared.count(",") + bool(declared), name
+    for name, number in {**vars(cuda.Driver.CUdevice_attribute), **cuda.Result.__members__}.items():
+        assert (
+            getattr(real.CUdevice_attribute if "ATTRIBUTE" in name else real.CUresult, name)
+            == number
+        )
+
+
+def test_a_cpu_user_imports_none_of_it():
+    script = """
+import sys, numpy as np, fmatic as fm
+fm.matmul(np.ones((5, 3, 3)), np.ones((5, 3, 3)))
+print([name for name in sys.modules if any(x in name for x in ("gpu", "ptx", "cuda", "torch"))])
+"""
+    assert in_new_process(script).strip() == "[]"
