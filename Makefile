@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test bench lint accuracy
+.PHONY: demo test test-arm test-gpu bench bench-gpu lint accuracy
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.has-fmatic
@@ -12,7 +12,17 @@ demo: $(VENV)/.has-fmatic
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest $(ARGS)
 
-bench: $(VENV)/.has-bench
+# What runs compiled code, in an arm64 Python under qemu-aarch64.
+test-arm: build/arm/python
+	PYTHONPATH=src build/arm/python -m pytest $(or $(ARGS),@tests/on_arm.txt)
+
+test-gpu: $(VENV)/.has-test $(VENV)/.has-gpu-peers
+	FMATIC_TEST_GPU=1 $(BIN)/python -m pytest tests/gpu $(ARGS)
+
+bench-gpu: $(VENV)/.has-gpu-peers
+	$(BIN)/python -m benchmarks.gpu $(ARGS)
+
+bench: $(VENV)/.has-bench $(VENV)/.has-test
 	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: $(VENV)/.has-lint $(VENV)/.has-test
@@ -23,6 +33,9 @@ lint: $(VENV)/.has-lint $(VENV)/.has-test
 
 accuracy: $(VENV)/.has-test
 	$(BIN)/python -m scripts.measure_accuracy $(ARGS)
+
+build/arm/python: scripts/arm_python.sh | $(BIN)/pip
+	scripts/arm_python.sh build/arm $(BIN)/pip
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -1,6 +1,7 @@
 """What holds in every test, and the fixtures that any may use."""
 
 import os
+import re
 from functools import partial
 
 import pytest
@@ -8,13 +9,25 @@ import pytest
 from fmatic import pipeline
 from fmatic.targets import lookup
 from tests.harness.guarded import SIDES, guarded
-from tests.harness.running import TARGETS
+from tests.harness.running import TARGETS, X86_TARGETS
 
 os.environ["FMATIC_CACHE_DIR"] = ""
 pipeline.self_checks = True
 
 
-@pytest.fixture(params=TARGETS)
+def pytest_configure(config):
+    config.addinivalue_line("markers", "x86: the `target` fixture gives only x86 targets")
+
+
+def pytest_generate_tests(metafunc):
+    """A test that takes `target` runs on each, unless it names its own."""
+    marks = metafunc.definition.iter_markers
+    is_named = any("target" in re.split(r"\W+", str(m.args[0])) for m in marks("parametrize"))
+    if "target" in metafunc.fixturenames and not is_named:
+        metafunc.parametrize("target", X86_TARGETS if any(marks("x86")) else TARGETS, indirect=True)
+
+
+@pytest.fixture
 def target(request):
     return lookup(request.param)
 

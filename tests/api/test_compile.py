@@ -37,7 +37,8 @@ def test_a_result_without_axes_is_a_scalar(dtype):
 
 
 def test_any_target_compiles(target):
-    assert "vfmadd" in fm.compile("ij,j", "f32[8,8]", "f32[8]", target=target.name).asm
+    fma = {"x86-64": "vfmadd", "aarch64": "fmla"}[target.architecture]
+    assert fma in fm.compile("ij,j", "f32[8,8]", "f32[8]", target=target.name).asm
 
 
 @pytest.mark.parametrize(

@@ -31,11 +31,12 @@ def test_a_full_tile_goes_round_without_a_copy(name, lanes, rows, columns):
 
 @pytest.mark.parametrize("depth", [0, 1, 4])
 def test_a_tile_far_too_large_is_still_right(depth, target):
-    run = generated(tile(F32, 8, 7, 6), with_four_registers(target))
-    assert_tile_is_right(run, F32, 8, 7, 6, depth)
+    lanes = min(target.vector_sizes[-1] // 4, 8)
+    run = generated(tile(F32, lanes, 7, 6), with_four_registers(target))
+    assert_tile_is_right(run, F32, lanes, 7, 6, depth)
 
 
-@pytest.mark.parametrize("type", [I64, F64, vector(F32, 8)], ids=str)
+@pytest.mark.parametrize("type", [I64, F64, vector(F32, 4)], ids=str)
 @pytest.mark.parametrize("count", [2, 4, 9])
 def test_carried_values_that_change_places(type, count, target):
     module, builder, (x, n) = building([PTR, I64])
@@ -63,10 +64,11 @@ def used_twice(*, overwritten):
 def test_an_unchanged_load_is_its_own_spill_slot(target):
     target = dataclasses.replace(with_four_registers(target), folding="never")
     run = generated(used_twice(overwritten=False), target)
-    assert not any("rsp" in line for line in instructions(run))
+    assert not any("sp" in line for line in instructions(run))
     assert_matches_interpreter(run, np.arange(2.0, 10.0), 3.0)
 
 
+@pytest.mark.x86
 def test_an_overwritten_load_is_spilled_and_its_reload_folds(target):
     run = generated(used_twice(overwritten=True), with_four_registers(target))
     assert any(line.startswith("vmulsd") and "rsp" in line for line in instructions(run))

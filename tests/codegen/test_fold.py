@@ -20,6 +20,8 @@ from tests.harness.machine import (
 )
 from tests.harness.running import CheckFailed, compiled
 
+pytestmark = pytest.mark.x86
+
 
 def memory_operands(run, prefix):
     return [line for line in instructions(run) if line.startswith(prefix) and "ptr" in line]

@@ -1,6 +1,7 @@
 import re
 
 import numpy as np
+import pytest
 
 from fmatic.ir import ops
 from fmatic.ir.core import constant
@@ -13,6 +14,8 @@ from tests.harness.machine import (
     inner_loop,
     instructions,
 )
+
+pytestmark = pytest.mark.x86
 
 FLOATS, PAIRS = vector(F32, 8), vector(I32, 8)
 

@@ -16,9 +16,13 @@ REGISTER_ARGUMENTS = 8
 CALLEE_SAVED = [f"X{n}" for n in range(18, 30)] + [f"D{n}" for n in range(8, 16)]
 # All of the C library that the guest has. The heap's top is the word at the start of the heap.
 FUNCTIONS = {
-    # mov x1, HEAP; add x2, x0, 15; and x2, x2, -16; ldaddal x2, x0, [x1]; ret
-    "malloc": (64, (0xD2A60001, 0x91003C02, 0x927CEC42, 0xF8E20020, 0xD65F03C0)),
-    "free": (128, (0xD65F03C0,)),
+    # lsr x1, x0, 24; cbz x1, 1f; mov x0, 0; ret
+    # 1: mov x1, HEAP; add x2, x0, 15; and x2, x2, -16; ldaddal x2, x0, [x1]; ret
+    "malloc": (
+        64,
+        "D358FC01 B4000061 D2800000 D65F03C0 D2A60001 91003C02 927CEC42 F8E20020 D65F03C0",
+    ),
+    "free": (128, "D65F03C0"),
 }
 
 
@@ -70,7 +74,7 @@ def _load(machine, code):
         if symbol not in FUNCTIONS:
             missing(f"emulated code cannot call {symbol}")
         offset, words = FUNCTIONS[symbol]
-        machine.mem_write(LIBRARY + offset, struct.pack(f"<{len(words)}I", *words))
+        machine.mem_write(LIBRARY + offset, b"".join(bytes.fromhex(w)[::-1] for w in words.split()))
         machine.mem_write(TEXT + slot, struct.pack("<Q", LIBRARY + offset))
 
 

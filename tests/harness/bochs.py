@@ -37,8 +37,9 @@ START = bytes.fromhex(
 # All of the C library that the guest has. The heap's top is the word before `malloc`.
 HEAP_TOP, HEAP_SIZE = 56, 16 << 20
 LIBRARY = {
-    # lea rax, [rdi + 15]; and rax, -16; xadd [rip - 24], rax; ret
-    "malloc": (64, bytes.fromhex("488d470f 4883e0f0 480fc105e8ffffff c3")),
+    # xor eax, eax; cmp rdi, HEAP_SIZE; jae 1f
+    # lea rax, [rdi + 15]; and rax, -16; xadd [rip - 35], rax; 1: ret
+    "malloc": (64, bytes.fromhex("31c0 4881ff00000001 7310 488d470f 4883e0f0 480fc105ddffffff c3")),
     "free": (128, bytes.fromhex("c3")),
 }
 

@@ -2,6 +2,8 @@
 
 import ctypes
 import os
+import platform
+from importlib import import_module
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -17,14 +19,15 @@ from fmatic.ir.signature import ArrayType, evaluate
 from fmatic.ir.types import PTR
 from fmatic.runtime.host import can_run
 from fmatic.runtime.memory import Executable
-from tests.harness import arm, bochs
 from tests.harness.guarded import guarded
 from tests.harness.needs import require_module
 
-__all__ = ["TARGETS", "CheckFailed", "Runnable", "compiled", "run_program"]
+__all__ = ["TARGETS", "X86_TARGETS", "CheckFailed", "Runnable", "compiled", "run_program"]
 
-TARGETS = ("x86-64-v3", "x86-64-v4")
-EMULATORS = {"x86-64": bochs, "aarch64": arm}
+# Bochs and the x86 encoder have no build for an Arm host.
+X86_TARGETS = () if platform.machine() in ("aarch64", "arm64") else ("x86-64-v3", "x86-64-v4")
+TARGETS = (*X86_TARGETS, "aarch64")
+EMULATORS = {"x86-64": "tests.harness.bochs", "aarch64": "tests.harness.arm"}
 
 
 class Runnable:
@@ -39,7 +42,7 @@ class Runnable:
         self.results = function.results
         self.emulated = emulate or bool(os.environ.get("FMATIC_TEST_EMULATE"))
         self.emulated = self.emulated or not can_run(target)
-        self.emulator = EMULATORS[target.architecture]
+        self.emulator = import_module(EMULATORS[target.architecture])
         self._executable = None if self.emulated else Executable(code)
 
     def __call__(self, *arguments):

@@ -1,7 +1,10 @@
+import subprocess
+import sys
+
 import pytest
 
 from fmatic.machine.cpu import Kind
-from fmatic.targets import CPUS, lookup, nearest_x86
+from fmatic.targets import CPUS, lookup, nearest_aarch64, nearest_x86
 from fmatic.targets.x86.cpus import V3, V4
 
 AMD, INTEL, BF16 = "AuthenticAMD", "GenuineIntel", V4 | {"avx512bf16"}
@@ -40,3 +43,29 @@ def test_nearest_model(vendor, family, model, features, name):
 
 def test_no_model_without_fma():
     assert nearest_x86(INTEL, 6, 0x3A, V3 - {"fma"}) is None
+
+
+@pytest.mark.parametrize(
+    ("part", "features", "name"),
+    [
+        (0xD0C, "aapcs neon lse fullfp16", "neoverse-n1"),
+        (0xD4F, "aapcs neon lse fullfp16 fp16fml bf16", "neoverse-v2"),
+        (0xD4F, "aapcs neon lse", "neoverse-n1"),
+        (0xD08, "aapcs neon", "aarch64"),
+        (0, "darwinpcs neon lse fullfp16 fp16fml", "apple-m1"),
+    ],
+)
+def test_nearest_arm_model(part, features, name):
+    assert nearest_aarch64(0x41, part, set(features.split())).name == name
+
+
+def test_without_iced_only_x86_targets_are_refused():
+    script = """
+import sys
+sys.modules["iced_x86"] = None
+import fmatic as fm
+assert "fmla" in fm.compile("ij,j", "f32[8,8]", "f32[8]", target="aarch64").asm
+fm.compile("ij,j", "f32[8,8]", "f32[8]", target="avx2")
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "pip install 'fmatic[x86]'" in done.stderr

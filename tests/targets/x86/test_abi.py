@@ -19,6 +19,8 @@ from tests.harness.needs import missing, require_tool
 from tests.harness.programs import assert_agrees, random_module
 from tests.harness.running import compiled
 
+pytestmark = pytest.mark.x86
+
 ASSEMBLERS = ["gcc", "clang"]
 
 

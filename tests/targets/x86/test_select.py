@@ -11,6 +11,8 @@ from fmatic.targets import lookup
 from tests.harness.guarded import guarded
 from tests.harness.machine import assert_matches_interpreter, building, generated, mnemonics
 
+pytestmark = pytest.mark.x86
+
 
 @pytest.mark.parametrize(
     ("operands", "mnemonic"),

@@ -9,6 +9,8 @@ from fmatic.targets import lookup
 from tests.harness.guarded import guarded
 from tests.harness.machine import building, generated, mnemonics
 
+pytestmark = pytest.mark.x86
+
 CASES = 60
 
 
