@@ -16,6 +16,7 @@ from fmatic.opt.convention import lower_convention
 from fmatic.opt.hoist import hoist
 from fmatic.opt.inline import inline_calls
 from fmatic.opt.legalise import legalise
+from fmatic.opt.loops.pairs import pair_products
 from fmatic.opt.loops.recurrences import unroll_recurrences
 from fmatic.opt.maths.expand import expand_maths
 from fmatic.opt.nans import mark_fitting_nans
@@ -60,6 +61,7 @@ def _prepare(function: Function, target: Target) -> None:
         from fmatic.plan.gpu.sums import keep_sums_unblocked
 
         keep_sums_unblocked(function)
+    pair_products(function, target)
     prepare_nests(function, target.vector_sizes[-1])
     settle_rounding(function, target)
 

@@ -259,6 +259,16 @@ def test_a_kernel_over_items(shape, dtype):
     same(flux(x), 2 * (x + 1) @ dense.T - dense[:, 0], strict=True)
 
 
+def test_a_constant_is_one_item_of_a_signature():
+    dense, x = operator(6, 5), numbers((9, 5))
+    x[:, 2] = np.inf
+    stacked = fm.kernel(apply.py_func, signature="(m,k),(k)->(m)")
+    for function in (stacked, stacked.reference):
+        same(function(fm.constant(dense, sparse=True), x), x @ sp.csr_array(dense.T))
+    pair, x = numbers((2, 6, 5)), numbers(5)
+    same(stacked(fm.constant(pair), x), pair @ x)
+
+
 def test_a_kernel_cannot_write_to_a_constant():
     @fm.kernel
     def spoil(x):
@@ -268,8 +278,16 @@ def test_a_kernel_cannot_write_to_a_constant():
         spoil(1.0)
 
 
+def test_long_calls_share_strips_among_threads():
+    dense, x = operator(60, 50), numbers((30_011, 50))
+    constant = fm.constant(dense.T, sparse=True)
+    assert "split the loop over `strip`" in str(fm.matmul.explain(x, constant))
+    same(x @ constant, x @ dense.T)
+    same(constant.T @ x.T.copy(), dense @ x.T)
+
+
 def test_a_huge_matrix_is_never_made_dense():
-    size, count, random = 50_000, 100_000, np.random.default_rng(0)
+    size, count, random = 20_000, 40_000, np.random.default_rng(0)
     source = sp.coo_array((numbers(count), random.integers(0, size, (2, count))), (size, size))
     x = numbers((size, 2))
     tracemalloc.start()

@@ -36,6 +36,7 @@ _LINKS: dict[Opcode, tuple[Opcode, tuple[int, ...]]] = {
     ops.FSUB: (ops.FADD, (0,)),
     ops.FMA: (ops.FADD, (2,)),
     ops.FMULADD: (ops.FADD, (2,)),
+    ops.PAIR_DOT: (ops.FADD, (2,)),
     ops.SUB: (ops.ADD, (0,)),
 }
 _ROUNDING = (ops.FADD, ops.FMUL)

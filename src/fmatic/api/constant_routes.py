@@ -42,7 +42,7 @@ def constant_route(
     route = choose_route(convention, stand_ins, kwargs, target, allow_blas=not is_sparse)
     if isinstance(route, Contraction):
         return route
-    if is_sparse:
+    if is_sparse and all(x.dtype.kind in "biufc" for x in operands):
         return Handover(route.reason, partial(_sparse_call, convention))
     return Handover(route.reason, partial(dense_call, route.function))
 

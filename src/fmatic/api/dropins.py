@@ -132,6 +132,7 @@ class DropIn(Dispatcher):
                 return dense_call(self.__wrapped__, *args, **kwargs)
             if converted := with_arrays(convention, args):
                 return self(*converted, **kwargs)
+            self.follow(operands)
             choose = constant_route
         elif not all(map(_is_plain_data, others)) or not is_plain_target:
             return self.__wrapped__(*args, **kwargs)

@@ -45,7 +45,6 @@ class Kernel(Dispatcher, KernelSource, Generic[P, R]):
         update_wrapper(self, plain, updated=())
         KernelSource.__init__(self, plain, signature, parse_flags(fastmath))
         self.sizing: frozenset[str] = frozenset()  # integer arguments whose values are compiled in
-        self.extents: frozenset[int] = frozenset()  # of its constants, and so compiled in
         if self.core:
             _check_parameters(self, len(self.core.inputs))
         keep_source(plain)

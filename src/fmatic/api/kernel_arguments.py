@@ -167,7 +167,7 @@ class Binding:
             return True
         if isinstance(value, (int, np.integer)) and passed.name in self._sizing:
             return False
-        if isinstance(value, Handle) and passed.core_rank is None:
+        if isinstance(value, Handle) and passed.core_rank in (None, len(value.known.shape)):
             return False
         if type(value) is bool or (type(value) is int and value not in limits(Element.i64)):
             return False

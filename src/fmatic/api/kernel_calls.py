@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -44,6 +44,7 @@ class _Variant:
 
 
 def call(kernel: Kernel[..., Any], args: Sequence[object], kwargs: Mapping[str, Any]) -> Any:
+    kernel.follow([*args, *kwargs.values()])
     binding, layout, variant = with_sizes(kernel, partial(_prepared, kernel, args, kwargs))
     values = [*(passed.value for passed in binding.passed), *variant.held]
     written = [n for n, argument in enumerate(variant.arguments) if argument.written]
@@ -79,14 +80,18 @@ def _prepared(
     binding = Binding(kernel, args, kwargs, kernel.sizing)
     arrays = binding.arrays
     batches = [range(0 if x.core_rank is None else x.value.ndim - x.core_rank) for x in arrays]
-    fixed = kernel.extents
-    layout = kernel.describe([x.value for x in arrays], batches, binding.key, fixed)
-    for passed, type in zip(arrays, layout.types, strict=True):
-        passed.type = type
-    variant = _variant(binding, layout, overlapping=False)
-    if variant.extents.intersection(layout.sizes.values()) - fixed:
-        kernel.extents |= variant.extents
-        return _prepared(kernel, args, kwargs)
+    family = binding.key
+
+    def prepared(fixed: Collection[int]) -> tuple[Layout, _Variant]:
+        layout = kernel.describe([x.value for x in arrays], batches, family, fixed)
+        for passed, type in zip(arrays, layout.types, strict=True):
+            passed.type = type
+        return layout, _variant(binding, layout, overlapping=False)
+
+    layout, variant = prepared(())
+    # Only a translation shows which constants the kernel uses. Their extents are compiled in.
+    if variant.extents:
+        layout, variant = prepared(variant.extents)
     return binding, layout, variant
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from fmatic.api.kernel import Kernel
 from fmatic.frontends.python.kernels import Core, batch_rank, spelt
+from fmatic.ir.known import Handle
 from fmatic.runtime.arrays import Array
 
 
@@ -54,10 +55,11 @@ def _stacks(core: Core, arguments: Mapping[str, object]) -> dict[str, tuple[Arra
     stacks, sizes = {}, dict[str | int, int]()
     for (name, value), axes in zip(arguments.items(), core.inputs, strict=False):
         if axes or type(value) not in (bool, int, float, complex):
-            array = np.asarray(value)
+            array: Any = value if isinstance(value, Handle) else np.asarray(value)
             rank = batch_rank(name, array.ndim, axes)
             for size, extent in zip(axes, array.shape[rank:], strict=True):
                 if extent != sizes.setdefault(size, size if isinstance(size, int) else extent):
                     raise ValueError(f"`{name}` of shape {array.shape} does not fit {spelt(axes)}")
-            stacks[name] = array, rank
+            if rank or not isinstance(value, Handle):
+                stacks[name] = array, rank
     return stacks

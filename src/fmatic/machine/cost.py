@@ -8,7 +8,6 @@ from functools import cache
 
 from fmatic.machine.cpu import Cpu, Kind, Level
 
-
 # A CPU picks an instruction's port early, with little knowledge. So one that has a choice still
 # takes this much of an even share of a port that others need more; less if it has all their
 # ports and more to choose from.

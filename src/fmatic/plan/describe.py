@@ -54,6 +54,7 @@ def _phrases(plan: Plan) -> list[str]:
         span = f", {lanes.span} of {lanes.axes[-1].name} at a time" if lanes.axes[1:] else ""
         padding = f", in blocks of {lanes.pitch} columns" if lanes.pitch else ""
         padding += f" after the first {lanes.whole}" if lanes.whole else ""
+        padding += ", even and odd apart" if lanes.alternate else ""
         names = " and ".join(axis.name for axis in lanes.axes)
         phrases.append(f"{lanes.width} lanes over {names}{span}{padding}")
     else:

@@ -21,6 +21,7 @@ from fmatic.plan.divergence import Divergence
 from fmatic.plan.emitter import Emitter, State
 from fmatic.plan.instances import type_at
 from fmatic.plan.nest import Axis, Nest
+from fmatic.plan.prices import has_masked_access
 from fmatic.plan.tile import Key, Lanes, Plan, Tile
 
 
@@ -31,6 +32,9 @@ def masks_tail(nest: Nest, lanes: Lanes, target: Target) -> bool:
     if nest.rereads:  # a vector load would wait for the scalar store to reach the cache
         return False
     (axis,) = lanes.axes
+    types = {r.type for r in nest.references.values() if r.type.bits < 32 and r.varies & axis.field}
+    if not all(has_masked_access(target, type, lanes.width) for type in types):
+        return False
     return all(
         nest.is_interleaved(reference.root, axis.field)
         or reference.is_scattered(lanes.axes)

@@ -14,6 +14,8 @@ from fmatic.analysis.linear import Address, Linear, atom
 from fmatic.ir import ops
 from fmatic.ir.core import TRUE, Value, i64
 from fmatic.ir.types import F32
+from fmatic.machine.target import Target
+from fmatic.machine.widening import widening_kinds
 from fmatic.plan.nest import Axis, Nest, Reference
 from fmatic.plan.rewrite import Rewrite
 
@@ -26,7 +28,7 @@ _FEWEST_ROWS = 48  # at a time, where they share another operand
 _FEWEST_BROADCASTS = 6  # the lanes that each element must fill
 
 
-def packed(nest: Nest) -> Rewrite | None:
+def packed(nest: Nest, target: Target) -> Rewrite | None:
     """None where no operand is both used again and again and in an awkward form."""
     stores = [reference for reference in nest.references.values() if reference.stores]
     if len(stores) != 1 or nest.checks or nest.masked or nest.is_private(stores[0].root):
@@ -38,7 +40,7 @@ def packed(nest: Nest) -> Rewrite | None:
         if row and _wants_packing(nest, load, row):
             return _pack(nest, load, row)
     for load in loads:
-        if row and load.widens and row not in load.steps and row.extent >= _FEWEST_BROADCASTS:
+        if row and _wants_widening(load, row, target):
             return _widen(nest, load)
     return None
 
@@ -95,6 +97,12 @@ def _pack(nest: Nest, load: Reference, row: Axis) -> Rewrite:
         with rewrite.over(inner):
             rewrite.copy(nest.body, {load.op: place})
     return rewrite
+
+
+def _wants_widening(load: Reference, row: Axis, target: Target) -> bool:
+    if not load.widens or row in load.steps or row.extent < _FEWEST_BROADCASTS:
+        return False
+    return bool(widening_kinds(target, load.type, (0,) * (target.vector_sizes[-1] // F32.size)))
 
 
 def _widen(nest: Nest, load: Reference) -> Rewrite | None:

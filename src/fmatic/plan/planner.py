@@ -24,6 +24,7 @@ from fmatic.plan.rewrite import Rewrite
 from fmatic.plan.search import search
 from fmatic.plan.stages import Staging
 from fmatic.plan.streaming import streamed
+from fmatic.plan.strips import in_strips
 from fmatic.plan.summary import Summary
 from fmatic.plan.survey import find_nest
 from fmatic.plan.terms import separate_terms
@@ -148,10 +149,12 @@ class _Planner:
         nest = find_nest(op, _Facts(self, disjoint))
         if nest is None or not (nest.band or nest.splittable):
             return self._around(op, disjoint)
-        if op not in self._origins and (rewrite := streamed(nest, self.target)):
+        if op not in self._origins and (
+            rewrite := streamed(nest, self.target) or in_strips(nest, self.target)
+        ):
             return self._in_parts(nest, self._rewritten(rewrite, disjoint))
         has_parts = _has_nests_inside(op, nest)
-        rewrite = None if has_parts else packed(nest)
+        rewrite = None if has_parts else packed(nest, self.target)
         if rewrite and rewrite.always_wins:
             return self._in_parts(nest, self._rewritten(rewrite, disjoint))
         choices = [self._lockstep(op, nest)]

@@ -27,6 +27,7 @@ def prefetch(loop: Op, target: Target) -> None:
     forms, (*_, near, last, _) = Forms(), target.cpu.levels
     body = loop.regions[0]
     steps = _steps(loop, forms)
+    fetched: set[Value] = set()
     constant = {key: at for key, at in steps.items() if not key[1].terms and key[1].offset > 0}
     if typical_count(loop) * sum([step.offset for _, step in constant]) > last.capacity:
         for (root, step), start in constant.items():
@@ -34,21 +35,30 @@ def prefetch(loop: Op, target: Target) -> None:
             if _STEADY < size <= _MOST_BYTES and 2 * _touched(body, root, forms) >= size:
                 ahead = Linear(-(-_AHEAD // size) * size) + step * atom(body.params[0])
                 _spread(body, Address(root, start + ahead), size)
+                fetched.add(root)
     roots = {root for root, _ in steps}
-    if typical_count(loop) * sum([_touched(body, root, forms) for root in roots]) > near.capacity:
-        for op in list(body.walk()):
-            if op.code is ops.FOR and typical_count(op) >= 4 * _ROWS_AHEAD:
-                _down_the_rows(op, roots, forms)
+    item = sum([_touched(body, root, forms) for root in roots])
+    if typical_count(loop) * item <= near.capacity:
+        return
+    for op in [op for op in body.walk() if op.code is ops.FOR]:
+        if typical_count(op) >= 4 * _ROWS_AHEAD:
+            _fetch_ahead(op, op, _ROWS_AHEAD, roots, forms)
+        if op.results and 4 * item <= near.capacity and typical_count(loop) * item > last.capacity:
+            _fetch_ahead(op, loop, 1, roots - fetched, forms)
+
+
+def _defined_in(loop: Op) -> set[Value]:
+    inner = list(loop.regions[0].walk())
+    inside = {value for op in inner for value in op.results}
+    return inside.union(param for op in inner for region in op.regions for param in region.params)
 
 
 def _steps(loop: Op, forms: Forms) -> dict[tuple[Value, Linear], Linear]:
     """Each array that the loop moves through, with its step, and where it starts."""
     body = loop.regions[0]
-    inner = list(body.walk())
-    inside = {value for op in inner for value in op.results}
-    inside.update(param for op in inner for region in op.regions for param in region.params)
+    inside = _defined_in(loop)
     found: dict[tuple[Value, Linear], Linear] = {}
-    for address in map(forms.access, filter(_moves_data, inner)):
+    for address in map(forms.access, filter(_moves_data, body.walk())):
         step, rest = address.distance.split(body.params[0])
         if address.root not in inside and step != Linear():
             known = {term: c for term, c in rest.terms.items() if inside.isdisjoint(term)}
@@ -56,18 +66,22 @@ def _steps(loop: Op, forms: Forms) -> dict[tuple[Value, Linear], Linear]:
     return found
 
 
-def _down_the_rows(loop: Op, roots: set[Value], forms: Forms) -> None:
-    """A loop that reads a strip of each row fetches that strip of a later one."""
-    body = loop.regions[0]
+def _fetch_ahead(loop: Op, along: Op, steps: int, roots: set[Value], forms: Forms) -> None:
+    """Where `loop` reads a part of some rows, fetch that part of those `steps` further `along`.
+
+    That is the loop itself where it goes down the rows, and an outer one where it sums each row.
+    """
+    body, inside = loop.regions[0], _defined_in(along)
     block, body.ops = body.ops, []
     builder, lines = Builder(body), set()
-    inside = {value for op in block for value in op.results}
     for op in block:
         if op.code is ops.LOAD and op.result.type.lanes > 1:
             address = forms.access(op)
-            step, _ = address.distance.split(body.params[0])
+            step, _ = address.distance.split(along.regions[0].params[0])
             line = address.root, Linear(address.distance.offset // _LINE, address.distance.terms)
             far = step.terms or abs(step.offset) >= _AHEAD // 2
+            if along is not loop:
+                far = far and not address.distance.split(body.params[0])[0].terms
             if (
                 address.root in roots
                 and far
@@ -75,7 +89,7 @@ def _down_the_rows(loop: Op, roots: set[Value], forms: Forms) -> None:
                 and line not in lines
             ):
                 lines.add(line)
-                later = builder.offset(op.operands[0], step.scaled(_ROWS_AHEAD).build(builder))
+                later = builder.offset(op.operands[0], step.scaled(steps).build(builder))
                 builder.op(ops.PREFETCH, [later], (), op.attr)
         body.ops.append(op)
 

@@ -94,6 +94,11 @@ def access_work(target: Target, element: Type, lanes: int, filled: int, stores: 
     return work
 
 
+def has_masked_access(target: Target, element: Type, lanes: int) -> bool:
+    operands = Value(PTR), Value(vector(BOOL, lanes))
+    return target.supports(Op(ops.MASKED_LOAD, operands, [vector(element, lanes)], Access()))
+
+
 @lru_cache(maxsize=256)
 def scattered_work(target: Target, element: Type, width: int, stores: bool) -> Work:
     work = Work()

@@ -28,6 +28,9 @@ class Rewrite:
         self.always_wins = False  # so the nest as it was need not be priced
         self._widened: dict[Value, Value] = {}  # the load that stands for a conversion
 
+    def _count(self, axis: Axis) -> Value:
+        return self.values.get(axis.loop.operands[0], axis.loop.operands[0])
+
     @contextmanager
     def frame(self, axis: Axis, count: Value, estimate: int) -> Iterator[Value]:
         loop = self.builder.for_(count, (), replace(axis.loop.attr, estimate=max(estimate, 1)))
@@ -38,7 +41,7 @@ class Rewrite:
     @contextmanager
     def groups(self, axis: Axis, size: int) -> Iterator[tuple[Value, Value, int]]:
         """A frame over groups of steps. Gives each one's first step, count and typical count."""
-        builder, count, typical = self.builder, axis.loop.operands[0], min(size, axis.extent)
+        builder, count, typical = self.builder, self._count(axis), min(size, axis.extent)
         if axis.count is not None and axis.count <= size:
             yield i64(0), count, typical
             return
@@ -65,7 +68,7 @@ class Rewrite:
         """Loops over the whole of each axis."""
         with ExitStack() as stack:
             for axis in axes:
-                count = axis.loop.operands[0]
+                count = self._count(axis)
                 if frames:
                     self.values[axis.index] = stack.enter_context(
                         self.frame(axis, count, axis.extent)

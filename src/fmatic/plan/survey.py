@@ -246,6 +246,10 @@ class _Survey:
         nest, loop = self.nest, axis.loop
         if nest.checks or nest.rigid & axis.field or loop in nest.masked:
             return False
+        # A loop that took the lanes would leave the nests beside it scalar: they are planned apart.
+        for block in (nest.body, *(outer.loop.regions[0].ops for outer in axis.path[:-1])):
+            if sum([op.code is ops.FOR and not op.results for op in block]) > 1:
+                return False
         found = [r for r in reductions(loop) if r is not None and r.reorderable]
         if len(found) < len(loop.results):
             return False

@@ -11,8 +11,10 @@ from collections.abc import Sequence
 from fmatic.ir.types import F32, Type
 from fmatic.machine.target import Target
 from fmatic.machine.widening import widens_alternate_lanes
+from fmatic.plan.nest import Axis
 from fmatic.plan.network import LaneMap, Load, Node, Shuffle, Widened, load_network
 from fmatic.plan.prices import shuffle_blocks
+from fmatic.plan.summary import Summary
 
 
 def lowered_loads(
@@ -27,6 +29,18 @@ def lowered_loads(
         made: dict[Node, Node] = {}
         nodes |= {lanes: _widened(node, made) for lanes, node in zip(others, network, strict=True)}
     return [nodes[lanes] for lanes in maps]
+
+
+def wants_alternate_lanes(summary: Summary, axis: Axis, width: int) -> bool:
+    """Whether to try the even and the odd points along `axis` as two vectors, fed by one load."""
+    if axis.extent < 2 * width or summary.nest.divergent & axis.field:
+        return False
+    return any(
+        stream.first.widens
+        and stream.steps.get(axis) == stream.first.type.size
+        and widens_alternate_lanes(summary.target, stream.first.type, width)
+        for stream in summary.streams
+    )
 
 
 def _alternates(target: Target, element: Type, maps: Sequence[LaneMap]) -> dict[LaneMap, Node]:

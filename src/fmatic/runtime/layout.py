@@ -67,7 +67,9 @@ def describe(
     footprint = evaluate(touched, sizes)
     in_memory = footprint > capacity
     classes = {name: size_class(sizes[name]) for name in sorted(large)}
-    conditions: list[Condition] = [(name, span[0], span[-1]) for name, span in classes.items()]
+    conditions: list[Condition] = [
+        (name, *_between(sizes[name], span, fixed)) for name, span in classes.items()
+    ]
     conditions.append((touched, capacity + 1, UNBOUNDED) if in_memory else (touched, 0, capacity))
     estimates = sizes | {n: min(span[len(span) // 2], 4 * span[0]) for n, span in classes.items()}
     if batch := next((name for name in extents.values() if name not in large), None):
@@ -80,6 +82,12 @@ def describe(
         ):
             estimates[longest] *= 2
     return Layout(tuple(types), sizes, estimates, footprint, in_memory, conditions)
+
+
+def _between(extent: int, span: range, fixed: Collection[int]) -> tuple[int, int]:
+    """The ends of the part of `span` around `extent` that has none of the fixed extents."""
+    above, below = (n - 1 for n in fixed if n > extent), (n + 1 for n in fixed if n < extent)
+    return max([span[0], *below]), min([span[-1], *above])
 
 
 def size_class(extent: int) -> range:

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, partial
 from math import prod
 from typing import NamedTuple
 
@@ -108,6 +108,7 @@ class SparseNests:
         self.rows = tuple(label for label in product.outputs if label in own)
         # Not in the factor's order, which depends on how it lies in memory.
         self.columns = tuple(label for label in own if label in product.inputs)
+        self.table = cache(Table)  # the last strip has code of its own, but the same tables
         self.dense = tuple(label for label in product.outputs if label not in own)
 
     def build(self) -> None:
@@ -162,19 +163,22 @@ class SparseNests:
         reads_in_place = lies_along(product.inputs, self.columns) and not packs
         writes_in_place = lies_along(product.outputs, self.rows)
         room = _STRIP_ROW if reads_in_place and writes_in_place else _PANEL_ROW
-        with self._strips(room // size) as strip:
-            read: Read = self._read_in_place
-            write: Write = self._write_in_place
-            if not reads_in_place:
-                read = self._packed(strip)
-            if not writes_in_place:
-                results = _Panel(self.builder, self.part, self._volume(self.rows), strip)
-                write = results.store
+        multiply = partial(self._multiply, blocks, reads_in_place, writes_in_place)
+        self._in_strips(room // size, multiply)
+
+    def _multiply(
+        self, blocks: Sequence[Group], reads_in_place: bool, writes_in_place: bool, strip: _Strip
+    ) -> None:
+        read = self._read_in_place if reads_in_place else self._packed(strip)
+        if writes_in_place:
             for group in blocks:
-                self._group(group, strip, read, write, not (reads_in_place or writes_in_place))
-            if not writes_in_place:
-                with self._whole_strip(self.rows, strip) as (row, point):
-                    product.write(point, results.load(row, point))
+                self._group(group, strip, read, self._write_in_place, flat=False)
+            return
+        results = _Panel(self.builder, self.part, self._volume(self.rows), strip)
+        for group in blocks:
+            self._group(group, strip, read, results.store, flat=not reads_in_place)
+        with self._whole_strip(self.rows, strip) as (row, point):
+            self.product.write(point, results.load(row, point))
 
     def _read_in_place(self, column: Value, point: Point) -> Value:
         return self.product.read({**point, self.columns[0]: column})
@@ -225,7 +229,7 @@ class SparseNests:
         start = self._entry(I64, group.starts[:-1], block)
         length = self._entry(I64, np.diff(group.starts), block)
         loop = Loop("term", estimate=len(group.columns) // count, running=True)
-        table = Table(group.values.tobytes())
+        table = self.table(group.values.tobytes())
 
         def sums(point: Point) -> Sequence[Value]:
             def step(index: Value, totals: Sequence[Value]) -> Sequence[Value]:
@@ -245,7 +249,7 @@ class SparseNests:
         if data == numbers[:1].tobytes() * len(numbers):
             return constant(type, numbers[0].item())
         stored = I32 if type is I64 and np.abs(numbers).max() < 2**31 else type
-        table = Table(numbers.astype(DTYPES[stored]).tobytes())
+        table = self.table(numbers.astype(DTYPES[stored]).tobytes())
         value = builder.load(stored, builder.element(table, [(index, stored.size)]))
         return builder.convert(ops.SEXT, value, type)
 
@@ -254,9 +258,8 @@ class SparseNests:
             return self.builder.add(total, self.builder.mul(a, b))
         return self.builder.apply(ops.FMULADD, a, b, total, flags=Flags.CONTRACT)
 
-    @contextmanager
-    def _strips(self, room: int) -> Iterator[_Strip]:
-        """Loops over the dense axes, with about `room` of their points at a time."""
+    def _in_strips(self, room: int, body: Callable[[_Strip], None]) -> None:
+        """Covers the dense axes, with about `room` of their points at a time."""
         builder, cut = self.builder, len(self.dense)
         while cut and known_int(self.extents[self.dense[cut - 1]]) is not None:
             if self._volume(self.dense[cut - 1 :]) > room:
@@ -265,20 +268,22 @@ class SparseNests:
         whole = self.dense[cut:]
         counts, most = [self.extents[x] for x in whole], [self.sizes[x] for x in whole]
         if not cut:
-            yield _Strip(whole, counts, most, i64(0), {})
+            body(_Strip(whole, counts, most, i64(0), {}))
             return
         label, span = self.dense[cut - 1], -(-room // max(prod(most), 1))
-        extent = self.extents[label]
-        number = builder.integer(ops.SDIV, builder.add(extent, span - 1), span)
-        with (
-            self._loops(self.dense[: cut - 1]) as outer,
-            self._loop("strip", number, -(-self.sizes[label] // span)) as index,
-        ):
-            start = builder.mul(index, span)
-            count = builder.integer(ops.SMIN, builder.sub(extent, start), span)
-            if known_int(extent) is not None and self.sizes[label] % span == 0:
-                count = i64(span)
-            yield _Strip((label, *whole), [count, *counts], [span, *most], start, outer)
+        extent, typical = self.extents[label], self.sizes[label] // span
+        number: Value = i64(typical)
+        if known_int(extent) is None:
+            number = builder.integer(ops.SDIV, extent, span)
+        done = builder.mul(number, span)
+        left = builder.sub(extent, done)
+        with self._loops(self.dense[: cut - 1]) as outer:
+            strip = _Strip((label, *whole), [i64(span), *counts], [span, *most], done, outer)
+            with self._loop("strip", number, max(typical, 1)) as index:
+                body(strip._replace(start=builder.mul(index, span)))
+            if known_int(left) != 0:
+                with builder.when(builder.integer(ops.SLT, 0, left)):
+                    body(strip._replace(counts=[left, *counts]))
 
     @contextmanager
     def _lanes(self, strip: _Strip, flat: bool = False) -> Iterator[Point]:
