@@ -21,10 +21,8 @@ from fmatic.machine.target import Target
 from fmatic.plan.nest import Axis, Nest, Reference
 from fmatic.plan.rewrite import Rewrite
 
-_ROWS = int(__import__("os").environ.get("ROWS", 8))  # that hardware can prefetch side by side
-_COLUMNS = int(
-    __import__("os").environ.get("COLS", 4096)
-)  # at a time, whose totals stay in the first cache
+_ROWS = 8  # that hardware can prefetch side by side
+_COLUMNS = 4096  # at a time, whose totals stay in the cache
 _NARROW_ROW = 512  # bytes, which a tile takes whole
 
 
