@@ -10,6 +10,7 @@ from fmatic.ir.builder import Builder
 from fmatic.ir.core import Op, Region, Value
 from fmatic.ir.types import F32, Type, vector
 from fmatic.machine.backend import CpuTarget
+from fmatic.machine.cost import Work
 from fmatic.machine.cpu import Kind
 from fmatic.machine.patterns import produced_by
 from fmatic.machine.target import Target
@@ -41,6 +42,11 @@ def picked(value: Value) -> Picked:
     return Picked(value, tuple(range(value.type.lanes)))
 
 
+def interleaving(lanes: int) -> tuple[int, ...]:
+    """The picks that take from two vectors in turn."""
+    return tuple([lane + side for lane in range(lanes) for side in (0, lanes)])
+
+
 def is_widening(op: Op) -> bool:
     return (
         op.code is ops.FCONVERT and op.operands[0].type.bits == 16 and op.result.type.element is F32
@@ -54,20 +60,42 @@ def before_widening(value: Value) -> Value | None:
 @lru_cache(maxsize=512)
 def widening_kinds(target: Target, loaded: Type, picks: tuple[int, ...]) -> tuple[Kind, ...]:
     """What it takes, beyond the load, to widen those lanes of a value in memory."""
-    assert isinstance(target, CpuTarget)
-    builder, selector = Builder(Region()), target.selector(())
+    builder = Builder(Region())
     source = narrow = Value(loaded)
-    reg = selector.regs[source] = selector.fresh(loaded)
     if picks != tuple(range(loaded.lanes)):
         narrow = (
             builder.shuffle(source, source, picks)
             if loaded.lanes > 1
             else builder.splat(source, len(picks))
         )
-    wide = builder.convert(ops.FCONVERT, narrow, vector(F32, len(picks)))
-    for op in builder.region.ops:
+    builder.convert(ops.FCONVERT, narrow, vector(F32, len(picks)))
+    return _selected_kinds(target, builder.region.ops, source)
+
+
+@lru_cache(maxsize=64)
+def interleaving_work(target: Target, narrow: Type) -> Work:
+    """What rounding two vectors into one takes, less what it takes to round each by itself."""
+    builder, work, wide = Builder(Region()), Work(), vector(F32, narrow.lanes)
+    source = Value(wide)
+    halves = [builder.convert(ops.FCONVERT, source, narrow) for _ in range(2)]
+    builder.shuffle(halves[0], halves[1], interleaving(narrow.lanes))
+    rounding, _, shuffle = builder.region.ops
+    if not target.supports(rounding):
+        work.add(target.kinds(shuffle), wide.size)
+        return work
+    work.add(_selected_kinds(target, builder.region.ops, source), wide.size)
+    work.add(target.kinds(rounding), wide.size, -2)
+    return work
+
+
+def _selected_kinds(target: Target, block: list[Op], source: Value) -> tuple[Kind, ...]:
+    """Of the instructions that the last result needs, but for those that a load of `source` does."""
+    assert isinstance(target, CpuTarget)
+    selector = target.selector(())
+    reg = selector.regs[source] = selector.fresh(source.type)
+    for op in block:
         selector.select(op)
-    needed, kinds = {selector.regs[wide]}, list[Kind]()
+    needed, kinds = {selector.regs[block[-1].result]}, list[Kind]()
     for inst in reversed(selector.insts):
         if inst.result in needed:
             needed.update(inst.uses)

@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from functools import cached_property
 
 from fmatic.ir.core import Value
 from fmatic.ir.types import vector
 from fmatic.machine.cost import Work
 from fmatic.machine.cpu import Kind
 from fmatic.plan.addresses import lane_map, moved
+from fmatic.plan.nest import Axis
 from fmatic.plan.network import (
     Given,
     LaneMap,
     blends,
     repeated_run,
     run_length,
-    store_network,
 )
-from fmatic.plan.prices import NetworkPrice, network_price, price, shuffle_blocks
+from fmatic.plan.prices import NetworkPrice, network_price, price
 from fmatic.plan.summary import Block, Stream, Summary
 from fmatic.plan.tile import Lanes, single_point
-from fmatic.plan.widening import lowered_loads
+from fmatic.plan.widening import lowered_loads, lowered_stores, wants_alternate_lanes
 
 Spread = tuple[tuple[int, int], ...]  # (step in bytes, count) along each of some axes
 
@@ -42,6 +43,19 @@ class Layout:
         self._maps: dict[Stream, list[tuple[int, LaneMap]]] = {}
         self._prices: dict[tuple[Stream, Spread], tuple[NetworkPrice, int]] = {}
         self._shuffled: dict[Stream, bool] = {}
+
+    def variants(self, factors: Mapping[Axis, int]) -> list[Layout]:
+        """This layout, and the same with even and odd points apart if the tile has room for it."""
+        lanes = self.lanes
+        if lanes and lanes.points(factors.get(lanes.axes[-1], 1)) >= 2 * self.width:
+            return [self, *self._alternating]
+        return [self]
+
+    @cached_property
+    def _alternating(self) -> list[Layout]:
+        if self.lanes and wants_alternate_lanes(self.summary, self.lanes):
+            return [_Alternating(self, self.lanes._replace(alternate=True))]
+        return []
 
     def instances(self, varies: int) -> int:
         return len(self.period.project(varies).firsts)
@@ -108,6 +122,21 @@ class Layout:
                 maps = [lanes * (self.width // len(lanes)) for lanes in maps]
             nodes = lowered_loads(target, element, maps, widens)
             return network_price(target, held, nodes, (), element), len(offsets)
-        blocks = shuffle_blocks(target, element)
         values = [(Given(Value(vector(element, len(lanes)))), lanes) for lanes in maps]
-        return network_price(target, element, (), store_network(values, *blocks)), len(offsets)
+        return network_price(target, element, (), lowered_stores(target, element, values)), len(
+            offsets
+        )
+
+
+class _Alternating(Layout):
+    """Vectors come in twos, so an access is priced over two periods."""
+
+    def __init__(self, plain: Layout, lanes: Lanes) -> None:
+        super().__init__(plain.summary, lanes)
+        self.period = plain.period
+        self._doubled = Layout(plain.summary, lanes._replace(span=2 * lanes.span))
+
+    def _sample(self, stream: Stream, near: Spread) -> tuple[NetworkPrice, int]:
+        sample, offsets = self._doubled.accesses(stream, near)
+        varies = stream.first.varies
+        return sample, offsets * max(self._doubled.instances(varies) // self.instances(varies), 1)

@@ -14,6 +14,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 from fmatic.ir.core import Value
+from fmatic.machine.widening import interleaving
 
 LaneMap = tuple[int | None, ...]
 _Member = TypeVar("_Member")
@@ -58,6 +59,15 @@ class Widened(Node):
 
     def __init__(self, source: Node) -> None:
         self.lanes, self.source = source.lanes, source
+
+
+class Interleaved(Shuffle):
+    """The lanes of two vectors, in turn."""
+
+    __slots__ = ()
+
+    def __init__(self, even: Node, odd: Node) -> None:
+        super().__init__(even, odd, interleaving(even.lanes))
 
 
 class Store(NamedTuple):

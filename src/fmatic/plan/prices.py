@@ -13,8 +13,8 @@ from fmatic.ir.types import BOOL, I64, PTR, Type, vector
 from fmatic.machine.cost import Work
 from fmatic.machine.cpu import Kind
 from fmatic.machine.target import Target
-from fmatic.machine.widening import widening_kinds
-from fmatic.plan.network import Load, Node, Shuffle, Store, Widened
+from fmatic.machine.widening import interleaving_work, widening_kinds
+from fmatic.plan.network import Interleaved, Load, Node, Shuffle, Store, Widened
 
 _LINE = 64
 _MISALIGNED = 0.8  # the share of vectors that start at no multiple of their size
@@ -135,12 +135,15 @@ def network_price(
         if isinstance(node, Load):
             work.include(access_work(target, stored or element, node.lanes, node.count, False))
         elif isinstance(node, Widened) and stored:
-            source, picks = node.source, tuple(range(node.lanes))
+            source: Node = node.source
+            picks = tuple(range(node.lanes))
             if isinstance(source, Shuffle) and source.a is source.b:
                 source, picks = source.a, source.picks
             pending.append(source)
             kinds = widening_kinds(target, vector(stored, source.lanes), picks)
             work.add(kinds, node.lanes * element.size)
+        elif isinstance(node, Interleaved):
+            work.include(interleaving_work(target, vector(element, node.a.lanes)))
         elif isinstance(node, Shuffle):
             pending += (node.a, node.b)
             kinds = _shuffle_kinds(target, element, node)

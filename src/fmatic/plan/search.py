@@ -80,7 +80,8 @@ class _Search:
 
     def _estimate(self, layout: Layout, factors: dict[Axis, int]) -> Estimate:
         split = next((axis for axis in factors if axis not in self.nest.band), None)
-        return Estimator(layout, factors, split).estimate()
+        estimates = [Estimator(x, factors, split).estimate() for x in layout.variants(factors)]
+        return min(estimates, key=lambda estimate: estimate.score)
 
     def _lanes(self) -> Iterator[Lanes | None]:
         """Lanes that follow each stream's memory order, and lanes along each axis alone."""

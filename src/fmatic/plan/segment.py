@@ -25,10 +25,8 @@ from fmatic.plan.network import (
     Shuffle,
     Widened,
     run_length,
-    store_network,
 )
-from fmatic.plan.prices import shuffle_blocks
-from fmatic.plan.widening import lowered_loads
+from fmatic.plan.widening import lowered_loads, lowered_stores
 
 
 class Place(NamedTuple):
@@ -226,8 +224,7 @@ class Segment:
 
     def _emit_stores(self, group: _Group, out: Builder) -> None:
         values = [(Given(value), lanes) for lanes, value in group.members.items()]
-        blocks = shuffle_blocks(self._target, group.place.element)
-        for start, filled, node in store_network(values, *blocks):
+        for start, filled, node in lowered_stores(self._target, group.place.element, values):
             value = self._emit(node, group, out)
             pointer, access = self._access(group, start, out)
             if filled == node.lanes:

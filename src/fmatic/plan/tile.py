@@ -18,7 +18,7 @@ class Lanes(NamedTuple):
     They are the whole of each axis but the last, and `span` steps along that, in order, cut into
     vectors of `width`. With a `pitch` there are two axes, and a vector holds a block: `pitch`
     columns from each of the `span` rows. Only the first `whole` columns have a row to a vector.
-    With `alternate`, the span is two vectors: one of its even points, and one of its odd.
+    With `alternate`, each two full vectors become one of their even points and one of their odd.
     """
 
     axes: tuple[Axis, ...]  # the fastest first
@@ -40,10 +40,10 @@ class Lanes(NamedTuple):
         for start in range(0, extent, self.span):
             steps = range(start, min(start + self.span, extent))
             for piece in pieces:
-                points = _repeated(piece, self.axes[-1], steps)
-                if self.alternate and len(steps) == self.span:
-                    points = points[::2] + points[1::2]
-                vectors += map(tuple, _chopped(points, self.width))
+                vectors += map(tuple, _chopped(_repeated(piece, self.axes[-1], steps), self.width))
+        for at in range(1, len(vectors), 2) if self.alternate else ():
+            if None not in (points := vectors[at - 1] + vectors[at]):
+                vectors[at - 1 : at + 1] = points[::2], points[1::2]
         return vectors
 
     def points(self, extent: int) -> int:

@@ -8,13 +8,24 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from fmatic.ir.types import F32, Type
+from fmatic.ir.types import BF16, F16, F32, Type
 from fmatic.machine.target import Target
 from fmatic.machine.widening import widens_alternate_lanes
-from fmatic.plan.nest import Axis
-from fmatic.plan.network import LaneMap, Load, Node, Shuffle, Widened, load_network
+from fmatic.plan.nest import fields
+from fmatic.plan.network import (
+    Interleaved,
+    LaneMap,
+    Load,
+    Node,
+    Shuffle,
+    Store,
+    Widened,
+    load_network,
+    store_network,
+)
 from fmatic.plan.prices import shuffle_blocks
 from fmatic.plan.summary import Summary
+from fmatic.plan.tile import Lanes
 
 
 def lowered_loads(
@@ -31,14 +42,31 @@ def lowered_loads(
     return [nodes[lanes] for lanes in maps]
 
 
-def wants_alternate_lanes(summary: Summary, axis: Axis, width: int) -> bool:
-    """Whether to try the even and the odd points along `axis` as two vectors, fed by one load."""
-    if axis.extent < 2 * width or summary.nest.divergent & axis.field:
+def lowered_stores(
+    target: Target, element: Type, values: Sequence[tuple[Node, LaneMap]]
+) -> list[Store]:
+    """The even and the odd elements of a run of 16-bit floats are stored as one vector."""
+    nodes = {lanes: node for node, lanes in values}
+    for even in list(nodes) if element in (F16, BF16) else ():
+        first, width = even[0], len(even)
+        if first is None or width == 1 or 2 * width * element.size > target.vector_sizes[-1]:
+            continue
+        run = tuple(range(first, first + 2 * width))
+        if even == run[::2] and even in nodes and run[1::2] in nodes:
+            nodes[run] = Interleaved(nodes.pop(even), nodes.pop(run[1::2]))
+    joined = [(node, lanes) for lanes, node in nodes.items()]
+    return store_network(joined, *shuffle_blocks(target, element))
+
+
+def wants_alternate_lanes(summary: Summary, lanes: Lanes) -> bool:
+    """Whether to try the even and the odd points as two vectors, which share a load or a store."""
+    if lanes.pitch or summary.nest.divergent & fields(lanes.axes):
         return False
     return any(
-        stream.first.widens
-        and stream.steps.get(axis) == stream.first.type.size
-        and widens_alternate_lanes(summary.target, stream.first.type, width)
+        (stream.first.widens or stream.first.stores)
+        and stream.first.type in (F16, BF16)
+        and stream.steps.get(lanes.axes[0]) == stream.first.type.size
+        and widens_alternate_lanes(summary.target, stream.first.type, lanes.width)
         for stream in summary.streams
     )
 

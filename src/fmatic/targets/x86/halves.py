@@ -13,7 +13,7 @@ from fmatic.ir.types import BF16, F16, Type
 from fmatic.machine.cpu import Kind
 from fmatic.machine.instructions import READS, Form, Reg
 from fmatic.machine.selection import UnsupportedError
-from fmatic.machine.widening import Picked, before_widening, is_widening, picked
+from fmatic.machine.widening import Picked, before_widening, interleaving, is_widening, picked
 from fmatic.targets.x86 import floats, vectors
 from fmatic.targets.x86.forms import letter
 from fmatic.targets.x86.integers import to_vector
@@ -123,8 +123,12 @@ def _round_to_bf16(s: X86State, op: Op) -> Reg:
 
 
 def _shuffle(s: X86State, op: Op) -> Reg:
-    """AVX-512 picks any halves of two vectors at once, so rounded values need no packing first."""
+    """Rounded values need no packing before they are interleaved, or before any AVX-512 shuffle."""
     a, b = map(s.high_halves.get, op.operands)
+    if a and b and not s.isa.evex and op.attr == interleaving(op.operands[0].type.lanes):
+        v = letter(op.result.type.size)
+        low = s.emit(s.form(f"vpsrld {v}= {v}0 #16", Kind.SHIFT), a)
+        return s.emit(s.form(f"vpblendw {v}= {v}0 {v}1 #170", Kind.LOGIC), low, b)
     if not (a and b and s.isa.evex):
         return vectors.LANE_RULES[ops.SHUFFLE](s, op)
     picks = [2 * pick + 1 if pick >= 0 else -1 for pick in op.attr]
