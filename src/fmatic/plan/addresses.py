@@ -8,7 +8,7 @@ from fmatic.ir.core import Access, Value, constant, i64
 from fmatic.ir.types import I32, I64, vector
 from fmatic.plan.emitter import Emitter
 from fmatic.plan.nest import Reference
-from fmatic.plan.network import LaneMap, run_length
+from fmatic.plan.network import LaneMap, moved, run_length
 from fmatic.plan.segment import Place
 from fmatic.plan.tile import Key
 
@@ -34,10 +34,6 @@ def lane_map(reference: Reference, key: Key, interleaved: bool) -> tuple[int, La
         ]
     first = next(at for at in distances if at is not None)
     return first, tuple([None if at is None else (at - first) // size for at in distances])
-
-
-def moved(lanes: LaneMap, by: int) -> LaneMap:
-    return tuple([None if at is None else at + by for at in lanes]) if by else lanes
 
 
 class Accesses:

@@ -316,7 +316,7 @@ class Estimator:
         held = [min(map(self._most, pair)) * (len(pair) > 1) for pair in block.pairs]
         if axis in self.joined:  # both do
             held = [sum(map(self._most, pair)) - 1 for pair in block.pairs]
-        registers += max(held, default=0) + 1
+        registers += max(held, default=0) + self.layout.passing
         if (spilled := registers - self.target.vector_registers) > 0:
             work.add((Kind.LOAD, Kind.STORE, Kind.LOAD), self._vector_size, spilled * runs)
             self.stalls += _SPILL * (1 + spilled) * runs * bool(block.recurrence)

@@ -9,19 +9,20 @@ from fmatic.ir.core import Value
 from fmatic.ir.types import vector
 from fmatic.machine.cost import Work
 from fmatic.machine.cpu import Kind
-from fmatic.plan.addresses import lane_map, moved
+from fmatic.plan.addresses import lane_map
 from fmatic.plan.nest import Axis
 from fmatic.plan.network import (
     Given,
     LaneMap,
     blends,
+    moved,
     repeated_run,
     run_length,
 )
 from fmatic.plan.prices import NetworkPrice, network_price, price
 from fmatic.plan.summary import Block, Stream, Summary
 from fmatic.plan.tile import Lanes, single_point
-from fmatic.plan.widening import lowered_loads, lowered_stores, wants_alternate_lanes
+from fmatic.plan.widening import lowered_loads, lowered_stores, wants_alternate_lanes, wants_overlap
 
 Spread = tuple[tuple[int, int], ...]  # (step in bytes, count) along each of some axes
 
@@ -34,8 +35,12 @@ def spread_offsets(offsets: Iterable[int], spread: Spread) -> set[int]:
 
 
 class Layout:
+    passing = 1  # registers that a loaded operand takes on its way to a product
+
     def __init__(self, summary: Summary, lanes: Lanes | None) -> None:
         self.summary = summary
+        if lanes and wants_overlap(summary, lanes):
+            lanes = lanes._replace(overlapped=True)
         self.lanes = lanes
         self.period = single_point().in_lanes(lanes, lanes.span) if lanes else single_point()
         self.width = self.period.width
@@ -130,6 +135,8 @@ class Layout:
 
 class _Alternating(Layout):
     """Vectors come in twos, so an access is priced over two periods."""
+
+    passing = 2  # the pairs wait while their even halves are used
 
     def __init__(self, plain: Layout, lanes: Lanes) -> None:
         super().__init__(plain.summary, lanes)

@@ -86,6 +86,10 @@ def power_of_two(count: int) -> int:
     return 1 << (count - 1).bit_length()
 
 
+def moved(lanes: LaneMap, by: int) -> LaneMap:
+    return tuple([None if at is None else at + by for at in lanes]) if by else lanes
+
+
 def repeated_run(lanes: LaneMap) -> int:
     """The length of the run of elements that the map repeats at a power of two; or 0."""
     first = lanes[0]
@@ -226,8 +230,7 @@ def _half_distance(lanes: LaneMap, half: int) -> int | None:
     if len(lanes) != 2 * half or lanes[0] is None or (high := lanes[half]) is None:
         return None
     distance = high - lanes[0]
-    moved = tuple([None if at is None else at + distance for at in lanes[:half]])
-    return distance if distance >= 0 and moved == lanes[half:] else None
+    return distance if distance >= 0 and moved(lanes[:half], distance) == lanes[half:] else None
 
 
 def _in_both_halves(picks: tuple[int, ...]) -> tuple[int, ...]:

@@ -18,7 +18,8 @@ class Lanes(NamedTuple):
     They are the whole of each axis but the last, and `span` steps along that, in order, cut into
     vectors of `width`. With a `pitch` there are two axes, and a vector holds a block: `pitch`
     columns from each of the `span` rows. Only the first `whole` columns have a row to a vector.
-    With `alternate`, each two full vectors become one of their even points and one of their odd.
+    With `overlapped`, a last vector along one axis is filled up with points of the one before.
+    With `alternate`, two full vectors become one of their even points and one of their odd.
     """
 
     axes: tuple[Axis, ...]  # the fastest first
@@ -26,6 +27,7 @@ class Lanes(NamedTuple):
     span: int
     pitch: int = 0
     whole: int = 0
+    overlapped: bool = False
     alternate: bool = False
 
     def vectors(self, extent: int) -> list[Vector]:
@@ -41,13 +43,33 @@ class Lanes(NamedTuple):
             steps = range(start, min(start + self.span, extent))
             for piece in pieces:
                 vectors += map(tuple, _chopped(_repeated(piece, self.axes[-1], steps), self.width))
-        for at in range(1, len(vectors), 2) if self.alternate else ():
-            if None not in (points := vectors[at - 1] + vectors[at]):
-                vectors[at - 1 : at + 1] = points[::2], points[1::2]
-        return vectors
+        if self.overlapped and extent > self.width:
+            # Two vectors that will be paired move back together, where there is room.
+            count = 2 if self.alternate and len(vectors) % 2 == 0 and len(vectors) > 2 else 1
+            last = _repeated(row, self.axes[0], range(extent - count * self.width, extent))
+            vectors[-count:] = map(tuple, _chopped(last, self.width))
+        return _alternated(vectors, self.axes[0]) if self.alternate else vectors
 
     def points(self, extent: int) -> int:
         return extent * prod([axis.extent for axis in self.axes[:-1]])
+
+
+def _alternated(vectors: list[Vector], axis: Axis) -> list[Vector]:
+    """Pairs the neighbours that are full, and whose lanes differ only along `axis`."""
+
+    def row(point: int | None) -> int | None:
+        return point and point & ~axis.field
+
+    paired, at = list(vectors), 0
+    while at + 1 < len(vectors):
+        a, b = vectors[at : at + 2]
+        rows = list(map(row, a))
+        if None not in rows and rows == list(map(row, b)):
+            points = tuple([p for each in dict.fromkeys(rows) for p in a + b if row(p) == each])
+            paired[at : at + 2] = points[::2], points[1::2]
+            at += 1
+        at += 1
+    return paired
 
 
 def _chopped(points: list[int | None], width: int) -> list[list[int | None]]:

@@ -21,11 +21,14 @@ from fmatic.plan.network import (
     Store,
     Widened,
     load_network,
+    moved,
     store_network,
 )
-from fmatic.plan.prices import shuffle_blocks
+from fmatic.plan.prices import has_masked_access, shuffle_blocks
 from fmatic.plan.summary import Summary
 from fmatic.plan.tile import Lanes
+
+_HALVES = F16, BF16
 
 
 def lowered_loads(
@@ -45,53 +48,83 @@ def lowered_loads(
 def lowered_stores(
     target: Target, element: Type, values: Sequence[tuple[Node, LaneMap]]
 ) -> list[Store]:
-    """The even and the odd elements of a run of 16-bit floats are stored as one vector."""
+    """The even and the odd elements of 16-bit floats are interleaved before they are stored."""
     nodes = {lanes: node for node, lanes in values}
-    for even in list(nodes) if element in (F16, BF16) else ():
-        first, width = even[0], len(even)
-        if first is None or width == 1 or 2 * width * element.size > target.vector_sizes[-1]:
-            continue
-        run = tuple(range(first, first + 2 * width))
-        if even == run[::2] and even in nodes and run[1::2] in nodes:
-            nodes[run] = Interleaved(nodes.pop(even), nodes.pop(run[1::2]))
+    for even in list(nodes) if element in _HALVES else ():
+        width, odd = len(even), moved(even, 1)
+        starts = None if None in even else _alternated_runs(even)
+        if starts and even in nodes and odd in nodes and 4 * width <= target.vector_sizes[-1]:
+            both = Interleaved(nodes.pop(even), nodes.pop(odd))
+            low, high = (tuple(range(start, start + width)) for start in starts)
+            if high[0] == low[0] + width:
+                nodes[low + high] = both
+            else:
+                nodes[low] = Shuffle(both, both, tuple(range(width)))
+                nodes[high] = Shuffle(both, both, tuple(range(width, 2 * width)))
     joined = [(node, lanes) for lanes, node in nodes.items()]
     return store_network(joined, *shuffle_blocks(target, element))
 
 
-def wants_alternate_lanes(summary: Summary, lanes: Lanes) -> bool:
-    """Whether to try the even and the odd points as two vectors, which share a load or a store."""
-    if lanes.pitch or summary.nest.divergent & fields(lanes.axes):
-        return False
-    return any(
-        (stream.first.widens or stream.first.stores)
-        and stream.first.type in (F16, BF16)
-        and stream.steps.get(lanes.axes[0]) == stream.first.type.size
-        and widens_alternate_lanes(summary.target, stream.first.type, lanes.width)
-        for stream in summary.streams
+def wants_overlap(summary: Summary, lanes: Lanes) -> bool:
+    """Whether a part-filled vector would be loaded or stored in pieces, for want of a mask."""
+    return lanes.axes[0] in summary.nest.band and any(
+        not lanes.axes[1:] and not has_masked_access(summary.target, element, lanes.width)
+        for element in _along(summary, lanes)
     )
 
 
+def wants_alternate_lanes(summary: Summary, lanes: Lanes) -> bool:
+    """Whether to try the even and the odd points as two vectors, which share a load or a store."""
+    return bool(lanes.pitch or not lanes.axes[1:]) and any(
+        widens_alternate_lanes(summary.target, element, lanes.width)
+        for element in _along(summary, lanes)
+    )
+
+
+def _along(summary: Summary, lanes: Lanes) -> set[Type]:
+    """The 16-bit floats that lie side by side along the lanes, if those may be rearranged."""
+    if summary.nest.divergent & fields(lanes.axes):
+        return set()
+    firsts = [s.first for s in summary.streams if s.steps.get(lanes.axes[0]) == s.first.type.size]
+    return {first.type for first in firsts if first.type in _HALVES}
+
+
+def _alternated_runs(lanes: LaneMap) -> tuple[int, int] | None:
+    """Where each half of the map starts, if it takes every second element from there."""
+    half = len(lanes) // 2
+    low, high = lanes[0], lanes[half]
+    if half < 2 or low is None or high is None:
+        return None
+    wanted = [start + 2 * lane for start in (low, high) for lane in range(half)]
+    return (low, high) if all(a in (None, b) for a, b in zip(lanes, wanted, strict=True)) else None
+
+
 def _alternates(target: Target, element: Type, maps: Sequence[LaneMap]) -> dict[LaneMap, Node]:
-    """The maps that are the even or the odd lanes of a load within the group."""
+    """The maps that are the even or the odd lanes of one or two loads within the group."""
     elements = [at for lanes in maps for at in lanes if at is not None]
-    low, stop = min(elements), max(elements) + 1
-    firsts = {lanes[0] for lanes in maps}
-    starts: dict[tuple[int, int], Node] = {}
+    first, stop = min(elements), max(elements) + 1
+    loaded: dict[tuple[int, int, int], Node] = {}
     nodes: dict[LaneMap, Node] = {}
     for lanes in maps:
-        first, width = lanes[0], len(lanes)
-        if first is None or width == 1 or lanes[1] != first + 2:
+        starts, width = _alternated_runs(lanes), len(lanes)
+        if starts is None or not widens_alternate_lanes(target, element, width):
             continue
-        parity = int(first - 1 in firsts or first + 2 * width > stop)
-        start = first - parity
-        if (
-            low <= start <= stop - 2 * width
-            and all(at in (None, first + 2 * lane) for lane, at in enumerate(lanes))
-            and widens_alternate_lanes(target, element, width)
-        ):
-            pairs = starts.setdefault((start, width), Load(start, 2 * width, 2 * width))
+        parity = int(moved(lanes, -1) in maps or max(starts) + width > stop)
+        low, high = starts[0] - parity, starts[1] - parity
+        if first <= min(low, high) and max(low, high) + width <= stop:
+            pairs = loaded.setdefault((low, high, width), _joined(low, high, width))
             nodes[lanes] = Widened(Shuffle(pairs, pairs, tuple(range(parity, 2 * width, 2))))
     return nodes
+
+
+def _joined(low: int, high: int, width: int) -> Node:
+    """The runs of `width` elements at `low` and at `high`."""
+    if high == low + width:
+        return Load(low, 2 * width, 2 * width)
+    run = Load(low, width, width)
+    if high == low:
+        return Shuffle(run, run, tuple(range(width)) * 2)
+    return Shuffle(run, Load(high, width, width), tuple(range(2 * width)))
 
 
 def _widened(node: Node, made: dict[Node, Node]) -> Node:
