@@ -26,6 +26,7 @@ EXACT = {
     "triangles": (lambda a: (np.triu(a), np.tril(a, -1), np.subtract.outer(a[0], a)), A),
     "axes": (lambda t: (t.T, t.transpose(1, 0, 2), t.mT, np.moveaxis(t, 0, -1)), T),
     "unit axes": (lambda a: (np.expand_dims(a, 1), a[:, None, :1].squeeze(), np.flip(a, 0)), A),
+    "a scalar's axes": (lambda v: (v / v.max()[..., None], v[0][None, None], v[1][()]), V),
     "reshapes": (lambda t: (t.reshape(6, -1), t.T.ravel(), t[1].reshape(2, 2, 3), t.flatten()), T),
     "long reshapes": (lambda x: (x.reshape(-1, 7)[1], np.reshape(x[::2], (5, -1))), LONG),
     "diagonals": (lambda a, v: (np.diag(a), np.diag(v), a.diagonal(1), a.diagonal(-1)), A, V),

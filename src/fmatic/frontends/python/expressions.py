@@ -12,7 +12,7 @@ import numpy as np
 
 from fmatic.frontends.python import elementwise, library, products
 from fmatic.frontends.python.control import Control, NeverReturns
-from fmatic.frontends.python.creation import collected
+from fmatic.frontends.python.creation import as_array, collected
 from fmatic.frontends.python.indexing import Selection, set_item
 from fmatic.frontends.python.memory import agreed, load
 from fmatic.frontends.python.merges import CHOICE, Variables
@@ -297,8 +297,8 @@ class Expressions(Control):
 
     def subscripted(self, owner: object, key: object) -> object:
         e = self.e
-        if isinstance(owner, Array):
-            return Selection(e, owner, key).read()
+        if isinstance(owner, Array) or (isinstance(owner, Scalar) and not owner.weak):
+            return Selection(e, as_array(e, owner), key).read()
         if is_sequence(owner) and isinstance(key, slice):
             bounds = (key.start, key.stop, key.step)
             what = "the bound of a tuple's slice"
