@@ -13,6 +13,7 @@ PAGE = mmap.PAGESIZE
 TEXT, STACK, HEAP, LIBRARY = 0x1000_0000, 0x2000_0000, 0x3000_0000, 0x4000_0000
 STACK_SIZE, HEAP_SIZE = 1 << 20, 16 << 20
 REGISTER_ARGUMENTS = 8
+BFCVTN = 0x0EA1_6800
 CALLEE_SAVED = [f"X{n}" for n in range(18, 30)] + [f"D{n}" for n in range(8, 16)]
 # All of the C library that the guest has. The heap's top is the word at the start of the heap.
 FUNCTIONS = {
@@ -23,7 +24,18 @@ FUNCTIONS = {
         "D358FC01 B4000061 D2800000 D65F03C0 D2A60001 91003C02 927CEC42 F8E20020 D65F03C0",
     ),
     "free": (128, "D65F03C0"),
+    # 1: cbz x2, 2f; sub x2, x2, 1; strb w1, [x0, x2]; b 1b; 2: ret
+    "memset": (192, "B4000082 D1000442 38226801 17FFFFFD D65F03C0"),
+    # cmp x0, x1; b.hi 2f; mov x3, x0
+    # 1: cbz x2, 3f; sub x2, x2, 1; ldrb w4, [x1], 1; strb w4, [x3], 1; b 1b
+    # 2: cbz x2, 3f; sub x2, x2, 1; ldrb w4, [x1, x2]; strb w4, [x0, x2]; b 2b; 3: ret
+    "memmove": (
+        256,
+        "EB01001F 540000E8 AA0003E3 B4000142 D1000442 38401424 38001464 17FFFFFC "
+        "B40000A2 D1000442 38626824 38226804 17FFFFFC D65F03C0",
+    ),
 }
+FUNCTIONS["memcpy"] = FUNCTIONS["memmove"]
 
 
 class Fault(Exception):
@@ -47,6 +59,7 @@ def call(code, name, arguments, ranges, path=None):
     _load(machine, code)
     if path is not None:
         machine.hook_add(unicorn.UC_HOOK_BLOCK, lambda _, at, n, __: path.append((at - TEXT, n)))
+    machine.hook_add(unicorn.UC_HOOK_INTR, lambda *_: _round_to_bf16(machine, number))
     for low, high in _pages(ranges):
         machine.mem_map_ptr(low, high - low, unicorn.UC_PROT_READ | unicorn.UC_PROT_WRITE, low)
     kept = {register: 0x5AFE_0000_0000 + n for n, register in enumerate(CALLEE_SAVED)}
@@ -61,6 +74,22 @@ def call(code, name, arguments, ranges, path=None):
         if machine.reg_read(number(register)) != value:
             raise Fault(f"{register} was not preserved")
     return machine.reg_read(number("X0")), machine.reg_read(number("D0"))
+
+
+def _round_to_bf16(machine, number):
+    """Does the work of `bfcvtn`, which Unicorn lacks. Any other exception is a fault."""
+    at = machine.reg_read(number("PC"))
+    word = int.from_bytes(machine.mem_read(at, 4), "little")
+    if word >> 10 != BFCVTN >> 10:
+        raise Fault(f"an exception near offset {at - TEXT:#x}")
+    wide, narrow = machine.reg_read(number(f"Q{word >> 5 & 31}")), 0
+    for lane in range(4):
+        bits = wide >> 32 * lane & 0xFFFF_FFFF
+        is_nan = bits & 0x7FFF_FFFF > 0x7F80_0000
+        rounded = bits | 1 << 22 if is_nan else bits + 0x7FFF + (bits >> 16 & 1)
+        narrow |= rounded >> 16 << 16 * lane
+    machine.reg_write(number(f"Q{word & 31}"), narrow)
+    machine.reg_write(number("PC"), at + 4)
 
 
 def _load(machine, code):

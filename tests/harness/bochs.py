@@ -41,7 +41,13 @@ LIBRARY = {
     # lea rax, [rdi + 15]; and rax, -16; xadd [rip - 35], rax; 1: ret
     "malloc": (64, bytes.fromhex("31c0 4881ff00000001 7310 488d470f 4883e0f0 480fc105ddffffff c3")),
     "free": (128, bytes.fromhex("c3")),
+    # mov r8, rdi; mov eax, esi; mov rcx, rdx; rep stosb; mov rax, r8; ret
+    "memset": (192, bytes.fromhex("4989f8 89f0 4889d1 f3aa 4c89c0 c3")),
+    # mov rax, rdi; mov rcx, rdx; cmp rdi, rsi; jbe 1f
+    # lea rdi, [rdi + rcx - 1]; lea rsi, [rsi + rcx - 1]; std; 1: rep movsb; cld; ret
+    "memmove": (256, bytes.fromhex("4889f8 4889d1 4839f7 760b 488d7c0fff 488d740eff fd f3a4 fcc3")),
 }
+LIBRARY["memcpy"] = LIBRARY["memmove"]
 
 # Bochs caches decoded code by physical address, so no frame is used twice.
 _frames = itertools.count(1 << 20, PAGE)

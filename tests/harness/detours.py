@@ -1,9 +1,10 @@
-"""Steers round a fault of Bochs 0.4.0, which refuses gathers and scatters indexed by zmm16-31."""
+"""Steers round the faults of Bochs 0.4.0. It refuses gathers and scatters indexed by zmm16-31, and
+gets the widening broadcasts of AVX-NE-CONVERT wrong."""
 
 from functools import lru_cache
 
 import iced_x86 as x86
-from iced_x86 import Code, Instruction, MemoryOperand, Register
+from iced_x86 import Code, Instruction, MemoryOperand, Mnemonic, Register
 
 _FIRST_REGISTER = {16: Register.XMM0, 32: Register.YMM0, 64: Register.ZMM0}
 _BELOW_THE_RED_ZONE = MemoryOperand(Register.RSP, displ=-256, displ_size=1)
@@ -11,16 +12,37 @@ _BELOW_THE_RED_ZONE = MemoryOperand(Register.RSP, displ=-256, displ_size=1)
 
 @lru_cache(maxsize=16)
 def with_detours(image):
-    """Each such instruction becomes a jump to the end, where it runs with a borrowed register."""
+    """Each such instruction becomes a jump to the end, where others do its work."""
     patched = bytearray(image)
     for instruction in x86.Decoder(64, image):
-        if instruction.is_vsib and _number(instruction.memory_index) >= 16:
-            start, end = instruction.ip, instruction.next_ip
+        start, end = instruction.ip, instruction.next_ip
+        if others := _replacements(instruction):
             jump = _encoded([Instruction.create_branch(Code.JMP_REL32_64, len(patched))], start)
             patched[start:end] = jump.ljust(end - start, b"\xcc")
             back = Instruction.create_branch(Code.JMP_REL32_64, end)
-            patched += _encoded([*_with_low_index(instruction), back], len(patched))
+            patched += _encoded([*others, back], len(patched))
     return bytes(patched)
+
+
+def _replacements(instruction):
+    if instruction.is_vsib and _number(instruction.memory_index) >= 16:
+        return _with_low_index(instruction)
+    if instruction.mnemonic in (Mnemonic.VBCSTNEBF162PS, Mnemonic.VBCSTNESH2PS):
+        return _in_two_steps(instruction)
+    return ()
+
+
+def _in_two_steps(instruction):
+    number = _number(instruction.op0_register)
+    xmm, ymm = Register.XMM0 + number, Register.YMM0 + number
+    is_wide = instruction.op0_register == ymm
+    if instruction.mnemonic == Mnemonic.VBCSTNESH2PS:
+        widen = Instruction.create_reg_reg(Code.VEX_VCVTPH2PS_YMM_XMMM128, ymm, xmm)
+    else:
+        widen = Instruction.create_reg_reg_i32(Code.VEX_VPSLLD_YMM_YMM_IMM8, ymm, ymm, 16)
+    instruction.code, instruction.op0_register = Code.VEX_VPBROADCASTW_YMM_XMMM16, ymm
+    narrow = Instruction.create_reg_reg(Code.VEX_VMOVAPS_XMM_XMMM128, xmm, xmm)
+    return (instruction, widen) if is_wide else (instruction, widen, narrow)
 
 
 def _with_low_index(instruction):

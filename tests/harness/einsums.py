@@ -49,15 +49,15 @@ def laid_out(source, array):
     return copy
 
 
-def random_einsum(seed, whole=True, most_work=3000):
+def random_einsum(seed, whole=True, most_work=3000, extents=EXTENTS, dtypes=DTYPES):
     source = random.Random(seed)
     while True:
         letters = source.sample("ijklABz", source.randint(1, 5))
-        sizes = {letter: source.choice(EXTENTS) for letter in letters}
-        stack = [source.choice(EXTENTS) for _ in range(source.choice([0, 0, 0, 1, 2]))]
+        sizes = {letter: source.choice(extents) for letter in letters}
+        stack = [source.choice(extents) for _ in range(source.choice([0, 0, 0, 1, 2]))]
         if prod([*sizes.values(), *stack]) <= most_work:
             break
-    dtypes = source.sample(DTYPES, source.choice([1, 1, 1, 2]))
+    dtypes = source.sample(dtypes, source.choice([1, 1, 1, 2]))
     words, operands = [], []
     for position in range(source.choice([1, 2, 2, 2, 2, 3, 3, 4])):
         term = source.sample(letters, source.randint(0 if position else 1, min(len(letters), 4)))

@@ -6,6 +6,8 @@ from tests.harness.wasm_instructions import NUMERIC, edge_values, literal, may_t
 
 TYPES = ("i32", "i64", "f32", "f64", "v128")
 PAGE = 1 << 16
+# The addresses that loops start from: apart, overlapping, and running off either end.
+ARGUMENTS = [(4096, 8214), (4100, 4126), (PAGE - 40, 4127), (512, PAGE - 34), (8, 30), (-8, 30)]
 
 _PER_TYPE = 3  # locals
 _FUNCTIONS = 3

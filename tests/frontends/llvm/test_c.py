@@ -1,5 +1,4 @@
 import os
-import random
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +6,7 @@ import pytest
 
 from fmatic.runtime.host import host_features
 from tests.harness.clang import assert_same_bits, load_c, reference
+from tests.harness.random_c import Jumps
 
 FEATURES = Path(__file__).with_name("features.c")
 SEEDS = int(os.environ.get("FMATIC_TEST_SEEDS", "8"))
@@ -31,53 +31,6 @@ def test_the_features_of_c(flags, suffix, tmp_path):
         for n in (1, 2, 17, 60):
             status = [np.zeros(1, np.int32)] * (name == "scratch")  # a run-time size can fail
             assert_same_bits(compiled, expected, [*arguments(n), *status])
-
-
-class Jumps:
-    """Random C whose control is tangled, but reducible."""
-
-    def __init__(self, seed):
-        self.random = random.Random(seed)
-        self.labels = 0
-
-    def value(self):
-        a, b = self.random.choices("abc", k=2)
-        forms = [f"{a} + {b} * 3", f"k[{a} & 63] ^ {b}", f"({a} >> 2) + n", f"{a} < {b} ? n : {b}"]
-        return f"({self.random.choice(forms)})"
-
-    def test(self):
-        return f"{self.value()} % {self.random.randint(2, 5)} == 1"
-
-    def block(self, depth, exits):
-        count = self.random.randint(1, 3)
-        return "{" + " ".join(self.statement(depth, exits) for _ in range(count)) + "}"
-
-    def statement(self, depth, exits):
-        self.labels += 1
-        i, kind = f"i{self.labels}", self.random.randrange(11 if depth else 4)
-
-        def inner(*more):
-            return self.block(depth - 1, [*exits, *more])
-
-        loop = ("break", "continue")
-        return [
-            lambda: f"{self.random.choice('abc')} = {self.value()};",
-            lambda: f"x[{self.value()} & 63] += {self.value()} & 255;",
-            lambda: f"k[{self.value()} & 63] = {self.value()};",
-            lambda: f"if ({self.test()}) {self.random.choice(exits)};",
-            lambda: f"if ({self.test()} && {self.test()}) {inner()} else {inner()}",
-            lambda: f"if ({self.test()} || {self.test()}) {inner()}",
-            lambda: f"for (int {i} = 0; {i} < n; {i}++) {{ a += {i}; {inner(*loop)} }}",
-            lambda: f"{{ unsigned {i} = b & 3; do {inner(*loop)} while ({i}--); }}",
-            lambda: f"for (long {i} = n; {i} > 0; {i} -= 2) x[{i}] += x[{i} + (c & 3)];",
-            lambda: f"{inner('goto ' + i)} {i}:;",
-            lambda: f"switch ({self.value()} % 4) {{ case 0: {inner('break')} case 2: {inner()} }}",
-        ][kind]()
-
-    def function(self, name):
-        body = " ".join(self.block(3, ["return a - c"]) for _ in range(2))
-        start = "unsigned a = k[0], b = k[1], c = 5;"
-        return f"long {name}(int n, int *k, double *x) {{ {start} {body} return a + b + c; }}\n"
 
 
 @pytest.mark.parametrize("level", ["-O0", "-O1", "-O2"])

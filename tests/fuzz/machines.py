@@ -1,0 +1,181 @@
+"""Makes fmatic take any target for the host, so that the public interface is tested on each.
+
+Small problems stand in for large ones: a machine may have tiny caches, and split any loop among
+threads. It may also pass over the best plans, as another CPU's table would.
+"""
+
+import ctypes
+import dataclasses
+import mmap
+import random
+import traceback
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
+from importlib import import_module
+
+import numpy as np
+import pytest
+from numpy.lib.array_utils import byte_bounds
+
+import fmatic as fm
+from fmatic import pipeline, targets
+from fmatic.plan.planner import plan_loops
+from fmatic.runtime import dispatch, host, native, specialisation
+from fmatic.runtime.cpuid import Processor
+from fmatic.runtime.frame import THUNK
+from tests.harness import cuda
+from tests.harness.guarded import SIDES, guarded, guarded_bytes, relocated
+from tests.harness.running import EMULATORS, X86_TARGETS
+
+_USERS_ERRORS = (ArithmeticError, IndexError, fm.Trap)
+
+
+@dataclasses.dataclass
+class Machine:
+    name: str
+    side: str = "end"
+    tiny_caches: bool = False
+    general: bool = False  # whether even a tiny call's batch length is a run-time value
+    threaded: bool = False
+    rival: int = 0
+
+    @classmethod
+    def random(cls, seed, gpu=False):
+        source = random.Random(f"machine {seed}")
+        names = [n for n in targets.CPUS if X86_TARGETS or n in targets.arm.MODELS]
+        here = [name for name in names if host.can_run(targets.lookup(name))]
+        if gpu and source.random() < 0.12:
+            return cls(source.choice(targets.GPUS))
+        name = source.choice(here if here and source.random() < 0.25 else names)
+        tiny_caches, general, threaded, has_rival = (
+            source.random() < p for p in (0.4, 0.6, 0.3, 0.2)
+        )
+        rival = source.randrange(1, 30) * has_rival
+        return cls(
+            name, source.choice(SIDES), tiny_caches, general, threaded and name in here, rival
+        )
+
+    def __post_init__(self):
+        self.is_gpu = self.name in targets.GPUS
+        self.target = (
+            _with_tiny_caches(self.name) if self.tiny_caches else targets.lookup(self.name)
+        )
+        self.is_native = not self.is_gpu and host.can_run(self.target)
+        self.runs = 0  # of generated code
+        self._reach = []
+
+    @property
+    def means(self):
+        """What runs the code."""
+        return "native" if self.is_native else self.target.architecture
+
+    @contextmanager
+    def installed(self):
+        with pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
+            if self.is_gpu:
+                self._driver = cuda.Driver([divmod(int(self.name[3:]), 10)])
+                self._cupy = stack.enter_context(cuda.simulated(patch, self._driver))["cupy"]
+            else:
+                self._pose_as_host(patch)
+                stack.callback(host.host_target.cache_clear)
+            yield self
+
+    def _pose_as_host(self, patch):
+        _start_runtime()
+        posed = Processor(self.target.architecture, self.target.cpu.features)
+        patch.setattr(host, "processor", lambda: posed)
+        patch.setattr(targets, "lookup", lambda name: self.target)
+        patch.setenv("FMATIC_TARGET", self.name)
+        host.host_target.cache_clear()
+        patch.setattr(pipeline, "plan_loops", partial(plan_loops, rival=self.rival))
+        patch.setattr(specialisation, "THREADED_WORK", 0 if self.threaded else 1 << 62)
+        if self.general:
+            patch.setattr(dispatch, "_TINY_BYTES", 0)
+        allocate, run = specialisation._allocate, specialisation.Specialisation.run
+
+        def allocate_guarded(type, sizes):
+            result = guarded(allocate(type, sizes), self.side)
+            if result.size:
+                low, high = byte_bounds(result)
+                ctypes.memset(low, 0xFF, high - low)  # a NaN, wherever nothing is written
+            self._reach.append(result)
+            return result
+
+        def run_noted(code, given, sizes):
+            self.runs += 1
+            self._reach = [x for x in given if isinstance(x, np.ndarray)]
+            return run(code, given, sizes)
+
+        patch.setattr(specialisation, "_allocate", allocate_guarded)
+        patch.setattr(specialisation.Specialisation, "run", run_noted)
+        if not self.is_native:
+            patch.setattr(native, "native", lambda: None)
+            self._emulate_variants(patch)
+
+    def _emulate_variants(self, patch):
+        emulator = import_module(EMULATORS[self.target.architecture])
+
+        class Unloaded:
+            def __init__(self, code):
+                self.address = lambda name: code
+
+        def thunk(code, frame, status):
+            ranges = [byte_bounds(x) for x in self._reach if x.size]
+            ranges.append((frame, frame + mmap.PAGESIZE))
+            emulator.call(code, THUNK, [(False, frame), (False, status)], ranges)
+
+        patch.setattr(specialisation, "Executable", Unloaded)
+        patch.setattr(specialisation, "_Thunk", lambda code: partial(thunk, code))
+
+    def outcomes(self, function, *args):
+        """The `outcome` of each call. A third is served by the call entry, where there is one."""
+        if self.is_gpu:
+            return [self._outcome_on_gpu(function, args)]
+        return [outcome(function, *args, side=self.side) for _ in range(3 if self.is_native else 1)]
+
+    def _outcome_on_gpu(self, function, args):
+        def fetched(value):
+            if isinstance(value, tuple):
+                return tuple(map(fetched, value))
+            return getattr(value, "host", value)
+
+        copies = relocated(args, partial(self._driver.allocate, 0))
+        arrays = [self._cupy.wrap(x, 0) if isinstance(x, np.ndarray) else x for x in copies]
+        answer = fetched(_answer(function, arrays))
+        self.runs = len(self._driver.launches)
+        return answer, copies
+
+
+def outcome(function, *args, side="end"):
+    """What a call on guarded copies gives, or the class of its error, and the copies afterwards."""
+    copies = relocated(args, partial(guarded_bytes, side=side))
+    return _answer(function, copies), copies
+
+
+def _answer(function, args):
+    try:
+        with np.errstate(all="ignore"):
+            return function(*args)
+    except _USERS_ERRORS as error:
+        thrower = traceback.extract_tb(error.__traceback__)[-1]
+        if thrower.name != "raise_failure" and thrower.filename.startswith(fm.__path__[0]):
+            raise
+        return type(error)
+
+
+@cache
+def _with_tiny_caches(name):
+    target = targets.lookup(name)
+    *caches, memory = target.cpu.levels
+    tiny = [dataclasses.replace(level, capacity=512 << n) for n, level in enumerate(caches)]
+    return dataclasses.replace(target, cpu=dataclasses.replace(target.cpu, levels=(*tiny, memory)))
+
+
+@cache
+def _start_runtime():
+    """The call entry and the pool are compiled for the real host."""
+    from fmatic.runtime import pool, threads
+
+    fm.set_num_threads(3)
+    if native.native():
+        threads.resolve(pool.ENTRY)

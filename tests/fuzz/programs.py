@@ -1,0 +1,228 @@
+"""Each kind of random program, and its oracle. A check takes a seed and an installed machine."""
+
+import ctypes
+import platform
+import random
+import tempfile
+from functools import lru_cache, partial
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+
+import fmatic as fm
+from benchmarks.c_programs import build_ir
+from fmatic.api.dropins import DropIn, EinsumConvention
+from fmatic.api.load import open_library, read_unit
+from fmatic.ir.signature import ArrayType
+from fmatic.runtime.arrays import dtype_of
+from tests.fuzz.machines import outcome
+from tests.harness import clang, einsums, nests, programs, wasm_modules
+from tests.harness.guarded import guarded
+from tests.harness.kernels import assert_same, sample
+from tests.harness.needs import require_tool
+from tests.harness.random_c import Jumps, Loops
+from tests.harness.random_item_kernels import random_item_kernel
+from tests.harness.random_kernels import from_text, random_kernel
+from tests.harness.random_loop_kernels import EXTENTS, random_loop_kernel
+from tests.harness.random_mlir import random_generic, random_vector_code
+from tests.harness.running import compiled
+from tests.harness.wasm import Pair
+
+LONG_EXTENTS = (*einsums.EXTENTS * 2, 31, 63, 64, 65, 96, 97, 127, 130, 259, 1031, 4099)
+_C_FUNCTIONS = 24  # in one file, so that clang is seldom started
+_C_FLAGS = ("-O0", "-O1", "-O1", "-O2", "-O3 -mavx2 -mfma", "-O3 -mavx512f", "-Os")
+
+
+def _assert_equal(found, expected):
+    """As numbers, so that the sign of a zero and the width of the type do not count."""
+    wide = [np.asarray(x).astype(complex) for x in (found, expected)]
+    assert wide[0].shape == wide[1].shape, (wide[0].shape, wide[1].shape)
+    if not np.array_equal(*wide):
+        np.testing.assert_array_equal(*wide)
+
+
+def einsum(seed, machine):
+    source = random.Random(f"einsum {seed}")
+    dtypes = source.choice([einsums.DTYPES] * 6 + [[ml_dtypes.bfloat16] * 3 + ["f4"]])
+    work = source.choice([300, 3000, 3000, 20_000]) // (4 if machine.is_gpu else 1)
+    case = einsums.random_einsum(seed, most_work=work, extents=LONG_EXTENTS, dtypes=dtypes)
+    print(case)
+    function, operands = partial(DropIn(EinsumConvention(), ""), case.text), case.operands
+    expected = case.exact()
+    if (
+        len(operands) > 1
+        and operands[0].size < 300
+        and source.random() < 0.15
+        and not machine.is_gpu
+    ):
+        operands[0] = operands[0] * (operands[0].real > 0)
+        expected, known = case.exact(), fm.constant(operands[0], sparse=source.random() < 0.7)
+        function, operands = partial(function, known), operands[1:]
+        print("the first operand is", known)
+    if expected.ndim and source.random() < 0.3:
+        out = einsums.laid_out(source, np.full_like(expected, np.nan))
+        print("out has strides", out.strides)
+        function, operands = partial(_into_last, function), [*operands, out]
+    for result, _ in machine.outcomes(function, *operands):
+        assert result.dtype == expected.dtype
+        _assert_equal(result, expected)
+
+
+def _into_last(function, *arrays):
+    return function(*arrays[:-1], out=arrays[-1])
+
+
+def item_kernel(seed, machine):
+    case = random_item_kernel(seed)
+    print(case.text, case.signature, case.fastmath, einsums.Einsum("", case.arguments))
+    kernel = fm.kernel(from_text(case.text), signature=case.signature, fastmath=case.fastmath)
+    for result, _ in machine.outcomes(kernel, *case.arguments):
+        _assert_equal(result, case.expected)
+
+
+def _matches_python(text, arguments, machine):
+    print(text)
+    function = from_text(text)
+    expected = outcome(function, *arguments)
+    for found in machine.outcomes(fm.kernel(function), *arguments):
+        if machine.is_gpu and isinstance(expected[0], type):
+            assert found[0] is expected[0]  # what other threads wrote first is open
+        else:
+            assert_same(found, expected, types=not machine.is_gpu)
+
+
+def mixed_kernel(seed, machine):
+    _matches_python(*random_kernel(seed), machine)
+
+
+def loop_kernel(seed, machine):
+    text, arguments = random_loop_kernel(seed)
+    _matches_python(text, arguments(), machine)
+
+
+def _mlir(make, seed, machine):
+    case = make(seed)
+    print(case.text, einsums.Einsum("", case.arguments))
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "random.mlir")
+        path.write_text(case.text)
+        function = fm.load(path, target=machine.name)["f"]
+    for _, (*inputs, result) in machine.outcomes(function, *case.arguments):
+        _assert_equal(result, case.expected.astype(result.dtype))
+        assert_same(inputs, case.arguments[:-1])
+
+
+@lru_cache(maxsize=2)
+def _c_file(writer, first):
+    """The functions as fmatic reads their LLVM IR, the folder, and clang's own build of them."""
+    folder = tempfile.TemporaryDirectory()
+    source = Path(folder.name, "random.c")
+    source.write_text(
+        "".join(writer(n).function(f"f{n}") for n in range(first, first + _C_FUNCTIONS))
+    )
+    flags = [*clang.STRICT, "-fno-math-errno", *random.Random(first).choice(_C_FLAGS).split()]
+    if platform.machine() != "x86_64":
+        flags = [flag for flag in flags if not flag.startswith("-m")]
+    path = build_ir(require_tool("clang"), source, source.with_suffix(".ll"), flags)
+    return read_unit(str(path)), folder, clang.reference(source.parent, source)
+
+
+def _matches_clang(writer, seed, machine, calls):
+    print(writer(seed).function("f"))
+    unit, _, library = _c_file(writer, seed - seed % _C_FUNCTIONS)
+    function = open_library("random.ll", unit, machine.target, None)[f"f{seed}"]
+    theirs = library[f"f{seed}"]
+    kinds = [x.type for x in (*function.signature.results, *function.signature.arguments)]
+    theirs.restype, *theirs.argtypes = map(_c_type, kinds)
+
+    def reference(*arguments):
+        return theirs(*(x.ctypes.data if isinstance(x, np.ndarray) else x for x in arguments))
+
+    for arguments in calls:
+        expected = outcome(reference, *arguments)
+        for found in machine.outcomes(function, *arguments):
+            assert_same(found, expected, types=False)
+
+
+def _c_type(type):
+    return (
+        ctypes.c_void_p
+        if isinstance(type, ArrayType)
+        else np.ctypeslib.as_ctypes_type(dtype_of(type))
+    )
+
+
+def c_jumps(seed, machine):
+    k = np.random.default_rng(seed).integers(-999, 999, 64, np.int32)
+    _matches_clang(Jumps, seed, machine, [(n, k, sample(64)) for n in (0, 5, 20)])
+
+
+def c_loops(seed, machine):
+    source, writer = random.Random(f"c {seed}"), Loops(seed)
+
+    def arguments(overlap):
+        n, m = source.choices(EXTENTS[1:-2], k=2)
+        dtype = "f4" if writer.real == "float" else "f8"
+        x, y, a, b = (
+            sample(size, dtype=dtype, seed=k) for k, size in enumerate((n, m, n * m, n * m))
+        )
+        if overlap:
+            x, y, b = a[-n:], a[:m], source.choice([a, b])
+        return n, m, x, y, a, b, np.random.default_rng(seed).integers(0, n, m, np.int32)
+
+    _matches_clang(Loops, seed, machine, [arguments(False), arguments(writer.may_overlap)])
+
+
+def wasm(seed, machine):
+    text = wasm_modules.random_module(seed, statements=random.Random(seed).choice([1, 2, 2, 4]))
+    print(text)
+    pair = Pair(text, target=machine.name)
+    pair.write(0, np.random.default_rng(seed).integers(0, 256, wasm_modules.PAGE, np.uint8))
+    for arguments in wasm_modules.ARGUMENTS:
+        pair.agree("main", *arguments)
+
+
+def _runner(module, machine):
+    run = compiled(module, machine.target)
+    run.emulated = not machine.is_native
+    machine.runs += 1
+    return run
+
+
+def ir_operations(seed, machine):
+    options = {"statements": random.Random(seed).choice([4, 8, 8, 30])}
+    run = _runner(programs.random_module(seed, **options), machine)
+
+    def on_guarded(data, out, n):
+        copy = guarded(out, machine.side)
+        try:
+            return run(guarded(data, machine.side), copy, n)
+        finally:
+            out[:] = copy
+
+    programs.assert_agrees(on_guarded, seed, **options)
+
+
+def ir_nests(seed, machine):
+    writer = nests.NestWriter(seed)
+    runs = _runner(writer.function, machine), nests.interpreter(writer.function)
+    for case in range(3 * seed, 3 * seed + 3):
+        found, expected = (nests.outcome(run, case, writer.noalias) for run in runs)
+        assert found == expected, case
+
+
+# Each check, with its share of the programs and whether a GPU may run it.
+KINDS = {
+    "einsum": (einsum, 16, True),
+    "item-kernel": (item_kernel, 9, True),
+    "loop-kernel": (loop_kernel, 3, False),
+    "mixed-kernel": (mixed_kernel, 1, False),
+    "mlir-generic": (partial(_mlir, random_generic), 7, True),
+    "mlir-vector": (partial(_mlir, random_vector_code), 3, False),
+    "llvm-loops": (c_loops, 4, False),
+    "llvm-jumps": (c_jumps, 1, False),
+    "wasm": (wasm, 3, False),
+    "ir-operations": (ir_operations, 2, False),
+    "ir-nests": (ir_nests, 1, False),
+}

@@ -1,0 +1,53 @@
+"""A case of each kind passes, and the driver notices each way in which one can fail."""
+
+import ctypes
+import itertools
+
+import pytest
+
+from fmatic import pipeline
+from fmatic.ir import ops
+from tests.fuzz import programs, readers
+from tests.fuzz.driver import CLEAN, FAILED, REFUSED, case_of, verdicts
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
+
+
+def first_of(kinds, name, count=1):
+    numbers = (n for n in itertools.count() if case_of(kinds, n)[0] == name)
+    return list(itertools.islice(numbers, count))
+
+
+@pytest.mark.parametrize("kinds", [programs.KINDS, readers.KINDS], ids=["programs", "readers"])
+def test_each_kind(kinds):
+    numbers = [number for name in kinds for number in first_of(kinds, name, 2)]
+    found = list(verdicts(kinds, numbers))
+    assert [verdict.report for verdict in found if verdict.status == FAILED] == []
+    assert {v.kind for v in found if v.status in (CLEAN, REFUSED)} == set(kinds)
+
+
+def test_a_wrong_instruction_is_noticed(monkeypatch):
+    def miscompile(module, target, emit=pipeline.emit):
+        for op in (op for function in module.functions.values() for op in function.body.walk()):
+            if op.code in (ops.FMA, ops.FMULADD):
+                op.operands = op.operands[::-1]
+        return emit(module, target)
+
+    monkeypatch.setattr(pipeline, "emit", miscompile)
+    found = verdicts(programs.KINDS, first_of(programs.KINDS, "einsum", 6))
+    assert any(verdict.status == FAILED and "not equal" in verdict.report for verdict in found)
+
+
+def test_the_run_goes_on_after_a_crash_or_a_hang():
+    def check(seed, machine):
+        print("this is case", seed)
+        machine.runs += 1
+        if seed == 1:
+            ctypes.string_at(8)
+        while seed == 2:
+            pass
+
+    found = list(verdicts({"faulty": (check, 1, False)}, range(4), most_seconds=1))
+    assert [verdict.status for verdict in found] == [CLEAN, FAILED, FAILED, CLEAN]
+    assert "this is case 1" in found[1].report and "Segmentation fault" in found[1].report
+    assert "ran out of time" in found[2].report
