@@ -19,12 +19,12 @@ STATEMENTS = (
     *["A @ B"] * 6, "A @ B.T", "A.T @ B", "A @ B + C", "A @ B @ C", "A + B", "A - B", "A * B",
     "A * B - C", "2 * A + 1", "-A", "A.T", "A[::-1]", "A[..., 1:]", "A[..., ::2]", "A[-1]",
     "A[..., 0]", "A[..., None] * B", "A.sum()", "A.sum(axis=0)", "A.sum(axis=-1)", "np.conj(A)",
-    "np.outer(A, B)", "np.trace(A)", "np.diag(A)", "np.tril(A)", "np.cross(A[..., [0, 1, 2]], B[..., [2, 1, 0]])", "np.vdot(A, B)",
+    "np.outer(A, B)", "np.trace(A)", "np.diag(A)", "np.tril(A)", "np.vdot(A, B)",
     "np.roll(A, 1, axis=-1)", "np.cumsum(A, axis=-1)", "np.diff(A)", "A.reshape(-1)", "A.real + B",
     "np.stack((A, B))", "np.concatenate((A, B), axis=-1)", "np.where(A.real > B.real, A, C)",
     "np.maximum(A.real, B.real)", "A.real.max(axis=-1)", "abs(A.real).min()", "A * np.eye(len(A))",
     "np.einsum('ij,ij->i', A, B)", "np.einsum('i,ij,j', A, B, C)", "np.einsum('ij,kj', A, B)",
-    "A[np.argmax(B.real) % len(A)]",
+    "A[np.argmax(B.real) % len(A)]", "np.cross(A[..., [0, 1, 2]], B[..., [2, 1, 0]])",
 )  # fmt: skip
 _DISTINCT = 7  # items, of which a batch is a random sequence
 
