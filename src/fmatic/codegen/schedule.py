@@ -5,9 +5,10 @@ its first consumer. What is left is a few whole orders to choose from, of which 
 the registers wins:
 
 1. breadth first, where independent chains advance together and so hide each other's latency;
-2. the source order, with what floats let down;
-3. the source order as it is;
-4. depth first, where each value is finished before the next is begun.
+2. the same, with what frees a register brought forward;
+3. the source order, with what floats let down;
+4. the source order as it is;
+5. depth first, where each value is finished before the next is begun.
 
 Nothing ever rises above an ordered instruction, and a load sinks below none that may alias it.
 """
@@ -16,6 +17,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence, Set
 
+from fmatic.codegen.eager import hastened
 from fmatic.codegen.liveness import pressure
 from fmatic.machine.backend import CpuTarget
 from fmatic.machine.cpu import Kind
@@ -41,7 +43,8 @@ def schedule(block: Block, target: CpuTarget) -> None:
         tried.append((own, sum(excess), order))
         return not excess
 
-    if by_depth == anchors or not attempt(_on_demand(block, by_depth)):
+    broad = _on_demand(block, by_depth)
+    if not (attempt(broad) or attempt(hastened(broad, block, set(anchors))) or by_depth == anchors):
         attempt(_on_demand(block, anchors))
     if all(own for own, _, _ in tried) and not attempt(block.insts):
         attempt(_depth_first(block, anchors))

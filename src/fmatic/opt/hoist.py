@@ -18,6 +18,8 @@ from fmatic.ir.ops import Effect
 from fmatic.machine.target import Target
 
 _MAY_LEAVE = frozenset((ops.CHECK, ops.CALL, ops.LOOP, ops.JUMP, ops.RETURN, ops.UNREACHABLE))
+_FETCHES = frozenset((ops.LOAD, ops.MASKED_LOAD, ops.SPLAT, ops.SHUFFLE))  # made as they are needed
+_PASSING = 3  # registers, for what those fetch
 
 
 def hoist(function: Function, target: Target | None = None, *, guard: bool = True) -> None:
@@ -33,7 +35,7 @@ class _Hoister:
     def __init__(self, aliasing: Aliasing, target: Target | None, guard: bool) -> None:
         self.aliasing = aliasing
         self.most_loads = target.vector_registers if target else sys.maxsize
-        self.joins_loads = bool(target and target.multiplies_by_lane)
+        self.target = target
         self.guard = guard
 
     def region(self, region: Region, *, disjoint: bool) -> None:
@@ -52,11 +54,12 @@ class _Hoister:
 
     def loop(self, loop: Op, builder: Builder, disjoint: bool) -> None:
         runs = loop.code is ops.LOOP or (known_int(loop.operands[0]) or 0) > 0
-        body, reached = loop.regions[0].ops, runs or self.guard
-        free, entered = self.take_invariants(loop, disjoint, reached, floats=True)
-        if self.joins_loads and self.crowds(loop, free + entered):
-            loop.regions[0].ops = body
-            free, entered = self.take_invariants(loop, disjoint, reached, floats=False)
+        body = loop.regions[0].ops
+        free, entered = self.take_invariants(loop, disjoint, runs or self.guard)
+        if self.target and (surplus := _surplus(loop, free + entered, self.target)):
+            stays = surplus.union(loop.regions[0].ops)
+            loop.regions[0].ops = [op for op in body if op in stays]
+            free, entered = ([op for op in taken if op not in stays] for taken in (free, entered))
         builder.region.ops += free
         if runs or not entered:
             builder.region.ops += [*entered, loop]
@@ -69,18 +72,7 @@ class _Hoister:
         branch.regions[0].ops = [*entered, loop, Op(ops.YIELD, loop.results)]
         branch.regions[1].ops = [Op(ops.YIELD, loop.operands[1:])]
 
-    def crowds(self, loop: Op, taken: list[Op]) -> bool:
-        """Spilled, floats would be reloaded one by one. Left inside, they load as vectors."""
-        loaded = [op.result for op in taken if op.code.effect is Effect.READ]
-        if not loaded:
-            return False
-        regions = [region for op in (loop, *loop.regions[0].walk()) for region in op.regions]
-        carried = max([region.params for region in regions], key=len)
-        return sum([value.type.is_float for value in (*loaded, *carried)]) > self.most_loads // 2
-
-    def take_invariants(
-        self, loop: Op, disjoint: bool, reached: bool, *, floats: bool
-    ) -> tuple[list[Op], list[Op]]:
+    def take_invariants(self, loop: Op, disjoint: bool, reached: bool) -> tuple[list[Op], list[Op]]:
         """Those that may run anywhere, and those that may run only if the loop is entered."""
         body = loop.regions[0]
         varying: set[Value] = set(body.params)
@@ -96,8 +88,7 @@ class _Hoister:
             elif effect is Effect.READ and loads and varying.isdisjoint(op.operands):
                 writes = writes or self.writes_in(body, disjoint)
                 safe = _exists(self.aliasing.place(op))
-                wanted = floats or not op.result.type.is_float
-                moves = wanted and (safe or reached) and writes.unchanged(op, 0)
+                moves = (safe or reached) and writes.unchanged(op, 0)
                 loads -= moves
             if not moves:
                 kept.append(op)
@@ -118,6 +109,40 @@ class _Hoister:
             if op.code.effect is not Effect.PURE and not op.regions:
                 history.record(op)
         return history
+
+
+def _surplus(loop: Op, taken: list[Op], target: Target) -> set[Op]:
+    """The loads, with their splats, that would only be spilled and loaded again."""
+    inputs = [op for op in taken if op.result.type.is_float and op.code is ops.LOAD]
+    if not inputs:
+        return set()
+    splats = {op.operands[0]: op for op in taken if op.code is ops.SPLAT}
+    feeding = {v for op in taken if op.code is not ops.SPLAT for v in op.operands}
+    used = {value for op in loop.regions[0].walk() for value in op.operands}
+    held = sum([op.result.type.is_float and op.result in used for op in taken])
+    excess = held + _busiest(loop.regions[0]) + _PASSING - target.vector_registers
+    if excess <= 0:
+        return set()
+    chains = [[op, splats[op.result]] if op.result in splats else [op] for op in inputs]
+    chains = [chain for chain in chains if feeding.isdisjoint([op.result for op in chain])]
+    # Where products take their factors by lane, those left inside load as whole vectors.
+    return {op for chain in chains[0 if target.multiplies_by_lane else -excess :] for op in chain}
+
+
+def _busiest(region: Region) -> int:
+    """The most floats that the region computes and holds at once."""
+    live: set[Value] = set()
+    own = {p for p in region.params if p.type.is_float}.union(
+        [v for op in region.ops if op.code not in _FETCHES for v in op.results if v.type.is_float]
+    )
+    most = 0
+    for op in reversed(region.ops):
+        live.difference_update(op.results)
+        if op.regions:
+            most = max(most, len(live) + max(map(_busiest, op.regions)))
+        live.update(own.intersection(op.operands))
+        most = max(most, len(live))
+    return most
 
 
 def _may_leave(op: Op) -> bool:
