@@ -135,7 +135,9 @@ class _Folder:
 
     def relieve_pressure(self, loads: Sequence[int]) -> list[int]:
         """Folds loads that are live where registers run out, and gives the others."""
-        registers = self.target.vector_registers
+        # What only passes through a loop is better spilled around it.
+        idle = self.block.passing[VECTOR] if self.block.loop else 0
+        registers = self.target.vector_registers + idle
         needs = iter(pressure(self.remaining(), self.block, VECTOR))
         excess = np.array([0 if i in self.gone else next(needs) - registers for i in self.insts])
         if excess.max() <= 0:

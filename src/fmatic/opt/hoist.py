@@ -19,7 +19,7 @@ from fmatic.machine.target import Target
 
 _MAY_LEAVE = frozenset((ops.CHECK, ops.CALL, ops.LOOP, ops.JUMP, ops.RETURN, ops.UNREACHABLE))
 _FETCHES = frozenset((ops.LOAD, ops.MASKED_LOAD, ops.SPLAT, ops.SHUFFLE))  # made as they are needed
-_PASSING = 3  # registers, for what those fetch
+_PASSING = 4  # registers, for what those fetch
 
 
 def hoist(function: Function, target: Target | None = None, *, guard: bool = True) -> None:

@@ -40,10 +40,11 @@ _SLOW = frozenset((ops.FDIV, ops.SQRT, ops.MATH))
 _UNMASKED = {ops.MASKED_LOAD: ops.LOAD, ops.MASKED_STORE: ops.STORE}
 
 
-def simplify(function: Function) -> None:
+def simplify(function: Function, *, planned: bool = False) -> None:
+    """A `planned` loop needs every register, so no loaded float is kept into it or across it."""
     for _ in range(_MOST_WALKS):
         structure_exits(function.body)
-        simplifier = _Simplifier(function)
+        simplifier = _Simplifier(function, planned)
         simplifier.region(function.body)
         remove_dead_code(function)
         if not simplifier.learnt_late:
@@ -64,7 +65,8 @@ class _Scope:
 
 
 class _Simplifier:
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, planned: bool) -> None:
+        self.planned = planned
         self.aliasing = Aliasing(function)
         self.history = History(self.aliasing)
         self.jumps = jumps_by_target(function.body, {})
@@ -73,6 +75,7 @@ class _Simplifier:
         # An operation's value by its description, and a known condition's by the condition.
         self.numbers: dict[object, Value] = {}
         self.contents: dict[object, tuple[Value, int, _Scope]] = {}  # of memory, and since when
+        self.fleeting: list[object] = []  # the contents that a loop's edge forgets
         self.scope = _Scope()
         self.learnt_late = False  # something about a loop whose body had already been walked
 
@@ -192,6 +195,8 @@ class _Simplifier:
         if value is None:
             self.contents[key] = result, self.history.now, self.scope
             self.scope.ops.append(op)
+            if self.planned and read_type.is_float:
+                self.fleeting.append(key)
         elif value.type is read_type:
             self.replaced[result] = value
         else:
@@ -297,6 +302,8 @@ class _Simplifier:
         body = op.regions[0]
         early = _unchanging(op, first, ends)
         self.replaced.update(early)
+        while self.fleeting:
+            self.contents.pop(self.fleeting.pop(), None)
         with self.history.inside(op):
             self.region(body, _index_facts(body.params[0], op.operands[0]) if first else ())
         late = _unchanging(op, first, kept())
