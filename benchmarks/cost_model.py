@@ -11,6 +11,7 @@ import fmatic as fm
 from benchmarks import probes
 from benchmarks.peers import side_of
 from benchmarks.problem import Call, check
+from benchmarks.results import Verdict
 from fmatic import pipeline
 from fmatic.cli.timing import best_times
 from fmatic.plan.planner import plan_loops
@@ -56,10 +57,11 @@ class Tolerance:
         middle, worst = median(sizes.values()), max(sizes, key=sizes.get)
         within = sum(size <= self.most for size in sizes.values())
         is_met = (sizes[worst] if self.of_each else middle) <= self.most
-        yield (
+        yield Verdict(
             f"{self.field}: median {middle:.1%}, worst {sizes[worst]:.0%} ({worst}), {within} of"
-            f" {len(sizes)} rows within {self.most:.0%}; the target is for"
-            f" {'every row' if self.of_each else 'the median'}, {'met' if is_met else 'MISSED'}"
+            f" {len(sizes)} rows within {self.most:.0%}",
+            f"{self.most:.0%} for {'every row' if self.of_each else 'the median'}",
+            bool(is_met),
         )
 
 

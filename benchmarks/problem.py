@@ -10,7 +10,8 @@ from fmatic.ir.signature import Element
 
 IN_CACHE = 256 << 10
 IN_MEMORY = 200 << 20
-BUILD = Path(__file__).parent.parent / "build" / "benchmarks"  # peers' code, and the last results
+BUILD = Path(__file__).parent.parent / "build" / "benchmarks"  # peers' code and times
+RESULTS = BUILD / "results.json"  # of the latest whole run of each group
 
 _random = np.random.default_rng(0)
 

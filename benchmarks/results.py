@@ -60,6 +60,16 @@ def of_row(name, words):
 
 
 @dataclass(frozen=True)
+class Verdict:
+    figure: str
+    target: str
+    is_met: bool
+
+    def __str__(self):
+        return f"{self.figure}; target {self.target}, {'met' if self.is_met else 'MISSED'}"
+
+
+@dataclass(frozen=True)
 class Target:
     """The least geometric mean, and the least for any one row."""
 
@@ -78,5 +88,5 @@ class Target:
             yield self._verdict(f"least ({worst})", ratios[worst], self.least)
 
     def _verdict(self, what, ratio, target):
-        outcome = "met" if ratio >= target else "MISSED"
-        return f"{what}: {ratio:.2f}× {self.measure.words}; target {target}×, {outcome}"
+        figure = f"{what}: {ratio:.2f}× {self.measure.words}"
+        return Verdict(figure, f"{target}×", bool(ratio >= target))

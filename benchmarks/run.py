@@ -5,14 +5,13 @@ import json
 from dataclasses import asdict, replace
 from fnmatch import fnmatchcase
 from importlib.util import find_spec
-from pathlib import Path
 
 from benchmarks import probes
 from benchmarks.contractions import spelt_row
 from benchmarks.groups import GROUPS, ROWS, Group, compiling, running
 from benchmarks.measure import Record, Settings
 from benchmarks.peers import PEERS
-from benchmarks.problem import IN_MEMORY
+from benchmarks.problem import IN_MEMORY, RESULTS
 from benchmarks.results import NATIVE, PYTHON, Target
 from fmatic.runtime.host import host_target
 
@@ -38,7 +37,6 @@ def _parser():
     add("--compiling", action="store_true", help="time the compilation of the named rows instead")
     add("--seconds", type=float, help="to spend on each side of a row")
     add("--seed", type=int, default=0, help="of the random einsums")
-    add("--json", type=Path, metavar="FILE", help="write the results there too")
     add("--list", action="store_true", help="list the rows")
     return parser
 
@@ -84,6 +82,17 @@ def _machine(record):
     return machine
 
 
+def _save(name, results, verdicts):
+    groups = json.loads(RESULTS.read_text("utf-8"))["groups"] if RESULTS.exists() else {}
+    groups[name] = {
+        "summary": GROUPS[name].summary,
+        "rows": list(map(asdict, results)),
+        "verdicts": list(map(asdict, verdicts)),
+    }
+    ordered = {name: groups[name] for name in GROUPS if name in groups}
+    RESULTS.write_text(json.dumps({"groups": ordered}, indent=1), "utf-8")
+
+
 def main(arguments=None):
     options = _parser().parse_args(arguments)
     if options.list:
@@ -95,8 +104,7 @@ def main(arguments=None):
     seconds = options.seconds or (0.02 if options.quick else 0.05)
     peers, record = _installed_peers(options.peers), Record(options.reuse)
     settings = Settings(peers, seconds, options.quick, options.seed, record, options.reuse)
-    report = {"machine": _machine(record), "reused peers' times": options.reuse, "groups": {}}
-    machine = report["machine"]
+    machine = _machine(record)
     print(f"{machine['target']}, {machine['f64 FMA peak'] / 1e9:.1f} GFLOP/s in f64", end="")
     print(f"; BLAS: {machine.get('BLAS', 'unknown')}" + "; peers' times reused" * options.reuse)
     for name, group in groups.items():
@@ -108,6 +116,5 @@ def main(arguments=None):
         verdicts = [verdict for target in group.targets for verdict in target.verdicts(results)]
         for verdict in verdicts:
             print(f"  = {verdict}")
-        report["groups"][name] = {"rows": list(map(asdict, results)), "verdicts": verdicts}
-        if options.json:
-            options.json.write_text(json.dumps(report, indent=1, ensure_ascii=False), "utf-8")
+        if name in GROUPS and not (options.quick or options.reuse or len(peers) < len(PEERS)):
+            _save(name, results, verdicts)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 
 Repeater = Callable[[int], float]  # does the job that many times, and gives the seconds taken
 
-SAMPLE_SECONDS = 2e-3  # long against the clock's cost, short against the scheduler's slice
+SAMPLE_SECONDS = 4e-4  # long against the clock's cost, short against a neighbour's bursts
 LEAST_ROUNDS = 3
 
 

@@ -1,0 +1,68 @@
+"""Writes the table and the chart of docs/performance.md from the latest results."""
+
+import json
+import math
+import re
+from pathlib import Path
+
+from benchmarks.problem import RESULTS
+from benchmarks.results import Result, Verdict
+
+PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
+TABLE = re.compile(r"(?<=<!-- table -->\n).*(?=<!-- end of table -->)", re.DOTALL)
+KINDS = {False: ("Python", "#1f6fb2", "o"), True: ("native", "#d1701c", "D")}
+
+
+def ratios(group, native):
+    """Each row's speed over that of its fastest peer of one kind."""
+    rows = [Result(**row) for row in group["rows"] if "peers" in row]
+    fastest = {row.name: row.ratio(row.peers.get(row.fastest(native))) for row in rows}
+    return {name: ratio for name, ratio in fastest.items() if ratio}
+
+
+def table(groups):
+    lines = ["| group | figure | target | rows where a peer wins |", "| --- | --- | --- | --- |"]
+    for name, group in groups.items():
+        lost = {}
+        for row, ratio in [pair for native in KINDS for pair in ratios(group, native).items()]:
+            if round(ratio, 2) < lost.get(row, 1):
+                lost[row] = ratio
+        first = f"`{name}`: {group['summary']} ({len(group['rows'])} rows)"
+        last = ", ".join(f"`{row}` {lost[row]:.2f}×" for row in sorted(lost, key=lost.get))
+        for verdict in (Verdict(**fields) for fields in group["verdicts"]):
+            target = verdict.target + ("" if verdict.is_met else ", **missed**")
+            lines.append(f"| {first} | {verdict.figure} | {target} | {last} |")
+            first = last = ""
+    return "\n".join(lines) + "\n"
+
+
+def chart(groups, path):
+    import matplotlib.pyplot as plt
+
+    shown = {name: g for name, g in groups.items() if any(ratios(g, native) for native in KINDS)}
+    plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 10})
+    figure, axes = plt.subplots(figsize=(8, 0.36 * len(shown) + 1.2), layout="constrained")
+    for native, (kind, colour, marker) in KINDS.items():
+        points = [
+            (ratio, place + (0.17 if native else -0.17))
+            for place, group in enumerate(shown.values())
+            for ratio in ratios(group, native).values()
+        ]
+        label = f"over the fastest {kind} peer"
+        axes.scatter(*zip(*points, strict=True), 14, colour, marker, alpha=0.6, lw=0, label=label)
+    axes.axvline(1, color="black", lw=0.8)
+    axes.set_xscale("log", base=2)
+    low, high = (round(math.log2(limit)) for limit in axes.get_xlim())
+    ticks = [2.0**power for power in range(low, high + 1)]
+    axes.set_xticks(ticks, [f"{tick:g}×" for tick in ticks])
+    axes.set_yticks(range(len(shown)), list(shown))
+    axes.set(xlabel="fmatic's speed; each point is a row", ylim=(len(shown) - 0.5, -0.5))
+    axes.grid(axis="x", alpha=0.3)
+    figure.legend(loc="outside upper center", ncols=2, frameon=False)
+    figure.savefig(path, metadata={"Date": None, "Creator": None} if path.suffix == ".svg" else {})
+
+
+if __name__ == "__main__":
+    groups = json.loads(RESULTS.read_text("utf-8"))["groups"]
+    PAGE.write_text(TABLE.sub(lambda _: table(groups), PAGE.read_text("utf-8")), "utf-8")
+    chart(groups, PAGE.with_suffix(".svg"))
