@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from fmatic.api.foreign import library_of
 from fmatic.ir import types
 from fmatic.ir.parameters import returned_type
 from fmatic.ir.signature import Argument, ArrayType, Element, Program
@@ -123,8 +124,11 @@ class Compiled(Dispatcher):
             from fmatic.api import gpu
 
             return gpu.serve(self, args, kwargs, self._decide_launch)
+        if library := library_of(args, kwargs):
+            return library.call(self, args, kwargs)
         code = self._require_runnable()
         sources = self._sources(args, kwargs)
+        self.note_writes(x for x, a in zip(sources, code.frame.values, strict=False) if a.written)
         values = Call(args, kwargs).values(sources)
         clashes = self._clashes(code, values)
         if not clashes:

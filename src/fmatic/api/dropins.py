@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fmatic.api.foreign import library_of
 from fmatic.api.routes import (
     Arguments,
     Contraction,
@@ -118,6 +119,8 @@ class DropIn(Dispatcher):
             from fmatic.api import gpu
 
             return gpu.serve(self, args, kwargs, gpu.decide_dropin)
+        if library := library_of(args, kwargs):
+            return library.call_dropin(self, args, kwargs)
         convention = self.convention
         places = convention.operand_places(args)
         operands = [args[place] for place in places]

@@ -9,6 +9,7 @@ from functools import update_wrapper
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, cast, overload
 
+from fmatic.api.foreign import library_of
 from fmatic.frontends.python.flags import Fastmath, parse_flags
 from fmatic.frontends.python.kernels import KernelSource
 from fmatic.frontends.python.source import keep_source
@@ -54,6 +55,8 @@ class Kernel(Dispatcher, KernelSource, Generic[P, R]):
             from fmatic.api.gpu_kernels import call_on_gpu
 
             return cast("R", call_on_gpu(self, args, kwargs))
+        if library := library_of(args, kwargs):
+            return cast("R", library.call_kernel(self, args, kwargs))
         from fmatic.api.kernel_calls import call
 
         answer: R = call(self, args, kwargs) if host_target() else self.reference(*args, **kwargs)

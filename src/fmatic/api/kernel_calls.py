@@ -14,7 +14,8 @@ from fmatic.frontends.python.program import Output, Request, Translation, transl
 from fmatic.frontends.python.refusals import NeedsValues
 from fmatic.frontends.python.values import regrouped
 from fmatic.frontends.typenames import parse_type
-from fmatic.runtime.arrays import Array, overlap, self_overlapping, type_of
+from fmatic.ir.signature import Element, evaluate
+from fmatic.runtime.arrays import Array, dtype_of, overlap, self_overlapping, type_of
 from fmatic.runtime.calls import Held
 from fmatic.runtime.specialisation import Returns, Specialisation
 from fmatic.runtime.watches import ABSENT, Attribute, Holds, Item
@@ -48,6 +49,7 @@ def call(kernel: Kernel[..., Any], args: Sequence[object], kwargs: Mapping[str, 
     binding, layout, variant = with_sizes(kernel, partial(_prepared, kernel, args, kwargs))
     values = [*(passed.value for passed in binding.passed), *variant.held]
     written = [n for n, argument in enumerate(variant.arguments) if argument.written]
+    kernel.note_writes(x.source for n, x in enumerate(binding.passed) if n in written)
     if any(self_overlapping(values[n]) for n in written):
         return kernel.reference(*args, **kwargs)
     clashing = [n for n in written if any(_others_overlapping(values, n))]
@@ -178,9 +180,39 @@ def answer_of(result: object) -> tuple[Returns, Callable[[Any], object] | None]:
 
 
 def for_types(kernel: Kernel[..., Any], args: Sequence[object]) -> tuple[Translation, Binding]:
+    return _for_examples(kernel, [parse_type(x) if isinstance(x, str) else x for x in args], {})
+
+
+def outline(kernel: Kernel[..., Any], args: Sequence[object], kwargs: Mapping[str, Any]) -> Any:
+    """The answer with zeros for its elements, for a library that runs the call later."""
+    translation, _ = _for_examples(kernel, args, kwargs)
+    signature = translation.program.signature
+    for argument in signature.arguments:
+        if argument.written:
+            raise TypeError(
+                f"{kernel!r} writes to `{argument.name}`, which a traced or lazy call cannot do; "
+                "return the result instead"
+            )
+
+    def blank(tree: object) -> object:
+        if isinstance(tree, (tuple, list)):
+            return regrouped(type(tree), map(blank, tree))
+        if not isinstance(tree, Output):
+            return None if tree is None else np.asarray(tree)
+        kind = (*signature.arguments, *signature.results)[tree.index].type
+        if isinstance(kind, Element):
+            return np.zeros((), dtype_of(kind))
+        shape = [evaluate(extent, {}) for extent in kind.shape]
+        return np.broadcast_to(np.zeros((), dtype_of(kind.element)), shape)
+
+    return blank(translation.result)
+
+
+def _for_examples(
+    kernel: Kernel[..., Any], args: Sequence[object], kwargs: Mapping[str, Any]
+) -> tuple[Translation, Binding]:
     def attempt() -> tuple[Translation, Binding]:
-        given = [parse_type(x) if isinstance(x, str) else x for x in args]
-        binding = Binding(kernel, given, {}, kernel.sizing)
+        binding = Binding(kernel, args, kwargs, kernel.sizing)
         for passed in binding.arrays:
             passed.type = type_of(passed.value)
         return translate(binding.request()), binding

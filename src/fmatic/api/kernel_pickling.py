@@ -9,12 +9,15 @@ from __future__ import annotations
 import io
 import pickle
 from collections.abc import Sequence
+from functools import lru_cache
 from types import FunctionType
 from typing import Any
 
 from fmatic.api.kernel import Kernel
 from fmatic.frontends.python.source import keep_source, kept_source
 from fmatic.ir.core import Flags
+
+_MOST_KEPT_BYTES = 1 << 20
 
 
 def by_value(kernel: Kernel[..., Any]) -> str | tuple[Any, ...]:
@@ -52,9 +55,17 @@ def _initialise(kernel: Kernel[..., Any], state: tuple[FunctionType, str | None,
 
 
 def _restored(data: bytes) -> Kernel[..., Any]:
+    """A worker gets the same pickle with each task, and must not compile for each."""
+    return _recently_unpickled(data) if len(data) <= _MOST_KEPT_BYTES else _unpickled(data)
+
+
+def _unpickled(data: bytes) -> Kernel[..., Any]:
     unpickler = pickle.Unpickler(io.BytesIO(data))
     kernel: Kernel[..., Any] = unpickler.load()
     sources: list[tuple[FunctionType, Sequence[str]]] = unpickler.load()
     for function, lines in sources:
         keep_source(function, lines)
     return kernel
+
+
+_recently_unpickled = lru_cache(32)(_unpickled)

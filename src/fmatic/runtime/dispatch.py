@@ -7,7 +7,7 @@ a decision repeats it becomes a route, and the call entry serves such calls with
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -49,6 +49,7 @@ class Dispatcher(_Vectorcall):
         self._first_sizes: dict[Hashable, Hashable] = {}
         self._forwarded: dict[Hashable, bool] = {}
         self._followed: set[Known] = set()
+        self.written_sources: frozenset[Source] = frozenset()  # of any call so far
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         name: str = self.__dict__["__qualname__"]
@@ -113,6 +114,9 @@ class Dispatcher(_Vectorcall):
             tests = [*(layout.conditions if layout else ()), *conditions]
             self._remember(lambda n: running_route(n, call, code, sources, tests, watches))
         return code.run(values, sizes)
+
+    def note_writes(self, sources: Iterable[Source | None]) -> None:
+        self.written_sources |= {x for x in sources if x is not None and not isinstance(x, Held)}
 
     def forward(
         self,

@@ -1,0 +1,75 @@
+"""JAX's arrays on the CPU, and its tracers, which have a type but no elements yet."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fmatic.api.foreign.library import Opaque, Viewable, leaves, mapped
+from fmatic.api.routes import Arguments, Keywords
+from fmatic.runtime.arrays import Array
+
+if TYPE_CHECKING:
+    from fmatic.api.kernel import Kernel
+
+
+class Jax(Viewable):
+    array_type = jax.Array
+
+    def view(self, array: Any) -> Array:
+        if _is_traced(array):
+            raise Opaque("JAX is tracing an array, which has no elements yet")
+        devices = array.devices()
+        if len(devices) > 1 or next(iter(devices)).platform != "cpu":
+            raise Opaque("a JAX array does not lie on one CPU")
+        return np.asarray(array)
+
+    def wrap(self, array: Array, like: Any) -> Any:
+        if like.committed or jax.default_backend() != "cpu":
+            return jax.device_put(array, like.device, may_alias=True)
+        return jax.device_put(array, may_alias=True)
+
+    def own_function(self, name: str, operands: range, args: list[Any], **kwargs: Any) -> Any:
+        dtype = kwargs.pop("dtype", None)
+        for place in operands:
+            args[place] = jnp.asarray(args[place], dtype)
+        return getattr(jnp, name)(*args, precision="highest", **kwargs)
+
+    def call_kernel(self, kernel: Kernel[..., Any], args: Arguments, kwargs: Keywords) -> Any:
+        """Among tracers, the kernel becomes a callback of the traced program."""
+        from fmatic.api.kernel_calls import outline
+
+        tracers = list(filter(_is_traced, leaves(args, kwargs)))
+        if not tracers:
+            return self.call(kernel, args, kwargs)
+
+        def replaced(values: list[Any]) -> tuple[Arguments, Keywords]:
+            supply = iter(values)
+
+            def take(value: object) -> object:
+                if _is_traced(value):
+                    return next(supply)
+                return np.asarray(value) if isinstance(value, jax.Array) else value
+
+            return mapped(take, args), {name: mapped(take, x) for name, x in kwargs.items()}
+
+        def typed(value: Any) -> Any:
+            return jax.ShapeDtypeStruct(value.shape, jax.dtypes.canonicalize_dtype(value.dtype))
+
+        def callback(*arrays: Any) -> Any:
+            plain, named = replaced(list(map(np.asarray, arrays)))
+            return jax.tree.map(lambda x, t: np.asarray(x, t.dtype), kernel(*plain, **named), types)
+
+        blanks = [np.broadcast_to(np.zeros((), x.dtype), x.shape) for x in tracers]
+        types = jax.tree.map(typed, outline(kernel, *replaced(blanks)))
+        return jax.pure_callback(callback, types, *tracers, vmap_method="sequential")
+
+
+def _is_traced(value: object) -> bool:
+    return isinstance(value, jax.core.Tracer)
+
+
+LIBRARY = Jax()

@@ -1,0 +1,103 @@
+"""What serving another library's arrays takes, and the way for those that lie in our memory."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fmatic.api.routes import Arguments, Keywords
+from fmatic.ir.known import Handle
+from fmatic.runtime.arrays import Array
+
+if TYPE_CHECKING:
+    from fmatic.api.dropins import DropIn
+    from fmatic.api.kernel import Kernel
+    from fmatic.runtime.dispatch import Dispatcher
+
+
+class Opaque(TypeError):
+    """An array's elements cannot be read in place."""
+
+
+class Library(ABC):
+    @abstractmethod
+    def call(self, function: Dispatcher, args: Arguments, kwargs: Keywords) -> Any:
+        """Of any compiled function."""
+
+    @abstractmethod
+    def call_dropin(self, dropin: DropIn, args: Arguments, kwargs: Keywords) -> Any: ...
+
+    def call_kernel(self, kernel: Kernel[..., Any], args: Arguments, kwargs: Keywords) -> Any:
+        return self.call(kernel, args, kwargs)
+
+
+class Viewable(Library):
+    """A library whose arrays NumPy can view."""
+
+    array_type: type
+
+    @abstractmethod
+    def view(self, array: Any) -> Array:
+        """Raises `Opaque`."""
+
+    @abstractmethod
+    def wrap(self, array: Array, like: Any) -> Any: ...
+
+    @abstractmethod
+    def own_function(self, name: str, operands: range, args: list[Any], **kwargs: Any) -> Any:
+        """The library's `einsum` or `matmul`. `operands` are places in `args`."""
+
+    def call(self, function: Dispatcher, args: Arguments, kwargs: Keywords) -> Any:
+        viewed: list[Any] = []
+        originals: dict[int, object] = {}
+
+        def view(value: object) -> object:
+            array = self.view(value) if isinstance(value, self.array_type) else value
+            if array is not value:
+                viewed.append(value)
+            originals[id(array)] = value
+            return array
+
+        def wrap(value: object) -> object:
+            if not isinstance(value, (np.ndarray, np.generic)):
+                return value
+            if id(value) in originals:
+                return originals[id(value)]
+            return self.wrap(np.asarray(value), viewed[0])
+
+        plain, named = mapped(view, args), {name: mapped(view, x) for name, x in kwargs.items()}
+        return mapped(wrap, function(*plain, **named))  # type: ignore[operator]
+
+    def call_dropin(self, dropin: DropIn, args: Arguments, kwargs: Keywords) -> Any:
+        try:
+            return self.call(dropin, args, kwargs)
+        except Opaque as error:
+            if dropin.convention.out(args, kwargs)[0] is not None:
+                raise TypeError(f"`out` cannot be used where {error}") from None
+        return self.hand_over(dropin, args, kwargs)
+
+    def hand_over(self, dropin: DropIn, args: Arguments, kwargs: Keywords) -> Any:
+        options = {name: x for name, x in kwargs.items() if name not in _IDLE_KEYWORDS}
+        dense = [np.asarray(x) if isinstance(x, Handle) else x for x in args]
+        places = dropin.convention.operand_places(args)
+        return self.own_function(dropin.__name__, places, dense, **options)
+
+
+_IDLE_KEYWORDS = ("out", "optimize", "order", "casting", "subok")  # which change no value
+
+
+def mapped(function: Callable[[Any], object], tree: Any) -> Any:
+    """`function` of everything in nested tuples and lists."""
+    if not isinstance(tree, (tuple, list)):
+        return function(tree)
+    items = [mapped(function, item) for item in tree]
+    return getattr(type(tree), "_make", type(tree))(items)
+
+
+def leaves(*trees: object) -> list[Any]:
+    found: list[Any] = []
+    mapped(found.append, [[*x.values()] if isinstance(x, Mapping) else x for x in trees])
+    return found

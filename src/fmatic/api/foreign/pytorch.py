@@ -1,0 +1,173 @@
+"""PyTorch's tensors on the CPU, and the gradients of `einsum` and `matmul`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch.autograd.forward_ad import unpack_dual
+
+from fmatic.api.foreign.library import Opaque, Viewable, leaves
+from fmatic.api.routes import Arguments, Keywords
+from fmatic.frontends.einsum.subscripts import Subscripts, Term
+from fmatic.ir.known import Handle
+from fmatic.ir.signature import Element
+from fmatic.runtime.arrays import Array, dtype_of, element_of
+from fmatic.runtime.calls import Call
+
+if TYPE_CHECKING:
+    from fmatic.api.dropins import DropIn
+    from fmatic.runtime.dispatch import Dispatcher
+
+
+class Torch(Viewable):
+    array_type = torch.Tensor
+
+    def view(self, array: Any) -> Array:
+        if _needs_gradient(array):
+            raise RuntimeError(
+                "only `einsum` and `matmul` pass gradients, and a tensor requires them; pass "
+                "`tensor.detach()`, or call under `torch.no_grad()`"
+            )
+        if torch.jit.is_tracing() or unpack_dual(array).tangent is not None:
+            raise Opaque("PyTorch is tracing a tensor, or carrying its tangent")
+        try:
+            if array.is_conj() or array.is_neg():
+                copy = self.view(array.resolve_conj().resolve_neg())
+                copy.flags.writeable = False
+                return copy
+            if array.dtype is torch.bfloat16:
+                return self.view(array.view(torch.int16)).view(dtype_of(Element.bf16))
+            found: Array = array.numpy()
+        except (RuntimeError, TypeError) as error:
+            raise Opaque(f"a tensor's memory cannot be read: {error}") from None
+        return found
+
+    def wrap(self, array: Array, like: Any) -> Any:
+        if not array.flags.writeable or min(array.strides, default=0) < 0:
+            array = array.copy()
+        if element_of(array.dtype) is Element.bf16:
+            return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+        return torch.from_numpy(array)
+
+    def own_function(self, name: str, operands: range, args: list[Any], **kwargs: Any) -> Any:
+        dtype = kwargs.pop("dtype", None)
+        for place in operands:
+            if not isinstance(args[place], torch.Tensor):
+                args[place] = self.wrap(np.array(args[place]), None)
+            if dtype is not None:
+                args[place] = args[place].to(getattr(torch, np.dtype(dtype).name))
+        return getattr(torch, name)(*args, **kwargs)
+
+    def call(self, function: Dispatcher, args: Arguments, kwargs: Keywords) -> Any:
+        try:
+            return super().call(function, args, kwargs)
+        finally:
+            # Autograd must learn of a write, in case it has saved the old contents.
+            for source in function.written_sources:
+                with suppress(LookupError, TypeError):  # this call has no such argument
+                    _note_writes(Call(args, kwargs).values([source]))
+            if "out" in kwargs:
+                _note_writes([kwargs["out"]])
+
+    def call_dropin(self, dropin: DropIn, args: Arguments, kwargs: Keywords) -> Any:
+        out, _ = dropin.convention.out(args, kwargs)
+        if not any(map(_needs_gradient, (*args, out))):
+            answer = super().call_dropin(dropin, args, kwargs)
+            _note_writes([out])
+            return answer
+        if out is not None:
+            raise RuntimeError("`out` passes no gradients, and a tensor requires them")
+        places = dropin.convention.operand_places(args)
+        with torch.no_grad():
+            is_viewable = len(places) > 1 and self._can_view(args)
+        if not is_viewable:  # of one operand the result may be a view, which PyTorch must make
+            return self.hand_over(dropin, args, kwargs)
+        # What is no tensor is copied, since nothing would notice a change before `backward`.
+        operands = [args[place] for place in places]
+        operands = [x if isinstance(x, (torch.Tensor, Handle)) else np.array(x) for x in operands]
+        return _Contraction.apply(dropin, args, kwargs, *operands)
+
+    def _can_view(self, args: Arguments) -> bool:
+        try:
+            for array in args:
+                if isinstance(array, torch.Tensor):
+                    self.view(array)
+        except Opaque:
+            return False
+        return True
+
+
+def _needs_gradient(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and value.requires_grad and torch.is_grad_enabled()
+
+
+def _note_writes(values: Sequence[object]) -> None:
+    for value in leaves(values):
+        if isinstance(value, torch.Tensor):
+            torch.autograd.graph.increment_version(value)
+
+
+class _Contraction(torch.autograd.Function):  # type: ignore[misc]
+    """`backward` is made of differentiable steps, so it has a gradient of its own."""
+
+    @staticmethod
+    def forward(
+        context: Any, dropin: DropIn, args: Arguments, kwargs: Keywords, *given: Any
+    ) -> Any:
+        answer = dropin(*args, **kwargs)
+        operands = dict(zip(dropin.convention.operand_places(args), given, strict=True))
+        call = tuple(operands.get(place, x) for place, x in enumerate(args))
+        try:
+            context.subscripts = dropin.convention.subscripts(call, kwargs)
+        except ValueError as error:
+            raise RuntimeError(f"no gradient can be passed where {error}") from None
+        context.others = [None if isinstance(x, torch.Tensor) else x for x in given]
+        context.save_for_backward(*(x if isinstance(x, torch.Tensor) else None for x in given))
+        return answer
+
+    @staticmethod
+    def backward(context: Any, upstream: Any) -> Any:
+        pairs = zip(context.saved_tensors, context.others, strict=True)
+        operands = [other if tensor is None else tensor for tensor, other in pairs]
+        gradients = [
+            _gradient(context.subscripts, operands, n, upstream) if is_needed else None
+            for n, is_needed in enumerate(context.needs_input_grad[3:])
+        ]
+        return None, None, None, *gradients
+
+
+def _gradient(subscripts: Subscripts, operands: Sequence[Any], index: int, upstream: Any) -> Any:
+    """The upstream gradient, contracted with the conjugate of every other operand."""
+    from fmatic.api.dropins import einsum
+
+    operand, term = operands[index], subscripts.inputs[index]
+    factors = [(upstream, subscripts.output)]
+    for n, (other, labels) in enumerate(zip(operands, subscripts.inputs, strict=True)):
+        if n != index:
+            is_real = isinstance(other, Handle) and other.known.values.dtype.kind != "c"
+            factors.append((other if is_real else other.conj(), labels))
+    numbers = {x: n for n, x in enumerate(dict.fromkeys(x for _, t in factors for x in t))}
+    extents = dict(zip(term, operand.shape, strict=True))
+    # An axis of extent 1 was broadcast, and so is summed. Along an axis that no factor has, the
+    # gradient is the same everywhere.
+    kept = tuple(label for label, extent in extents.items() if label in numbers and extent != 1)
+
+    def sublist(labels: Term) -> list[int]:
+        return [numbers[label] for label in labels]
+
+    found = einsum(*(x for array, t in factors for x in (array, sublist(t))), sublist(kept))
+    found = found if operand.is_complex() else found.real
+    found = found.to(operand.dtype)[*(slice(None) if x in kept else None for x in extents), ...]
+    found = found.expand(tuple(extents.values()))
+    if len(extents) == len(term):
+        return found
+    grids = torch.meshgrid(*map(torch.arange, extents.values()), indexing="ij")
+    diagonal = tuple(grids[[*extents].index(label)] for label in term)
+    return torch.zeros_like(operand).index_put(diagonal, found)
+
+
+LIBRARY = Torch()

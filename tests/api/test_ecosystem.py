@@ -1,0 +1,91 @@
+"""Libraries that call fmatic, and those that it must not import."""
+
+import math
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import fmatic as fm
+from tests.harness.dispatching import in_new_process
+from tests.harness.needs import require_module
+
+
+def sample(*shape):
+    return np.random.default_rng(sum(shape)).standard_normal(shape)
+
+
+@pytest.mark.parametrize("axes", [0, 1, (0, -1), ([2, 0], [0, 2])])
+def test_tensordot_is_numpys(axes):
+    a, b = sample(2, 3, 4), sample(4, 5, 2)
+    found = fm.tensordot(a, b, axes)
+    assert found.flags.c_contiguous
+    assert_allclose(found, np.tensordot(a, b, axes), strict=True)
+
+
+def test_tensordot_does_not_broadcast():
+    with pytest.raises(ValueError, match="matching sizes"):
+        fm.tensordot(sample(2, 1), sample(3, 2), 1)
+
+
+@pytest.mark.parametrize("text", ["ab,bc,cd->da", "ab,ab,cd->dac"])
+def test_opt_einsum_takes_it_as_a_backend(text):
+    contract = require_module("opt_einsum").contract
+    operands = [sample(4, 4) + n for n in range(3)]
+    expected, out = np.einsum(text, *operands), np.einsum(text, *operands) * 0
+    assert_allclose(contract(text, *operands, backend="fmatic"), expected)
+    contract(text, *operands, backend="fmatic", out=out)
+    assert_allclose(out, expected)
+
+
+def test_numba_calls_compiled_code():
+    numba = require_module("numba")
+    product = fm.compile("nij,nj->ni", "f64[n,3,3]", "f64[n,3]").ctypes
+
+    @numba.njit
+    def twice(a, x, y):
+        product(a.ctypes.data, x.ctypes.data, y.ctypes.data, len(x))
+        product(a.ctypes.data, y.ctypes.data, x.ctypes.data, len(x))
+
+    a, x = sample(5, 3, 3), sample(5, 3)
+    expected = (a @ a @ x[..., None])[..., 0]
+    twice(a, x, np.empty_like(x))
+    assert_allclose(x, expected)
+
+
+def test_scipy_integrates_compiled_code():
+    scipy = require_module("scipy")
+    bell = fm.compile(fm.kernel(lambda x: np.exp(-x * x)), "f64")
+    area, _ = scipy.integrate.quad(scipy.LowLevelCallable(bell.ctypes), -np.inf, np.inf)
+    assert area == pytest.approx(math.sqrt(math.pi))
+
+
+def test_a_kernel_from_a_notebooks_cell_compiles_for_its_receiver():
+    cell = "@fm.kernel\ndef f(x):\n    return x * SCALE\n"
+    sender = f"""
+    import linecache, pickle, fmatic as fm
+    SCALE, cell = 3.0, {cell!r}
+    linecache.cache["<cell 1>"] = len(cell), None, cell.splitlines(True), "<cell 1>"
+    exec(compile(cell, "<cell 1>", "exec"))
+    f(1.0)
+    print(pickle.dumps(f).hex())
+    """
+    data = bytes.fromhex(in_new_process(sender))
+    kernel = pickle.loads(data)
+    assert not kernel._compiled
+    assert kernel(np.ones(2)).tolist() == [3, 3]
+    assert pickle.loads(data) is kernel
+    assert pickle.loads(pickle.dumps(kernel))(np.ones(2)).tolist() == [3, 3]
+
+
+def test_no_other_array_library_is_imported():
+    script = """
+    import sys, numpy as np, fmatic as fm
+    for name in fm.__all__:
+        getattr(fm, name)
+    fm.matmul([[1.0]], np.ones(1).view(np.memmap))
+    others = "torch jax dask distributed xarray numba scipy opt_einsum cloudpickle ml_dtypes"
+    print([name for name in others.split() if name in sys.modules])
+    """
+    assert in_new_process(script) == "[]"
