@@ -1,7 +1,9 @@
 """The fixed costs: one small call, and the first result in a new process."""
 
+import os
 import subprocess
 import sys
+import tempfile
 import time
 
 import numpy as np
@@ -54,10 +56,13 @@ def measure_calls(settings):
 def measure_first_result(settings):
     def process(script):
         def repeat(times):
-            start = time.perf_counter()
-            for _ in range(times):
-                subprocess.run([sys.executable, "-c", script], check=True)
-            return time.perf_counter() - start
+            with tempfile.TemporaryDirectory() as folder:
+                start = time.perf_counter()
+                for number in range(times):
+                    # The cache is on, as users have it, and empty.
+                    cold = os.environ | {"FMATIC_CACHE_DIR": f"{folder}/{number}"}
+                    subprocess.run([sys.executable, "-c", script], check=True, env=cold)
+                return time.perf_counter() - start
 
         return repeat
 

@@ -1,6 +1,7 @@
 """fmatic compiles small dense kernels to fused multiply-add code."""
 
 from importlib import import_module
+from time import time as _time
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -11,9 +12,12 @@ if TYPE_CHECKING:
     from fmatic.api.dropins import einsum, matmul
     from fmatic.api.kernel import kernel
     from fmatic.api.load import load
+    from fmatic.api.tensordot import tensordot
     from fmatic.ir.errors import CompileError
     from fmatic.runtime.failures import Trap
     from fmatic.runtime.threads import get_num_threads, set_num_threads
+
+_IMPORTED_AT = _time()  # a source file changed since then may not be the one that is running
 
 __version__ = "0.1.0"
 __all__ = [
@@ -32,6 +36,7 @@ __all__ = [
     "load",
     "matmul",
     "set_num_threads",
+    "tensordot",
 ]
 
 # Each name is imported at its first use, so that a program pays only for the parts that it uses.
@@ -51,6 +56,8 @@ _HOMES = {
     "load": "api.load",
     "matmul": "api.dropins",
     "set_num_threads": "runtime.threads",
+    "tensordot": "api.tensordot",
+    "transpose": "api.tensordot",  # only for opt_einsum
 }
 
 if not TYPE_CHECKING:

@@ -1,17 +1,23 @@
+import errno
+import io
 import os
+import py_compile
 import shutil
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from fmatic import runtime, targets
+import fmatic
+from fmatic import targets
 from fmatic.ir import ops
 from fmatic.ir.errors import Location
 from fmatic.ir.parser import parse_module
 from fmatic.machine.code import MachineCode
-from fmatic.runtime import cache
+from fmatic.runtime import cache, sources
 from tests.harness.dispatching import in_new_process
 
 TEXT = """
@@ -19,7 +25,7 @@ function @f(%ok: bool) {
   check %ok [error="IndexError", message="m"]
 }
 """
-AVX2 = targets.lookup("avx2")
+TARGET = targets.lookup("aarch64")  # which every host can describe
 
 
 class Compiler:
@@ -27,7 +33,7 @@ class Compiler:
 
     runs = 0
 
-    def __call__(self, text=TEXT, target=AVX2, recipe="", line=1, size=100):
+    def __call__(self, text=TEXT, target=TARGET, recipe="", line=1, size=100):
         module = parse_module(text)
         check = next(op for op in module.functions["f"].body.ops if op.code is ops.CHECK)
         check.attr = replace(check.attr, location=Location("a.py", line))
@@ -46,11 +52,17 @@ def compiler(tmp_path, monkeypatch):
     monkeypatch.setenv("FMATIC_CACHE_DIR", str(tmp_path / "cache"))
     source = tmp_path / "pass.py"
     source.write_text("one")
-    monkeypatch.setattr(cache, "_sources", lambda: [str(source)])
-    monkeypatch.setattr(runtime, "IMPORTED_AT", time.time() + 1000)
-    cache._first_source_digest.cache_clear()
+    loaded = {"fmatic.a_pass": SimpleNamespace(__file__=str(source))}
+    monkeypatch.setattr(sources, "sys", SimpleNamespace(modules=loaded))
+    monkeypatch.setattr(fmatic, "_IMPORTED_AT", time.time() + 1000)
     yield Compiler()
-    cache._first_source_digest.cache_clear()
+    restart()
+
+
+def restart():
+    """Forgets what a new process would not know."""
+    sources._at_first_sight.cache_clear()
+    sources._after_loading.cache_clear()
 
 
 def entries(tmp_path):
@@ -69,8 +81,8 @@ def test_a_hit_does_not_compile_and_entries_are_private(compiler, tmp_path):
     "change",
     [
         {"text": TEXT.replace("IndexError", "ValueError")},
-        {"target": targets.lookup("znver3")},
-        {"target": replace(AVX2, vector_registers=4)},
+        {"target": targets.lookup("neoverse-n1")},
+        {"target": replace(TARGET, vector_registers=4)},
         {"recipe": "threaded"},
         {"line": 2},
     ],
@@ -81,19 +93,64 @@ def test_whatever_decides_the_code_is_in_the_key(compiler, change):
     assert compiler.runs == 2
 
 
-def test_a_changed_compiler_misses(compiler, tmp_path):
+def test_another_version_misses(compiler, monkeypatch):
     compiler()
-    (tmp_path / "pass.py").write_text("three")
-    cache._first_source_digest.cache_clear()
+    monkeypatch.setattr(fmatic, "__version__", "99")
     compiler()
     assert compiler.runs == 2
 
 
-def test_a_compiler_changed_since_its_import_writes_nothing(compiler, tmp_path, monkeypatch):
+def test_a_changed_source_misses_whatever_its_size_and_time(compiler, tmp_path):
     compiler()
-    monkeypatch.setattr(runtime, "IMPORTED_AT", 0)
+    source = tmp_path / "pass.py"
+    before = source.stat()
+    for text, runs in [("one", 1), ("two", 2)]:
+        source.write_text(text)
+        os.utime(source, ns=(before.st_atime_ns, before.st_mtime_ns))
+        restart()
+        compiler()
+        assert compiler.runs == runs
+
+
+def test_renewed_bytecode_misses(compiler, tmp_path):
+    """What ran may have been the bytecode of an earlier source."""
+    compiler()
+    py_compile.compile(tmp_path / "pass.py", doraise=True)
+    restart()
+    compiler()
+    assert compiler.runs == 2
+
+
+def test_a_compiler_changed_since_its_import_reads_and_writes_nothing(
+    compiler, tmp_path, monkeypatch
+):
+    compiler()
+    monkeypatch.setattr(fmatic, "_IMPORTED_AT", 0)
+    restart()
+    compiler()
     compiler(line=2)
-    assert len(entries(tmp_path)) == 1
+    assert (compiler.runs, len(entries(tmp_path))) == (3, 1)
+
+
+def test_a_module_edited_between_a_hit_and_its_import_writes_nothing(
+    compiler, tmp_path, monkeypatch
+):
+    compiler()
+    restart()
+    compiler()
+    monkeypatch.setattr(fmatic, "_IMPORTED_AT", time.time())
+    (tmp_path / "pass.py").write_text("two")
+    compiler(line=2)
+    assert (compiler.runs, len(entries(tmp_path))) == (2, 1)
+
+
+def test_it_is_on_by_default_in_the_users_folder(monkeypatch, tmp_path):
+    monkeypatch.delenv("FMATIC_CACHE_DIR")
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert Path(cache.folder()).is_relative_to(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "other"))
+    assert cache.folder() == str(tmp_path / "other" / "fmatic")
 
 
 def replace_with_pipe(path, _):
@@ -142,15 +199,53 @@ def test_the_size_is_bounded_and_other_files_stay(compiler, tmp_path, monkeypatc
     assert notes.exists()
 
 
-def test_a_second_process_runs_without_loading_the_compiler(tmp_path):
+@pytest.mark.parametrize("fault", [errno.ENOSPC, errno.EROFS])
+def test_a_failed_write_leaves_nothing_and_old_entries_still_hit(
+    compiler, tmp_path, monkeypatch, fault
+):
+    class Failing(io.FileIO):
+        def write(self, data):
+            super().write(data[:10])
+            assert [path for path in entries(tmp_path) if not path.suffix] == before
+            raise OSError(fault, os.strerror(fault))
+
+    def fail(*_):
+        raise OSError(fault, os.strerror(fault))
+
+    compiler()
+    before = entries(tmp_path)
+    monkeypatch.setattr(cache, "open", Failing, raising=False)
+    monkeypatch.setattr(os, "utime", fail)
+    compiler(line=2)
+    compiler()
+    assert (compiler.runs, entries(tmp_path)) == (2, before)
+
+
+def test_another_users_entry_is_not_run(compiler, monkeypatch):
+    compiler()
+    monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+    compiler()
+    assert compiler.runs == 2
+
+
+def test_processes_share_code_until_the_compiler_changes(tmp_path):
     script = """
     import sys
     import numpy as np
     from tests.harness.dispatching import Adder, warmed
-    print(warmed(Adder(), np.ones(3), np.ones(3)).sum(), "fmatic.pipeline" in sys.modules)
+    print(warmed(Adder(), np.full(3, 3.0), np.ones(3)).sum(), "fmatic.pipeline" in sys.modules)
     """
-    # A copy, since any edit to the source between the runs would rightly be a miss.
-    shutil.copytree(Path(runtime.__file__).parents[1], tmp_path / "fmatic")
+    package = shutil.copytree(Path(fmatic.__file__).parent, tmp_path / "fmatic")
     environment = {"FMATIC_CACHE_DIR": str(tmp_path / "cache"), "PYTHONPATH": str(tmp_path)}
-    runs = [in_new_process(script, **environment) for _ in range(2)]
-    assert runs == ["6.0 True", "6.0 False"]
+    environment["PYTHONDONTWRITEBYTECODE"] = ""
+
+    def run(_=None):
+        return in_new_process(script, **environment)
+
+    with ThreadPoolExecutor(2) as pool:
+        assert "12.0 True" in set(pool.map(run, range(2))) <= {"12.0 True", "12.0 False"}
+    run()  # since the two may each have replaced bytecode that the other had seen
+    assert run() == "12.0 False"
+    with open(package / "codegen" / "fold.py", "a") as file:
+        file.write("# changed\n")
+    assert run() == "12.0 True"

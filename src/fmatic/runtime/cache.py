@@ -1,8 +1,8 @@
 """Machine code kept on disk, under a digest of everything that decides it.
 
-An entry is a checksum, which covers its key too, and then its contents. Nothing that goes wrong
-here is an error: it costs a compile. The folder is cut into shards, each bounded in size, so
-that keeping the bound never reads more than a few hundred names.
+An entry is a checksum, which covers its key too, then a manifest of the compiler that made it, and
+the code. Nothing that goes wrong here is an error: it costs a compile. The folder is cut into
+shards, each bounded in size, so that keeping the bound never reads more than a few hundred names.
 """
 
 from __future__ import annotations
@@ -14,17 +14,17 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import astuple, fields
-from functools import cache
 
 import numpy as np
 
-from fmatic import runtime
+import fmatic
 from fmatic.ir import ops
 from fmatic.ir.core import Module, Site
 from fmatic.ir.errors import Location
 from fmatic.ir.printer import to_text
 from fmatic.machine.code import MachineCode
 from fmatic.machine.target import Target
+from fmatic.runtime import sources
 
 try:  # hashlib's own, without the milliseconds that hashlib spends on loading OpenSSL
     from _blake2 import blake2b
@@ -51,50 +51,22 @@ def cached(
     module: Module, target: Target, recipe: object, make: Callable[[], MachineCode]
 ) -> MachineCode:
     """What `make` gives, but for its assembly. `recipe` prints as whatever else decides that."""
-    compiler = _first_source_digest()
-    if compiler is None:
-        return make()
-    key = _key(compiler, module, target, recipe)
+    key = _key(module, target, recipe)
     path = os.path.join(folder(), f"{key[0] >> 2:02x}", _PREFIX + key.hex())
     with suppress(OSError):
         if (found := _read(path, key)) is not None:
-            return _decoded(found, lambda: make().assembly())
+            compiler, stored = marshal.loads(found)
+            if sources.matches(compiler):
+                return _decoded(stored, lambda: make().assembly())
     code = make()
-    with suppress(OSError):
-        # Parts of the compiler are imported late, and may be newer than the digest.
-        if _source_digest() == compiler:
-            _write(path, key, _encoded(code))
+    if compiler := sources.manifest():
+        with suppress(OSError):
+            _write(path, key, marshal.dumps((compiler, _encoded(code))))
     return code
 
 
-def _sources() -> list[str]:
-    package = os.path.dirname(os.path.dirname(__file__))
-    found = []
-    for parent, folders, names in os.walk(package):
-        folders[:] = [name for name in folders if name != "__pycache__"]
-        found += [os.path.join(parent, name) for name in names if name.endswith(".py")]
-    return sorted(found)
-
-
-def _source_digest() -> bytes | None:
-    """None if the source on disk may not be the one that is running.
-
-    No edit can leave a file's time of change as it was, and reading them all would cost more.
-    """
-    try:
-        found = [(path, os.stat(path)) for path in _sources()]
-    except OSError:
-        return None
-    if not found or any(file.st_ctime >= runtime.IMPORTED_AT for _, file in found):
-        return None
-    stamps = [(path, file.st_size, file.st_mtime_ns, file.st_ctime_ns) for path, file in found]
-    return blake2b(ascii((stamps, np.__version__, marshal.version)).encode()).digest()
-
-
-_first_source_digest = cache(_source_digest)
-
-
-def _key(compiler: bytes, module: Module, target: Target, recipe: object) -> bytes:
+def _key(module: Module, target: Target, recipe: object) -> bytes:
+    installation = fmatic.__version__, fmatic.__file__, sys.prefix, sys.version, np.__version__
     settings = [getattr(target, f.name) for f in fields(target) if f.repr and f.name != "cpu"]
     # The text has no locations, and those of whatever can fail go into the code's sites.
     places = [
@@ -104,8 +76,8 @@ def _key(compiler: bytes, module: Module, target: Target, recipe: object) -> byt
         if op.code in (ops.CHECK, ops.BUFFER, ops.FOR)
     ]
     facts = (settings, target.cpu.name, sorted(target.cpu.features), recipe, places)
-    text = f"{facts!a}\n{to_text(module)}"
-    return blake2b(text.encode(), digest_size=_DIGEST, key=compiler).digest()
+    text = f"{installation!a}\n{facts!a}\n{to_text(module)}"
+    return blake2b(text.encode(), digest_size=_DIGEST).digest()
 
 
 def _checksum(key: bytes, contents: bytes) -> bytes:
