@@ -171,6 +171,8 @@ def cast(e: Emitter, code: Opcode, value: Value, to: Type) -> Value:
     """A conversion, which is folded if `value` is a constant."""
     if value.type is to:
         return value
+    if code is ops.FCONVERT and value.type.bits == to.bits:  # neither 16-bit float holds the other
+        value = cast(e, code, value, F32)
     op = e.op(code, (value,), (to,), flags=e.flags if code is ops.FCONVERT else STRICT)
     folded = fold(op) if type(value) is Constant else None
     if folded is None:
