@@ -1,6 +1,7 @@
 """These tests run on a simulated GPU, or under `make test-gpu` on a real one."""
 
 import importlib
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -42,6 +43,15 @@ class Gpu:
         data = raw.view(self.module.uint8).numpy().tobytes() if raw.numel() else b""
         return np.frombuffer(data, dtype).reshape(array.shape)
 
+    def side_stream(self):
+        """Inside this, the current stream is one that does not wait for the default stream."""
+        xp = self.module
+        if not cuda.ON_REAL_GPU:
+            return mock.patch.dict(xp.streams, {0: 0x5000})
+        if xp.__name__ == "cupy":
+            return xp.cuda.Stream(non_blocking=True)
+        return xp.cuda.stream(xp.cuda.Stream())
+
     def call(self, function, *args):
         """What the call gives, and its arguments afterwards."""
         moved = [self.put(value) for value in args]
@@ -52,6 +62,8 @@ class Gpu:
 
 def _gpu(name, monkeypatch):
     if cuda.ON_REAL_GPU:
+        if not importlib.import_module("torch").cuda.is_available():
+            pytest.exit("PyTorch finds no GPU", returncode=1)
         yield Gpu(importlib.import_module(name))
     else:
         with cuda.simulated(monkeypatch, cuda.Driver()) as modules:

@@ -7,6 +7,8 @@ import pytest
 import fmatic as fm
 from fmatic.frontends.einsum.program import einsum_program
 from fmatic.runtime.arrays import type_of
+from fmatic.runtime.gpu import launch
+from tests.harness.cuda import ON_REAL_GPU
 from tests.harness.einsums import random_einsum, random_values
 from tests.harness.kernels import assert_same
 from tests.harness.running import run_program
@@ -81,6 +83,31 @@ def test_views_and_broadcast_stacks(each_gpu):
         result = fm.matmul(pick(x), pick(y))
         assert type(result) is type(x)
         assert_same(each_gpu.get(result), pick(a) @ pick(b))
+
+
+@pytest.mark.parametrize(("dtype", "extent"), [("f2", 3), ("f4", 4), ("f8", 6), ("c8", 3)])
+def test_views_that_start_between_wide_accesses(gpu, dtype, extent):
+    a, b = operands("nij,njk", dtype, n=2400 // extent**2 + 1, rest=extent)
+    rooms = [gpu.put(np.concatenate([np.ones(1, dtype), x.ravel()])) for x in (a, b, 0 * a)]
+    x, y, out = (room[1:].reshape(a.shape) for room in rooms)
+    fm.matmul(x, y, out=out)
+    assert_same(gpu.get(rooms[2]), np.append(np.ones(1, dtype), fm.matmul(a, b)))
+
+
+@pytest.mark.parametrize("extent", [3, 8])
+def test_long_stacks_keep_their_order_with_the_librarys_work(each_gpu, extent, monkeypatch):
+    """Each block takes several tiles, and each result is dropped while work on it is queued."""
+    monkeypatch.setattr(launch, "_MOST_BLOCKS", 2)
+    elements = 30_000_000 if ON_REAL_GPU else 5000
+    (a,) = operands("nij", "f4", n=elements // extent**2, rest=extent)
+    with each_gpu.side_stream():
+        x, y = each_gpu.put(a), each_gpu.put(0 * a)
+        for _ in range(2):
+            y[...] = x
+            x = fm.matmul(y, y)
+        result = each_gpu.get(x)
+    square = fm.matmul(a, a)
+    assert np.array_equal(result, fm.matmul(square, square))
 
 
 def test_out_keeps_its_gaps_and_may_overlap_an_operand(each_gpu):

@@ -69,6 +69,24 @@ def test_strict_arithmetic_and_elementary_functions(gpu, dtype):
     agree(gpu, formula, x, y, signature="(),()->(),(),()")
 
 
+@pytest.mark.parametrize("dtypes", [("f2", ml_dtypes.bfloat16), (ml_dtypes.bfloat16, "f2")])
+def test_one_16_bit_float_is_stored_as_the_other(gpu, dtypes):
+    def store(x, y):
+        for i in range(len(x)):
+            y[i] = x[i]
+
+    x, y = sample(70, dtype=dtypes[0]), np.zeros(70, dtypes[1])
+    agree(gpu, store, x, y)
+    assert_same(gpu.call(fm.kernel(store), x, y)[1][1], x.astype("f4").astype(y.dtype))
+
+
+def test_a_constant_is_built_in_but_cannot_be_passed(gpu):
+    matrix = fm.constant(np.eye(12, 12, 1) - np.eye(12), sparse=True)
+    agree(gpu, lambda x: matrix @ x, sample(70, 12), signature="(n)->(n)")
+    with pytest.raises(TypeError, match="use it as a global of a kernel"):
+        fm.einsum("ij,nj->ni", matrix, gpu.put(sample(70, 12)))
+
+
 def test_factorisations_and_their_errors(gpu):
     def solve(a, b):
         return np.linalg.solve(a, b)

@@ -142,6 +142,9 @@ class _Array:
     def __setitem__(self, index, other):
         self.host[index] = other.host
 
+    def reshape(self, shape):
+        return self.like(self.host.reshape(shape))
+
     def swapaxes(self, a, b):
         return self.like(self.host.swapaxes(a, b))
 
@@ -156,10 +159,11 @@ class _Library(ModuleType):
         copy[...] = array
         return self.wrap(copy, device)
 
-    def _numpy(self, function, args):
+    def _numpy(self, function, args, **options):
         self.handed_over.append(function.__name__)
         device = next(x.ordinal for x in args if isinstance(x, _Array))
-        return self.put(np.asarray(function(*(getattr(x, "host", x) for x in args))), device)
+        result = function(*(getattr(x, "host", x) for x in args), **options)
+        return self.put(np.asarray(result), device)
 
     def einsum(self, *args):
         return self._numpy(np.einsum, args)
@@ -214,6 +218,10 @@ class Cupy(_Library):
     def alloc(self, size):
         return _Pointer(self.driver.allocate(self.current, size), self.current)
 
+    def einsum(self, *args, optimize=False):
+        self.optimize = optimize
+        return self._numpy(np.einsum, args, optimize=optimize)
+
     def array(self, array):
         return self.put(array, self.current)
 
@@ -223,6 +231,9 @@ class Tensor(_Array):
     is_cuda, is_nested, requires_grad, conjugated, layout = True, False, False, False, "strided"
     _version = 0
     dtype = property(lambda self: f"torch.{self.host.dtype.name}")
+
+    def __torch_dispatch__(self):
+        raise NotImplementedError
 
     def stride(self):
         return tuple(stride // self.host.itemsize for stride in self.host.strides)
@@ -241,7 +252,7 @@ class Tensor(_Array):
 
 
 class Torch(_Library):
-    strided, wrap = Tensor.layout, Tensor
+    strided, wrap, Tensor = Tensor.layout, Tensor, Tensor
 
     def __init__(self, cuda):
         super().__init__("torch", cuda)

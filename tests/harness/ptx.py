@@ -87,6 +87,7 @@ _INTEGERS = {
     **{f"cvta.{name}": lambda a, at=at: a + np.uint64(at) for name, at in _WINDOWS.items()},
 }
 _LAST_OPERAND = {"shl": "u32", "shr": "u32", "selp": "pred"}
+_COPY_SIZES = {"ca": (4, 8, 16), "cg": (16,)}
 _ROUNDINGS = {"rni": np.rint, "rzi": np.trunc, "rmi": np.floor, "rpi": np.ceil}
 
 
@@ -234,18 +235,19 @@ class _Block:
         if words == ["cp", "async", "wait_all"]:
             for addresses, data, issuers in self.copies:
                 assert np.isin(issuers, threads).all()
-                shared.mark_in_flight(addresses, 16, False)
+                shared.mark_in_flight(addresses, data.shape[1], False)
                 shared.store(addresses, data, issuers)
             self.copies = []
             return
-        assert words == ["cp", "async", "cg", "shared", "global"] and operands[2] == "16"
+        size = int(operands[2])
+        assert words[3:] == ["shared", "global"] and size in _COPY_SIZES[words[2]]
         (_, _, target), (memory, _, source) = (
-            self.spaces([space], operand, 16, threads)[0]
+            self.spaces([space], operand, size, threads)[0]
             for space, operand in zip(words[3:], operands, strict=False)
         )
-        data = memory.load(source, 16, threads)
+        data = memory.load(source, size, threads)
         shared.store(target, data, threads)
-        shared.mark_in_flight(target, 16, True)
+        shared.mark_in_flight(target, size, True)
         self.copies.append((target, data, threads))
 
     def spaces(self, words, operand, size, threads):

@@ -113,6 +113,23 @@ def test_tensors_that_autograd_watches(libraries):
         fm.matmul(a, a)
 
 
+def test_a_tensor_whose_class_supplies_its_operations_is_refused(libraries, driver):
+    class Sharded(cuda.Tensor):
+        def __torch_dispatch__(self):
+            return NotImplemented
+
+    a = libraries["torch"].put(STACK)
+    with pytest.raises(TypeError, match="a Sharded cannot be passed"):
+        fm.matmul(a, Sharded(a.host, 0))
+    assert not driver.launches
+
+
+def test_cupy_is_asked_to_order_a_large_contraction(libraries):
+    cupy = libraries["cupy"]
+    a = cupy.put(np.ones((40, 40)))
+    assert (fm.einsum("ij,kl,jk->il", a, a, a).host == 1600).all() and cupy.optimize is True
+
+
 def test_reversed_and_misaligned_arrays(libraries):
     cupy = libraries["cupy"]
     a = cupy.put(STACK)

@@ -96,6 +96,8 @@ def _hand_over(dropin: DropIn, call: DeviceCall) -> Any:
     out, path = dropin.convention.out(tuple(call.args), call.kwargs)
     args = call.args if isinstance(path[0], str) else call.args[: path[0]]
     kwargs = {name: x for name, x in call.kwargs.items() if name not in ("out", "optimize")}
+    if dropin.__name__ == "einsum" and call.library.name == "cupy":
+        kwargs["optimize"] = call.kwargs.get("optimize", True)  # or it contracts from left to right
     if out is not None and not device_library(out):
         raise TypeError(f"`out` must be an array on the operands' GPU, not {type(out).__name__}")
     with call.library.on(call.device):

@@ -24,8 +24,8 @@ MOST_LANES = 4  # of that access
 MOST_SHARED = 48 << 10  # bytes that a block may declare
 MOST_LOCAL = 16 << 10  # for one thread's temporaries; the driver sets it aside for every thread
 
-# Callees that stand for instructions. The copies move `WIDEST` aligned bytes, to their first
-# operand from their second.
+# Callees that stand for instructions. The copies move aligned bytes to their first operand from
+# their second. The third is how many: at least a `WORD` for a fetch, and `WIDEST` for a flush.
 FETCH = Symbol("gpu.fetch")  # into shared memory, some time before the thread's next `AWAIT` ends
 AWAIT = Symbol("gpu.await")
 FLUSH = Symbol("gpu.flush")  # out of shared memory
@@ -47,7 +47,7 @@ class Kernel(NamedTuple):
     function: Function
     launch: Launch
     shared: dict[Value, int]  # the size of each array, which is aligned to `WIDEST`
-    resident: int = 1  # blocks for which a multiprocessor's registers must suffice
+    resident: int | None = None  # blocks for which a multiprocessor's registers must suffice
 
 
 class DevicePlan(NamedTuple):

@@ -29,8 +29,9 @@ def compiled_row(row, target):
 def test_ptxas_takes_each_tensor_row_as_one_kernel_without_spills(number, tmp_path):
     compiled = compiled_row(TENSOR[number], targets.GPUS[number % 2])
     assert len(compiled.code.launches) == 1 and "cp.async" in compiled.asm
-    report = cuda.assemble(compiled.asm, tmp_path)
-    assert "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads" in report
+    for name in targets.GPUS:  # each has its own register allocator
+        report = cuda.assemble(compiled.asm.replace(compiled.target.name, name), tmp_path)
+        assert " 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads" in report
 
 
 @pytest.fixture

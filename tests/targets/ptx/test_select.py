@@ -96,8 +96,8 @@ def test_random_programs(seed, tmp_path, monkeypatch):
     "name", ["größe", "_", "WARP_SZ", "inlined_at", "add", "7up", "a(); } //\n"]
 )
 def test_any_name_is_safe(name, tmp_path):
-    text = 'function @f(%0: ptr, %1: bool) {\n check %1 [error="Trap", message="*/\\n}é"]\n store %0, f32 1.0\n return\n}'
-    module = parse_module(text)
+    check = 'check %1 [error="Trap", message="*/\\n}é"]'
+    module = parse_module(f"function @f(%0: ptr, %1: bool) {{\n {check}\n store %0, f32 1.0\n}}")
     module.functions["f"].name = name
     module.functions = {name: module.functions["f"]}
     code = pipeline.compile_module(module, targets.lookup("sm_90"))

@@ -106,7 +106,7 @@ def best_pitch(accesses: Collection[Pattern], pitches: Sequence[Pitch]) -> Pitch
 
 @lru_cache(maxsize=1024)
 def _passes(across: Axes, pitch: Pitch, width: int) -> float:
-    """How many cycles the banks take to serve a warp. They take a row's worth of lanes at a time."""
+    """The cycles in which the banks serve a warp. They take a row's worth of lanes at a time."""
     lanes, total = min(WARP, ROW // width), 0
     for first in range(0, _SAMPLED_WARPS * WARP, lanes):
         words = {a // WORD for a in _addresses(across, pitch, range(first, first + lanes))}

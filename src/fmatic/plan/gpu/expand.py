@@ -12,7 +12,7 @@ from fmatic.analysis.linear import Address, Linear, atom
 from fmatic.ir import ops
 from fmatic.ir.core import Op, Value, constant, i64, known_int
 from fmatic.ir.types import I32, I64, PTR
-from fmatic.machine.gpu import AWAIT, BARRIER, FETCH, FLUSH, WIDEST
+from fmatic.machine.gpu import AWAIT, BARRIER, FETCH, FLUSH, WIDEST, WORD
 from fmatic.plan.gpu.arrays import Piece
 from fmatic.plan.gpu.steps import Step, between
 from fmatic.plan.gpu.tiling import Share, Tiling
@@ -178,17 +178,18 @@ class Tiles:
             builder.apply(ops.AND, is_full, builder.integer(ops.EQ, odd, 0))
         ).regions
 
-        def chunk(number: Value) -> None:
-            near, far = self._ends(piece, start, number, WIDEST)
-            builder.call(*((FETCH, (near, far)) if inwards else (FLUSH, (far, near))))
+        def chunk(turn: int) -> None:
+            near, far = self._ends(piece, start, grid.thread, WIDEST, turn * grid.threads)
+            callee, ends = (FETCH, (near, far)) if inwards else (FLUSH, (far, near))
+            builder.call(callee, (*ends, i64(WIDEST)))
 
         with builder.inside(wide):
             turns, left = divmod(self.tiling.items * piece.size // WIDEST, grid.threads)
             for turn in range(turns):
-                chunk(builder.add(grid.thread, turn * grid.threads))
+                chunk(turn)
             if left:
                 with builder.when(builder.integer(ops.ULT, grid.thread, left)):
-                    chunk(builder.add(grid.thread, turns * grid.threads))
+                    chunk(turns)
         with builder.inside(narrow):
             self._copy_narrowly(piece, start, items, inwards)
 
@@ -197,14 +198,26 @@ class Tiles:
         units = builder.mul(builder.convert(ops.NARROW, items, I32), piece.size // unit.size)
         with self.writer.strided(self.grid.thread, units, constant(I32, self.grid.threads)) as n:
             near, far = self._ends(piece, start, n, unit.size)
-            builder.store(near if inwards else far, builder.load(unit, far if inwards else near))
+            if inwards and unit.size >= WORD:  # a load would wait for memory on every turn
+                builder.call(FETCH, (near, far, i64(unit.size)))
+            else:
+                target, source = (near, far) if inwards else (far, near)
+                builder.store(target, builder.load(unit, source))
 
-    def _ends(self, piece: Piece, start: Value, number: Value, size: int) -> tuple[Value, Value]:
-        """Where that part of a tile lies in shared memory, and in global memory."""
+    def _ends(
+        self, piece: Piece, start: Value, number: Value, size: int, skipped: int = 0
+    ) -> tuple[Value, Value]:
+        """Where part `skipped + number` of a tile lies in shared memory, and in global memory.
+
+        Constants are added last, so that a thread's parts share their address registers.
+        """
         builder, wide = self.builder, self.writer.wide
         near = far = builder.mul(wide(number), size)
-        pitch = self.tiling.pitches[piece.root]
+        pitch, padding = self.tiling.pitches[piece.root], 0
         if pitch.padding:
-            groups = builder.integer(ops.UDIV, number, pitch.group * pitch.size // size)
+            group = pitch.group * pitch.size // size
+            groups = builder.integer(ops.UDIV, builder.add(number, skipped % group), group)
             near = builder.add(near, builder.mul(wide(groups), pitch.padding))
-        return builder.offset(self.copies[piece.root], near), builder.offset(start, far)
+            padding = skipped // group * pitch.padding
+        near, far = builder.offset(self.copies[piece.root], near), builder.offset(start, far)
+        return builder.offset(near, skipped * size + padding), builder.offset(far, skipped * size)

@@ -114,7 +114,7 @@ class _Planner:
                     self._expand(writer, grid, step)
         writer.builder.return_()
         noalias = {*writer.mapped([*source.noalias, *self.scratch]), *shared}
-        resident = tiling.resident if tiling else 1
+        resident = tiling.resident if tiling else None
         launch = Launch(source.name, threads, self._blocks(steps, tiling, threads))
         return Kernel(replace(source, body=body, noalias=noalias), launch, shared, resident)
 

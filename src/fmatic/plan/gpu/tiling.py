@@ -193,7 +193,8 @@ def _fitted(
 
 
 def _resident(shares: Sequence[Share], threads: int, analysis: Dependences) -> int:
-    """Left alone, `ptxas` may spend registers on addresses until too few blocks are loading."""
+    """Left alone, `ptxas` may spill to fit blocks for which shared memory has no room, or spend
+    registers on addresses until too few blocks are loading."""
     needs = (
         _held_bytes(patterns(step, across, analysis)) // WORD + len(step.body) + _BASE_REGISTERS
         for step, across in shares

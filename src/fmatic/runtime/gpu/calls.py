@@ -9,6 +9,7 @@ from types import EllipsisType, NoneType
 import numpy as np
 
 from fmatic.ir.dtypes import dtype_of
+from fmatic.ir.known import Handle
 from fmatic.runtime.arrays import Array, device_library
 from fmatic.runtime.calls import Call
 from fmatic.runtime.gpu.libraries import Library, Placement, library
@@ -49,6 +50,11 @@ class DeviceCall(Call):
             return type(value)
         if isinstance(value, (tuple, list)):
             return type(value), self._forms(value)
+        if isinstance(value, Handle):
+            raise TypeError(
+                "a constant cannot be passed with arrays on a GPU; use it as a global of a kernel, "
+                "or build it in with `fmatic.compile`"
+            )
         if hasattr(value, "__array__") and not isinstance(value, type):
             raise on_host(f"a {type(value).__module__}.{type(value).__name__}")
         self.objects.append(value)

@@ -16,6 +16,8 @@ _LEGACY_STREAM = 1  # which 0 means too, unless a setting of the bindings says o
 _ADVICE = {
     "CUDA_ERROR_NO_DEVICE": "the driver sees no GPU",
     "CUDA_ERROR_UNSUPPORTED_PTX_VERSION": "the driver is older than CUDA 11.8",
+    "CUDA_ERROR_JIT_COMPILER_NOT_FOUND": "the driver's library for compiling PTX is missing",
+    "CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED": "a call that waits for a check cannot join a graph",
 }
 
 
@@ -57,8 +59,9 @@ class Device:
         # The driver compiles PTX for any later GPU too.
         names = [name for name in targets.GPUS if int(name[3:]) <= 10 * major + minor]
         if not names:
+            least = targets.GPUS[0]
             raise RuntimeError(
-                f"GPU {ordinal} is an sm_{major}{minor}, and fmatic needs {targets.GPUS[0]} or later"
+                f"GPU {ordinal} is an sm_{major}{minor}; fmatic needs {least} or later"
             )
         self.targets: list[Target] = list(map(targets.lookup, names))
         self._context = self._call("cuDevicePrimaryCtxRetain", self._handle)

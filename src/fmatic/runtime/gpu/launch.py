@@ -172,7 +172,9 @@ class Launcher:
             if other_low - high < addresses[a] - addresses[b] < other_high - low:
                 if a not in self.outs and b not in self.outs:
                     first, second = self.program.values[a].name, self.program.values[b].name
-                    raise ValueError(f"on a GPU, `{first}` and `{second}` must not share memory")
+                    raise ValueError(
+                        f"on a GPU, `{first}` and `{second}` must not share memory or interleave"
+                    )
                 found.append(a if a in self.outs else b)
         return found
 

@@ -31,9 +31,8 @@ class Placement(NamedTuple):
         if 0 in self.shape:
             return 0, 0
         reaches = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
-        return sum(r for r in reaches if r < 0), sum(
-            r for r in reaches if r > 0
-        ) + self.element.size
+        low = sum(reach for reach in reaches if reach < 0)
+        return low, sum(reaches) - low + self.element.size
 
 
 class Library(ABC):
@@ -111,8 +110,12 @@ class Torch(Library):
             raise TypeError("a sparse or nested tensor cannot be passed; convert it to a dense one")
         if array.is_conj() or array.is_neg():
             raise ValueError(
-                "a tensor is a conjugated or negated view; pass `tensor.resolve_conj().resolve_neg()`"
+                "a tensor is a conjugated or negated view; pass "
+                "`tensor.resolve_conj().resolve_neg()`"
             )
+        if type(array).__torch_dispatch__ is not self.module.Tensor.__torch_dispatch__:
+            # Its address may be null, and a launch on that would ruin the whole context.
+            raise TypeError(f"a {type(array).__name__} cannot be passed; pass a plain tensor")
         return array.get_device(), (array.dtype, array.shape, array.stride())
 
     def placement(self, array: Any) -> Placement:
@@ -131,10 +134,8 @@ class Torch(Library):
 
     def empty(self, device: int, placement: Placement) -> Any:
         element, shape, strides = placement
-        steps, dtype = (
-            [s // element.size for s in strides],
-            getattr(self.module, element.numpy_name),
-        )
+        steps = [stride // element.size for stride in strides]
+        dtype = getattr(self.module, element.numpy_name)
         return self.module.empty_strided(shape, steps, dtype=dtype, device=f"cuda:{device}")
 
     def upload(self, device: int, array: Array) -> Any:

@@ -89,7 +89,7 @@ def _entry(kernel: Kernel, tables: Tables) -> list[str]:
         f"// Launch any number of blocks of {launch.threads} threads{blocks}.",
         f".visible .entry {launch.name}{_parameters(types)}",
         f".reqntid {launch.threads}, 1, 1",
-        *[f".minnctapersm {kernel.resident}"] * (kernel.resident > 1),
+        *[f".minnctapersm {kernel.resident}"] * bool(kernel.resident),
         *_body(function, listing, kernel.shared),
     ]
 

@@ -169,23 +169,24 @@ class Selector:
         elif callee is AWAIT:
             out.emit("cp.async.wait_all")
         elif callee is FETCH or callee is FLUSH:
-            self._copy(op.operands[1], op.operands[2], inwards=callee is FETCH)
+            self._copy(op.operands[1:3], known_int(op.operands[3]), inwards=callee is FETCH)
         else:
             name = f"`{callee.name}`" if isinstance(callee, Symbol) else "a pointer"
             raise CompileError(
                 f"code for a GPU cannot call {name}",
                 op.location,
-                "Only functions that are defined in the same file and can be inlined may be called.",
+                "Call only functions that are defined in the same file and can be inlined.",
             )
 
-    def _copy(self, target: Value, source: Value, inwards: bool) -> None:
+    def _copy(self, ends: Sequence[Value], size: int | None, inwards: bool) -> None:
         out, places = self.out, []
-        for space, address in map(out.address, (target, source)):
+        for space, address in map(out.address, ends):
             places.append(
                 f"[{address if space else out.compute(PTR, 'cvta.to.global.u64', address)}]"
             )
         if inwards:
-            out.emit("cp.async.cg.shared.global", *places, WIDEST)
+            cache = "cg" if size == WIDEST else "ca"  # only the widest may bypass the nearest cache
+            out.emit(f"cp.async.{cache}.shared.global", *places, size)
         else:
             words = _braced([out.fresh(I32) for _ in range(MOST_LANES)])
             out.emit("ld.shared.v4.b32", words, places[1])

@@ -7,14 +7,16 @@ array must come before all its stores, in a run that no barrier or branch interr
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from itertools import groupby
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import groupby, pairwise
 from math import gcd
 
 from fmatic.analysis.linear import Forms
 from fmatic.ir import ops
 from fmatic.ir.core import Op, Value
 from fmatic.machine.gpu import MOST_LANES, WIDEST
+
+_LONGEST_WAIT = 64  # in accesses to the same array
 
 
 def wide_accesses(run: Sequence[Op], shared: Collection[Value], forms: Forms) -> dict[Op, list[Op]]:
@@ -30,15 +32,15 @@ def wide_accesses(run: Sequence[Op], shared: Collection[Value], forms: Forms) ->
             stores = [op.code is ops.STORE for op in accesses]
             if root in shared and is_traceable and stores == sorted(stores):
                 order = {op: place for place, op in enumerate(accesses)}
-                for parts in _groups(accesses, forms):
-                    maker = (max if parts[0].code is ops.STORE else min)(
-                        parts, key=order.__getitem__
-                    )
+                for parts in _groups(order, forms):
+                    pick = max if parts[0].code is ops.STORE else min
+                    maker = pick(parts, key=order.__getitem__)
                     merged |= {op: parts if op is maker else [] for op in parts}
     return merged
 
 
-def _groups(accesses: Sequence[Op], forms: Forms) -> Iterator[list[Op]]:
+def _groups(accesses: Mapping[Op, int], forms: Forms) -> Iterator[list[Op]]:
+    """`accesses` gives the place of each in the run."""
     rows: defaultdict[tuple[Value, int, bool], dict[int, Op]] = defaultdict(dict)
     for op in accesses:
         type = (op.results or op.operands)[-1].type
@@ -53,6 +55,13 @@ def _groups(accesses: Sequence[Op], forms: Forms) -> Iterator[list[Op]]:
         while width > size:
             for start in [offset for offset in row if offset % width == 0]:
                 offsets = range(start, start + width, size)
-                if all(offset in row for offset in offsets):
+                places = [accesses[row[offset]] for offset in offsets if offset in row]
+                if len(places) == len(offsets) and not _wraps_far(places):
                     yield [row.pop(offset) for offset in offsets]
             width //= 2
+
+
+def _wraps_far(places: Sequence[int]) -> bool:
+    """As do the end of one row and the start of the next, in a matrix that is read by columns. The
+    end of every row would then fill registers from first to last."""
+    return any(earlier - later > _LONGEST_WAIT for earlier, later in pairwise(places))
