@@ -181,3 +181,17 @@ def test_what_cannot_be_expanded_is_named():
     module = parse_module("function @f(%x: f32) {\n%y: f32 = math %x [exp]\n}", "a.fm")
     with pytest.raises(CompileError, match=r"a\.fm:2:11: error: poor cannot compile `math`"):
         legalised(module, Poor((16,)))
+
+
+def test_doubles_become_long_integers_by_halves(target):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, 256) * 2.0 ** (np.arange(256) % 64)
+    x[:8] = 2**31, -(2**31), 2**31 - 0.5, 2**32, 2**63 - 1024, -(2**63), -0.0, 3 * 2**31
+    text = """function @f(%out: ptr, %in: ptr) {
+        %x: f64x256 = load %in
+        %y: i64x256 = fptosi %x
+        store %out, %y
+    }"""
+    got = np.zeros(256, "i8")
+    interpret(legalised(parse_module(text), target), "f", got, x)
+    np.testing.assert_array_equal(got, x.astype("i8"))

@@ -6,6 +6,8 @@ import pytest
 import fmatic as fm
 from fmatic import pipeline
 from fmatic.ir import remarks
+from fmatic.plan import planner
+from fmatic.plan.search import search
 from fmatic.targets import lookup as target_named
 from tests.harness.guarded import guarded
 from tests.harness.running import CheckFailed, run_program
@@ -147,4 +149,21 @@ def test_a_failed_check_leaves_what_came_before_it(place, target):
         run_program(program_of(lookup), target, x, k, out)
     with pytest.raises(IndexError):
         lookup(x, k, expected)
+    np.testing.assert_array_equal(out, expected)
+
+
+@pytest.mark.parametrize("function", KERNELS)
+def test_several_vectors_under_one_mask(function, target, monkeypatch):
+    def widest(nest, target, thorough):
+        plans = search(nest, target, thorough=True)
+        plans = [ranked for ranked in plans if ranked.estimate.plan.lanes] or plans
+        return [
+            max(plans, key=lambda ranked: max(ranked.estimate.plan.factors.values(), default=1))
+        ]
+
+    monkeypatch.setattr(planner, "search", widest)
+    x, k, expected = inputs(75)
+    out = guarded(expected, "end")
+    run_program(program_of(function), target, guarded(x, "end"), guarded(k, "end"), out)
+    function(x, k, expected)
     np.testing.assert_array_equal(out, expected)

@@ -9,6 +9,7 @@ from fmatic.machine.target import Target
 from fmatic.opt.convention import lower_convention
 from fmatic.opt.dead import remove_dead_code
 from fmatic.opt.hoist import hoist
+from fmatic.opt.indices import shorten_index_tests
 from fmatic.opt.inline import inline_calls
 from fmatic.opt.legalise import legalise
 from fmatic.opt.loops.counting import count_loops
@@ -52,6 +53,7 @@ PASSES: dict[str, tuple[Pass, str]] = {
     "convention": (lambda module, _: lower_convention(module), "lower checks and results to C's"),
     "legalise": (_targeted(legalise), "split and expand what the target lacks"),
     "hoist": (_targeted(hoist), "move what does not change out of loops"),
+    "indices": (_plain(shorten_index_tests), "test each index with one comparison"),
     "strength": (_targeted(reduce_strength), "turn subscripts into moving pointers"),
 }
 

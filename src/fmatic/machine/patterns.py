@@ -39,3 +39,14 @@ def part_of(value: Value) -> tuple[Value, int] | None:
     if picks[0] > 0 and end <= whole.type.lanes and picks == tuple(range(picks[0], end)):
         return whole, picks[0] * whole.type.bits // 8
     return None
+
+
+def counting_from_end(position: Value) -> list[Op]:
+    """Where `position` is `i + n if i < 0 else i`, the test, the sum and the choice."""
+    choice = produced_by(position, ops.SELECT)
+    if choice is None:
+        return []
+    sign, total = produced_by(choice.operands[0], ops.SLT), produced_by(choice.operands[1], ops.ADD)
+    if sign and total and sign.operands[0] is choice.operands[2] and is_zero(sign.operands[1]):
+        return [sign, total, choice]
+    return []

@@ -33,6 +33,7 @@ def prepare_nests(function: Function, widest: int = 64) -> None:
         (Survey.sums_in_memory, _carry_sums),
         (Survey.selects_what_it_carries, _find_extremes),
         (Survey.has_long_sums, _block_sums),
+        (Survey.reads_where_it_writes, _forward_stores),
     ):
         if applies(survey):
             step(function)
@@ -153,6 +154,13 @@ def _find_extremes(function: Function) -> None:
     from fmatic.opt.loops.extremes import find_extremes
 
     if find_extremes(function):
+        simplify(function)
+
+
+def _forward_stores(function: Function) -> None:
+    from fmatic.opt.loops.forwarding import forward_stores
+
+    if forward_stores(function):
         simplify(function)
 
 

@@ -24,7 +24,7 @@ from fmatic.opt.dead import remove_dead_code
 
 _NEAR = 128  # an offset below this has a short encoding on every target
 _FAR = 1 << 30  # one from here up is added to the pointer
-_LARGEST_SCALE = 8
+_SCALES = (1, 2, 4, 8)
 _GLOBAL = (0, 0)
 
 Terms = dict[Term, int]
@@ -173,7 +173,14 @@ class _Reduction:
             pointer, offset = self.stepping(root, step, fixed, offset, depth)
         else:
             pointer, offset = self.follow(root, fixed, offset, depth - 1)
-        return self.moved(pointer, Linear(0, varying)), offset
+        return self.subscripted(pointer, varying), offset
+
+    def subscripted(self, pointer: Value, terms: Terms) -> Value:
+        """The last subscript is added on its own, so that an addressing mode can scale it."""
+        scalable = [term for term in terms if len(term) == 1 and terms[term] in _SCALES]
+        last = {term: terms[term] for term in scalable[-1:]}
+        rest = {term: coefficient for term, coefficient in terms.items() if term not in last}
+        return self.moved(self.moved(pointer, Linear(0, rest)), Linear(0, last))
 
     def separate(self, terms: Terms, depth: int) -> tuple[Linear, Terms, Terms]:
         """The step for the loop at `depth`, the terms that it leaves alone, and the others."""
@@ -217,7 +224,7 @@ class _Reduction:
             coefficient = distance.terms[term]
             power = coefficient & -coefficient
             unit = self.units[term] = min(self.units.get(term, power), power)
-            scale = min(power // unit, _LARGEST_SCALE)
+            scale = min(power // unit, _SCALES[-1])
             stride = self.times(self.product(term), coefficient // scale)
             pointer = self.emit(ops.OFFSET, pointer, self.shifted(stride, scale))
         return pointer

@@ -142,7 +142,10 @@ class Accesses:
             if instances.nest.varying(term) & instances.tile.lane_fields:
                 factors = [instances.fitted(value, number, key) for value in term]
                 factors = [builder.convert(ops.SEXT, factor, wide) for factor in factors]
-                parts.append([*factors, builder.splat(i64(scale * coefficient), width)])
+                power = scale * coefficient & -(scale * coefficient)  # which a shift is quicker at
+                shift = builder.splat(i64(power.bit_length() - 1), width)
+                factors[0] = builder.apply(ops.SHL, factors[0], shift)
+                parts.append([*factors, builder.splat(i64(scale * coefficient // power), width)])
         if not parts and max(map(abs, fixed)) < 1 << 31:
             return constant(vector(I32, width), fixed)
         total: Value = constant(wide, fixed)

@@ -6,14 +6,16 @@ from collections.abc import Mapping
 from math import ceil, log2, prod
 from typing import NamedTuple
 
+from fmatic.ir import ops
+from fmatic.ir.types import I64
 from fmatic.machine.cost import Cost, Work, cost
 from fmatic.machine.cpu import Kind
 from fmatic.plan.layout import Layout, Spread, spread_offsets
-from fmatic.plan.lockstep import masks_tail
 from fmatic.plan.nest import Axis
 from fmatic.plan.network import power_of_two
 from fmatic.plan.prices import combining_price, scattered_work
 from fmatic.plan.summary import FAR, Block, Path, Stream
+from fmatic.plan.tails import masks_tail, middle_tile
 from fmatic.plan.tile import Plan, blocks
 
 # A loop is written out if that takes no more instructions than this; or than the second, where it
@@ -25,6 +27,7 @@ _SHORT_SUM = 13  # steps, up to which a loop is worth writing out to load its fa
 _WAITING_SHARE = 0.4  # of the CPU's window: the instructions that can wait for their operands
 _SPILL = 1.5  # cycles lost to each carried value that lives in memory
 _LOOP_EXIT = 1.0  # cycles
+_STRAGGLING = 0.1  # how much longer the slowest lane stays in a loop, as the lanes double
 _MISPREDICTION = 2.0  # cycles that a branch on data loses on average
 
 
@@ -70,6 +73,11 @@ class Estimator:
                 self.steps[axis] = 1
             else:
                 self._cut(axis, factor)
+        if layout.lanes:
+            together = layout.lanes.points(factors.get(layout.lanes.axes[-1], 1))
+            for loop in self.summary.nest.masked & self.summary.nest.axes.keys():
+                axis = self.summary.nest.axes[loop]
+                self.steps[axis] = axis.extent * (1 + _STRAGGLING * log2(together))
         self._multiples: dict[int, float] = {}
 
     def _unit(self, axis: Axis) -> int:
@@ -90,8 +98,12 @@ class Estimator:
             left = min(axis.extent, (factor - 1) / 2)
             whole = max(axis.extent - left, 0) / factor
         # A step of the tail does one period or less, and shares nothing.
-        if lanes and axis is lanes.axes[-1] and masks_tail(self.summary.nest, lanes, self.target):
-            left = -(-left // unit)
+        if lanes and axis is lanes.axes[-1]:
+            nest = self.summary.nest
+            if masks_tail(nest, lanes, self.target):
+                left = -(-left // unit)
+            elif axis in nest.band and middle_tile(nest, lanes, factor, self.target) == unit:
+                left = left // unit + unit / 2
         self.steps[axis] = whole + left * min(1.0, 1.5 * unit / factor)
         self.copies *= 1 + 0.4 * bool(left)
 
@@ -249,6 +261,9 @@ class Estimator:
             each = scattered_work(self.target, reference.type, self.layout.width, reference.stores)
             count = len(stream.offsets) * self.instances(reference.varies)
             self.work.include(each, count * self.runs(reference.path))
+            products = sum([len(term) - 1 for term in reference.irregular.terms])
+            each = combining_price(self.target, ops.MUL, I64, self.layout.width).work
+            self.work.include(each, products * count * self.runs(reference.path))
             return 0, 0
         times, spread, written_out = self.runs(reference.path), [], True
         for axis in reversed(reference.path):
@@ -316,11 +331,17 @@ class Estimator:
         held = [min(map(self._most, pair)) * (len(pair) > 1) for pair in block.pairs]
         if axis in self.joined:  # both do
             held = [sum(map(self._most, pair)) - 1 for pair in block.pairs]
-        registers += max(held, default=0) + self.layout.passing
+        registers += max(held, default=0) + 1
+        if axis and axis.loop in self.summary.nest.masked and self.layout.width > 1:
+            # Each vector has a mask of the lanes that go on, and keeps the others' values.
+            registers += self._most(-1)
+            blends = (3 + len(axis.carried)) * self.instances(-1) * runs
+            work.add((Kind.LOGIC,), self._vector_size, blends)
         if (spilled := registers - self.target.vector_registers) > 0:
             work.add((Kind.LOAD, Kind.STORE, Kind.LOAD), self._vector_size, spilled * runs)
             self.stalls += _SPILL * (1 + spilled) * runs * bool(block.recurrence)
-        work.add((Kind.BRANCH, Kind.MASK), times=runs * block.branches)
+        tests = (Kind.BRANCH, Kind.MASK, Kind.TRANSFER) if self.layout.width > 1 else (Kind.BRANCH,)
+        work.add(tests, times=runs * block.branches * self.instances(-1))
         if not self._is_written_out(block):
             pointers = sum([s.first.path == block.path for s in self.summary.streams])
             work.add((Kind.INTEGER,), times=self._rolled(block.path) * min(pointers, 4))

@@ -12,9 +12,11 @@ from fmatic.ir.core import Value, i64
 from fmatic.ir.types import I64
 from fmatic.machine.target import Target
 from fmatic.plan.emitter import Emitter, State, Step
-from fmatic.plan.lockstep import Lockstep, masks_tail
+from fmatic.plan.lockstep import Lockstep
 from fmatic.plan.nest import Axis, Nest
-from fmatic.plan.tile import Plan, blocks, single_point
+from fmatic.plan.network import power_of_two
+from fmatic.plan.tails import masks_tail, middle_tile
+from fmatic.plan.tile import Lanes, Plan, blocks, single_point
 
 
 def expand(nest: Nest, plan: Plan, target: Target, out: Builder) -> list[Value]:
@@ -59,6 +61,10 @@ class _Band:
             return
         whole, end, rest = emitter.divide(axis.loop.operands[0], factor)
         emitter.repeat(axis, whole, Linear(), factor, (), tiles(factor))
+        if along and (size := middle_tile(emitter.nest, along, factor, emitter.target)):
+            whole, further, rest = emitter.divide(rest, size)
+            emitter.repeat(axis, whole, end, size, (), tiles(size, tail=True))
+            end += further
         if along and masks_tail(emitter.nest, along, emitter.target):
             emitter.masked_tail(axis, along.width, rest, end, (), tiles(along.width, tail=True))
         else:
@@ -95,7 +101,11 @@ class _Band:
         emitter, lanes = self.emitter, self.plan.lanes
         tile = single_point()
         if lanes and lanes.axes[0] in extents:
-            tile = tile.in_lanes(lanes, extents[lanes.axes[-1]])
+            extent = extents[lanes.axes[-1]]
+            if lanes.axes[-1].field & emitter.nest.divergent and extent > lanes.span:
+                # One mask serves a tile, so its vectors are one wide one until they are legalised.
+                lanes = Lanes(lanes.axes, power_of_two(extent), power_of_two(extent))
+            tile = tile.in_lanes(lanes, extent)
         for axis in reversed(self.plan.order):
             if axis not in tile.lane_axes:
                 tile = tile.unrolled(axis, extents[axis])

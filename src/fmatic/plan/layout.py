@@ -35,8 +35,6 @@ def spread_offsets(offsets: Iterable[int], spread: Spread) -> set[int]:
 
 
 class Layout:
-    passing = 1  # registers that a loaded operand takes on its way to a product
-
     def __init__(self, summary: Summary, lanes: Lanes | None) -> None:
         self.summary = summary
         if lanes and wants_overlap(summary, lanes):
@@ -75,7 +73,8 @@ class Layout:
                 work = Work()
                 for width, times in ((1, scalars), (self.width, len(keys) - scalars)):
                     for op in members if times else ():
-                        work.include(price(self.summary.target, op, width).work, times)
+                        if width > 1 or op not in self.summary.rare:
+                            work.include(price(self.summary.target, op, width).work, times)
                 if scalars and self.width > 1:
                     work.add((Kind.PERMUTE,), times=scalars)
                 found.append((varies, work))
@@ -135,8 +134,6 @@ class Layout:
 
 class _Alternating(Layout):
     """Vectors come in twos, so an access is priced over two periods."""
-
-    passing = 2  # the pairs wait while their even halves are used
 
     def __init__(self, plain: Layout, lanes: Lanes) -> None:
         super().__init__(plain.summary, lanes)

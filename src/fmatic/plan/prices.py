@@ -19,9 +19,8 @@ from fmatic.plan.network import Interleaved, Load, Node, Shuffle, Store, Widened
 _LINE = 64
 _MISALIGNED = 0.8  # the share of vectors that start at no multiple of their size
 _EXPANSION = (Kind.LOGIC,) * 4  # of an operation that the target makes from a few others
-_LANE_BY_LANE = frozenset(
-    (ops.SDIV, ops.SREM, ops.UDIV, ops.UREM, ops.CLZ, ops.CTZ, ops.POPCNT, ops.SITOFP, ops.FPTOSI)
-)
+_CONVERSION = (Kind.FADD, Kind.LOGIC) * 5  # between floats and 64-bit integers, by halves
+_LANE_BY_LANE = frozenset((ops.SDIV, ops.SREM, ops.UDIV, ops.UREM, ops.CLZ, ops.CTZ, ops.POPCNT))
 
 
 class Price(NamedTuple):
@@ -49,7 +48,7 @@ def _price(target: Target, code: Opcode, types: tuple[Type, ...], width: int) ->
         work.include(_price(target, code, types, 1).work, width)
         kinds = (Kind.TRANSFER,) * 2 * lanes
     else:
-        kinds = _EXPANSION
+        kinds = _CONVERSION if code in (ops.SITOFP, ops.FPTOSI) else _EXPANSION
     work.add(kinds, lanes * widest, width // lanes)
     return Price(work, sum([target.cpu.timing(kind).latency for kind in kinds[:4]]))
 

@@ -21,6 +21,7 @@ _FINALISTS = 2  # choices of lanes whose tiles are all tried
 _MOST_LAYOUTS = 6  # that are priced at all
 _NEVER_REACHED = 1.25  # how far above its bound a layout with shuffles scores, at least
 _LONGEST_PERIOD = 9  # vectors
+_WIDEST_MASK = 32  # lanes
 
 
 class Ranked(NamedTuple):
@@ -190,9 +191,21 @@ class _Search:
                     tiles += [{**tile, partner: n} for n in self._counts(partner, 1, room)[-2:]]
                 if len(partners) == 2 and count <= 2:
                     tiles += [{**tile, partners[0]: n, partners[1]: 2} for n in (2, 3)]
+        if lanes and outer in self.free and outer and outer.field & nest.divergent:
+            tiles += self._wide_tiles(lanes, budget)
         tiles.append(base)
         distinct = {frozenset(t.items()): t for t in map(self._trimmed, tiles)}
         return sorted(distinct.values(), key=lambda tile: self._promise(layout, tile))[:14]
+
+    def _wide_tiles(self, lanes: Lanes, budget: int) -> list[dict[Axis, int]]:
+        """Several vectors that take their branches together, and so hide each other's latency."""
+        axis, widest = lanes.axes[-1], self.widths[0]
+        if lanes.axes[1:] or lanes.width != widest:
+            return []
+        sizes = [n * widest for n in (2, 4) if n <= 2 * budget]
+        if axis.count is not None:  # a part-filled one would cost as much as a whole
+            sizes = [size for size in sizes if axis.count >= 4 * size or axis.count % size == 0]
+        return [{axis: size} for size in sizes if size <= min(axis.extent, _WIDEST_MASK)]
 
     def _trimmed(self, tile: dict[Axis, int]) -> dict[Axis, int]:
         return {axis: factor for axis, factor in tile.items() if factor > 1}

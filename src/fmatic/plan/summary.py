@@ -9,6 +9,7 @@ from fmatic.analysis.linear import Linear
 from fmatic.ir import ops
 from fmatic.ir.core import Op, Table, Value
 from fmatic.machine.cpu import Kind
+from fmatic.machine.patterns import counting_from_end, produced_by
 from fmatic.machine.target import Target
 from fmatic.plan.nest import Axis, Nest, Reference
 from fmatic.plan.prices import price
@@ -63,6 +64,7 @@ class Summary:
         self.target = target
         self.blocks: list[Block] = []  # each after those inside it
         self.constants: set[Value] = set()  # floats that would like a register throughout
+        self.rare: set[Op] = set()  # that scalar code runs only for a negative index
         self._stand_ins: dict[Value, int] = {}
         self._counted: set[Op] = set()
         self._block(None, nest.body)
@@ -131,6 +133,8 @@ class Summary:
         for op in filter(self.nest.runs, body):
             if op.code in (ops.IF, ops.BLOCK, ops.CHECK):
                 block.branches += 1
+                if op.code is ops.CHECK and (test := produced_by(op.operands[0], ops.ULT)):
+                    self.rare.update(counting_from_end(test.operands[0]))
                 for region in op.regions[: 2 if op.attr is None else 1]:  # the other is rare
                     flat += self._flattened(region.ops, block)
             flat.append(op)
@@ -144,9 +148,11 @@ class Summary:
             block.pairs.add(loads)
 
     def _most_live(self, flat: list[Op], at_end: tuple[Value, ...]) -> Counter[int]:
-        """Loaded values are left out: they can wait in memory until they are wanted."""
-        varies = self.nest.varies
+        """Values loaded here are left out: they can wait in memory until they are wanted."""
+        varies, own = self.nest.varies, set(flat)
         live = {value for value in at_end if value in varies}
+        used_here = [value for op in flat for value in op.operands if value in varies]
+        live.update(value for value in used_here if _is_loaded(value) and value.op not in own)
         most = set(live)
         for op in reversed(flat):
             live.difference_update(op.results)

@@ -190,7 +190,7 @@ def test_support_follows_the_instruction_set():
         return tuple(lookup(name).supports(op) for name in ("avx2", "avx512"))
 
     assert supported(ops.MUL, vector(I32, 8)) == (True, True)
-    assert supported(ops.MUL, vector(I64, 4)) == (False, True)
+    assert supported(ops.SMIN, vector(I64, 4)) == (False, True)
     assert supported(ops.FADD, vector(F32, 16)) == (False, True)
     assert supported(ops.FADD, vector(F32, 3)) == (False, False)
     assert supported(ops.MUL, vector(I8, 16)) == (False, False)

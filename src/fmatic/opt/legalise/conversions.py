@@ -121,12 +121,25 @@ def _from_unsigned(w: Writer, op: Op) -> Value:
     return w(ops.SELECT, huge, w(ops.FADD, value, value), value)
 
 
+def _double_to_long(w: Writer, x: Value) -> Value:
+    """Adding a large number leaves an integer in the fraction: once for each half."""
+    whole, magic = w(ops.TRUNC, x), 1.5 * 2.0**52
+    high = w(ops.FADD, whole, magic * 2.0**32)
+    low = w(ops.FADD, w(ops.FSUB, whole, w(ops.FSUB, high, magic * 2.0**32)), magic)
+    total = w(ops.ADD, w(ops.SHL, w.bits(high), 32), w(ops.SUB, w.bits(low), 0x4338 << 48))
+    return w(ops.SELECT, w(ops.FLT, w(ops.FABS, x), 2.0**63), total, sign_bit(I64))
+
+
 def _to_integer(w: Writer, op: Op) -> Value | None:
     (x,), result = op.operands, op.result.type.element
     if result.bits < 32:
         return w.to(ops.NARROW, w.to(ops.FPTOSI, x, I32), result)
     if op.code is ops.FPTOSI:
-        return None
+        if result is not I64 or x.type.lanes == 1:
+            return None
+        if x.type.element is F64:
+            return _double_to_long(w, x)
+        return w.to(ops.FPTOSI, w.to(ops.FCONVERT, x, F64), I64)
     top = sign_bit(result)
     small = w(ops.FLT, x, top)
     low = w.to(ops.FPTOSI, w(ops.SELECT, small, x, w(ops.FSUB, x, top)), result)

@@ -23,17 +23,23 @@ _MASKED = {ops.LOAD: ops.MASKED_LOAD, ops.STORE: ops.MASKED_STORE}
 
 
 def split_vectors(function: Function, target: Target) -> None:
-    _Splitter(target).region(function.body)
+    types = {value.type for op in function.body.walk() for value in op.results}
+    _Splitter(target, types).region(function.body)
 
 
 class _Splitter:
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, types: set[Type]) -> None:
         self.target = target
+        # A mask is cut like the numbers that it is likeliest to govern: the widest floats.
+        ranked = sorted(types, key=lambda type: (type.is_float, type.bits))
+        self.governed = {type.lanes: type for type in ranked}
         self.parts: dict[Value, Sequence[Value]] = {}
         self.regrouped: dict[tuple[Value, int, Region], Sequence[Value]] = {}
         self.b = Builder(Region())
 
     def width(self, type: Type) -> int:
+        if type.element is BOOL:
+            type = self.governed.get(type.lanes, type)
         return register_lanes(type, self.target)
 
     def region(self, region: Region) -> None:

@@ -20,16 +20,17 @@ def _carrier(w: Writer, lanes: int) -> Type:
 
 
 def on_integers(w: Writer, op: Op) -> Value | None:
-    """An operation on masks, done on integers that are 0 or -1."""
+    """An operation on masks, done by logic on them, or else on integers that are 0 or -1."""
     result = op.result.type
     if op.code not in _ON_BITS or op.operands[-1].type.element is not BOOL:
         return None
+    if op.code is ops.SELECT:
+        return _blend(w, *op.operands)
+    if op.code in (ops.EQ, ops.NE):
+        differ = w(ops.XOR, *op.operands)
+        return differ if op.code is ops.NE else w.invert(differ)
     carrier = _carrier(w, max(value.type.lanes for value in op.operands + op.results))
     operands = [w.to(ops.SEXT, operand, carrier) for operand in op.operands]
-    if op.code in (ops.EQ, ops.NE):
-        return w(op.code, *operands)
-    if op.code is ops.SELECT:
-        return w(ops.NE, _blend(w, *operands), 0)
     return w(ops.NE, w.op(op.code, operands, [vector(carrier, result.lanes)], op.attr).result, 0)
 
 

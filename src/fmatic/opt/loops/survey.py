@@ -33,6 +33,8 @@ class Survey:
         self.tiny_in_formulas = False
         self.consumes = False  # what one loop wrote is used later, and not in a contraction
         self.stays = False  # some store keeps its address while a loop around it runs
+        self.loaded: set[tuple[Op, Value]] = set()  # roots, with the innermost loop around
+        self.stored: set[tuple[Op, Value]] = set()
         self._visit(function.body, ())
 
     def _visit(self, region: Region, around: tuple[Op, ...]) -> None:
@@ -62,6 +64,7 @@ class Survey:
     def _load(self, op: Op, around: tuple[Op, ...]) -> None:
         root = _root(op.operands[0])
         self.read.add(root)
+        self.loaded.add((around[-1], root))
         since = around[self.buffers.get(root, 0) :]
         in_contraction = len(since) > 2 and since[-1].results and not since[1].results
         self.consumes |= root in self.written and not in_contraction
@@ -70,6 +73,7 @@ class Survey:
         address = self.forms.access(op)
         self.consumes |= address.root in self.written
         self.written.add(address.root)
+        self.stored.add((around[-1], address.root))
         moving = set(address.distance.atoms())
         for loop in around[self.buffers.get(address.root, 0) :]:
             self.stays |= loop.code is ops.FOR and loop.regions[0].params[0] not in moving
@@ -103,6 +107,9 @@ class Survey:
     def has_recurrences(self) -> bool:
         """Whether some loop may read or write again what it wrote before."""
         return self.stays or not (self.written & self.read).issubset(self.buffers)
+
+    def reads_where_it_writes(self) -> bool:
+        return not self.loaded.isdisjoint(self.stored)
 
     def sums_in_memory(self) -> bool:
         return self.stays

@@ -101,7 +101,7 @@ _ZEN3: Rows = {
     Kind.MOVE: ("", 0),
     Kind.LOAD: ("lm", 8),
     Kind.MASKED_LOAD: ("lm", 9),
-    Kind.GATHER_LANE: ("lm", 20, 2.2, 5),
+    Kind.GATHER_LANE: ("lm", 20, 4, 12),  # microcode, beside which nothing else issues
     Kind.STORE: ("s", 1),
     Kind.MASKED_STORE: ("s", 1, 12, 30),
     Kind.SCATTER_LANE: ("s", 1, 4, 6),

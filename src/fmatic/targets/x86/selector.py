@@ -182,4 +182,4 @@ class X86State(Selector):
 
 def _usual_bits(mask: Type) -> int:
     """The width of a bool vector's lanes where no producer sets it."""
-    return min(32, max(256 // mask.lanes, 8))
+    return min(64, max(256 // mask.lanes, 8))

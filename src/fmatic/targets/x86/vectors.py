@@ -50,6 +50,21 @@ def _arithmetic(s: X86State, op: Op) -> Reg:
     return s.emit(form, s.reg(a), s.reg(b))
 
 
+def _multiply(s: X86State, op: Op) -> Reg:
+    """AVX2 multiplies 64-bit lanes only by their halves."""
+    a, b = op.operands
+    if s.isa.evex or a.type.bits != 64:
+        return _arithmetic(s, op)
+    size, v = a.type.size, letter(a.type.size)
+    product = s.isa.lanewise("vpmuludq", size, Kind.VECTOR_MULTIPLY, True)
+    add = s.isa.lanewise("vpaddq", size, Kind.LOGIC, True)
+    up, down = (s.form(f"{name} {v}= {v}0 #32", Kind.SHIFT) for name in ("vpsllq", "vpsrlq"))
+    cross = s.emit(product, s.emit(down, s.reg(a)), s.reg(b))
+    if not isinstance(b, Constant) or any(int(n) >> 32 for n in b.values):
+        cross = s.emit(add, cross, s.emit(product, s.emit(down, s.reg(b)), s.reg(a)))
+    return s.emit(add, s.emit(product, s.reg(a), s.reg(b)), s.emit(up, cross))
+
+
 def _logic(s: X86State, op: Op) -> Reg:
     (a, b), name = op.operands, _LOGIC[op.code]
     bits, lanes = a.type.bits, a.type.lanes
@@ -206,6 +221,7 @@ RULES = {
     **dict.fromkeys(_LOGIC, _logic),
     **dict.fromkeys(_SHIFTS, _shift),
     **dict.fromkeys(_PREDICATES, _compare),
+    ops.MUL: _multiply,
     ops.SEXT: _extend,
     ops.ZEXT: _extend,
     ops.NARROW: _narrow,
