@@ -14,6 +14,7 @@ from fmatic.machine.target import Target
 from fmatic.opt.conditions import split_conditions
 from fmatic.opt.convention import lower_convention
 from fmatic.opt.hoist import hoist
+from fmatic.opt.indices import shorten_index_tests
 from fmatic.opt.inline import inline_calls
 from fmatic.opt.legalise import legalise
 from fmatic.opt.loops.pairs import pair_products
@@ -72,7 +73,7 @@ def _plan(function: Function, target: Target) -> None:
         mark_fitting_nans(function)
         plan_loops(function, target)
         unroll_recurrences(function)
-    simplify(function)
+    simplify(function, planned=True)
 
 
 def emit(module: Module, target: Target) -> MachineCode:
@@ -86,6 +87,7 @@ def emit(module: Module, target: Target) -> MachineCode:
     for function in module.functions.values():
         legalise(function, target)
         hoist(function, target)
+        shorten_index_tests(function)
         reduce_strength(function, target)
         split_conditions(function)
     _verify(module)
