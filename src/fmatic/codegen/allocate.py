@@ -20,6 +20,7 @@ from fmatic.codegen.moves import Location, Move, Mover
 from fmatic.codegen.residents import Residents
 from fmatic.machine.backend import CpuTarget
 from fmatic.machine.instructions import (
+    MEMBER,
     NOWHERE,
     READS,
     RETURN,
@@ -92,12 +93,18 @@ class _Allocator:
             inst.places = [where.get(reg, NOWHERE) for reg in inst.uses]
             if NOWHERE in inst.places:
                 self.gather(inst)
+            start = self.line_up(inst) if inst.form.run else NOWHERE
             for reg in inst.uses:
                 if last.get(reg) == at and reg in where:
                     self.taken ^= 1 << where.pop(reg)
             result = inst.result
             if result:
-                inst.place = self.tie(inst, result) if inst.form.ties else self.claim(result)
+                if inst.form.ties:
+                    inst.place = self.tie(inst, result)
+                elif inst.form is MEMBER:
+                    inst.place = inst.places[0] + inst.immediate
+                else:
+                    inst.place = self.claim(result) if start == NOWHERE else start
                 self.define(result, inst.place)
             self.out.append(inst)
         self.endings[block] = where
@@ -211,6 +218,37 @@ class _Allocator:
             self.out.append(self.mover.move(place, places[tie], inst.uses[tie]))
             places[tie] = place
         return place
+
+    def line_up(self, inst: Inst) -> int:
+        """Clears the run of registers that takes the fewest moves, and puts the operands there."""
+        count, bank = inst.form.run, self.banks[VECTOR]
+        members = [] if inst.result else inst.uses[:count]
+        where, busy, run = self.where, self.taken, (1 << count) - 1
+
+        def trouble(start: int) -> tuple[int, int]:
+            ready = sum([where[reg] == place for place, reg in enumerate(members, start)])
+            others = busy & ~mask_of([where[reg] for reg in members]) & run << start
+            unsaved = self.preserved & ~self.touched & run << start
+            return others.bit_count() - ready, unsaved.bit_count()
+
+        start = min([p for p in range(bank.bit_length()) if bank >> p & run == run], key=trouble)
+        moves: list[Move] = [(place, where[reg], reg) for place, reg in enumerate(members, start)]
+        busy |= run << start
+        self.touched |= run << start
+        for reg, place in list(where.items()):
+            if reg in members:
+                self.taken ^= 1 << where.pop(reg)
+            elif run << start >> place & 1:
+                self.evict(reg)
+                if free := bank & ~busy:
+                    self.hold(reg, self.pick(reg, free))
+                    busy |= 1 << where[reg]
+                    moves.append((where[reg], place, reg))
+        for place, reg in enumerate(members, start):
+            self.hold(reg, place)
+        self.out += self.mover.at_once(moves, busy)
+        inst.places = [where[reg] for reg in inst.uses]
+        return start
 
     # Getting values back.
 
@@ -344,7 +382,8 @@ def _reloadable(block: Block, last: dict[Reg, int]) -> dict[Reg, Inst]:
     for inst in block.insts:
         reg = inst.result
         is_load = inst.form.effect == READS and inst.address and inst.uses == inst.address.registers
-        if is_load and reg in last and reg not in fixed and reach.allows(inst, last[reg]):
+        is_alone = reg not in fixed and not inst.form.run
+        if is_load and reg in last and is_alone and reach.allows(inst, last[reg]):
             loads[reg] = inst
     return loads
 

@@ -11,6 +11,7 @@ from fmatic.machine.backend import CpuTarget
 from fmatic.machine.instructions import (
     BANK_SIZE,
     BANKS,
+    MEMBER,
     VECTOR,
     Inst,
     Reg,
@@ -96,6 +97,15 @@ def _run(inst: Inst, state: State, routine: Routine, target: CpuTarget) -> None:
             require(inst.reloaded in state.get(_key(inst), _NOTHING), "reads the wrong slot")
     if inst.form.ties:
         require(inst.place in [inst.places[tie] for tie in inst.ties()], "breaks its tie")
+    if inst.form is MEMBER:
+        require(inst.place == inst.places[0] + inst.immediate, "is outside its run")
+    elif count := inst.form.run:
+        start = inst.place if inst.result else inst.places[0]
+        run = list(range(start, start + count))
+        if inst.result:
+            state.update(dict.fromkeys(run, _NOTHING))
+        else:
+            require(inst.places[:count] == run, "has operands that are not neighbours")
     if inst.fixed:
         fixed = inst.fixed
         require((inst.places, inst.place) == (list(fixed.uses), fixed.result), "is misplaced")

@@ -108,6 +108,9 @@ class Form:
         self.spreads = False  # and whether it repeats them across the register
         self.lane_operand = NOWHERE  # is read from just the lane that the immediate names
         self.lane_size = 0
+        # How many neighbouring registers it writes, from its result on. With no result, it wants
+        # that many of its first operands in such registers.
+        self.run = 0
 
     def __repr__(self) -> str:
         return self.name
@@ -121,6 +124,8 @@ class Form:
 JUMP = Form("jump", (Kind.BRANCH,), effect=ORDERED)
 RETURN = Form("return", (Kind.BRANCH,), effect=ORDERED)
 TRAP = Form("trap", effect=ORDERED)
+# No code. Straight after a run is written, it names the register `immediate` places past its use.
+MEMBER = Form("member")
 
 
 class Fixed:

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from fmatic.targets.aarch64.encodings import encodings, mnemonics
-from fmatic.targets.aarch64.fields import bitmask
+from fmatic.targets.aarch64.fields import bitmask, field
 from fmatic.targets.aarch64.text import spelt
 from tests.harness.needs import require_tool
 
@@ -27,11 +27,14 @@ def samples(row, rng):
     """Each field at both ends of its range and between, with no register named twice."""
     fitting = [[n for n in sorted(NUMBERS | MASKS) if f(n) is not None] for f in row.fields]
     kinds = re.findall(r"(.)<>", row.shape)
+    implied = [at for at, f in enumerate(row.fields) if f is field("implied")]
     for position, choices in enumerate(fitting):
         for number in {choices[0], choices[-1], *rng.choices(choices, k=3)}:
             for _ in itertools.count():
                 numbers = [rng.choice(others) for others in fitting]
                 numbers[position] = number
+                for at in implied:
+                    numbers[at] = (numbers[at - 1] + 1) % 32
                 registers = [n for n, kind in zip(numbers, kinds, strict=True) if kind.isalpha()]
                 if len(set(registers)) == len(registers):
                     yield numbers

@@ -7,6 +7,7 @@ import pytest
 import fmatic as fm
 from fmatic.ir import ops
 from fmatic.ir.core import constant
+from fmatic.ir.evaluate import DTYPES
 from fmatic.ir.types import F32, F64, I8, I16, I32, I64, PTR, vector
 from fmatic.targets import lookup
 from tests.harness.guarded import guarded
@@ -18,6 +19,7 @@ from tests.harness.machine import (
     inner_loop,
     mnemonics,
     tile,
+    with_four_registers,
 )
 
 ARM = lookup("aarch64")
@@ -133,3 +135,57 @@ def test_atomic_addition_with_and_without_the_extension(name):
     run, counter = generated(module, lookup(name)), np.array([5])
     assert ("ldaddal" in mnemonics(run)) == (name != "aarch64")
     assert (run(counter, 3), counter[0]) == (5, 8)
+
+
+def regrouped(builder, vectors, order):
+    """Vectors of the elements in `order`, which counts through all of `vectors`."""
+    lanes, made = vectors[0].type.lanes, []
+    for wanted in np.reshape(order, (-1, lanes)).tolist():
+        result = vectors[0]
+        for n, source in enumerate(vectors):
+            picks = [lanes + e % lanes if e // lanes == n else i for i, e in enumerate(wanted)]
+            result = builder.shuffle(result, source, tuple(picks))
+        made.append(result)
+    return made
+
+
+def through_structures(element, members, groups, between=lambda builder, x: None):
+    """Splits structures into their members, squares those, and puts them together in reverse."""
+    module, builder, (x, y) = building([PTR, PTR])
+    type = vector(element, 16 // element.size)
+    places = np.arange(members * type.lanes)
+    results = []
+    for start in range(0, groups * members, members):
+        loaded = [builder.load(type, x, 16 * start)]
+        between(builder, x)
+        loaded += [builder.load(type, x, 16 * (start + n)) for n in range(1, members)]
+        split = regrouped(builder, loaded, places.reshape(-1, members).T)
+        results.append([builder.apply(ops.FMUL if type.is_float else ops.ADD, v, v) for v in split])
+    for group, split in enumerate(results):
+        for n, value in enumerate(regrouped(builder, split[::-1], places.reshape(members, -1).T)):
+            builder.store(y, value, 16 * (group * members + n))
+            between(builder, x)
+    builder.return_()
+    return module
+
+
+@pytest.mark.parametrize("members", [2, 3, 4])
+@pytest.mark.parametrize("element", [I8, I16, F32, F64], ids=str)
+def test_structures_are_split_as_they_are_loaded_and_joined_as_they_are_stored(element, members):
+    dtype = DTYPES[element]
+    for target, groups in ((ARM, 1), (ARM, 10), (with_four_registers(ARM), 3)):
+        run = generated(through_structures(element, members, groups), target)
+        names = mnemonics(run)
+        assert names.count(f"ld{members}") == names.count(f"st{members}") == groups
+        assert groups > 1 or set(names) <= {f"ld{members}", f"st{members}", "add", "fmul"}
+        x = guarded(np.arange(groups * members * 16 // element.size).astype(dtype))
+        assert_matches_interpreter(run, x, guarded(np.zeros_like(x)))
+
+
+def test_a_write_among_the_accesses_keeps_them_apart():
+    def write(builder, x):
+        builder.store(x, builder.apply(ops.FNEG, builder.load(vector(F32, 2), x, 12)), 12)
+
+    run = generated(through_structures(F32, 2, 1, write), ARM)
+    assert not {"ld2", "st2"} & set(mnemonics(run))
+    assert_matches_interpreter(run, np.arange(8, dtype="f4"), np.zeros(8, "f4"))

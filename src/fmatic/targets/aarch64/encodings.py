@@ -134,6 +134,15 @@ def _structure(syntax: str, sizings: dict[int, int], word: int) -> Rows:
         yield f"{text}, [x<N>], #<is{lane}>", word | sizing | 0x9F0000
 
 
+def _interleaved(count: int, word: int) -> Rows:
+    """Whole structures of `count` elements. Only the first of the registers is encoded."""
+    for lane in _ALL:
+        shape, sized = arrangement(lane), word | _log(lane) << 10
+        text = f"{{v<d>.{shape}{f', v<implied>.{shape}' * (count - 1)}}}"
+        yield f"{text}, [x<N>]", sized
+        yield f"{text}, [x<N>], #<is{16 * count}>", sized | 0x9F0000
+
+
 _ALL, _NARROW, _BYTES, _FLOATS = (1, 2, 4, 8), (1, 2, 4), (1,), (4, 8)
 _WHOLE = {
     **{"w": (4, 0x80000000), "x": (8, 0xC0000000), "b": (1, 0x04000000), "h": (2, 0x44000000)},
@@ -199,6 +208,9 @@ _TABLE: tuple[tuple[Family, str], ...] = (
         partial(_structure, "{v<d>.I", {1: 0, 2: 0x4000, 4: 0x8000, 8: 0x8400}),
         "ld1 0D400000 st1 0D000000",
     ),
+    (partial(_interleaved, 2), "ld2 4C408000 st2 4C008000"),
+    (partial(_interleaved, 3), "ld3 4C404000 st3 4C004000"),
+    (partial(_interleaved, 4), "ld4 4C400000 st4 4C000000"),
     (partial(_only, "pldl1keep, [x<N>, #<u12@10x8>]"), "prfm F9800000"),
     (partial(_only, "x<d>, [x<N>]"), "ldaxr C85FFC00"),
     (partial(_only, "w<m>, x<d>, [x<N>]"), "stlxr C800FC00"),
@@ -245,6 +257,7 @@ _TABLE: tuple[tuple[Family, str], ...] = (
     ),
     (_by_element, "fmla 0F801000 fmls 0F805000 fmul 0F809000"),
     (partial(_only, "v<d>.4s, v<n>.4h, v<m>.4h"), "fmlal 4E20EC00 fmlsl 4EA0EC00"),
+    (partial(_only, "v<d>.4s, v<n>.8h, v<m>.8h"), "bfmlalb 2EC0FC00 bfmlalt 6EC0FC00"),
     (partial(_resizing, True, _FLOAT_SIZINGS), "fcvtl 0E217800"),
     (partial(_resizing, False, _FLOAT_SIZINGS), "fcvtn 0E216800"),
     (partial(_only, "v<d>.4s, v<n>.4h, #<is16>"), "shll 2E613800"),

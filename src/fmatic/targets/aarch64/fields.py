@@ -87,6 +87,7 @@ _NAMED: dict[str, Field] = {
     "D": partial(_stack_register, 0),
     "N": partial(_stack_register, 5),
     "nm": lambda number: number << 5 | number << 16 if 0 <= number < 32 else None,
+    "implied": lambda number: 0 if 0 <= number < 32 else None,
     "width": lambda number: number - 1 << 10 if 0 < number <= 32 else None,
     "byte": lambda number: number >> 5 << 16 | (number & 31) << 5 if 0 <= number < 256 else None,
     "page": _page,

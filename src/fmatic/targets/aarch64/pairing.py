@@ -84,7 +84,8 @@ def _paired(run: list[Inst]) -> list[Inst]:
             last_store = last_access = at
         elif inst.address and inst.form is not ADDRESS_OF:
             last_access = at
-        written[inst.place] = touched[inst.place] = at
+        for member in range(inst.form.run if inst.result and inst.form.run else 1):
+            written[inst.place + member] = touched[inst.place + member] = at
         for use in inst.places:
             touched[use] = at
     return [inst for inst in out if inst]

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from fmatic.machine.instructions import BANK_SIZE, RETURN, TRAP, VECTOR, Inst, places_of
+from fmatic.machine.instructions import BANK_SIZE, MEMBER, RETURN, TRAP, VECTOR, Inst, places_of
 from fmatic.machine.routine import Branch, Label, Routine
 from fmatic.targets.aarch64.conditions import opposite
 from fmatic.targets.aarch64.fields import SP, ZERO
@@ -46,7 +46,7 @@ class Framing:
                 assert item.address is not None
                 assert isinstance(item.address.base, str)
                 lines.append(word("bl .+<>", 0, destination=item.address.base))
-            else:
+            elif item.form is not MEMBER:
                 lines += words(item)
         return lines
 

@@ -10,10 +10,10 @@ from functools import cache, lru_cache
 from typing import NamedTuple
 
 from fmatic.machine.cpu import Kind
-from fmatic.machine.instructions import Reg
+from fmatic.machine.instructions import PURE, Inst, Reg
 from fmatic.targets.aarch64.encodings import LETTERS, arrangement
 from fmatic.targets.aarch64.selector import ArmState
-from fmatic.targets.aarch64.templates import form
+from fmatic.targets.aarch64.templates import ArmForm, form
 from fmatic.targets.picks import Picks, views
 
 # Takes use 1 where the mask, use 0, is set, and use 2 elsewhere.
@@ -88,13 +88,40 @@ def shuffled(s: ArmState, a: Reg, b: Reg, lane: int, picks: Sequence[int]) -> Re
     if plan is None:
         return _looked_up(s, sources, views(8 * lane, whole)[8])
     regs = [sources[side] for side in plan.start.sources]
-    reg = s.emit(form(plan.start.template, Kind.SHUFFLE), *regs) if plan.start.template else regs[0]
-    f = LETTERS[plan.lane]
+    reg = s.emit(_fixed(plan.lane, plan.start.template), *regs) if plan.start.template else regs[0]
     for at, pick in plan.insertions:
         side, source = divmod(pick, 16 // plan.lane)
-        made = form(f"ins v=0.{f}[{at}], v1.{f}[{source}]", Kind.SHUFFLE)
-        reg = s.emit(made, reg, sources[side])
+        reg = s.emit(_insertion(plan.lane, at, source), reg, sources[side])
     return reg
+
+
+def _moving(template: str, lane: int, picks: Sequence[int]) -> ArmForm:
+    made = ArmForm(template, (Kind.SHUFFLE,), PURE)
+    made.picks = [pick * lane + byte for pick in picks for byte in range(lane)]
+    return made
+
+
+@cache
+def _fixed(lane: int, template: str) -> ArmForm:
+    return next(_moving(text, lane, picks) for text, _, picks in _shapes(lane) if text == template)
+
+
+@cache
+def _insertion(lane: int, at: int, source: int) -> ArmForm:
+    n, f = 16 // lane, LETTERS[lane]
+    picks = [n + source if i == at else i for i in range(n)]
+    return _moving(f"ins v=0.{f}[{at}], v1.{f}[{source}]", lane, picks)
+
+
+def moved_bytes(inst: Inst) -> Sequence[int]:
+    """What a shuffle picks, counting through its uses, and -1 for a zero. Empty for all else."""
+    if inst.form not in (_LOOKUP, _LOOKUP_MORE):
+        return inst.form.picks if isinstance(inst.form, ArmForm) else ()
+    home = inst.uses[1].home
+    if not (home and home.address and isinstance(control := home.address.base, bytes)):
+        return ()
+    kept = range(32, 48) if inst.form is _LOOKUP_MORE else [-1] * 16
+    return [pick if pick < 16 else old for pick, old in zip(control, kept, strict=True)]
 
 
 def _looked_up(s: ArmState, sources: tuple[Reg, Reg], picks: Picks) -> Reg:

@@ -19,6 +19,7 @@ from fmatic.targets.aarch64.image import Image
 from fmatic.targets.aarch64.pairing import combine_accesses
 from fmatic.targets.aarch64.prologue import CALLEE_SAVED, Framing
 from fmatic.targets.aarch64.select import ArmSelector
+from fmatic.targets.aarch64.structures import use_structures
 
 # x16 and x17 are scratch, x18 is the platform's, and x29 and x30 make the frame record.
 _INTEGERS = (*range(16), *range(19, 29))
@@ -55,6 +56,7 @@ class ArmTarget(CpuTarget):
         return forms.store(bank, size)
 
     def adjust(self, block: Block) -> None:
+        use_structures(block)
         anchor_addresses(block)
 
     def assemble(self, routines: Sequence[Routine], sites: tuple[Site, ...]) -> MachineCode:

@@ -5,6 +5,7 @@ alternatives that differ in which operand is overwritten, or in that one is in m
 
     x0 w1 s0 v2.4s   use 0, 1 or 2, seen as that kind of register
     x=  v=2.4s       the result; the result, which overwrites use 2
+    v+1.4s           the register that follows the result's by one
     X16 XZR SP       that very register
     #i [i]  #8 [1]   the immediate, as a number or a lane; a literal one
     [m]              the address, in whichever mode reaches it
@@ -27,7 +28,7 @@ from fmatic.targets.aarch64.fields import SP, ZERO
 MEMORY = "[m]"
 
 _OPERAND = re.compile(
-    r"(?<=[ {\[])(?:([xwbhsdqv])(=\d?|\d)|([XWD])(\d+|ZR)|(SP))|(#|\[|\.\+)(-?\d+|i)"
+    r"(?<=[ {\[])(?:([xwbhsdqv])(=\d?|\+?\d)|([XWD])(\d+|ZR)|(SP))|(#|\[|\.\+)(-?\d+|i)"
 )
 _HALF = re.compile(r"[bhsd]=|v=\d?\.(8b|4h|2s)")
 # Where an operand's number comes from, when that is no use.
@@ -53,6 +54,8 @@ class Part:
             self.sources.append(
                 (_LITERAL, SP if stack else ZERO if number == "ZR" else int(number))
             )
+        elif use[0] == "+":
+            self.sources.append((_RESULT, int(use)))
         elif use[0] == "=":
             self.sources.append((_RESULT, 0))
             self.tie = int(use[1:] or NOWHERE)
@@ -66,7 +69,7 @@ class Part:
         return [
             places[source] % BANK_SIZE
             if source >= 0
-            else (literal, immediate, place % BANK_SIZE)[source]
+            else (literal, immediate, place % BANK_SIZE + literal)[source]
             for source, literal in self.sources
         ]
 
@@ -78,6 +81,7 @@ class ArmForm(Form):
         super().__init__(template.split()[0], kinds, effect=effect)
         self.template = template
         self.access = 0  # bytes, of a plain load or store
+        self.picks: Sequence[int] = ()  # of a fixed shuffle: its bytes, counting through its uses
         self.variants: dict[tuple[int, bool], list[Part]] = {}
         for number, alternative in enumerate(template.split("|")):
             parts = [Part(text) for text in alternative.split(";")]
