@@ -64,6 +64,11 @@ class Linear:
     def __hash__(self) -> int:
         return hash((self.offset, frozenset(self.terms.items())))
 
+    @property
+    def is_bare(self) -> bool:
+        """Whether it is a number or one value, with no arithmetic that could wrap."""
+        return not self.terms or self == atom(next(self.atoms()))
+
     def scaled(self, factor: int) -> Linear:
         terms = {term: c * factor for term, c in self.terms.items()} if factor else None
         return Linear(self.offset * factor, terms)

@@ -4,6 +4,7 @@ The method is Fourier and Motzkin's: the form's latest value is replaced by one 
 mention only earlier values, until a number is left. Bounds come from loop counts, from the
 conditions of enclosing branches, and from the operation that made the value. Counts, and small
 multiples of indices and sizes, are read as if their 64-bit arithmetic did not wrap: see `exact`.
+`WaryRanges`, in `wrapping.py`, is for the proofs that bounds checks rest on.
 """
 
 from __future__ import annotations
@@ -62,7 +63,18 @@ class Ranges:
             for floor, other in (count.op.operands, count.op.operands[::-1]):
                 if known_int(floor) == 0:
                     return self.forms.integer(other)
-        return self.forms.integer(count)
+        return self._distance(count) or self.forms.integer(count)
+
+    def _distance(self, value: Value) -> Linear | None:
+        """`b - a`, if `value` is that where `a < b`, and 0 elsewhere."""
+        op = value.op
+        if op is None or op.code is not ops.SELECT or known_int(op.operands[2]) != 0:
+            return None
+        test, chosen = op.operands[0].op, self.forms.integer(op.operands[1])
+        if test is None or test.code is not ops.SLT:
+            return None
+        a, b = map(self.forms.integer, test.operands)
+        return chosen if chosen == b - a else None
 
     def exact(self, value: Value) -> Linear:
         """The form of `value` if it is index arithmetic. Hashes and generators wrap on purpose."""

@@ -40,4 +40,5 @@ class Cloner:
 def clone_function(function: Function) -> Function:
     cloner = Cloner()
     body = cloner.region(function.body)
-    return replace(function, body=body, noalias=set(cloner.mapped(function.noalias)))
+    noalias, unbounded = (set(cloner.mapped(s)) for s in (function.noalias, function.unbounded))
+    return replace(function, body=body, noalias=noalias, unbounded=unbounded)

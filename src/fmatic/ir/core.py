@@ -214,6 +214,8 @@ class Function:
     results: tuple[Type, ...] = ()
     # Pointer parameters as C's `restrict`: a byte that is written is reached from one root only.
     noalias: set[Value] = field(default_factory=set)
+    # Integer parameters that are a caller's numbers and not sizes, so that a sum with one may wrap.
+    unbounded: set[Value] = field(default_factory=set)
     # Sums keep the order written even under `reassoc`, so an item's bits never depend on the plan.
     ordered_sums: bool = False
     # Only checks and the order or equality of integers keep an access inside its array, so one that

@@ -156,6 +156,8 @@ class _Parser:
             if value.type is not PTR:
                 raise self.tokens.error("only a pointer can be `noalias`")
             function.noalias.add(value)
+        elif self.tokens.accept("unbounded"):
+            function.unbounded.add(value)
         return name, value
 
     def definition(self) -> tuple[str, Value]:

@@ -98,7 +98,9 @@ class _Printer:
 
     def function(self, function: Function) -> str:
         params = ", ".join(
-            self.definitions([param]) + " noalias" * (param in function.noalias)
+            self.definitions([param])
+            + " noalias" * (param in function.noalias)
+            + " unbounded" * (param in function.unbounded)
             for param in function.params
         )
         text = f"function @{_name(function.name)}({params})"

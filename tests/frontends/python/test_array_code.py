@@ -154,10 +154,18 @@ def views_of_a_temporary(a):
     return same, column.sum() > 0
 
 
+def copies_only_if_needed(a):
+    np.ascontiguousarray(a)[0] = 1
+    np.ascontiguousarray(a.T)[0] = 2
+    a.conj()[1] += 3
+    a[np.where(a < 0)] = 4
+
+
 @pytest.mark.parametrize(
     "case",
     [
         (updates, A, V),
+        (copies_only_if_needed, A),
         (shifts, LONG),
         (rows_against_rows, A),
         (flat_and_square, sample(9, 70)),

@@ -137,7 +137,8 @@ class Control:
         self.e.region.ops[-1:] = inner
         (condition,), yielded = op.operands, [arm[-1].operands for arm in arms]
         for result, chosen, other in zip(op.results, *yielded, strict=True):
-            code, operands = ops.SELECT, (condition, chosen, other)
+            code = ops.SELECT
+            operands: tuple[Value, ...] = (condition, chosen, other)
             if chosen is TRUE or other is FALSE:
                 code = ops.OR if chosen is TRUE else ops.AND
                 operands = (condition, other if chosen is TRUE else chosen)

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from math import prod
 
 from fmatic.analysis.linear import Forms, Linear
+from fmatic.analysis.wrapping import Modesty
 from fmatic.frontends.python.refusals import NeedsValues
 from fmatic.frontends.python.values import ONE, ZERO, Root, Storage
 from fmatic.ir import ops
@@ -31,7 +32,7 @@ _ROUGHLY: dict[Opcode, Callable[[float, float], float]] = {
     ops.SMAX: max,
     ops.SDIV: lambda a, b: a / max(b, 1),
 }
-_FARTHEST = 1 << 61  # no array is that long
+FARTHEST = 1 << 61  # no array is that long
 _DEEPEST = 12  # bounds the time that a question about one integer takes
 
 
@@ -48,6 +49,7 @@ class Emitter(Builder):
         # that length, the slice's end and the array's.
         self.windows: dict[Value, tuple[int, Value, Value]] = {}
         self.forms = Forms()
+        self.modesty = Modesty(self.forms, lambda x: x in self.indices or x in self.extents)
         self.nesting = 0
         self.loop_depth = 0  # in the user's own loops
         self.writes: list[frozenset[Storage]] = []  # in the order of the source
@@ -99,6 +101,14 @@ class Emitter(Builder):
                 return low if code is ops.SMIN else high
         return self.apply(code, a, b)
 
+    def distance(self, low: Value, high: Value) -> Value:
+        """`high - low`, or 0 where that is so far below 0 that it might wrap."""
+        span = self.sub(high, low)
+        is_modest = self.modesty.holds(self.forms.integer(span))
+        if is_modest or low is ZERO or self.is_nonnegative(high):
+            return span
+        return self.select(self.compare(ops.SLT, low, high), span, ZERO)
+
     def product(self, factors: Sequence[Value]) -> Value:
         total: Value = ONE
         for factor in factors:
@@ -124,7 +134,7 @@ class Emitter(Builder):
         return self._is_small(self.forms.integer(value))
 
     def _is_small(self, form: Linear) -> bool:
-        return abs(form.offset) <= _FARTHEST and all(
+        return abs(form.offset) <= FARTHEST and all(
             abs(coefficient) < 1 << 16
             and len(term) <= 2
             and all(atom in self.indices or atom in self.extents for atom in term)
@@ -189,6 +199,8 @@ class Emitter(Builder):
             return None if count is None else (count - 1) / 2
         if value in self.windows:
             return self.windows[value][0]
+        if depth and op and op.code is ops.SELECT and op.operands[2] is ZERO:
+            return self._usual(op.operands[1], depth - 1)
         if not (depth and op and op.code in _ROUGHLY):
             return None
         known = [x for v in op.operands if (x := self._usual(v, depth - 1)) is not None]
@@ -250,7 +262,7 @@ class Emitter(Builder):
 
     def constant_index(self, value: int) -> Value:
         """Beyond every array, one index is as far out of range as another."""
-        return i64(max(-_FARTHEST, min(value, _FARTHEST)))
+        return i64(max(-FARTHEST, min(value, FARTHEST)))
 
 
 def evaluated(value: Value, depth: int = _DEEPEST) -> Value:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from fmatic.frontends.python import memory
 from fmatic.frontends.python.creation import as_array, as_operand
-from fmatic.frontends.python.emitter import Emitter
+from fmatic.frontends.python.emitter import FARTHEST, Emitter
 from fmatic.frontends.python.refusals import BadIndex
 from fmatic.frontends.python.scalars import as_index, as_scalar, convert, is_integer
 from fmatic.frontends.python.values import (
@@ -55,10 +55,10 @@ def step_count(e: Emitter, start: Value, stop: Value, step: Value) -> Value:
     known = known_int(step)
     if known is None:
         is_falling = e.compare(ops.SLT, step, ZERO)
-        span = e.select(is_falling, e.sub(start, stop), e.sub(stop, start))
+        span = e.select(is_falling, e.distance(stop, start), e.distance(start, stop))
         step = e.select(is_falling, e.sub(0, step), step)
     else:
-        span, step = e.sub(*((stop, start) if known > 0 else (start, stop))), i64(abs(known))
+        span, step = e.distance(*((start, stop) if known > 0 else (stop, start))), i64(abs(known))
     if step is ONE:
         return span
     length = known_int(span)
@@ -67,6 +67,8 @@ def step_count(e: Emitter, start: Value, stop: Value, step: Value) -> Value:
     if known is None:  # so that no step is large enough to wrap the sum
         steps = e.apply(ops.UDIV, e.sub(span, 1), step)
         return e.select(e.compare(ops.SLT, ZERO, span), e.add(steps, 1), ZERO)
+    if not e.modesty.holds(e.forms.integer(span)):
+        span = e.least(span, i64(FARTHEST))
     return e.apply(ops.SDIV, e.add(span, e.sub(step, 1)), step)
 
 

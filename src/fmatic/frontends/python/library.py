@@ -78,8 +78,8 @@ _BOTH: dict[str, Function] = {
 METHODS: dict[str, Function] = {
     **_BOTH,
     "bit_length": numpy_.bit_length,
-    "conj": lambda e, a: operator(e, "conjugate", a),
-    "conjugate": lambda e, a: operator(e, "conjugate", a),
+    "conj": numpy_.conjugated,
+    "conjugate": numpy_.conjugated,
     "fill": numpy_.fill,
     "flatten": shapes.flatten,
     "item": python.item,
@@ -92,8 +92,8 @@ _NAMESAKES = {
     "where",
     products: "cross einsum inner matmul outer vdot",
     reductions: "count_nonzero",
-    shapes: "broadcast_to column_stack concatenate diag expand_dims flip hstack matrix_transpose "
-    "moveaxis roll stack vstack",
+    shapes: "ascontiguousarray broadcast_to column_stack concatenate diag expand_dims flip hstack "
+    "matrix_transpose moveaxis roll stack vstack",
 }
 
 
@@ -155,7 +155,6 @@ FUNCTIONS: dict[object, Function] = {
     np.allclose: lambda e, *a, **named: reductions.all_(e, numpy_.isclose(e, *a, **named)),
     np.amax: reductions.max_,
     np.amin: reductions.min_,
-    np.ascontiguousarray: creation.array,
     np.linalg.norm: reductions.norm,
     abs: lambda e, x: operator(e, "absolute", x),
     all: python.all_,
@@ -192,6 +191,7 @@ BY_NAME: dict[tuple[str, str], Function] = {
     ("numba", "prange"): python.range_,
 }
 
+_UFUNC_METHODS: dict[str, Function] = {"at": numpy_.at, "outer": numpy_.outer}
 _NUMERIC = {abs, bool, complex, divmod, float, int, max, min, round}
 _ABOUT_TYPES = {np.dtype, np.finfo, np.iinfo, np.issubdtype, np.result_type, np.promote_types}
 
@@ -201,8 +201,8 @@ def lookup(function: object) -> Function | None:
         return lambda e, value=0: astype(e, value, function)
     owner = getattr(function, "__self__", None)
     if isinstance(owner, np.ufunc) and owner.__name__ in rules.NAMES:
-        method = {"at": numpy_.at, "outer": numpy_.outer}.get(origin(function)[1])
-        return method and partial(method, owner.__name__)
+        method = _UFUNC_METHODS.get(origin(function)[1])
+        return partial(method, owner.__name__) if method else None
     try:
         found = FUNCTIONS.get(function)
     except TypeError:  # it is unhashable

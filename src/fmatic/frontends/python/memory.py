@@ -283,7 +283,7 @@ def _is_in_step(e: Emitter, read: Index, written: Index, varying: set[Value]) ->
     return all(moving) or any(is_fixed(a) and a != b and not (a - b).terms for a, b in pairs)
 
 
-def agreed(e: Emitter, a: Value, b: Value, what: str) -> Value:
+def agreed(e: Emitter, a: Value, b: Value, what: str, note: str = "") -> Value:
     """The one extent that both have to be."""
     if e.same(a, b):
         return b if known_int(b) is not None else a
@@ -293,7 +293,7 @@ def agreed(e: Emitter, a: Value, b: Value, what: str) -> Value:
     length, *ends = e.windows.get(a if x is None else b, (-1,))
     # A comparison of the ends is one that can be moved out of loops.
     holds = e.apply(ops.SLE, *ends) if length in (x, y) else e.apply(ops.EQ, a, b)
-    e.require(holds, "ValueError", f"{what} needs matching sizes")
+    e.require(holds, "ValueError", f"{what} needs matching sizes{note}")
     return a if y is None else b
 
 
@@ -311,7 +311,7 @@ def _broadcast(e: Emitter, extent: Value, wanted: Value, what: str) -> Value:
     if _gives_way(e, extent, wanted):
         agreed(e, extent, ONE, what)
         return wanted
-    return agreed(e, wanted, extent, what)
+    return agreed(e, wanted, extent, what, "; one that is 1 only at run time does not stretch")
 
 
 def broadcast_shape(e: Emitter, shapes: Sequence[Shape], what: str = "broadcasting") -> Shape:

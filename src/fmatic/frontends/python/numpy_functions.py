@@ -10,7 +10,7 @@ from fmatic.frontends.python.creation import as_array, as_operand, as_shape
 from fmatic.frontends.python.elementwise import into, mapped, operator, scalar_ufunc, ufunc
 from fmatic.frontends.python.emitter import Emitter, evaluated
 from fmatic.frontends.python.formulas import floored_divmod
-from fmatic.frontends.python.indexing import EVERYTHING, Selection
+from fmatic.frontends.python.indexing import EVERYTHING, Selection, nonzero
 from fmatic.frontends.python.python_builtins import python_number, range_, rounded
 from fmatic.frontends.python.refusals import BadType
 from fmatic.frontends.python.scalars import (
@@ -41,7 +41,15 @@ from fmatic.ir.core import Value, i64
 from fmatic.ir.signature import Element
 
 
-def where(e: Emitter, condition: object, x: object, y: object) -> Operand:
+def where(
+    e: Emitter, condition: object, x: object = None, y: object = None
+) -> Operand | tuple[Array, ...]:
+    if x is None and y is None:
+        return nonzero(e, condition)
+    return _chosen(e, condition, x, y)
+
+
+def _chosen(e: Emitter, condition: object, x: object, y: object) -> Operand:
     test, *choices = (as_operand(e, value) for value in (condition, x, y))
     element = promoted(choices)
     choices = [convert(e, c, element) if isinstance(c, Scalar) else c for c in choices]
@@ -94,6 +102,11 @@ def angle(e: Emitter, z: object) -> Operand:
     return ufunc(e, "arctan2", part_of(e, z, 1), part_of(e, z, 0))
 
 
+def conjugated(e: Emitter, a: object) -> Operand:
+    """The method, which unlike the function gives a real array itself."""
+    return a if isinstance(a, Array) and a.element.parts == 1 else operator(e, "conjugate", a)
+
+
 def fill(e: Emitter, a: object, value: object) -> None:
     memory.assign(e, as_array(e, a), as_scalar(value))
 
@@ -129,7 +142,7 @@ def _triangle(keeps: str, e: Emitter, m: object, k: object = 0) -> Operand:
     array = as_array(e, m)
     rows, columns = (arange(e, python_int(n)) for n in (array.shape * 2)[-2:])
     is_kept = outer(keeps, e, ufunc(e, "add", rows, k), columns)
-    return where(e, is_kept, array, literal(array.element, 0))
+    return _chosen(e, is_kept, array, literal(array.element, 0))
 
 
 tril = partial(_triangle, "greater_equal")

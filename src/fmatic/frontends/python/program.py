@@ -130,7 +130,9 @@ class _Translator:
         self.calls = Calls(e, self.outside)
 
     def translation(self) -> Translation:
-        closure = self.calls.closure(self.request.function)
+        function: object = self.request.function  # a type checker would bind it as a method
+        assert isinstance(function, FunctionType)
+        closure = self.calls.closure(function)
         self.e.location = closure.body.location(closure.body.node)
         result = None
         if self.request.core:
@@ -291,7 +293,7 @@ class _Translator:
             value = self.calls.run(closure, request.flags, variables)
             e.location = closure.body.location(closure.body.last_return)
             results = sizes.outputs(core, value)
-            outputs = []
+            outputs: list[object] = []
             for out, item, axes in zip(outs, results, core.outputs, strict=True):
                 if out:
                     target = self._value(out, items)
@@ -337,7 +339,7 @@ class _Translator:
         pointers = [] if returned else self.result_values
         inputs = [value for group in self.inputs for value in group]
         function.body.params = (*inputs, *pointers, *self.names)
-        function.bounds_checked = True
+        function.bounds_checked, function.unbounded = True, set(e.integers)
         function.results = (returned,) if returned else ()
         function.noalias = {*pointers} | {
             group[0]

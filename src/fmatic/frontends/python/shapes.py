@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from fmatic.frontends.python import memory
-from fmatic.frontends.python.creation import as_array, as_operand, as_shape, zeros_like
+from fmatic.frontends.python.creation import as_array, as_operand, as_shape, asarray, zeros_like
 from fmatic.frontends.python.emitter import Emitter
 from fmatic.frontends.python.indexing import EVERYTHING, Selection, row
 from fmatic.frontends.python.refusals import BadType, BadValue
@@ -157,14 +157,8 @@ def reshape(e: Emitter, a: object, *more: object, shape: object = None) -> Array
     if steps is not None:
         return array.viewed(wanted, steps)
     pointer, strides = memory.pinned(e, array)
-    dense = memory.dense_strides(e, array.element, array.shape)[0]
-    gaps = [
-        s
-        for n, s, d in zip(array.shape, strides, dense, strict=True)
-        if not e.same(s, d) and n is not ONE
-    ]
     source = array.root
-    if gaps:
+    if _gaps(e, array, strides):
         source = memory.snapshot(e, array).root
         pointer = memory.pinned(e, whole(source))[0]
         source.read_only = (
@@ -175,6 +169,30 @@ def reshape(e: Emitter, a: object, *more: object, shape: object = None) -> Array
     root.pointer, root.strides = pointer, memory.dense_strides(e, array.element, wanted)[0]
     root.read_only, root.original = source.read_only, source.original
     return whole(root)
+
+
+def _gaps(e: Emitter, array: Array, strides: Shape) -> list[tuple[Value, Value, Value]]:
+    """The extent, stride and dense stride of each axis that may not be in C order."""
+    dense = memory.dense_strides(e, array.element, array.shape)[0]
+    axes = zip(array.shape, strides, dense, strict=True)
+    return [(n, s, d) for n, s, d in axes if not e.same(s, d) and n is not ONE]
+
+
+def ascontiguousarray(e: Emitter, a: object, dtype: object = None) -> Array:
+    """The array itself if it is in C order, so that a write to one is a write to both."""
+    array = asarray(e, a, dtype)
+    gaps = _gaps(e, array, memory.pinned(e, array)[1])
+    if not gaps:
+        return array if array.rank else ravel(e, array)
+    copy = memory.snapshot(e, array)
+    if not any(
+        (known_int(n) is not None or n in e.extents) and None not in map(known_int, strides)
+        for n, *strides in gaps
+    ):
+        copy.root.read_only = (
+            "this may be a view or a copy, and so cannot be written\nTake a `.copy()` instead."
+        )
+    return copy
 
 
 def _completed(e: Emitter, array: Array, extents: list[object]) -> Shape:

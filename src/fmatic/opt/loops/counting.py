@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from fmatic.analysis.linear import Forms
+from fmatic.analysis.nesting import Nesting
+from fmatic.analysis.wrapping import Modesty, size_parameters
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.clone import Cloner
@@ -25,15 +27,26 @@ def count_loops(function: Function, *, versioned: bool = True) -> None:
 
     With `versioned`, a loop that counts only if its variable does not wrap stays as a fallback.
     """
-    _count_in(function.body, versioned)
+    trusted = size_parameters(function) | {*Nesting(function).loops}
+
+    def is_granted(value: Value) -> bool:
+        return value in trusted or not function.bounds_checked
+
+    _count_in(function.body, _Policy(versioned, Modesty(Forms(), is_granted)))
 
 
-def _count_in(region: Region, versioned: bool) -> None:
+@dataclass(frozen=True, slots=True)
+class _Policy:
+    versioned: bool
+    modesty: Modesty
+
+
+def _count_in(region: Region, policy: _Policy) -> None:
     old, region.ops = region.ops, []
     for op in old:
         for inner in op.regions:
-            _count_in(inner, versioned)
-        block = _counted(op, versioned) if op.code is ops.LOOP else None
+            _count_in(inner, policy)
+        block = _counted(op, policy) if op.code is ops.LOOP else None
         if block is None:
             region.ops.append(op)
         elif falls_through(block.regions[0]) or _jumps_to(block, [block]):
@@ -57,13 +70,13 @@ class _Parts:
     again: Op
 
 
-def _counted(loop: Op, versioned: bool) -> Op:
+def _counted(loop: Op, policy: _Policy) -> Op:
     """A block that does what `loop` did, with a `for` if it counts."""
     block = Op(ops.BLOCK, location=loop.location, regions=(Region(),))
     take_results(block, loop)
     body, builder = loop.regions[0], Builder(block.regions[0], loop.location)
     straight = len(_jumps_to(loop, body.ops)) == 1 and _straighten(loop, block)
-    if straight and _count(builder, loop, versioned):
+    if straight and _count(builder, loop, policy):
         return block
     builder.region.ops.append(loop)
     if straight:
@@ -105,7 +118,7 @@ def _absorb_rest(region: Region, at: int) -> bool:
     return True
 
 
-def _count(builder: Builder, loop: Op, versioned: bool) -> bool:
+def _count(builder: Builder, loop: Op, policy: _Policy) -> bool:
     body = loop.regions[0]
     exits = [op for op in body.ops[:-1] if escapes([op])]
     if len(exits) != 1 or exits[0].code is not ops.IF:
@@ -125,8 +138,8 @@ def _count(builder: Builder, loop: Op, versioned: bool) -> bool:
     if not rotated and size(parts.head) > _MOST_COPIED:
         return False
     inductions = Inductions(loop, body.params, loop.operands, again.operands, Forms())
-    trips = count_trips(test.operands[0], stays, inductions, extra=int(rotated))
-    if trips is None or (trips.needs_fallback and (has_loops(body) or not versioned)):
+    trips = count_trips(test.operands[0], stays, inductions, int(rotated), policy.modesty)
+    if trips is None or (trips.needs_fallback and (has_loops(body) or not policy.versioned)):
         return False
     _emit(builder, loop, parts, trips, rotated=rotated)
     return True

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 from fmatic.analysis.linear import Forms, Linear
 from fmatic.analysis.nesting import Nesting
-from fmatic.analysis.ranges import ONE, Ranges, is_sign_mask
+from fmatic.analysis.ranges import ONE, is_sign_mask
+from fmatic.analysis.wrapping import WaryRanges
 from fmatic.ir import ops
 from fmatic.ir.core import FALSE, TRUE, Function, Op, Value, constant
 from fmatic.ir.ops import Opcode
@@ -64,7 +65,7 @@ def decide_by_ranges(function: Function) -> bool:
 class _Decider:
     def __init__(self, function: Function) -> None:
         self.forms = AssumedForms()
-        self.ranges = Ranges(Nesting(function), self.forms)
+        self.ranges = WaryRanges(function, Nesting(function), self.forms)
         self.values: dict[Value, Value] = {}
         self.indexing = index_arithmetic(function.body.walk())
         self.changed = False

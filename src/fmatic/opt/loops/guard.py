@@ -15,6 +15,7 @@ from fmatic.ir.errors import Location
 from fmatic.opt.loops.invariants import Path
 
 _SAFE_BITS = 62
+_MODEST_BITS = 31  # so that the product of two cannot wrap
 
 
 def can_test(form: Linear) -> bool:
@@ -37,6 +38,7 @@ class Guard:
         self.builder = Builder(Region(), location)
         self._condition: Value = TRUE
         self._tested: set[Value] = set()
+        self._modest: set[Value] = set()
         self._clauses: dict[Path, dict[frozenset[Linear], Clause]] = defaultdict(dict)
         self._values: dict[Path, dict[tuple[Value, bool], None]] = defaultdict(dict)
 
@@ -53,6 +55,11 @@ class Guard:
             key = frozenset(clause if clause[1:] else [Linear(0, clause[0].terms)])
             if key not in wanted or clause[0].offset < wanted[key][0].offset:
                 wanted[key] = clause
+
+    def require_modest(self, value: Value) -> None:
+        if value not in self._modest:
+            self._modest.add(value)
+            self.require(self._fits(value, _MODEST_BITS))
 
     def positive_part(self, form: Linear) -> Linear:
         return atom(self.builder.integer(ops.SMAX, form.build(self.builder), 0))
@@ -92,11 +99,7 @@ class Guard:
         losses = gains - form
         if not gains.terms:
             gains, losses = Linear(form.offset), Linear(0, losses.terms)
-        if not (_is_bare(gains) and _is_bare(losses)):
+        if not (gains.is_bare and losses.is_bare):
             for value, bits in _rooms(form):
                 room[value] = min(room.get(value, 64), bits)
         return builder.apply(ops.SLE, losses.build(builder), gains.build(builder))
-
-
-def _is_bare(form: Linear) -> bool:
-    return not form.terms or form == atom(next(form.atoms()))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from fmatic.analysis.linear import Linear
 from fmatic.analysis.residues import quotient, wrapped
+from fmatic.analysis.wrapping import Modesty
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import TRUE, Value, i64
@@ -14,6 +15,7 @@ from fmatic.opt.loops.editing import build
 from fmatic.opt.loops.inductions import Inductions
 
 FOREVER = i64((1 << 63) - 1)  # the count of a loop that only a failed check will end
+_ENDLESS = (1 << 63) - 3  # leaves room for the first trip and an extra one
 
 # Each ordering as (signed, strict).
 _ORDERINGS = {
@@ -71,10 +73,7 @@ class _OrderedTrips(Trips):
     exact: bool = False  # the forms are the values themselves, and not just their low bits
 
     def build(self, builder: Builder) -> tuple[Value, Value | None]:
-        low, high = (
-            build(builder, form) if self.exact else self._widened(builder, form, signed=self.signed)
-            for form in (self.low, self.high)
-        )
+        low, high = self._ends(builder)
         beyond = builder.add(high, int(not self.strict))
         if self.bits == 64 and not self.signed:
             beyond = builder.apply(ops.UMAX, beyond, low)
@@ -96,8 +95,30 @@ class _OrderedTrips(Trips):
             return count, ends
         return builder.apply(ops.SELECT, ends, count, FOREVER), None
 
+    def _ends(self, builder: Builder) -> list[Value]:
+        return [
+            build(builder, form) if self.exact else self._widened(builder, form, signed=self.signed)
+            for form in (self.low, self.high)
+        ]
 
-def count_trips(condition: Value, stays: bool, inductions: Inductions, extra: int) -> Trips | None:
+
+class _SaturatingTrips(_OrderedTrips):
+    """Between 64-bit ends that may be anywhere in their range, as a sentinel is."""
+
+    def build(self, builder: Builder) -> tuple[Value, Value | None]:
+        low, high = self._ends(builder)
+        order = next(c for c, kind in _ORDERINGS.items() if kind == (self.signed, self.strict))
+        gap = builder.sub(builder.sub(high, low), int(self.strict))
+        later = builder.integer(ops.UDIV, builder.integer(ops.UMIN, gap, _ENDLESS), self.step)
+        trips = builder.apply(
+            ops.SELECT, builder.apply(order, low, high), builder.add(later, 1), i64(0)
+        )
+        return builder.add(trips, self.extra), None
+
+
+def count_trips(
+    condition: Value, stays: bool, inductions: Inductions, extra: int, modesty: Modesty
+) -> Trips | None:
     """For a loop that goes on while `condition` is `stays`. None if it does not count."""
     op = condition.op
     while op is not None and op.code is ops.XOR and op.operands[1] is TRUE:
@@ -123,6 +144,7 @@ def count_trips(condition: Value, stays: bool, inductions: Inductions, extra: in
     # A variable that moves by one meets a strict bound before it can wrap.
     may_wrap = bits < 64 and not exact and not (strict and step.offset == 1)
     rising = high.step == Linear()
-    return _OrderedTrips(
+    is_modest = bits < 64 or modesty.holds(high.start - low.start)
+    return (_OrderedTrips if is_modest else _SaturatingTrips)(
         low.start, high.start, step.offset, bits, extra, may_wrap, signed, strict, rising, exact
     )

@@ -11,8 +11,9 @@ from dataclasses import replace
 
 from fmatic.analysis.dependence import Dependences
 from fmatic.analysis.linear import Linear
-from fmatic.analysis.ranges import ONE, Condition, Ranges
+from fmatic.analysis.ranges import ONE, Condition
 from fmatic.analysis.residues import Residues, quotient
+from fmatic.analysis.wrapping import WaryRanges
 from fmatic.ir import ops, remarks
 from fmatic.ir.builder import Builder
 from fmatic.ir.clone import Cloner
@@ -91,7 +92,7 @@ class _Hopes:
         self.nesting = analysis.nesting
         self.forms = AssumedForms()
         self.residues = Residues(self.forms)
-        self.ranges = Ranges(self.nesting, self.forms)
+        self.ranges = WaryRanges(analysis.function, self.nesting, self.forms, self._vouch)
         self.guard = Guard(loop.location)
         self.scans = Scans(loop, analysis, self.ranges, self.guard)
         self.arithmetic: list[Op] = []
@@ -156,6 +157,18 @@ class _Hopes:
 
     def _is_inside(self, op: Op) -> bool:
         return self.nesting.encloses(self.loop, op)
+
+    def _vouch(self, value: Value) -> bool:
+        """Has the guard test that `value` is too small for index arithmetic to wrap, if it can."""
+        if measured := self.ranges.measured.get(value):
+            self.scans.run_for([measured.low])
+            for end in (*measured.low.atoms(), *measured.high.atoms()):
+                self.guard.require_modest(end)
+        elif self.nesting.inside(value, self.loop):
+            return False
+        else:
+            self.guard.require_modest(value)
+        return True
 
     def _select(self, op: Op) -> None:
         condition, chosen, other = op.operands
