@@ -14,7 +14,8 @@ AMD, INTEL, BF16 = "AuthenticAMD", "GenuineIntel", V4 | {"avx512bf16"}
 def test_each_model_times_every_kind(name):
     target = lookup(name)
     assert target.name == name
-    assert all(target.cpu.timing(k, size).cycles for k in Kind for size in target.vector_sizes)
+    kinds = [k for k in Kind if k is not Kind.PAIR_DOT or "avx512bf16" in target.cpu.features]
+    assert all(target.cpu.timing(k, size).cycles for k in kinds for size in target.vector_sizes)
 
 
 def test_aliases_and_unknown_names():

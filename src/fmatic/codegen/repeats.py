@@ -1,7 +1,8 @@
 """Repeats loads, and the broadcasts that will merge with them, where registers are short.
 
 Stores part a block into stretches, such as the tiles of a product. A value that several stretches
-share is loaded afresh in each, as long as no write that may alias lies between.
+share is loaded afresh in each, as long as no write that may alias lies between. So are pairs
+of 16-bit floats, for each half that is widened.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ from fmatic.codegen.liveness import last_uses, pressure
 from fmatic.machine.backend import CpuTarget
 from fmatic.machine.instructions import ORDERED, READS, VECTOR, Inst, Reg
 from fmatic.machine.routine import Block
+from fmatic.machine.widening import is_widening
 
 _NEAR = 32  # instructions, within which a value may as well wait in its register
 
@@ -26,7 +28,8 @@ def repeat_loads(block: Block, target: CpuTarget) -> None:
         for position, reg in enumerate(inst.uses):
             if recipe := recipes.get(reg):
                 copy, used_in, used_at = latest.get(reg, (reg, stretch, at))
-                if used_in != stretch and at - used_at > _NEAR:
+                is_far = used_in != stretch and at - used_at > _NEAR
+                if is_far or (at > used_at and inst.op and is_widening(inst.op)):
                     copy = _repeated(recipe, out)
                 inst.uses[position], latest[reg] = copy, (copy, stretch, at)
         out.append(inst)

@@ -24,7 +24,7 @@ from fmatic.machine.cpu import Kind
 from fmatic.machine.instructions import ORDERED, READS, VECTOR, Inst, Reg
 from fmatic.machine.routine import Block
 
-_ARITHMETIC = frozenset((Kind.FMA, Kind.FADD, Kind.DIVIDE, Kind.SQRT))
+_ARITHMETIC = frozenset((Kind.FMA, Kind.PAIR_DOT, Kind.FADD, Kind.DIVIDE, Kind.SQRT))
 
 
 def schedule(block: Block, target: CpuTarget) -> None:

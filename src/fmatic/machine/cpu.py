@@ -11,6 +11,7 @@ class Kind(IntEnum):
     """Instructions that cost the same. A memory operand is a `LOAD` that takes no issue slot."""
 
     FMA = auto()  # and multiplication
+    PAIR_DOT = auto()  # two bf16 products in each lane; only where the CPU has it
     FADD = auto()  # and comparison, minimum, maximum
     DIVIDE = auto()
     SQRT = auto()

@@ -15,7 +15,7 @@ from fmatic.ir import ops
 from fmatic.ir.core import TRUE, Value, i64
 from fmatic.ir.types import F32
 from fmatic.machine.target import Target
-from fmatic.machine.widening import widening_kinds
+from fmatic.machine.widening import widening_kinds, widens_alternate_lanes
 from fmatic.plan.nest import Axis, Nest, Reference
 from fmatic.plan.rewrite import Rewrite
 
@@ -37,11 +37,12 @@ def packed(nest: Nest, target: Target) -> Rewrite | None:
     row = next((a for a in nest.band if store.steps.get(a) == Linear(store.type.size)), None)
     loads = [load for load in nest.references.values() if row and _can_copy(nest, load, store)]
     for load in loads:
-        if row and _wants_packing(nest, load, row):
+        if row and _wants_packing(nest, load, row) and not _is_in_pairs(load, row, target):
             return _pack(nest, load, row)
-    for load in loads:
-        if row and _wants_widening(load, row, target):
-            return _widen(nest, load)
+    if row and any(_fills_lanes(reference, row) for reference in nest.references.values()):
+        for load in loads:
+            if _wants_widening(load, row, target):
+                return _widen(nest, load)
     return None
 
 
@@ -82,6 +83,21 @@ def _wants_packing(nest: Nest, load: Reference, row: Axis) -> bool:
     return size <= _MOST_BYTES and prod([axis.extent for axis in others]) >= _FEWEST_USES
 
 
+def _is_in_pairs(load: Reference, row: Axis, target: Target) -> bool:
+    """Whether it is laid out as `[k/2][n][2]`, and one instruction widens each half of the pairs."""
+    size = load.type.size
+    return (
+        load.widens
+        and load.steps[row] == Linear(2 * size)
+        and any(load.steps.get(axis) == Linear(size) for axis in load.path)
+        and widens_alternate_lanes(target, load.type, _width(target))
+    )
+
+
+def _width(target: Target) -> int:
+    return target.vector_sizes[-1] // F32.size
+
+
 def _pack(nest: Nest, load: Reference, row: Axis) -> Rewrite:
     rewrite, axes = Rewrite(nest), _inner_axes(load, row)
     distance, step = Linear(), load.held.size
@@ -99,10 +115,17 @@ def _pack(nest: Nest, load: Reference, row: Axis) -> Rewrite:
     return rewrite
 
 
+def _fills_lanes(reference: Reference, row: Axis) -> bool:
+    """Whether it is a load that draws the lanes along `row`. A matrix-vector product has none."""
+    step = reference.steps.get(row)
+    near = step is not None and not step.terms and abs(step.offset) <= 2 * reference.type.size
+    return near and not reference.stores
+
+
 def _wants_widening(load: Reference, row: Axis, target: Target) -> bool:
     if not load.widens or row in load.steps or row.extent < _FEWEST_BROADCASTS:
         return False
-    return bool(widening_kinds(target, load.type, (0,) * (target.vector_sizes[-1] // F32.size)))
+    return bool(widening_kinds(target, load.type, (0,) * _width(target)))
 
 
 def _widen(nest: Nest, load: Reference) -> Rewrite | None:

@@ -75,10 +75,10 @@ def wants_overlap(summary: Summary, lanes: Lanes) -> bool:
 
 def wants_alternate_lanes(summary: Summary, lanes: Lanes) -> bool:
     """Whether to try the even and the odd points as two vectors, which share a load or a store."""
-    return bool(lanes.pitch or not lanes.axes[1:]) and any(
-        widens_alternate_lanes(summary.target, element, lanes.width)
-        for element in _along(summary, lanes)
-    )
+    elements = _along(summary, lanes) if lanes.pitch or not lanes.axes[1:] else set()
+    if lanes.axes[0].extent < 2 * lanes.width:
+        elements.discard(F16)  # its pairs would be joined in a register, and widen only from memory
+    return any(widens_alternate_lanes(summary.target, x, lanes.width) for x in elements)
 
 
 def _along(summary: Summary, lanes: Lanes) -> set[Type]:

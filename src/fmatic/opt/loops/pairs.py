@@ -1,12 +1,13 @@
-"""Takes a sum of bf16 products two terms at a time, where the CPU has a quick instruction for that.
+"""Takes a sum of 16-bit products two terms at a time, and lays its constants out in those pairs.
 
-`pair_dot` flushes subnormals and swaps its two terms, so it needs `afn` and `reassoc`. Terms are
-paired before any planning, and so alike in every tile and tail.
+`pair_dot` flushes subnormals and swaps its two terms, so it needs `afn` and `reassoc`, and a CPU
+where it is quick. Without it the terms keep their order, and the pairs only make widening cheaper.
+Terms are paired before any planning, and so alike in every tile and tail.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,13 +17,13 @@ from fmatic.analysis.nesting import Nesting
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.clone import Cloner
-from fmatic.ir.core import Flags, Function, Op, Table, Value, known_int
+from fmatic.ir.core import Flags, Function, Loop, Op, Table, Value, i64, known_int
 from fmatic.ir.ops import Effect
 from fmatic.ir.types import BF16, F32, I16, I32, vector
 from fmatic.machine.cost import Work, cost
 from fmatic.machine.cpu import Kind
 from fmatic.machine.target import Target
-from fmatic.machine.widening import before_widening
+from fmatic.machine.widening import before_widening, widens_alternate_lanes
 from fmatic.opt.loops.editing import instead_of, paste, substitute, substituted
 
 _NEEDED = Flags.AFN | Flags.REASSOC
@@ -32,41 +33,48 @@ _INTERLEAVING = (Kind.PERMUTE, Kind.PERMUTE, Kind.SHIFT, Kind.LOGIC)  # of two r
 
 def pair_products(function: Function, target: Target) -> None:
     loops = {op: _factors(op) for op in function.body.walk() if op.code is ops.FOR and op.results}
-    if not any(loops.values()):
+    if target.architecture == "ptx" or not any(loops.values()):
         return
     forms, nesting = Forms(), Nesting(function)
     totals: dict[Value, Value] = {}
     for loop, loads in loops.items():
         index = loop.regions[0].params[0]
         outer = {op.regions[0].params[0]: op for op in nesting.around(loop) if op.code is ops.FOR}
-        distances = {load: forms.access(load).distance for load in loads}
         apart = [load for load in loads if not _is_packed(load, index, forms, nesting, loop)]
         tables = {x: at for x in apart if (at := _paired_table(forms.access(x), index, outer))}
         apart = [load for load in apart if load not in tables]
-        shares = [1 / _ROWS if outer.keys() - distances[x].atoms() else 1 for x in apart]
-        if len(apart) < len(loads) and _pairs_win(target, sum(shares)):
+        shared = [outer.keys() - forms.access(load).distance.atoms() for load in apart]
+        interleavings = sum([1 / _ROWS if indices else 1 for indices in shared])
+        if len(apart) < len(loads) and _may_flush(loop, loads) and _dot_wins(target, interleavings):
             with instead_of(nesting.home[loop], loop) as builder:
                 totals[loop.result] = _in_pairs(builder, loop, loads, apart, tables)
+        elif tables and _widens_pairs(target, loop, tables):
+            with instead_of(nesting.home[loop], loop) as builder:
+                totals[loop.result] = _in_order(builder, loop, tables)
     substitute(function.body.ops, totals)
 
 
 def _factors(loop: Op) -> list[Op]:
-    """The two loads, if the loop only adds their product to its one sum."""
+    """The loads of 16-bit factors, if the loop only adds a product to its one sum."""
     (_, *carried), (*body, end) = loop.regions[0].params, loop.regions[0].ops
     fma = body[-1] if body else end
-    if fma.code not in (ops.FMA, ops.FMULADD) or _NEEDED not in fma.flags or loop.attr.cold:
+    if fma.code not in (ops.FMA, ops.FMULADD) or loop.attr.cold:
         return []
     if end.code is not ops.YIELD or (end.operands, carried) != (fma.results, [fma.operands[2]]):
         return []
     if known_int(loop.operands[0]) in (0, 1) or any(carried[0] in x.operands for x in body[:-1]):
         return []
+    others = [op for op in body if op.code.effect is not Effect.PURE or op.regions]
+    if any(op.code is not ops.LOAD or op.attr.volatile for op in others):
+        return []
     narrow = [before_widening(value) for value in fma.operands[:2]]
-    loads = [x.op for x in narrow if x and x.type is BF16 and x.op and x.op.code is ops.LOAD]
-    others = [op for op in body if op.code.effect is not Effect.PURE]
-    plain = (
-        len(loads) == 2 and set(others) == set(loads) and not any(x.attr.volatile for x in loads)
-    )
-    return loads if plain else []
+    return [x.op for x in narrow if x and x.type.lanes == 1 and x.op and x.op in others]
+
+
+def _may_flush(loop: Op, loads: list[Op]) -> bool:
+    """Whether `pair_dot` may stand for the loop's product."""
+    fma = loop.regions[0].ops[-2]
+    return _NEEDED in fma.flags and [load.result.type for load in loads] == [BF16, BF16]
 
 
 def _is_packed(load: Op, index: Value, forms: Forms, nesting: Nesting, loop: Op) -> bool:
@@ -93,7 +101,7 @@ def _paired_table(address: Address, index: Value, outer: Mapping[Value, Op]) -> 
     return Address(Table(rows.transpose(0, 2, 1).tobytes()), address.distance + rest)
 
 
-def _pairs_win(target: Target, interleavings: float) -> bool:
+def _dot_wins(target: Target, interleavings: float) -> bool:
     size = target.vector_sizes[-1]
     pairs, sums = Value(vector(I32, size // 4)), Value(vector(F32, size // 4))
     probe = Op(ops.PAIR_DOT, (pairs, pairs, sums), (sums.type,))
@@ -106,13 +114,55 @@ def _pairs_win(target: Target, interleavings: float) -> bool:
     return cost(paired, target.cpu).cycles < cost(single, target.cpu).cycles
 
 
+def _widens_pairs(target: Target, loop: Op, tables: Mapping[Op, Address]) -> bool:
+    """Whether the terms are whole pairs, and one instruction widens each half of those."""
+    width = target.vector_sizes[-1] // F32.size
+    return (known_int(loop.operands[0]) or 1) % 2 == 0 and all(
+        widens_alternate_lanes(target, load.result.type, width) for load in tables
+    )
+
+
+def _in_order(builder: Builder, loop: Op, tables: Mapping[Op, Address]) -> Value:
+    """A loop over the pairs, around one over the two terms of each."""
+    body, (count, initial) = loop.regions[0], loop.operands
+
+    def term(pair: Value, parity: Value, total: Value) -> Value:
+        even = builder.mul(pair, 2)
+        cloner = Cloner({body.params[0]: builder.add(even, parity), body.params[1]: total})
+        for op in body.ops[:-1]:
+            if op in tables:
+                first = _pointer(builder, tables[op], {**cloner.values, body.params[0]: even})
+                pointer = builder.element(first, [(parity, op.result.type.size)])
+                cloner.values[op.result] = builder.load(op.result.type, pointer)
+            else:
+                builder.region.ops.append(cloner.op(op))
+        return cloner.values[body.ops[-2].result]
+
+    def both(pair: Value, sums: Sequence[Value]) -> Sequence[Value]:
+        return builder.counted(i64(2), sums, lambda n, s: [term(pair, n, s[0])], Loop("pair"))
+
+    return builder.counted(_halved(builder, count), [initial], both, loop.attr)[0]
+
+
+def _halved(builder: Builder, count: Value) -> Value:
+    known = known_int(count)
+    return builder.integer(ops.LSHR, count, 1) if known is None else i64(known // 2)
+
+
+def _pointer(builder: Builder, table: Address, values: Mapping[Value, Value]) -> Value:
+    distance = table.distance
+    for index in values.keys() & distance.atoms():
+        distance = substituted(distance, index, atom(values[index]))
+    return builder.offset(table.root, distance.build(builder))
+
+
 def _in_pairs(
     builder: Builder, loop: Op, loads: list[Op], apart: list[Op], tables: Mapping[Op, Address]
 ) -> Value:
     body, (count, initial) = loop.regions[0], loop.operands
     if (known := known_int(count)) is None:
         count = builder.integer(ops.SMAX, count, 0)
-    half = builder.integer(ops.LSHR, count, 1)
+    half = _halved(builder, count)
 
     def step(index: Value, total: Value) -> Value:
         terms = [Cloner({body.params[0]: builder.add(builder.mul(index, 2), n)}) for n in (0, 1)]
@@ -132,19 +182,15 @@ def _in_pairs(
         return total
     odd, last = builder.integer(ops.AND, count, 1), builder.sub(count, 1)
     attr = replace(loop.attr, estimate=1, running=True)
-    return builder.counted(odd, [total], lambda _, sums: paste(builder, body, [last, *sums]), attr)[
-        0
-    ]
+    (total,) = builder.counted(odd, [total], lambda _, s: paste(builder, body, [last, *s]), attr)
+    return total
 
 
 def _packed(builder: Builder, load: Op, first: Cloner, table: Address | None) -> Value:
     """Loaded as a float, a pair is broadcast straight from memory."""
     (pointer,), offset = first.mapped(load.operands), load.attr.offset
     if table:
-        distance = table.distance
-        for index in first.values.keys() & distance.atoms():
-            distance = substituted(distance, index, atom(first.values[index]))
-        pointer, offset = builder.offset(table.root, distance.build(builder)), 0
+        pointer, offset = _pointer(builder, table, first.values), 0
     return builder.convert(ops.BITCAST, builder.load(F32, pointer, offset), I32)
 
 

@@ -6,11 +6,12 @@ from functools import cache
 
 from fmatic.ir import ops
 from fmatic.ir.core import Flags, Op, Value, constant
-from fmatic.ir.types import BF16, F16, F32, F64, Type, vector
+from fmatic.ir.types import BF16, F16, F32, F64, I8, Type, vector
 from fmatic.machine.cpu import Kind
 from fmatic.machine.instructions import PURE, Form, Reg
 from fmatic.machine.patterns import is_zero, produced_by, signed
 from fmatic.machine.selection import UnsupportedError
+from fmatic.machine.widening import before_widening, picked
 from fmatic.targets.aarch64.conditions import exact_width
 from fmatic.targets.aarch64.encodings import LETTERS
 from fmatic.targets.aarch64.forms import ZERO
@@ -45,6 +46,8 @@ _INTEGER_CONVERSIONS = {
     ops.FPTOSI: "fcvtzs",
     ops.FPTOUI: "fcvtzu",
 }
+_BF16_PAIRS = vector(BF16, 8)
+_HIGH = b"\0\0\xff\xff" * 4  # the halves that hold the odd ones
 _VECTOR_CONVERSIONS = {
     (F16, F32): "fcvtl v=.4s, v0.4h",
     (F32, F64): "fcvtl v=.2d, v0.2s",
@@ -104,11 +107,25 @@ def _fma(s: ArmState, op: Op) -> Reg:
         return _multiply(s, "fmul", a, b)
     # A zero of its own is made at renaming, where a copy of a shared one might not be.
     addend = s.emit(ZERO) if is_zero(op.operands[2]) else s.reg(op.operands[2])
-    halves = [x.operands[0] for v in (a, b) if (x := produced_by(v, ops.FCONVERT))]
-    if "fp16fml" in s.features and [half.type for half in halves] == [vector(F16, 4)] * 2:
-        made = form(f"{'fmlsl' if subtracts else 'fmlal'} v=2.4s, v0.4h, v1.4h", Kind.FMA)
-        return s.emit(made, *map(s.reg, halves), addend)
+    if widening := _widening_product(s, a, b, subtracts):
+        template, factors = widening
+        return s.emit(form(template, Kind.FMA), *map(s.reg, factors), addend)
     return _multiply(s, "fmls" if subtracts else "fmla", a, b, addend)
+
+
+def _widening_product(
+    s: ArmState, a: Value, b: Value, subtracts: bool
+) -> tuple[str, list[Value]] | None:
+    """An FMA that takes both factors as 16-bit floats: its template, and those."""
+    halves = [half for half in map(before_widening, (a, b)) if half]
+    if "fp16fml" in s.features and [half.type for half in halves] == [vector(F16, 4)] * 2:
+        return f"{'fmlsl' if subtracts else 'fmlal'} v=2.4s, v0.4h, v1.4h", halves
+    pairs = [lanes for lanes in map(picked, halves) if lanes.source.type is _BF16_PAIRS]
+    if "bf16" in s.features and len(pairs) == 2 and not subtracts:
+        parity = pairs[0].parity
+        if parity is not None and parity == pairs[1].parity:
+            return f"bfmlal{'bt'[parity]} v=2.4s, v0.8h, v1.8h", [x.source for x in pairs]
+    return None
 
 
 def _copy_sign(s: ArmState, op: Op) -> Reg:
@@ -120,6 +137,12 @@ def _copy_sign(s: ArmState, op: Op) -> Reg:
 def _convert_float(s: ArmState, op: Op) -> Reg:
     source, type = op.operands[0], op.result.type
     pair, kind = (source.type.element, type.element), Kind.CONVERT
+    lanes = picked(source)
+    if type.element is F32 and lanes.source.type is _BF16_PAIRS and lanes.parity is not None:
+        pairs = s.reg(lanes.source)
+        if lanes.parity:
+            return s.emit(lanewise("and", vector(I8, 16), 2, Kind.LOGIC), pairs, s.vector(_HIGH))
+        return s.emit(form("shl v=.4s, v0.4s, #16", Kind.SHIFT), pairs)
     if pair == (BF16, F32):
         template, kind = "shll v=.4s, v0.4h, #16", Kind.SHIFT
     elif pair == (F32, BF16) and "bf16" in s.features:

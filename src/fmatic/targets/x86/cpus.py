@@ -8,7 +8,8 @@ shuffles, loads and stores with two sources. Zen 5's agree with the clock on an 
 have never been timed, and mostly agree with llvm-mca 22. They stay apart from it where its models
 give Intel's servers one 512-bit FMA unit, leave Golden Cove's divider free, take no longer over a
 512-bit load or store than over a shorter one, or make Lion Cove's loads and FMAs slow. Gathers,
-scatters, masks, transfers, integer division, branches, widths, windows and caches are unchecked.
+scatters, masks, transfers, integer division, branches, widths, windows and caches are unchecked,
+and so is `vdpbf16ps` on Zen.
 """
 
 from __future__ import annotations
@@ -59,6 +60,7 @@ _ICELAKE: Rows = _SKYLAKE | {
     Kind.INTEGER_DIVIDE: ("d", 18, 10, 4),
 }
 _GOLDEN_COVE: Rows = _ICELAKE | {
+    Kind.PAIR_DOT: ("01", 8, 4, 4),
     Kind.FADD: ("15", 2),
     Kind.LOAD: ("23b", 7),
     Kind.MASKED_LOAD: ("23b", 8),
@@ -68,6 +70,7 @@ _GOLDEN_COVE: Rows = _ICELAKE | {
 # Port 1 does no vector work while 512-bit instructions are in flight.
 _INTEL_512: Rows = {
     Kind.FMA: ("05", 4),
+    Kind.PAIR_DOT: ("05", 8, 4, 4),
     Kind.FADD: ("05", 4),
     Kind.DIVIDE: ("d", 20, 13),
     Kind.SQRT: ("d", 25, 18),
@@ -113,6 +116,7 @@ _ZEN3: Rows = {
     Kind.BRANCH: ("04", 1),
 }
 _ZEN4: Rows = _ZEN3 | {
+    Kind.PAIR_DOT: ("ab", 6),
     Kind.PERMUTE: ("b", 4),
     Kind.PERMUTE_TWO: ("b", 4),
     Kind.MASKED_STORE: ("s", 1, 1, 2),

@@ -127,7 +127,7 @@ def _shuffle(s: X86State, op: Op) -> Reg:
     a, b = map(s.high_halves.get, op.operands)
     if a and b and not s.isa.evex and op.attr == interleaving(op.operands[0].type.lanes):
         v = letter(op.result.type.size)
-        low = s.emit(s.form(f"vpsrld {v}= {v}0 #16", Kind.SHIFT), a)
+        low = s.emit(s.form(f"vpsrldq {v}= {v}0 #2", Kind.SHUFFLE), a)
         return s.emit(s.form(f"vpblendw {v}= {v}0 {v}1 #170", Kind.LOGIC), low, b)
     if not (a and b and s.isa.evex):
         return vectors.LANE_RULES[ops.SHUFFLE](s, op)
@@ -158,7 +158,7 @@ def _pair_dot(s: X86State, op: Op) -> Reg:
     *factors, total = map(s.reg, op.operands)
     if type.lanes == 1:
         factors = [to_vector(s, factor, 4) for factor in factors]
-    form = s.form(f"vdpbf16ps {v}=2 {v}0 {v}1 | vdpbf16ps {v}=2 {v}1 {v}0", Kind.FMA)
+    form = s.form(f"vdpbf16ps {v}=2 {v}0 {v}1 | vdpbf16ps {v}=2 {v}1 {v}0", Kind.PAIR_DOT)
     return s.emit(form, *factors, total)
 
 

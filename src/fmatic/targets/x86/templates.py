@@ -165,11 +165,13 @@ class X86Form(Form):
 
     def _note_result(self, operands: list[str]) -> int:
         """Gives the use that it overwrites, if any."""
+        widest = 0  # a later step may read back only a part of the result
         for operand in operands:
             if operand[1:2] == "=":
                 size = VECTOR_BYTES.get(operand[0])
+                widest = max(widest, size or 0)
                 self.result = (
-                    (VECTOR, size) if size else (MASK if operand[0] == "k" else INTEGER, 8)
+                    (VECTOR, widest) if size else (MASK if operand[0] == "k" else INTEGER, 8)
                 )
                 if operand[2:]:
                     self.ties = tuple(dict.fromkeys((*self.ties, int(operand[2:]))))

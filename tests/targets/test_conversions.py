@@ -1,0 +1,55 @@
+"""Every 16-bit float, and every rounding boundary between two, beside NumPy and ml_dtypes."""
+
+import numpy as np
+import pytest
+
+from tests.harness.halves import DTYPES, HALVES
+from tests.harness.running import TARGETS, X86_TARGETS, compiled
+
+CONVERTERS = (*TARGETS, "neoverse-v2", *("arrowlake", "znver5") * bool(X86_TARGETS))
+CONVERT = """
+function @f(%x: ptr noalias, %y: ptr noalias, %n: i64) {{
+  for %n (%i: i64) {{
+    %p: ptr = element %x, %i, {sizes[0]}
+    %q: ptr = element %y, %i, {sizes[1]}
+    %a: {source} = load %p
+    %b: {result} = fconvert %a
+    store %q, %b
+  }}
+}}"""
+
+
+def assert_converts(x, source, result, target):
+    """As planned, in vectors, and as written, one at a time."""
+    with np.errstate(all="ignore"):
+        expected = x.astype(DTYPES[result])
+        nan = np.isnan(expected)
+    text = CONVERT.format(source=source, result=result, sizes=(x.itemsize, expected.itemsize))
+    for optimise in (True, False):
+        found = np.zeros_like(expected)
+        compiled(text, target, optimise=optimise)(x, found, len(x))
+        with np.errstate(all="ignore"):
+            np.testing.assert_array_equal(np.isnan(found), nan)
+        assert found[~nan].tobytes() == expected[~nan].tobytes()
+
+
+def every(half):
+    return np.arange(1 << 16, dtype="u2").view(DTYPES[half])
+
+
+def boundaries(half):
+    """Each value, each tie, the floats beside the ties, and NaNs that differ only in low bits."""
+    with np.errstate(all="ignore"):
+        exact = every(half).astype("f4")
+        ties = exact + (np.roll(exact, -1) - exact) / 2
+        ties = np.where(np.isinf(ties), exact + (exact - np.roll(exact, 1)) / 2, ties)
+        near = np.nextafter(ties, np.inf), np.nextafter(ties, -np.inf)
+    nans = np.array([0x7F800001, 0xFF800001, 0x7FFFFFFF, 0xFFFFFFFF] * 8, "u4").view("f4")
+    return np.concatenate([nans, exact, ties, *near])
+
+
+@pytest.mark.parametrize("target", CONVERTERS)
+@pytest.mark.parametrize("half", HALVES)
+def test_widening_and_narrowing(half, target):
+    assert_converts(every(half), half, "f32", target)
+    assert_converts(boundaries(half), "f32", half, target)
