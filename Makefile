@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-arm test-gpu bench bench-gpu lint accuracy
+.PHONY: demo test fuzz stress test-arm test-gpu bench bench-gpu lint accuracy
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.has-fmatic
@@ -18,6 +18,14 @@ test-arm: build/arm/python
 
 test-gpu: $(VENV)/.has-test $(VENV)/.has-gpu-peers
 	FMATIC_TEST_GPU=1 $(BIN)/python -m pytest tests/gpu $(ARGS)
+
+# ARGS picks cases, as in `make fuzz ARGS=20000:30000`.
+fuzz: $(VENV)/.has-test
+	$(BIN)/python -m tests.fuzz readers $(ARGS)
+	$(BIN)/python -m tests.fuzz programs $(ARGS)
+
+stress: $(VENV)/.has-test
+	FMATIC_TEST_STRESS=1 $(BIN)/python -m pytest tests/stress $(ARGS)
 
 bench-gpu: $(VENV)/.has-gpu-peers
 	$(BIN)/python -m benchmarks.gpu $(ARGS)
