@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from math import prod
 
 from fmatic.ir import ops
 from fmatic.ir.core import (
@@ -22,7 +23,7 @@ from fmatic.ir.core import (
     i64,
     known_int,
 )
-from fmatic.ir.errors import Location
+from fmatic.ir.errors import CompileError, Location
 from fmatic.ir.ops import Opcode
 from fmatic.ir.types import BOOL, I64, PTR, Type, vector
 
@@ -124,6 +125,15 @@ class Builder:
         if known_int(distance) == 0:
             return base
         return self.op(ops.OFFSET, (base, distance), (PTR,)).results[0]
+
+    def c_order(self, shape: Sequence[Value], unit: Operand) -> list[Value]:
+        """The size of a whole array without gaps, and then each axis's stride."""
+        if abs(prod(known_int(size) or 1 for size in (*shape, _index(unit)))) >> 63:
+            raise CompileError("this array is too big", self.location)
+        sizes = [_index(unit)]
+        for extent in reversed(shape):
+            sizes.insert(0, self.mul(sizes[0], extent))
+        return sizes
 
     def buffer(self, size: Operand) -> Value:
         return self.op(ops.BUFFER, (_index(size),), (PTR,)).results[0]

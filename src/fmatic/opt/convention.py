@@ -13,15 +13,27 @@ from collections.abc import Sequence
 
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
-from fmatic.ir.core import Function, Module, Op, Region, Site, Symbol, Value, constant, known_int
+from fmatic.ir.core import (
+    Constant,
+    Function,
+    Module,
+    Op,
+    Region,
+    Site,
+    Symbol,
+    Value,
+    constant,
+    known_int,
+)
 from fmatic.ir.errors import CompileError
-from fmatic.ir.types import BOOL, I8, I32, I64, PTR, Type, vector
+from fmatic.ir.types import BOOL, F64, I8, I32, I64, PTR, Type, vector
 
 STACK_BUDGET = 32 * 1024  # for one function's buffers, so that it runs on a small thread's stack
 LARGE_FRAME = 4 << 20  # the same with `Function.large_frame`: half of a usual stack
 
 _ALIGNMENT = 64
 _HOPELESS_SIZE = 1 << 62  # stands for any larger or negative size, so that padding cannot wrap
+_DEEPEST_SIZE = 10  # steps of arithmetic behind a size
 _NULL = constant(PTR, 0)
 _EMPTY = constant(I64, 0)
 _SUCCESS = constant(I32, 0)
@@ -216,11 +228,30 @@ class _Lowering:
             depth -= 1
         outside = self.open[depth][0]
         site = Site("MemoryError", "there is no memory for a temporary array", op.location)
-        block = _reserve(outside, self.records[op], size, site)
+        block = _reserve(outside, self.records[op], _saturated(outside, size), site)
         misalignment = outside.sub(0, outside.convert(ops.BITCAST, block, I64))
         aligned = outside.offset(block, outside.integer(ops.AND, misalignment, _ALIGNMENT - 1))
         self.check(b, b.apply(ops.NE, block, _NULL), site)
         return b.apply(ops.CLAIM, aligned)
+
+
+def _saturated(b: Builder, size: Value) -> Value:
+    """A product of extents that wraps round in 64 bits must not pass for a small size."""
+
+    def as_float(value: Value, depth: int) -> Value:
+        code = value.op.code if value.op and depth else None
+        if value.op is None or code not in (ops.ADD, ops.MUL, ops.SHL):
+            return b.convert(ops.SITOFP, value, F64)
+        left, right = value.op.operands
+        right = b.integer(ops.SHL, 1, right) if code is ops.SHL else right
+        parts = (as_float(operand, depth - 1) for operand in (left, right))
+        return b.apply(ops.FADD if code is ops.ADD else ops.FMUL, *parts)
+
+    if isinstance(size, Constant):
+        return size
+    magnitude = b.apply(ops.FABS, as_float(size, _DEEPEST_SIZE))
+    fits = b.apply(ops.FLT, magnitude, constant(F64, _HOPELESS_SIZE))
+    return b.apply(ops.SELECT, fits, size, constant(I64, _HOPELESS_SIZE))
 
 
 def _reserve(b: Builder, record: Value, size: Value, site: Site) -> Value:

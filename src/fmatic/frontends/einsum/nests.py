@@ -163,10 +163,9 @@ class _Nests:
             return _Source(step.output, is_complex, partial(self._element, step, factors))
         builder = self.builder
         labels = [label for label in step.output if label not in point]
-        strides: list[Value] = [i64(self.part.size)]
-        for extent in [i64(2)] * is_complex + [self.extents[label] for label in labels[::-1]]:
-            strides.insert(0, builder.mul(strides[0], extent))
-        buffer = builder.buffer(strides.pop(0))
+        shape = [self.extents[label] for label in labels] + [i64(2)] * is_complex
+        size, *strides = builder.c_order(shape, self.part.size)
+        buffer = builder.buffer(size)
 
         def address(at: Point, part: Sequence[Value]) -> Value:
             index = [*(at[label] for label in labels), *part]

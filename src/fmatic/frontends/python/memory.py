@@ -41,10 +41,8 @@ COPY_ADVICE = "Assign it with `.copy()` on each path, so that it is an array of 
 
 def dense_strides(e: Emitter, element: Element, shape: Shape) -> tuple[Shape, Value]:
     """The strides of C order, and the size in bytes."""
-    strides: list[Value] = [i64(element.size)]
-    for extent in reversed(shape):
-        strides.insert(0, e.mul(strides[0], extent))
-    return tuple(strides[1:]), strides[0]
+    size, *strides = e.c_order(shape, element.size)
+    return tuple(strides), size
 
 
 def allocate(e: Emitter, element: Element, shape: Sequence[Value]) -> Array:
