@@ -23,6 +23,8 @@ def compile_program(program: Program, target: Target, threaded: bool) -> Machine
         from fmatic import pipeline
 
         module = pipeline.optimise(program.module, target, threaded=threaded)
+        for function in module.functions.values():
+            function.large_frame = False  # a thread of Python's may have a small stack
         module.add(thunk(program.signature, module.functions[program.signature.name]))
         return pipeline.emit(module, target)
 
