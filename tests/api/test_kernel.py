@@ -308,3 +308,8 @@ def test_first_calls_from_eight_threads():
     with ThreadPoolExecutor(8) as pool:
         for result in pool.map(kernel, [x] * 32):
             assert_same(result, x * 2 + 1)
+
+
+def test_a_lambda_is_not_mistaken_for_the_one_whose_default_it_is():
+    outer = lambda x, inner=fm.kernel(lambda x: x + 1): 2 * x  # noqa: B008, E731  # fmt: skip
+    assert outer.__defaults__[0](5) == 6

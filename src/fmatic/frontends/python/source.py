@@ -102,8 +102,8 @@ def _compiles_to(node: ast.FunctionDef | ast.Lambda, code: CodeType) -> bool:
             compiled = compile(module, code.co_filename, "exec", dont_inherit=True)
     except SyntaxError:
         return False
-    wanted = _essence(code)
-    return any(_essence(found) == wanted for scope in _nested(compiled) for found in _nested(scope))
+    # The lambdas among its defaults and decorators come before the function itself.
+    return _essence(_nested(_nested(compiled)[-1])[-1]) == _essence(code)
 
 
 def _nested(code: CodeType) -> list[CodeType]:
