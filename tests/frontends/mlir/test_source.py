@@ -32,6 +32,7 @@ REAL = [
 FAULTY = [
     ("%y = arith.addf %x, : f32", "cannot read `arith.addf`"),
     ("%y = arith.addf %x, %x : f64 {{ ((", "cannot read `arith.addf`"),
+    (f'%y = arith.addf %x, %x" : f32 {"and so on " * 9}', "before closing string"),
     ("%y = arith.addf %x, %nothing : f32", "`%nothing` is not defined"),
     ("%y = arith.addf %x, %x : f64", "the result cannot have the type `f64`"),
     ("%y = memref.load %m[%i, %i] : memref<3x4xf32>", "no operand has the type memref<3x4xf32>"),

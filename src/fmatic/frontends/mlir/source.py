@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from xdsl.context import Context
 from xdsl.ir import Operation
 from xdsl.utils.exceptions import ParseError
+from xdsl.utils.mlir_lexer import MLIRLexer
 
 from fmatic.frontends.mlir.formats import operation_class
 from fmatic.frontends.mlir.parser import STRING, SourceParser
@@ -38,6 +39,13 @@ _OPERATION_NAME = re.compile(r'(?:%[^=]*=\s*)?"?([\w.$]+)')
 
 class UnknownOperation(ParseError):
     pass
+
+
+# xDSL's own pattern takes exponential time over a string that does not end. This one matches the
+# same strings, and never goes back.
+MLIRLexer._unescaped_characters_regex = re.compile(
+    r'"(?:[^"\\\n\v\f]++|\\["nt\\]|\\[0-9A-Fa-f]{2})*+"'
+)
 
 
 class _Parser(SourceParser):
