@@ -106,4 +106,6 @@ def _selected_kinds(target: Target, block: list[Op], source: Value) -> tuple[Kin
 def widens_alternate_lanes(target: Target, element: Type, lanes: int) -> bool:
     """Whether one instruction gives the even lanes of a vector, and one the odd."""
     pairs = vector(element, 2 * lanes)
+    if pairs.size > target.vector_sizes[-1]:
+        return False
     return len(widening_kinds(target, pairs, tuple(range(0, pairs.lanes, 2)))) <= 1

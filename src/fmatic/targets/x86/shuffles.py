@@ -383,6 +383,8 @@ class _Problem:
         if max(map(len, made)) > 4:
             return None
         within = [pick for words in made for pick in (*sum(words, ()), *[-1] * 16)[:16]]
+        if within == list(picks):
+            return None
         gathered = _solve(self.isa, 8, within, self.a, self.a)
         return _solve(self.isa, 32, places, gathered, gathered)
 
