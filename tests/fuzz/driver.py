@@ -67,7 +67,7 @@ def judge(kinds, number, output):
     return Verdict(number, name, machine.means, status, time.process_time() - start, report)
 
 
-def verdicts(kinds, numbers, most_seconds=60):
+def verdicts(kinds, numbers, most_seconds=20):
     """One for each case. The limit is on CPU time, so a busy machine fails no case."""
     pending = list(numbers)
     while pending:

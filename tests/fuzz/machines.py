@@ -19,6 +19,7 @@ from numpy.lib.array_utils import byte_bounds
 
 import fmatic as fm
 from fmatic import pipeline, targets
+from fmatic.api.dropins import DropIn, EinsumConvention
 from fmatic.plan.planner import plan_loops
 from fmatic.runtime import dispatch, host, native, specialisation
 from fmatic.runtime.cpuid import Processor
@@ -38,6 +39,7 @@ class Machine:
     general: bool = False  # whether even a tiny call's batch length is a run-time value
     threaded: bool = False
     rival: int = 0
+    far: int = 0  # the seed of `spread`
 
     @classmethod
     def random(cls, seed, gpu=False):
@@ -47,12 +49,14 @@ class Machine:
         if gpu and source.random() < 0.12:
             return cls(source.choice(targets.GPUS))
         name = source.choice(here if here and source.random() < 0.25 else names)
-        tiny_caches, general, threaded, has_rival = (
-            source.random() < p for p in (0.4, 0.6, 0.3, 0.2)
-        )
-        rival = source.randrange(1, 30) * has_rival
         return cls(
-            name, source.choice(SIDES), tiny_caches, general, threaded and name in here, rival
+            name,
+            side=source.choice(SIDES),
+            tiny_caches=source.random() < 0.4,
+            general=source.random() < 0.6,
+            threaded=source.random() < 0.3 and name in here,
+            rival=(source.random() < 0.2) * source.randrange(1, 30),
+            far=(source.random() < 0.1) * (seed + 1),
         )
 
     def __post_init__(self):
@@ -120,12 +124,35 @@ class Machine:
                 self.address = lambda name: code
 
         def thunk(code, frame, status):
-            ranges = [byte_bounds(x) for x in self._reach if x.size]
+            ranges = [bounds for x in self._reach if x.size for bounds in _stretches(x)]
             ranges.append((frame, frame + mmap.PAGESIZE))
             emulator.call(code, THUNK, [(False, frame), (False, status)], ranges)
 
         patch.setattr(specialisation, "Executable", Unloaded)
         patch.setattr(specialisation, "_Thunk", lambda code: partial(thunk, code))
+
+    @staticmethod
+    def einsum(subscripts):
+        """`fm.einsum` as it is in a new process."""
+        return partial(DropIn(EinsumConvention(), ""), subscripts)
+
+    def spread(self, arrays):
+        """On some machines, copies with a huge stride, at which 32-bit offsets would wrap."""
+        source = random.Random(self.far)
+
+        def spread(x):
+            axes = [axis for axis, extent in enumerate(np.shape(x)) if 1 < extent <= 70]
+            if not axes or not x.size or not x.flags.writeable or source.random() < 0.3:
+                return x
+            strides, step = list(x.strides), (1 << source.randint(26, 33)) + source.choice([0, 64])
+            axis, (low, high) = source.choice(axes), byte_bounds(x)
+            strides[axis], room = step * source.choice([1, -1]), step * x.shape[axis]
+            memory = guarded_bytes(2 * room + high - low)
+            copy = np.ndarray(x.shape, x.dtype, memory, room + x.ctypes.data - low, strides)
+            copy[...] = x
+            return copy
+
+        return list(map(spread, arrays) if self.far else arrays)
 
     def outcomes(self, function, *args):
         """The `outcome` of each call. A third is served by the call entry, where there is one."""
@@ -150,6 +177,16 @@ def outcome(function, *args, side="end"):
     """What a call on guarded copies gives, or the class of its error, and the copies afterwards."""
     copies = relocated(args, partial(guarded_bytes, side=side))
     return _answer(function, copies), copies
+
+
+def _stretches(array):
+    """Ranges of bytes that cover the elements, and leave out wide gaps."""
+    low, high = byte_bounds(array)
+    if high - low < 1 << 24:
+        return [(low, high)]
+    widest = np.argmax(np.abs(array.strides) * (np.array(array.shape) > 1))
+    parts = np.split(array, array.shape[widest], widest)
+    return [bounds for part in parts for bounds in _stretches(part)]
 
 
 def _answer(function, args):

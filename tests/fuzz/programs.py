@@ -12,7 +12,6 @@ import numpy as np
 
 import fmatic as fm
 from benchmarks.c_programs import build_ir
-from fmatic.api.dropins import DropIn, EinsumConvention
 from fmatic.api.load import open_library, read_unit
 from fmatic.ir.signature import ArrayType
 from fmatic.runtime.arrays import dtype_of
@@ -47,8 +46,9 @@ def einsum(seed, machine):
     dtypes = source.choice([einsums.DTYPES] * 6 + [[ml_dtypes.bfloat16] * 3 + ["f4"]])
     work = source.choice([300, 3000, 3000, 20_000]) // (4 if machine.is_gpu else 1)
     case = einsums.random_einsum(seed, most_work=work, extents=LONG_EXTENTS, dtypes=dtypes)
+    case = case._replace(operands=machine.spread(case.operands))
     print(case)
-    function, operands = partial(DropIn(EinsumConvention(), ""), case.text), case.operands
+    function, operands = machine.einsum(case.text), case.operands
     expected = case.exact()
     if (
         len(operands) > 1
@@ -60,8 +60,10 @@ def einsum(seed, machine):
         expected, known = case.exact(), fm.constant(operands[0], sparse=source.random() < 0.7)
         function, operands = partial(function, known), operands[1:]
         print("the first operand is", known)
-    if expected.ndim and source.random() < 0.3:
-        out = einsums.laid_out(source, np.full_like(expected, np.nan))
+    if len(operands) == len(case.operands) and source.random() < (0.5 if machine.far else 0.1):
+        function = fm.compile(case.text, *operands, target=machine.name)
+    elif expected.ndim and source.random() < 0.3:
+        (out,) = machine.spread([einsums.laid_out(source, np.full_like(expected, np.nan))])
         print("out has strides", out.strides)
         function, operands = partial(_into_last, function), [*operands, out]
     for result, _ in machine.outcomes(function, *operands):
@@ -77,19 +79,16 @@ def item_kernel(seed, machine):
     case = random_item_kernel(seed)
     print(case.text, case.signature, case.fastmath, einsums.Einsum("", case.arguments))
     kernel = fm.kernel(from_text(case.text), signature=case.signature, fastmath=case.fastmath)
-    for result, _ in machine.outcomes(kernel, *case.arguments):
+    for result, _ in machine.outcomes(kernel, *machine.spread(case.arguments)):
         _assert_equal(result, case.expected)
 
 
 def _matches_python(text, arguments, machine):
     print(text)
-    function = from_text(text)
+    function, arguments = from_text(text), machine.spread(arguments)
     expected = outcome(function, *arguments)
     for found in machine.outcomes(fm.kernel(function), *arguments):
-        if machine.is_gpu and isinstance(expected[0], type):
-            assert found[0] is expected[0]  # what other threads wrote first is open
-        else:
-            assert_same(found, expected, types=not machine.is_gpu)
+        assert_same(found, expected)
 
 
 def mixed_kernel(seed, machine):

@@ -15,7 +15,6 @@ import numpy as np
 import fmatic as fm
 from benchmarks.c_programs import build_ir
 from fmatic.api.compiled import Compiled
-from fmatic.api.dropins import DropIn, EinsumConvention
 from fmatic.frontends.einsum.program import einsum_program
 from fmatic.ir.parser import read_program
 from fmatic.ir.printer import to_text
@@ -145,9 +144,9 @@ def subscripts(seed, machine):
     try:
         np.einsum(case.text, *case.operands)
     except ValueError as error:
-        for call in (DropIn(EinsumConvention(), ""), fm.compile):
+        for call in (machine.einsum(case.text), partial(fm.compile, case.text)):
             try:
-                call(case.text, *case.operands)
+                call(*case.operands)
             except ValueError:
                 continue
             raise AssertionError("NumPy refuses these subscripts") from error

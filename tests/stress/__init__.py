@@ -1,0 +1,1 @@
+"""Extreme sizes and long runs. `make stress` runs them at full size, and `make test` smaller."""
