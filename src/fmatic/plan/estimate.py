@@ -10,6 +10,7 @@ from fmatic.ir import ops
 from fmatic.ir.types import I64
 from fmatic.machine.cost import Cost, Work, cost
 from fmatic.machine.cpu import Kind
+from fmatic.machine.overlap import LOOP_EXIT, WAITING_SHARE, core_cycles
 from fmatic.plan.layout import Layout, Spread, spread_offsets
 from fmatic.plan.nest import Axis
 from fmatic.plan.network import power_of_two
@@ -24,9 +25,7 @@ _WRITTEN_OUT = 160
 _WRITTEN_OUT_TO_SHARE = 1400
 _SHORT_BODY = 10  # instructions, beside which a loop's own count
 _SHORT_SUM = 13  # steps, up to which a loop is worth writing out to load its factors as vectors
-_WAITING_SHARE = 0.4  # of the CPU's window: the instructions that can wait for their operands
 _SPILL = 1.5  # cycles lost to each carried value that lives in memory
-_LOOP_EXIT = 1.0  # cycles
 _STRAGGLING = 0.1  # how much longer the slowest lane stays in a loop, as the lanes double
 _MISPREDICTION = 2.0  # cycles that a branch on data loses on average
 
@@ -67,6 +66,7 @@ class Estimator:
         self.stalls = 0.0  # cycles that overlap with nothing
         self.rows = 0  # run-time distances, each of which wants an integer register
         self.copies = 1.0  # of the tile's code
+        self.room = 0.0  # registers left for loads that several tiles share
         inner = layout.lanes.axes[:-1] if layout.lanes else ()
         for axis, factor in factors.items():
             if axis in inner:
@@ -132,11 +132,12 @@ class Estimator:
         sizes: dict[Block, float] = {}
         for block in summary.blocks:
             sizes[block] = self._size(block, sizes)
+        registers = max([self._block(block) for block in summary.blocks])
+        self.room = max(self.target.vector_registers - registers - 1, 0)
         patterns = permutes = 0.0
         for stream in summary.streams:
             wanted, used = self._stream(stream)
             patterns, permutes = patterns + wanted, permutes + used
-        registers = max([self._block(block) for block in summary.blocks])
         # Constants that find no register are loaded at each use.
         spare = max(self.target.vector_registers - registers, 0)
         if (constants := patterns + len(summary.constants)) > spare:
@@ -146,9 +147,7 @@ class Estimator:
             self.work.add((Kind.INTEGER_LOAD, Kind.INTEGER), times=homeless * self._rolled_runs())
             self.stalls += 0.3 * homeless * self._rolled_runs()
         tile = cost(self.work, cpu, self._latency())
-        # Bounds overlap, but never perfectly.
-        first, second = sorted(tile.bounds.values())[:-3:-1]
-        cycles = first + 0.15 * second * (second / first) ** 2 + self._exits() + self.stalls
+        cycles = core_cycles(tile.bounds.values()) + self._exits() + self.stalls
         nest = summary.nest
         tiles = prod([self.steps.get(axis, axis.extent) for axis in nest.band])
         plan = Plan(
@@ -303,11 +302,23 @@ class Estimator:
         elif self.target.pairs_accesses:
             run = max([n for step, n in spread if step == self._reach(stream)], default=1)
             self.work.folded += times * (run // 2) / run
+        if written_out and not reference.stores:
+            times *= self._unhoisted(stream, count * self.layout.instances(reference.varies))
         self.work.include(sample.work, times)
         if not reference.stores and self.target.folds_loads and not sample.permutes:
             used_once = self.instances(reference.varies) >= self.instances(-1)
             self.work.folded += used_once * times * self.layout.instances(reference.varies)
         return sample.patterns, sample.permutes * times
+
+    def _unhoisted(self, stream: Stream, vectors: float) -> float:
+        """The share of its loads that a tile makes, where the next tile wants the same ones."""
+        nest = self.summary.nest
+        looped = [axis for axis in nest.band if self.steps.get(axis, axis.extent) > 1]
+        if not looped or looped[-1].field & stream.first.varies or stream.private:
+            return 1.0
+        held = min(vectors, self.room)
+        self.room -= held
+        return 1 - held / vectors * (1 - 1 / self.steps.get(looped[-1], looped[-1].extent))
 
     def _is_gathered(self, stream: Stream) -> bool:
         """Under a mask, only a run of elements can be reached without a gather."""
@@ -367,7 +378,7 @@ class Estimator:
     def _latency(self) -> float:
         """Chains of successive tiles overlap, as far as the CPU can hold their instructions."""
         instructions = 1 + sum([n for (kind, _), n in self.work.counts.items() if kind < Kind.MOVE])
-        waiting = self.target.cpu.window * _WAITING_SHARE
+        waiting = self.target.cpu.window * WAITING_SHARE
         total = 0.0
         for block in self.summary.blocks:
             runs, entries = self.runs(block.path), self.runs(block.path[:-1])
@@ -384,7 +395,7 @@ class Estimator:
 
     def _exits(self) -> float:
         rolled = [b for b in self.summary.blocks if b.axis and not self._is_written_out(b)]
-        cycles = _LOOP_EXIT * sum([self.runs(block.path[:-1]) for block in rolled])
+        cycles = LOOP_EXIT * sum([self.runs(block.path[:-1]) for block in rolled])
         if self.layout.width == 1 and self.summary.nest.divergent:
             cycles += _MISPREDICTION * sum(
                 [self.runs(b.path) * b.branches for b in self.summary.blocks]

@@ -8,6 +8,7 @@ from math import lcm
 from typing import NamedTuple
 
 from fmatic.machine.cost import Work, cost
+from fmatic.machine.overlap import with_memory
 from fmatic.machine.target import Target
 from fmatic.plan.estimate import Estimate, Estimator
 from fmatic.plan.layout import Layout
@@ -30,9 +31,8 @@ class Ranked(NamedTuple):
 
     @property
     def cycles(self) -> float:
-        """For the whole nest. The core works while data moves, but not quite all the time."""
-        core, memory = self.estimate.cycles, max(self.memory.values(), default=0.0)
-        return max(core, memory) + 0.25 * min(core, memory) ** 2 / max(core, memory)
+        """For the whole nest."""
+        return with_memory(self.estimate.cycles, self.memory.values())
 
     @property
     def score(self) -> float:
