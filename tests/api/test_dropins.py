@@ -290,10 +290,11 @@ def test_a_long_sum_is_about_as_accurate_as_numpys():
     assert abs(fm.einsum("i->", x) - exact) <= 2 * abs(np.einsum("i->", x) - exact) + 1
 
 
-def test_sweeping_the_batch_length_compiles_at_most_three_times(compilations):
+@pytest.mark.parametrize("text", [STACK, "...ij,...jk"])
+def test_sweeping_the_batch_length_compiles_at_most_three_times(text, compilations):
     a = whole((1000, 4, 4), "f8")
     for n in range(1, 1001):
-        np.testing.assert_array_equal(fm.einsum(STACK, a[:n], a[:n])[-1], a[n - 1] @ a[n - 1])
+        np.testing.assert_array_equal(fm.einsum(text, a[:n], a[:n])[-1], a[n - 1] @ a[n - 1])
     assert 1 <= len(compilations) <= 3
 
 

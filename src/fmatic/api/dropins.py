@@ -18,7 +18,7 @@ from fmatic.api.routes import (
     Keywords,
     choose_route,
 )
-from fmatic.frontends.einsum.path import has_small_items
+from fmatic.frontends.einsum.path import changing_labels
 from fmatic.frontends.einsum.program import einsum_program
 from fmatic.frontends.einsum.subscripts import (
     ELLIPSIS,
@@ -199,9 +199,9 @@ class DropIn(Dispatcher):
         knowns = {n: x.known for n, x in enumerate(given) if isinstance(x, Handle)}
         arrays = [x for x in given if not isinstance(x, Handle)]
         terms = [*subscripts.inputs, subscripts.output][: len(given)]
-        small = has_small_items(subscripts, call.sizes)
+        changing = changing_labels(subscripts, call.sizes)
         loose = [
-            {axis for axis, label in enumerate(term) if small and label in subscripts.batch}
+            {axis for axis, label in enumerate(term) if label in changing}
             for position, term in enumerate(terms)
             if position not in knowns
         ]

@@ -33,6 +33,15 @@ def has_small_items(subscripts: Subscripts, sizes: Mapping[Label, int]) -> bool:
     return all(size <= SMALL_ITEM or label in subscripts.batch for label, size in sizes.items())
 
 
+def changing_labels(subscripts: Subscripts, sizes: Mapping[Label, int]) -> Term:
+    """The batch axes that are left to run time. Beside a stack, a short one is an item's."""
+    if not has_small_items(subscripts, sizes):
+        return ()
+    if not any(map(is_stack_axis, subscripts.batch)):
+        return subscripts.batch
+    return tuple(x for x in subscripts.batch if is_stack_axis(x) or sizes[x] > SMALL_ITEM)
+
+
 def contraction_steps(
     subscripts: Subscripts, terms: Sequence[Term], sizes: Mapping[Label, int]
 ) -> list[Step]:
