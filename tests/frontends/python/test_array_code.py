@@ -182,6 +182,15 @@ def test_writes(case):
     check(*case)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i2"])
+def test_a_long_search_finds_the_first_extreme_or_nan(dtype):
+    kernel = fm.kernel(lambda a: (a.argmax(), np.abs(a).argmin(axis=1), a[2, ::-1].argmax()))
+    a = (sample(3, 131) * 3).round().astype(dtype)
+    check(kernel, a)
+    a[1:, [70, 130]] = np.nan if a.dtype.kind == "f" else 99
+    check(kernel, a)
+
+
 def test_a_bad_index_array_is_found_before_anything_is_written():
     check(scatters, A, np.array([0, 1, 3, 0]), raises=IndexError)
 

@@ -114,6 +114,17 @@ def store_if_costly(e: Emitter, array: Array, limit: int = COSTLY) -> None:
         materialise(e, array.root)
 
 
+def store_unless_repeatable(e: Emitter, array: Array) -> None:
+    """For an array that two passes must find the same, which flags do not promise."""
+
+    def is_strict(root: Root) -> bool:
+        recipe = root.recipe
+        return not recipe or (not recipe.flags and all(is_strict(x.root) for x in recipe.inputs))
+
+    if cost_of(array) >= COSTLY or not is_strict(array.root):
+        materialise(e, array.root)
+
+
 def store_shared(e: Emitter, array: Array) -> None:
     """Before a pass over `array`, stores its costly ingredients that other passes will read."""
     pending, seen = [array.root], set()

@@ -9,7 +9,7 @@ from functools import partial
 from fmatic.frontends.einsum.nests import FREE_ORDER
 from fmatic.frontends.python import memory
 from fmatic.frontends.python.creation import as_array, converted
-from fmatic.frontends.python.elementwise import into, scalar_ufunc, ufunc
+from fmatic.frontends.python.elementwise import into, mapped, scalar_ufunc, ufunc
 from fmatic.frontends.python.emitter import Emitter
 from fmatic.frontends.python.refusals import BadValue
 from fmatic.frontends.python.scalars import (
@@ -35,6 +35,8 @@ from fmatic.frontends.python.values import ONE, ZERO, Array, Index, Operand, Sca
 from fmatic.ir import ops
 from fmatic.ir.core import Value
 from fmatic.ir.signature import Element
+
+_SHORT_SEARCH = 64  # elements; such rows are searched several at a time, one to a lane
 
 State = Sequence[Scalar]
 Step = Callable[[State, Scalar, Index], State]  # from the next element and its place in the fold
@@ -209,20 +211,38 @@ def _place_of_extreme(
 ) -> Operand:
     """The first place of the extreme, or of a NaN."""
     array = as_array(e, a)
-    extents = array.shape if axis is None else [array.shape[axis_number(e, axis, array.rank)]]
+    axes = range(array.rank) if axis is None else [axis_number(e, axis, array.rank)]
+    extents = [array.shape[number] for number in axes]
+
+    def is_unbeaten(x: Scalar, other: Scalar) -> Scalar:
+        holds = scalar_ufunc(e, "less_equal" if is_least else "greater_equal", x, other)
+        return scalar_ufunc(e, "logical_or", holds, scalar_ufunc(e, "not_equal", x, x))
+
+    def flat(index: Index) -> Scalar:
+        place: Value = ZERO
+        for position, extent in zip(index, extents, strict=True):
+            place = e.add(e.mul(place, extent), position)
+        return Scalar(Element.i64, place)
 
     def step(state: State, x: Scalar, index: Index) -> State:
         best, place = state
-        holds = scalar_ufunc(e, "less_equal" if is_least else "greater_equal", best, x).value
-        if best.element.part.is_float:
-            holds = e.apply(ops.OR, holds, e.real(ops.FNE, best.value, best.value))
-        flat: Value = ZERO
-        for position, extent in zip(index, extents, strict=True):
-            flat = e.add(e.mul(flat, extent), position)
-        return [choose(e, holds, best, x), choose(e, holds, place, Scalar(Element.i64, flat))]
+        holds = is_unbeaten(best, x).value
+        return [choose(e, holds, best, x), choose(e, holds, place, flat(index))]
 
-    start = [_farthest(e, array, axis, is_least), literal(Element.i64, 0)]
-    return _folded(e, array, axis, keepdims, start, step, Element.i64)
+    if array.rank - 1 not in axes or (e.typical(extents[-1]) or 0) <= _SHORT_SEARCH:
+        start = [_farthest(e, array, axis, is_least), literal(Element.i64, 0)]
+        return _folded(e, array, axis, keepdims, start, step, Element.i64)
+
+    # Two reductions that vectorise, in place of one recurrence that does not.
+    memory.store_unless_repeatable(e, array)
+    extreme = (min_ if is_least else max_)(e, array, axis, keepdims=axis is not None)
+    hits = as_array(e, mapped(e, Element.bool, is_unbeaten, [array, extreme]))
+    last = Scalar(Element.i64, e.sub(e.product(extents), 1))
+
+    def earliest(state: State, hit: Scalar, index: Index) -> State:
+        return [scalar_ufunc(e, "minimum", state[0], choose(e, hit.value, flat(index), last))]
+
+    return _folded(e, hits, axis, keepdims, [last], earliest, Element.i64)
 
 
 argmin = partial(_place_of_extreme, True)
