@@ -45,13 +45,22 @@ def test_large_items_in_memory_are_prefetched_and_items_in_cache_are_not():
     assert prefetches(HUGE) and not prefetches({"n": 50})
 
 
-@pytest.mark.parametrize("columns", [120, 3000])
+@pytest.mark.parametrize("columns", [24, 3000])
 def test_wide_column_sums_run_in_strips(columns, target):
     estimates = {"n": 10**6, "m": columns}
     program = einsum_program("ij,i->j", "f32[n,m]", "f32[n]", estimates=estimates)
     assert any(op.code is ops.BUFFER for op in planned(program, target)) == (columns == 3000)
     for shape in [(0, 5), (5, 0), (1, 1), (19, 4200), (4500, 9)]:
         a, x = integers(*shape, dtype="f4"), integers(shape[0], dtype="f4")
+        result = run_program(program, target, guarded(a, "end"), guarded(x, "end"))
+        np.testing.assert_array_equal(result, x @ a)
+
+
+def test_complex_column_sums_run_in_strips(target):
+    program = einsum_program("ij,i->j", "c128[n,m]", "c128[n]", estimates={"n": 10**6, "m": 300})
+    assert any(op.code is ops.BUFFER for op in planned(program, target))
+    for rows, columns in [(0, 5), (19, 2100), (300, 9)]:
+        a, x = integers(rows, 2 * columns).view("c16"), integers(2 * rows).view("c16")
         result = run_program(program, target, guarded(a, "end"), guarded(x, "end"))
         np.testing.assert_array_equal(result, x @ a)
 

@@ -284,6 +284,10 @@ class Estimator:
             across = prod([ceil(n) for axis, n in self.periods.items() if self._unit(axis) > 1])
             if window * (across + 1) + self._most(-1) > self.target.vector_registers:
                 count = len(stream.offsets) * prod([n for _, n in spread])
+        slides = not self.apart.keys().isdisjoint(reference.path)
+        # A sliding window and its factors stay in registers, or else each use is a load.
+        if slides and 2 * window + self._most(-1) > self.target.vector_registers:
+            count = len(stream.offsets) * prod([n for _, n in spread])
         if any(step.terms for step in reference.steps.values()):
             far = [(step, n) for step, n in spread if abs(step) >= FAR]
             self.rows += _distinct(list({at // FAR * FAR for at in stream.offsets}), far)

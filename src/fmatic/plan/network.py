@@ -181,7 +181,8 @@ class _Loader:
         nodes = dict(zip(requests, assemble(list(requests.values())), strict=True))
         shared: dict[tuple[int, int], Node] = {}
         for siblings in spread.values():
-            for cluster in _clusters(siblings, width):
+            # Two lanes come from any two windows in one shuffle, so all may share their windows.
+            for cluster in _clusters(siblings, width) if width > 2 else [[x for _, x in siblings]]:
                 parts = _by_blocks(self._cover(cluster, shared), self.block)
                 nodes.update(zip(cluster, assemble(parts), strict=True))
         return [nodes[lanes] for lanes in maps]

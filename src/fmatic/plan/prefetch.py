@@ -41,7 +41,7 @@ def prefetch(loop: Op, target: Target) -> None:
     if typical_count(loop) * item <= near.capacity:
         return
     for op in [op for op in body.walk() if op.code is ops.FOR]:
-        if typical_count(op) >= 4 * _ROWS_AHEAD:
+        if typical_count(op) >= _ROWS_AHEAD:
             _fetch_ahead(op, op, _ROWS_AHEAD, roots, forms)
         if op.results and 4 * item <= near.capacity and typical_count(loop) * item > last.capacity:
             _fetch_ahead(op, loop, 1, roots - fetched, forms)

@@ -11,48 +11,63 @@ from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
 
-from fmatic.analysis.linear import Linear
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.clone import Cloner
 from fmatic.ir.core import Op, Region, Value
 from fmatic.ir.ops import Effect
 from fmatic.machine.target import Target
-from fmatic.plan.nest import Axis, Nest, Reference
+from fmatic.plan.nest import Axis, Nest, Reference, fields
 from fmatic.plan.rewrite import Rewrite
 
 _ROWS = 8  # that hardware can prefetch side by side
 _COLUMNS = 4096  # at a time, whose totals stay in the cache
 _NARROW_ROW = 512  # bytes, which a tile takes whole
+_SPARSEST = 32  # bytes from one column to the next
 
 
 def in_strips(nest: Nest, target: Target) -> Rewrite | None:
     """None unless a matrix too large for the caches is read just once, down its columns."""
-    if not nest.band or nest.checks or nest.masked or not _is_chain(nest, nest.body):
+    if not nest.band or nest.checks or nest.masked:
         return None
-    if not any(_goes_down_columns(nest, load, target) for load in nest.references.values()):
+    loads = [x for x in nest.references.values() if _is_long_and_read_once(nest, x, target)]
+    across = next(filter(None, [_row_of(nest, load) for load in loads]), None)
+    if not across or not _is_chain(nest, across[0], nest.body):
         return None
-    rewrite, (*outer, columns) = Rewrite(nest), nest.band
-    with rewrite.over(outer, frames=True), rewrite.groups(columns, _COLUMNS) as group:
-        _Strips(rewrite, group).block(nest.body, [], ())
+    rewrite, outer = Rewrite(nest), [axis for axis in nest.band if axis not in across]
+    size = _COLUMNS // prod([axis.extent for axis in across[1:]])
+    with rewrite.over(outer, frames=True), rewrite.groups(across[0], size) as group:
+        _Strips(rewrite, across, group).block(nest.body, [], ())
     return rewrite
 
 
-def _goes_down_columns(nest: Nest, load: Reference, target: Target) -> bool:
-    axes, size = (*nest.band, *load.path), load.type.size
+def _is_long_and_read_once(nest: Nest, load: Reference, target: Target) -> bool:
+    axes = (*nest.band, *load.path)
     if load.stores or not load.path or any(axis not in load.steps for axis in axes):
         return False
-    columns, rows = nest.band[-1], load.path[-1]
-    return (
-        load.steps[columns] == Linear(size)
-        and columns.extent * size > _NARROW_ROW
-        and rows.extent > 2 * _ROWS
-        and prod([axis.extent for axis in axes]) * size > target.cpu.levels[-2].capacity // 2
-    )
+    size = prod([axis.extent for axis in axes]) * load.type.size
+    return load.path[-1].extent > 2 * _ROWS and size > 4 * target.cpu.levels[1].capacity
 
 
-def _is_chain(nest: Nest, block: Sequence[Op]) -> bool:
-    """Whether each level has at most one loop, of float sums, and only pure operations before it."""
+def _row_of(nest: Nest, load: Reference) -> list[Axis]:
+    """The band's axes that make a row too wide for a tile, outermost first; or none."""
+    known = [axis for axis in nest.band if not load.steps[axis].terms]
+    across: list[Axis] = []
+    reach, elements = _SPARSEST, 1
+    for axis in sorted(known, key=lambda axis: abs(load.steps[axis].offset)):
+        if abs(load.steps[axis].offset) > reach or elements > _COLUMNS:
+            break
+        across.insert(0, axis)
+        reach = max(reach, abs(load.steps[axis].offset) * axis.extent)
+        elements *= axis.extent
+        if axis.count is None:
+            break
+    totals = elements * load.type.size * len(load.path)  # each level of a sum may have its own
+    return across if totals > _NARROW_ROW else []
+
+
+def _is_chain(nest: Nest, columns: Axis, block: Sequence[Op]) -> bool:
+    """Whether each level has at most one loop, of float sums, after only pure operations."""
     loops = [op for op in block if op.regions or op.code is ops.BUFFER]
     if not loops:
         return True
@@ -62,13 +77,16 @@ def _is_chain(nest: Nest, block: Sequence[Op]) -> bool:
         and loop.code is ops.FOR
         and all(op.code.effect is Effect.PURE for op in block[: block.index(loop)])
         and bool(loop.results)
-        and all(x.type.is_float and nest.varies[x] & nest.band[-1].field for x in loop.results)
-        and _is_chain(nest, loop.regions[0].ops)
+        and all(x.type.is_float and nest.varies[x] & columns.field for x in loop.results)
+        and _is_chain(nest, columns, loop.regions[0].ops)
     )
 
 
 class _Strips:
-    def __init__(self, rewrite: Rewrite, group: tuple[Value, Value, int]) -> None:
+    def __init__(
+        self, rewrite: Rewrite, across: Sequence[Axis], group: tuple[Value, Value, int]
+    ) -> None:
+        self.across = across
         self.rewrite = rewrite
         self.builder = rewrite.builder
         self.nest = rewrite.nest
@@ -78,8 +96,8 @@ class _Strips:
     def block(self, block: Sequence[Op], before: list[Op], carried: Sequence[Value]) -> None:
         """`before` is what each pass over the columns computes again. The end goes to `carried`."""
         loop = next(op for op in block if op.regions)
-        at, axis, columns = block.index(loop), self.nest.axes[loop], self.nest.band[-1]
-        shared = [op for op in block[:at] if not self.nest.varying(op.results) & columns.field]
+        at, axis, columns = block.index(loop), self.nest.axes[loop], fields(self.across)
+        shared = [op for op in block[:at] if not self.nest.varying(op.results) & columns]
         self.rewrite.values.update(self.rewrite.copy(shared).values)
         before = before + [op for op in block[:at] if op not in shared]
         for param, result in zip(axis.carried, loop.results, strict=True):
@@ -112,10 +130,13 @@ class _Strips:
         rewrite, builder = self.rewrite, self.builder
         used = {*values, *[value for op in block for value in op.operands]}
         used.update(x for op in block for r in op.regions for y in r.ops for x in y.operands)
-        with rewrite.stretch(self.nest.band[-1], *self.group) as column:
+        columns, *parts = self.across
+        with rewrite.stretch(columns, *self.group) as place, rewrite.over(parts):
+            for axis in parts:
+                place = builder.add(builder.mul(place, axis.extent), rewrite.values[axis.index])
 
             def home(value: Value) -> Value:
-                return builder.element(self.homes[value], [(column, value.type.size)])
+                return builder.element(self.homes[value], [(place, value.type.size)])
 
             for value in filter(used.__contains__, self.homes):
                 rewrite.values[value] = builder.load(value.type, home(value))

@@ -6,12 +6,14 @@ from collections.abc import Mapping
 from itertools import pairwise
 from math import prod
 
+from fmatic.ir.core import Value
 from fmatic.plan.nest import Axis
 from fmatic.plan.summary import FAR, Stream, Summary
 from fmatic.plan.tile import Plan
 
 _LINE = 64
 _USABLE = 0.7  # of a cache, before conflicts evict what is wanted again
+_FOLLOWED = 32  # runs, that the prefetcher can follow side by side
 _RESTART = 96  # bytes' worth of time lost at each jump, until the prefetcher catches up
 
 
@@ -38,7 +40,7 @@ def traffic(summary: Summary, plan: Plan) -> dict[str, float]:
     streams = [stream for stream in summary.streams if not stream.private]
     extents: dict[Axis, float] = {axis: axis.extent for axis in summary.nest.axes.values()}
     # From the whole nest inwards: what one run of each loop touches, and how many runs there are.
-    scopes, repeats = [], 1.0
+    scopes, repeats, scatter = [], 1.0, _scatter(streams, plan)
     for axis in (*plan.order, *([plan.split] if plan.split else ()), None):
         shapes = [(footprint(stream, extents), stream) for stream in streams]
         held = {s.first.root: runs * max(run, _LINE) for (runs, run), s in shapes}
@@ -46,15 +48,29 @@ def traffic(summary: Summary, plan: Plan) -> dict[str, float]:
             (s.first.root, s.first.stores): runs * (max(run, _LINE) + _RESTART * (runs > 1))
             for (runs, run), s in shapes
         }
-        scopes.append((sum(held.values()), sum(moved.values()) * repeats))
+        far = sum([size * scatter.get(key, 1.0) for key, size in moved.items()])
+        scopes.append((sum(held.values()), sum(moved.values()) * repeats, far * repeats))
         if axis is not None:
             extents[axis] = min(plan.factors.get(axis, 1), axis.extent)
             repeats *= axis.extent / extents[axis]
     cycles = {}
     for cache, source in pairwise(summary.target.cpu.levels):
-        fitting = [n for n, (size, _) in enumerate(scopes) if size <= cache.capacity * _USABLE]
+        fitting = [n for n, (size, *_) in enumerate(scopes) if size <= cache.capacity * _USABLE]
         if fitting[:1] != [0]:
             # What fits is still there on the next step of the loop around it.
             scope = fitting[0] - 1 if fitting else -1
-            cycles[source.name] = scopes[scope][1] / source.bytes_per_cycle
+            _, near, far = scopes[scope]
+            is_near = cache is summary.target.cpu.levels[0]
+            cycles[source.name] = (near if is_near else far) / source.bytes_per_cycle
     return cycles
+
+
+def _scatter(streams: list[Stream], plan: Plan) -> dict[tuple[Value, bool], float]:
+    """How much longer stores take where the innermost loop visits too many rows to prefetch."""
+    extents: dict[Axis, float] = dict(plan.factors)
+    looped = [axis for axis in plan.order if axis.extent > extents.get(axis, 1)]
+    extents.update({axis: axis.extent for axis in looped[-1:]})
+    shapes = {s.first.root: footprint(s, extents) for s in streams if s.first.stores}
+    return {
+        (root, True): 1 + _RESTART / run for root, (runs, run) in shapes.items() if runs > _FOLLOWED
+    }

@@ -15,10 +15,13 @@ from fmatic.ir.builder import Builder
 from fmatic.ir.core import Function, Op, Region, Value
 from fmatic.opt.loops.editing import splice, walk
 from fmatic.opt.loops.shapes import index_of, runs_to_end, spine
+from fmatic.opt.loops.survey import most_trips
 
 _MOST_MEMBERS = 24
 _FARTHEST = 256  # operations between a producer and its consumer
 _LARGEST_FUSED = 600
+_SHORT_COLUMN = 64
+_NEAR = 32  # bytes, within which neighbouring columns share their cache lines
 
 
 class _Nest:
@@ -58,6 +61,15 @@ class _Nest:
 
     def summed_roots(self) -> set[Value]:
         return {f.root for f in self._under(self.spine[self.band])} if self.contracts else set()
+
+    def sums_long_columns(self) -> bool:
+        """Such a nest needs its lanes along its own loop, and gains next to nothing by fusing."""
+        band, sums = self.spine[: self.band], self.spine[self.band :]
+        if not band or all(most_trips(level) <= _SHORT_COLUMN for level in sums):
+            return False
+        loads = [f for f in self._under(self.spine[-1]) if f.op.code is ops.LOAD]
+        steps = [f.distance.split(index_of(band[-1]))[0] for f in loads]
+        return any(not step.terms and 0 < step.offset <= _NEAR for step in steps)
 
     @cached_property
     def is_free(self) -> bool:
@@ -118,6 +130,8 @@ def _can_join(producer: _Nest, group: list[_Nest]) -> bool:
     if all(producer.written.isdisjoint(member.touched) for member in group):
         return False
     if sum(len(member.ops) for member in group) + len(producer.ops) > _LARGEST_FUSED:
+        return False
+    if producer.sums_long_columns():
         return False
     analysis = producer.analysis
     for member in group:
