@@ -56,6 +56,15 @@ def test_wide_column_sums_run_in_strips(columns, target):
         np.testing.assert_array_equal(result, x @ a)
 
 
+def test_only_rows_that_are_read_once_are_prefetched():
+    def prefetches(*args, **estimates):
+        program = einsum_program(*args, estimates=estimates)
+        return any(op.code is ops.PREFETCH for op in planned(program, lookup("znver3")))
+
+    assert prefetches("ij,i->j", "f32[n,m]", "f32[n]", n=3000, m=3000)
+    assert not prefetches("nij,njk->nik", "f64[n,56,56]", "f64[n,56,56]", n=3)
+
+
 def test_complex_column_sums_run_in_strips(target):
     program = einsum_program("ij,i->j", "c128[n,m]", "c128[n]", estimates={"n": 10**6, "m": 300})
     assert any(op.code is ops.BUFFER for op in planned(program, target))

@@ -6,6 +6,8 @@ rests while one is being computed. So each item's code fetches a later item, eve
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from fmatic.analysis.linear import Address, Forms, Linear, atom
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
@@ -40,11 +42,25 @@ def prefetch(loop: Op, target: Target) -> None:
     item = sum([_touched(body, root, forms) for root in roots])
     if typical_count(loop) * item <= near.capacity:
         return
-    for op in [op for op in body.walk() if op.code is ops.FOR]:
-        if typical_count(op) >= _ROWS_AHEAD:
+    for op, indices in list(_loops_in(body, {body.params[0]})):
+        if typical_count(op) >= 4 * _ROWS_AHEAD:
             _fetch_ahead(op, op, _ROWS_AHEAD, roots, forms)
+        elif typical_count(op) == _ROWS_AHEAD:  # a strip, unless a loop around it reads it again
+            addresses = map(forms.access, filter(_moves_data, op.regions[0].ops))
+            once = {at.root for at in addresses if indices.issubset(at.distance.atoms())}
+            _fetch_ahead(op, op, _ROWS_AHEAD, roots & once, forms)
         if op.results and 4 * item <= near.capacity and typical_count(loop) * item > last.capacity:
             _fetch_ahead(op, loop, 1, roots - fetched, forms)
+
+
+def _loops_in(region: Region, indices: set[Value]) -> Iterator[tuple[Op, set[Value]]]:
+    """Each with the indices of the loops around it."""
+    for op in region.ops:
+        counted = op.code is ops.FOR
+        if counted:
+            yield op, indices
+        for inner in op.regions:
+            yield from _loops_in(inner, indices.union(inner.params[:counted]))
 
 
 def _defined_in(loop: Op) -> set[Value]:

@@ -62,6 +62,9 @@ def _row_of(nest: Nest, load: Reference) -> list[Axis]:
         elements *= axis.extent
         if axis.count is None:
             break
+    down = load.steps[load.path[-1]]
+    if not down.terms and 2 * abs(down.offset) < reach:  # the rows overlap, as a filter's do
+        return []
     totals = elements * load.type.size * len(load.path)  # each level of a sum may have its own
     return across if totals > _NARROW_ROW else []
 
