@@ -7,11 +7,11 @@ the promise not to wrap.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Flags, Op, Value, i64, known_int
+from fmatic.ir.records import record
 from fmatic.ir.types import I64
 
 Term = tuple[Value, ...]  # a product of distinct or repeated values; a narrow one is sign-extended
@@ -103,7 +103,7 @@ def atom(value: Value) -> Linear:
     return Linear(0, {(value,): 1})
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Address:
     """`root` plus `distance` bytes. The root is a pointer that no `element` or `offset` made."""
 

@@ -10,12 +10,12 @@ multiples of indices and sizes, are read as if their 64-bit arithmetic did not w
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 
 from fmatic.analysis.linear import Forms, Linear, atom
 from fmatic.analysis.nesting import Nesting
 from fmatic.ir import ops
 from fmatic.ir.core import TRUE, Op, Region, Value, known_int
+from fmatic.ir.records import record
 from fmatic.ir.types import BOOL, I64
 
 Clause = tuple[Linear, ...]  # holds if any one of these is not negative
@@ -31,7 +31,7 @@ _LARGEST_FACTOR = 1 << 24
 _MOST_CLAUSES = 8
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Extent:
     """The least and the greatest value."""
 

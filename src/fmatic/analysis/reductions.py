@@ -7,16 +7,16 @@ from the identity and combine them afterwards, if it may reorder.
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass
 from math import inf
 
 from fmatic.ir import ops
 from fmatic.ir.core import Constant, Flags, Op, Value, constant
 from fmatic.ir.ops import Opcode
+from fmatic.ir.records import record
 from fmatic.ir.types import Type
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Reduction:
     combine: Opcode  # merges two partial results
     identity: Constant

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, field
 from typing import NamedTuple
 
 from fmatic.codegen.work import work_of
 from fmatic.ir import ops, remarks
 from fmatic.ir.core import Op, known_int
+from fmatic.ir.records import record
 from fmatic.machine.backend import CpuTarget
 from fmatic.machine.cost import Cost, Work, cost
 from fmatic.machine.cpu import Cpu
@@ -16,13 +17,14 @@ from fmatic.machine.instructions import BANK_SIZE, INTEGER, VECTOR, Inst, Reg, T
 from fmatic.machine.routine import Block, MachineLoop, Routine
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@record
 class CodeSummary(remarks.Remark):
     """One trip of a loop, or at depth 0 what a function does outside its loops.
 
     Inner loops are left out, and follow with a greater depth. Both arms of an `if` count.
     """
 
+    _: KW_ONLY
     function: str
     loop: Op | None = field(repr=False)
     depth: int

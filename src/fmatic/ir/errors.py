@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from fmatic.ir.records import record
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Location:
     """Lines and columns count from 1; 0 is unknown."""
 

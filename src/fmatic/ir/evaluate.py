@@ -11,11 +11,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fmatic.ir.types import BF16, BOOL, F16, F32, F64, I8, I16, I32, I64, PTR, Type
 
-Lanes = NDArray[Any]
+Lanes = np.ndarray[Any, np.dtype[Any]]
 
 DTYPES: dict[Type, np.dtype[Any]] = {
     element: np.dtype(code)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 
+from fmatic.ir import records
 from fmatic.ir.errors import Location
 
 
-@dataclass(frozen=True, slots=True)
+@records.record
 class Remark:
     """Subclass it where a report needs figures as well as words."""
 

@@ -9,12 +9,12 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from enum import Enum
 from functools import partial, reduce
 
 from fmatic.ir import types
 from fmatic.ir.core import Module
+from fmatic.ir.records import record
 from fmatic.ir.types import Type
 
 
@@ -44,7 +44,7 @@ class Element(Enum):
         self.size = part.size * self.parts
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Derived:
     """A size computed from two others by `+`, `-`, `*`, `//`, `min` or `max`."""
 
@@ -105,7 +105,7 @@ def total(terms: Iterable[Size]) -> Size:
     return reduce(partial(Derived, "+"), parts) if parts else 0
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class ArrayType:
     element: Element
     shape: tuple[Size, ...]
@@ -128,7 +128,7 @@ def dense(element: Element, shape: Sequence[Size], order: Sequence[int]) -> Arra
     return ArrayType(element, tuple(shape), tuple(strides[order.index(a)] for a in sorted(order)))
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Argument:
     name: str
     type: ArrayType | Element
@@ -137,7 +137,7 @@ class Argument:
     bare: bool = False  # a pointer into any contiguous array: the `ArrayType` says nothing
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Signature:
     name: str  # of the function in the module
     arguments: tuple[Argument, ...]
@@ -151,7 +151,7 @@ class Signature:
         return tuple(dict.fromkeys(size for size in sizes if isinstance(size, str)))
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Program:
     """What every front end gives."""
 

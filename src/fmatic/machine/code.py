@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 
 from fmatic.ir.core import Site
+from fmatic.ir.records import record
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class MachineCode:
     """Position-independent code and its constants, to be placed at the start of a page."""
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import cache
 
+from fmatic.ir.records import record
 from fmatic.machine.cpu import Cpu, Kind, Level
 
 # A CPU picks an instruction's port early, with little knowledge. So one that has a choice still
@@ -35,7 +35,7 @@ class Work:
         self.folded += other.folded * times
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Cost:
     """Cycles by the resource that sets them: a kind of port, "issue", "recurrence" or a level."""
 

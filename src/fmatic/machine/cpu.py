@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from enum import IntEnum, auto
+
+from fmatic.ir.records import entity, record
 
 
 class Kind(IntEnum):
@@ -39,7 +40,7 @@ class Kind(IntEnum):
     BRANCH = auto()
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Timing:
     """An instruction takes any one of `ports`, a letter each, for `cycles`."""
 
@@ -49,7 +50,7 @@ class Timing:
     slots: float = 1  # of the issue width
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Level:
     """A level of the memory hierarchy, as one core sees it."""
 
@@ -58,7 +59,7 @@ class Level:
     bytes_per_cycle: float
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@entity
 class Cpu:
     name: str
     features: frozenset[str]

@@ -7,10 +7,11 @@ right for any number of blocks.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY
 from typing import NamedTuple
 
 from fmatic.ir.core import Function, Site, Symbol, Value
+from fmatic.ir.records import record
 from fmatic.ir.signature import Size
 from fmatic.machine.code import MachineCode
 
@@ -59,9 +60,10 @@ class DevicePlan(NamedTuple):
     sites: tuple[Site, ...]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@record
 class DeviceCode(MachineCode):
     """`image` is PTX. The rest is of the module's first function."""
 
+    _: KW_ONLY
     launches: tuple[Launch, ...]
     scratch: tuple[Size, ...]

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, field
 
 from fmatic.ir.core import Op, Region
+from fmatic.ir.records import record
 from fmatic.ir.remarks import Remark
 from fmatic.plan.nest import Nest
 from fmatic.plan.search import Ranked
 from fmatic.plan.tile import Plan
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@record
 class PlanRemark(Remark):
     """Figures are for one run of the nest, with run-time extents at their typical values."""
 
+    _: KW_ONLY
     cycles: float
     bounds: dict[str, float]  # cycles that each resource of the core would take
     memory: dict[str, float]  # and each level that the data comes from
