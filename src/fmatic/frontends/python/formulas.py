@@ -210,6 +210,42 @@ def complex_exp(e: Emitter, x: Value, y: Value) -> Pair:
     return e.real(ops.FMUL, size, e.math("cos", y)), imag
 
 
+def complex_sinh(e: Emitter, x: Value, y: Value) -> Pair:
+    return _turned(e, e.math("sinh", x), e.math("cosh", x), y)
+
+
+def complex_cosh(e: Emitter, x: Value, y: Value) -> Pair:
+    return _turned(e, e.math("cosh", x), e.math("sinh", x), y)
+
+
+def _turned(e: Emitter, a: Value, b: Value, y: Value) -> Pair:
+    """`a cos y + i b sin y`. On the real axis an infinite `b` leaves the imaginary part 0."""
+    b = e.select(e.real(ops.FEQ, y, like(y, 0)), e.real(ops.COPYSIGN, like(b, 1), b), b)
+    return e.real(ops.FMUL, a, e.math("cos", y)), e.real(ops.FMUL, b, e.math("sin", y))
+
+
+def complex_tanh(e: Emitter, x: Value, y: Value) -> Pair:
+    """Divided through by cosh(x) squared, so that nothing cancels and an overflow gives 0."""
+    slope, size = e.math("tanh", x), _inverse_if(e, True, e.math("cosh", x))
+    sine, cosine = (e.real(ops.FMUL, size, e.math(name, y)) for name in ("sin", "cos"))
+    below = e.real(ops.FADD, _multiplied(e, slope, 2), _multiplied(e, cosine, 2))
+    return e.real(ops.FDIV, slope, below), e.real(ops.FDIV, e.real(ops.FMUL, sine, cosine), below)
+
+
+def complex_sin(e: Emitter, x: Value, y: Value) -> Pair:
+    imag, real = complex_sinh(e, y, x)
+    return real, imag
+
+
+def complex_cos(e: Emitter, x: Value, y: Value) -> Pair:
+    return complex_cosh(e, e.real(ops.FNEG, y), x)
+
+
+def complex_tan(e: Emitter, x: Value, y: Value) -> Pair:
+    imag, real = complex_tanh(e, y, x)
+    return real, imag
+
+
 def complex_log(e: Emitter, x: Value, y: Value) -> Pair:
     return e.math("log", e.math("hypot", x, y)), e.math("arctan2", y, x)
 

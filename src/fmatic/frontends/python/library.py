@@ -131,6 +131,7 @@ _MATH_NAMES = {"pow": "power", "atan2": "arctan2"} | {
     f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 }
 _MATH = [(f, _MATH_NAMES.get(name, name)) for name, f in vars(math).items() if name != "remainder"]
+_CMATH = ("exp", "log", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh")
 
 FUNCTIONS: dict[object, Function] = {
     **{
@@ -143,7 +144,7 @@ FUNCTIONS: dict[object, Function] = {
         for function, name in _MATH
         if name in rules.NAMES
     },
-    **{getattr(cmath, name): partial(_of_cmath, name) for name in ("exp", "log", "sqrt")},
+    **{getattr(cmath, name): partial(_of_cmath, name) for name in _CMATH},
     **{getattr(math, name): partial(python.rounded, name) for name in ("floor", "ceil", "trunc")},
     **{getattr(np, name): function for name, function in _BOTH.items() if hasattr(np, name)},
     **{getattr(np, name): ATTRIBUTES[name] for name in ("shape", "size", "ndim", "real", "imag")},

@@ -68,6 +68,17 @@ def _unchanged(e: Emitter, *parts: Value) -> tuple[Value, ...]:
 
 
 # The keys are NumPy's letters: bool, signed, unsigned, float, complex.
+_OF_COMPLEX: dict[str, Rule] = {
+    "exp": f.complex_exp,
+    "log": f.complex_log,
+    "sin": f.complex_sin,
+    "cos": f.complex_cos,
+    "tan": f.complex_tan,
+    "sinh": f.complex_sinh,
+    "cosh": f.complex_cosh,
+    "tanh": f.complex_tanh,
+}
+
 _TABLE: dict[str, dict[str, Rule]] = {
     "add": {"b": _plain(ops.OR), "iu": Emitter.add, "f": _real(ops.FADD), "c": _by_part(ops.FADD)},
     "subtract": {"iu": Emitter.sub, "f": _real(ops.FSUB), "c": _by_part(ops.FSUB)},
@@ -130,8 +141,7 @@ _TABLE: dict[str, dict[str, Rule]] = {
     "rad2deg": {"f": _scaled(180, math.pi)},
     "degrees": {"f": _scaled(180, math.pi)},
     **{name: {"f": _elementary(name)} for name in ELEMENTARY},
-    "exp": {"f": _elementary("exp"), "c": f.complex_exp},
-    "log": {"f": _elementary("log"), "c": f.complex_log},
+    **{name: {"f": _elementary(name), "c": rule} for name, rule in _OF_COMPLEX.items()},
     **{
         code.name: {"biu": _unchanged, "f": _real(code)}
         for code in (ops.FLOOR, ops.CEIL, ops.TRUNC, ops.RINT)
