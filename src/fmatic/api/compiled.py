@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -78,7 +79,11 @@ class Compiled(Dispatcher):
     @cached_property
     def code(self) -> MachineCode:
         """The exported function alone, with nothing of the runtime."""
-        return compile_exported(self.program.module, self.target)
+        module, signature = self.program.module, self.program.signature
+        unsigned = any(result.type in (Element.u8, Element.u16) for result in signature.results)
+        entry = replace(module.functions[signature.name], unsigned_result=unsigned)
+        module = replace(module, functions=module.functions | {signature.name: entry})
+        return compile_exported(module, self.target)
 
     @cached_property
     def asm(self) -> str:

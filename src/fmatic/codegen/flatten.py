@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from fmatic.ir import ops
 from fmatic.ir.core import Function, Op, Region, Value, i64, known_int
-from fmatic.ir.types import BOOL, I32, I64, Type
+from fmatic.ir.types import BOOL, I8, I16, I32, I64, Type
 from fmatic.machine.backend import CpuTarget
 from fmatic.machine.instructions import (
     BANK_SIZE,
@@ -43,6 +43,7 @@ class _Flattener:
         self.selector = selector
         self.target = target
         self.routine = Routine(function.name, exported=function.exported)
+        self.unsigned_result = function.unsigned_result
         self.used = {value for op in function.body.walk() for value in op.operands}
         self.labels: dict[Op, Block] = {}
         self.loop: MachineLoop | None = None
@@ -115,7 +116,7 @@ class _Flattener:
         if target:
             self.jump(target, self.arguments(op.operands))
         elif op.code is ops.RETURN:
-            results = [self.extended(value) for value in op.operands]
+            results = [self.extended(value, self.unsigned_result) for value in op.operands]
             self.selector.perform(RETURN, *results)
             places = [self.target.convention.results[reg.bank] for reg in results]
             self.selector.insts[-1].fixed = Fixed(places)
@@ -240,10 +241,12 @@ class _Flattener:
                 self.routine.arrivals[reg] = place
             self.selector.regs[param] = reg
 
-    def extended(self, value: Value) -> Reg:
-        """C compilers count on a `bool` filling 32 bits."""
-        if value.type is BOOL:
-            value = self.compute(ops.ZEXT, I32, value)
+    def extended(self, value: Value, unsigned: bool = False) -> Reg:
+        """C compilers count on a `bool` filling 32 bits, and Apple's on any narrow integer."""
+        if value.type in (BOOL, I8, I16):
+            value = self.compute(
+                ops.ZEXT if unsigned or value.type is BOOL else ops.SEXT, I32, value
+            )
         return self.selector.reg(value)
 
     def call(self, op: Op) -> None:

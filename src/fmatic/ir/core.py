@@ -224,6 +224,7 @@ class Function:
     # Buffers of constant size stay on the stack, as C's local arrays do, unless they are huge.
     large_frame: bool = False
     exported: bool = True
+    unsigned_result: bool = False  # a narrow one is extended with zeros, and not with its sign
     takes_status: bool = False  # lowering has added a last parameter, `int32_t *status`
 
     @property

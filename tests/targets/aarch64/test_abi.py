@@ -6,12 +6,14 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
+import fmatic as fm
 from fmatic.codegen.generate import generate
 from fmatic.ir import ops
 from fmatic.ir.core import Symbol, constant
 from fmatic.ir.types import F32, F64, I8, I16, I32, I64, PTR
 from fmatic.targets import lookup
 from fmatic.targets.aarch64 import image
+from tests.harness import arm
 from tests.harness.machine import building, generated, instructions
 from tests.harness.needs import require_tool
 from tests.harness.programs import assert_agrees, random_module
@@ -175,3 +177,11 @@ def test_branches_in_a_function_beyond_their_reach(seed, monkeypatch):
     run = compiled(random_module(seed), ARM, "main", optimise=False)
     assert {line.split()[1] for line in instructions(run) if line.startswith("b.")} == {".+8"}
     assert_agrees(run, seed)
+
+
+@pytest.mark.parametrize(("type", "expected"), [("i8", -56), ("u8", 200), ("u16", 200)])
+def test_a_narrow_result_fills_its_register_as_apple_asks(type, expected):
+    made = fm.compile(fm.kernel(lambda a, b: a + b), type, type, target=APPLE.name)
+    hundred = (False, 0x7F0000 + 100)
+    result, _ = arm.call(made.code, made.program.signature.name, [hundred, hundred], [])
+    assert result % 2**32 == expected % 2**32
