@@ -1,4 +1,5 @@
-"""Loads neighbouring scalars as one vector, where a multiplication can take any lane of it.
+"""Loads neighbouring scalars as one vector, where a multiplication can take any lane of it, and
+neighbouring vectors side by side, where the target can make one instruction of the two.
 
 That saves loads, but keeps a register from the first load to the last use of any. So it is done
 only where the scheduled block has a register to spare throughout. No load rises above a write.
@@ -6,7 +7,7 @@ only where the scheduled block has a register to spare throughout. No load rises
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -16,12 +17,20 @@ from fmatic.machine.backend import CpuTarget
 from fmatic.machine.instructions import ORDERED, READS, VECTOR, Inst, Reg
 from fmatic.machine.routine import Block
 
+_BURST = 32  # instructions, over which loads gather
+
 Row = dict[int, int]  # the position of the load at each offset from one base
 
 
 def join_neighbours(block: Block, target: CpuTarget) -> None:
     if target.multiplies_by_lane and any(inst.form.lane_operand >= 0 for inst in block.insts):
-        _Joiner(block, target).run()
+        _Joiner(block, target).join_scalars()
+    if target.pairs_accesses and sum([_is_whole(inst) for inst in block.insts]) > 1:
+        _Joiner(block, target).gather_vectors()
+
+
+def _is_whole(load: Inst) -> bool:
+    return load.form.width == 16 and load.form.effect == READS
 
 
 class _Joiner:
@@ -37,8 +46,39 @@ class _Joiner:
             for reg in inst.uses:
                 self.users.setdefault(reg, []).append(at)
 
-    def run(self) -> None:
-        for width, row in self.rows():
+    def gather_vectors(self) -> None:
+        """The nearest pairs get the spare registers first. Then loads rise into bursts, which fill
+        whole dispatch groups and leave the arithmetic unbroken."""
+        self.spare -= sum([reg.constant and reg.bank == VECTOR for reg in self.users if reg])
+        pairs = []
+        for width, row in self.rows(_is_whole):
+            for start in sorted(row):
+                if start in row and start + width in row:
+                    pairs.append(sorted([row.pop(start), row.pop(start + width)]))
+        stays = {at: [inst] for at, inst in enumerate(self.insts)}
+
+        def rises(at: int, to: int) -> bool:
+            spare = self.spare[to + 1 : at]
+            if has_room := bool((spare >= len(stays[at])).all()):
+                spare -= len(stays[at])
+                stays[to] += stays.pop(at)
+            return has_room
+
+        for first, second in sorted(pairs, key=lambda pair: pair[1] - pair[0]):
+            rises(second, first)
+        burst, made = -_BURST, set[Reg | None]()
+        for at, inst in enumerate(self.insts):
+            if inst.form.effect == ORDERED:
+                burst = -_BURST
+            elif at in stays and _is_whole(inst):
+                if not (at - burst < _BURST and made.isdisjoint(inst.uses) and rises(at, burst)):
+                    burst, made = at, set()
+            else:
+                made.add(inst.result)
+        self.block.insts = [inst for insts in stays.values() for inst in insts]
+
+    def join_scalars(self) -> None:
+        for width, row in self.rows(self.is_factor):
             for start in sorted(row):
                 for size in (16, 8):
                     offsets = range(start, start + size, width)
@@ -50,7 +90,7 @@ class _Joiner:
                                 del row[offset]
         self.block.insts = [inst for at, inst in enumerate(self.insts) if at not in self.gone]
 
-    def rows(self) -> Iterator[tuple[int, Row]]:
+    def rows(self, is_wanted: Callable[[Inst], bool]) -> Iterator[tuple[int, Row]]:
         """Loads of one width from one base, with nothing ordered between them."""
         rows: dict[tuple[object, int], Row] = {}
         for at, inst in enumerate(self.insts):
@@ -58,7 +98,7 @@ class _Joiner:
             if inst.form.effect == ORDERED:
                 yield from ((width, row) for (_, width), row in rows.items())
                 rows = {}
-            elif address and not address.index and self.is_factor(inst):
+            elif address and not address.index and is_wanted(inst):
                 rows.setdefault((address.base, inst.form.width), {})[address.offset] = at
 
     def is_factor(self, load: Inst) -> bool:

@@ -7,7 +7,7 @@ reaches less far than one alone.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Set
 
 from fmatic.machine.instructions import INTEGER, Address, Inst, Reg
 from fmatic.machine.routine import Block
@@ -20,36 +20,37 @@ _SINGLE_REACH, PAIR_REACH = 4096, 64
 
 
 def anchor_addresses(block: Block) -> None:
-    _anchor(block, _SINGLE_REACH, _misfits)
-    _anchor(block, PAIR_REACH, _pairs)
+    _anchor(block, range(_SINGLE_REACH), _misfits)
+    _anchor(block, range(-PAIR_REACH, PAIR_REACH), _pairs)
 
 
-def _misfits(offsets: list[int], size: int) -> int:
-    return [field(f"offset{size}")(offset) for offset in offsets].count(None)
+def _misfits(offsets: list[int], size: int) -> Set[int]:
+    fits = field(f"offset{size}")
+    return set(offsets) if [fits(offset) for offset in offsets].count(None) > 1 else set()
 
 
-def _pairs(offsets: list[int], size: int) -> int:
-    if size < 4 or (offsets[0] % size == 0 and -PAIR_REACH <= offsets[0] // size < PAIR_REACH):
-        return 0
+def _pairs(offsets: list[int], size: int) -> Set[int]:
     left = set(offsets)
     for offset in sorted(left):
         if {offset, offset + size} <= left:
             left -= {offset, offset + size}
-    return (len(set(offsets)) - len(left)) // 2
+    paired = set(offsets) - left
+    return paired if size >= 4 and len(paired) > 2 else set()
 
 
-def _anchor(block: Block, reach: int, saving: Callable[[list[int], int], int]) -> None:
-    """`saving` counts the instructions that a group would save with a base of its own."""
+def _anchor(block: Block, reach: range, choose: Callable[[list[int], int], Set[int]]) -> None:
+    """`choose` gives those of a group's offsets that take a base of their own, if that pays."""
     groups: dict[tuple[Reg, int, int], dict[Inst, int]] = {}
     for inst in block.insts:
         address, size = inst.address, inst.form.access if isinstance(inst.form, ArmForm) else 0
         if size and address and isinstance(address.base, Reg) and not address.index:
             offset = address.offset
-            if step := offset % size + offset - offset % (reach * size):
+            if step := offset - reach[(offset // size - reach.start) % len(reach)] * size:
                 groups.setdefault((address.base, step, size), {})[inst] = offset
     additions: dict[Inst, Inst] = {}
-    for (base, step, size), members in groups.items():
-        if saving(list(members.values()), size) > 1:
+    for (base, step, size), group in groups.items():
+        chosen = choose(list(group.values()), size)
+        if members := {inst: offset for inst, offset in group.items() if offset in chosen}:
             anchor = Reg(INTEGER, 8)
             additions[next(iter(members))] = Inst(ADDRESS_OF, anchor, (), Address(base, step))
             for inst, offset in members.items():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect
 from collections.abc import Sequence
 from copy import copy
 from itertools import groupby
@@ -54,13 +55,20 @@ def _pair(low: Inst, high: Inst, size: int, offset: int) -> Inst | None:
     return pair
 
 
+def _lies_apart(inst: Inst, base: int, offset: int, size: int) -> bool:
+    """Whether it is a plain access from that base, to other bytes."""
+    own, place = _pairable_size(inst), _place(inst)
+    return bool(own and place and place[0] == base and not offset - own < place[1] < offset + size)
+
+
 def _paired(run: list[Inst]) -> list[Inst]:
     """A load rises to its partner, and a store sinks to its."""
     out: list[Inst | None] = list(run)
     single: dict[tuple[object, int, int], int] = {}
     written: dict[int, int] = {}
     touched: dict[int, int] = {}
-    last_store = last_access = -1
+    accesses: list[int] = []
+    last_store = -1
     for at, inst in enumerate(run):
         size = _pairable_size(inst)
         if size and (place := _place(inst)):
@@ -72,7 +80,10 @@ def _paired(run: list[Inst]) -> list[Inst]:
                 if loads:
                     is_free = last_store < before and touched.get(inst.place, -1) < before
                 else:
-                    is_free = last_access == before and written.get(_data(run[before]), -1) < before
+                    between = accesses[bisect(accesses, before) :]
+                    is_free = written.get(_data(run[before]), -1) < before and all(
+                        _lies_apart(run[position], base, other, size) for position in between
+                    )
                 ordered = (run[before], inst) if other < offset else (inst, run[before])
                 if is_free and (pair := _pair(*ordered, size, min(offset, other))):
                     out[before], out[at] = (pair, None) if loads else (None, pair)
@@ -81,9 +92,9 @@ def _paired(run: list[Inst]) -> list[Inst]:
             else:
                 single[inst.form, base, offset] = at
         if inst.form.effect == ORDERED:
-            last_store = last_access = at
-        elif inst.address and inst.form is not ADDRESS_OF:
-            last_access = at
+            last_store = at
+        if inst.form.effect == ORDERED or (inst.address and inst.form is not ADDRESS_OF):
+            accesses.append(at)
         for member in range(inst.form.run if inst.result and inst.form.run else 1):
             written[inst.place + member] = touched[inst.place + member] = at
         for use in inst.places:

@@ -14,6 +14,7 @@ from fmatic.machine.routine import Block, Routine
 from fmatic.machine.selection import Selector
 from fmatic.targets.aarch64 import forms
 from fmatic.targets.aarch64.anchors import anchor_addresses
+from fmatic.targets.aarch64.broadcasts import drop_idle_broadcasts
 from fmatic.targets.aarch64.cpus import APPLE_ABI, EXTENSIONS
 from fmatic.targets.aarch64.image import Image
 from fmatic.targets.aarch64.pairing import combine_accesses
@@ -57,6 +58,7 @@ class ArmTarget(CpuTarget):
 
     def adjust(self, block: Block) -> None:
         use_structures(block)
+        drop_idle_broadcasts(block)
         anchor_addresses(block)
 
     def assemble(self, routines: Sequence[Routine], sites: tuple[Site, ...]) -> MachineCode:
