@@ -8,6 +8,7 @@ from benchmarks.c_programs import measure_c
 from benchmarks.contractions import matrix_vector, stack, sum_factorisation
 from benchmarks.cost_model import Tolerance, measure_model
 from benchmarks.folding import measure_folding
+from benchmarks.half import HALF_ROWS, HALF_TARGETS, measure_half
 from benchmarks.loops import AT_THE_BOUND, LOOPS
 from benchmarks.measure import measure_compiling, measure_running
 from benchmarks.modelled import INNER_PEAK, model_beside_clang, model_inner_loop
@@ -121,6 +122,11 @@ GROUPS = {
     ),
     "memory": Group(
         "the tensor and medium rows at 200 MB", running(MEMORY), [Target(PYTHON, 2, 1)]
+    ),
+    "half": Group(
+        "stacks and matrix-vector products of 16-bit floats",
+        running(HALF_ROWS, measure_half),
+        HALF_TARGETS,
     ),
     "c": Group(
         "C kernels from clang's -O1 IR, beside clang -O3 under the same flags",

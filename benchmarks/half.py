@@ -95,8 +95,8 @@ def _measure(words, in_memory, rivals):
 
 _RIVALS = ("numpy", "jax", "torch")
 HALF_TARGETS = [
-    Target(_measure("fmatic's float32", False, [SINGLE]), 0.8),
-    Target(_measure("fmatic's float32", True, [SINGLE]), 1.8),
+    Target(_measure("fmatic's float32", False, [SINGLE]), 0.8, 0.8),
+    Target(_measure("fmatic's float32", True, [SINGLE]), 1.8, 1.8),
     Target(_measure("the fastest peer", False, _RIVALS), 2),
     Target(_measure("the fastest peer", True, _RIVALS), 2),
 ]

@@ -84,7 +84,7 @@ def _wants_packing(nest: Nest, load: Reference, row: Axis) -> bool:
 
 
 def _is_in_pairs(load: Reference, row: Axis, target: Target) -> bool:
-    """Whether it is laid out as `[k/2][n][2]`, and one instruction widens each half of the pairs."""
+    """Whether it is laid out as `[k/2][n][2]`, and one instruction widens each half of that."""
     size = load.type.size
     return (
         load.widens

@@ -9,7 +9,7 @@ from fmatic.ir.core import Flags, Op, Value, constant
 from fmatic.ir.types import BF16, F16, F32, F64, I8, Type, vector
 from fmatic.machine.cpu import Kind
 from fmatic.machine.instructions import PURE, Form, Reg
-from fmatic.machine.patterns import is_zero, produced_by, signed
+from fmatic.machine.patterns import is_zero, signed
 from fmatic.machine.selection import UnsupportedError
 from fmatic.machine.widening import before_widening, picked
 from fmatic.targets.aarch64.conditions import exact_width
