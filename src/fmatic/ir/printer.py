@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import fields
@@ -40,7 +39,15 @@ def to_text(subject: Program | Module | Function, signatures: Sequence[Signature
 
 
 def _name(name: str) -> str:
-    return name if re.fullmatch(r"[A-Za-z_][\w.]*", name, re.ASCII) else json.dumps(name)
+    return name if re.fullmatch(r"[A-Za-z_][\w.]*", name, re.ASCII) else _quoted(name)
+
+
+def _quoted(text: str) -> str:
+    if text.isascii() and text.isprintable() and '"' not in text and "\\" not in text:
+        return f'"{text}"'
+    import json  # which takes longer than printing does
+
+    return json.dumps(text)
 
 
 def _signature(signature: Signature) -> str:
@@ -172,4 +179,4 @@ def _bracketed(notes: list[str]) -> str:
 def _setting(setting: object) -> str:
     if isinstance(setting, tuple):
         return f"<{' '.join(map(str, setting))}>"
-    return json.dumps(setting) if isinstance(setting, str) else str(setting)
+    return _quoted(setting) if isinstance(setting, str) else str(setting)
