@@ -17,6 +17,7 @@ import numpy as np
 from fmatic.ir.errors import Location
 from fmatic.ir.evaluate import DTYPES, Lanes, round_to, widen
 from fmatic.ir.ops import Opcode
+from fmatic.ir.records import record
 from fmatic.ir.types import BOOL, I64, PTR, Type
 
 
@@ -124,7 +125,7 @@ TRUE = constant(BOOL, True)
 FALSE = constant(BOOL, False)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Access:
     """The attribute of a memory operation."""
 
@@ -133,7 +134,7 @@ class Access:
     streaming: bool = False  # a store past the caches, aligned to its own size
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Site:
     """The attribute of a check: what its failure means."""
 
@@ -142,7 +143,7 @@ class Site:
     location: Location | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Loop:
     """The attribute of a `for`."""
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Container, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import ClassVar, Literal
 
 from fmatic.ir.builder import PLAIN
 from fmatic.ir.core import Constant, Op, Site, Value
 from fmatic.ir.ops import BUFFER, CALL, CHECK, SHUFFLE, Opcode
+from fmatic.ir.records import entity
 from fmatic.ir.types import Type, vector
 from fmatic.machine.code import MachineCode
 from fmatic.machine.cpu import Kind
@@ -43,7 +43,7 @@ class Convention:
         self.packs_stack = packs_stack  # a stack argument takes its own size, and not a word
 
 
-@dataclass(frozen=True, eq=False)
+@entity
 class CpuTarget(Target):
     """`supports` and `kinds` try selection out, so they never disagree with it."""
 

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from typing import ClassVar
 
 from fmatic.ir.core import Op
+from fmatic.ir.records import entity
 from fmatic.ir.types import Type
 from fmatic.machine.cpu import Cpu, Kind
 
 
-@dataclass(frozen=True, eq=False)
+@entity
 class Target(ABC):
     architecture: ClassVar[str]
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Container, Sequence
-from dataclasses import dataclass
 
 from fmatic.ir.core import Site
+from fmatic.ir.records import entity
 from fmatic.machine.backend import Convention, CpuTarget
 from fmatic.machine.code import MachineCode
 from fmatic.machine.cpu import Cpu
@@ -39,7 +39,7 @@ def _convention(*, packs_stack: bool) -> Convention:
     )
 
 
-@dataclass(frozen=True, eq=False)
+@entity
 class ArmTarget(CpuTarget):
     architecture = "aarch64"
     convention = _convention(packs_stack=False)

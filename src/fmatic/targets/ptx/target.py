@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from fmatic.ir.core import Op
+from fmatic.ir.records import entity
 from fmatic.ir.types import Type
 from fmatic.machine.cpu import Cpu, Kind, Level, Timing
 from fmatic.machine.gpu import WIDEST
@@ -21,7 +20,7 @@ _ARITHMETIC, _INTEGER, _SPECIAL, _MEMORY = "abcd", "efgh", "ijkl", "m"
 _REGISTERS = 255
 
 
-@dataclass(frozen=True, eq=False)
+@entity
 class Ptx(Target):
     architecture = "ptx"
 

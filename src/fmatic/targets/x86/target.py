@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Container, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from fmatic.ir.core import Site
+from fmatic.ir.records import entity
 from fmatic.machine.backend import Convention, CpuTarget
 from fmatic.machine.code import MachineCode
 from fmatic.machine.cpu import Cpu
@@ -21,7 +22,7 @@ _INTEGERS = (RAX, RCX, RDX, RSI, RDI, R8, R9, R10, R11, *CALLEE_SAVED)
 _VECTORS = places_of(VECTOR, range(32))
 
 
-@dataclass(frozen=True, eq=False)
+@entity
 class X86Target(CpuTarget):
     architecture = "x86-64"
     convention = Convention(
