@@ -6,14 +6,17 @@ from collections.abc import Iterable
 
 WAITING_SHARE = 0.4  # of the CPU's window: the instructions that can wait for their operands
 LOOP_EXIT = 1.0  # cycles
+_NORM = 4.2  # fitted to timed plans: two equal bounds take 1.18 times as long as one
 
 
 def core_cycles(bounds: Iterable[float]) -> float:
-    first, second = sorted([0.0, 0.0, *bounds])[:-3:-1]
-    return first and first + 0.15 * second * (second / first) ** 2
+    """Past the largest three, bounds mostly count the same ports again."""
+    return _together(sorted(bounds)[-3:])
 
 
 def with_memory(core: float, levels: Iterable[float]) -> float:
-    """The core works while data moves, but not quite all the time."""
-    less, more = sorted([core, max(levels, default=0.0)])
-    return more and more + 0.25 * less**2 / more
+    return _together([core, max(levels, default=0.0)])
+
+
+def _together(bounds: list[float]) -> float:
+    return float(sum([bound**_NORM for bound in bounds]) ** (1 / _NORM))

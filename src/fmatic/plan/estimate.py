@@ -79,6 +79,8 @@ class Estimator:
                 axis = self.summary.nest.axes[loop]
                 self.steps[axis] = axis.extent * (1 + _STRAGGLING * log2(together))
         self._multiples: dict[int, float] = {}
+        band = [(axis, self.steps.get(axis, axis.extent)) for axis in self.summary.nest.band]
+        self._looped = [(axis, steps) for axis, steps in band if steps > 1]
 
     def _unit(self, axis: Axis) -> int:
         lanes = self.layout.lanes
@@ -294,7 +296,7 @@ class Estimator:
         if stream.private and written_out and self._buffers_fit():
             return 0, 0
         near: Spread = ()
-        if self.layout.is_shuffled(stream):
+        if self.layout.is_shuffled(stream) or reference.stores:  # which may overrun into the next
             reach = self._reach(stream)
             near = tuple((s, min(n, -(-reach // abs(s)))) for s, n in spread if abs(s) < reach)
         sample, sampled = self.layout.accesses(stream, near)
@@ -316,13 +318,11 @@ class Estimator:
 
     def _unhoisted(self, stream: Stream, vectors: float) -> float:
         """The share of its loads that a tile makes, where the next tile wants the same ones."""
-        nest = self.summary.nest
-        looped = [axis for axis in nest.band if self.steps.get(axis, axis.extent) > 1]
-        if not looped or looped[-1].field & stream.first.varies or stream.private:
+        if not self._looped or self._looped[-1][0].field & stream.first.varies or stream.private:
             return 1.0
         held = min(vectors, self.room)
         self.room -= held
-        return 1 - held / vectors * (1 - 1 / self.steps.get(looped[-1], looped[-1].extent))
+        return 1 - held / vectors * (1 - 1 / self._looped[-1][1])
 
     def _is_gathered(self, stream: Stream) -> bool:
         """Under a mask, only a run of elements can be reached without a gather."""
@@ -399,7 +399,13 @@ class Estimator:
 
     def _exits(self) -> float:
         rolled = [b for b in self.summary.blocks if b.axis and not self._is_written_out(b)]
-        cycles = LOOP_EXIT * sum([self.runs(block.path[:-1]) for block in rolled])
+        exits = sum([self.runs(block.path[:-1]) for block in rolled])
+        cycles = LOOP_EXIT * (exits + sum([1 / steps for _, steps in self._looped[1:][-1:]]))
+        fma = self.target.cpu.timing(Kind.FMA)
+        for block in rolled if self.target.cpu.drain else ():
+            sums = sum([n * self.instances(varies) for varies, n in block.live.items()])
+            spare = max(sums - fma.latency * len(fma.ports), 0)
+            cycles += self.target.cpu.drain * spare * self.runs(block.path[:-1])
         if self.layout.width == 1 and self.summary.nest.divergent:
             cycles += _MISPREDICTION * sum(
                 [self.runs(b.path) * b.branches for b in self.summary.blocks]

@@ -34,10 +34,19 @@ def spread_offsets(offsets: Iterable[int], spread: Spread) -> set[int]:
     return found
 
 
+def _follows_memory(summary: Summary, lanes: Lanes) -> bool:
+    """Whether every vector is a run of elements, so that a full one costs no more than a part."""
+    axis = lanes.axes[0]
+    if lanes.axes[1:] or axis not in summary.nest.band or axis.field & summary.nest.divergent:
+        return False
+    along = [stream for stream in summary.streams if stream.first.varies & axis.field]
+    return all(s.steps.get(axis) == s.first.type.size and not s.private for s in along)
+
+
 class Layout:
     def __init__(self, summary: Summary, lanes: Lanes | None) -> None:
         self.summary = summary
-        if lanes and wants_overlap(summary, lanes):
+        if lanes and (wants_overlap(summary, lanes) or _follows_memory(summary, lanes)):
             lanes = lanes._replace(overlapped=True)
         self.lanes = lanes
         self.period = single_point().in_lanes(lanes, lanes.span) if lanes else single_point()
@@ -109,7 +118,7 @@ class Layout:
     def _sample(self, stream: Stream, near: Spread) -> tuple[NetworkPrice, int]:
         target, element, stores = self.summary.target, stream.first.type, stream.first.stores
         offsets = {0}
-        if self.is_shuffled(stream):
+        if near or self.is_shuffled(stream):
             least = min(stream.offsets)
             close = [at - least for at in stream.offsets if at - least < self.width * element.size]
             offsets = spread_offsets(close, near)

@@ -22,6 +22,7 @@ _FINALISTS = 2  # choices of lanes whose tiles are all tried
 _MOST_LAYOUTS = 6  # that are priced at all
 _NEVER_REACHED = 1.25  # how far above its bound a layout with shuffles scores, at least
 _LONGEST_PERIOD = 9  # vectors
+_LONG_CHAIN = 64  # cycles
 _WIDEST_MASK = 32  # lanes
 
 
@@ -53,6 +54,9 @@ class _Search:
         self.free = [a for a in self.nest.band if not a.field & self.nest.rigid and a.count != 1]
         size = self.nest.element.size
         self.widths = [s // size for s in self.target.vector_sizes[::-1] if s // size > 1]
+        # Short chains overlap from tile to tile. Long ones need company within their tile.
+        chains = [b.depth + b.recurrence * (b.axis.extent if b.axis else 0) for b in summary.blocks]
+        self.waiting = 0.5 if max(chains) > _LONG_CHAIN else 0.05
 
     def run(self, thorough: bool) -> list[Ranked]:
         layouts = [Layout(self.summary, lanes) for lanes in dict.fromkeys(self._lanes())]
@@ -261,7 +265,7 @@ class _Search:
         crowded = vectors + min(loads, default=0) * (max(loads, default=0) < vectors) + 1
         penalty = max(crowded - self.target.vector_registers, 0) + 0.004 * vectors
         tails = sum([axis.count is None for axis in tile]) * 0.1
-        return (sum(loads) + 0.5) / vectors + penalty + tails
+        return (sum(loads) + self.waiting) / vectors + penalty + tails
 
     def _ordered(self, estimate: Estimate) -> Ranked:
         """The plan in whichever order of its innermost loops moves the least data."""
