@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 from fmatic.runtime import dispatch
 from fmatic.runtime.dispatch import Dispatcher
 from fmatic.runtime.watches import ABSENT, Attribute, Holds, Item
-from tests.harness.dispatching import Adder, warmed
+from tests.harness.dispatching import Adder, Fixed, warmed
 
 
 def numbers(*shape, dtype=np.float64):
@@ -111,6 +111,23 @@ def test_a_result_too_large_to_allocate():
         with pytest.raises(MemoryError):
             add(vast, vast)
     assert np._core.multiarray.get_handler_name() == "default_allocator"
+
+
+@pytest.mark.parametrize("first", [0, 3])
+def test_overlap_of_fixed_arrays_is_found_to_the_element(first):
+    function = Fixed("""
+    signature @f(x: f64[2], y: f64[3] written)
+    function @f(%x: ptr, %y: ptr) {
+      return
+    }
+    """)
+    memory = np.zeros(10)
+    x, overlapping = memory[4:6], range(2, 6)
+    for start in range(8):
+        function.forget()
+        warmed(function, x, memory[first : first + 3])
+        differs = (start in overlapping) != (first in overlapping)
+        assert goes_to_python(function, x, memory[start : start + 3]) == differs
 
 
 @pytest.mark.parametrize(("start", "overlaps"), [(0, False), (1, True), (199, True), (200, False)])

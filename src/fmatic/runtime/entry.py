@@ -148,9 +148,11 @@ class _Entry(CBuilder):
 
     def _interpret(self, first: Value) -> None:
         kinds: dict[Row, Callable[[], None]] = {
+            Row.FIXED: self._fixed,
+            Row.GAP: self._gap,
+            Row.RUN: self._run,
             Row.ARRAY: self._array,
             Row.OVERLAP: self._overlap,
-            Row.RUN: self._run,
             Row.EQUAL: self._equal,
             Row.WORD: self._word,
             Row.INVOKE: self._invoke,
@@ -164,7 +166,7 @@ class _Entry(CBuilder):
                     self.row, self.read = row, 8
                     build()
                     if not self.terminated:
-                        self.jump(self.rows, self.offset(row, self.read))
+                        self.jump(self.rows, self.offset(self.row, self.read))
             self.row, self.read = row, 8
             self._end(self._place(PTR))
         self.op(ops.UNREACHABLE)
@@ -191,22 +193,41 @@ class _Entry(CBuilder):
 
     # The rows.
 
-    def _array(self) -> None:
+    def _any_array(self) -> tuple[Value, Value, Value, Value]:
+        """The fields that both kinds of row begin with. Gives the array, its data's slot, its
+        flags and ndim. Stores come last, since a load may have to wait for their addresses."""
         array = self._place(PTR)
         self._miss_if(self.differs(self.load(PTR, array, objects.TYPE), ARRAY_TYPE))
-        data = self.load(I64, array, objects.DATA)
-        self.store(self._slot(), data)
-        found = self._slot()
+        slot = self._slot()
         self._miss_if(self.differs(self._dtype(array), self._field()))
         flags = self.integer(ops.AND, self.load_int(array, objects.FLAGS), self._field())
         self._miss_if(self.differs(flags, self._field()))
-        item_size, ndim = self._field(), self._field()
+        ndim = self._field()
         self._miss_if(self.differs(self.load_int(array, objects.NDIM), ndim))
+        return array, slot, flags, ndim
+
+    def _fixed(self) -> None:
+        array, slot, _, ndim = self._any_array()
         shape = self.load(PTR, array, objects.SHAPE)
-        self.store(found, shape, 8 * rows.SHAPE)
+        with self.inside(self.for_(ndim).regions[0]) as (axis,):
+            expected = self.load(I64, self.nth(self.row, axis), self.read)
+            self._miss_if(self.differs(self.load(I64, self.nth(shape, axis)), expected))
+        self.store(slot, self.load(I64, array, objects.DATA))
+        self.row = self.nth(self.row, ndim)
+
+    def _gap(self) -> None:
+        self._in_range(self.sub(self.load(I64, self._slot()), self.load(I64, self._slot())))
+
+    def _array(self) -> None:
+        array, slot, flags, ndim = self._any_array()
+        data = self.load(I64, array, objects.DATA)
+        found, item_size = self._slot(), self._field()
+        shape = self.load(PTR, array, objects.SHAPE)
         axes = self.offset(self.row, self.read)
 
         def finish(row: Value, low: Value, high: Value) -> None:
+            self.store(slot, data)
+            self.store(found, shape, 8 * rows.SHAPE)
             self.store(found, low, 8 * rows.LOW)
             self.store(found, high, 8 * rows.HIGH)
             self.jump(self.rows, row)

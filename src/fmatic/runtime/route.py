@@ -9,7 +9,7 @@ from types import CellType, FunctionType
 from fmatic.ir.known import Handle, Known
 from fmatic.ir.signature import OPERATORS, Derived, Size
 from fmatic.runtime import objects, rows
-from fmatic.runtime.arrays import Array
+from fmatic.runtime.arrays import Array, overlap
 from fmatic.runtime.native import Native, c_address
 from fmatic.runtime.rows import Row
 from fmatic.runtime.watches import ABSENT, Attribute, Holds, Item
@@ -183,13 +183,22 @@ class Route:
     ) -> int:
         """Tests for this dtype and these of its flags. Gives the first slot of what was found."""
         found = self.new_slots(4)
-        slots = (self._spare if data_slot is None else data_slot, found)
-        dtype = objects.word(id(like.dtype) + objects.IDENTITY).value
-        kind = (dtype, flags, like.flags.num & flags, like.itemsize, like.ndim)
+        slot = self._spare if data_slot is None else data_slot
         tested = 1 if like.flags.num & flags & objects.C_CONTIGUOUS else 2
         ranges = (word for axis in axes for within in axis[:tested] for word in _range(within))
-        self.row(Row.ARRAY, *place, *slots, *kind, *ranges)
+        self.row(Row.ARRAY, *place, slot, *_kind(like, flags), found, like.itemsize, *ranges)
         return found
+
+    def expect_fixed(self, place: Place, like: Array, flags: int, data_slot: int) -> None:
+        """The same for its very shape, where the flags say C order."""
+        self.row(Row.FIXED, *place, data_slot, *_kind(like, flags), *like.shape)
+
+    def expect_gap(self, slots: Sequence[int], a: Array, b: Array) -> None:
+        """Tests that two fixed arrays overlap if these do, and only then."""
+        if overlap(a, b):
+            self.row(Row.GAP, *slots, *_range((1 - a.nbytes, b.nbytes - 1)))
+        else:  # the range that wraps around from after `b` to before it
+            self.row(Row.GAP, *slots, *_range((b.nbytes, -a.nbytes)))
 
     def watch(self, watch: Holds) -> None:
         self.watches.append(watch)
@@ -223,6 +232,11 @@ class Route:
             self.copy(operand, slot)
         places = [self.held(function), self.slot_address(first), self.constant(len(operands))]
         return in_slot(self.invoke(c_address("PyObject_Vectorcall"), places))
+
+
+def _kind(like: Array, flags: int) -> tuple[int, ...]:
+    dtype = objects.word(id(like.dtype) + objects.IDENTITY).value
+    return dtype, flags, like.flags.num & flags, like.ndim
 
 
 def _range(within: Range) -> tuple[int, int]:

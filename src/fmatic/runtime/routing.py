@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from fmatic.ir.known import Handle
-from fmatic.ir.signature import ArrayType, Derived, Element, Size, evaluate, product
+from fmatic.ir.signature import Argument, ArrayType, Derived, Element, Size, evaluate, product
 from fmatic.runtime import objects, rows
 from fmatic.runtime.arrays import Array, dtype_of, element_of, overlap
 from fmatic.runtime.calls import Call, Held, Path, Source, path_of
@@ -86,7 +86,7 @@ def running_route(
     writer.test_arguments(call, sources)
     writer.test_sizes(conditions)
     writer.test_overlaps()
-    writer.allocate_results()
+    writer.take_ownership(call, sources)
     writer.run()
     return route
 
@@ -103,6 +103,7 @@ class _Writer:
         self.variant = code.variant(sizes)
         self.objects: dict[int, Place] = {}  # of each argument and result
         self.arrays: dict[int, int] = {}  # the first slot of what each array's row found
+        self.is_fixed = not self.frame.names and all(map(_is_fixed, self.frame.values))
 
     def test_arguments(self, call: Call, sources: Sequence[Source | None]) -> None:
         wanted: dict[Path, list[int]] = {}
@@ -153,7 +154,11 @@ class _Writer:
                     strides = exactly(stride)
                 axes[axis] = exactly(extent) if isinstance(extent, int) else extents, strides
         slot = self.frame.slots[index]
-        self.arrays[index] = self.route.expect_array(place, array, axes, flags, slot)
+        if self.is_fixed:
+            self.route.expect_fixed(place, array, flags, slot)
+            self.arrays[index] = slot
+        else:
+            self.arrays[index] = self.route.expect_array(place, array, axes, flags, slot)
 
     def _take_scalar(self, place: Place, value: object, element: Element, slot: int) -> None:
         route, kind = self.route, dtype_of(element).kind
@@ -209,9 +214,14 @@ class _Writer:
         for a, b in combinations(self.arrays, 2):
             x, y = self.values[a], self.values[b]
             if (self.frame.values[a].written or self.frame.values[b].written) and x.size and y.size:
-                self.route.row(Row.OVERLAP, self.arrays[a], self.arrays[b], overlap(x, y))
+                slots = self.arrays[a], self.arrays[b]
+                if self.is_fixed:
+                    self.route.expect_gap(slots, x, y)
+                else:
+                    self.route.row(Row.OVERLAP, *slots, overlap(x, y))
 
-    def allocate_results(self) -> None:
+    def take_ownership(self, call: Call, sources: Sequence[Source | None]) -> None:
+        """Of new results, and of the arrays in lists, which another thread may empty."""
         route = self.route
         # A size may still miss, so all are found before any array is made.
         wanted = {
@@ -219,6 +229,12 @@ class _Writer:
             for index, result in enumerate(self.frame.values)
             if index not in self.objects and isinstance(result.type, ArrayType)
         }
+        for index in self.arrays:
+            path = sources[index]
+            holders = [path[:end] for end in range(1, len(path))] if type(path) is tuple else []
+            if any(type(holder) is list for holder in call.values(holders)):
+                kept = route.invoke(c_address("Py_NewRef"), [self.objects[index]])
+                self.objects[index] = in_slot(kept)
         for index, places in wanted.items():
             made = route.invoke(route.native.intrinsic("new_array"), places)
             route.copy((made, objects.DATA), self.frame.slots[index])
@@ -281,6 +297,15 @@ class _Writer:
 _STORED_AS = {float: Element.f64, complex: Element.c128}
 _FLOATS = (Element.f32, Element.f64)
 _EXACT_INT = (int, Element.f64)  # by way of a double, an integer would round twice to f32
+
+
+def _is_fixed(argument: Argument) -> bool:
+    type = argument.type
+    if isinstance(type, Element):
+        return True
+    return (
+        not argument.bare and type.strides is None and all(isinstance(n, int) for n in type.shape)
+    )
 
 
 def _like(extent: int) -> Range:
