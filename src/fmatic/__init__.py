@@ -65,7 +65,10 @@ if not TYPE_CHECKING:
     def __getattr__(name):
         if name not in _HOMES:
             raise AttributeError(f"module 'fmatic' has no attribute {name!r}")
-        value = globals()[name] = getattr(import_module(f"fmatic.{_HOMES[name]}"), name)
+        from fmatic.runtime.lock import collector_paused
+
+        with collector_paused():
+            value = globals()[name] = getattr(import_module(f"fmatic.{_HOMES[name]}"), name)
         return value
 
     def __dir__():

@@ -7,6 +7,8 @@ import warnings
 from functools import cache
 from typing import TYPE_CHECKING
 
+from fmatic.runtime.lock import collector_paused
+
 if TYPE_CHECKING:
     from fmatic.machine.target import Target
     from fmatic.runtime.cpuid import Processor
@@ -32,6 +34,7 @@ def can_run(target: Target) -> bool:
 
 
 @cache
+@collector_paused()
 def host_target() -> Target | None:
     """`FMATIC_TARGET`, or the nearest model. None, after one warning, if there is none."""
     from fmatic import targets
@@ -54,6 +57,6 @@ def host_target() -> Target | None:
     warnings.warn(
         f"fmatic cannot generate code for this machine ({reason}); calls go to NumPy",
         RuntimeWarning,
-        stacklevel=3,
+        stacklevel=4,
     )
     return None

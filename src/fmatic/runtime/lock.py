@@ -15,16 +15,18 @@ if hasattr(os, "register_at_fork"):
 
 @contextmanager
 def compiling() -> Iterator[None]:
-    """Holds the lock, and pauses Python's collector of cycles.
+    with LOCK, collector_paused():
+        yield
 
-    Most of what the compiler makes lives until it ends, so the collector's ever longer sweeps
-    would free little, and take more time than the passes do.
-    """
-    with LOCK:
-        collects = gc.isenabled()
-        gc.disable()
-        try:
-            yield
-        finally:
-            if collects:
-                gc.enable()
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Most of what the compiler or an import makes lives until it ends, so the ever longer sweeps
+    for cycles would free little, and take more time than the passes do."""
+    collects = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collects:
+            gc.enable()
