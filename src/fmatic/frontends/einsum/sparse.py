@@ -163,6 +163,8 @@ class SparseNests:
         reads_in_place = lies_along(product.inputs, self.columns) and not packs
         writes_in_place = lies_along(product.outputs, self.rows)
         room = _STRIP_ROW if reads_in_place and writes_in_place else _PANEL_ROW
+        if not (reads_in_place or writes_in_place):  # two panels share the first cache
+            room //= 2
         multiply = partial(self._multiply, blocks, reads_in_place, writes_in_place)
         self._in_strips(room // size, multiply)
 
@@ -193,9 +195,8 @@ class SparseNests:
         return panel.load
 
     def _group(self, group: Group, strip: _Strip, read: Read, write: Write, flat: bool) -> None:
-        count, height = group.rows.shape
-        with self._loop("block", i64(count)) as block:
-            rows = [self._entry(I64, group.rows[:, place], block) for place in range(height)]
+        with self._loop("block", i64(len(group.rows))) as block:
+            rows = self._record(I64, group.rows, block)
             if group.is_unrolled:
                 sums = self._unrolled_sums(group, block, read)
             else:
@@ -207,12 +208,10 @@ class SparseNests:
     def _unrolled_sums(
         self, group: Group, block: Value, read: Read
     ) -> Callable[[Point], Sequence[Value]]:
-        length, height = group.length or 0, group.rows.shape[1]
-        columns = [self._entry(I64, group.columns[n::length], block) for n in range(length)]
-        values = [
-            [self._entry(self.part, along, block) for along in group.values[n::length].T]
-            for n in range(length)
-        ]
+        length, (count, height) = group.length or 0, group.rows.shape
+        columns = self._record(I64, group.columns.reshape(count, length), block)
+        flat = self._record(self.part, group.values.reshape(count, length * height), block)
+        values = [flat[term * height : (term + 1) * height] for term in range(length)]
 
         def sums(point: Point) -> Sequence[Value]:
             totals: list[Value] = [constant(self.part, 0)] * height
@@ -226,32 +225,35 @@ class SparseNests:
         self, group: Group, block: Value, read: Read
     ) -> Callable[[Point], Sequence[Value]]:
         builder, (count, height) = self.builder, group.rows.shape
-        start = self._entry(I64, group.starts[:-1], block)
-        length = self._entry(I64, np.diff(group.starts), block)
+        spans = np.stack([group.starts[:-1], np.diff(group.starts)], axis=1)
+        start, length = self._record(I64, spans, block)
         loop = Loop("term", estimate=len(group.columns) // count, running=True)
-        table = self.table(group.values.tobytes())
 
         def sums(point: Point) -> Sequence[Value]:
             def step(index: Value, totals: Sequence[Value]) -> Sequence[Value]:
-                term, size = builder.add(start, index), self.part.size
-                x = read(self._entry(I64, group.columns, term), point)
-                place = builder.element(table, [(term, height * size)])
-                factors = [builder.load(self.part, place, n * size) for n in range(height)]
+                term = builder.add(start, index)
+                x = read(self._record(I64, group.columns[:, None], term)[0], point)
+                factors = self._record(self.part, group.values, term)
                 return list(map(self._add, factors, [x] * height, totals))
 
             return builder.counted(length, [constant(self.part, 0)] * height, step, loop)
 
         return sums
 
-    def _entry(self, type: Type, numbers: Numbers, index: Value) -> Value:
-        """`numbers[index]`, which is a constant if they are all the same."""
-        builder, data = self.builder, numbers.tobytes()
-        if data == numbers[:1].tobytes() * len(numbers):
-            return constant(type, numbers[0].item())
+    def _record(self, type: Type, numbers: Numbers, index: Value) -> list[Value]:
+        """`numbers[index, :]`, from one table. A field that never changes is a constant."""
+        builder, bits = self.builder, numbers.view(f"u{numbers.itemsize}")
+        fields: list[Value] = [constant(type, number) for number in numbers[0].tolist()]
+        varying = np.flatnonzero((bits != bits[0]).any(axis=0)).tolist()
+        if not varying:
+            return fields
         stored = I32 if type is I64 and np.abs(numbers).max() < 2**31 else type
-        table = self.table(numbers.astype(DTYPES[stored]).tobytes())
-        value = builder.load(stored, builder.element(table, [(index, stored.size)]))
-        return builder.convert(ops.SEXT, value, type)
+        table = self.table(numbers[:, varying].astype(DTYPES[stored]).tobytes())
+        record = builder.element(table, [(index, len(varying) * stored.size)])
+        for place, field in enumerate(varying):
+            value = builder.load(stored, record, place * stored.size)
+            fields[field] = builder.convert(ops.SEXT, value, type)
+        return fields
 
     def _add(self, a: Value, b: Value, total: Value) -> Value:
         if self.part.is_int:
