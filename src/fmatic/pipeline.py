@@ -63,7 +63,7 @@ def _prepare(function: Function, target: Target) -> None:
 
         keep_sums_unblocked(function)
     pair_products(function, target)
-    prepare_nests(function, target.vector_sizes[-1])
+    prepare_nests(function, target.vector_sizes[-1], forwarding=target.architecture != "ptx")
     settle_rounding(function, target)
 
 

@@ -7,6 +7,7 @@ import pytest
 import fmatic as fm
 from benchmarks.contractions import infer, predict
 from tests.harness.kernels import assert_same, sample
+from tests.test_docs import ROOT, run_page
 
 SCALES = np.arange(3.0)
 
@@ -33,6 +34,14 @@ def test_a_chain_with_a_shared_operand(gpu, extent, dtype):
         sample(extent, extent, dtype=dtype),
         signature="(n,n),(n,n),(n,n)->(n,n)",
     )
+
+
+@pytest.mark.parametrize("each_gpu", ["cupy"], indirect=True)
+def test_the_manuals_example(each_gpu, tmp_path):
+    """The page marks it `py`, so that it is not run where there is no GPU."""
+    page = (ROOT / "docs/gpu.md").read_text(encoding="utf-8")
+    assert "```py\n" in page
+    run_page(page.replace("```py\n", "```python\n"), tmp_path)
 
 
 def test_a_network(gpu):

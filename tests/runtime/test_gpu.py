@@ -9,6 +9,8 @@ import pytest
 
 import fmatic as fm
 from fmatic.api import gpu
+from fmatic.ir.signature import Element
+from fmatic.runtime.gpu.libraries import Torch
 from tests.harness import cuda
 from tests.harness.dispatching import in_new_process
 from tests.harness.kernels import sample
@@ -184,6 +186,20 @@ def test_the_simulated_driver_has_the_real_signatures():
             getattr(real.CUdevice_attribute if "ATTRIBUTE" in name else real.CUresult, name)
             == number
         )
+
+
+def test_real_tensors_are_read_as_the_simulated_ones_are():
+    torch = require_module("torch")
+    library, stack = Torch("torch"), torch.zeros(5, 3, 4, dtype=torch.bfloat16)
+    view = stack[1:].mT
+    assert library.placement(view) == (Element.bf16, (4, 4, 3), (24, 2, 8))
+    assert library.address(view) == library.address(stack) + 24
+    library.note_write(view)
+    assert stack._version == 1
+    with torch.no_grad():
+        assert library.form(torch.nn.Parameter(stack)) == library.form(stack) != library.form(view)
+    with pytest.raises(TypeError, match="sparse"):
+        library.form(stack.to_sparse())
 
 
 def test_a_cpu_user_imports_none_of_it():

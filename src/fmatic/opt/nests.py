@@ -19,8 +19,11 @@ from fmatic.opt.simplify import simplify
 _DEEPEST = 4  # levels of one nest that are split at their edges, or fused
 
 
-def prepare_nests(function: Function, widest: int = 64) -> None:
-    """Rewrites the loops of `function` in place, for vectors of up to `widest` bytes."""
+def prepare_nests(function: Function, widest: int = 64, *, forwarding: bool = True) -> None:
+    """Rewrites the loops of `function` in place, for vectors of up to `widest` bytes.
+
+    Without `forwarding`, a recurrence stays in memory, where a message can name its store and load.
+    """
     survey = Survey(function)
     for applies, step in (
         (Survey.has_uncounted_loops, _count_loops),
@@ -33,7 +36,7 @@ def prepare_nests(function: Function, widest: int = 64) -> None:
         (Survey.sums_in_memory, _carry_sums),
         (Survey.selects_what_it_carries, _find_extremes),
         (Survey.has_long_sums, _block_sums),
-        (Survey.reads_where_it_writes, _forward_stores),
+        (lambda survey: forwarding and survey.reads_where_it_writes(), _forward_stores),
     ):
         if applies(survey):
             step(function)

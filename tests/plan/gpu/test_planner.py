@@ -58,7 +58,7 @@ def test_stacks_move_each_sector_once_in_wide_accesses(traffic, extent, dtype):
     counts = traffic(compiled, a, a)
     assert counts["bytes"] == 32 * counts["sectors"] == 3 * a.nbytes
     assert counts["bytes"] > 0.9 * 512 * counts["requests"]
-    assert counts["passes"] <= 1.35 * counts["least passes"]
+    assert counts["passes"] <= 1.01 * counts["least passes"]
 
 
 def test_a_shared_operand_is_read_once_a_block(traffic):
@@ -112,7 +112,7 @@ def search(x, index):
         ),
         (prefix, 100, "may write what the load"),
         (histogram, "n", "may write"),
-        (ordered_sum, "n", "carries a value"),
+        (ordered_sum, "n", r"carries a value(?s:.*)reassoc"),
         (search, "n", "may end early"),
     ],
 )

@@ -189,11 +189,12 @@ class _Planner:
 
 
 def _not_parallel(what: str, reason: str, loop: Op) -> CompileError:
-    return CompileError(
-        f"{what} cannot run in parallel on a GPU: {reason}",
-        loop.location,
-        "Make the outermost loop independent, or run this loop in Python and call a kernel in it.",
-    )
+    sums = reductions(loop) if loop.code is ops.FOR else []
+    if sums and all(sums) and not all(each and each.reorderable for each in sums):
+        hint = 'Let its sum be reordered, with `fastmath={"reassoc"}`.'
+    else:
+        hint = "Make the outermost loop independent, or run it in Python and call a kernel in it."
+    return CompileError(f"{what} cannot run in parallel on a GPU: {reason}", loop.location, hint)
 
 
 def _explain_tiles(tiling: Tiling) -> None:
