@@ -2,6 +2,7 @@
 
 import contextlib
 import faulthandler
+import gc
 import io
 import os
 import pickle
@@ -15,7 +16,7 @@ import pytest
 
 import fmatic as fm
 from fmatic import pipeline
-from tests.fuzz.machines import Machine
+from tests.fuzz.machines import HandedOver, Machine
 from tests.fuzz.readers import Refused
 
 CLEAN, REFUSED, HANDED_OVER, SKIPPED, FAILED = (
@@ -55,14 +56,15 @@ def judge(kinds, number, output):
             print(machine)
             kinds[name][0](seed, machine)
         status = CLEAN if machine.runs else HANDED_OVER
+    except HandedOver:
+        status = HANDED_OVER
     except Refused:
         status = REFUSED
     except pytest.skip.Exception as reason:
         status, report = SKIPPED, str(reason)
     except Exception as error:
-        # A GPU takes only parallel loops over aligned arrays.
-        is_limit = isinstance(error, fm.CompileError) or "must be aligned" in str(error)
-        status = REFUSED if machine.is_gpu and is_limit else FAILED
+        # A GPU takes only parallel loops of a modest size.
+        status = REFUSED if machine.is_gpu and isinstance(error, fm.CompileError) else FAILED
         report = traceback.format_exc(limit=-6, chain=False)
     return Verdict(number, name, machine.means, status, time.process_time() - start, report)
 
@@ -101,7 +103,10 @@ def _work(kinds, numbers, most_seconds, output, writing):
         faulthandler.enable(output)
         faulthandler.register(signal.SIGPROF, output, chain=True)
         with open(writing, "wb", buffering=0) as pipe:
-            for number in numbers:
+            for done, number in enumerate(numbers):
+                if done % 50 == 0:
+                    gc.collect()
+                    gc.freeze()  # the compiler's tables, which need no sweeping
                 output.seek(0)
                 output.truncate()
                 signal.setitimer(signal.ITIMER_PROF, most_seconds)

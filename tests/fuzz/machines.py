@@ -31,6 +31,14 @@ from tests.harness.running import EMULATORS, X86_TARGETS
 _USERS_ERRORS = (ArithmeticError, IndexError, fm.Trap)
 
 
+class HandedOver(Exception):
+    """fmatic left the call to a GPU's array library, of which there is only a stand-in."""
+
+
+def _hand_over(*args, **kwargs):
+    raise HandedOver
+
+
 @dataclasses.dataclass
 class Machine:
     name: str
@@ -79,6 +87,7 @@ class Machine:
             if self.is_gpu:
                 self._driver = cuda.Driver([divmod(int(self.name[3:]), 10)])
                 self._cupy = stack.enter_context(cuda.simulated(patch, self._driver))["cupy"]
+                self._cupy.einsum = _hand_over
             else:
                 self._pose_as_host(patch)
                 stack.callback(host.host_target.cache_clear)
@@ -166,6 +175,7 @@ class Machine:
                 return tuple(map(fetched, value))
             return getattr(value, "host", value)
 
+        args = [x if not any(s % x.itemsize for s in x.strides) else x.copy() for x in args]
         copies = relocated(args, partial(self._driver.allocate, 0))
         arrays = [self._cupy.wrap(x, 0) if isinstance(x, np.ndarray) else x for x in copies]
         answer = fetched(_answer(function, arrays))
