@@ -102,9 +102,11 @@ class Estimator:
         # A step of the tail does one period or less, and shares nothing.
         if lanes and axis is lanes.axes[-1]:
             nest = self.summary.nest
+            middle = middle_tile(nest, lanes, factor, self.target) if axis in nest.band else 0
+            self.copies *= 1 + 0.4 * (middle > unit)
             if masks_tail(nest, lanes, self.target):
                 left = -(-left // unit)
-            elif axis in nest.band and middle_tile(nest, lanes, factor, self.target) == unit:
+            elif middle == unit:
                 left = left // unit + unit / 2
         self.steps[axis] = whole + left * min(1.0, 1.5 * unit / factor)
         self.copies *= 1 + 0.4 * bool(left)
@@ -392,10 +394,20 @@ class Estimator:
             if block.continues:
                 total += block.recurrence * runs
                 continue
+            if block.axis and block.axis.loop in self.summary.nest.masked and self.layout.lanes:
+                # Nothing after the loop starts until its mask is known to be empty.
+                total += (block.recurrence + self._wait_for_mask(block)) * runs
+                continue
             chains = entries if block.recurrence else runs
             alone = chain * chains * instructions / (instructions + chains * waiting)
             total += max(alone, block.depth * runs * instructions / (instructions + runs * waiting))
         return total
+
+    def _wait_for_mask(self, block: Block) -> float:
+        """What a step of a masked loop adds to its recurrence: masks, and any gather."""
+        own = [stream for stream in self.summary.streams if stream.first.path == block.path]
+        kinds = [Kind.LOGIC] * 3 + [Kind.GATHER_LANE] * any(map(self._is_gathered, own))
+        return sum([self.target.cpu.timing(kind).latency for kind in kinds])
 
     def _exits(self) -> float:
         rolled = [b for b in self.summary.blocks if b.axis and not self._is_written_out(b)]
