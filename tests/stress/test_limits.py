@@ -49,8 +49,14 @@ def python_calls(n):
     return "def h0(x): return x\n" + helpers + python(f"return h{n - 1}(x)")
 
 
-def ir(body, signature=""):
-    return f"{signature}\nfunction @f(%x: i64) -> i64 {{\n{body}\nreturn %x\n}}\n"
+def ir(body):
+    return f"function @f(%x: i64) -> i64 {{\n{body}\nreturn %x\n}}\n"
+
+
+def ir_sizes(n):
+    size = "(" * n + "1" + " + 0)" * n
+    signature = f"signature @f(x: i64) -> (y: i64[{size}])"
+    return f"{signature}\nfunction @f(%x: i64, %y: ptr) {{\nstore %y, %x\n}}\n"
 
 
 def llvm(body, result="%x", before=""):
@@ -88,9 +94,11 @@ def mlir(body, result="%x", before=""):
     return f"{before}\nfunc.func @f(%x: i64) -> i64 {{\n{body}\nreturn {result} : i64\n}}\n"
 
 
-def mlir_chain(n):
-    steps = "".join(f"%{k + 1} = arith.muli %{k}, %x : i64\n" for k in range(n - 1))
-    return mlir("%0 = arith.muli %x, %x : i64\n" + steps, f"%{n - 1}")
+def mlir_chains(n):
+    """In functions of 50,000 operations."""
+    steps = "".join(f"%{k + 1} = arith.muli %{k}, %x : i64\n" for k in range(49_999))
+    function = mlir("%0 = arith.muli %x, %x : i64\n" + steps, "%49999")
+    return function + "".join(function.replace("@f", f"@g{k}") for k in range(1, n // 50_000))
 
 
 def mlir_branches(n):
@@ -99,23 +107,36 @@ def mlir_branches(n):
     return mlir(f"{start}{body}%r = memref.load %p[] : memref<i64>", "%r")
 
 
+def mlir_vectors(shapes, operation):
+    """`operation` makes `%r` of `%v0` and so on, which pass through memory so as not to fold."""
+    lines = ["%o = arith.constant 0 : index", "%one = arith.index_cast %x : i64 to index"]
+    for n, shape in enumerate(shapes):
+        memref, corner = f"memref<{shape}xi64>", ", ".join(["%o"] * len(shape.split("x")))
+        lines += [
+            f"%m{n} = memref.alloc() : {memref}",
+            f"linalg.fill ins(%x : i64) outs(%m{n} : {memref})",
+            f"memref.store %x, %m{n}[{corner.replace('%o', '%one')}] : {memref}",
+            f"%v{n} = vector.transfer_read %m{n}[{corner}], %x : {memref}, vector<{shape}xi64>",
+        ]
+    lines += [
+        operation,
+        f"vector.transfer_write %r, %m{n}[{corner}] : vector<{shape}xi64>, {memref}",
+        f"%e = memref.load %m{n}[{corner.replace('%o', '%one')}] : {memref}",
+        "%z = arith.andi %e, %x : i64",
+    ]
+    return mlir("\n".join(lines), "%z")
+
+
 def mlir_lanes(n):
-    type = f"vector<{n}xi64>"
-    body = f"%v = vector.broadcast %x : i64 to {type}\n%w = arith.muli %v, %v : {type}\n"
-    return mlir(f"{body}%r = vector.extract %w[{n - 1}] : i64 from {type}", "%r")
+    return mlir_vectors([str(n)], f"%r = arith.muli %v0, %v0 : vector<{n}xi64>")
 
 
 def mlir_terms(n):
-    a, b, c = f"vector<64x{n // 4096}xi64>", f"vector<{n // 4096}x64xi64>", "vector<64x64xi64>"
+    a, b, c = shapes = f"64x{n // 4096}", f"{n // 4096}x64", "64x64"
     maps = ", ".join(f"affine_map<(m, n, k) -> ({axes})>" for axes in ("m, k", "k, n", "m, n"))
     notes = f'{{indexing_maps = [{maps}], iterator_types = ["parallel", "parallel", "reduction"]}}'
-    return mlir(
-        f"%a = vector.broadcast %x : i64 to {a}\n%b = vector.broadcast %x : i64 to {b}\n"
-        f"%c = arith.constant dense<{1 - n // 4096}> : {c}\n"
-        f"%d = vector.contract {notes} %a, %b, %c : {a}, {b} into {c}\n"
-        f"%r = vector.extract %d[63, 63] : i64 from {c}",
-        "%r",
-    )
+    types = f"vector<{a}xi64>, vector<{b}xi64> into vector<{c}xi64>"
+    return mlir_vectors(shapes, f"%r = vector.contract {notes} %v0, %v1, %v2 : {types}")
 
 
 def mlir_global(n):
@@ -175,6 +196,7 @@ LIMITS = {
         100_000,
         "at most 64 deep",
     ),
+    "IR sizes": Limit("32", ".fm", ir_sizes, 32, 100_000, "at most 32 deep"),
     "IR lanes": Limit(
         "256", ".fm", lambda n: ir(f"%v: i64x{n} = splat %x"), 256, 10**9, "at most 256 lanes"
     ),
@@ -217,7 +239,7 @@ LIMITS = {
         "256 MiB", ".mlir", mlir_global, 256 * MIB, 2**50, "at most 256 MiB", True
     ),
     "MLIR operations": Limit(
-        "1,000,000", ".mlir", mlir_chain, 999_990, 1_700_000, "over 1,000,000", True
+        "1,000,000", ".mlir", mlir_chains, 1_000_000, 1_700_000, "over 1,000,000", True
     ),
     "MLIR nesting": Limit("64", ".mlir", mlir_branches, 62, 100_000, "more than 64 deep"),
     "MLIR lanes": Limit("65,536", ".mlir", mlir_lanes, 65_536, 2**40, "65,?536", True),
