@@ -261,8 +261,10 @@ class Estimator:
         """Adds the stream's work. Gives its shuffles' patterns, and their uses."""
         reference = stream.first
         if self._is_gathered(stream):
-            each = scattered_work(self.target, reference.type, self.layout.width, reference.stores)
-            count = len(stream.offsets) * self.instances(reference.varies)
+            shape = reference.type, self.layout.width, len(stream.offsets)
+            masked = bool(reference.guards & self.layout.period.lane_fields)
+            each = scattered_work(self.target, *shape, stores=reference.stores, masked=masked)
+            count = self.instances(reference.varies)
             self.work.include(each, count * self.runs(reference.path))
             products = sum([len(term) - 1 for term in reference.irregular.terms])
             each = combining_price(self.target, ops.MUL, I64, self.layout.width).work

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fmatic.ir import ops
 from fmatic.ir.core import Access, Op, Value, constant
 from fmatic.ir.ops import Opcode
-from fmatic.ir.types import BOOL, I64, PTR, Type, vector
+from fmatic.ir.types import BOOL, F64, I64, PTR, Type, vector
 from fmatic.machine.cost import Work
 from fmatic.machine.cpu import Kind
 from fmatic.machine.target import Target
@@ -32,6 +32,8 @@ def price(target: Target, op: Op, width: int) -> Price:
     """Of a scalar operation done in `width` lanes."""
     if op.code is ops.BUFFER or op.result.type is PTR:
         return _price(target, ops.ADD, (I64, I64, I64), 1)
+    if op.operands[-1].type.is_float and (op.code is ops.SELECT or op.result.type is BOOL):
+        width = max(width, 2)  # a choice between scalars stays in vector registers too
     return _price(target, op.code, tuple([v.type for v in op.results + op.operands]), width)
 
 
@@ -99,10 +101,18 @@ def has_masked_access(target: Target, element: Type, lanes: int) -> bool:
 
 
 @lru_cache(maxsize=256)
-def scattered_work(target: Target, element: Type, width: int, stores: bool) -> Work:
-    work = Work()
-    work.add((Kind.SCATTER_LANE if stores else Kind.GATHER_LANE,), times=width)
-    work.add((Kind.LOGIC, Kind.SHIFT, Kind.MASK), width * element.size, 2)
+def scattered_work(
+    target: Target, element: Type, width: int, fields: int, *, stores: bool, masked: bool
+) -> Work:
+    """Of `fields` gathers or scatters, each a constant distance from the first."""
+    work, everywhere = Work(), constant(vector(BOOL, 2), True)
+    probe = Op(ops.GATHER, [Value(PTR), Value(vector(I64, 2)), everywhere], [vector(F64, 2)])
+    if target.has_masks and not (stores or masked or target.supports(probe)):
+        work.add((Kind.PERMUTE, Kind.SHUFFLE, Kind.TRANSFER, Kind.INTEGER), times=width)
+        work.add((Kind.LOAD, Kind.SHUFFLE), times=width * fields)
+    else:
+        work.add((Kind.SCATTER_LANE if stores else Kind.GATHER_LANE,), times=width * fields)
+    work.add((Kind.LOGIC, Kind.SHIFT, Kind.MASK), width * element.size, 2 * fields)
     return work
 
 

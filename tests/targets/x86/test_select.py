@@ -184,6 +184,15 @@ def test_gather_and_scatter(index, target):
             assert_matches_interpreter(run, guarded(np.arange(4.0)), np.arange(16.0), places)
 
 
+def test_amd_gathers_every_lane_by_plain_loads():
+    def gathers(target, mask):
+        operands = Value(PTR), Value(vector(I64, 4)), mask
+        return lookup(target).supports(Op(ops.GATHER, operands, (vector(F64, 4),)))
+
+    every, some = constant(vector(BOOL, 4), True), Value(vector(BOOL, 4))
+    assert gathers("skylake", every) and gathers("znver3", some) and not gathers("znver3", every)
+
+
 def test_support_follows_the_instruction_set():
     def supported(code, type):
         op = Op(code, (Value(type), Value(type)), (type,))

@@ -13,6 +13,7 @@ from fmatic.targets.x86.forms import LANE_LETTERS, letter, packed_suffix
 from fmatic.targets.x86.selector import X86State
 from fmatic.targets.x86.vectors import shuffled
 
+_SLOTS_BY_HAND = 4  # to extract a lane's address, load it and insert it
 _PART_STORES = {
     1: "vpextrb m x0 #{n}",
     2: "vpextrw m x0 #{n}",
@@ -136,6 +137,9 @@ def _spread_access(s: X86State, op: Op, type: Type) -> tuple[str, Address, Reg]:
 
 def _gather(s: X86State, op: Op) -> Reg:
     type = op.result.type
+    is_slow = s.isa.cpu.timing(Kind.GATHER_LANE).slots > _SLOTS_BY_HAND
+    if is_slow and isinstance(op.operands[-1], Constant):
+        raise UnsupportedError  # plain loads are quicker, where they need no branches
     ending, address, mask = _spread_access(s, op, type)
     v, memory = letter(type.size), "m" + letter(op.operands[1].type.size)
     operands = f"{v}=0 {{1}} {memory}" if s.isa.evex else f"{v}=0 {memory} {v}1"
