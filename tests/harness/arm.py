@@ -6,6 +6,8 @@ The guest sees the host's pages at the host's addresses, but only those that a c
 import mmap
 import struct
 
+import numpy as np
+
 from tests.harness.needs import missing, require_module
 
 PAGE = mmap.PAGESIZE
@@ -13,7 +15,7 @@ PAGE = mmap.PAGESIZE
 TEXT, STACK, HEAP, LIBRARY = 0x1000_0000, 0x2000_0000, 0x3000_0000, 0x4000_0000
 STACK_SIZE, HEAP_SIZE = 1 << 20, 16 << 20
 REGISTER_ARGUMENTS = 8
-BFCVTN = 0x0EA1_6800
+BFCVTN, BFMLALB = 0x0EA1_6800, 0x2EC0_FC00
 CALLEE_SAVED = [f"X{n}" for n in range(18, 30)] + [f"D{n}" for n in range(8, 16)]
 # All of the C library that the guest has. The heap's top is the word at the start of the heap.
 FUNCTIONS = {
@@ -59,7 +61,7 @@ def call(code, name, arguments, ranges, path=None):
     _load(machine, code)
     if path is not None:
         machine.hook_add(unicorn.UC_HOOK_BLOCK, lambda _, at, n, __: path.append((at - TEXT, n)))
-    machine.hook_add(unicorn.UC_HOOK_INTR, lambda *_: _round_to_bf16(machine, number))
+    machine.hook_add(unicorn.UC_HOOK_INTR, lambda *_: _step_over_bf16(machine, number))
     for low, high in _pages(ranges):
         machine.mem_map_ptr(low, high - low, unicorn.UC_PROT_READ | unicorn.UC_PROT_WRITE, low)
     kept = {register: 0x5AFE_0000_0000 + n for n, register in enumerate(CALLEE_SAVED)}
@@ -76,19 +78,24 @@ def call(code, name, arguments, ranges, path=None):
     return machine.reg_read(number("X0")), machine.reg_read(number("D0"))
 
 
-def _round_to_bf16(machine, number):
-    """Does the work of `bfcvtn`, which Unicorn lacks. Any other exception is a fault."""
+def _step_over_bf16(machine, number):
+    """Does the work of the bf16 instructions, which Unicorn lacks. Anything else is a fault."""
     at = machine.reg_read(number("PC"))
     word = int.from_bytes(machine.mem_read(at, 4), "little")
-    if word >> 10 != BFCVTN >> 10:
-        raise Fault(f"an exception near offset {at - TEXT:#x}")
-    wide, narrow = machine.reg_read(number(f"Q{word >> 5 & 31}")), 0
-    for lane in range(4):
-        bits = wide >> 32 * lane & 0xFFFF_FFFF
-        is_nan = bits & 0x7FFF_FFFF > 0x7F80_0000
-        rounded = bits | 1 << 22 if is_nan else bits + 0x7FFF + (bits >> 16 & 1)
-        narrow |= rounded >> 16 << 16 * lane
-    machine.reg_write(number(f"Q{word & 31}"), narrow)
+    d, n, m = (
+        np.frombuffer(machine.reg_read(number(f"Q{word >> x & 31}")).to_bytes(16, "little"), "u4")
+        for x in (0, 5, 16)
+    )
+    with np.errstate(all="ignore"):
+        if word >> 10 == BFCVTN >> 10:
+            raised = np.where(np.isnan(n.view("f4")), n | 1 << 22, n + 0x7FFF + (n >> 16 & 1))
+            result = (raised >> 16).astype("u2")
+        elif word & 0xBFE0_FC00 == BFMLALB:  # a double holds the product, and rounds the sum finely
+            a, b = ((x >> 16 * (word >> 30) << 16).view("f4").astype("f8") for x in (n, m))
+            result = (a * b + d.view("f4")).astype("f4")
+        else:
+            raise Fault(f"an exception near offset {at - TEXT:#x}")
+    machine.reg_write(number(f"Q{word & 31}"), int.from_bytes(result.tobytes(), "little"))
     machine.reg_write(number("PC"), at + 4)
 
 

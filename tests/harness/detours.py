@@ -1,5 +1,5 @@
-"""Steers round the faults of Bochs 0.4.0. It refuses gathers and scatters indexed by zmm16-31, and
-gets the widening broadcasts of AVX-NE-CONVERT wrong."""
+"""Steers round the faults of Bochs 0.4.0. It refuses gathers and scatters indexed by zmm16-31 and
+`vextractps` with EVEX.W set, and gets the widening broadcasts of AVX-NE-CONVERT wrong."""
 
 from functools import lru_cache
 
@@ -29,6 +29,9 @@ def _replacements(instruction):
         return _with_low_index(instruction)
     if instruction.mnemonic in (Mnemonic.VBCSTNEBF162PS, Mnemonic.VBCSTNESH2PS):
         return _in_two_steps(instruction)
+    if instruction.code == Code.EVEX_VEXTRACTPS_R64M32_XMM_IMM8 and instruction.memory_base:
+        instruction.code = Code.EVEX_VEXTRACTPS_RM32_XMM_IMM8
+        return (instruction,)
     return ()
 
 

@@ -1,7 +1,5 @@
 """Products of 16-bit floats, whichever way the plan widens and narrows them."""
 
-import re
-
 import numpy as np
 import pytest
 
@@ -15,7 +13,8 @@ from tests.harness.guarded import guarded
 from tests.harness.halves import DTYPES, HALVES, inner_loops, whole
 from tests.harness.kernels import check
 from tests.harness.machine import building, generated, with_four_registers
-from tests.harness.running import TARGETS, X86_TARGETS, run_program
+from tests.harness.qemu import call_under_qemu
+from tests.harness.running import TARGETS, X86_TARGETS, Runnable, compiled, run_program
 
 ALL_TARGETS = (*TARGETS, *["arrowlake"] * bool(X86_TARGETS))
 VNNI = "nikp,nkjp->nij"
@@ -143,14 +142,17 @@ def test_vdpbf16ps_gives_the_sums(depth):
         assert_einsum(program, "znver5", "ik,kj->ij", (x, w), passed)
 
 
-@pytest.mark.parametrize(
-    ("target", "half", "pattern"),
-    [("neoverse-v2", "bf16", "bfmlal[bt]"), ("apple-m1", "f16", "fmlal")],
-)
-def test_arm_widens_within_the_product(target, half, pattern):
-    assert re.search(
-        pattern, fm.compile("ij,j->i", f"{half}[m,n]", f"{half}[n]", target=target).asm
-    )
+@pytest.mark.parametrize(("half", "mnemonics"), [("bf16", "bfmlalb bfmlalt"), ("f16", "fmlal")])
+def test_arm_widens_within_the_product(half, mnemonics):
+    result = ArrayType(Element.f32, ("m",))
+    program = einsum_program("ij,j->i", f"{half}[m,n]", f"{half}[n]", result=result)
+    run = compiled(program.module, "neoverse-v2")
+    assert all(f"\t{name} " in run.code.assembly() for name in mnemonics.split())
+    a, x = whole(half, 13, 150), whole(half, 150)
+    for call in (call_under_qemu, Runnable.__call__):
+        found = np.zeros(13, "f4")
+        call(run, a, x, found, *a.shape)
+        np.testing.assert_array_equal(found, a.astype("f4") @ x.astype("f4"))
 
 
 def test_a_spilled_broadcast_keeps_all_its_lanes(target):

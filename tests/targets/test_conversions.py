@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from tests.harness.halves import DTYPES, HALVES
+from tests.harness.qemu import call_under_qemu
 from tests.harness.running import TARGETS, X86_TARGETS, compiled
 
-CONVERTERS = (*TARGETS, "neoverse-v2", *("arrowlake", "znver5") * bool(X86_TARGETS))
+CONVERTERS = (*TARGETS, *("arrowlake", "znver5") * bool(X86_TARGETS))
 CONVERT = """
 function @f(%x: ptr noalias, %y: ptr noalias, %n: i64) {{
   for %n (%i: i64) {{
@@ -19,7 +20,7 @@ function @f(%x: ptr noalias, %y: ptr noalias, %n: i64) {{
 }}"""
 
 
-def assert_converts(x, source, result, target):
+def assert_converts(x, source, result, target, call=lambda run, *arguments: run(*arguments)):
     """As planned, in vectors, and as written, one at a time."""
     with np.errstate(all="ignore"):
         expected = x.astype(DTYPES[result])
@@ -27,7 +28,7 @@ def assert_converts(x, source, result, target):
     text = CONVERT.format(source=source, result=result, sizes=(x.itemsize, expected.itemsize))
     for optimise in (True, False):
         found = np.zeros_like(expected)
-        compiled(text, target, optimise=optimise)(x, found, len(x))
+        call(compiled(text, target, optimise=optimise), x, found, len(x))
         with np.errstate(all="ignore"):
             np.testing.assert_array_equal(np.isnan(found), nan)
         assert found[~nan].tobytes() == expected[~nan].tobytes()
@@ -53,3 +54,9 @@ def boundaries(half):
 def test_widening_and_narrowing(half, target):
     assert_converts(every(half), half, "f32", target)
     assert_converts(boundaries(half), "f32", half, target)
+
+
+@pytest.mark.parametrize("half", HALVES)
+def test_on_an_arm_cpu_with_bf16(half):
+    assert_converts(every(half), half, "f32", "neoverse-v2", call_under_qemu)
+    assert_converts(boundaries(half), "f32", half, "neoverse-v2", call_under_qemu)

@@ -18,7 +18,7 @@ CONVERTS = ("vbcstne", "vcvtne")
 
 
 def converts(half, rows, columns, step="0"):
-    """%odd{j} and %even{j} from each vector of %b; %odd_a{i} and %even_a{i} from each pair of %a."""
+    """%odd{j} and %even{j} come from %b, and %odd_a{i} and %even_a{i} from %a."""
     lines = []
 
     def view(name, source, length, width, at):
