@@ -5,7 +5,8 @@ import py_compile
 import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import fields, replace
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,6 +15,7 @@ import pytest
 import fmatic
 from fmatic import targets
 from fmatic.ir import ops
+from fmatic.ir.core import Function
 from fmatic.ir.errors import Location
 from fmatic.ir.parser import parse_module
 from fmatic.machine.code import MachineCode
@@ -52,7 +54,7 @@ def compiler(tmp_path, monkeypatch):
     monkeypatch.setenv("FMATIC_CACHE_DIR", str(tmp_path / "cache"))
     source = tmp_path / "pass.py"
     source.write_text("one")
-    loaded = {"fmatic.a_pass": SimpleNamespace(__file__=str(source))}
+    loaded = {"fmatic.a_pass": module_from_spec(spec_from_file_location("a_pass", source))}
     monkeypatch.setattr(sources, "sys", SimpleNamespace(modules=loaded))
     monkeypatch.setattr(fmatic, "_IMPORTED_AT", time.time() + 1000)
     yield Compiler()
@@ -91,6 +93,14 @@ def test_whatever_decides_the_code_is_in_the_key(compiler, change):
     compiler()
     compiler(**change)
     assert compiler.runs == 2
+
+
+@pytest.mark.parametrize("name", [f.name for f in fields(Function) if f.default in (False, True)])
+def test_every_property_of_a_function_is_in_the_key(name):
+    module = parse_module(TEXT)
+    function, before = module.functions["f"], cache._key(module, TARGET, "")
+    setattr(function, name, not getattr(function, name))
+    assert cache._key(module, TARGET, "") != before
 
 
 def test_another_version_misses(compiler, monkeypatch):

@@ -1,4 +1,5 @@
 import gc
+import sys
 
 import pytest
 
@@ -14,3 +15,14 @@ def test_the_collector_is_left_as_it_was(collects):
         assert gc.isenabled() == collects
     finally:
         gc.enable()
+
+
+def test_what_the_user_froze_stays_frozen(monkeypatch):
+    gc.freeze()
+    try:
+        with compiling():
+            for number in range(100):
+                monkeypatch.setitem(sys.modules, f"module{number}", gc)
+        assert gc.get_freeze_count() > 1000
+    finally:
+        gc.unfreeze()

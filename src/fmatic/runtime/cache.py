@@ -66,7 +66,8 @@ def cached(
 
 
 def _key(module: Module, target: Target, recipe: object) -> bytes:
-    installation = fmatic.__version__, fmatic.__file__, sys.prefix, sys.version, np.__version__
+    python = sys.version, sys.prefix, sys.pycache_prefix, sys.flags.optimize
+    installation = fmatic.__version__, fmatic.__file__, np.__version__, python
     settings = [getattr(target, f.name) for f in fields(target) if f.repr and f.name != "cpu"]
     # The text has no locations, and those of whatever can fail go into the code's sites.
     places = [
@@ -75,7 +76,11 @@ def _key(module: Module, target: Target, recipe: object) -> bytes:
         for op in function.body.walk()
         if op.code in (ops.CHECK, ops.BUFFER, ops.FOR)
     ]
-    facts = (settings, target.cpu.name, sorted(target.cpu.features), recipe, places)
+    switches = [
+        [getattr(function, f.name) for f in fields(function) if isinstance(f.default, bool)]
+        for function in module.functions.values()
+    ]
+    facts = (settings, target.cpu.name, sorted(target.cpu.features), recipe, places, switches)
     text = f"{installation!a}\n{facts!a}\n{to_text(module)}"
     return blake2b(text.encode(), digest_size=_DIGEST).digest()
 

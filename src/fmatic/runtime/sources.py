@@ -10,14 +10,14 @@ import os
 import sys
 from collections.abc import Mapping
 from functools import cache
-from importlib.util import cache_from_source, source_hash
+from importlib.util import source_hash
 
 import fmatic
 
 # The hash of a source, and the size and time of its bytecode. Python runs old bytecode after an
 # edit that keeps the size and the second, and that must not pass for the new compiler.
 Fingerprint = tuple[bytes, int, int]
-Manifest = Mapping[str, Fingerprint]
+Manifest = Mapping[tuple[str, str], Fingerprint]  # by the paths of the two
 
 _TICK = 0.02  # seconds by which a file's clock may lag, or 2 if it keeps no fractions
 
@@ -27,20 +27,21 @@ def manifest() -> Manifest | None:
     found = {}
     for name, module in sys.modules.copy().items():
         if name.partition(".")[0] == fmatic.__name__:
-            path = vars(module).get("__file__")
-            fingerprint = path and path.endswith(".py") and _after_loading(path)
-            if not fingerprint:
+            spec = module.__spec__
+            if spec is None or not (spec.origin and spec.cached):
                 return None
-            found[path] = fingerprint
+            if (fingerprint := _after_loading(spec.origin, spec.cached)) is None:
+                return None
+            found[spec.origin, spec.cached] = fingerprint
     return found
 
 
 def matches(other: Manifest) -> bool:
     """Whether this process has those modules, or would load them."""
-    return all(_at_first_sight(path) == fingerprint for path, fingerprint in other.items())
+    return all(_at_first_sight(*paths) == fingerprint for paths, fingerprint in other.items())
 
 
-def _fingerprint(path: str) -> Fingerprint | None:
+def _fingerprint(path: str, bytecode_path: str) -> Fingerprint | None:
     """None if the file has changed since the package was imported."""
     try:
         file = os.open(path, os.O_RDONLY)
@@ -54,7 +55,7 @@ def _fingerprint(path: str) -> Fingerprint | None:
     if changed + (_TICK if changed % 1 else 2) >= fmatic._IMPORTED_AT:
         return None
     try:
-        bytecode = os.stat(cache_from_source(path))
+        bytecode = os.stat(bytecode_path)
     except OSError:
         return source_hash(text), 0, 0
     return source_hash(text), bytecode.st_size, bytecode.st_mtime_ns
