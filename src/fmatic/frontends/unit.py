@@ -32,7 +32,7 @@ def read_bytes(path: str, limit: int) -> bytes:
 def decode(data: bytes, path: str) -> str:
     """Text, without its byte-order mark and with plain line ends."""
     try:
-        return data.decode("utf-8-sig").replace("\r\n", "\n")
+        return data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         place = Location(path, error.object.count(b"\n", 0, error.start) + 1)
         raise CompileError("this is not UTF-8 text", place) from None

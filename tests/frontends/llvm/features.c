@@ -149,3 +149,36 @@ TEST(integers) {
         h = (h << 5 | h >> 59) * 1099511628211u + k[i & 63] / 7 + (uint16_t)k[i & 31] % 10;
     return h + sum;
 }
+
+TEST(wide_integers) {
+    long series = 0;
+    for (long i = 0; i < n * 1000003L; i += n) series += i * i;
+    unsigned __int128 u = (unsigned __int128)k[0] << 70 | 12345;
+    __int128 s = -((__int128)3 << 100);
+    for (int i = 0; i < n; i++) {
+        u = u * (uint64_t)k[i] + (u >> (k[i] & 127)) - ((u ^ s) << (k[i + 1] & 127));
+        s = (s >> (i * 5 & 127)) ^ u;
+        k[i] = (s < 0) + 2 * (u > (unsigned __int128)s) + 4 * (u == (unsigned __int128)s);
+    }
+    memcpy(x, &u, 16), memcpy(x + 2, &s, 16);
+    return series;
+}
+
+TEST(other_maths) {
+    for (int i = 0; i < n; i++) {
+        double whole, part = modf(x[i] * 9, &whole);
+        x[i] = ldexp(part, k[i] % 9) + frexpf(whole, k + i) + fdim(part, 0.25) + erfc(part);
+    }
+    return cabs(__builtin_complex(3.0 * n, 4.0 * n)) + 0.5;
+}
+
+TEST(cleared_rows) {
+    float *f = (float *)k;
+    for (int i = 0; i < 3; i++) {
+        for (int j = 0; j < n / 3; j++) x[i * 20 + j] = 0;
+        for (int j = 0; j < n / 4; j++) x[i * 20 + j] += x[63 - j % 4];
+    }
+    memcpy(f + 32, f, n / 2 * sizeof *f);
+    memset(f + 1, 0, 17 * sizeof *f);
+    return 0;
+}

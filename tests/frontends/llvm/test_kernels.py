@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+import fmatic as fm
 from benchmarks.c_programs import KERNELS, SOURCE, outcome, typed_like
 from fmatic import pipeline, targets
 from fmatic.ir import remarks
@@ -24,6 +25,17 @@ def test_each_kernel_gives_the_bits_of_clangs_strict_build(level, strict, tmp_pa
             found = outcome(ours, arguments)
             expected = outcome(typed_like(ours, strict, name), arguments)
             assert [a.tobytes() for a in found] == [a.tobytes() for a in expected], name
+
+
+def test_what_llvm_disguises_is_planned_as_it_was_written(tmp_path):
+    source = tmp_path / "reversed.c"
+    source.write_text("""void f(long n, float *restrict x, float *restrict y) {
+        for (long i = 0; i < n; i++) y[i] = x[n - 1 - i];
+    }""")
+    unit = load_c(tmp_path, source, "-O1").unit
+    code = fm.Compiled(unit.program("f"), targets.lookup("avx2")).asm
+    assert "vperm" in code and "gather" not in code
+    assert "call" not in load_c(tmp_path, SOURCE, "-O1")["gemm_rows"].ir
 
 
 @pytest.mark.parametrize("level", ["-O0", "-O1"])

@@ -89,7 +89,8 @@ REFUSED = {
     "%x = atomicrmw add ptr %p, i32 1 seq_cst": "the instruction `atomicrmw`",
     "%x = load atomic i32, ptr %p seq_cst, align 4": "an atomic access",
     "%x = load x86_fp80, ptr %p": "the type `x86_fp80`",
-    "%x = load i128, ptr %p": "the type `i128`",
+    "%x = load i129, ptr %p": "the type `i129`",
+    "%x = udiv i128 7, 3": "`udiv` of the type `i128`",
     "%x = load <vscale x 2 x double>, ptr %p": "a scalable vector",
     "%x = load <512 x i8>, ptr %p": "at most 256 lanes",
     "%x = load [100000000000 x i8], ptr %p": "more than 4096 parts",
@@ -169,6 +170,15 @@ def test_a_call_that_never_returns_raises(library):
 @pytest.mark.parametrize("name", ["copy", "a name", "vectors"])
 def test_the_ir_reads_back(name, library):
     assert fm.Compiled(parse_program(library[name].ir), library.target).ir == library[name].ir
+
+
+def test_a_function_never_calls_itself_in_place_of_the_library(tmp_path):
+    text = """define void @memset(ptr %p, i64 %n) {
+      call void @llvm.memset(ptr %p, i8 1, i64 %n, i1 false)
+      ret void
+    }"""
+    with pytest.raises(fm.CompileError, match="needs the C library's `memset`"):
+        load_text(tmp_path, text)["memset"]
 
 
 def test_a_byte_order_mark_and_carriage_returns_change_nothing(tmp_path, library):

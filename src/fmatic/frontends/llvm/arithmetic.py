@@ -7,7 +7,7 @@ from functools import partial
 from fmatic.frontends.llvm.types import Simple
 from fmatic.frontends.llvm.values import Emitter, Operand, like
 from fmatic.ir import ops
-from fmatic.ir.core import Constant, Flags, Value, constant
+from fmatic.ir.core import Constant, Flags, Value, constant, known_int
 from fmatic.ir.ops import Opcode
 from fmatic.ir.types import BOOL, F64, PTR
 
@@ -55,6 +55,9 @@ def negated(e: Emitter, operand: Operand) -> Value:
 
 
 def whole(e: Emitter, code: Opcode, a: Operand, b: Operand) -> Value:
+    if code is ops.XOR and known_int(b.value) == -1 and a.simple.width == a.value.type.bits > 1:
+        # This is how LLVM writes the `-1 - i` of a reversed subscript.
+        return e.apply(ops.SUB, b.value, a.value, flags=Flags.NSW)
     if code in _BITWISE:
         return e.apply(code, a.value, b.value)
     read = e.signed if code in _SIGNED else e.unsigned

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 from fmatic.frontends.llvm import arithmetic, convention
 from fmatic.frontends.llvm.complex import ROUTINES
 from fmatic.frontends.llvm.constants import BLANK, CLOSING
 from fmatic.frontends.llvm.intrinsics import INTRINSICS, library_function
+from fmatic.frontends.llvm.library import MATHS_INTRINSICS, MATHS_LIBRARY
 from fmatic.frontends.llvm.listing import Listing
 from fmatic.frontends.llvm.memory import ACCESSES, C_LIBRARY, IGNORED
 from fmatic.frontends.llvm.operands import Operands, zeros
@@ -18,7 +20,7 @@ from fmatic.frontends.llvm.values import Operand
 from fmatic.ir.core import Site, Symbol, Value
 from fmatic.ir.errors import CompileError, Location
 
-_KNOWN = {**INTRINSICS, **ACCESSES}
+_KNOWN = {**INTRINSICS, **MATHS_INTRINSICS, **ACCESSES}
 _VALUE_WORDS = {*BLANK, *CLOSING, *arithmetic.CASTS, *arithmetic.WHOLE}
 _VALUE_WORDS |= {"true", "splat", "getelementptr"}
 _CALLEE = re.compile(rf"\s*(?:\w*tail )?(?:call|invoke) [^@]*(@{NAME})\(")
@@ -63,7 +65,7 @@ def call(o: Operands) -> Sequence[Value]:
     arguments = _arguments(o)
     if formula := ROUTINES.get(name) or library_function(name, result, arguments):
         return formula(o.emitter, result, arguments)
-    if name not in C_LIBRARY:
+    if name not in C_LIBRARY | MATHS_LIBRARY:
         advice = "Link its definition in first, as llvm-link does."
         if name.startswith("_Fortran"):
             advice = "From -O1 on, flang writes most array statements out, without its runtime."
@@ -97,6 +99,8 @@ def _arguments(o: Operands) -> list[Operand]:
     found = []
     for _ in o.words.items(")"):
         type = o.words.type()
+        start = o.words.at
         o.words.attributes(_starts_value)
-        found.append(o.of(type))
+        alignment = dict(pairwise(o.words.words[start : o.words.at])).get("align", "1")
+        found.append(o.of(type)._replace(alignment=int(alignment)))
     return found

@@ -11,7 +11,7 @@ from functools import partial, reduce
 from math import inf
 
 from fmatic.frontends.llvm.intrinsics import Intrinsic
-from fmatic.frontends.llvm.types import Type
+from fmatic.frontends.llvm.types import Type, simple
 from fmatic.frontends.llvm.values import Emitter, Operand
 from fmatic.ir import ops
 from fmatic.ir.core import Value, constant
@@ -113,8 +113,20 @@ def _routine(divides: bool, e: Emitter, result: Type, arguments: Sequence[Operan
     return parts if len(result.leaves) == 2 else [e.from_lanes(parts)]
 
 
+def _magnitude(e: Emitter, result: Type, arguments: Sequence[Operand]) -> list[Value]:
+    """The parts come as two arguments, a vector or an array, as the platform passes them."""
+    parts = [lane for argument in arguments for x in argument.values for lane in e.lanes(x)]
+    if (
+        result.text not in ("float", "double")
+        or [x.type for x in parts] != [simple(result).held] * 2
+    ):
+        raise CompileError("this routine takes two parts, and gives one")
+    return [e.real(ops.MATH, *parts, attr="hypot")]
+
+
 ROUTINES: dict[str, Intrinsic] = {
     f"__{name}{size}c3": partial(_routine, name == "div")
     for name in ("mul", "div")
     for size in "sd"
 }
+ROUTINES |= dict.fromkeys(("cabs", "cabsf"), _magnitude)

@@ -10,6 +10,7 @@ from itertools import islice, takewhile
 from typing import NamedTuple
 
 from fmatic.frontends.graph import Edge, Node, structure
+from fmatic.frontends.libc import require_no_namesake
 from fmatic.frontends.llvm import calls, convention, memory
 from fmatic.frontends.llvm.instructions import INSTRUCTIONS, MODIFIERS, SYNONYMS
 from fmatic.frontends.llvm.listing import Instruction, Listing
@@ -41,6 +42,7 @@ def translate(listing: Listing, name: str) -> Program:
             module.add(translators[-1].run()).exported = wanted == name
         except CompileError as error:
             raise _placed(error, listing.location(wanted)) from None
+    require_no_namesake(module, set(globals.values.values()))
     first = translators[0]
     written = written_pointers(module, globals.copies)
     for copy, (word, location) in globals.copies.items():

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from fmatic.frontends.llvm import arithmetic
+from fmatic.frontends.llvm import arithmetic, wide
 from fmatic.frontends.llvm.operands import Operands
 from fmatic.frontends.llvm.types import POINTER, Array, Struct, Type
 from fmatic.frontends.llvm.values import Operand
@@ -54,7 +54,7 @@ def _store(volatile: bool, o: Operands) -> Sequence[Value]:
 def _compare_whole(same_sign: bool, o: Operands) -> Sequence[Value]:
     predicate = o.words.take()
     predicate = predicate.replace("u", "s") if same_sign else predicate
-    return [arithmetic.compare_whole(o.emitter, predicate, *o.pair())]
+    return [wide.compare(o.emitter, predicate, *o.pair())]
 
 
 def _compare_real(o: Operands) -> Sequence[Value]:
@@ -143,11 +143,11 @@ def _real(name: str, o: Operands) -> Sequence[Value]:
 
 
 def _whole(name: str, o: Operands) -> Sequence[Value]:
-    return [arithmetic.whole(o.emitter, arithmetic.WHOLE[name], *o.pair())]
+    return wide.whole(o.emitter, name, *o.pair())
 
 
 def _cast(name: str, o: Operands) -> Sequence[Value]:
-    return [o.cast(name)]
+    return o.cast(name)
 
 
 INSTRUCTIONS: dict[str, Callable[[Operands], Sequence[Value]]] = {

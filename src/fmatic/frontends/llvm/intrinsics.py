@@ -222,8 +222,8 @@ def _reduction(combine: Intrinsic) -> Intrinsic:
     """A sum or product of floats has a first value, and keeps its order without `reassoc`."""
 
     def compute(e: Emitter, result: Type, arguments: Sequence[Operand]) -> list[Value]:
-        *first, (type, (value,)) = arguments
-        assert isinstance(type, Simple)
+        *first, last = arguments
+        type, value = last.simple, last.value
 
         def step(a: Value, b: Value) -> Value:
             part = Simple(type.text, held=a.type, width=type.width)

@@ -2,17 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from fmatic.frontends.llvm.intrinsics import Intrinsic
 from fmatic.frontends.llvm.types import Type, simple
 from fmatic.frontends.llvm.values import Emitter, Operand
 from fmatic.ir import ops, types
-from fmatic.ir.core import Access, Constant, Symbol, Value, constant_from_bytes, i64, known_int
-from fmatic.ir.types import I32, I64, INTEGERS, PTR, vector
+from fmatic.ir.core import (
+    Access,
+    Constant,
+    Loop,
+    Symbol,
+    Value,
+    constant,
+    constant_from_bytes,
+    i64,
+    known_int,
+)
+from fmatic.ir.types import F32, F64, I32, I64, INTEGERS, PTR, vector
 
 _LARGEST_INLINE = 512  # bytes; the C library moves more than this
+_LARGEST_LOOP = 1 << 16
+_FLOATS = {4: F32, 8: F64}  # by their alignment
 _WIDEST_PIECE = 32
 _LARGEST_RECORD = 64  # bytes, moved as 8-byte fields so that a local struct can become values
 
@@ -35,6 +47,35 @@ def copy(e: Emitter, destination: Value, source: Value, size: Value, name: str =
         e.store(destination, value, start)
 
 
+def _as_loop(
+    e: Emitter, size: Value, destination: Operand, item: Callable[[types.Type, Value], Value]
+) -> bool:
+    """LLVM makes calls of loops that clear or copy floats. As loops again, they can be planned."""
+    type, known = _FLOATS.get(min(destination.alignment, 8)), known_int(size)
+    root = destination.value.op
+    if type is None or (root and root.code is ops.BUFFER and (known or 0) <= _LARGEST_INLINE):
+        return False
+    count = _quotient(e, size, type.size)
+    if count is None or (known is not None and not _LARGEST_RECORD < known <= _LARGEST_LOOP):
+        return False
+    with e.inside(e.for_(count, (), Loop(disjoint=True)).regions[0]) as (index,):
+        distance = e.mul(index, type.size)
+        e.store(e.offset(destination.value, distance), item(type, distance))
+    return True
+
+
+def _quotient(e: Emitter, size: Value, unit: int) -> Value | None:
+    """Where `size` is plainly a multiple of `unit`."""
+    known, op = known_int(size), size.op
+    if known is not None:
+        return None if known % unit else i64(known // unit)
+    factor = known_int(op.operands[1]) if op and op.code in (ops.SHL, ops.MUL) else None
+    if op is None or factor is None:
+        return None
+    factor = 1 << factor % 64 if op.code is ops.SHL else factor
+    return None if factor % unit else e.mul(op.operands[0], factor // unit)
+
+
 def _size(e: Emitter, operand: Operand) -> Value:
     return e.resized(operand.value, I64)
 
@@ -43,7 +84,9 @@ def _move(name: str, e: Emitter, result: Type, arguments: Sequence[Operand]) -> 
     destination, source, size, volatile = arguments
     if known_int(volatile.value):  # a call is never dropped or reordered
         e.call(Symbol(name), (destination.value, source.value, _size(e, size)))
-    else:
+    elif name == "memmove" or not _as_loop(
+        e, _size(e, size), destination, lambda type, at: e.load(type, e.offset(source.value, at))
+    ):
         copy(e, destination.value, source.value, _size(e, size), name)
     return []
 
@@ -52,6 +95,10 @@ def _set(e: Emitter, result: Type, arguments: Sequence[Operand]) -> list[Value]:
     destination, byte, _, volatile = (argument.value for argument in arguments)
     size = _size(e, arguments[2])
     count = known_int(size)
+    if known_int(byte) == known_int(volatile) == 0 and _as_loop(
+        e, size, arguments[0], lambda type, _: constant(type, 0)
+    ):
+        return []
     is_small = count is not None and 0 <= count <= _LARGEST_INLINE
     if not is_small or known_int(volatile) or not isinstance(byte, Constant):
         e.call(Symbol("memset"), (destination, e.resized(byte, I32), size))
@@ -128,6 +175,6 @@ IGNORED = frozenset(
 C_LIBRARY = frozenset(
     (
         *("malloc", "calloc", "realloc", "aligned_alloc", "free"),
-        *("memcpy", "memmove", "memset", "memcmp", "bcmp"),
+        *("memcpy", "memmove", "memset", "memcmp", "bcmp", "strlen"),
     )
 )

@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from fmatic.frontends.llvm import arithmetic, types
+from fmatic.frontends.llvm import arithmetic, types, wide
 from fmatic.frontends.llvm.constants import BLANK, CLOSING, lane_bytes, memory_bytes
 from fmatic.frontends.llvm.listing import Listing
 from fmatic.frontends.llvm.syntax import Words, plain_name, unescaped
-from fmatic.frontends.llvm.types import Simple, Struct, Type, simple
+from fmatic.frontends.llvm.types import Simple, Struct, Type, Wide
 from fmatic.frontends.llvm.values import Emitter, Operand
 from fmatic.ir.core import Constant, Region, Symbol, Table, Value, constant, constant_from_bytes
 from fmatic.ir.errors import CompileError, Location
@@ -31,7 +31,7 @@ class Globals:
         self.listing = listing
         self.wanted = [first]
         self.copies: dict[Value, tuple[str, Location | None]] = {}  # see `Operands._global`
-        self._values: dict[str, Value] = {first: Symbol(first)}
+        self.values: dict[str, Value] = {first: Symbol(first)}
 
     def resolved(self, word: str) -> str:
         """The name of a global, or of the one that it is an alias of."""
@@ -48,16 +48,16 @@ class Globals:
 
     def value(self, word: str) -> Value:
         name = plain_name(word)
-        if name not in self._values:
+        if name not in self.values:
             if word in self.listing.globals:
                 with self.content(word) as words:
-                    self._values[name] = Table(memory_bytes(words, words.type()) or bytes(1))
+                    self.values[name] = Table(memory_bytes(words, words.type()) or bytes(1))
             elif self.listing.functions[name].lines:
-                self._values[name] = Symbol(name)
+                self.values[name] = Symbol(name)
                 self.wanted.append(name)
             else:
                 raise CompileError(f"the function `{name}` is not defined in this file")
-        return self._values[name]
+        return self.values[name]
 
     @contextmanager
     def content(self, word: str) -> Iterator[Words]:
@@ -109,12 +109,15 @@ class Operands:
         if word[0] == "@":
             return [self._global(self.globals.resolved(words.take()))]
         if word == "getelementptr" or word in arithmetic.CASTS or word in arithmetic.WHOLE:
-            return [self._expression(words.take())]
+            return self._expression(words.take())
         if isinstance(type, Simple):
             return [constant_from_bytes(type.held, lane_bytes(words, type))]
         blank = zeros(type)
         if words.take() in BLANK:
             return blank
+        if isinstance(type, Wide):
+            parts = ((int(word) >> 8 * at, leaf) for at, leaf in type.leaves)
+            return [constant(leaf.held, bits % (1 << leaf.width)) for bits, leaf in parts]
         if word.startswith('c"'):
             return [constant(I8, byte) for byte in unescaped(word)]
         return [value for _ in words.items(CLOSING[word]) for value in self.typed().values]
@@ -136,23 +139,22 @@ class Operands:
             self.locals[word], self.globals.copies[copy] = [copy], (word, e.location)
         return self.locals[word][0]
 
-    def _expression(self, name: str) -> Value:
+    def _expression(self, name: str) -> list[Value]:
         self.words.modifiers(_MODIFIERS)
         self.words.expect("(")
         if name == "getelementptr":
-            value = self.address()
+            values = [self.address()]
         elif name in arithmetic.CASTS:
-            value = self.cast(name)
+            values = self.cast(name)
         else:
-            code = arithmetic.WHOLE[name]
-            value = arithmetic.whole(self.emitter, code, self.typed(), self.next_typed())
+            values = wide.whole(self.emitter, name, self.typed(), self.next_typed())
         self.words.expect(")")
-        return value
+        return values
 
-    def cast(self, name: str) -> Value:
+    def cast(self, name: str) -> list[Value]:
         operand = self.typed()
         self.words.expect("to")
-        return arithmetic.cast(self.emitter, name, operand, simple(self.words.type()))
+        return wide.cast(self.emitter, name, operand, self.words.type())
 
     def more(self) -> bool:
         """Passes a comma, and says whether an operand follows it, and not metadata."""

@@ -90,12 +90,18 @@ class Struct(Type):
         return self.fields[index]
 
 
+@dataclass(frozen=True, eq=False)
+class Wide(Struct):
+    """An integer of 65 to 128 bits: its low word, and the rest."""
+
+
 def _scalar(text: str, held: types.Type) -> Simple:
     return Simple(text, held.size, held.size, held, held.bits)
 
 
 VOID = Type("void")
 POINTER = _scalar("ptr", PTR)
+WORD = _scalar("i64", I64)
 NAMED: dict[str, Type] = {
     "void": VOID,
     "ptr": POINTER,
@@ -118,8 +124,10 @@ def _rounded_up(size: int, alignment: int) -> int:
 
 def integer(width: int) -> Type:
     size = _power_of_two((width + 7) // 8)
-    if width > 64:
+    if width > 128:
         return Type(f"i{width}", _rounded_up((width + 7) // 8, 16), 16)
+    if width > 64:
+        return Wide(f"i{width}", 16, 16, ((0, WORD), (8, integer(width - 64))))
     return Simple(f"i{width}", size, size, BOOL if width == 1 else INTEGERS[8 * size], width)
 
 

@@ -20,6 +20,7 @@ class Operand(NamedTuple):
 
     type: Type
     values: Sequence[Value]
+    alignment: int = 1  # of what an argument points to
 
     @property
     def simple(self) -> Simple:

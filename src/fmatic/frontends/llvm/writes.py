@@ -9,7 +9,7 @@ from fmatic.ir import ops
 from fmatic.ir.core import Function, Module, Op, Symbol, Value
 from fmatic.ir.types import PTR
 
-_READ_ONLY = {"memcpy": (1,), "memmove": (1,), "memcmp": (0, 1), "bcmp": (0, 1)}
+_READ_ONLY = {"memcpy": (1,), "memmove": (1,), "memcmp": (0, 1), "bcmp": (0, 1), "strlen": (0,)}
 _READERS = (ops.LOAD, ops.MASKED_LOAD, ops.PREFETCH, ops.EQ, ops.NE)
 
 
