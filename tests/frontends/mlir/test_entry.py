@@ -129,3 +129,28 @@ def test_the_bounds_checks_that_mlir_adds(load):
     with pytest.raises(AssertionError, match="out-of-bounds"):
         shift(x, y)
     assert y.tolist() == [2, 2, 2, 0, 0]
+
+
+def test_a_linear_map_is_a_strided_layout(load):
+    type = "memref<3x4xf32, affine_map<(i, j)[s, o] -> (i * s + j * 2 + o)>>"
+    function = load(f"""
+    func.func @f(%a: {type}, %i: index) -> f32 {{
+      memref.prefetch %a[%i, %i], read, locality<3>, data : {type}
+      affine.prefetch %a[1, 2], write, locality<0>, data : {type}
+      %x = memref.load %a[%i, %i] : {type}
+      return %x : f32
+    }}""")["f"]
+    assert function(np.arange(33, dtype="f4").reshape(3, 11)[:, 1:9:2], 2) == 27
+
+
+def test_the_checks_that_mlir_adds_to_a_product(load):
+    type = "memref<?x?xf32>"
+    text = f"""func.func @f(%a: {type}, %c: {type}) {{
+      linalg.matmul ins(%a, %a : {type}, {type}) outs(%c : {type})
+      return
+    }}"""
+    function = load(mlir_opt(text, "--generate-runtime-verification"))["f"]
+    function(np.ones((3, 3), "f4"), c := np.ones((3, 3), "f4"))
+    assert (c == 4).all()
+    with pytest.raises(AssertionError):
+        function(np.ones((3, 3), "f4"), np.ones((3, 2), "f4"))

@@ -5,7 +5,9 @@ from itertools import product
 import numpy as np
 import pytest
 
+import fmatic as fm
 from fmatic.frontends.mlir.formats import FLOAT_PREDICATES, INTEGER_PREDICATES
+from fmatic.frontends.mlir.syntax import INDEX_ARITHMETIC
 from fmatic.runtime.arrays import dtype_of
 from tests.harness.mlir import call_reference, file_of, mlir_opt, reference_library
 from tests.harness.running import run_program
@@ -48,7 +50,15 @@ def _cases():
         ("extf", "f16", "f64", FLOATS), ("bitcast", "i32", "f32", SHIFTS),
     ):  # fmt: skip
         yield f"arith.{name} %a : T to R", source, result, values
-    inexact = "exp exp2 expm1 log log2 log10 log1p cbrt erf sin cos tan asin acos atan"
+    for type in "i8", "i64":
+        for name in "mulsi_extended", "mului_extended":
+            yield f"%low, %r = arith.{name} %a, %b : T", type, type, INTEGERS
+    yield "%sum, %r = arith.addui_extended %a, %b : T, R", "i32", "i1", INTEGERS
+    for name in INDEX_ARITHMETIC:
+        yield f"index.{name} %a, %b", "index", "index", SHIFTS if "sh" in name else INTEGERS
+    yield "index.cmp ult(%a, %b)", "index", "i1", INTEGERS
+    yield "index.cmp sge(%a, %b)", "index", "i1", INTEGERS
+    inexact = "erfc exp exp2 expm1 log log2 log10 log1p cbrt erf sin cos tan asin acos atan"
     for name in f"{inexact} sinh cosh tanh asinh acosh atanh".split():
         yield f"math.{name} %a : T // about", "f64", "f64", FINITE
     for name in "powf", "atan2":
@@ -66,7 +76,7 @@ def function(number, line, type, result, values):
       affine.for %i = 0 to {size} {{
         %a = affine.load %x[%i] : memref<{size}x{type}>
         %b = affine.load %y[%i] : memref<{size}x{type}>
-        %r = {line.replace("T", type).replace("R", result)}
+        {"" if line[0] == "%" else "%r = "}{line.replace("T", type).replace("R", result)}
         affine.store %r, %z[%i] : memref<{size}x{result}>
       }}
       return
@@ -111,3 +121,21 @@ def test_beside_numpy(load):
     }""")["f"]
     assert function(-2, 3) == pytest.approx((False, -8, -1, np.sin(-2), np.cos(-2)), rel=3e-7)
     assert function(np.inf, -1)[:3] == (True, 0, 1)
+
+
+def test_whole_powers_and_normal_numbers(load):
+    function = load("""
+    func.func @f(%x: i32, %n: i32, %h: f16) -> (i32, i1) {
+      %power = math.ipowi %x, %n : i32
+      %normal = math.isnormal %h : f16
+      return %power, %normal : i32, i1
+    }""")["f"]
+    cases = [(3, 5, 1.0), (-1, -3, 2.0**-15), (2, -1, 2.0**-14), (0, 0, np.inf), (-7, 3, 0.0)]
+    expected = [(243, True), (-1, False), (0, True), (1, False), (-343, False)]
+    assert [function(*case) for case in cases] == expected
+
+
+def test_a_function_named_as_the_routine_that_it_needs(load):
+    text = "func.func @erfc(%x: f64) -> f64 {\n %y = math.erfc %x : f64\n return %y : f64\n}"
+    with pytest.raises(fm.CompileError, match="needs the C library's `erfc`"):
+        load(text)["erfc"]

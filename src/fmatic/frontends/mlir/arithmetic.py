@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from functools import partial
 from math import prod
@@ -13,6 +14,7 @@ from xdsl.ir import Attribute, Operation
 from fmatic.frontends.mlir import attributes as attrs
 from fmatic.frontends.mlir.formats import FLOAT_PREDICATES, INTEGER_PREDICATES
 from fmatic.frontends.mlir.formulas import OPERATION_NAMES
+from fmatic.frontends.mlir.syntax import INDEX_ARITHMETIC
 from fmatic.frontends.mlir.translation import Data, Handler, Translation
 from fmatic.frontends.mlir.views import stored
 from fmatic.ir.core import constant, constant_from_bytes
@@ -28,6 +30,20 @@ def elementwise(t: Translation, op: Operation, name: str = "") -> Data:
 
 def _compare(predicates: Sequence[str], t: Translation, op: Operation) -> Data:
     return elementwise(t, op, predicates[attrs.integer(op, "predicate")])
+
+
+def _pair(names: Sequence[str], t: Translation, op: Operation) -> Data:
+    return [result for name in names for result in elementwise(t, op, name)]
+
+
+def _extended(names: Sequence[str], t: Translation, op: Operation) -> Data:
+    if attrs.element_of(op.operands[0].type) is BOOL:
+        raise CompileError("operands of `i1` are not supported")
+    return _pair(names, t, op)
+
+
+def _compare_indices(t: Translation, op: Operation) -> Data:
+    return elementwise(t, op, re.findall(r"\w+", str(attrs.optional(op, "pred")))[-1])
 
 
 def _cast(signed: bool, t: Translation, op: Operation) -> Data:
@@ -89,7 +105,17 @@ HANDLERS: dict[str, Handler] = {
     "arith.bitcast": _bitcast,
     "arith.select": _select,
     "arith.constant": _constant,
-    "math.sincos": lambda t, op: [*elementwise(t, op, "math.sin"), *elementwise(t, op, "math.cos")],
+    "math.sincos": partial(_pair, ("math.sin", "math.cos")),
+    "arith.addui_extended": partial(_extended, ("arith.addi", "carry")),
+    "arith.mulsi_extended": partial(_extended, ("arith.muli", "signed high")),
+    "arith.mului_extended": partial(_extended, ("arith.muli", "unsigned high")),
+    # MLIR's own passes mix the `index` dialect in. Its arithmetic is that of `arith`.
+    **{f"index.{name}": partial(elementwise, name=f"arith.{name}i") for name in INDEX_ARITHMETIC},
+    "index.cmp": _compare_indices,
+    "index.casts": partial(_cast, True),
+    "index.castu": partial(_cast, False),
+    "index.constant": _constant,
+    "index.bool.constant": _constant,
     "ub.poison": _poison,
     "vector.bitcast": _bitcast,
     "vector.fma": partial(elementwise, name="math.fma"),

@@ -9,7 +9,7 @@ from typing import TypeVar
 from xdsl.dialects import builtin
 from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, VectorType
 from xdsl.ir import Attribute, Operation
-from xdsl.ir.affine import AffineMap
+from xdsl.ir.affine import AffineBinaryOpExpr, AffineBinaryOpKind, AffineMap
 
 from fmatic.frontends.mlir.source import BUFFERISE
 from fmatic.ir import types
@@ -86,9 +86,37 @@ def layout_of(type: Attribute) -> tuple[list[int | None], int | None] | None:
     if isinstance(layout, builtin.AffineMapAttr):
         if layout.data == AffineMap.identity(type.get_num_dims()):
             return None
+        if len(layout.data.results) == 1 and not shape_of(type.element_type):
+            return _linear_layout(layout.data, type)
     elif isinstance(layout, builtin.StridedLayoutAttr) and not shape_of(type.element_type):
         return list(layout.get_strides()), layout.get_offset()
-    raise CompileError(f"the layout of `{type}` is not supported", None, "Write `strided<...>`.")
+    raise _unsupported_layout(type)
+
+
+def _unsupported_layout(type: Attribute) -> CompileError:
+    return CompileError(f"the layout of `{type}` is not supported", None, "Write `strided<...>`.")
+
+
+def _linear_layout(map: AffineMap, type: Attribute) -> tuple[list[int | None], int | None]:
+    """The older way to write strides, in which a symbol stands for `?`."""
+    (place,) = map.results
+    for term in place.dfs():
+        if isinstance(term, AffineBinaryOpExpr) and term.kind is not AffineBinaryOpKind.Add:
+            squares = term.lhs.used_dims() and term.rhs.used_dims()
+            if squares or term.kind is not AffineBinaryOpKind.Mul:
+                raise _unsupported_layout(type)
+
+    def factors(symbols: list[int]) -> list[int]:
+        axes = range(map.num_dims)
+        *steps, start = (place.eval([int(a == b) for b in axes], symbols) for a in (*axes, -1))
+        return [*(step - start for step in steps), start]
+
+    # What changes with the symbols is not static.
+    samples = [0] * map.num_symbols, [1009 ** (n + 1) for n in range(map.num_symbols)]
+    *strides, offset = (
+        x if x == y else None for x, y in zip(*(factors(s) for s in samples), strict=True)
+    )
+    return strides, offset
 
 
 def optional(op: Operation, name: str) -> Attribute | None:

@@ -122,12 +122,12 @@ class Draft:
             parser.parse_comma_separated_list(Parser.Delimiter.SQUARE, parser.parse_integer)
         )
 
-    def choice(self, names: Sequence[str]) -> Attribute:
+    def choice(self, names: Sequence[str], bits: int = 64) -> Attribute:
         start = self.parser.pos
         word = self.parser.parse_identifier_or_str_literal()
         if word not in names:
             self.parser.raise_error(f"expected one of {', '.join(names)}", start)
-        return builtin.IntegerAttr(names.index(word), 64)
+        return builtin.IntegerAttr(names.index(word), bits)
 
     def region(self, arguments: Sequence[Parser.Argument] | None = None, end: str = "") -> None:
         """`end` names the terminator that the syntax may leave out."""
@@ -188,6 +188,10 @@ _PROPERTIES: dict[str, Callable[[Draft], Attribute]] = {
     "unit": lambda d: builtin.UnitAttr(),
     "i32": lambda d: builtin.IntegerAttr(d.parser.parse_integer(), 32),
     "i64": lambda d: builtin.IntegerAttr(d.parser.parse_integer(), 64),
+    "index": lambda d: builtin.IntegerAttr(d.parser.parse_integer(), builtin.IndexType()),
+    "index_cmp": lambda d: spelt(f"#index<cmp_predicate {d.parser.parse_identifier()}>"),
+    "writes": lambda d: d.choice(("read", "write"), 1),
+    "cache": lambda d: d.choice(("instr", "data"), 1),
     "map": lambda d: builtin.AffineMapAttr(d.parser.parse_affine_map()),
     "ints": Draft.integer_list,
     "mixed": Draft.mixed,

@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from math import inf, nan
 
+from fmatic.frontends.libc import call_maths
+from fmatic.frontends.products import high_product
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import STRICT, Constant, Flags, Site, Value, constant
 from fmatic.ir.errors import CompileError
 from fmatic.ir.fold import fold
 from fmatic.ir.ops import Opcode
-from fmatic.ir.types import BOOL, F32, F64, I8, Type, vector
+from fmatic.ir.types import BF16, BOOL, F16, F32, F64, I8, Type, vector
 
 _BELOW_A_HALF = {F32: 0.5 - 2.0**-25, F64: 0.5 - 2.0**-54}
+_LEAST_NORMAL = {F16: 2.0**-14, BF16: 2.0**-126, F32: 2.0**-126, F64: 2.0**-1022}
 
 
 class Calculator(Builder):
     """Builds formulas. A number stands for a constant, and arithmetic on constants folds."""
 
     flags = STRICT  # of the operation that is being translated
+    given = F64  # the type of its operands' elements, before any widening
 
     def __call__(self, code: Opcode, *operands: Value | float, attr: object = None) -> Value:
         type = next(x.type for x in operands[code is ops.SELECT :] if isinstance(x, Value))
@@ -39,7 +43,7 @@ class Calculator(Builder):
             wide = F64 if name == "math.fma" else F32  # so that rounding twice does no harm
         elif element is BOOL and name not in _LOGICAL:
             wide = I8
-        self.flags = flags
+        self.flags, self.given = flags, element
         result = FORMULAS[name](
             self, *(self.cast(x, wide) if x.type.element is element else x for x in operands)
         )
@@ -138,6 +142,24 @@ def _integer_power(c: Calculator, x: Value, n: Value) -> Value:
     return c.cast(c(ops.MATH, c.cast(x, F64), c.cast(n, F64), attr="power"), x.type.element)
 
 
+def _whole_power(c: Calculator, x: Value, n: Value) -> Value:
+    """By squaring. A negative power is a quotient, which leaves only 1 and -1 other than zero."""
+
+    def step(_: Value, state: Sequence[Value]) -> list[Value]:
+        power, base, bits = state
+        factor = c(ops.SELECT, c(ops.NE, c(ops.AND, bits, 1), 0), base, 1)
+        return [c(ops.MUL, power, factor), c(ops.MUL, base, base), c(ops.LSHR, bits, 1)]
+
+    power = c.counted(x.type.bits, [constant(x.type, 1), x, n], step)[0]
+    vanishes = c(ops.AND, c(ops.SLT, n, 0), c(ops.ULT, 2, c(ops.ADD, x, 1)))
+    return c(ops.SELECT, vanishes, 0, power)
+
+
+def _is_normal(c: Calculator, x: Value) -> Value:
+    size = c(ops.FABS, x)
+    return c(ops.AND, c(ops.FLE, _LEAST_NORMAL[c.given], size), c(ops.FLT, size, inf))
+
+
 _LOGICAL = {"arith.andi": ops.AND, "arith.ori": ops.OR, "arith.xori": ops.XOR}
 _OPCODES = {
     **_LOGICAL,
@@ -175,6 +197,9 @@ FORMULAS: dict[str, Formula] = {
     "math.rsqrt": lambda c, x: c(ops.FDIV, 1, c(ops.SQRT, x)),
     "math.round": _round,
     "math.fpowi": _integer_power,
+    "math.ipowi": _whole_power,
+    "math.erfc": lambda c, x: call_maths(c, "erfc", x),
+    "math.isnormal": _is_normal,
     "math.clampf": lambda c, x, low, high: c(ops.FMAX, c(ops.FMIN, x, high), low),
     "math.isnan": lambda c, x: c(ops.FNE, x, x),
     "math.isinf": lambda c, x: c(ops.FEQ, c(ops.FABS, x), inf),
@@ -182,8 +207,11 @@ FORMULAS: dict[str, Formula] = {
 }
 OPERATION_NAMES = tuple(FORMULAS)
 
-# Comparisons go by their predicates.
+# Comparisons go by their predicates, and second results by what they are.
 FORMULAS |= {
+    "signed high": partial(high_product, signed=True),
+    "unsigned high": high_product,
+    "carry": lambda c, a, b: c(ops.ULT, c(ops.ADD, a, b), a),
     **{name: partial(_plain, ops.named(name)) for name in ("eq", "ne", "slt", "sle", "ult", "ule")},
     "sgt": partial(_swapped, ops.SLT),
     "sge": partial(_swapped, ops.SLE),

@@ -205,6 +205,8 @@ HANDLERS: dict[str, Handler] = {
     "memref.alloc": _allocate,
     "memref.alloca": _allocate,
     "memref.dealloc": lambda t, op: (),  # a buffer lasts to the end of its region
+    "memref.prefetch": lambda t, op: (),  # the planner places its own
+    "affine.prefetch": lambda t, op: (),
     "memref.get_global": _get_global,
     "memref.copy": _copy,
     "memref.dim": _dim,

@@ -34,7 +34,9 @@ class _Bits(AttrParser._TensorLiteralElement):
         self, parser: AttrParser, type: AnyFloat | IntegerType | IndexType | ComplexType
     ) -> int | float | tuple[int, int] | tuple[float, float]:
         if not (isinstance(type, AnyFloat) and isinstance(self.value, int)):
-            return super().to_type(parser, type)
+            number: int | float | tuple[int, int] | tuple[float, float]
+            number = super().to_type(parser, type)
+            return number
         return float(*type.iter_unpack(self.value.to_bytes(type.compile_time_size, "little")))
 
 

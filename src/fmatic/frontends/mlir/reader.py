@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from xdsl.context import Context
 
+from fmatic.frontends.libc import require_no_namesake
 from fmatic.frontends.mlir import (
     affine,
     arithmetic,
@@ -97,6 +98,7 @@ class File:
         except MalformedError as error:
             cause = f"the types here do not fit together: {error.cause}"
             raise CompileError(cause, error.location or Location(self.source.path)) from None
+        require_no_namesake(module)
         for function in module.functions.values():
             require_contained(function)
 

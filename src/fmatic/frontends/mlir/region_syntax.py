@@ -305,11 +305,16 @@ def _expressions(
     return AffineMapAttr(AffineMap(len(values), 0, results)), list(map(len, runs))
 
 
-def affine_access(before: str, results: Callable[[Types], Types]) -> Callable[[Draft], Types]:
+PREFETCH_HINTS = ", writes:isWrite , locality < i32:localityHint > , cache:isDataCache"
+
+
+def affine_access(
+    before: str, results: Callable[[Types], Types], after: str = ""
+) -> Callable[[Draft], Types]:
     def read(d: Draft) -> Types:
         d.read(before)
         d.properties["map"] = _expressions(d, _SQUARE)[0]
-        d.read(": T*")
+        d.read(f"{after} : T*")
         return results(d.types)
 
     return read

@@ -88,6 +88,10 @@ _USUAL = {
     "math": Syntax("%* : T"),
     "linalg": Syntax(regions.linalg_named, segments=True),
 }
+INDEX_ARITHMETIC = (
+    *("add", "sub", "mul", "divs", "divu", "ceildivs", "ceildivu", "floordivs", "rems", "remu"),
+    *("maxs", "maxu", "mins", "minu", "shl", "shrs", "shru", "and", "or", "xor"),
+)
 _CAST = Syntax("% : T to T")
 _SLICE = "mixed:static_offsets mixed:static_sizes mixed:static_strides"
 _LAYOUT = (
@@ -108,7 +112,14 @@ _ROWS = {
     "arith.extf arith.extsi arith.extui arith.trunci arith.bitcast": _CAST,
     "arith.sitofp arith.uitofp arith.fptosi arith.fptoui": _CAST,
     "arith.index_cast arith.index_castui": _CAST,
-    "math.isnan math.isinf math.isfinite": Syntax("% : T", _truth),
+    "arith.addui_extended": Syntax("%* : T*", _all),
+    "arith.mulsi_extended arith.mului_extended": Syntax("%* : T", lambda types: [*types, *types]),
+    " ".join(f"index.{name}" for name in INDEX_ARITHMETIC): Syntax("%* attributes", _index),
+    "index.cmp": Syntax("index_cmp:pred ( %* ) attributes", lambda _: [i1]),
+    "index.casts index.castu": _CAST,
+    "index.constant": Syntax("attributes index:value", _index),
+    "index.bool.constant": Syntax("attributes any:value", lambda _: [i1]),
+    "math.isnan math.isinf math.isfinite math.isnormal": Syntax("% : T", _truth),
     "math.fpowi": Syntax("%* : T , T", lambda types: types[:1]),
     "math.clampf": Syntax("% to [ %* ] : T"),
     "math.sincos": Syntax("% : T", lambda types: [*types, *types]),
@@ -133,6 +144,7 @@ _ROWS = {
     "affine.load": Syntax(regions.affine_access("%", _element)),
     "affine.vector_load": Syntax(regions.affine_access("%", lambda types: types[-1:])),
     "affine.store affine.vector_store": Syntax(regions.affine_access("% , %", _nothing)),
+    "affine.prefetch": Syntax(regions.affine_access("%", _nothing, regions.PREFETCH_HINTS)),
     "affine.delinearize_index": Syntax(_delinearise),
     "affine.linearize_index": Syntax(_linearise, segments=True),
     "memref.global": Syntax(regions.global_),
@@ -142,6 +154,7 @@ _ROWS = {
     "memref.dealloc": Syntax("% : T", _nothing),
     "memref.load": Syntax("% [ %* ] : T", _element),
     "memref.store": Syntax("% , % [ %* ] : T", _nothing),
+    "memref.prefetch": Syntax(f"% [ %* ] {regions.PREFETCH_HINTS} : T", _nothing),
     "memref.dim": Syntax("attributes % , % : T", _index),
     "memref.rank": Syntax("% : T", _index),
     "memref.copy": Syntax("% , % : T to T", _nothing),

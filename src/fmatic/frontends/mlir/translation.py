@@ -112,6 +112,7 @@ class Translation:
     def block(self, block: Block, arguments: Data) -> Operation:
         """Translates all but the terminator, and gives that."""
         self.values.update(zip(block.args, arguments, strict=True))
+        op: Operation
         for op in block.ops:
             if op.name in TERMINATORS and op.next_op is None:
                 return op
