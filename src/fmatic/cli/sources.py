@@ -186,11 +186,14 @@ READERS: dict[str, Callable[[str, str | None], Source]] = {
 
 
 def open_source(text: str) -> Source:
+    # A function's name may hold any character, and so may a folder's.
+    suffixes = "|".join(map(re.escape, READERS))
+    endings = re.finditer(rf"(?<=[^.])({suffixes})(?::(?=.)|\Z)", text, re.I | re.S)
+    splits = [(text[: end.end(1)], end[1].lower(), text[end.end() :] or None) for end in endings]
+    if splits:
+        path, suffix, name = max(splits, key=lambda split: os.path.isfile(split[0]))
+        return READERS[suffix](path, name)
     # A suffix has one dot, where subscripts have three or none.
-    file = re.fullmatch(r"(.*[^.](\.\w+))(?::([^:/\\]+))?", text, re.DOTALL)
-    if file is None:
-        return Einsum(text)
-    path, suffix, name = file.groups()
-    if suffix.lower() not in READERS:
-        raise CompileError(f"a source file ends in one of {', '.join(READERS)}", Location(path))
-    return READERS[suffix.lower()](path, name)
+    if file := re.match(r".*[^.]\.\w+(?=:|\Z)", text):
+        raise CompileError(f"a source file ends in one of {', '.join(READERS)}", Location(file[0]))
+    return Einsum(text)

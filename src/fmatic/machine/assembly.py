@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
+import zlib
 from collections.abc import Iterator
 
 from fmatic.ir import remarks
 from fmatic.ir.core import Op
-from fmatic.ir.errors import CompileError
 
 _PLAIN = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # Assemblers disagree on escapes, `@` starts a version or a relocation, and `.` and `%` start their
@@ -16,15 +16,17 @@ _UNWRITABLE = re.compile(r'["\\@\x00-\x1f\x7f\ud800-\udfff]|^[.%]|^$')
 _ROW = 32
 
 
-def quoted(name: str) -> str:
+def symbol(name: str) -> str:
+    """A function's name for the linker: its own, unless assemblers cannot spell that."""
+    if not _UNWRITABLE.search(name):
+        return name
+    checksum = zlib.crc32(name.encode(errors="surrogatepass"))
+    return f"fmatic_{re.sub('[^A-Za-z0-9]', '_', name)}_{checksum:08x}"
+
+
+def quoted(symbol: str) -> str:
     """A symbol as a directive or label spells it."""
-    if _UNWRITABLE.search(name):
-        raise CompileError(
-            f"assembly cannot spell the function name {name!r}",
-            advice="Use a name without quotes, backslashes, `@`, control characters, "
-            "or a leading `.` or `%`.",
-        )
-    return name if _PLAIN.fullmatch(name) else f'"{name}"'
+    return symbol if _PLAIN.fullmatch(symbol) else f'"{symbol}"'
 
 
 def data_lines(data: bytes) -> Iterator[str]:

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Container, Iterator
 from typing import NamedTuple
 
-from fmatic.machine.assembly import data_lines, quoted
+from fmatic.machine.assembly import data_lines, quoted, symbol
 from fmatic.targets.sections import FUNCTION_ALIGNMENT, Destination, Sections, pool_alignment
 
 
@@ -47,19 +47,18 @@ class Printer(ABC):
         return "\n".join(lines) + "\n"
 
     def _symbol(self, name: str) -> str:
-        quoted(name)  # one rule for names, whatever the format puts before them
-        return quoted(self.format.symbol_prefix + name)
+        return quoted(self.format.symbol_prefix + symbol(name))
 
     def _function(self, name: str, exported: bool) -> Iterator[str]:
-        symbol = self._symbol(name)
+        spelt = self._symbol(name)
         if exported:
-            yield f"\t.globl {symbol}"
+            yield f"\t.globl {spelt}"
         if self.format is ELF:
-            yield f"\t.type {symbol}, @function"
-        yield from (f"\t.balign {FUNCTION_ALIGNMENT}", f"{symbol}:", f"{self.label(name)}:")
+            yield f"\t.type {spelt}, @function"
+        yield from (f"\t.balign {FUNCTION_ALIGNMENT}", f"{spelt}:", f"{self.label(name)}:")
         yield from ("\t.cfi_startproc", *self.body(name), "\t.cfi_endproc")
         if self.format is ELF:
-            yield f"\t.size {symbol}, . - {self.label(name)}"
+            yield f"\t.size {spelt}, . - {self.label(name)}"
 
     def _data(self) -> Iterator[str]:
         if self.sections.imports:

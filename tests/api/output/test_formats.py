@@ -158,6 +158,7 @@ def test_assembled_text_gives_the_bits_of_the_jit(assembler, folder, monkeypatch
 def test_any_name_is_safe(compiler, language):
     spellings = {"rax": "rax", "class": "class_", "fma": "fma", "a */ b??/": "a____b___"}
     spellings |= {"größe": "gr__e", "9-lives": "x9_lives", "INT8_MAX": "INT8_MAX_"}
+    spellings |= {'a"\nint3': "a__int3", "b\\": "b_", ".text": "_text", "f@plt": "f_plt", "": "x"}
     names = ["int", "*/ #error\\", "n"]
     code = fm.compile("i,i,i->", "f64[n]", "f64[n]", "f64[n]")
     pairs = zip(code.signature.arguments, names, strict=True)
@@ -167,10 +168,23 @@ def test_any_name_is_safe(compiler, language):
     for number, name in enumerate(spellings):
         for suffix in ("h", "s"):
             fm.Compiled(renamed(program, {"einsum": name}), code.target).save(f"{number}.{suffix}")
-    calls = "".join(f"show({spelt}(x, x, x, 2));" for spelt in spellings.values())
+    calls = "".join(f"show({spelt}(v, v, v, 2));" for spelt in spellings.values())
     headers, inputs = ([f"{n}.{suffix}" for n in range(len(spellings))] for suffix in "hs")
-    found = run_program("double x[2] = {1, 2};" + calls, headers, inputs, compiler, language)
+    found = run_program("double v[2] = {1, 2};" + calls, headers, inputs, compiler, language)
     assert found == [9] * len(spellings)
+
+
+def test_exports_whose_names_look_alike_stay_apart(folder, capsys):
+    require_module("wasmtime")
+    names = ["a.b", "a-b", "a@b", "a\\\\b", "memset", "wasm_memset", "x.wat:/y"]
+    functions = (f'(func (export "{x}") (result i32) i32.const {n})' for n, x in enumerate(names))
+    (folder / "m.wat").write_text(f"(module {' '.join(functions)})")
+    for path in ("m.h", "m.o"):
+        assert main(["compile", "m.wat", "-o", path]) == 0
+    spelt = ["a_b", "a_b_", "a_b__", "a_b___", "wasm_memset", "wasm_wasm_memset", "x_wat__y"]
+    assert run_program("".join(f"show({x}());" for x in spelt), ["m.h"], ["m.o"]) == [*range(7)]
+    assert main(["run", "m.wat:a.b"]) == main(["run", "m.wat:x.wat:/y"]) == 0
+    assert capsys.readouterr().out == "0\n6\n"
 
 
 def test_a_failure_leaves_the_old_file(folder, monkeypatch):

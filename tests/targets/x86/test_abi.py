@@ -9,7 +9,6 @@ import pytest
 from fmatic.codegen.generate import generate
 from fmatic.ir import ops
 from fmatic.ir.core import Symbol
-from fmatic.ir.errors import CompileError
 from fmatic.ir.parser import parse_module
 from fmatic.ir.types import F32, F64, I64
 from fmatic.runtime.host import can_run
@@ -71,14 +70,6 @@ def test_any_name_stays_a_name(compiler, tmp_path):
     )
     assert [library[name](0) for name in names] == list(range(len(names)))
     assert library.f(0) == sum(range(len(names)))
-
-
-@pytest.mark.parametrize("name", ['a"\nint3', "a\\", ".text", "f@plt", ""])
-def test_a_name_that_assembly_cannot_spell_is_refused(name, target):
-    module, builder, _ = building([], name=name)
-    builder.return_()
-    with pytest.raises(CompileError, match="cannot spell"):
-        generate(module, target, check=True).assembly()
 
 
 C_SIDE = r"""

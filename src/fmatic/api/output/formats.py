@@ -62,6 +62,10 @@ class Output:
     def assembly(self) -> str:
         return self._compiled[1].assembly()
 
+    def shared_library(self) -> bytes:
+        libraries = ["-lm"] if self._compiled[1].imports else []
+        return assemble(self.assembly(), self.target, ["-shared", *libraries])
+
     def ir(self) -> str:
         return to_text(merged(self.programs), [program.signature for program in self.programs])
 
@@ -82,7 +86,7 @@ KINDS: dict[str, Callable[[Output], bytes]] = {
     "ir": lambda output: output.ir().encode(),
     "header": lambda output: output.header().encode(),
     "obj": lambda output: assemble(output.assembly(), output.target, ["-c"]),
-    "so": lambda output: assemble(output.assembly(), output.target, ["-shared"]),
+    "so": Output.shared_library,
 }
 SUFFIXES = {".s": "asm", ".ptx": "asm", ".fm": "ir", ".h": "header", ".o": "obj", ".so": "so"}
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from fmatic.ir.core import Function, Site
 from fmatic.ir.parameters import returned_type
 from fmatic.ir.signature import Argument, ArrayType, Derived, Element, Signature, Size
-from fmatic.machine.assembly import quoted
+from fmatic.machine.assembly import quoted, symbol
 from fmatic.machine.target import Target
 
 _SCALARS = {
@@ -144,7 +144,7 @@ class _Declaration:
         return _comment(list(self._notes())) + prototype + self._symbol() + ";\n"
 
     def _symbol(self) -> str:
-        name = self.signature.name
+        name = symbol(self.signature.name)
         if name == self.name:
             return ""
         # GCC hands the label to the assembler as it is, where clang quotes it.

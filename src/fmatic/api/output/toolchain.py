@@ -23,7 +23,7 @@ def assemble(assembly: str, target: Target, options: Sequence[str]) -> bytes:
         source, product = Path(folder, "fmatic.s"), Path(folder, "fmatic.out")
         source.write_bytes(assembly.encode())
         done = subprocess.run(
-            [*command, *options, source, "-o", product],
+            [*command, source, *options, "-o", product],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             check=False,
@@ -34,6 +34,14 @@ def assemble(assembly: str, target: Target, options: Sequence[str]) -> bytes:
         return product.read_bytes()
 
 
+def _clang() -> str:
+    """Some systems have it only under a name with its version."""
+    versioned = (
+        path.name for at in os.get_exec_path() for path in Path(at).glob("clang-[0-9][0-9]")
+    )
+    return "clang" if shutil.which("clang") else max(versioned, default="clang")
+
+
 def _compiler(target: Target) -> list[str]:
     machine = _MACHINES.get(target.architecture)
     if machine is None:
@@ -41,7 +49,7 @@ def _compiler(target: Target) -> list[str]:
     if chosen := shlex.split(os.environ.get("CC", "")):
         return chosen
     triple = f"{machine}-linux-gnu"
-    candidates = [[f"{triple}-gcc"], ["clang", f"--target={triple}"]]
+    candidates = [[f"{triple}-gcc"], [_clang(), f"--target={triple}"]]
     if sys.platform == "linux" and platform.machine() == machine:
         candidates.insert(0, ["cc"])
     for command in candidates:

@@ -22,7 +22,8 @@ from fmatic.ir.types import F32, I64, PTR, Type
 VECTOR_BYTES = ArrayType(Element.u8, (16,))
 
 _LONGEST_UNGUARDED = 16  # calls within calls, which any thread's stack has room for
-_C_LIBRARY = frozenset(("memmove", "memset", "malloc", "free"))  # what compiled code may call
+# What compiled code may call, and the same with any number of prefixes, so that no two names meet.
+_TAKEN = r"(wasm_)*(memmove|memset|malloc|free|(wasm|fmatic)\..*|)"
 
 
 def program_of(sections: Sections, index: int, name: str) -> Program:
@@ -75,10 +76,8 @@ def _may_exhaust_stack(bodies: dict[int, Body]) -> bool:
 
 
 def _c_name(name: str) -> str:
-    """An export's name may be any text at all."""
-    if name.isascii() and name.isidentifier() and name not in _C_LIBRARY:
-        return name
-    return "wasm_" + re.sub(r"\W", "_", name, flags=re.ASCII)
+    """An export's own, unless the code may use that for something else."""
+    return f"wasm_{name}" if re.fullmatch(_TAKEN, name) else name
 
 
 def argument_of(name: str, type: Type) -> Argument:
