@@ -19,6 +19,7 @@ from fmatic.opt.loops.survey import most_trips
 
 _MOST_MEMBERS = 24
 _FARTHEST = 256  # operations between a producer and its consumer
+_MOST_PASSED = 12  # loops between them
 _LARGEST_FUSED = 600
 _SHORT_COLUMN = 64
 _NEAR = 32  # bytes, within which neighbouring columns share their cache lines
@@ -114,9 +115,9 @@ def _gather(
     last: _Nest, earlier: list[Op], nests: dict[Op, _Nest], taken: set[Op]
 ) -> Iterator[_Nest]:
     """The producers that can move down into `last`, nearest first."""
-    group, passed = [last], list[Op]()
+    group, passed, loops = [last], list[Op](), 0
     for op in reversed(earlier):
-        if op in taken or len(group) == _MOST_MEMBERS:
+        if op in taken or len(group) == _MOST_MEMBERS or loops > _MOST_PASSED:
             return
         nest = nests.get(op)
         if nest is not None and _can_join(nest, group) and _can_pass(nest, passed, group):
@@ -124,6 +125,7 @@ def _gather(
             yield nest
         else:
             passed.append(op)
+            loops += nest is not None
 
 
 def _can_join(producer: _Nest, group: list[_Nest]) -> bool:
