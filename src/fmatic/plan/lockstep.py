@@ -8,40 +8,22 @@ split reduction, which the flags must allow, changes any rounding.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import reduce
+from operator import and_
 
 from fmatic.analysis.linear import Linear
 from fmatic.analysis.reductions import Reduction
 from fmatic.ir import ops
-from fmatic.ir.core import Op, Value, constant, i64, known_int
+from fmatic.ir.core import STRICT, Flags, Op, Value, constant, i64, known_int
 from fmatic.ir.ops import Effect
 from fmatic.ir.types import BOOL
-from fmatic.machine.target import Target
 from fmatic.plan.addresses import Accesses
 from fmatic.plan.divergence import Divergence
 from fmatic.plan.emitter import Emitter, State
 from fmatic.plan.instances import type_at
-from fmatic.plan.nest import Axis, Nest
-from fmatic.plan.prices import has_masked_access
-from fmatic.plan.tile import Key, Lanes, Plan, Tile
-
-
-def masks_tail(nest: Nest, lanes: Lanes, target: Target) -> bool:
-    """Whether the last few points along the lanes run under a mask, and not one by one."""
-    if not target.has_masks or len(lanes.axes) > 1 or nest.checks:
-        return False
-    if nest.rereads:  # a vector load would wait for the scalar store to reach the cache
-        return False
-    (axis,) = lanes.axes
-    types = {r.type for r in nest.references.values() if r.type.bits < 32 and r.varies & axis.field}
-    if not all(has_masked_access(target, type, lanes.width) for type in types):
-        return False
-    return all(
-        nest.is_interleaved(reference.root, axis.field)
-        or reference.is_scattered(lanes.axes)
-        or axis not in reference.steps
-        or reference.steps[axis].offset == reference.type.size
-        for reference in nest.references.values()
-    )
+from fmatic.plan.nest import Axis
+from fmatic.plan.tails import masks_tail
+from fmatic.plan.tile import Key, Plan, Tile
 
 
 class Lockstep:
@@ -199,7 +181,9 @@ class Lockstep:
         instances.bind(loop.results, emitter.repeat(axis, rest, end, 1, state, step))
 
     def _merge(self, reduction: Reduction, a: Value, b: Value) -> Value:
-        return self.builder.apply(reduction.combine, a, b)
+        links = [op.flags for op in reduction.chain if op.code in (ops.FMIN, ops.FMAX)]
+        flags = reduce(and_, links, Flags.NNAN | Flags.NSZ) if links else STRICT
+        return self.builder.apply(reduction.combine, a, b, flags=flags)
 
     def _merge_instances(self, axis: Axis, state: State, outer: Tile) -> list[Value]:
         """Combines, pairwise, the partial results that differ only along `axis`."""

@@ -1,0 +1,36 @@
+"""Every count up to a few tiles, so that each mix of whole, middle and last steps runs."""
+
+import numpy as np
+import pytest
+
+import fmatic as fm
+from tests.harness.guarded import guarded
+from tests.harness.running import run_program
+
+
+@fm.kernel
+def light(x, w, out):
+    for i in range(out.shape[0]):
+        for j in range(out.shape[1]):
+            out[i, j] += w[i] * x[i, j]
+
+
+@fm.kernel
+def summed(x, w, out):
+    for j in range(out.shape[1]):
+        total = out[0, j]
+        for i in range(out.shape[0]):
+            total += w[i] * x[i, j]
+        out[0, j] = total
+
+
+@pytest.mark.parametrize("kernel", [light, summed])
+@pytest.mark.parametrize("machine", ["znver3", "skylake"])
+def test_any_count(kernel, machine):
+    program = fm.compile(kernel, "f32[m,n]", "f32[m]", "f32[m,n]", target=machine).program
+    for n in (1, 7, 8, 13, 31, 45, 90, 135):
+        x, out = np.random.default_rng(n).normal(size=(2, 5, n)).astype("f4")
+        w, found = x[:, 0].copy(), guarded(out)
+        run_program(program, machine, guarded(x), w, found)
+        kernel.py_func(x, w, out)
+        assert found.tobytes() == out.tobytes()
