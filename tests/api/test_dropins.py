@@ -380,3 +380,8 @@ def test_they_look_like_numpys_functions():
     assert pickle.loads(pickle.dumps(fm.matmul)) is fm.matmul
     assert set(fm.__all__) <= set(dir(fm))
     assert all(getattr(fm, name) for name in fm.__all__)
+
+
+def test_bfloat16_is_transposed_into_out():
+    a = np.arange(6).reshape(2, 3).astype(require_module("ml_dtypes").bfloat16)
+    np.testing.assert_array_equal(fm.einsum("ij->ji", a, out=np.empty((3, 2), a.dtype)), a.T)

@@ -96,7 +96,8 @@ def choose_route(
     except ValueError as error:
         return numpy(str(error))
     shape = tuple(sizes[label] for label in subscripts.output)
-    if len(operands) == 1 and len(shape) == len(sizes):
+    copies_narrow = out is not None and any(_is_narrow(x.dtype) for x in (*operands, out))
+    if len(operands) == 1 and len(shape) == len(sizes) and not copies_narrow:
         return numpy("nothing is summed or multiplied, so the result is a view", any_shape=True)
     if len(sizes) > len(LETTERS):
         return numpy("there are more axes than letters")
