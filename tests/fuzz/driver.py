@@ -43,8 +43,8 @@ def case_of(kinds, number):
     turns = [name for name, (_, share, _) in kinds.items() for _ in range(share)]
     cycle, turn = divmod(number, len(turns))
     name = turns[turn]
-    _, share, on_gpu = kinds[name]
-    return name, cycle * share + turn - turns.index(name), Machine.random(number, on_gpu)
+    _, share, reach = kinds[name]
+    return name, cycle * share + turn - turns.index(name), Machine.random(number, reach)
 
 
 def judge(kinds, number, output):

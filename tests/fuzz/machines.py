@@ -50,13 +50,14 @@ class Machine:
     far: int = 0  # the seed of `spread`
 
     @classmethod
-    def random(cls, seed, gpu=False):
+    def random(cls, seed, reach):
+        """`reach` is "host", "cpus" or "all"."""
         source = random.Random(f"machine {seed}")
         names = [n for n in targets.CPUS if X86_TARGETS or n in targets.arm.MODELS]
         here = [name for name in names if host.can_run(targets.lookup(name))]
-        if gpu and source.random() < 0.12:
+        if reach == "all" and source.random() < 0.12:
             return cls(source.choice(targets.GPUS))
-        name = source.choice(here if here and source.random() < 0.25 else names)
+        name = source.choice(here if reach == "host" or source.random() < 0.2 else names)
         return cls(
             name,
             side=source.choice(SIDES),

@@ -1,6 +1,7 @@
 """Each kind of random program, and its oracle. A check takes a seed and an installed machine."""
 
 import ctypes
+import itertools
 import platform
 import random
 import tempfile
@@ -21,7 +22,7 @@ from tests.harness.guarded import guarded
 from tests.harness.kernels import assert_same, sample
 from tests.harness.needs import require_tool
 from tests.harness.random_c import Jumps, Loops
-from tests.harness.random_item_kernels import random_item_kernel
+from tests.harness.random_item_kernels import FLAGS, random_item_kernel
 from tests.harness.random_kernels import from_text, random_kernel
 from tests.harness.random_loop_kernels import EXTENTS, random_loop_kernel
 from tests.harness.random_mlir import random_generic, random_vector_code
@@ -75,6 +76,27 @@ def _into_last(function, *arrays):
     return function(*arrays[:-1], out=arrays[-1])
 
 
+def varied_calls(seed, machine):
+    """One function meets calls that are nearly alike, which its entry must tell apart."""
+    source = random.Random(f"calls {seed}")
+    cases = [einsums.random_einsum(seed, most_work=2000, extents=LONG_EXTENTS)]
+    while len(cases) < 4:
+        operands = list(source.choice(cases).operands)
+        at = source.randrange(len(operands))
+        extent = source.choice([n for x in operands for n in x.shape] or [1])
+        part = slice(max(1, extent - source.choice([1, 2, extent // 2])))
+        shorter = [
+            x[*(part if n == extent else slice(None) for n in x.shape), ...] for x in operands
+        ]
+        operands[at] = source.choice([np.flip(operands[at]), operands[at].copy("F")])[...]
+        choices = operands, shorter, [x.copy() for x in shorter]
+        cases.append(cases[0]._replace(operands=source.choice(choices)))
+    function, answers = machine.einsum(cases[0].text), [case.exact() for case in cases]
+    for number in source.choices(range(len(cases)), k=20):
+        print(cases[number])
+        _assert_equal(outcome(function, *cases[number].operands)[0], answers[number])
+
+
 def item_kernel(seed, machine):
     case = random_item_kernel(seed)
     print(case.text, case.signature, case.fastmath, einsums.Einsum("", case.arguments))
@@ -97,7 +119,34 @@ def mixed_kernel(seed, machine):
 
 def loop_kernel(seed, machine):
     text, arguments = random_loop_kernel(seed)
-    _matches_python(text, arguments(), machine)
+    values = arguments()
+    if seed % 8 == 0:
+        values = [x.astype("f2") if _is_real(x) else x for x in values]
+    _matches_python(text, values, machine)
+
+
+def _is_real(value):
+    return isinstance(value, np.ndarray) and value.dtype.kind == "f"
+
+
+def relaxed_kernel(seed, machine):
+    """Loops under fast-math flags, on whole numbers that stay too small to be rounded."""
+    for attempt in itertools.count(100 * seed + (1 << 40)):
+        text, arguments = random_loop_kernel(attempt)
+        text, values = text.replace(" / (1 + ", " * (1 + "), [*arguments()[:-1], 2.0]
+        for array in filter(_is_real, values):
+            array.round(out=array)
+        answer, after = outcome(function := from_text(text), *values)
+        numbers = [*(() if isinstance(answer, type) else answer), *after]
+        if all(np.all(abs(np.asarray(x, float)) < 1e4) for x in numbers):
+            break
+    flags = {"reassoc", *random.Random(seed).sample(FLAGS, seed % len(FLAGS))}
+    print(text, flags)
+    for found, copies in machine.outcomes(fm.kernel(function, fastmath=flags), *values):
+        if isinstance(answer, type):
+            assert found is answer
+        for pair in zip([*(() if found is answer else found), *copies], numbers, strict=True):
+            _assert_equal(*pair)
 
 
 def _mlir(make, seed, machine):
@@ -211,17 +260,19 @@ def ir_nests(seed, machine):
         assert found == expected, case
 
 
-# Each check, with its share of the programs and whether a GPU may run it.
+# Each check, with its share of the programs and the machines that run it.
 KINDS = {
-    "einsum": (einsum, 16, True),
-    "item-kernel": (item_kernel, 9, True),
-    "loop-kernel": (loop_kernel, 3, False),
-    "mixed-kernel": (mixed_kernel, 1, False),
-    "mlir-generic": (partial(_mlir, random_generic), 7, True),
-    "mlir-vector": (partial(_mlir, random_vector_code), 3, False),
-    "llvm-loops": (c_loops, 4, False),
-    "llvm-jumps": (c_jumps, 1, False),
-    "wasm": (wasm, 3, False),
-    "ir-operations": (ir_operations, 2, False),
-    "ir-nests": (ir_nests, 1, False),
+    "einsum": (einsum, 16, "all"),
+    "varied-calls": (varied_calls, 1, "host"),
+    "item-kernel": (item_kernel, 8, "all"),
+    "loop-kernel": (loop_kernel, 2, "cpus"),
+    "relaxed-kernel": (relaxed_kernel, 2, "cpus"),
+    "mixed-kernel": (mixed_kernel, 1, "cpus"),
+    "mlir-generic": (partial(_mlir, random_generic), 6, "all"),
+    "mlir-vector": (partial(_mlir, random_vector_code), 3, "cpus"),
+    "llvm-loops": (c_loops, 4, "cpus"),
+    "llvm-jumps": (c_jumps, 1, "cpus"),
+    "wasm": (wasm, 3, "cpus"),
+    "ir-operations": (ir_operations, 2, "cpus"),
+    "ir-nests": (ir_nests, 1, "cpus"),
 }

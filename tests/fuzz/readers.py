@@ -223,12 +223,12 @@ def llvm(seed, machine):
 
 # As in `programs.py`.
 KINDS = {
-    "ir-text": (ir_text, 12, False),
-    "subscripts": (subscripts, 4, False),
-    "types": (types, 2, False),
-    "kernels": (kernels, 6, False),
-    "wasm-binary": (wasm, 8, False),
-    "wasm-text": (partial(wasm, text=True), 2, False),
-    "mlir-text": (mlir, 15, False),
-    "llvm-text": (llvm, 1, False),
+    "ir-text": (ir_text, 12, "cpus"),
+    "subscripts": (subscripts, 4, "cpus"),
+    "types": (types, 2, "cpus"),
+    "kernels": (kernels, 6, "cpus"),
+    "wasm-binary": (wasm, 8, "cpus"),
+    "wasm-text": (partial(wasm, text=True), 2, "cpus"),
+    "mlir-text": (mlir, 15, "cpus"),
+    "llvm-text": (llvm, 1, "cpus"),
 }
