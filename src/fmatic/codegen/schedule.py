@@ -65,11 +65,15 @@ def _anchors(insts: Sequence[Inst]) -> tuple[list[Inst], list[Inst]]:
     levels: list[list[Inst]] = []
     depths: dict[Reg | None, int] = {}
     computed: set[Reg | None] = set()
+    only_stored = {reg for i in insts if i.form.effect == ORDERED and i.address for reg in i.uses}
+    only_stored -= {reg for i in insts if i.form.effect != ORDERED for reg in i.uses}
     for inst in insts:
         form, result = inst.form, inst.result
         if form.effect == ORDERED:
             anchors.append(inst)
-            by_depth += [member for level in levels for member in level]
+            members = [member for level in levels for member in level]
+            # The last step of a stored value waits for its store, so that stores come in no burst.
+            by_depth += [member for member in members if member.result not in only_stored]
             by_depth.append(inst)
             levels, depths = [], {}
         elif form.effect != READS:

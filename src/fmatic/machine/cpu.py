@@ -68,7 +68,6 @@ class Cpu:
     timings: Mapping[tuple[Kind, int], Timing]
     levels: tuple[Level, ...]  # nearest first; the last is main memory
     window: int  # instructions in flight, among which independent chains overlap
-    drain: float = 0.0  # cycles lost, as a loop ends, for each sum beyond those that fill the pipes
 
     def timing(self, kind: Kind, size: int = 16) -> Timing:
         return self.timings[kind, max(size, 16)]

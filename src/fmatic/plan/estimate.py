@@ -415,11 +415,6 @@ class Estimator:
         rolled = [b for b in self.summary.blocks if b.axis and not self._is_written_out(b)]
         exits = sum([self.runs(block.path[:-1]) for block in rolled])
         cycles = LOOP_EXIT * (exits + sum([1 / steps for _, steps in self._looped[1:][-1:]]))
-        fma = self.target.cpu.timing(Kind.FMA)
-        for block in rolled if self.target.cpu.drain else ():
-            sums = sum([n * self.instances(varies) for varies, n in block.live.items()])
-            spare = max(sums - fma.latency * len(fma.ports), 0)
-            cycles += self.target.cpu.drain * spare * self.runs(block.path[:-1])
         if self.layout.width == 1 and self.summary.nest.divergent:
             cycles += _MISPREDICTION * sum(
                 [self.runs(b.path) * b.branches for b in self.summary.blocks]

@@ -25,6 +25,8 @@ from fmatic.plan.nest import Axis
 from fmatic.plan.tails import masks_tail
 from fmatic.plan.tile import Key, Plan, Tile
 
+_BURST = 8  # stores in a row, beyond which the FMA pipes run dry meanwhile
+
 
 class Lockstep:
     def __init__(self, emitter: Emitter, plan: Plan) -> None:
@@ -131,6 +133,9 @@ class Lockstep:
 
         state: State = self.instances.flatten(loop.operands[1:], loop.results)
         whole, end, rest = emitter.divide(self.instances.get(loop.operands[0], 0), factor)
+        if factor == 1 and len(state) > _BURST and axis.count:
+            # The last iteration is written out, so that its work can go between the stores.
+            whole, end, rest = i64(axis.count - 1), Linear(axis.count - 1), i64(1)
         stride = 1 if apart > 1 else factor
         state = emitter.repeat(
             axis, whole, Linear(), stride, state, lambda o, s: step(o, s, factor)

@@ -20,7 +20,6 @@ class Model:
         rows_512: Rows,
         caches: tuple[tuple[int, float], ...],
         memory: float,
-        drain: float = 0.0,
     ) -> None:
         self.features = features
         self.issue_width = issue_width
@@ -29,7 +28,6 @@ class Model:
         self.rows_512 = rows_512
         self.caches = caches
         self.memory = memory
-        self.drain = drain
 
 
 def describe(name: str, model: Model) -> Cpu:
@@ -44,4 +42,4 @@ def describe(name: str, model: Model) -> Cpu:
     timings |= {(kind, 64): Timing(*row) for kind, row in model.rows_512.items()}
     caches = [Level(f"L{n}", kib << 10, rate) for n, (kib, rate) in enumerate(model.caches, 1)]
     levels = (*caches, Level("memory", 1 << 62, model.memory))
-    return Cpu(name, model.features, model.issue_width, timings, levels, model.window, model.drain)
+    return Cpu(name, model.features, model.issue_width, timings, levels, model.window)

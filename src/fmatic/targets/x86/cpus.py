@@ -187,7 +187,7 @@ MODELS = {
     "icelake-server": Model(V4, 5, 352, _ICELAKE, _INTEL_512, _ICELAKE_CACHES, 4),
     "sapphirerapids": Model(_BF16, 6, 512, _GOLDEN_COVE, _INTEL_512, _GOLDEN_COVE_CACHES, 4),
     "arrowlake": Model(V3 | {"avxneconvert"}, 8, 576, _LION_COVE, {}, _LION_COVE_CACHES, 6),
-    "znver3": Model(V3, 6, 256, _ZEN3, {}, ((32, 64), (512, 32), (32768, 22)), 7, drain=2.2),
+    "znver3": Model(V3, 6, 256, _ZEN3, {}, ((32, 64), (512, 32), (32768, 22)), 7),
     "znver4": Model(_BF16, 6, 320, _ZEN4, _ZEN4_512, ((32, 64), (1024, 32), (32768, 24)), 8),
     "znver5": Model(_BF16, 8, 448, _ZEN5, _ZEN5_512, ((48, 128), (1024, 60), (32768, 28)), 9),
 }
