@@ -9,6 +9,7 @@ from benchmarks.contractions import matrix_vector, stack, sum_factorisation
 from benchmarks.cost_model import Tolerance, measure_model
 from benchmarks.folding import measure_folding
 from benchmarks.half import HALF_ROWS, HALF_TARGETS, measure_half
+from benchmarks.linalg import measure_linalg
 from benchmarks.loops import AT_THE_BOUND, LOOPS
 from benchmarks.measure import measure_compiling, measure_running
 from benchmarks.modelled import INNER_PEAK, model_beside_clang, model_inner_loop
@@ -115,6 +116,11 @@ GROUPS = {
     ),
     "users": Group(
         "users' loops from many fields, beside Numba", measure_users, [Target(PYTHON, 3, 1)]
+    ),
+    "linalg": Group(
+        "solve, inv, det and cholesky on stacks, n = 2 to 8, beside NumPy",
+        measure_linalg,
+        [Target(PYTHON, least=5)],
     ),
     "threads": Group("two threads beside one", measure_threads, [Target(ANY_PEER, least=1.8)]),
     "bound": Group(
