@@ -17,7 +17,7 @@ from fmatic.frontends.mlir import calls, transfers
 from fmatic.frontends.mlir.branches import run_region
 from fmatic.frontends.mlir.memrefs import copy
 from fmatic.frontends.mlir.translation import Datum, Translation
-from fmatic.frontends.mlir.views import ZERO, View, array, c_order, stored
+from fmatic.frontends.mlir.views import ZERO, View, array, stored
 from fmatic.ir import ops
 from fmatic.ir.core import Function, Region, Value, i64, known_int
 from fmatic.ir.errors import CompileError
@@ -131,7 +131,7 @@ class Entry:
 
     def _whole(self, type: Attribute, pointer: Value, shape: Sequence[Value]) -> View:
         element = attrs.element_of(type)
-        return array(element, pointer, shape, c_order(self.b, shape, stored(element).size)[1:])
+        return array(element, pointer, shape, self.b.c_order(shape, stored(element).size)[1:])
 
     def _leave(self, end: Operation) -> None:
         calls.require_returned(self.source, end)

@@ -15,7 +15,7 @@ from fmatic.frontends.mlir.arithmetic import dense_bytes
 from fmatic.frontends.mlir.control import Values, nest
 from fmatic.frontends.mlir.formulas import Calculator
 from fmatic.frontends.mlir.translation import Data, Handler, Translation
-from fmatic.frontends.mlir.views import ONE, ZERO, Axis, View, c_order, stored
+from fmatic.frontends.mlir.views import ONE, ZERO, Axis, View, stored
 from fmatic.ir import ops
 from fmatic.ir.core import Loop, Site, Table, Value, i64, known_int
 from fmatic.ir.errors import CompileError
@@ -37,7 +37,7 @@ def _dense(t: Translation, type: Attribute, base: Value, shape: Values) -> View:
 def _allocate(t: Translation, op: Operation) -> Data:
     type = op.results[0].type
     shape = _shape(t, type, op.operands)
-    size = c_order(t.b, shape, stored(attrs.element_of(type)).size)[0]
+    size = t.b.c_order(shape, stored(attrs.element_of(type)).size)[0]
     base = t.provided.pop(op) if op in t.provided else t.b.buffer(size)
     return [_dense(t, type, base, shape)]
 
@@ -194,7 +194,7 @@ def _expand(t: Translation, op: Operation) -> Data:
     shape = t.mixed(op, "static_output_shape", iter(op.operands[1:]))
 
     def split(axis: int, group: Sequence[int]) -> list[Value]:
-        return c_order(b, [shape[part] for part in group], view.stride(b, axis))[1:]
+        return b.c_order([shape[part] for part in group], view.stride(b, axis))[1:]
 
     strides = [*chain(*(split(*pair) for pair in enumerate(_reassociation(op))))]
     fresh = view.laid_out(b, shape, strides or [i64(view.size)] * len(shape))

@@ -14,7 +14,7 @@ from fmatic.frontends.mlir.formats import DYNAMIC, TERMINATORS
 from fmatic.frontends.mlir.formulas import Calculator
 from fmatic.frontends.mlir.lanes import Rows
 from fmatic.frontends.mlir.source import Source
-from fmatic.frontends.mlir.views import View, array, c_order, stored
+from fmatic.frontends.mlir.views import View, array, stored
 from fmatic.ir.core import Region, Table, Value, i64
 from fmatic.ir.errors import CompileError, Location
 from fmatic.ir.types import I64, PTR, Type
@@ -163,7 +163,7 @@ class Translation:
         shape = [value if fixed is None else i64(fixed) for fixed, value in extents]
         layout = attrs.layout_of(type)
         if layout is None:
-            return array(element, base, shape, c_order(self.b, shape, size)[1:])
+            return array(element, base, shape, self.b.c_order(shape, size)[1:])
         steps = zip(layout[0], strides, strict=True)
         strides = [value if fixed is None else i64(fixed * size) for fixed, value in steps]
         return array(element, base, shape, strides)._replace(offset=i64((layout[1] or 0) * size))

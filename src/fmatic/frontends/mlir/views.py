@@ -86,11 +86,3 @@ class View(NamedTuple):
 def array(element: Type, base: Value, shape: Sequence[Value], strides: Sequence[Value]) -> View:
     axes = tuple(Axis(extent, along) for along, extent in enumerate(shape))
     return View(element, base, tuple(strides), (ZERO,) * len(shape), axes, base)
-
-
-def c_order(b: Builder, shape: Sequence[Value], unit: Value | int) -> list[Value]:
-    """The size of the whole, and then each axis's stride."""
-    sizes = [b.mul(ONE, unit)]
-    for extent in reversed(shape):
-        sizes.insert(0, b.mul(sizes[0], extent))
-    return sizes
