@@ -49,7 +49,11 @@ class Layout:
         if lanes and (wants_overlap(summary, lanes) or _follows_memory(summary, lanes)):
             lanes = lanes._replace(overlapped=True)
         self.lanes = lanes
-        self.period = single_point().in_lanes(lanes, lanes.span) if lanes else single_point()
+        self.period = single_point()
+        if lanes:
+            self.period = self.period.in_lanes(
+                lanes, min(lanes.span, lanes.axes[-1].count or lanes.span)
+            )
         self.width = self.period.width
         self._computed: dict[Block, list[tuple[int, Work]]] = {}
         self._maps: dict[Stream, list[tuple[int, LaneMap]]] = {}

@@ -7,6 +7,7 @@ from itertools import permutations
 from math import lcm
 from typing import NamedTuple
 
+from fmatic.ir.core import known_int
 from fmatic.machine.cost import Work, cost
 from fmatic.machine.overlap import with_memory
 from fmatic.machine.target import Target
@@ -234,7 +235,11 @@ class _Search:
         live = max(sum(n * layout.instances(v) for v, n in block.live.items()) for block in blocks)
         # Factors that are loaded a vector at a time stay in registers for several steps.
         spare = self.target.vector_registers // 3 if self.target.multiplies_by_lane else 2
-        return max(1, (self.target.vector_registers - spare) // max(live, layout.instances(-1)))
+        most = (self.target.vector_registers - spare) // max(live, layout.instances(-1))
+        # Each point has buffers of its own, and a tile's must stay in the first cache.
+        buffers = {s.first.root.op for s in self.summary.streams if s.private}
+        each = sum([known_int(op.operands[0]) or 0 for op in buffers if op]) * layout.width
+        return max(1, min(most, self.target.cpu.levels[0].capacity // 2 // (each or 1)))
 
     def _counts(self, axis: Axis, unit: int, most: int) -> list[int]:
         """Numbers of periods along `axis` that cut it into nearly equal blocks, ascending."""
