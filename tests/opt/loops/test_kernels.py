@@ -116,7 +116,7 @@ CASES = [
     (elimination, [SQUARE], "k!(i(j()))"),
     (every_other, [VECTOR] * 2, "i()"),
     (through_a_temporary, [VECTOR] * 2, "j()"),
-    (with_a_recurrence, [VECTOR] * 3, "i() i!()"),
+    (with_a_recurrence, [VECTOR] * 3, "i() if( | ) i*()"),
     (with_a_flag, [VECTOR, VECTOR, "f64"], "if(i() | i())"),
 ]
 
