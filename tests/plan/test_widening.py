@@ -6,9 +6,10 @@ import pytest
 import fmatic as fm
 from fmatic.api.compile import program_of
 from fmatic.frontends.einsum.program import einsum_program
-from fmatic.ir import ops
+from fmatic.ir import ops, remarks
 from fmatic.ir.signature import ArrayType, Element
 from fmatic.ir.types import F16, F32, PTR
+from fmatic.plan.describe import PlanRemark
 from tests.harness.guarded import guarded
 from tests.harness.halves import DTYPES, HALVES, inner_loops, whole
 from tests.harness.kernels import check
@@ -166,3 +167,21 @@ def test_a_spilled_broadcast_keeps_all_its_lanes(target):
     halves, found = whole("f16", 40), np.zeros((40, lanes), "f4")
     generated(module, with_four_registers(target))(halves, found)
     assert (found == 2 * halves[:, None]).all()
+
+
+@pytest.mark.parametrize("element", ["bf16", "f32"])
+def test_the_rows_of_a_matrix_in_memory_are_spread(element, target):
+    estimates = {"m": 10**6, "n": 500}
+    program = einsum_program("ij,j->i", f"{element}[m,n]", f"{element}[n]", estimates=estimates)
+    with remarks.collecting() as found:
+        run = compiled(program.module, target)
+    assert [remark.runs for remark in found if isinstance(remark, PlanRemark)] == [10**6 / 4]
+    rng = np.random.default_rng(0)
+    a, x = rng.normal(size=(2, 11, 70)).astype(DTYPES[element])
+    whole_matrix = np.zeros(11, a.dtype)
+    run(a, x[0], whole_matrix, 11, 70)
+    np.testing.assert_allclose(whole_matrix.astype("f8"), a.astype("f8") @ x[0].astype("f8"), 2**-8)
+    for rows in (0, 1, 3, 4, 9):  # as threads would cut it
+        part = guarded(np.zeros(rows, a.dtype), "end")
+        run(guarded(a[:rows], "end"), x[0], part, rows, 70)
+        assert part.tobytes() == whole_matrix[:rows].tobytes()

@@ -22,6 +22,7 @@ from fmatic.plan.packing import packed
 from fmatic.plan.prefetch import prefetch
 from fmatic.plan.rewrite import Rewrite
 from fmatic.plan.search import search
+from fmatic.plan.spreading import with_rows_spread
 from fmatic.plan.stages import Staging
 from fmatic.plan.streaming import streamed
 from fmatic.plan.strips import in_strips
@@ -150,7 +151,9 @@ class _Planner:
         if nest is None or not (nest.band or nest.splittable):
             return self._around(op, disjoint)
         if op not in self._origins and (
-            rewrite := streamed(nest, self.target) or in_strips(nest, self.target)
+            rewrite := with_rows_spread(nest, self.target)
+            or streamed(nest, self.target)
+            or in_strips(nest, self.target)
         ):
             return self._in_parts(nest, self._rewritten(rewrite, disjoint))
         has_parts = _has_nests_inside(op, nest)
