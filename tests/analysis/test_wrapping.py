@@ -34,6 +34,10 @@ def clamped(x, k):
     return s
 
 
+def greater(x, k):
+    return max(k + 2, k)
+
+
 def shortened(x, k):
     s = 0.0
     for i in range(len(x) - 2 * k if k >= 0 else 0):
@@ -44,6 +48,13 @@ def shortened(x, k):
 def up_to(x, k):
     s = 0.0
     for i in range(5, k):
+        s += x[i]
+    return s
+
+
+def down_from(x, k):
+    s = 0.0
+    for i in range(k, -1, -1):
         s += x[i]
     return s
 
@@ -64,7 +75,8 @@ def while_at_most(x, k):
 
 
 @pytest.mark.parametrize(
-    "function", [window, shifted, clamped, shortened, up_to, in_strides, while_at_most]
+    "function",
+    [window, shifted, clamped, greater, shortened, up_to, down_from, in_strides, while_at_most],
 )
 def test_an_argument_of_any_size(function):
     kernel = fm.kernel(function)
@@ -89,7 +101,7 @@ def test_an_element_of_any_size():
 
     for kernel in map(fm.kernel, (picked, rows)):
         for k in EXTREMES:
-            check(kernel, X, np.array([5, k]), raises=..., types=False)
+            check(kernel, X, np.array([5, k, 7]), raises=..., types=False)
 
 
 def test_there_is_nothing_between_two_sentinels():

@@ -25,6 +25,7 @@ Goal = tuple[Linear, Facts]
 SignSplitter = Callable[[Linear], Linear]  # gives max(form, 0) as a form
 
 ONE = Linear(1)
+GREATEST = (1 << 63) - 1
 _MOST_STEPS = 160  # for one question
 _MOST_FACTS = 24
 _LARGEST_FACTOR = 1 << 24
@@ -66,11 +67,14 @@ class Ranges:
         return self._distance(count) or self.forms.integer(count)
 
     def _distance(self, value: Value) -> Linear | None:
-        """`b - a`, if `value` is that where `a < b`, and 0 elsewhere."""
+        """`b - a`, if `value` is that where `a < b`, as far as it fits, and 0 elsewhere."""
         op = value.op
         if op is None or op.code is not ops.SELECT or known_int(op.operands[2]) != 0:
             return None
-        test, chosen = op.operands[0].op, self.forms.integer(op.operands[1])
+        test, span = op.operands[0].op, op.operands[1]
+        if span.op and span.op.code is ops.UMIN and known_int(span.op.operands[1]) == GREATEST:
+            span = span.op.operands[0]
+        chosen = self.forms.integer(span)
         if test is None or test.code is not ops.SLT:
             return None
         a, b = map(self.forms.integer, test.operands)

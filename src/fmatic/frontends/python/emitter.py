@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from math import prod
 
 from fmatic.analysis.linear import Forms, Linear
+from fmatic.analysis.ranges import GREATEST
 from fmatic.analysis.wrapping import Modesty
 from fmatic.frontends.python.refusals import NeedsValues
 from fmatic.frontends.python.values import ONE, ZERO, Root, Storage
@@ -29,6 +30,7 @@ _ROUGHLY: dict[Opcode, Callable[[float, float], float]] = {
     ops.SUB: operator.sub,
     ops.MUL: operator.mul,
     ops.SMIN: min,
+    ops.UMIN: min,
     ops.SMAX: max,
     ops.SDIV: lambda a, b: a / max(b, 1),
 }
@@ -102,11 +104,13 @@ class Emitter(Builder):
         return self.apply(code, a, b)
 
     def distance(self, low: Value, high: Value) -> Value:
-        """`high - low`, or 0 where that is so far below 0 that it might wrap."""
-        span = self.sub(high, low)
-        is_modest = self.modesty.holds(self.forms.integer(span))
-        if is_modest or low is ZERO or self.is_nonnegative(high):
+        """`high - low`. Where that could wrap, it is kept between 0 and the greatest integer."""
+        span, is_natural = self.sub(high, low), self.is_nonnegative(low)
+        if low is ZERO or self.modesty.holds(self.forms.integer(span)):
             return span
+        if is_natural and self.is_nonnegative(high):
+            return span
+        span = span if is_natural else self.integer(ops.UMIN, span, GREATEST)
         return self.select(self.compare(ops.SLT, low, high), span, ZERO)
 
     def product(self, factors: Sequence[Value]) -> Value:
@@ -122,6 +126,8 @@ class Emitter(Builder):
         """Whether `value - minus` surely is. Only sums too small to wrap are trusted."""
         if minus is ZERO and self._has_no_sign(value, _DEEPEST):
             return True
+        if not self.modesty.holds(self.forms.integer(minus)):
+            return value is minus
         form = self.forms.integer(value) - self.forms.integer(minus)
         least = form.offset + sum(
             coefficient * prod(self.least_extents.get(self.extents.get(x, ""), 0) for x in term)

@@ -127,6 +127,18 @@ class _Hopes:
                 self._select(op)
             else:
                 self._linearise(op)
+        for op in inside if self.outcomes else ():
+            if op.code is ops.FOR:
+                self._plain_count(op)
+
+    def _plain_count(self, loop: Op) -> None:
+        """A count needs no care against wrapping once the guard has bounded its ends."""
+        count = loop.operands[0]
+        op = count.op
+        if op and op.code is ops.SELECT and self._is_inside(op) and self.nesting.uses[count] == 1:
+            form = self.ranges.count(loop)
+            if count not in form.atoms():
+                self.outcomes.setdefault(op, form)
 
     def hopeless_loops(self) -> list[Op]:
         """The recovered loops inside that have checks, and keep them all."""
