@@ -25,6 +25,7 @@ _WRITTEN_OUT = 160
 _WRITTEN_OUT_TO_SHARE = 1400
 _SHORT_BODY = 10  # instructions, beside which a loop's own count
 _SHORT_SUM = 13  # steps, up to which a loop is worth writing out to load its factors as vectors
+_WINDOWS = (4, 3, 5, 2)  # vectors that a filter keeps in registers, best first
 _SPILL = 1.5  # cycles lost to each carried value that lives in memory
 _STRAGGLING = 0.1  # how much longer the slowest lane stays in a loop, as the lanes double
 _MISPREDICTION = 2.0  # cycles that a branch on data loses on average
@@ -191,9 +192,9 @@ class Estimator:
             return size
         if axis.loop in self.summary.nest.masked:
             return size
-        if self._slides(axis) and size * axis.extent / self.layout.width <= _WRITTEN_OUT:
+        if self._slides(axis) and size * self._window(axis) <= _WRITTEN_OUT:
             self.apart[axis] = self.layout.width
-            self.unroll[axis] = axis.extent // self.layout.width
+            self.unroll[axis] = self._window(axis)
             return size * self.unroll[axis]
         joins = axis in self.joined
         is_short = joins and axis.extent <= _SHORT_SUM
@@ -229,17 +230,17 @@ class Estimator:
             or self.periods[lanes.axes[-1]] < 2
         ):
             return False
-        if (
-            lanes.axes[1:]
-            or not axis.count
-            or axis.count % lanes.width
-            or axis.count == lanes.width
-        ):
+        if lanes.axes[1:] or axis.extent < 2 * lanes.width:
             return False
         steps = [
             (s.steps.get(axis, 0), s.steps.get(lanes.axes[0], 0)) for s in self.summary.streams
         ]
         return any(step and abs(step) == abs(along) for step, along in steps)
+
+    def _window(self, axis: Axis) -> int:
+        """The steps of a sliding loop that are taken together, so that few are left over."""
+        vectors = axis.extent // self.layout.width
+        return min(_WINDOWS, key=lambda n: (vectors % n * bool(axis.count), n > vectors))
 
     def _is_factor(self, stream: Stream) -> bool:
         """Whether it is only broadcast, where a product can take it from any lane of a register."""

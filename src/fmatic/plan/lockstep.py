@@ -126,23 +126,27 @@ class Lockstep:
         if apart > 1:  # tails take the same order, and so give the same bits
             factor = self.plan.unroll[axis]
 
-        def step(origin: Linear, state: State, times: int = 1) -> State:
+        def step(origin: Linear, state: State, times: int = 1, stride: int = 1) -> State:
             for number in range(times):
-                state = self._iteration(axis, origin + Linear(number * apart), state)
+                state = self._iteration(axis, origin + Linear(number * stride), state)
             return state
 
+        def group(origin: Linear, state: State) -> State:
+            return emitter.repeat(
+                axis, i64(apart), origin, 1, state, lambda o, s: step(o, s, factor, apart)
+            )
+
         state: State = self.instances.flatten(loop.operands[1:], loop.results)
-        whole, end, rest = emitter.divide(self.instances.get(loop.operands[0], 0), factor)
+        whole, end, rest = emitter.divide(self.instances.get(loop.operands[0], 0), factor * apart)
         if factor == 1 and len(state) > _BURST and axis.count:
             # The last iteration is written out, so that its work can go between the stores.
             whole, end, rest = i64(axis.count - 1), Linear(axis.count - 1), i64(1)
-        stride = 1 if apart > 1 else factor
-        state = emitter.repeat(
-            axis, whole, Linear(), stride, state, lambda o, s: step(o, s, factor)
-        )
-        if (left := known_int(rest)) is None:
+        state = emitter.repeat(axis, whole, Linear(), factor * apart, state, group)
+        if (left := known_int(rest)) is None or apart > 1:
             state = emitter.repeat(axis, rest, end, 1, state, step)
-        self.instances.bind(loop.results, step(end, state, left or 0))
+        else:
+            state = step(end, state, left)
+        self.instances.bind(loop.results, state)
 
     def _split(self, axis: Axis) -> None:
         """A loop whose iterations join the tile, each with partial results of its own."""
