@@ -320,6 +320,31 @@ def test_the_page_states_these_limits():
     assert {(name.split()[0], limit.stated) for name, limit in LIMITS.items()} <= set(rows)
 
 
+def gpu_temporary(size):
+    """An item's own table, which a subscript from the data keeps in memory."""
+    table = f"t = np.cumsum(np.ones({size // 8}) * x[i])"
+    return python("for i in range(len(x)):", f"    {table}", "    x[i] = t[int(x[i])]")
+
+
+def gpu_launches(count):
+    return python(*[f"x[{n % 2}, :] = x[{1 - n % 2}, ::-1] + 1" for n in range(count)])
+
+
+@pytest.mark.parametrize(
+    ("write", "type", "limit", "error"),
+    [(gpu_temporary, "f64[n]", 16 << 10, "temporary arrays"), (gpu_launches, "f64[2,n]", 64, "64")],
+)
+@confined
+def test_limits_of_a_gpu(write, type, limit, error):
+    def compile(size):
+        return fm.compile(fm.kernel(from_text(write(size))), type, target="sm_90")
+
+    with capped(GIB, seconds=60):
+        assert ".entry" in compile(limit).asm
+        with pytest.raises(fm.CompileError, match=error):
+            compile(limit * 3)
+
+
 @confined
 def test_arguments_of_a_kernel():
     total = fm.kernel(lambda *values: sum(values))
