@@ -13,8 +13,9 @@ test: $(VENV)/.has-test
 	$(BIN)/python -m pytest $(ARGS)
 
 # What runs compiled code, in an arm64 Python under qemu-aarch64.
-test-arm: build/arm/python
-	PYTHONPATH=src build/arm/python -m pytest $(or $(ARGS),@tests/on_arm.txt)
+test-arm: build/arm/python $(VENV)/.has-test
+	PYTHONPATH=src FMATIC_TEST_OTHER_PYTHON=$(BIN)/python \
+		build/arm/python -m pytest $(or $(ARGS),@tests/on_arm.txt)
 
 test-gpu: $(VENV)/.has-test $(VENV)/.has-gpu-peers
 	FMATIC_TEST_GPU=1 $(BIN)/python -m pytest tests/gpu $(ARGS)

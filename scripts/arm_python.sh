@@ -24,15 +24,20 @@ done
 [[ -e $root/lib ]] || ln -s usr/lib "$root/lib"
 
 interpreter=$(realpath "$root/usr/bin/python3")
-"$pip" install --quiet --upgrade --target "$root/usr/lib/python3/dist-packages" \
+"$pip" install --quiet --no-warn-conflicts --no-compile --upgrade \
+    --target "$root/usr/lib/python3/dist-packages" \
     --only-binary :all: --python-version "${interpreter##*python}" \
     --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 \
-    numpy ml_dtypes mpmath gmpy2 hypothesis pytest wasmtime
+    numpy ml_dtypes mpmath gmpy2 hypothesis pytest cloudpickle wasmtime
 
 # Python takes `sys.executable` from its first argument, so its children come through here too.
+# Compiling bytecode is slow under emulation, so it is always kept, and all in this folder.
 cat >"$folder/python" <<END
 #!/bin/sh
-export PYTHONHOME='$root/usr'
+export PYTHONHOME='$root/usr' PYTHONPYCACHEPREFIX='$folder/bytecode' PYTHONDONTWRITEBYTECODE=
 exec qemu-aarch64 -L '$root' -cpu "\${QEMU_CPU:-neoverse-n1}" -0 '$folder/python' '$interpreter' "\$@"
 END
 chmod +x "$folder/python"
+# This machine's Python, if it is of the same version, makes most of that many times faster.
+PYTHONPYCACHEPREFIX=$folder/bytecode python3 -m compileall -qq -x '/tests?/' \
+    "$root"/usr/lib/python3* "$(realpath "$(dirname "$0")/../src")" || true
