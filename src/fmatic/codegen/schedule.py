@@ -33,7 +33,7 @@ def schedule(block: Block, target: CpuTarget) -> None:
     registers = target.vector_registers
     # An invariant can be a memory operand, which costs less than the last two orders' latency.
     invariants = block.loop.blocks[0].live_in.count(VECTOR) if block.loop else 0
-    anchors, by_depth = _anchors(block.insts)
+    anchors, by_depth = _anchors(block.insts, spread_stores=not target.pairs_accesses)
     tried: list[tuple[int, int, list[Inst]]] = []
 
     def attempt(order: list[Inst]) -> bool:
@@ -58,14 +58,15 @@ def _depth_first(block: Block, anchors: Sequence[Inst]) -> list[Inst]:
     return _on_demand(block, [*ordered, *outputs, last], {inst.result for inst in anchors})
 
 
-def _anchors(insts: Sequence[Inst]) -> tuple[list[Inst], list[Inst]]:
+def _anchors(insts: Sequence[Inst], *, spread_stores: bool) -> tuple[list[Inst], list[Inst]]:
     """What does not float: in source order, and by depth between ordered instructions."""
     anchors: list[Inst] = []
     by_depth: list[Inst] = []
     levels: list[list[Inst]] = []
     depths: dict[Reg | None, int] = {}
     computed: set[Reg | None] = set()
-    only_stored = {reg for i in insts if i.form.effect == ORDERED and i.address for reg in i.uses}
+    stores = [i for i in insts if i.form.effect == ORDERED and i.address] if spread_stores else []
+    only_stored = {reg for i in stores for reg in i.uses}
     only_stored -= {reg for i in insts if i.form.effect != ORDERED for reg in i.uses}
     for inst in insts:
         form, result = inst.form, inst.result

@@ -25,6 +25,7 @@ class Target(ABC):
     folds_broadcasts: bool  # and broadcast it
     multiplies_by_lane: bool = False  # a factor can be any one lane of a register, broadcast
     pairs_accesses: bool = False  # one instruction can load or store two neighbouring vectors
+    most_interleaved: int = 1  # vectors whose lanes an access can take in turn
 
     @abstractmethod
     def supports(self, op: Op) -> bool:

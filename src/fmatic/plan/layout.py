@@ -19,7 +19,7 @@ from fmatic.plan.network import (
     repeated_run,
     run_length,
 )
-from fmatic.plan.prices import NetworkPrice, network_price, price
+from fmatic.plan.prices import NetworkPrice, network_price, price, structure_price
 from fmatic.plan.summary import Block, Stream, Summary
 from fmatic.plan.tile import Lanes, single_point
 from fmatic.plan.widening import lowered_loads, lowered_stores, wants_alternate_lanes, wants_overlap
@@ -39,6 +39,8 @@ def _follows_memory(summary: Summary, lanes: Lanes) -> bool:
     axis = lanes.axes[0]
     if lanes.axes[1:] or axis not in summary.nest.band or axis.field & summary.nest.divergent:
         return False
+    if summary.target.pairs_accesses and ((axis.count or 0) % lanes.width).bit_count() == 1:
+        return False  # the part is a single narrow access, and leaves the others in pairs
     along = [stream for stream in summary.streams if stream.first.varies & axis.field]
     return all(s.steps.get(axis) == s.first.type.size and not s.private for s in along)
 
@@ -133,6 +135,8 @@ class Layout:
                 for first, lanes in self._lane_maps(stream)
             }
         )
+        if not stream.first.widens and (whole := structure_price(target, element, maps, stores)):
+            return whole, len(offsets)
         if not stores:
             widens, held = stream.first.widens, stream.first.held
             if widens:  # a scalar's broadcast is no longer just a load

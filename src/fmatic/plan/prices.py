@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from fmatic.machine.cost import Work
 from fmatic.machine.cpu import Kind
 from fmatic.machine.target import Target
 from fmatic.machine.widening import interleaving_work, widening_kinds
-from fmatic.plan.network import Interleaved, Load, Node, Shuffle, Store, Widened
+from fmatic.plan.network import Interleaved, LaneMap, Load, Node, Shuffle, Store, Widened, moved
 
 _LINE = 64
 _MISALIGNED = 0.8  # the share of vectors that start at no multiple of their size
@@ -120,6 +120,22 @@ class NetworkPrice(NamedTuple):
     work: Work
     patterns: int  # shuffles that want a register of picks, each counted once
     permutes: int  # and how often they are used
+
+
+def structure_price(
+    target: Target, element: Type, maps: Sequence[LaneMap], stores: bool
+) -> NetworkPrice | None:
+    """Where the maps are members of structures that an access takes apart or puts together."""
+    width, work = target.vector_sizes[-1] // element.size, Work()
+    for members in range(2, target.most_interleaved + 1):
+        shape = tuple(range(0, members * width, members))
+        if len(maps) >= min(members, width) and all(
+            lanes[0] is not None and lanes == moved(shape, lanes[0]) for lanes in maps
+        ):
+            work.add((Kind.STORE,) if stores else (Kind.LOAD, Kind.SHUFFLE), times=len(maps))
+            work.folded += len(maps) * (not stores)
+            return NetworkPrice(work, 0, 0)
+    return None
 
 
 def network_price(

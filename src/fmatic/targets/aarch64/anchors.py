@@ -8,6 +8,7 @@ reaches less far than one alone.
 from __future__ import annotations
 
 from collections.abc import Callable, Set
+from itertools import pairwise
 
 from fmatic.machine.instructions import INTEGER, Address, Inst, Reg
 from fmatic.machine.routine import Block
@@ -30,12 +31,12 @@ def _misfits(offsets: list[int], size: int) -> Set[int]:
 
 
 def _pairs(offsets: list[int], size: int) -> Set[int]:
-    left = set(offsets)
-    for offset in sorted(left):
-        if {offset, offset + size} <= left:
-            left -= {offset, offset + size}
-    paired = set(offsets) - left
-    return paired if size >= 4 and len(paired) > 2 else set()
+    """Whole vectors that are neighbours, and come one after the other."""
+    paired: set[int] = set()
+    for pair in pairwise(offsets):
+        if abs(pair[1] - pair[0]) == size and paired.isdisjoint(pair):
+            paired.update(pair)
+    return paired if size == 16 and len(paired) > 2 else set()
 
 
 def _anchor(block: Block, reach: range, choose: Callable[[list[int], int], Set[int]]) -> None:

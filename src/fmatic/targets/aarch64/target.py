@@ -93,4 +93,5 @@ def arm_target(cpu: Cpu) -> ArmTarget:
         folds_broadcasts=False,
         multiplies_by_lane=True,
         pairs_accesses=True,
+        most_interleaved=4,
     )
