@@ -8,7 +8,6 @@ from fmatic.codegen.generate import generate
 from fmatic.ir.clone import clone_function
 from fmatic.ir.core import Function, Module
 from fmatic.ir.types import PTR
-from fmatic.ir.verify import verify
 from fmatic.machine.code import MachineCode
 from fmatic.machine.target import Target
 from fmatic.opt.conditions import split_conditions
@@ -22,7 +21,6 @@ from fmatic.opt.loops.recurrences import unroll_recurrences
 from fmatic.opt.maths.expand import expand_maths
 from fmatic.opt.nans import mark_fitting_nans
 from fmatic.opt.nests import prepare_nests
-from fmatic.opt.parallel import outline_parallel_loops
 from fmatic.opt.promote import promote_buffers
 from fmatic.opt.rounding import settle_rounding
 from fmatic.opt.simplify import simplify
@@ -48,7 +46,7 @@ def optimise(source: Module, target: Target, *, threaded: bool = False) -> Modul
     inline_calls(module)
     for function in list(module.functions.values()):
         _prepare(function, target)
-        outlined = outline_parallel_loops(function, module) if threaded else []
+        outlined = _outlined(function, module) if threaded else []
         for part in (function, *outlined):
             _plan(part, target)
     _verify(module)
@@ -65,6 +63,12 @@ def _prepare(function: Function, target: Target) -> None:
     pair_products(function, target)
     prepare_nests(function, target.vector_sizes[-1], forwarding=target.architecture != "ptx")
     settle_rounding(function, target)
+
+
+def _outlined(function: Function, module: Module) -> list[Function]:
+    from fmatic.opt.parallel import outline_parallel_loops
+
+    return outline_parallel_loops(function, module)
 
 
 def _plan(function: Function, target: Target) -> None:
@@ -114,4 +118,6 @@ def _plan_for_gpu(function: Function, target: Target) -> DevicePlan:
 
 def _verify(module: Module) -> None:
     if self_checks:
+        from fmatic.ir.verify import verify
+
         verify(module)
