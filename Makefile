@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test fuzz stress test-arm test-gpu bench bench-gpu lint accuracy
+.PHONY: demo test fuzz stress test-arm test-install test-gpu bench bench-gpu lint accuracy
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.has-fmatic
@@ -16,6 +16,11 @@ test: $(VENV)/.has-test
 test-arm: build/arm/python $(VENV)/.has-test
 	PYTHONPATH=src FMATIC_TEST_OTHER_PYTHON=$(BIN)/python \
 		build/arm/python -m pytest $(or $(ARGS),@tests/on_arm.txt)
+
+# Installs from a wheel and from a git URL, on the oldest and the newest Python that is claimed.
+PYTHONS ?= python3.11 python3.13
+test-install: $(VENV)/.has-test
+	FMATIC_TEST_PYTHONS='$(PYTHONS)' $(BIN)/python -m pytest tests/test_install.py $(ARGS)
 
 test-gpu: $(VENV)/.has-test $(VENV)/.has-gpu-peers
 	FMATIC_TEST_GPU=1 $(BIN)/python -m pytest tests/gpu $(ARGS)
