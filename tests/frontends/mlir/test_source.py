@@ -30,6 +30,7 @@ REAL = [
     ),
 ]
 FAULTY = [
+    ("%y = arith.constant dense<1.0> : vector<50000x50000xf32>", "at most 16,777,216 elements"),
     ("%y = arith.addf %x, : f32", "cannot read `arith.addf`"),
     ("%y = arith.addf %x, %x : f64 {{ ((", "cannot read `arith.addf`"),
     (f'%y = arith.addf %x, %x" : f32 {"and so on " * 9}', "before closing string"),
@@ -96,6 +97,14 @@ def test_too_many_operations(load, monkeypatch):
 def test_a_name_that_is_defined_twice(load):
     with pytest.raises(fm.CompileError, match="defined more than once"):
         load(GOOD + GOOD, real=False)["good"]
+
+
+def test_a_global_too_large_to_write_out(load):
+    type = "memref<50000x50000xf32>"
+    text = f"""memref.global constant @g : {type} = dense<1.0>
+    func.func @f() {{ %g = memref.get_global @g : {type} return }}"""
+    with pytest.raises(fm.CompileError, match="at most 16,777,216 elements"):
+        load(text, real=False)["f"]
 
 
 def test_an_expression_too_long_to_follow(load):

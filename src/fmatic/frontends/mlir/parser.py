@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import prod
+from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import AnyFloat, ComplexType, IndexType, IntegerType
@@ -13,6 +15,8 @@ from xdsl.ir.affine import AffineBinaryOpExpr, AffineBinaryOpKind, AffineExpr, A
 from xdsl.parser import AffineParser, AttrParser, Parser, UnresolvedOperand
 from xdsl.utils.lexer import Span
 from xdsl.utils.mlir_lexer import MLIRToken
+
+MAX_DENSE = 1 << 24
 
 STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"'
 _PARENTHESIS = re.compile(rf"{STRING}|[()]")
@@ -119,6 +123,21 @@ class SourceParser(Parser):
             if not depth:
                 self._resume_from(found.end())
                 return
+
+    def parse_dense_int_or_fp_elements_attr(self, type: Any) -> Any:
+        return super().parse_dense_int_or_fp_elements_attr(
+            None if type is None else self._bounded(type)
+        )
+
+    def _parse_dense_literal_type(self) -> Any:
+        return self._bounded(super()._parse_dense_literal_type())
+
+    def _bounded(self, type: Any) -> Any:
+        """xDSL writes a repeated value out, whatever room that takes."""
+        if prod(type.get_shape()) > MAX_DENSE:
+            place = self.open[-1] if self.open else self.pos
+            self.raise_error(f"a constant may have at most {MAX_DENSE:,} elements", place)
+        return type
 
     def _parse_tensor_literal_element(self) -> AttrParser._TensorLiteralElement:
         element = super()._parse_tensor_literal_element()
