@@ -18,6 +18,7 @@ class Kind(IntEnum):
     SQRT = auto()
     CONVERT = auto()  # and rounding
     LOGIC = auto()  # vector bit operations, integer addition, blends
+    BLEND = auto()  # by a mask in a vector register, on x86
     SHIFT = auto()
     VECTOR_MULTIPLY = auto()  # of integers
     SHUFFLE = auto()  # within each 128 bits

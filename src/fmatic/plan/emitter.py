@@ -59,6 +59,7 @@ class Emitter:
         self.out.location = axis.loop.location
         disjoint = self.nest.facts.disjoint or axis.loop.attr.disjoint
         attr = replace(axis.loop.attr, disjoint=disjoint, estimate=max(1, axis.extent // size))
+        attr = replace(attr, running=attr.running and size == 1)  # or it would be unrolled again
         loop = self.out.for_(count, state, attr)
         with self.out.inside(loop.regions[0]) as (index, *carried):
             self.out.yield_(*self.flushed(step(start + atom(index).scaled(size), carried)))

@@ -28,6 +28,7 @@ _SHORT_SUM = 13  # steps, up to which a loop is worth writing out to load its fa
 _WINDOWS = (4, 3, 5, 2)  # vectors that a filter keeps in registers, best first
 _SPILL = 1.5  # cycles lost to each carried value that lives in memory
 _STRAGGLING = 0.1  # how much longer the slowest lane stays in a loop, as the lanes double
+_SHORT_RUN = 0.25  # cycles for each row of a tile, so that of two equal tiles the longer wins
 _MISPREDICTION = 2.0  # cycles that a branch on data loses on average
 
 
@@ -416,6 +417,10 @@ class Estimator:
         rolled = [b for b in self.summary.blocks if b.axis and not self._is_written_out(b)]
         exits = sum([self.runs(block.path[:-1]) for block in rolled])
         cycles = LOOP_EXIT * (exits + sum([1 / steps for _, steps in self._looped[1:][-1:]]))
+        lanes = self.layout.lanes
+        if lanes and (along := lanes.axes[-1]).count is None:
+            rows = prod([n for axis, n in self.periods.items() if axis is not along])
+            cycles += _SHORT_RUN * rows * self.runs(along.path if along is self.split else ())
         if self.layout.width == 1 and self.summary.nest.divergent:
             cycles += _MISPREDICTION * sum(
                 [self.runs(b.path) * b.branches for b in self.summary.blocks]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from math import prod
 
 from fmatic.analysis.linear import Linear
 from fmatic.ir.builder import Builder
@@ -17,6 +18,8 @@ from fmatic.plan.nest import Axis, Nest
 from fmatic.plan.network import power_of_two
 from fmatic.plan.tails import masks_tail, middle_tile
 from fmatic.plan.tile import Lanes, Plan, blocks, single_point
+
+_SHORT_LOOPS = 9  # iterations, all together
 
 
 def expand(nest: Nest, plan: Plan, target: Target, out: Builder) -> list[Value]:
@@ -109,8 +112,12 @@ class _Band:
         for axis in reversed(self.plan.order):
             if axis not in tile.lane_axes:
                 tile = tile.unrolled(axis, extents[axis])
-        # A tail runs seldom, so its loops are not worth writing out.
-        self.lockstep.unroll = {} if tail and len(tile.lane_axes) < 2 else self.plan.unroll
+        # A tail runs seldom, so only its shortest loops are worth writing out.
+        unroll = self.plan.unroll
+        if tail and len(tile.lane_axes) < 2:
+            unroll = {axis: n for axis, n in unroll.items() if n == axis.count}
+            unroll = unroll if prod(unroll.values()) <= _SHORT_LOOPS else {}
+        self.lockstep.unroll = unroll
         with emitter.on(tile):
             for axis, origin in origins.items():
                 emitter.instances.enter(axis, origin)

@@ -94,6 +94,7 @@ _ZEN3: Rows = {
     Kind.SQRT: ("q", 17, 6.5),
     Kind.CONVERT: ("cd", 3),
     Kind.LOGIC: ("abcd", 1),
+    Kind.BLEND: ("ab", 1),
     Kind.SHIFT: ("bc", 1),
     Kind.VECTOR_MULTIPLY: ("ad", 3),
     Kind.SHUFFLE: ("bc", 1),
@@ -156,6 +157,7 @@ _ZEN5_512: Rows = {
     Kind.MASKED_STORE: ("st", 1, 2, 2),
 }
 _LION_COVE: Rows = _ZEN5 | {
+    Kind.BLEND: ("abcd", 3, 3, 3),
     Kind.DIVIDE: ("q", 12, 4),
     Kind.SQRT: ("q", 17, 6.5),
     Kind.CONVERT: ("cd", 4),

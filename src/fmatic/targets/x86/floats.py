@@ -127,7 +127,7 @@ def blend_form(isa: Isa, bits: int, size: int) -> Form:
         name = f"vblendm{packed_suffix(bits)}" if bits >= 32 else f"vpblendm{LANE_LETTERS[bits]}"
         return isa.form(f"{name} {v}= {{2}} {v}0 {v}1", Kind.LOGIC)
     name = f"vblendv{packed_suffix(bits)}" if bits >= 32 else "vpblendvb"
-    return isa.form(f"{name} {v}= {v}0 {v}1 {v}2", Kind.LOGIC, Kind.LOGIC)
+    return isa.form(f"{name} {v}= {v}0 {v}1 {v}2", Kind.BLEND)
 
 
 def _operands(op: Op) -> str:
