@@ -33,7 +33,9 @@ def schedule(block: Block, target: CpuTarget) -> None:
     registers = target.vector_registers
     # An invariant can be a memory operand, which costs less than the last two orders' latency.
     invariants = block.loop.blocks[0].live_in.count(VECTOR) if block.loop else 0
-    anchors, by_depth = _anchors(block.insts, spread_stores=not target.pairs_accesses)
+    # An early store would drag along all the loads that it may alias, away from their consumers.
+    drags = len(set(block.deadlines.values())) < len(block.deadlines)
+    anchors, by_depth = _anchors(block.insts, spread_stores=not (target.pairs_accesses or drags))
     tried: list[tuple[int, int, list[Inst]]] = []
 
     def attempt(order: list[Inst]) -> bool:

@@ -19,6 +19,8 @@ from fmatic.machine.widening import widening_kinds, widens_alternate_lanes
 from fmatic.plan.nest import Axis, Nest, Reference
 from fmatic.plan.rewrite import Rewrite
 
+Span = tuple[Value, Value, int]  # of an axis: its first step, its count and its typical count
+
 _LINE = 64
 _MOST_BYTES = 256 << 10
 _FEWEST_USES = 16  # of each element; fewer are all served by one tile
@@ -144,7 +146,7 @@ def _widen(nest: Nest, load: Reference) -> Rewrite | None:
     rewrite, inner = Rewrite(nest), [axis for axis in nest.band if axis not in outer]
     rewrite.always_wins = True  # it saves an instruction for each broadcast, and costs one a vector
     with _if_it_runs(rewrite, inner), rewrite.over(outer[:-1], frames=True), ExitStack() as stack:
-        spans = {axis: (i64(0), axis.loop.operands[0], axis.extent) for axis in whole}
+        spans: dict[Axis, Span] = {x: (i64(0), x.loop.operands[0], x.extent) for x in whole}
         for axis in outer[-1:]:
             steps = -(-_FEWEST_WIDENED // size)
             if _is_shared(nest, axis):
@@ -164,12 +166,12 @@ def _is_shared(nest: Nest, axis: Axis) -> bool:
 
 
 def _copy_spans(
-    rewrite: Rewrite, load: Reference, spans: dict[Axis, tuple[Value, Value, int]], buffer: Value
+    rewrite: Rewrite, load: Reference, spans: dict[Axis, Span], buffer: Value
 ) -> Address:
     """Copies a stretch of each axis, innermost first. Rows that touch are copied as one."""
     builder, forms = rewrite.builder, rewrite.nest.facts.forms
     distance, pitch, end = Linear(), F32.size, None
-    runs: dict[Axis, tuple[Value, Value, int]] = {}
+    runs: dict[Axis, Span] = {}
     for axis, (first, count, typical) in spans.items():
         distance += (atom(axis.index) - forms.integer(first)).scaled(pitch)
         rewrite.values[axis.index] = first

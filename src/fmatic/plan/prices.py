@@ -160,10 +160,9 @@ def network_price(
         if isinstance(node, Load):
             work.include(access_work(target, stored or element, node.lanes, node.count, False))
         elif isinstance(node, Widened) and stored:
-            source: Node = node.source
-            picks = tuple(range(node.lanes))
-            if isinstance(source, Shuffle) and source.a is source.b:
-                source, picks = source.a, source.picks
+            source, picks = node.source, tuple(range(node.lanes))
+            if isinstance(shuffle := node.source, Shuffle) and shuffle.a is shuffle.b:
+                source, picks = shuffle.a, shuffle.picks
             pending.append(source)
             kinds = widening_kinds(target, vector(stored, source.lanes), picks)
             work.add(kinds, node.lanes * element.size)

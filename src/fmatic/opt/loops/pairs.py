@@ -88,7 +88,9 @@ def _is_packed(load: Op, index: Value, forms: Forms, nesting: Nesting, loop: Op)
 def _paired_table(address: Address, index: Value, outer: Mapping[Value, Op]) -> Address | None:
     """Where each step reads in the next row of a constant, lays that out as `[k/2][n][2]`."""
     step, rest = address.distance.split(index)
-    counts = {(x,): known_int(loop.operands[0]) or 0 for x, loop in outer.items()}
+    counts: dict[tuple[Value, ...], int] = {
+        (x,): known_int(loop.operands[0]) or 0 for x, loop in outer.items()
+    }
     table, pitch = address.root, step.offset
     if not isinstance(table, Table) or step.terms or pitch <= 0 or pitch % 2 or rest.offset % 2:
         return None
