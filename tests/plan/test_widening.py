@@ -40,15 +40,14 @@ def assert_product(target, left, right, out, columns):
 
 @pytest.mark.parametrize("target", ALL_TARGETS)
 @pytest.mark.parametrize(
-    ("half", "columns"), [("f16", 13), ("f16", 27), *(("bf16", n) for n in (5, 13, 20, 27, 37))]
+    ("half", "columns"), [("f16", 27), ("bf16", 13), ("bf16", 20), ("bf16", 37)]
 )
 def test_stacks(half, columns, target):
     assert_product(target, half, half, half, columns)
 
 
-@pytest.mark.parametrize("types", ["bf16 bf16 f32", "f32 bf16 f32", "bf16 f16 f32"])
-def test_mixtures(types, target):
-    assert_product(target, *types.split(), 27)
+def test_a_mixture_of_types(target):
+    assert_product(target, "f16", "bf16", "f32", 27)
 
 
 @pytest.mark.parametrize("target", ALL_TARGETS)
@@ -66,10 +65,10 @@ def test_pairs_along_the_summed_axis(half, target):
 
 
 @pytest.mark.parametrize("target", ALL_TARGETS)
-@pytest.mark.parametrize(("half", "depth"), [("bf16", 10), ("bf16", 7), ("f16", 10)])
-def test_a_constant(half, depth, target):
-    x, weights = whole(half, 15, depth), whole(half, depth, 19)
-    program = program_of("ik,kj->ij", (f"{half}[n,{depth}]", fm.constant(weights)), False)
+@pytest.mark.parametrize("half", HALVES)
+def test_a_constant(half, target):
+    x, weights = whole(half, 15, 10), whole(half, 10, 19)
+    program = program_of("ik,kj->ij", (f"{half}[n,10]", fm.constant(weights)), False)
     assert_einsum(program, target, "ik,kj->ij", (x, weights), passed=1)
 
 

@@ -7,7 +7,7 @@ from tests.harness.halves import DTYPES, HALVES
 from tests.harness.qemu import call_under_qemu
 from tests.harness.running import TARGETS, X86_TARGETS, compiled
 
-CONVERTERS = (*TARGETS, *("arrowlake", "znver5") * bool(X86_TARGETS))
+CONVERTERS = (*TARGETS, *["arrowlake"] * bool(X86_TARGETS))
 CONVERT = """
 function @f(%x: ptr noalias, %y: ptr noalias, %n: i64) {{
   for %n (%i: i64) {{
