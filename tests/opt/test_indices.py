@@ -1,5 +1,7 @@
 """Scalar code finds every index that Python does, and refuses every other."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
@@ -28,3 +30,20 @@ def test_negative_and_outlying_indices(bad, target):
     else:
         run_program(program, target, *indices, counts)
     np.testing.assert_array_equal(counts, expected)
+
+
+def scatter(places, weights, out):
+    for i in range(len(places)):
+        out[places[i]] += weights[i]
+
+
+@pytest.mark.parametrize("stop", [0, 501, 1002, 1003])
+def test_a_long_scatter_stops_at_its_first_bad_index(stop):
+    rng = np.random.default_rng(stop)
+    places, weights = rng.integers(-9, 9, 1003), rng.random(1003)
+    places[stop:] = 9
+    expected, out = np.zeros((2, 9))
+    scatter(places[:stop], weights, expected)
+    with pytest.raises(IndexError) if stop < len(places) else nullcontext():
+        fm.kernel(scatter)(places, weights, out)
+    np.testing.assert_array_equal(out, expected)

@@ -17,6 +17,8 @@ from fmatic.opt.loops.editing import paste
 _SHIFT = 2
 _FACTOR = 1 << _SHIFT
 _LARGEST_BODY = 24
+_LONG = 256  # iterations
+_UNSUITED = (ops.FOR, ops.LOOP, ops.BLOCK, ops.JUMP, ops.RETURN, ops.UNREACHABLE, ops.CALL)
 
 
 def unroll_recurrences(function: Function) -> None:
@@ -35,18 +37,19 @@ def _unroll_in(region: Region) -> None:
 
 
 def _is_short_recurrence(loop: Op) -> bool:
-    body = loop.regions[0].ops
-    if not loop.attr.running or loop.attr.cold or known_int(loop.operands[0]) is not None:
+    """In a float that it carries, or in the memory that it updates by way of a test."""
+    body = loop.regions[0]
+    if loop.attr.cold or known_int(loop.operands[0]) is not None or len(body.ops) > _LARGEST_BODY:
         return False
-    if len(body) > _LARGEST_BODY or body[-1].code is not ops.YIELD:
+    inside = list(body.walk())
+    codes = {op.code for op in inside}
+    if len(inside) > _LARGEST_BODY or not codes.isdisjoint(_UNSUITED):
         return False
-    plain = all(
-        not op.regions
-        and op.code not in (ops.CALL, ops.CHECK)
-        and all(result.type.lanes == 1 for result in op.results)
-        for op in body
-    )
-    return plain and any(result.type.is_float for result in loop.results)
+    if any(value.type.lanes > 1 for op in inside for value in op.operands + op.results):
+        return False
+    if codes.isdisjoint((ops.IF, ops.CHECK)):
+        return bool(loop.attr.running) and any(result.type.is_float for result in loop.results)
+    return ops.STORE in codes and (loop.attr.estimate or 0) >= _LONG
 
 
 def _unroll(builder: Builder, loop: Op) -> None:
