@@ -12,6 +12,7 @@ import numpy as np
 
 from fmatic import targets
 from fmatic.api.compiled import Compiled
+from fmatic.api.foreign import example
 from fmatic.frontends.einsum.program import einsum_program
 from fmatic.frontends.python.flags import Fastmath, parse_flags
 from fmatic.frontends.typenames import parse_type
@@ -48,6 +49,7 @@ def compile(
     `"f64[n,4,4]"`, which is in C order and whose names are run-time extents. `fastmath` has flags
     to add to every operation's own.
     """
+    args = tuple(map(example, args))
     compiled = _compiled(source, args, resolve_target(target), fastmath)
     # Types stand in for example arrays, which must not be kept alive.
     with suppress(TypeError):  # from a dtype that has no type, such as a byte-swapped one

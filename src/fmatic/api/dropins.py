@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fmatic.api.foreign import library_of
+from fmatic.api.foreign import example, library_of
 from fmatic.api.routes import (
     Arguments,
     Contraction,
@@ -160,6 +160,7 @@ class DropIn(Dispatcher):
         """Why this call would go to NumPy, or else a report on code for its very shapes."""
         from fmatic.api.explain import explain_route
 
+        args, kwargs = tuple(map(example, args)), {n: example(x) for n, x in kwargs.items()}
         places = self.convention.operand_places(args)
         plain = tuple(
             np.asarray(x) if n in places and _is_plain_data(x) else x for n, x in enumerate(args)

@@ -188,7 +188,10 @@ def _key(value: object) -> Hashable:
     """Of an argument that is compiled in."""
     if isinstance(value, Handle):
         return value.known
-    return (type(value), value) if isinstance(value, (int, str, np.integer)) else _Identity(value)
+    if isinstance(value, (int, str, np.integer)):
+        key: tuple[object, object] = type(value), value
+        return key
+    return _Identity(value)
 
 
 class _Identity:

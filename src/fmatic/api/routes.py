@@ -215,7 +215,9 @@ def _rehearse(
 
 
 def _corner(array: Array, extents: Sequence[int]) -> Array:
-    return array[*map(slice, extents), ...].view(_stand_in(array.dtype))
+    index: Any = *map(slice, extents), ...
+    corner: Array = array[index]
+    return corner.view(_stand_in(array.dtype))
 
 
 def _stand_in(dtype: np.dtype[Any]) -> np.dtype[Any]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +14,9 @@ from fmatic.api.dropins import einsum
 def tensordot(a: Any, b: Any, axes: int | Sequence[int | Sequence[int]] = 2) -> Any:
     """`numpy.tensordot`, by way of `einsum`."""
     shapes = np.shape(a), np.shape(b)
-    pairs: Any = axes if np.iterable(axes) else (range(-operator.index(axes), 0), range(axes))  # type: ignore[arg-type]
+    pairs: Any = axes
+    if not np.iterable(pairs):
+        pairs = range(-pairs, 0), range(pairs)
     ours, theirs = (normalize_axis_tuple(x, len(s)) for x, s in zip(pairs, shapes, strict=True))
     extents = [shapes[0][axis] for axis in ours], [shapes[1][axis] for axis in theirs]
     if extents[0] != extents[1]:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping
 from functools import cache
 from importlib.util import source_hash
 
@@ -17,7 +16,7 @@ import fmatic
 # The hash of a source, and the size and time of its bytecode. Python runs old bytecode after an
 # edit that keeps the size and the second, and that must not pass for the new compiler.
 Fingerprint = tuple[bytes, int, int]
-Manifest = Mapping[tuple[str, str], Fingerprint]  # by the paths of the two
+Manifest = dict[tuple[str, str], Fingerprint]  # by the paths of the two
 
 _TICK = 0.02  # seconds by which a file's clock may lag, or 2 if it keeps no fractions
 

@@ -54,6 +54,8 @@ def test_matmul_takes_plain_arrays_and_constants_beside():
     a, b = sample(6, 4), sample(4, 3)
     for other in (b, b.tolist(), fm.constant(b)):
         assert_allclose(lazily(fm.matmul, da.from_array(a, 2), other), a @ b)
+    stack = fm.constant(sample(5, 4, 3))
+    assert_allclose(lazily(fm.matmul, da.from_array(a[None], 2), stack), a @ np.asarray(stack))
     lazy = da.from_array(a, (3, 4))
     assert_allclose(fm.matmul(lazy[lazy[:, 0] > 0], b).compute(), a[a[:, 0] > 0] @ b)
 
@@ -69,6 +71,7 @@ def test_a_kernel_keeps_each_item_whole():
     y = 2 * (a @ x[..., None])[..., 0]
     assert_allclose(totals, y.sum(-1))
     assert_allclose(tails, y[..., 1:])
+    assert_allclose(lazily(summary, da.from_array(a, 2), fm.constant(x), 2.0)[0], totals)
 
 
 def test_bad_calls_fail_at_once():

@@ -128,3 +128,21 @@ def test_tensors_that_cannot_be_viewed():
         normalised(meta)
     with pytest.raises(ValueError, match="read-only"):
         double(sample(3, dtype=torch.complex128).conj())
+
+
+def test_tensors_serve_as_examples():
+    a = sample(3, 3, dtype=torch.bfloat16, requires_grad=True)
+    assert "bf16[3,3]" in str(fm.compile("ij,jk", a, a).explain())
+    assert "hands this call" not in str(fm.matmul.explain(a, a))
+
+
+@pytest.mark.filterwarnings("error:Dynamo")
+def test_torch_compile_does_not_trace_the_compiler():
+    a = sample(2, 7, requires_grad=True)
+
+    def loss(x):
+        return fm.matmul(x, x.T).sum() + normalised(x.detach())[0].sum()
+
+    found = torch.compile(loss, backend="eager")(a)
+    torch.testing.assert_close(found, (a @ a.T).sum() + a.norm(dim=1).sum())
+    assert found.requires_grad

@@ -22,6 +22,7 @@ _ARRAY_TYPES = {
     "dask": ("dask.array", "Array"),
 }
 _PLAIN = frozenset({np.ndarray, str, int, float, complex, bool, type(None)})
+_loaded: dict[str, Library] = {}
 
 
 def library_of(args: Sequence[object], kwargs: Mapping[str, object]) -> Library | None:
@@ -31,18 +32,27 @@ def library_of(args: Sequence[object], kwargs: Mapping[str, object]) -> Library 
         return None
     if len(names) > 1:
         raise TypeError(f"one call cannot mix arrays of {' and '.join(sorted(names))}")
-    path = f"{__name__}.{names.pop()}"
-    library: Library = import_module(path).LIBRARY
-    return library
+    name = names.pop()
+    if name not in _loaded:
+        _loaded[name] = import_module(f"{__name__}.{name}").LIBRARY
+    return _loaded[name]
+
+
+def example(value: object) -> object:
+    """A NumPy array like what compiled code would get for this one. Anything else stays."""
+    library = None if isinstance(value, (tuple, list)) else library_of([value], {})
+    return library.example(value) if library else value
 
 
 def _libraries(values: Iterable[object]) -> set[str]:
     found = set()
     for value in values:
+        if type(value) in _PLAIN:
+            continue
         if isinstance(value, (tuple, list)):
             found |= _libraries(value)
-        elif type(value) not in _PLAIN:
-            for name, (module, kind) in _ARRAY_TYPES.items():
-                if isinstance(value, getattr(sys.modules.get(module), kind, ())):
-                    found.add(name)
+        for name, (module, kind) in _ARRAY_TYPES.items():
+            if isinstance(value, getattr(sys.modules.get(module), kind, ())):
+                found.add(name)
+                break
     return found

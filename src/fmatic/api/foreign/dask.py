@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import dask.array as da
 import numpy as np
 
-from fmatic.api.foreign.library import Library, leaves
+from fmatic.api.foreign.library import Library, blank, leaves
 from fmatic.api.routes import Arguments, Keywords
 from fmatic.frontends.einsum.subscripts import label_extents
 from fmatic.frontends.python.kernels import batch_rank
@@ -50,6 +50,9 @@ class _OnBlocks:
 
 
 class Dask(Library):
+    def example(self, array: Any) -> Array:
+        return np.empty(array.chunksize, array.dtype)
+
     def call(self, function: Dispatcher, args: Arguments, kwargs: Keywords) -> Any:
         raise TypeError(
             f"{function!r} cannot take a Dask array: only `einsum`, `matmul` and kernels with a "
@@ -86,13 +89,14 @@ class Dask(Library):
         wide = np.dtype(np.float32) if split and is_narrow else dtype
         task = _OnBlocks(dropin, args, {**kwargs, "dtype": wide} if split else kwargs, [*lazy])
         rank = len(subscripts.output) + len(split)
+        fixed = {label: extents[label] for label in subscripts.output if label in whole}
         parts = da.blockwise(
             partial(_with_rank, rank, task),
             (*subscripts.output, *split),
             *pairs,
             token=dropin.__name__,
-            adjust_chunks=dict.fromkeys(split, 1),
-            new_axes={x: extents[x] for x in subscripts.output if chunks.get(x) is None},
+            adjust_chunks=dict.fromkeys(split, 1) | {x: n for x, n in fixed.items() if x in chunks},
+            new_axes={x: n for x, n in fixed.items() if x not in chunks},
             concatenate=True,
             meta=np.empty((0,) * rank, wide),
         )
@@ -106,12 +110,14 @@ class Dask(Library):
         if not (core := kernel.core) or not core.outputs:
             return self.call(kernel, args, kwargs)
         _refuse_out(kwargs.get("out"))
-        given: dict[int | str, Any] = {**dict(enumerate(args)), **kwargs}
+        given: dict[int | str, Any] = dict([*enumerate(args), *kwargs.items()])
         names = list(kernel.parameters.parameters)
         ranks: dict[int | str, int] = {}  # of the item of each array that Dask is to split
         for place, value in given.items():
             number = names.index(place) if place in names else place
             if isinstance(number, int) and number < len(core.inputs):
+                if isinstance(value, Handle) and len(value.known.shape) > len(core.inputs[number]):
+                    value = value.known.dense()
                 if not (np.isscalar(value) or isinstance(value, Handle)):
                     given[place] = da.asarray(value)
                     batch_rank(names[number], given[place].ndim, core.inputs[number])
@@ -125,9 +131,7 @@ class Dask(Library):
         if any(isnan(extent) for shape in shapes for extent in shape):
             raise ValueError("the shape of an item is unknown; call `compute_chunk_sizes` first")
         task = _OnBlocks(kernel, args, kwargs, [*ranks])
-        blanks = [
-            np.broadcast_to(np.zeros((), x.dtype), s) for x, s in zip(arrays, shapes, strict=True)
-        ]
+        blanks = [blank(s, x.dtype) for x, s in zip(arrays, shapes, strict=True)]
         answer = outline(kernel, *task.filled(blanks))
         items = list(answer) if len(core.outputs) > 1 else [answer]
         # Dask's signatures have no numbers, so each axis is named by its extent.
@@ -149,7 +153,7 @@ def _refuse_out(out: object) -> None:
 
 
 def _with_rank(rank: int, task: _OnBlocks, *blocks: object) -> Array:
-    result = np.asarray(task(*blocks))
+    result: Array = np.asanyarray(task(*blocks))
     return result.reshape(result.shape + (1,) * (rank - result.ndim))
 
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fmatic.api.foreign.library import Opaque, Viewable, leaves, mapped
+from fmatic.api.foreign.library import Opaque, Viewable, blank, leaves, mapped
 from fmatic.api.routes import Arguments, Keywords
 from fmatic.runtime.arrays import Array
 
@@ -63,7 +63,7 @@ class Jax(Viewable):
             plain, named = replaced(list(map(np.asarray, arrays)))
             return jax.tree.map(lambda x, t: np.asarray(x, t.dtype), kernel(*plain, **named), types)
 
-        blanks = [np.broadcast_to(np.zeros((), x.dtype), x.shape) for x in tracers]
+        blanks = [blank(x.shape, x.dtype) for x in tracers]
         types = jax.tree.map(typed, outline(kernel, *replaced(blanks)))
         return jax.pure_callback(callback, types, *tracers, vmap_method="sequential")
 

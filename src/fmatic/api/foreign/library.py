@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,6 +23,10 @@ class Opaque(TypeError):
 
 
 class Library(ABC):
+    @abstractmethod
+    def example(self, array: Any) -> Array:
+        """One of the type that compiled code would get. Its elements mean nothing."""
+
     @abstractmethod
     def call(self, function: Dispatcher, args: Arguments, kwargs: Keywords) -> Any:
         """Of any compiled function."""
@@ -49,6 +53,9 @@ class Viewable(Library):
     @abstractmethod
     def own_function(self, name: str, operands: range, args: list[Any], **kwargs: Any) -> Any:
         """The library's `einsum` or `matmul`. `operands` are places in `args`."""
+
+    def example(self, array: Any) -> Array:
+        return self.view(array)
 
     def call(self, function: Dispatcher, args: Arguments, kwargs: Keywords) -> Any:
         viewed: list[Any] = []
@@ -93,8 +100,13 @@ def mapped(function: Callable[[Any], object], tree: Any) -> Any:
     """`function` of everything in nested tuples and lists."""
     if not isinstance(tree, (tuple, list)):
         return function(tree)
-    items = [mapped(function, item) for item in tree]
-    return getattr(type(tree), "_make", type(tree))(items)
+    items = [mapped(function, x) if isinstance(x, (tuple, list)) else function(x) for x in tree]
+    return tree._make(items) if hasattr(tree, "_make") else type(tree)(items)
+
+
+def blank(shape: Sequence[int], dtype: Any) -> Array:
+    """Zeros that take no memory."""
+    return np.broadcast_to(np.zeros((), dtype), shape)
 
 
 def leaves(*trees: object) -> list[Any]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,19 @@ from fmatic.runtime.calls import Call
 if TYPE_CHECKING:
     from fmatic.api.dropins import DropIn
     from fmatic.runtime.dispatch import Dispatcher
+
+
+def _untraced(method: Callable[..., Any]) -> Callable[..., Any]:
+    """`torch.compile` must call it as it is, and not trace the compiler inside it."""
+    disabled = None
+
+    def call(*args: Any) -> Any:
+        nonlocal disabled
+        if disabled is None and "torch._dynamo" in sys.modules:  # which takes seconds to load
+            disabled = torch.compiler.disable(method)
+        return (disabled or method)(*args)
+
+    return call
 
 
 class Torch(Viewable):
@@ -62,6 +76,10 @@ class Torch(Viewable):
                 args[place] = args[place].to(getattr(torch, np.dtype(dtype).name))
         return getattr(torch, name)(*args, **kwargs)
 
+    def example(self, array: Any) -> Array:
+        return self.view(array.detach())
+
+    @_untraced
     def call(self, function: Dispatcher, args: Arguments, kwargs: Keywords) -> Any:
         try:
             return super().call(function, args, kwargs)
@@ -73,11 +91,13 @@ class Torch(Viewable):
             if "out" in kwargs:
                 _note_writes([kwargs["out"]])
 
+    @_untraced
     def call_dropin(self, dropin: DropIn, args: Arguments, kwargs: Keywords) -> Any:
         out, _ = dropin.convention.out(args, kwargs)
         if not any(map(_needs_gradient, (*args, out))):
             answer = super().call_dropin(dropin, args, kwargs)
-            _note_writes([out])
+            if out is not None:
+                _note_writes([out])
             return answer
         if out is not None:
             raise RuntimeError("`out` passes no gradients, and a tensor requires them")
