@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import cache
 
-from iced_x86 import Instruction, MemoryOperand, Register
-
 from fmatic.machine.instructions import BANK_SIZE, NOWHERE, Address, Inst, Reg, Slot
+from fmatic.targets.x86.iced import Instruction, MemoryOperand, Register
 from fmatic.targets.x86.templates import Part, X86Form
 
 _FIRST_OF_CLASS = {

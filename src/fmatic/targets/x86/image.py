@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from iced_x86 import Code, Encoder, Instruction
-
 from fmatic.machine.instructions import Inst
 from fmatic.machine.routine import Branch, Label
 from fmatic.targets.sections import FUNCTION_ALIGNMENT, LOOP_ALIGNMENT, Destination, Sections
 from fmatic.targets.x86.conditions import OPPOSITES
 from fmatic.targets.x86.encode import instructions
+from fmatic.targets.x86.iced import Code, Encoder, Instruction
 from fmatic.targets.x86.prologue import Line
 
 _NOPS = [

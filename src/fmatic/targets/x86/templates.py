@@ -23,11 +23,10 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from functools import cache
 
-from iced_x86 import Code
-
 from fmatic.machine.cpu import Kind
 from fmatic.machine.instructions import INTEGER, MASK, NOWHERE, PURE, VECTOR, Form
 from fmatic.machine.selection import UnsupportedError
+from fmatic.targets.x86.iced import Code
 
 VECTOR_BYTES = {"x": 16, "y": 32, "z": 64}
 _REGISTER_CLASSES = {
