@@ -47,7 +47,7 @@ _NUMBERS = (
     2**64,
     10**30,
 )
-_ODD = ("", "\0", "é", '"', "?", "...", "(", ")", "->", ",", "\n", "²", "1e999", "0x", "-")
+_ODD = ("", "é", '"', "?", "...", "(", ")", "->", ",", "\n", "²", "1e999", "0x", "-", "\0")
 _SAMPLES = Path(__file__).parents[1] / "frontends/mlir/samples"
 
 
@@ -134,10 +134,10 @@ def ir_text(seed, machine):
 def subscripts(seed, machine):
     """NumPy says which are valid, and what they mean."""
     source, case = random.Random(seed), random_einsum(seed, most_work=200)
-    letters = list(case.text)
+    letters = list(case.text)  # of which none may become a zero byte, where NumPy stops reading
     at = source.randrange(len(letters) + 1)
     letters[at : at + source.randrange(2)] = source.choice(
-        [*_ODD, " ", ".", ">", "1", *case.text * 3]
+        [*_ODD[:-1], " ", ".", ">", "1", *case.text * 3]
     )
     case = case._replace(text="".join(letters))
     print(case)

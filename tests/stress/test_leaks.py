@@ -44,6 +44,7 @@ CALLS = {
 
 
 def census():
+    getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()  # which keep names alive
     gc.collect()
     mappings = len(Path("/proc/self/maps").read_text().splitlines())
     return np.array([memory(), sys.getallocatedblocks(), mappings])
@@ -112,4 +113,4 @@ def _instance(n):
 def test_much_code_made_and_dropped(make):
     gc.freeze()
     count = 60 if not FULL_SIZE else 10_000 if make is _kernel else 1000
-    assert_flat(make, count, warm_up=count // 4, most=[4 * MIB, 500 + count // 10, 20])
+    assert_flat(make, count, warm_up=count // 4, most=[4 * MIB, 150 + count // 10, 20])

@@ -10,7 +10,7 @@ import warnings
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from types import CodeType, FunctionType
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from fmatic.frontends.python.flow import Body
 from fmatic.ir.errors import CompileError, Location
@@ -18,9 +18,15 @@ from fmatic.ir.errors import CompileError, Location
 # How a call or a jump is encoded depends on the rest of the file.
 _INCIDENTAL = {"PUSH_NULL", "NOP", "EXTENDED_ARG", "PRECALL", "RESUME", "NOT_TAKEN"}
 
+
+class _Text(list[str]):
+    """A file's lines, which last as long as a function that was read from them."""
+
+
 _kept: WeakKeyDictionary[FunctionType, Sequence[str]] = WeakKeyDictionary()
 _parsed: WeakKeyDictionary[FunctionType, tuple[CodeType, Body]] = WeakKeyDictionary()
-_latest: dict[str, Sequence[str]] = {}  # each file as it was when a kernel in it was last made
+# Each file as it was when a kernel in it was last made.
+_latest: WeakValueDictionary[str, _Text] = WeakValueDictionary()
 
 
 def keep_source(function: FunctionType, lines: Sequence[str] | None = None) -> None:
@@ -29,7 +35,8 @@ def keep_source(function: FunctionType, lines: Sequence[str] | None = None) -> N
     if lines is None:
         linecache.checkcache(file)
         lines = linecache.getlines(file, function.__globals__)
-    _kept[function] = _latest[file] = lines
+    known = _latest.get(file)
+    _kept[function] = _latest[file] = known if known and known == lines else _Text(lines)
 
 
 def kept_source(function: FunctionType) -> Sequence[str]:
