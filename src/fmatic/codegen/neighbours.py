@@ -8,13 +8,14 @@ only where the scheduled block has a register to spare throughout. No load rises
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 
 import numpy as np
 
 from fmatic.codegen.liveness import pressure
 from fmatic.ir.core import Op
 from fmatic.machine.backend import CpuTarget
-from fmatic.machine.instructions import ORDERED, READS, VECTOR, Inst, Reg
+from fmatic.machine.instructions import ORDERED, PURE, READS, VECTOR, Inst, Reg
 from fmatic.machine.routine import Block
 
 _BURST = 32  # instructions, over which loads gather
@@ -27,6 +28,22 @@ def join_neighbours(block: Block, target: CpuTarget) -> None:
         _Joiner(block, target).join_scalars()
     if target.pairs_accesses and sum([_is_whole(inst) for inst in block.insts]) > 1:
         _Joiner(block, target).gather_vectors()
+    if target.pairs_accesses:
+        _gather_stores(block, target)
+
+
+def _gather_stores(block: Block, target: CpuTarget) -> None:
+    """A store waits for its neighbour, if only arithmetic lies between and a register is spare."""
+    whole = target.store_form(VECTOR, 16)
+    accesses = [(at, inst) for at, inst in enumerate(block.insts) if inst.form.effect != PURE]
+    needs, taken = None, -1
+    for (start, first), (end, second) in pairwise(accesses):
+        low, high = first.address, second.address
+        follows = low and high and low.base is high.base and high.offset - low.offset == 16
+        if follows and first.form is second.form is whole and start > taken:
+            needs, taken = needs or pressure(block.insts, block, VECTOR), end
+            if max(needs[start:end]) < target.vector_registers:
+                block.insts.insert(end - 1, block.insts.pop(start))
 
 
 def _is_whole(load: Inst) -> bool:

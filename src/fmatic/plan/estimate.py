@@ -314,7 +314,7 @@ class Estimator:
         elif self.target.pairs_accesses:
             run = max([n for step, n in spread if step == self._reach(stream)], default=1)
             self.work.folded += times * (run // 2) / run
-        if written_out and not reference.stores:
+        if written_out and not reference.stores and not self.target.multiplies_by_lane:
             times *= self._unhoisted(stream, count * self.layout.instances(reference.varies))
         self.work.include(sample.work, times)
         if not reference.stores and self.target.folds_loads and not sample.permutes:

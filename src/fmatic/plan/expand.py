@@ -123,3 +123,7 @@ class _Band:
                 emitter.instances.enter(axis, origin)
             for op in emitter.nest.body:
                 self.lockstep.run(op)
+        # Stores that waited for the next tile's would keep the sums of both in registers.
+        target, vectors = emitter.target, len(tile.project(-1).firsts)
+        if target.multiplies_by_lane and 3 * vectors > target.vector_registers:
+            emitter.flushed()

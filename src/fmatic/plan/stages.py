@@ -80,7 +80,12 @@ class Staging:
         items = min(_ROOM // max(sum(filter(None, sizes)) + 8 * len(self.passed), 1), _MOST)
         if items < _FEWEST:
             return 0
-        return min(items - items % (16 if items >= 16 else 2), self.nest.band[-1].count or items)
+        unit, count = 16 if items >= 16 else 2, self.nest.band[-1].count
+        items -= items % unit
+        if count is None:
+            return items
+        groups = -(-count // items)  # which had best be nearly equal
+        return min(-(-count // (groups * unit)) * unit, count)
 
     def build(self) -> Rewrite:
         rewrite, (*outer, axis) = Rewrite(self.nest), self.nest.band
