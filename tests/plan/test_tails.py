@@ -34,3 +34,21 @@ def test_any_count(kernel, machine):
         run_program(program, machine, guarded(x), w, found)
         kernel.py_func(x, w, out)
         assert found.tobytes() == out.tobytes()
+
+
+@fm.kernel(fastmath=True)
+def substitute(lower, x):
+    for i in range(x.shape[0]):
+        total = x[i]
+        for j in range(i):
+            total += lower[i, j] * x[j]
+        x[i] = total % 7
+
+
+def test_a_sum_over_what_was_just_written(target):
+    program = fm.compile(substitute, "f64[n,n]", "f64[n]").program
+    lower = np.random.default_rng(0).integers(0, 9, (75, 75)).astype("f8")
+    found, expected = guarded(np.ones(75)), np.ones(75)
+    run_program(program, target, guarded(lower), found)
+    substitute.py_func(lower, expected)
+    assert found.tolist() == expected.tolist()

@@ -167,7 +167,13 @@ class Lockstep:
             assert mask is not None
             return [self.builder.apply(ops.SELECT, mask, *pair) for pair in pairs]
 
-        whole, end, rest = emitter.divide(instances.get(loop.operands[0], 0), factor)
+        count = instances.get(loop.operands[0], 0)
+        # The last element is the one just written, which only a scalar load can take at once.
+        spares_last = lanes is not None and self.nest.rereads and known_int(count) is None
+        early = (
+            self.builder.sub(self.builder.integer(ops.SMAX, count, 0), 1) if spares_last else count
+        )
+        whole, end, rest = emitter.divide(early, factor)
         # A mask from outside has the outer tile's one lane, which is running.
         outer_mask, instances.mask = instances.mask, None if lanes else instances.mask
         with emitter.on(outer.in_lanes(lanes, factor) if lanes else outer.unrolled(axis, factor)):
@@ -180,6 +186,12 @@ class Lockstep:
             with emitter.on(outer.in_lanes(lanes, lanes.width)):
                 state = emitter.masked_tail(axis, lanes.width, rest, end, state, masked)
             rest = i64(0)
+        elif lanes and spares_last:
+            whole, further, _ = emitter.divide(rest, lanes.width)
+            with emitter.on(outer.in_lanes(lanes, lanes.width)):
+                state = emitter.repeat(axis, whole, end, lanes.width, state, step)
+            end += further
+            rest = self.builder.sub(count, end.build(self.builder))
         instances.mask = outer_mask
         pairs = zip(axis.reductions, axis.carried, strict=True)
         each = [reduction for reduction, param in pairs for _ in instances.keys(param)]
