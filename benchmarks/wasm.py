@@ -31,7 +31,9 @@ KERNELS = {
 ARRAY_BYTES = (16 << 10) + 320
 ADDRESSES = [(1 << 17) + n * ARRAY_BYTES for n in range(3)]
 
-# Wasmtime's Python call takes longer than a kernel, so each side repeats inside the module.
+# Wasmtime's Python call takes longer than a kernel, so each side repeats inside the module,
+# at least this often.
+_BATCH = 5000
 _REPEATER = """
 __attribute__((export_name("repeat_{0}")))
 void repeat_{0}(int times, int n, void *x, void *y, void *out) {{
@@ -51,7 +53,7 @@ def compile_c(clang, text, path, *options):
 def _timer(function, arguments):
     def seconds(times):
         start = time.perf_counter()
-        function(times, *arguments)
+        function(times * _BATCH, *arguments)
         return time.perf_counter() - start
 
     return seconds
@@ -81,4 +83,5 @@ def measure_wasm(settings):
             raise SystemExit(f"{name} gave a wrong result")
         timers = [_timer(function, (count, *ADDRESSES)) for function in functions]
         times = best_times(dict(zip(("fmatic", "Wasmtime"), timers, strict=True)), settings.seconds)
+        times = {side: seconds / _BATCH for side, seconds in times.items()}
         yield Result(name, times.pop("fmatic"), times)
