@@ -107,6 +107,10 @@ def test_a_global_too_large_to_write_out(load):
         load(text, real=False)["f"]
 
 
+def test_a_comment_ends_at_any_line_end(load):
+    assert load("// a comment\r" + GOOD.replace("\n", "\r"), real=False)["good"](2) == 2
+
+
 def test_an_expression_too_long_to_follow(load):
     sum = " + ".join(["d"] * 5000)
     library = load(f"""{GOOD}
