@@ -45,6 +45,10 @@ def find_nest(loop: Op, facts: Facts) -> Nest | None:
     elif facts.enclosing is not None and not nest.band:
         stores = [op for op in facts.enclosing.regions[0].ops if op.code is ops.STORE]
         nest.rereads = any(facts.forms.access(op).root in nest.outer_roots for op in stores)
+    if not nest.band:
+        summed = set(nest.splittable)
+        read = {r.root for r in nest.references.values() if summed.intersection(r.path[1:])}
+        nest.rereads |= not written.isdisjoint(read)
     return nest if not nest.checks or _can_start_again(nest, inner) else None
 
 
