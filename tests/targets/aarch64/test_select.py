@@ -1,5 +1,6 @@
 import itertools
 import random
+import re
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from fmatic.ir.evaluate import DTYPES
 from fmatic.ir.types import F32, F64, I8, I16, I32, I64, PTR, vector
 from fmatic.targets import lookup
 from tests.harness.guarded import guarded
+from tests.harness.kernels import sample
 from tests.harness.machine import (
     assert_matches_interpreter,
     assert_tile_is_right,
@@ -21,6 +23,7 @@ from tests.harness.machine import (
     tile,
     with_four_registers,
 )
+from tests.harness.running import run_program
 
 ARM = lookup("aarch64")
 
@@ -189,3 +192,16 @@ def test_a_write_among_the_accesses_keeps_them_apart():
     run = generated(through_structures(F32, 2, 1, write), ARM)
     assert not {"ld2", "st2"} & set(mnemonics(run))
     assert_matches_interpreter(run, np.arange(8, dtype="f4"), np.zeros(8, "f4"))
+
+
+@pytest.mark.parametrize(
+    ("element", "size", "wanted", "unwanted"),
+    [("f32", 2, "ld4 st4", "zip1"), ("f64", 3, "ldp", "ld1r"), ("f64", 7, "ldp stp", r"q.*\[sp")],
+)
+def test_small_products_use_the_accesses_that_suit_them(element, size, wanted, unwanted):
+    stack = f"{element}[64,{size},{size}]"
+    made = fm.compile("nij,njk->nik", stack, stack, target="neoverse-n1")
+    assert set(wanted.split()) <= set(made.asm.split())
+    assert not re.search(unwanted, made.asm)
+    a, b = map(guarded, sample(2, 64, size, size, dtype="i4").astype(f"float{element[1:]}"))
+    assert np.array_equal(run_program(made.program, made.target, a, b), a @ b)
