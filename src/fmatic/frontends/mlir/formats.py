@@ -103,6 +103,9 @@ class Draft:
         )
         return spelt(f"#{name}<{','.join(words)}>")
 
+    def index_predicate(self) -> Attribute:
+        return spelt(f"#index<cmp_predicate {self.parser.parse_identifier()}>")
+
     def mixed(self, delimiter: Parser.Delimiter = Parser.Delimiter.SQUARE) -> Attribute:
         """A list of integers and operands."""
         group: list[SSAValue] = []
@@ -189,7 +192,7 @@ _PROPERTIES: dict[str, Callable[[Draft], Attribute]] = {
     "i32": lambda d: builtin.IntegerAttr(d.parser.parse_integer(), 32),
     "i64": lambda d: builtin.IntegerAttr(d.parser.parse_integer(), 64),
     "index": lambda d: builtin.IntegerAttr(d.parser.parse_integer(), builtin.IndexType()),
-    "index_cmp": lambda d: spelt(f"#index<cmp_predicate {d.parser.parse_identifier()}>"),
+    "index_cmp": Draft.index_predicate,
     "writes": lambda d: d.choice(("read", "write"), 1),
     "cache": lambda d: d.choice(("instr", "data"), 1),
     "map": lambda d: builtin.AffineMapAttr(d.parser.parse_affine_map()),
