@@ -83,6 +83,7 @@ class _Joiner:
 
         for first, second in sorted(pairs, key=lambda pair: pair[1] - pair[0]):
             rises(second, first)
+        paired = {inst for insts in stays.values() if insts[1:] for inst in insts}
         burst, made = -_BURST, set[Reg | None]()
         for at, inst in enumerate(self.insts):
             if inst.form.effect == ORDERED:
@@ -92,7 +93,8 @@ class _Joiner:
                     burst, made = at, set()
             else:
                 made.add(inst.result)
-        self.block.insts = [inst for insts in stays.values() for inst in insts]
+        pairs_first = [sorted(s, key=paired.__contains__, reverse=True) for s in stays.values()]
+        self.block.insts = [inst for insts in pairs_first for inst in insts]
 
     def join_scalars(self) -> None:
         for width, row in self.rows(self.is_factor):
