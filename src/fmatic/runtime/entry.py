@@ -24,6 +24,7 @@ ENTRY = "fmatic.entry"
 ARRAY_TYPE, STRING_TYPE = Symbol("PyArray_Type"), Symbol("PyUnicode_Type")
 
 _PY_EQ = constant(I32, 2)
+_PLAIN_COUNT = 1 << 30  # of references, below which no version of Python calls an object immortal
 _MIXER = 0x9E37_79B9_7F4A_7C15  # 2⁶⁴ over the golden ratio
 
 
@@ -42,6 +43,8 @@ class _Entry(CBuilder):
     def build(self) -> None:
         dispatcher, arguments, count, keywords = self.params
         table = self.load(PTR, dispatcher, objects.TABLE)
+        words = self.load(PTR, self.load(PTR, table, objects.TUPLE_ITEMS), objects.DATA)
+        latest = self.load(PTR, words, 8 * rows.LATEST)
         # A table is never immortal, so its count of references is a plain number.
         self.store(table, self.add(self.load(I32, table), 1))
         own = (i64(0), self.frame, arguments, count, keywords)
@@ -52,9 +55,7 @@ class _Entry(CBuilder):
         with self.inside(self.finished.regions[0]):
             self.unknown = self.block()
             with self.inside(self.unknown.regions[0]):
-                self._search(
-                    self.load(PTR, self.load(PTR, table, objects.TUPLE_ITEMS), objects.DATA)
-                )
+                self._search(words, latest)
             method = self.c("PyObject_GetAttrString", dispatcher, Table(b"__call__\0"))
             self._own(method)
             passed = [self._own_slot(type, slot) for type, slot in _CALL_SLOTS]
@@ -82,7 +83,7 @@ class _Entry(CBuilder):
         with self.inside(self.for_(self.load(I64, self.frame, self.owned)).regions[0]) as (index,):
             self.do("Py_DecRef", self.load(PTR, self.nth(self.frame, index), self.owned + 8))
 
-    def _search(self, table: Value) -> None:
+    def _search(self, table: Value, latest: Value) -> None:
         # The top bit of the count says that the caller left room before the arguments.
         positional = self.integer(ops.AND, self.params[2], 0xFFFF_FFFF)
         counted = self.if_(self.equal(self.params[3], NULL), [I64])
@@ -91,7 +92,7 @@ class _Entry(CBuilder):
         with self.inside(counted.regions[1]):
             keywords = self.load(I64, self.params[3], objects.SIZE)
             self.yield_(self.add(positional, self.integer(ops.SHL, keywords, 32)))
-        search = self.loop([self.load(PTR, table, 8 * rows.LATEST), i64(-1), NULL])
+        search = self.loop([latest, i64(-1), NULL])
         with self.inside(search.regions[0]) as (route, tried, hint):
             self.missed = self.block()
             with self.inside(self.missed.regions[0]):
@@ -328,6 +329,10 @@ class _Entry(CBuilder):
         newest = self.load(PTR, self.nth(self.frame, height), self.owned)
         with self.when(self.equal(answer, newest)):
             self.store(self.frame, self.sub(height, 1), self.owned)
+            self.jump(self.finished, answer)
+        references = self.load(I32, answer)
+        with self.when(self.integer(ops.ULT, references, _PLAIN_COUNT)):
+            self.store(answer, self.add(references, 1))
             self.jump(self.finished, answer)
         self.do("Py_IncRef", answer)
         self.jump(self.finished, answer)

@@ -221,7 +221,7 @@ class _Writer:
                     self.route.row(Row.OVERLAP, *slots, overlap(x, y))
 
     def take_ownership(self, call: Call, sources: Sequence[Source | None]) -> None:
-        """Of new results, and of the arrays in lists, which another thread may empty."""
+        """Of new results, and of what is in lists, which another thread may empty."""
         route = self.route
         # A size may still miss, so all are found before any array is made.
         wanted = {
@@ -229,7 +229,7 @@ class _Writer:
             for index, result in enumerate(self.frame.values)
             if index not in self.objects and isinstance(result.type, ArrayType)
         }
-        for index in self.arrays:
+        for index in self.objects:
             path = sources[index]
             holders = [path[:end] for end in range(1, len(path))] if type(path) is tuple else []
             if any(type(holder) is list for holder in call.values(holders)):
