@@ -152,6 +152,7 @@ class Loop:
     cold: bool = False  # a fallback that is not worth planning
     estimate: int | None = None  # a typical count, where the count is no constant
     running: bool = False  # the source spelled out its sums, so they need not be taken in blocks
+    ways: int = 0  # partial sums that take the terms in turn, and are then added by halves
 
 
 class Op:

@@ -130,8 +130,17 @@ class _Machine:
         if op.code is ops.IF:
             return self._region(body if operands[0][0] else op.regions[1], (), frame)
         if op.code is ops.FOR:
-            end, carried = _FINISHED, operands[1:]
-            for index in range(operands[0].item()):
+            end, carried, start = _FINISHED, operands[1:], 0
+            if ways := op.attr.ways:
+                start = operands[0].item() // ways * ways
+                sums = carried * ways
+                for index in range(start):
+                    given = [np.array([index], "i8"), sums[index % ways]]
+                    _, (sums[index % ways],) = self._region(body, given, frame)
+                while half := len(sums) // 2:
+                    sums = list(map(np.add, sums[:half], sums[half:]))
+                carried = sums
+            for index in range(start, operands[0].item()):
                 end, carried = self._region(body, [np.array([index], "i8"), *carried], frame)
                 if end.code is not ops.YIELD:
                     break

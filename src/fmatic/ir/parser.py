@@ -334,5 +334,6 @@ _SETTINGS: dict[Opcode, _Readers] = {
         "cold": None,
         "estimate": _integer,
         "running": None,
+        "ways": _integer,
     },
 }

@@ -111,6 +111,10 @@ class _Verifier:
             raise self.error(op, f"has {len(op.regions)} regions, and needs {count}")
         if op.code is ops.FOR:
             self.match(op, "gives", op.results, types_of(op.operands[1:]))
+            if op.attr.ways and not _can_have_ways(op):
+                raise self.error(
+                    op, "may keep only 4 or 8 ways, of one sum of a known count from 0"
+                )
         self.enclosing.add(op)
         for region in op.regions:
             expected = () if op.code is ops.IF else types_of(op.operands)
@@ -227,3 +231,9 @@ _ATTRIBUTES: dict[Opcode, Callable[[Op], bool]] = {
     ops.FOR: lambda op: isinstance(op.attr, Loop),
     ops.JUMP: lambda op: isinstance(op.attr, Op),
 }
+
+
+def _can_have_ways(loop: Op) -> bool:
+    count, *firsts = loop.operands
+    starts_at_zero = [type(v) is Constant and v.type.is_float and not any(v.data) for v in firsts]
+    return loop.attr.ways in (4, 8) and (known_int(count) or 0) > 0 and starts_at_zero == [True]

@@ -24,6 +24,7 @@ class Kind(IntEnum):
     SHUFFLE = auto()  # within each 128 bits
     PERMUTE = auto()  # across them
     PERMUTE_TWO = auto()  # across them, from two sources
+    INSERT = auto()  # of half a vector from memory; as `LOGIC` unless a table says otherwise
     MASK = auto()  # on mask registers
     TRANSFER = auto()  # between register files
     MOVE = auto()  # a copy or a zeroing, done at renaming

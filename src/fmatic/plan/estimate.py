@@ -380,7 +380,7 @@ class Estimator:
             if axis is self.split:
                 combine = axis.reductions[number].combine
                 results = self.instances(varies[param] & ~axis.field)
-                halvings = results * log2(self._unit(axis))
+                halvings = (results - 1 + log2(self._unit(axis))) * (self._unit(axis) > 1)
                 each = combining_price(self.target, combine, param.type, self.layout.width).work
                 self.work.include(each, (count + halvings) * entries)
                 self.work.add((Kind.PERMUTE,), times=halvings * entries)

@@ -8,13 +8,11 @@ split reduction, which the flags must allow, changes any rounding.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import reduce
-from operator import and_
+from functools import partial
 
 from fmatic.analysis.linear import Linear
-from fmatic.analysis.reductions import Reduction
 from fmatic.ir import ops
-from fmatic.ir.core import STRICT, Flags, Op, Value, constant, i64, known_int
+from fmatic.ir.core import Op, Value, constant, i64, known_int
 from fmatic.ir.ops import Effect
 from fmatic.ir.types import BOOL
 from fmatic.plan.addresses import Accesses
@@ -22,8 +20,8 @@ from fmatic.plan.divergence import Divergence
 from fmatic.plan.emitter import Emitter, State
 from fmatic.plan.instances import type_at
 from fmatic.plan.nest import Axis
-from fmatic.plan.tails import masks_tail
-from fmatic.plan.tile import Key, Plan, Tile
+from fmatic.plan.splitting import Split
+from fmatic.plan.tile import Key, Plan
 
 _BURST = 8  # stores in a row, beyond which the FMA pipes run dry meanwhile
 
@@ -57,7 +55,10 @@ class Lockstep:
             masked.get(code, divergence.branch)(op)
         elif code is ops.FOR:
             axis = self.nest.axes[op]
-            self._split(axis) if axis is self.plan.split else self._sequence(axis)
+            if axis is self.plan.split:
+                Split(self.emitter, self.plan, axis, partial(self._iteration, axis)).run()
+            else:
+                self._sequence(axis)
         elif code is ops.IF:
             self._branch(op)
         elif code is ops.CHECK:
@@ -147,85 +148,3 @@ class Lockstep:
         else:
             state = step(end, state, left)
         self.instances.bind(loop.results, state)
-
-    def _split(self, axis: Axis) -> None:
-        """A loop whose iterations join the tile, each with partial results of its own."""
-        emitter, instances, loop, outer = (
-            self.emitter,
-            self.instances,
-            axis.loop,
-            self.instances.tile,
-        )
-        lanes = self.plan.lanes if self.plan.lanes and axis in self.plan.lanes.axes else None
-        factor = self.plan.factors.get(axis, 1)
-
-        def step(origin: Linear, state: State) -> State:
-            return self._iteration(axis, origin, state)
-
-        def masked(origin: Linear, state: State) -> State:
-            mask, pairs = instances.mask, zip(step(origin, state), state, strict=True)
-            assert mask is not None
-            return [self.builder.apply(ops.SELECT, mask, *pair) for pair in pairs]
-
-        count = instances.get(loop.operands[0], 0)
-        # The last element is the one just written, which only a scalar load can take at once.
-        spares_last = lanes is not None and self.nest.rereads and known_int(count) is None
-        early = (
-            self.builder.sub(self.builder.integer(ops.SMAX, count, 0), 1) if spares_last else count
-        )
-        whole, end, rest = emitter.divide(early, factor)
-        # A mask from outside has the outer tile's one lane, which is running.
-        outer_mask, instances.mask = instances.mask, None if lanes else instances.mask
-        with emitter.on(outer.in_lanes(lanes, factor) if lanes else outer.unrolled(axis, factor)):
-            state: State = instances.flatten(
-                tuple(r.identity for r in axis.reductions), axis.carried
-            )
-            state = emitter.repeat(axis, whole, Linear(), factor, state, step)
-            state = self._merge_instances(axis, state, outer)
-        if lanes and masks_tail(self.nest, lanes, emitter.target):
-            with emitter.on(outer.in_lanes(lanes, lanes.width)):
-                state = emitter.masked_tail(axis, lanes.width, rest, end, state, masked)
-            rest = i64(0)
-        elif lanes and spares_last:
-            whole, further, _ = emitter.divide(rest, lanes.width)
-            with emitter.on(outer.in_lanes(lanes, lanes.width)):
-                state = emitter.repeat(axis, whole, end, lanes.width, state, step)
-            end += further
-            rest = self.builder.sub(count, end.build(self.builder))
-        instances.mask = outer_mask
-        pairs = zip(axis.reductions, axis.carried, strict=True)
-        each = [reduction for reduction, param in pairs for _ in instances.keys(param)]
-        if lanes:
-            state = [self._merge_lanes(*parts) for parts in zip(each, state, strict=True)]
-        initial = instances.flatten(loop.operands[1:], loop.results)
-        state = [self._merge(*parts) for parts in zip(each, initial, state, strict=True)]
-        instances.bind(loop.results, emitter.repeat(axis, rest, end, 1, state, step))
-
-    def _merge(self, reduction: Reduction, a: Value, b: Value) -> Value:
-        links = [op.flags for op in reduction.chain if op.code in (ops.FMIN, ops.FMAX)]
-        flags = reduce(and_, links, Flags.NNAN | Flags.NSZ) if links else STRICT
-        return self.builder.apply(reduction.combine, a, b, flags=flags)
-
-    def _merge_instances(self, axis: Axis, state: State, outer: Tile) -> list[Value]:
-        """Combines, pairwise, the partial results that differ only along `axis`."""
-        instances = self.instances
-        instances.bind(axis.carried, state)
-        merged = []
-        for reduction, param in zip(axis.reductions, axis.carried, strict=True):
-            varies = self.nest.varies[param] & ~axis.field
-            shares: dict[Key, list[Value]] = {key: [] for key in outer.project(varies).firsts}
-            owners = instances.tile.project(varies).keys
-            for key, number in instances.keys(param).items():
-                shares[owners[number]].append(instances.values[param][key])
-            for parts in shares.values():
-                while len(parts) > 1:
-                    parts.append(self._merge(reduction, parts.pop(0), parts.pop(0)))
-                merged += parts
-        return merged
-
-    def _merge_lanes(self, reduction: Reduction, partial: Value) -> Value:
-        while (lanes := partial.type.lanes) > 1:
-            low = self.builder.shuffle(partial, partial, range(lanes // 2))
-            high = self.builder.shuffle(partial, partial, range(lanes // 2, lanes))
-            partial = self._merge(reduction, low, high)
-        return partial

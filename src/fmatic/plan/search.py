@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import permutations
-from math import lcm
+from math import lcm, prod
 from typing import NamedTuple
 
 from fmatic.ir.core import known_int
@@ -24,6 +24,7 @@ _MOST_LAYOUTS = 6  # that are priced at all
 _NEVER_REACHED = 1.25  # how far above its bound a layout with shuffles scores, at least
 _LONGEST_PERIOD = 9  # vectors
 _LONG_CHAIN = 64  # cycles
+_MOST_ROWS = 9  # of a row sum at once, each of which the prefetcher must follow
 _WIDEST_MASK = 32  # lanes
 
 
@@ -53,6 +54,7 @@ class _Search:
         self.nest = summary.nest
         self.target = summary.target
         self.free = [a for a in self.nest.band if not a.field & self.nest.rigid and a.count != 1]
+        self.fixed = {a: a.loop.attr.ways for a in self.nest.splittable if a.loop.attr.ways}
         size = self.nest.element.size
         self.widths = [s // size for s in self.target.vector_sizes[::-1] if s // size > 1]
         # Short chains overlap from tile to tile. Long ones need company within their tile.
@@ -63,7 +65,8 @@ class _Search:
         layouts = [Layout(self.summary, lanes) for lanes in dict.fromkeys(self._lanes())]
         bounded = sorted([(self._least_cycles(x), n, x) for n, x in enumerate(layouts)])
         # The plainest choice goes first, to set the mark for the others.
-        plain = next(x for x in layouts if not x.lanes or len(x.lanes.axes) == 1)
+        simple = [x for x in layouts if not x.lanes or len(x.lanes.axes) == 1]
+        plain = next((x for x in simple if x.lanes and x.lanes.axes[0] in self.fixed), simple[0])
         bounded.sort(key=lambda entry: entry[2] is not plain)
         trials: list[tuple[Estimate, Layout, list[dict[Axis, int]]]] = []
         for least, _, layout in bounded:
@@ -105,6 +108,8 @@ class _Search:
                     yield from self._across(order, width)
         for axis in dict.fromkeys(singles or self.nest.splittable):
             for width in self.widths:
+                if width > self.fixed.get(axis, width):
+                    continue
                 if axis.extent > width // 2 and (axis in self.free or axis.extent >= width):
                     yield Lanes((axis,), width, width)
         yield None
@@ -213,7 +218,7 @@ class _Search:
         return [{axis: size} for size in sizes if size <= min(axis.extent, _WIDEST_MASK)]
 
     def _trimmed(self, tile: dict[Axis, int]) -> dict[Axis, int]:
-        return {axis: factor for axis, factor in tile.items() if factor > 1}
+        return {axis: factor for axis, factor in tile.items() if factor > 1} | self.fixed
 
     def _is_whole(self, axis: Axis, tile: dict[Axis, int]) -> bool:
         return axis.count is not None and tile[axis] >= axis.count
@@ -235,7 +240,9 @@ class _Search:
         live = max(sum(n * layout.instances(v) for v, n in block.live.items()) for block in blocks)
         # Factors that are loaded a vector at a time stay in registers for several steps.
         spare = self.target.vector_registers // 3 if self.target.multiplies_by_lane else 2
+        live *= prod([n for a, n in self.fixed.items() if a not in layout.period.lane_axes])
         most = (self.target.vector_registers - spare) // max(live, layout.instances(-1))
+        most = min(most, _MOST_ROWS) if self.fixed else most
         # Each point has buffers of its own, and a tile's must stay in the first cache.
         buffers = {s.first.root.op for s in self.summary.streams if s.private}
         each = sum([known_int(op.operands[0]) or 0 for op in buffers if op]) * layout.width

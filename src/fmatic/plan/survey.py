@@ -257,7 +257,8 @@ class _Survey:
         found = [r for r in reductions(loop) if r is not None and r.reorderable]
         if len(found) < len(loop.results):
             return False
-        if nest.facts.ordered_sums and any(r.combine in (ops.FADD, ops.FMUL) for r in found):
+        is_ordered = nest.facts.ordered_sums and not loop.attr.ways
+        if is_ordered and any(r.combine in (ops.FADD, ops.FMUL) for r in found):
             return False
         axis.reductions = found
         return nest.facts.independent(loop)

@@ -40,6 +40,8 @@ def masks_tail(nest: Nest, lanes: Lanes, target: Target) -> bool:
     if _is_light(nest) and target.cpu.timing(Kind.MASKED_STORE, 32).cycles > _SLOW:
         return False
     (axis,) = lanes.axes
+    if axis.loop.attr.ways:  # plans with other lanes must add the last terms in the same order
+        return False
     types = {r.type for r in nest.references.values() if r.type.bits < 32 and r.varies & axis.field}
     if not all(has_masked_access(target, type, lanes.width) for type in types):
         return False

@@ -58,6 +58,7 @@ def contract(
     store: Store,
     part: Type,
     estimates: Mapping[Value, int] | None = None,
+    ways: Mapping[Label, int] | None = None,
 ) -> None:
     """Builds loops that `store` each element of the result once. They compute in type `part`."""
     extents: dict[Label, Value] = {}
@@ -65,7 +66,7 @@ def contract(
         for label, extent in zip(term, operand.shape, strict=True):
             if label not in extents or known_int(extent) != 1:
                 extents[label] = extent
-    nests = _Nests(builder, part, extents, estimates or {})
+    nests = _Nests(builder, part, extents, estimates or {}, ways or {})
     nests.build(subscripts, list(map(_operand, subscripts.inputs, operands)), store)
 
 
@@ -91,7 +92,9 @@ class _Nests:
         part: Type,
         extents: Mapping[Label, Value],
         estimates: Mapping[Value, int],
+        ways: Mapping[Label, int],
     ) -> None:
+        self.ways = ways
         self.builder = builder
         self.part = part
         self.extents = extents
@@ -291,4 +294,4 @@ class _Nests:
 
     def _described(self, label: Label) -> Loop:
         estimate = self.sizes[label] if label in self.run_time else None
-        return Loop(loop_name(label), estimate=estimate)
+        return Loop(loop_name(label), estimate=estimate, ways=self.ways.get(label, 0))

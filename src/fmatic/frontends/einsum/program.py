@@ -11,7 +11,8 @@ import numpy as np
 from fmatic.frontends.einsum.axes import in_memory_order
 from fmatic.frontends.einsum.nests import UNKNOWN_EXTENT, Tensor, contract
 from fmatic.frontends.einsum.path import has_small_items
-from fmatic.frontends.einsum.subscripts import Subscripts, label_extents, parse
+from fmatic.frontends.einsum.rows import row_sums
+from fmatic.frontends.einsum.subscripts import Label, Subscripts, label_extents, parse
 from fmatic.frontends.typenames import parse_type
 from fmatic.ir import ops
 from fmatic.ir.core import Module, Table, Value
@@ -65,7 +66,9 @@ def einsum_program(
     types.append(as_array(result))
     sparse = {n for n, x in enumerate(given) if isinstance(x, Known) and x.has_gaps}
     arrange = partial(in_memory_order, extents=extents, typical=typical, small_items=small_items)
-    _build(parameters, given, *_arranged(arrange, subscripts, types, sparse))
+    is_plain = not sparse and all(type.element in (Element.f32, Element.f64) for type in types)
+    ways = row_sums(subscripts, sizes, element.size) if small_items and is_plain else {}
+    _build(parameters, given, *_arranged(arrange, subscripts, types, sparse), ways)
     return Program(Module({name: parameters.function}), signature)
 
 
@@ -135,6 +138,7 @@ def _build(
     given: Sequence[Argument | Known],
     subscripts: Subscripts,
     types: Sequence[ArrayType],
+    ways: Mapping[Label, int],
 ) -> None:
     builder, function = parameters.builder, parameters.function
     part = F64 if any(type.element.part is F64 for type in types) else F32
@@ -149,7 +153,7 @@ def _build(
     tensors = [Tensor(x.shape, x.element.parts == 2, x.load, x.sparse) for x in operands]
     extents = [extent for type in types for extent in type.shape]
     estimates = {parameters.size(size): evaluate(size, parameters.estimates) for size in extents}
-    contract(builder, subscripts, tensors, result.store, part, estimates)
+    contract(builder, subscripts, tensors, result.store, part, estimates, ways)
     builder.return_(*(builder.load(type, result.pointer) for type in function.results))
 
 

@@ -100,6 +100,7 @@ _ZEN3: Rows = {
     Kind.SHUFFLE: ("bc", 1),
     Kind.PERMUTE: ("b", 6, 1, 2),
     Kind.PERMUTE_TWO: ("b", 3),
+    Kind.INSERT: ("b", 1),
     Kind.MASK: ("cd", 1),
     Kind.TRANSFER: ("x", 4),
     Kind.MOVE: ("", 0),
@@ -135,6 +136,7 @@ _ZEN4_512: Rows = {
     Kind.PERMUTE_TWO: ("bc", 5, 2),
 }
 _ZEN5: Rows = _ZEN4 | {
+    Kind.INSERT: ("abcd", 1),
     Kind.FADD: ("cd", 2),
     Kind.DIVIDE: ("q", 13, 3.3),
     Kind.SQRT: ("q", 17, 6),

@@ -291,7 +291,7 @@ class _Problem:
             for lane, source, a, b in self.lone_changes(bits):
                 if source == 0:
                     template = f"{name} {self.v}= {self.v}0 {part}1 i8"
-                    form = self.isa.form(template, Kind.PERMUTE, folded=(Kind.LOGIC,))
+                    form = self.isa.form(template, Kind.PERMUTE, folded=(Kind.INSERT,))
                     return Step(form, a, b, immediate=lane)
         return None
 

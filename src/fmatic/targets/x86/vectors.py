@@ -174,6 +174,11 @@ def _follow(s: X86State, plan: Plan, sources: tuple[Reg, Reg], done: dict[Step, 
 
 def _shuffle(s: X86State, op: Op) -> Reg:
     a, b = op.operands
+    is_join = a.type.size == 16 and op.attr == tuple(range(2 * a.type.lanes))
+    if is_join and b.op and b.op.code is ops.LOAD and not s.isa.cpu.timing(Kind.INSERT).ports[1:]:
+        # A broadcast merges with the load, and a blend has more ports than an insertion.
+        both = shuffled(s, s.reg(b), s.reg(b), 64, 16, (0, 1, 0, 1))
+        return shuffled(s, s.reg(a), both, 64, 32, (0, 1, 6, 7))
     return shuffled(s, s.reg(a), s.reg(b), _numeric(a).bits, a.type.size, op.attr)
 
 

@@ -1,0 +1,52 @@
+"""A small item's row sums keep partial sums, and every plan adds them up in the same order."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+import fmatic as fm
+from fmatic import pipeline
+from fmatic.frontends.einsum.program import einsum_program
+from fmatic.plan.planner import plan_loops
+from tests.harness.guarded import guarded
+from tests.harness.running import run_program
+
+
+def by_halves(a, x, ways):
+    whole = a.shape[-1] // ways * ways
+    parts = np.zeros((*a.shape[:-1], ways), a.dtype)
+    for at in range(0, whole, ways):
+        parts = fm.fma(a[..., at : at + ways], x[:, None, at : at + ways], parts)
+    while parts.shape[-1] > 1:
+        parts = np.add(*np.split(parts, 2, -1))
+    total = parts[..., 0]
+    for at in range(whole, a.shape[-1]):
+        total = fm.fma(a[..., at], x[:, None, at], total)
+    return total
+
+
+@pytest.mark.parametrize("rival", [0, 9, 17, 31])
+@pytest.mark.parametrize(("element", "rows", "columns", "ways"), [(8, 7, 11, 4), (4, 13, 42, 8)])
+def test_every_plan_gives_the_same_bits(element, rows, columns, ways, rival, target, monkeypatch):
+    monkeypatch.setattr(pipeline, "plan_loops", partial(plan_loops, rival=rival))
+    name, random = f"f{8 * element}", np.random.default_rng(columns)
+    program = einsum_program("nij,nj->ni", f"{name}[n,{rows},{columns}]", f"{name}[n,{columns}]")
+    a = random.standard_normal((19, rows, columns)).astype(f"f{element}")
+    x = random.standard_normal((19, columns)).astype(a.dtype)
+    result = run_program(program, target, guarded(a, "end"), guarded(x, "end"))
+    np.testing.assert_array_equal(result, by_halves(a, x, ways))
+
+
+@pytest.mark.parametrize("subscripts", ["nij,nj->ni", "...ij,...j", "nij,nij->ni", "nij->ni"])
+def test_neither_layout_nor_batch_length_changes_a_bit(subscripts):
+    random = np.random.default_rng(1)
+    terms = subscripts.replace("...", "n").split("->")[0].split(",")
+    shapes = [[{"n": 150, "i": 3, "j": 21}[label] for label in term] for term in terms]
+    operands = [random.standard_normal(shape).astype("f4") for shape in shapes]
+    expected = fm.einsum(subscripts, *operands)
+    np.testing.assert_allclose(expected, np.einsum(subscripts, *operands), atol=1e-5)
+    for part in (slice(7, 8), slice(2, 150)):
+        for order in "CF":
+            result = fm.einsum(subscripts, *(x[part].copy(order) for x in operands))
+            np.testing.assert_array_equal(result, expected[part])
