@@ -28,6 +28,7 @@ from fmatic.opt.strength import reduce_strength
 from fmatic.plan.planner import plan_loops
 
 if TYPE_CHECKING:
+    from fmatic.ir.signature import Signature
     from fmatic.machine.gpu import DevicePlan
 
 # Whether to verify the IR and check each register allocation. The tests turn it on.
@@ -39,14 +40,17 @@ def compile_module(source: Module, target: Target) -> MachineCode:
     return emit(optimise(source, target), target)
 
 
-def optimise(source: Module, target: Target, *, threaded: bool = False) -> Module:
-    """A copy of `source` with its rounding settled and its loops planned."""
+def optimise(source: Module, target: Target, *, threaded: Signature | None = None) -> Module:
+    """A copy of `source` with its rounding settled and its loops planned.
+
+    For code that may use threads, `threaded` is the signature by which Python calls it.
+    """
     module = Module({name: clone_function(f) for name, f in source.functions.items()})
     _verify(module)
     inline_calls(module)
     for function in list(module.functions.values()):
         _prepare(function, target)
-        outlined = _outlined(function, module) if threaded else []
+        outlined = _outlined(function, module, threaded) if threaded else []
         for part in (function, *outlined):
             _plan(part, target)
     _verify(module)
@@ -65,10 +69,12 @@ def _prepare(function: Function, target: Target) -> None:
     settle_rounding(function, target)
 
 
-def _outlined(function: Function, module: Module) -> list[Function]:
+def _outlined(function: Function, module: Module, signature: Signature) -> list[Function]:
+    from fmatic.ir.parameters import result_pointers
     from fmatic.opt.parallel import outline_parallel_loops
 
-    return outline_parallel_loops(function, module)
+    results = result_pointers(signature, function) if function.name == signature.name else ()
+    return outline_parallel_loops(function, module, results)
 
 
 def _plan(function: Function, target: Target) -> None:

@@ -10,11 +10,10 @@ from fmatic.opt.parallel import outline_parallel_loops
 
 # Stands in for the pool: runs the later part of the range first.
 POOL = """
-function @fmatic.parallel(%chunk: ptr, %context: ptr, %count: i64) -> i32 {
+function @fmatic.parallel(%chunk: ptr, %context: ptr, %count: i64) {
   %rest: i64 = sub %count, 2
   call @f.range0.chunk, %context, 2, %rest
   call @f.range0.chunk, %context, 0, 2
-  return i32 0
 }
 """
 

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+import fmatic as fm
 from fmatic.runtime import threads
 from fmatic.runtime.threads import get_num_threads, set_num_threads
 from tests.harness.dispatching import Adder, Fixed, in_new_process, warmed
@@ -69,6 +70,35 @@ def test_sums_keep_their_bits_at_any_count():
     assert list(rows.code._variants) == [True]
     np.testing.assert_allclose(results[0], x.sum(1), rtol=1e-5)
     assert_array_equal(results, [results[0]] * 3)
+
+
+@fm.kernel(signature="()->()")
+def checked(x):
+    if x < 0:
+        raise ValueError("negative")
+    if x > 1:
+        raise OverflowError("large")
+    return np.exp(x)
+
+
+def test_threads_raise_the_error_of_the_first_item_to_fail():
+    set_num_threads(4)
+    x = np.zeros(LONG)
+    assert "split the loop over `item`" in str(fm.compile(checked, x).explain())
+    assert (checked(x) == 1).all()
+    for first in range(LONG // 17, LONG, LONG // 17):
+        x[:first], x[first], x[first + 1 :] = 0, -1, 2
+        with pytest.raises(ValueError, match="negative"):
+            checked(x)
+
+
+def test_nothing_after_a_failing_item_is_written_to_an_argument():
+    set_num_threads(4)
+    x, out, first = np.zeros(LONG), np.zeros(LONG), LONG // 20
+    x[first] = -1
+    with pytest.raises(ValueError, match="negative"):
+        checked(x, out=out)
+    assert_array_equal(out, np.arange(LONG) < first)
 
 
 def test_many_callers_share_the_pool():

@@ -20,6 +20,11 @@ def returned_type(signature: Signature) -> Type | None:
     return lone.part if isinstance(lone, Element) and lone.parts == 1 else None
 
 
+def result_pointers(signature: Signature, function: Function) -> Sequence[Value]:
+    end = len(function.params) - len(signature.names)
+    return () if returned_type(signature) else function.params[end - len(signature.results) : end]
+
+
 def combine_sizes(builder: Builder, operator: str, left: Value, right: Value) -> Value:
     """One step of a `Derived` size."""
     if operator != "//":

@@ -31,6 +31,8 @@ from fmatic.ir.types import BOOL, F64, I8, I32, I64, PTR, Type, vector
 STACK_BUDGET = 32 * 1024  # for one function's buffers, so that it runs on a small thread's stack
 LARGE_FRAME = 4 << 20  # the same with `Function.large_frame`: half of a usual stack
 
+POOL = Symbol("fmatic.parallel")  # the one function from outside that takes a status
+
 _ALIGNMENT = 64
 _HOPELESS_SIZE = 1 << 62  # stands for any larger or negative size, so that padding cannot wrap
 _DEEPEST_SIZE = 10  # steps of arithmetic behind a size
@@ -46,7 +48,7 @@ def lower_convention(module: Module) -> None:
     taken = sorted({_MALLOC.name, _FREE.name} & module.functions.keys())
     if taken and any(need.heap for need in needs.values()):
         raise CompileError(
-            f"a function is named `{taken[0]}`, and this code calls the C library's for a temporary",
+            f"a function is named `{taken[0]}`, and a temporary here needs the C library's",
             advice="Give the function another name.",
         )
     can_fail = _failing(needs)
@@ -113,6 +115,7 @@ def _failing(needs: dict[str, _Needs]) -> set[str]:
         for callee in need.callees:
             callers.setdefault(callee, []).append(name)
     pending = [name for name, need in needs.items() if need.checks or need.heap]
+    pending += {POOL.name} - needs.keys()
     found = set()
     while pending:
         name = pending.pop()

@@ -2,15 +2,15 @@
 
 A loop becomes a function of a range of its iterations, and a call
 
-    int32_t fmatic.parallel(void (*chunk)(context, start, count, status), context, count)
+    void fmatic.parallel(void (*chunk)(context, start, count, status), context, count, status)
 
-which gives a non-zero status of any chunk. A plan computes an iteration alike wherever it
+whose status is that of the first chunk to fail. A plan computes an iteration alike wherever it
 lies in a range, so the way that the pool cuts the chunks cannot change a bit.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from fmatic.analysis.dependence import Dependences, is_buffer
@@ -19,22 +19,26 @@ from fmatic.analysis.work import THREADED_WORK, region_work
 from fmatic.ir import ops, remarks
 from fmatic.ir.builder import Builder
 from fmatic.ir.clone import Cloner
-from fmatic.ir.core import Function, Module, Op, Region, Site, Symbol, Value, known_int
-from fmatic.ir.ops import Effect
+from fmatic.ir.core import Function, Module, Op, Region, Symbol, Value, known_int
+from fmatic.ir.ops import Effect, Opcode
 from fmatic.ir.signature import evaluate
-from fmatic.ir.types import BOOL, I8, I32, I64, PTR
-
-POOL = Symbol("fmatic.parallel")
+from fmatic.ir.types import BOOL, I8, I64, PTR
+from fmatic.opt.convention import POOL
 
 _LEAST_SHARE = 20  # a loop with less than this part of the function's work stays as it is
 _AMPLE_COUNT = 65  # iterations that are enough to share, so that no inner loop is a better choice
 
 
-def outline_parallel_loops(function: Function, module: Module) -> list[Function]:
-    """Gives the new functions that hold loops. Their unpacking thunks need no optimising."""
+def outline_parallel_loops(
+    function: Function, module: Module, results: Collection[Value] = ()
+) -> list[Function]:
+    """Gives the new functions that hold loops. Their unpacking thunks need no optimising.
+
+    `results` point to arrays that nobody sees if a check fails.
+    """
     dependences = Dependences(function)
     least = _estimate(function.body) // _LEAST_SHARE
-    chosen = list(_choose(function.body, least, dependences))
+    chosen = list(_choose(function.body, least, dependences, results))
     outlined: list[Function] = []
     for region, nest, split in chosen:
         name = f"{function.name}.range{len(outlined)}"
@@ -62,28 +66,41 @@ def _estimate(region: Region) -> int:
 
 
 def _choose(
-    region: Region, least: int, dependences: Dependences
+    region: Region, least: int, dependences: Dependences, results: Collection[Value]
 ) -> Iterator[tuple[Region, Op, Op]]:
     """Each nest to outline, with the region that holds it and the loop of it to split."""
     for op in region.ops:
         if op.code is not ops.FOR:
             floor = THREADED_WORK if op.code is ops.LOOP else least
             for inner in op.regions:
-                yield from _choose(inner, floor, dependences)
+                yield from _choose(inner, floor, dependences, results)
         elif _typical_count(op) * _estimate(op.regions[0]) > least:
-            reason = _obstacle(op, dependences)
+            reason = obstacle(op, dependences) or _harm_past_failure(op, dependences, results)
             if reason:
                 _remark(op, f"the loop over `{op.attr.name}` runs on one thread: {reason}")
                 # Each turn of this loop wakes the pool again.
-                yield from _choose(op.regions[0], THREADED_WORK, dependences)
+                yield from _choose(op.regions[0], THREADED_WORK, dependences, results)
             else:
-                yield region, op, _loop_to_split(op, dependences)
+                # The first chunk to fail holds the first failure only if the outer loop is cut.
+                yield region, op, op if _has(op, ops.CHECK) else _loop_to_split(op, dependences)
 
 
-def _obstacle(loop: Op, dependences: Dependences) -> str | None:
-    if not loop.results and any(op.code is ops.CHECK for op in loop.regions[0].walk()):
-        return "a check in it may fail, and earlier iterations must be done by then"
-    return obstacle(loop, dependences)
+def _has(loop: Op, code: Opcode) -> bool:
+    return any(op.code is code for op in loop.regions[0].walk())
+
+
+def _harm_past_failure(
+    loop: Op, dependences: Dependences, results: Collection[Value]
+) -> str | None:
+    """Why it would show that other threads run iterations after one that fails a check."""
+    if not _has(loop, ops.CHECK):
+        return None
+    if _has(loop, ops.LOOP):
+        return "a check in it may fail, and the iterations after that might never end"
+    for access in dependences.footprints(loop.regions[0].walk()):
+        if access.writes and not (access.root in results or is_buffer(access.root)):
+            return "a check in it may fail, and later iterations must not write to an argument"
+    return None
 
 
 def _loop_to_split(nest: Op, dependences: Dependences) -> Op:
@@ -94,7 +111,7 @@ def _loop_to_split(nest: Op, dependences: Dependences) -> Op:
         if len(effects) != 1 or effects[0].code is not ops.FOR:
             break
         loop = effects[0]
-        if dependences.nesting.inside(loop.operands[0], nest) or _obstacle(loop, dependences):
+        if dependences.nesting.inside(loop.operands[0], nest) or obstacle(loop, dependences):
             break
         best = max(best, loop, key=_typical_count)
     return best
@@ -147,11 +164,7 @@ class _Outline:
         for value, offset in zip(self.captured, self.offsets, strict=False):
             stored = builder.convert(ops.ZEXT, value, I8) if value.type is BOOL else value
             builder.store(context, stored, offset)
-        operands = [Symbol(thunk.name), context, self.split.operands[0]]
-        (status,) = builder.call(POOL, operands, [I32])
-        # The nest has no checks, so only its temporaries can fail.
-        site = Site("MemoryError", "there is no memory for a temporary array", builder.location)
-        builder.check(builder.integer(ops.EQ, status, 0), site)
+        builder.call(POOL, [Symbol(thunk.name), context, self.split.operands[0]])
         return builder.region.ops
 
 

@@ -99,6 +99,6 @@ def thread_remarks(program: Program, target: Target) -> list[remarks.Remark]:
             reason = "is not known to be long: its loops' counts are not the extents of arrays"
         return [remarks.Remark("threads", f"one thread, since a call {reason}")]
     with remarks.collecting() as found:
-        pipeline.optimise(program.module, target, threaded=True)
+        pipeline.optimise(program.module, target, threaded=program.signature)
     none = remarks.Remark("threads", "one thread, since no loop is long enough to share")
     return [remark for remark in found if remark.topic == "threads"] or [none]

@@ -22,7 +22,8 @@ def compile_program(program: Program, target: Target, threaded: bool) -> Machine
     def make() -> MachineCode:
         from fmatic import pipeline
 
-        module = pipeline.optimise(program.module, target, threaded=threaded)
+        signature = program.signature if threaded else None
+        module = pipeline.optimise(program.module, target, threaded=signature)
         for function in module.functions.values():
             function.large_frame = False  # a thread of Python's may have a small stack
         module.add(thunk(program.signature, module.functions[program.signature.name]))

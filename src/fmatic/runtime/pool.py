@@ -23,6 +23,7 @@ STATE_SIZE = 192
 
 # Offsets in a job.
 _CHUNK, _CONTEXT, _COUNT, _STEP, _STATUS, _NEXT, _FLOAT_MODES = 0, 8, 16, 24, 32, 64, 128
+_FAILED_START, _TICKETS, _SERVED = 40, 48, 56
 _JOB_SIZE = 256
 
 _CHUNKS_EACH = 4  # for a thread: more would even out the load, but cut rows and tiles short
@@ -34,7 +35,7 @@ _WORK, _WAIT, _WORKER = "fmatic.work", "fmatic.wait", "fmatic.worker"
 
 def pool_module() -> Module:
     module = Module()
-    _parallel(CBuilder(module, ENTRY, [PTR, PTR, I64], I32))
+    _parallel(CBuilder(module, ENTRY, [PTR, PTR, I64, PTR]))
     _work(CBuilder(module, _WORK, [PTR]))
     _wait(CBuilder(module, _WAIT, [PTR]))
     _worker(CBuilder(module, _WORKER, [PTR], PTR))
@@ -63,11 +64,13 @@ def _step(b: CBuilder, count: Value) -> Value:
 
 
 def _parallel(b: CBuilder) -> None:
-    chunk, context, count = b.params
-    b.return_if(b.integer(ops.SLE, count, 0), constant(I32, 0))
+    chunk, context, count, status = b.params
+    b.store(status, constant(I32, 0))
+    b.return_if(b.integer(ops.SLE, count, 0))
     job, step = b.buffer(_JOB_SIZE), _step(b, count)
-    fields = {_CHUNK: chunk, _CONTEXT: context, _COUNT: count, _STEP: step}
-    for offset, value in (fields | {_STATUS: i64(0), _NEXT: i64(0)}).items():
+    fields = {_CHUNK: chunk, _CONTEXT: context, _COUNT: count, _STEP: step, _FAILED_START: count}
+    fields |= dict.fromkeys((_STATUS, _NEXT, _TICKETS, _SERVED), i64(0))
+    for offset, value in fields.items():
         b.store(job, value, offset)
     callers = _state(b, CALLERS)
     shared = b.if_(b.equal(b.apply(ops.ATOMIC_ADD, callers, i64(1)), 0))
@@ -78,7 +81,8 @@ def _parallel(b: CBuilder) -> None:
     with b.inside(shared.regions[1]):
         b.apply(ops.ATOMIC_ADD, callers, i64(-1))
         b.do(_WORK, job)
-    b.return_(b.load(I32, job, _STATUS))
+    b.store(status, b.load(I32, job, _STATUS))
+    b.return_()
 
 
 def _share(b: CBuilder, job: Value, helpers: Value) -> None:
@@ -117,9 +121,28 @@ def _work(b: CBuilder) -> None:
         bounds = start, b.integer(ops.SMIN, left, step)
         b.call(b.load(PTR, job, _CHUNK), [b.load(PTR, job, _CONTEXT), *bounds, status])
         with b.when(b.differs(b.load(I32, status), 0)):
-            b.store(job, b.load(I32, status), _STATUS)
+            _fail(b, job, start, b.load(I32, status))
         b.jump(loop)
     b.op(ops.UNREACHABLE)
+
+
+def _fail(b: CBuilder, job: Value, start: Value, status: Value) -> None:
+    """Drops the chunks that are left, and keeps the earliest one's status, under a ticket lock."""
+    b.apply(ops.ATOMIC_ADD, b.offset(job, _NEXT), b.load(I64, job, _COUNT))
+    ticket, served = (
+        b.apply(ops.ATOMIC_ADD, b.offset(job, _TICKETS), i64(1)),
+        b.offset(job, _SERVED),
+    )
+    waiting = b.loop()
+    with b.inside(waiting.regions[0]):
+        with b.when(b.differs(b.apply(ops.ATOMIC_ADD, served, i64(0)), ticket)):
+            b.do("sched_yield")
+            b.jump(waiting)
+        b.yield_()
+    with b.when(b.integer(ops.SLT, start, b.load(I64, job, _FAILED_START))):
+        b.store(job, start, _FAILED_START)
+        b.store(job, status, _STATUS)
+    b.apply(ops.ATOMIC_ADD, served, i64(1))
 
 
 def _wait(b: CBuilder) -> None:
