@@ -42,6 +42,19 @@ def translations(monkeypatch):
     return made
 
 
+def test_a_list_of_arrays_is_served_by_the_entry(monkeypatch):
+    first = fm.kernel(lambda arrays: arrays[0] * len(arrays))
+    arrays = [sample(3), sample(2)]
+    for _ in range(OFTEN):
+        first(arrays)
+    arrays[0] = sample(3, seed=1)
+    with monkeypatch.context() as patch:
+        patch.delattr(kernel_calls, "call")
+        assert_same(first(arrays), 2 * arrays[0])
+    arrays.append(arrays[1])
+    assert_same(first(arrays), 3 * arrays[0])
+
+
 def test_leading_axes_broadcast():
     check(predict, sample(5, 1, 3, 3), sample(4, 3, 3), sample(3, 3).T, ulps=8)
     check(predict, sample(0, 2, 2), sample(2, 2), sample(2, 2))

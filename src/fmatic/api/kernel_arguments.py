@@ -141,7 +141,6 @@ class Binding:
         if rank is None and (isinstance(value, tuple) or _is_list_of_objects(value)):
             assert isinstance(value, (tuple, list))
             self.form.append((type(value), len(value)))
-            self.is_repeatable &= isinstance(value, tuple)
             items = (
                 self._sorted(f"{name}_{n}", item, path and (*path, n), None)
                 for n, item in enumerate(value)

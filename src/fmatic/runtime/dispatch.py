@@ -152,7 +152,7 @@ class Dispatcher(_Vectorcall):
             if isinstance(value, Handle) and value.known not in self._followed:
                 self._followed.add(value.known)
                 weakref.finalize(value, _release, weakref.ref(self), value.known).atexit = False
-            elif isinstance(value, tuple):
+            elif isinstance(value, (tuple, list)):
                 self.follow(value)
 
     def _release(self, known: Known) -> None:
