@@ -31,6 +31,13 @@ def test_a_strict_sum_takes_its_latency_and_reassoc_is_offered():
     assert "`reassoc`" not in str(relaxed)
 
 
+def test_a_check_neither_makes_a_count_a_guess_nor_is_said_to_keep_lanes_out():
+    inverse = fm.kernel(lambda a: np.linalg.inv(a), signature="(n,n)->(n,n)")
+    report = explained(inverse, "f64[1001,2,2]")
+    assert report.cycles is not None
+    assert "4 lanes over item" in str(report) and "stays scalar" not in str(report)
+
+
 def test_a_large_product_runs_near_the_fma_bound():
     report = explained(STACK, "f64[2,24,24]", "f64[2,24,24]")
     at_peak = 2 * 24**3 * 2 / 16

@@ -58,6 +58,7 @@ class Census:
         self.guessed: set[Op] = set()  # loops that run, whose counts depend on data
         self._module = module
         self._expanded: set[Owner] = {op for plan in plans for op in plan.expansion}
+        self._tiled = {op for plan in plans for op in plan.region.ops if op in plan.expansion}
         self._plans: dict[Region, list[PlanRemark]] = {}
         for plan in plans:
             self._plans.setdefault(plan.region, []).append(plan)
@@ -149,7 +150,12 @@ class Census:
             op = value.op
             if value in values:
                 continue
-            if op is None or op.code.evaluate is None or value.type.is_float:
+            if usual := self._if_checks_pass(value):
+                if usual in values:
+                    values[value] = values[usual]
+                else:
+                    pending += [value, usual]
+            elif op is None or op.code.evaluate is None or value.type.is_float:
                 values[value] = value if isinstance(value, Constant) else None
             elif missing := [operand for operand in op.operands if operand not in values]:
                 pending += [value, *missing]
@@ -157,6 +163,14 @@ class Census:
                 operands = [values[operand] or operand for operand in op.operands]
                 values[value] = fold(Op(op.code, operands, (value.type,), op.attr))
         return values[wanted]
+
+    def _if_checks_pass(self, value: Value) -> Value | None:
+        """A plan's tiles leave the block around them early only for a check that fails."""
+        op = value.op
+        if op is None or op.code is not ops.BLOCK or op not in self._tiled:
+            return None
+        end = op.regions[0].ops[-1]
+        return end.operands[op.results.index(value)] if end.code is ops.YIELD else None
 
 
 def _temper(arm: Region) -> int:

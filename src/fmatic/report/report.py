@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 
+from fmatic.ir.errors import Location
 from fmatic.ir.remarks import Remark
 from fmatic.machine.cost import level_holding
 from fmatic.report.gains import Gain, Variant, find_gains
@@ -133,6 +134,11 @@ class Report:
         assert self.prediction
         if part.plans or part.is_loop:
             yield "plan", _plan_words(part, self.prediction)
+        if len(part.plans) > 1:
+            nests: dict[str, list[Location]] = {}
+            for plan in part.plans:
+                nests.setdefault(plan.text, []).extend(filter(None, [plan.location]))
+            yield from (("", self.line(Note(*nest))) for nest in nests.items())
         yield "bound", _bound_words(part)
         shares = [f"{percent(part.cycles / (self.prediction.cycles or 1))} of the call"]
         if part.flops and part.cycles:
@@ -164,8 +170,8 @@ class Report:
 
 
 def _plan_words(part: Part, prediction: Prediction) -> str:
-    plans = Counter(plan.text for plan in part.plans)
-    words = " | ".join(text + f" ({n} nests)" * (n > 1) for text, n in plans.items())
+    plans = part.plans
+    words = plans[0].text if len(plans) == 1 else counted(len(plans), "nest")
     loops = {code.loop for code, _ in part.code}
     if any(not loops.isdisjoint(plan.expansion) for plan in part.plans):
         return words

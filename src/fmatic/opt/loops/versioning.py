@@ -38,14 +38,14 @@ def version_loops(function: Function) -> bool:
 
 
 def explain_checks(function: Function) -> None:
-    """Tells users of the checks that keep their loops scalar."""
+    """Tells users of the checks that stay in their loops."""
     for op in function.body.walk():
         if op.code is ops.FOR and not op.attr.cold:
             check = next((inner for inner in op.regions[0].ops if inner.code is ops.CHECK), None)
             if check is not None:
                 text = (
-                    f"the loop over `{op.attr.name}` stays scalar: no test ahead of it can rule out"
-                    f" the {check.attr.error} ({check.attr.message})"
+                    f"the loop over `{op.attr.name}` keeps a check: no test ahead of it can rule"
+                    f" out the {check.attr.error} ({check.attr.message})"
                 )
                 remarks.record(remarks.Remark("plan", text, check.attr.location or check.location))
 
