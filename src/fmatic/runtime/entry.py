@@ -214,7 +214,7 @@ class _Entry(CBuilder):
             expected = self.load(I64, self.nth(self.row, axis), self.read)
             self._miss_if(self.differs(self.load(I64, self.nth(shape, axis)), expected))
         self.store(slot, self.load(I64, array, objects.DATA))
-        self.row = self.nth(self.row, ndim)
+        self.read += 8 * rows.FIXED_AXES
 
     def _gap(self) -> None:
         self._in_range(self.sub(self.load(I64, self._slot()), self.load(I64, self._slot())))

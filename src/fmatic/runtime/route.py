@@ -191,7 +191,8 @@ class Route:
 
     def expect_fixed(self, place: Place, like: Array, flags: int, data_slot: int) -> None:
         """The same for its very shape, where the flags say C order."""
-        self.row(Row.FIXED, *place, data_slot, *_kind(like, flags), *like.shape)
+        padding = [0] * (rows.FIXED_AXES - like.ndim)
+        self.row(Row.FIXED, *place, data_slot, *_kind(like, flags), *like.shape, *padding)
 
     def expect_gap(self, slots: Sequence[int], a: Array, b: Array) -> None:
         """Tests that two fixed arrays overlap if these do, and only then."""

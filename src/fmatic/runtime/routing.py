@@ -303,9 +303,9 @@ def _is_fixed(argument: Argument) -> bool:
     type = argument.type
     if isinstance(type, Element):
         return True
-    return (
-        not argument.bare and type.strides is None and all(isinstance(n, int) for n in type.shape)
-    )
+    if argument.bare or type.strides is not None or len(type.shape) > rows.FIXED_AXES:
+        return False
+    return all(isinstance(extent, int) for extent in type.shape)
 
 
 def _like(extent: int) -> Range:

@@ -22,6 +22,7 @@ MOST_OWNED = 32  # objects that one call may make
 # What an `ARRAY` row leaves, in slots from the one that it names.
 LOW, HIGH, SHAPE, STRIDES = range(4)
 
+FIXED_AXES = 6  # a `FIXED` row has room for so many, so that finding the next waits for no load
 INVOKE_OPERANDS = 5
 OWNED = -2  # as the expected result of `INVOKE`
 
