@@ -18,6 +18,7 @@ from fmatic.ir.core import (
     Symbol,
     Table,
     Value,
+    known_int,
 )
 from fmatic.ir.errors import CompileError
 from fmatic.ir.ops import Effect, Opcode
