@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import pytest
 
 import fmatic
-from fmatic import targets
+from fmatic import runtime, targets
 from fmatic.ir import ops
 from fmatic.ir.core import Function
 from fmatic.ir.errors import Location
@@ -56,7 +56,7 @@ def compiler(tmp_path, monkeypatch):
     source.write_text("one")
     loaded = {"fmatic.a_pass": module_from_spec(spec_from_file_location("a_pass", source))}
     monkeypatch.setattr(sources, "sys", SimpleNamespace(modules=loaded))
-    monkeypatch.setattr(fmatic, "_IMPORTED_AT", time.time() + 1000)
+    monkeypatch.setattr(runtime, "IMPORTED_AT", time.time() + 1000)
     yield Compiler()
     restart()
 
@@ -103,9 +103,9 @@ def test_every_property_of_a_function_is_in_the_key(name):
     assert cache._key(module, TARGET, "") != before
 
 
-def test_another_version_misses(compiler, monkeypatch):
+def test_another_version_of_numpy_misses(compiler, monkeypatch):
     compiler()
-    monkeypatch.setattr(fmatic, "__version__", "99")
+    monkeypatch.setattr(cache.np, "__version__", "99")
     compiler()
     assert compiler.runs == 2
 
@@ -135,7 +135,7 @@ def test_a_compiler_changed_since_its_import_reads_and_writes_nothing(
     compiler, tmp_path, monkeypatch
 ):
     compiler()
-    monkeypatch.setattr(fmatic, "_IMPORTED_AT", 0)
+    monkeypatch.setattr(runtime, "IMPORTED_AT", 0)
     restart()
     compiler()
     compiler(line=2)
@@ -148,7 +148,7 @@ def test_a_module_edited_between_a_hit_and_its_import_writes_nothing(
     compiler()
     restart()
     compiler()
-    monkeypatch.setattr(fmatic, "_IMPORTED_AT", time.time())
+    monkeypatch.setattr(runtime, "IMPORTED_AT", time.time())
     (tmp_path / "pass.py").write_text("two")
     compiler(line=2)
     assert (compiler.runs, len(entries(tmp_path))) == (2, 1)
@@ -256,6 +256,7 @@ def test_processes_share_code_until_the_compiler_changes(tmp_path):
         assert "12.0 True" in set(pool.map(run, range(2))) <= {"12.0 True", "12.0 False"}
     run()  # since the two may each have replaced bytecode that the other had seen
     assert run() == "12.0 False"
-    with open(package / "codegen" / "fold.py", "a") as file:
-        file.write("# changed\n")
-    assert run() == "12.0 True"
+    for name, line in [("codegen/fold.py", "# changed"), ("__init__.py", "__version__ = '99'")]:
+        with open(package / name, "a") as file:
+            print(line, file=file)
+        assert run() == "12.0 True"

@@ -17,7 +17,6 @@ from dataclasses import astuple, fields
 
 import numpy as np
 
-import fmatic
 from fmatic.ir import ops
 from fmatic.ir.core import Module, Site
 from fmatic.ir.errors import Location
@@ -67,7 +66,7 @@ def cached(
 
 def _key(module: Module, target: Target, recipe: object) -> bytes:
     python = sys.version, sys.prefix, sys.pycache_prefix, sys.flags.optimize
-    installation = fmatic.__version__, fmatic.__file__, np.__version__, python
+    installation = __file__, np.__version__, python
     settings = [getattr(target, f.name) for f in fields(target) if f.repr and f.name != "cpu"]
     # The text has no locations, and those of whatever can fail go into the code's sites.
     places = [

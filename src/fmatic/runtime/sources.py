@@ -1,7 +1,7 @@
 """Which compiler is running, told by the contents of the modules that it has loaded.
 
 Reading only those costs half of what reading the package would, and nothing else can have had a
-say in the code.
+say in the code. The package's own module, which holds the version, is always among them.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import sys
 from functools import cache
 from importlib.util import source_hash
 
-import fmatic
+from fmatic import runtime
 
 # The hash of a source, and the size and time of its bytecode. Python runs old bytecode after an
 # edit that keeps the size and the second, and that must not pass for the new compiler.
@@ -25,7 +25,7 @@ def manifest() -> Manifest | None:
     """Of each module loaded so far. None if its file may no longer be what was loaded."""
     found = {}
     for name, module in sys.modules.copy().items():
-        if name.partition(".")[0] == fmatic.__name__:
+        if name.partition(".")[0] == "fmatic":
             spec = module.__spec__
             if spec is None or not (spec.origin and spec.cached):
                 return None
@@ -51,7 +51,7 @@ def _fingerprint(path: str, bytecode_path: str) -> Fingerprint | None:
             os.close(file)
     except OSError:
         return None
-    if changed + (_TICK if changed % 1 else 2) >= fmatic._IMPORTED_AT:
+    if changed + (_TICK if changed % 1 else 2) >= runtime.IMPORTED_AT:
         return None
     try:
         bytecode = os.stat(bytecode_path)
