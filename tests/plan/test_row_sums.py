@@ -8,6 +8,8 @@ import pytest
 import fmatic as fm
 from fmatic import pipeline
 from fmatic.frontends.einsum.program import einsum_program
+from fmatic.ir import remarks
+from fmatic.plan.describe import PlanRemark
 from fmatic.plan.planner import plan_loops
 from tests.harness.guarded import guarded
 from tests.harness.running import run_program
@@ -50,3 +52,15 @@ def test_neither_layout_nor_batch_length_changes_a_bit(subscripts):
         for order in "CF":
             result = fm.einsum(subscripts, *(x[part].copy(order) for x in operands))
             np.testing.assert_array_equal(result, expected[part])
+
+
+def test_a_stack_in_memory_is_read_in_four_parts(target):
+    program = einsum_program("nij,nj->ni", "f64[n,5,9]", "f64[n,9]", estimates={"n": 10**7})
+    with remarks.collecting() as found:
+        pipeline.optimise(program.module, target)
+    assert [remark.runs for remark in found if isinstance(remark, PlanRemark)] == [10**7 / 4]
+    random = np.random.default_rng(2)
+    for count in (0, 1, 3, 4, 11):
+        a, x = random.standard_normal((count, 5, 9)), random.standard_normal((count, 9))
+        result = run_program(program, target, guarded(a, "end"), guarded(x, "end"))
+        np.testing.assert_array_equal(result, by_halves(a, x, 4))
