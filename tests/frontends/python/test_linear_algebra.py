@@ -34,6 +34,15 @@ def test_a_tiny_first_pivot_is_not_used():
     assert solve(np.array([[1e-20, 1], [1, 1]]), np.array([1.0, 2.0])).tolist() == [1, 1]
 
 
+def test_dependent_rows_vanish():
+    det = fm.kernel(lambda a: np.linalg.det(a), signature="(n,n)->()")
+    repeated = sample(500, 4, 4)
+    repeated[:, 3] = repeated[:, 1]
+    assert not det(repeated).any()
+    assert det(np.array([[1.0, 3.0], [3.0, 9.0]])) == 0
+    assert det(np.eye(2) * 1e-310) == 0
+
+
 def test_numpys_errors():
     singular = np.array([[1.0, 2.0], [2.0, 4.0]])
     assert check(lambda a: np.linalg.det(a), singular) == 0

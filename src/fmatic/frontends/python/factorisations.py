@@ -14,6 +14,11 @@ from numpy.linalg import LinAlgError
 Matrix = np.ndarray[Any, np.dtype[Any]]
 
 
+def fence(x: Any) -> Any:
+    """`fmatic.fence`, which the translator knows by its package and name."""
+    return x
+
+
 def _size(x: Any) -> Any:
     """What LAPACK compares to choose a pivot."""
     return abs(x.real) + abs(x.imag) if x.dtype.kind == "c" else abs(x)
@@ -35,12 +40,12 @@ def _eliminate(m: Matrix, rhs: Matrix) -> Any:
             _exchange(m, is_larger, k, i, k)
             _exchange(rhs, is_larger, k, i, 0)
             is_odd ^= is_larger
-        pivot = m[k, k]
-        scale = 1 / (pivot if pivot != 0 else 1)
+        pivot = m[k, k] if m[k, k] != 0 else 1
         for i in range(k + 1, len(m)):
-            factor = m[i, k] * scale
+            # A reciprocal or an FMA would leave rounding errors of a row that should vanish.
+            factor = m[i, k] / pivot
             for j in range(k + 1, len(m)):
-                m[i, j] -= factor * m[k, j]
+                m[i, j] -= fence(factor * m[k, j])
             for j in range(rhs.shape[1]):
                 rhs[i, j] -= factor * rhs[k, j]
     return is_odd
