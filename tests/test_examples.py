@@ -1,4 +1,4 @@
-"""Each worked example runs at a small size. Its own checks compare it with NumPy and with theory."""
+"""Each worked example runs at a small size, and checks itself against NumPy and theory."""
 
 import runpy
 from pathlib import Path
