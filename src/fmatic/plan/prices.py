@@ -89,7 +89,8 @@ def access_work(target: Target, element: Type, lanes: int, filled: int, stores: 
     size = min(type.size, target.vector_sizes[-1])
     work.add(kinds, size, type.size / size)
     # An access that crosses a cache line takes its port twice, but no second issue slot.
-    crossings = _MISALIGNED * (type.size - element.size) / _LINE
+    line = max(target.vector_sizes[-1], _LINE // 2) if stores else _LINE
+    crossings = _MISALIGNED * (type.size - element.size) / line
     work.add((plain,), min(size, 32) if stores else size, crossings)
     work.folded += crossings
     return work
