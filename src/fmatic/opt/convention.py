@@ -115,7 +115,7 @@ def _failing(needs: dict[str, _Needs]) -> set[str]:
         for callee in need.callees:
             callers.setdefault(callee, []).append(name)
     pending = [name for name, need in needs.items() if need.checks or need.heap]
-    pending += {POOL.name} - needs.keys()
+    pending += {POOL.name} & callers.keys()
     found = set()
     while pending:
         name = pending.pop()
