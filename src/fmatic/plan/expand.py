@@ -60,6 +60,7 @@ class _Band:
             start = 0
             for size, repeats in blocks(axis.count, factor, along.span if along else 1):
                 emitter.repeat(axis, i64(repeats), Linear(start), size, (), tiles(size))
+                emitter.flushed()  # or the next tile would start before this one's stores
                 start += size * repeats
             return
         whole, end, rest = emitter.divide(axis.loop.operands[0], factor)
