@@ -14,6 +14,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from fmatic.api.conversions import converted, copy_into
 from fmatic.api.stepwise import Sizes, Stepwise
 from fmatic.frontends.einsum.path import has_small_items
 from fmatic.frontends.einsum.program import promoted
@@ -234,14 +235,13 @@ def _stepwise_function(
 
     @np.errstate(all="ignore")
     def stepwise(*args: Any, **kwargs: Any) -> Any:
-        result = steps([np.asarray(args[p], wide) for p in convention.operand_places(args)])
+        result = steps([converted(args[p], wide) for p in convention.operand_places(args)])
         out, _ = convention.out(args, kwargs)
         if out is not None:
-            out[...] = result
-            return out
+            return copy_into(out, result)
         if in_c_order:
-            result = np.asarray(result, dtype, "C")
+            result = np.asarray(converted(result, dtype), order="C")
             return result if order else result[()]
-        return np.asarray(result.transpose(order), dtype, "C").transpose(inverse)
+        return np.asarray(converted(result, dtype).transpose(order), order="C").transpose(inverse)
 
     return stepwise
