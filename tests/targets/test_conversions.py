@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.harness.halves import DTYPES, HALVES
+from tests.harness.halves import DTYPES, HALVES, assert_same_floats, every
 from tests.harness.qemu import call_under_qemu
 from tests.harness.running import TARGETS, X86_TARGETS, compiled
 
@@ -24,18 +24,11 @@ def assert_converts(x, source, result, target, call=lambda run, *arguments: run(
     """As planned, in vectors, and as written, one at a time."""
     with np.errstate(all="ignore"):
         expected = x.astype(DTYPES[result])
-        nan = np.isnan(expected)
     text = CONVERT.format(source=source, result=result, sizes=(x.itemsize, expected.itemsize))
     for optimise in (True, False):
         found = np.zeros_like(expected)
         call(compiled(text, target, optimise=optimise), x, found, len(x))
-        with np.errstate(all="ignore"):
-            np.testing.assert_array_equal(np.isnan(found), nan)
-        assert found[~nan].tobytes() == expected[~nan].tobytes()
-
-
-def every(half):
-    return np.arange(1 << 16, dtype="u2").view(DTYPES[half])
+        assert_same_floats(found, expected)
 
 
 def boundaries(half):

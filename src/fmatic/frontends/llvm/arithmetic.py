@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from functools import partial
 
+from fmatic.frontends.halves import on_the_way_to_half
 from fmatic.frontends.llvm.types import Simple
 from fmatic.frontends.llvm.values import Emitter, Operand, like
 from fmatic.ir import ops
 from fmatic.ir.core import Constant, Flags, Value, constant, known_int
 from fmatic.ir.ops import Opcode
-from fmatic.ir.types import BOOL, F64, PTR
+from fmatic.ir.types import BOOL, PTR
 
 # The flags that an exact operation gets if it has none, so that its neighbours' flags decide.
 # Producers leave them off `fneg`, and before LLVM 20 could not put them on `fpext`.
@@ -111,7 +112,9 @@ def cast(e: Emitter, name: str, operand: Operand, type: Simple) -> Value:
         return e.convert(ops.FCONVERT, value, held, flags)
     if name in ("sitofp", "uitofp"):
         value = e.signed(operand) if name == "sitofp" else e.unsigned(operand)
-        wide = e.convert(ops.named(name), value, like(value, F64) if held.bits == 16 else held)
+        if held.bits != 16:
+            return e.convert(ops.named(name), value, held)
+        wide = on_the_way_to_half(e, value, held.element, name == "sitofp")
         return e.convert(ops.FCONVERT, wide, held)
     if name in ("fptosi", "fptoui"):
         container = e.unsigned(Operand(type, [constant(held, 0)])).type

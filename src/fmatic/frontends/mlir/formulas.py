@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from math import inf, nan
 
+from fmatic.frontends.halves import on_the_way_to_half
 from fmatic.frontends.libc import call_maths
 from fmatic.frontends.products import high_product
 from fmatic.ir import ops
@@ -61,8 +62,9 @@ class Calculator(Builder):
             return self.convert(ops.FCONVERT, x, type, flags)
         if element.is_float:
             x = self.cast(x, I8, signed) if source is BOOL else x
-            wide = vector(F64 if element.bits == 16 else element, type.lanes)
-            return self.cast(self.convert(ops.SITOFP if signed else ops.UITOFP, x, wide), element)
+            if element.bits == 16:
+                return self.cast(on_the_way_to_half(self, x, element, signed), element)
+            return self.convert(ops.SITOFP if signed else ops.UITOFP, x, type)
         if element is BOOL:
             return self(ops.NE, self(ops.AND, self.cast(x, I8), 1), 0)
         if source.is_float:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fmatic.frontends.halves import on_the_way_to_half
 from fmatic.frontends.python.emitter import Emitter
 from fmatic.frontends.python.refusals import BadType
 from fmatic.frontends.python.values import Array, Operand, Scalar, describe, is_number
@@ -18,7 +19,7 @@ from fmatic.ir.errors import CompileError
 from fmatic.ir.fold import fold
 from fmatic.ir.ops import Opcode
 from fmatic.ir.signature import Element
-from fmatic.ir.types import BOOL, F32, I32, I64, Type
+from fmatic.ir.types import BOOL, F32, F64, I32, I64, Type
 
 # NumPy's letter for each kind of number: bool, signed, unsigned, float and complex.
 KINDS = {element: "f" if element is Element.bf16 else element.name[0] for element in Element}
@@ -162,7 +163,9 @@ def _converted(e: Emitter, value: Value, source: Element, to: Element) -> Value:
         return cast(e, ops.NARROW if to.part.bits < value.type.bits else widening, value, to.part)
     if value.type.bits < 32:
         value, signed = cast(e, ops.SEXT if signed else ops.ZEXT, value, I32), True
-    wide = F32 if to.part.bits == 16 else to.part
+    if to.part.bits == 16 and type(value) is not Constant:
+        return cast(e, ops.FCONVERT, on_the_way_to_half(e, value, to.part, signed), to.part)
+    wide = F64 if to.part.bits == 16 else to.part
     value = cast(e, ops.SITOFP if signed else ops.UITOFP, value, wide)
     return cast(e, ops.FCONVERT, value, to.part)
 
