@@ -197,7 +197,9 @@ def _stretches(array):
         return [(low, high)]
     widest = np.argmax(np.abs(array.strides) * (np.array(array.shape) > 1))
     parts = np.split(array, array.shape[widest], widest)
-    return [bounds for part in parts for bounds in _stretches(part)]
+    found = (bounds for part in parts for bounds in _stretches(part))
+    # A vector may read a little of a gap, which is the array's own memory.
+    return [(max(start - 64, low), min(end + 64, high)) for start, end in found]
 
 
 def _answer(function, args):

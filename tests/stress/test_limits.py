@@ -139,11 +139,11 @@ def mlir_terms(n):
     return mlir_vectors(shapes, f"%r = vector.contract {notes} %v0, %v1, %v2 : {types}")
 
 
-def mlir_global(n):
-    type = f"memref<{n // 8}xi64>"
+def mlir_global(count, value):
+    type = f"memref<{count}xi64>"
     body = f"%g = memref.get_global @g : {type}\n%i = arith.index_cast %x : i64 to index\n"
-    table = f"memref.global constant @g : {type} = dense<1>"
-    return mlir(f"{body}%r = memref.load %g[%i] : {type}", "%r", table)
+    body += f"%v = memref.load %g[%i] : {type}\n%r = arith.ori %v, %x : i64"
+    return mlir(body, "%r", f"memref.global constant @g : {type} = {value}")
 
 
 def wat(body, before=""):
@@ -156,7 +156,8 @@ def wat_merges(n):
     exits = "".join(
         f"(br_if 0 (i64.eq (local.get 0) (i64.const {k + 2})))" for k in range(n // 1000)
     )
-    return wat(f"(local{' i64' * 1000}) (block {exits} {changes}) (local.get 1000)")
+    uses = "".join(f"(local.get {k + 1}) (i64.mul)" for k in range(1000))
+    return wat(f"(local{' i64' * 1000}) (block {exits} {changes}) (local.get 0) {uses}")
 
 
 def padded(text, comment):
@@ -236,7 +237,22 @@ LIMITS = {
         "64 MiB", ".mlir", padded(mlir(""), "//"), 64 * MIB, 128 * MIB, "larger than 64 MiB", True
     ),
     "MLIR global": Limit(
-        "256 MiB", ".mlir", mlir_global, 256 * MIB, 2**50, "at most 256 MiB", True
+        "256 MiB",
+        ".mlir",
+        lambda n: mlir_global(n // 8, "uninitialized"),
+        256 * MIB,
+        2**50,
+        "at most 256 MiB",
+        True,
+    ),
+    "MLIR constant": Limit(
+        "16,777,216",
+        ".mlir",
+        lambda n: mlir_global(n, "dense<1>"),
+        2**24,
+        2**47,
+        "at most 16,777,216",
+        True,
     ),
     "MLIR operations": Limit(
         "1,000,000", ".mlir", mlir_chains, 1_000_000, 1_700_000, "over 1,000,000", True
@@ -304,7 +320,7 @@ def limit(request):
 @confined
 def test_just_under(limit, tmp_path):
     run = prepared(limit, limit.under, tmp_path)
-    with capped((8 if limit.suffix == ".wat" else 3) * GIB, seconds=120):
+    with capped(6 * GIB, seconds=240):
         assert run() == 1
 
 
