@@ -7,6 +7,7 @@ from numpy.testing import assert_array_equal
 
 import fmatic as fm
 from fmatic.runtime import threads
+from fmatic.runtime.specialisation import Specialisation
 from fmatic.runtime.threads import get_num_threads, set_num_threads
 from tests.harness.dispatching import Adder, Fixed, in_new_process, warmed
 
@@ -99,6 +100,31 @@ def test_nothing_after_a_failing_item_is_written_to_an_argument():
     with pytest.raises(ValueError, match="negative"):
         checked(x, out=out)
     assert_array_equal(out, np.arange(LONG) < first)
+
+
+@pytest.mark.parametrize("integer", [int, np.int32])
+def test_integer_arguments_make_a_call_long(integer, monkeypatch):
+    @fm.kernel
+    def iterate(x, start, stop):
+        for i in range(x.shape[0]):
+            for _ in range(start, stop):
+                x[i] = 0.5 * x[i] + 1
+
+    picked, variant = [], Specialisation.variant
+
+    def noting(code, sizes):
+        found = variant(code, sizes)
+        picked.append(found is code._variants.get(True))
+        return found
+
+    monkeypatch.setattr(Specialisation, "variant", noting)
+    for start, stop, long in [(0, 2, False), (10**9, 10**9 + 2, False), (0, 10**4, True)]:
+        picked.clear()
+        for _ in range(3):
+            iterate(x := np.zeros(1000), integer(start), integer(stop))
+            assert (x == (2 if long else 1.5)).all()
+        # A call that is like an earlier one is served without Python, so nothing is picked.
+        assert set(picked) == (set() if start else {long})
 
 
 def test_many_callers_share_the_pool():

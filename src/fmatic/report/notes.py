@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from fmatic import pipeline
 from fmatic.analysis.work import THREADED_WORK, work_of
 from fmatic.ir import ops, remarks
 from fmatic.ir.errors import Location
-from fmatic.ir.signature import Program
+from fmatic.ir.signature import Program, evaluate
 from fmatic.machine.backend import CpuTarget
 from fmatic.machine.target import Target
-from fmatic.report.wording import counted, place
+from fmatic.opt.convention import POOL
+from fmatic.report.census import TYPICAL_EXTENT
+from fmatic.report.wording import counted, figure, place
 
 _HEADINGS = {
     "widening": "Widening",
@@ -88,17 +90,26 @@ def fused_as_written(program: Program) -> list[remarks.Remark]:
     ]
 
 
-def thread_remarks(program: Program, target: Target) -> list[remarks.Remark]:
+def thread_remarks(
+    program: Program, target: Target, sizes: Mapping[str, int]
+) -> list[remarks.Remark]:
     """What a call from Python does. Exported code never starts threads."""
     if not isinstance(target, CpuTarget):
         return []
-    size, is_bound = work_of(program)
+    size, is_bound, counts = work_of(program)
     if isinstance(size, int) and size < THREADED_WORK:
         reason = "is too short to pay for waking another"
         if not is_bound:
-            reason = "is not known to be long: its loops' counts are not the extents of arrays"
+            reason = "is not known to be long: the source gives its loops no count"
         return [remarks.Remark("threads", f"one thread, since a call {reason}")]
     with remarks.collecting() as found:
-        pipeline.optimise(program.module, target, threaded=program.signature)
-    none = remarks.Remark("threads", "one thread, since no loop is long enough to share")
-    return [remark for remark in found if remark.topic == "threads"] or [none]
+        module = pipeline.optimise(program.module, target, threaded=program.signature)
+    splits = any(POOL in op.operands for f in module.functions.values() for op in f.body.walk())
+    notes = [remark for remark in found if remark.topic == "threads"]
+    arguments = program.signature.arguments
+    given = {name: sizes.get(arguments[at].name, TYPICAL_EXTENT) for name, at in counts.items()}
+    lacking = THREADED_WORK / max(evaluate(size, {**sizes, **given}), 1)
+    if lacking > 1 and splits:
+        text = f"this call is too short for that; one with {figure(lacking)}× the work is long"
+        notes.append(remarks.Remark("threads", text))
+    return notes or [remarks.Remark("threads", "one thread, since no loop is long enough to share")]

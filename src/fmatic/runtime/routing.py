@@ -166,10 +166,12 @@ class _Writer:
         stored = _STORED_AS.get(type(value))
         if isinstance(value, np.generic):
             stored = element_of(value.dtype)
-        if stored is element:
+        # An integer that is narrower than its slot may count loops, and is then read as a size.
+        is_count = element is Element.i32 and stored is element
+        if stored is element and not is_count:
             for word in range(-(-element.size // 8)):
                 route.copy((holder, objects.VALUE + 8 * word), slot + word)
-        elif type(value) in (int, bool) and kind in "biu":
+        elif is_count or (type(value) in (int, bool) and kind in "biu"):
             route.invoke(route.native.intrinsic("unbox_int"), [place, route.slot_address(slot)], 0)
             if kind != "b" and element is not Element.i64:
                 limits = np.iinfo(dtype_of(element))
@@ -201,6 +203,8 @@ class _Writer:
                 uses.remove(first)
             place = first[1] if first else self.route.constant(self.sizes[name])
             self.route.named[name] = in_slot(self.route.copy(place, slot))
+        for name, index in self.code.work.counts.items():
+            self.route.named[name] = in_slot(self.frame.slots[index])
         for size, place in uses:
             if not isinstance(size, int):
                 self.route.expect_size(place, size)

@@ -80,6 +80,7 @@ class Specialisation:
 
     def variant(self, sizes: Mapping[str, int]) -> Variant:
         """Compiled when first needed, so that short calls pay nothing for threads."""
+        sizes = {**dict.fromkeys(self.work.counts, 0), **sizes}
         threaded = evaluate(self.work.size, sizes) >= THREADED_WORK
         if threaded not in self._variants:
             with LOCK:
@@ -97,13 +98,17 @@ class Specialisation:
         if not count <= len(values) <= len(self.frame.values):
             raise TypeError(f"{self.signature.name} takes {count} arguments, not {len(values)}")
         given = enumerate(zip(self.frame.values, values, strict=False))
-        return bind_sizes(
+        sizes = bind_sizes(
             [
                 (argument, value)
                 for index, (argument, value) in given
                 if isinstance(argument.type, ArrayType) and (index < count or value is not None)
             ]
         )
+        for name, place in self.work.counts.items():
+            value = values[place]
+            sizes[name] = int(value) if isinstance(value, (int, np.integer)) else 0
+        return sizes
 
     def run(self, given: Sequence[Any], sizes: Mapping[str, int]) -> Any:
         """`sizes` is what `bind` gave for these values."""
