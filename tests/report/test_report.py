@@ -59,7 +59,40 @@ def test_long_arrays_are_bound_by_memory_and_split_among_threads():
     assert "split the loop over `i` among threads" in str(report)
 
 
+@pytest.mark.parametrize(
+    ("source", "types", "words"),
+    [
+        (STACK, ["f32[1000000,4,4]"] * 2, "past the caches"),
+        ("ij,j->i", ["f64[4000,1500]", "f64[1500]"], "long streams"),
+        ("ij,i->j", ["f64[4000,1500]", "f64[4000]"], "a few rows at a time"),
+        (
+            fm.kernel(lambda a, b: a @ b @ a.T, signature="(n,n),(n,n)->(n,n)"),
+            ["f32[200000,6,6]"] * 2,
+            "each stage in turn",
+        ),
+    ],
+)
+def test_a_rebuilt_nest_says_so_and_moves_its_arrays_once(source, types, words):
+    report = explained(source, *types, target="znver3")
+    once = report.prediction.footprint / targets.lookup("znver3").cpu.levels[-1].bytes_per_cycle
+    assert report.cycles == pytest.approx(once, rel=0.25)
+    assert all(words in "".join(part.rebuilt) and part.plans for part in report.parts)
+
+
+def test_a_packed_product_is_priced_as_it_runs():
+    report = explained("ij,kj->ik", "f32[96,96]", "f32[96,96]", target="znver3")
+    assert "first copied" in str(report)
+    assert report.share_of_peak > 0.75
+
+
+def test_each_load_is_told_once():
+    code = fm.compile("ij,jk", "f32[24,24]", "f32[24,24]", target="znver3")
+    told = sum(map(int, re.findall(r"(\d+) loads? (?:merged|kept|folded)", str(code.explain()))))
+    assert told == len(re.findall(r", \w+ ptr \[", code.asm))
+
+
 def test_one_thread_comes_with_a_reason():
+    assert "too short for that" in str(explained(axpy, "f64", "f64[n]", "f64[n]"))
     assert "too short" in str(explained(axpy, "f64", "f64[100]", "f64[100]"))
     assert "one thread: it carries a value" in str(explained(dot, "f64[n]", "f64[n]"))
 

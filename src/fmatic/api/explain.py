@@ -97,6 +97,8 @@ def explain_route(
     report = explain(program, resolve_target(None))
     spelt = ",".join(map("".join, inputs)) + "->" + "".join(output)
     report.source = re.sub(r"(\.\d+)+", "...", spelt)  # the labels of axes that have no letter
+    if name == "einsum":
+        report.title = report.title.replace("(", f"({report.source!r}, ", 1)
     return report
 
 

@@ -39,6 +39,7 @@ class _Folder:
         self.reach = Reach(block)
         self.last = last_uses(block)
         self.gone: set[Inst] = set()
+        self.merged: set[Inst] = set()  # loads that were a load's users, and may yet be folded
         self.explains = remarks.wanted()
         self.users: dict[Reg | None, list[int]] = {}
         for at, inst in enumerate(block.insts):
@@ -92,7 +93,7 @@ class _Folder:
             user.form, user.op = user.form.merged[0], load.op
             user.address, user.uses = load.address, list(load.uses)
         self.gone.add(load)
-        self.explain(load, f"merged into {users[0].form}")
+        self.merged.update(users)
         return True
 
     def can_fold(self, at: int) -> bool:
@@ -190,5 +191,7 @@ class _Folder:
 
     def explain(self, load: Inst, outcome: str) -> None:
         if self.explains:
+            if load in self.merged and load not in self.gone:
+                outcome = f"merged into {load.form}"
             text = f"a load of {load.form.width} bytes is {outcome}"
             remarks.record(remarks.Remark("folding", text, load.op.location if load.op else None))

@@ -7,9 +7,12 @@ from dataclasses import KW_ONLY, field
 from fmatic.ir.core import Op, Region
 from fmatic.ir.records import record
 from fmatic.ir.remarks import Remark
+from fmatic.machine.target import Target
 from fmatic.plan.nest import Nest
 from fmatic.plan.search import Ranked
+from fmatic.plan.summary import Summary
 from fmatic.plan.tile import Plan
+from fmatic.plan.traffic import traffic
 
 
 @record
@@ -27,12 +30,36 @@ class PlanRemark(Remark):
     expansion: frozenset[Op] = field(repr=False)  # all that took its place
 
 
+@record
+class PartsRemark(Remark):
+    """A nest whose parts were planned on their own. The text says how it was rebuilt, if it was."""
+
+    _: KW_ONLY
+    memory: dict[str, float]  # cycles that one run takes to fetch its data, by level
+    runs: float
+    expansion: frozenset[Op] = field(repr=False)
+
+
+def describe_parts(
+    nest: Nest, target: Target, how: str, runs: float, parts: list[Op]
+) -> PartsRemark:
+    # Rebuilding a nest keeps what is wanted again near, as though all of it were one tile.
+    factors = {axis: axis.extent for axis in nest.band if how}
+    memory = traffic(Summary(nest, target), Plan(tuple(nest.band), None, factors, None, {}, {}))
+    return PartsRemark("plan", how, memory=memory, runs=runs, expansion=_all_of(parts))
+
+
+def _all_of(block: list[Op]) -> frozenset[Op]:
+    region = Region()
+    region.ops = block
+    return frozenset(region.walk())
+
+
 def describe(
     nest: Nest, ranked: Ranked, runs: float, loop: Op, region: Region, start: int
 ) -> PlanRemark:
     """The expansion of `loop` is what `region` holds from `start` on."""
-    estimate, expansion = ranked.estimate, Region()
-    expansion.ops = region.ops[start:]
+    estimate = ranked.estimate
     return PlanRemark(
         "plan",
         "; ".join(_phrases(estimate.plan)),
@@ -44,7 +71,7 @@ def describe(
         names=tuple(dict.fromkeys(axis.name for axis in nest.axes.values())),
         loop=loop,
         region=region,
-        expansion=frozenset(expansion.walk()),
+        expansion=_all_of(region.ops[start:]),
     )
 
 

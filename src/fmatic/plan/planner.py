@@ -26,14 +26,20 @@ from fmatic.plan.spreading import with_rows_spread
 from fmatic.plan.stages import Staging
 from fmatic.plan.streaming import streamed
 from fmatic.plan.strips import in_strips
-from fmatic.plan.summary import Summary
 from fmatic.plan.survey import find_nest
 from fmatic.plan.terms import separate_terms
-from fmatic.plan.tile import Plan
-from fmatic.plan.traffic import traffic
 
 _CYCLES_PER_OP = 0.6  # of scalar code that no plan covers
 _NEST_START = 12.0  # cycles to enter a nest and drain its chains
+
+# The ways to rebuild a nest, in the words of `explain`. These are taken wherever they apply.
+_FOR_MEMORY = {
+    with_rows_spread: "rows are taken from far apart, so that memory sees a few long streams",
+    streamed: "a few items at a time go to a buffer, and from there past the caches",
+    in_strips: "columns are summed a few rows at a time, with their totals in a buffer",
+}
+_PACKED = "an operand is first copied to a buffer, in the order or precision that the lanes want"
+_STAGED = "a few items at a time go through each stage in turn"
 
 
 class Choice(NamedTuple):
@@ -118,7 +124,6 @@ class _Planner:
         self.replaced: dict[Value, Value] = {}
         self.enclosing: Op | None = None  # the loop whose inside is being planned
         self._runs = 1.0  # of the code being emitted, in one call
-        self._traffic: dict[str, float] | None = None  # its cycles at each level, per core cycle
         self._independent: dict[Op, bool] = {}
         self._origins: dict[Op, Op] = {}
         self._made: set[Op] = set()  # loops that only hold nests
@@ -150,45 +155,41 @@ class _Planner:
         nest = find_nest(op, _Facts(self, disjoint))
         if nest is None or not (nest.band or nest.splittable):
             return self._around(op, disjoint)
-        if op not in self._origins and (
-            rewrite := with_rows_spread(nest, self.target)
-            or streamed(nest, self.target)
-            or in_strips(nest, self.target)
-        ):
-            return self._in_parts(nest, self._rewritten(rewrite, disjoint))
+        for rebuild, how in () if op in self._origins else _FOR_MEMORY.items():
+            if rewrite := rebuild(nest, self.target):
+                return self._rewritten(rewrite, disjoint, how)
         has_parts = _has_nests_inside(op, nest)
         rewrite = None if has_parts else packed(nest, self.target)
         if rewrite and rewrite.always_wins:
-            return self._in_parts(nest, self._rewritten(rewrite, disjoint))
+            return self._rewritten(rewrite, disjoint, _PACKED)
         choices = [self._lockstep(op, nest)]
         if has_parts:
             staging = Staging(nest)
             if staging.items:
-                choices.append(self._rewritten(staging.build(), disjoint))
+                choices.append(self._rewritten(staging.build(), disjoint, _STAGED))
             else:
                 choices.append(self._apart(op, nest, disjoint))
         elif rewrite:
-            choices.append(self._rewritten(rewrite, disjoint))
-        best = min(choices, key=lambda choice: choice.score)
-        return best if best is choices[0] else self._in_parts(nest, best)
+            choices.append(self._rewritten(rewrite, disjoint, _PACKED))
+        return min(choices, key=lambda choice: choice.score)
 
-    def _in_parts(self, nest: Nest, choice: Choice) -> Choice:
-        """A part sees too little of the data to know where it comes from, so it is told."""
+    def _in_parts(self, nest: Nest, choice: Choice, how: str = "") -> Choice:
+        """A part sees too little of the data to know where it comes from, so `explain` is told."""
 
         def emit(out: Builder) -> None:
-            outer = self._traffic
-            if remarks.wanted() and outer is None:
-                plain = Plan(tuple(nest.band), None, {}, None, {}, {})
-                whole = traffic(Summary(nest, self.target), plain)
-                self._traffic = {level: cycles / choice.cycles for level, cycles in whole.items()}
+            start = len(out.region.ops)
             choice.emit(out)
-            self._traffic = outer
+            if remarks.wanted():
+                from fmatic.plan.describe import describe_parts
+
+                parts = out.region.ops[start:]
+                remarks.record(describe_parts(nest, self.target, how, self._runs, parts))
 
         return choice._replace(emit=emit)
 
     def _apart(self, loop: Op, nest: Nest, disjoint: bool) -> Choice:
         self._made.update(axis.loop for axis in nest.band)
-        return self._around(loop, disjoint)
+        return self._in_parts(nest, self._around(loop, disjoint))
 
     def _around(self, op: Op, disjoint: bool) -> Choice:
         """Keeps `op`, and plans what is inside it."""
@@ -209,10 +210,10 @@ class _Planner:
         cycles = times * (1 + max([inside.cycles for inside in insides]))
         return Choice(cycles, sum([inside.size for inside in insides]), emit)
 
-    def _rewritten(self, rewrite: Rewrite, disjoint: bool) -> Choice:
+    def _rewritten(self, rewrite: Rewrite, disjoint: bool, how: str) -> Choice:
         self._origins.update(rewrite.origins)
         self._made.update(rewrite.frames)
-        return self.sequence(rewrite.block, disjoint)
+        return self._in_parts(rewrite.nest, self.sequence(rewrite.block, disjoint), how)
 
     def _lockstep(self, loop: Op, nest: Nest) -> Choice:
         plans = search(nest, self.target, thorough=self.rival > 0)
@@ -226,8 +227,6 @@ class _Planner:
             if remarks.wanted():
                 from fmatic.plan.describe import describe
 
-                shares = {name: n * cycles for name, n in (self._traffic or {}).items()}
-                ranked = best._replace(memory=best.memory | shares)
-                remarks.record(describe(nest, ranked, self._runs, loop, out.region, start))
+                remarks.record(describe(nest, best, self._runs, loop, out.region, start))
 
         return Choice(cycles, best.estimate.size, emit)

@@ -40,7 +40,7 @@ def traffic(summary: Summary, plan: Plan) -> dict[str, float]:
     streams = [stream for stream in summary.streams if not stream.private]
     extents: dict[Axis, float] = {axis: axis.extent for axis in summary.nest.axes.values()}
     # From the whole nest inwards: what one run of each loop touches, and how many runs there are.
-    scopes, repeats, scatter = [], 1.0, _scatter(streams, plan)
+    scopes, repeats, scatter = [], 1.0, _scatter(streams, plan, extents)
     for axis in (*plan.order, *([plan.split] if plan.split else ()), None):
         shapes = [(footprint(stream, extents), stream) for stream in streams]
         held = {s.first.root: runs * max(run, _LINE) for (runs, run), s in shapes}
@@ -65,9 +65,11 @@ def traffic(summary: Summary, plan: Plan) -> dict[str, float]:
     return cycles
 
 
-def _scatter(streams: list[Stream], plan: Plan) -> dict[tuple[Value, bool], float]:
+def _scatter(
+    streams: list[Stream], plan: Plan, whole: Mapping[Axis, float]
+) -> dict[tuple[Value, bool], float]:
     """How much longer stores take where the innermost loop visits too many rows to prefetch."""
-    extents: dict[Axis, float] = dict(plan.factors)
+    extents = {axis: n for axis, n in whole.items() if axis not in plan.order} | {**plan.factors}
     looped = [axis for axis in plan.order if axis.extent > extents.get(axis, 1)]
     extents.update({axis: axis.extent for axis in looped[-1:]})
     shapes = {s.first.root: footprint(s, extents) for s in streams if s.first.stores}

@@ -25,7 +25,7 @@ from fmatic.ir.core import (
 )
 from fmatic.ir.fold import fold
 from fmatic.ir.signature import Element, Program
-from fmatic.ir.types import I32, I64
+from fmatic.ir.types import I32, I64, PTR
 from fmatic.plan.describe import PlanRemark
 
 TYPICAL_EXTENT = 1000  # of a run-time extent that the front end gave no estimate for
@@ -155,6 +155,8 @@ class Census:
                     values[value] = values[usual]
                 else:
                     pending += [value, usual]
+            elif op and op.code is ops.BITCAST and op.operands[0].type is PTR:
+                values[value] = i64(0)  # only an address's alignment can matter to a count
             elif op is None or op.code.evaluate is None or value.type.is_float:
                 values[value] = value if isinstance(value, Constant) else None
             elif missing := [operand for operand in op.operands if operand not in values]:

@@ -59,11 +59,9 @@ def _cause(part: Part) -> tuple[str, Location | None]:
     code = part.busiest
     if part.bottleneck == "recurrence" and code and code.chain:
         last = code.chain[0]
-        # An unrolled trip holds several of the source's iterations.
-        steps = sum([op.code is last.code and op.location == last.location for op in code.chain])
         what = "sum" if all(op.code in _SUMS for op in code.chain) else "value"
-        cycles = code.cost.bounds["recurrence"] / steps
-        return f"this {what} is a {cycles:.3g}-cycle recurrence", last.location or part.location
+        cause = f"this {what} is a {part.recurrence:.3g}-cycle recurrence"
+        return cause, last.location or part.location
     what = f"the {part.title}" if part.is_loop else "the code"
     verb = "are" if what.startswith("the loops") else "is"
     return f"{what} {verb} bound by {bound_words(part.bottleneck)}", part.location

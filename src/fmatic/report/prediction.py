@@ -19,7 +19,7 @@ from fmatic.machine.cost import Work, cost, level_holding
 from fmatic.machine.cpu import Cpu, Kind
 from fmatic.machine.overlap import LOOP_EXIT, WAITING_SHARE, core_cycles, with_memory
 from fmatic.machine.target import Target
-from fmatic.plan.describe import PlanRemark
+from fmatic.plan.describe import PartsRemark, PlanRemark
 from fmatic.report.census import Census, Owner
 
 _ACCESSES = ("load", "store")
@@ -36,6 +36,7 @@ class Part:
     title: str
     location: Location | None
     plans: list[PlanRemark] = field(default_factory=list)
+    rebuilt: list[str] = field(default_factory=list)  # how, of each nest that it is a piece of
     code: list[tuple[CodeSummary, float]] = field(default_factory=list)  # and how often it runs
     work: Work = field(default_factory=Work)
     bounds: dict[str, float] = field(default_factory=dict)  # cycles that each resource would take
@@ -54,6 +55,14 @@ class Part:
         found = max(self.code, key=lambda pair: pair[0].cost.cycles * pair[1], default=None)
         return found[0] if found else None
 
+    @property
+    def recurrence(self) -> float:
+        """Its cycles for one of the source's iterations, of which an unrolled trip has several."""
+        if not (code := self.busiest):
+            return 0.0
+        steps = [(op.code, op.location) for op in code.chain]
+        return code.cost.bounds["recurrence"] / (steps.count(steps[0]) if steps else 1)
+
 
 class Prediction:
     """For one core, with the data as near as its size allows, and every branch foreseen."""
@@ -68,6 +77,12 @@ class Prediction:
             self.obstacles = dict(_obstacles(module, plans))
             self.code = pipeline.emit(module, target)
         self.sizes = self.census.sizes
+        self._wholes = [
+            (whole, inside)
+            for whole in self.remarks
+            if isinstance(whole, PartsRemark)
+            and (inside := [p for p in plans if not whole.expansion.isdisjoint(p.expansion)])
+        ]
         self.parts = self._parts(plans) if isinstance(target, CpuTarget) else []
         self.footprint = _footprint(program, self.sizes)
         for part in self.parts:
@@ -99,12 +114,23 @@ class Prediction:
             part = part if loops else part_of(census.home[plan.loop])
             part.plans.append(plan)
             parts.update(dict.fromkeys([plan.loop, *loops], part))
+        for whole, inside in self._wholes:
+            if whole.text:
+                for part in dict.fromkeys([parts[plan.loop] for plan in inside]):
+                    part.rebuilt.append(whole.text)
+                # The loops that rebuilding adds are not the source's, so they get no block.
+                main = parts[max(inside, key=_planned_cycles).loop]
+                for loop in whole.expansion.intersection(census.home):
+                    parts.setdefault(loop, main)
         order: dict[Part, None] = {}
+        planned = {op for plan in plans for op in plan.expansion}
         for code in self.remarks:
             if isinstance(code, CodeSummary) and (runs := census.runs[code.loop or code.function]):
                 part = part_of(code.loop or code.function)
                 part.code.append((code, runs))
                 part.work.include(code.work, runs)
+                if code.loop in planned:  # a loop around several parts has no place among them
+                    order.pop(part, None)
                 order[part] = None
         for owner, flops in census.flops.items():
             part_of(owner).flops += flops
@@ -119,13 +145,23 @@ class Prediction:
         for plan in part.plans:
             # Only the planner knows which vectors straddle cache lines, and so count twice.
             accesses = {name: plan.bounds.get(name, 0.0) for name in _ACCESSES}
-            for name, cycles in (plan.memory | accesses).items():
+            for name, cycles in (self._memory(plan) | accesses).items():
                 planned[name] += cycles * self.census.entries[plan.loop]
         if self.footprint and self.census.guessed:  # and so was the planner's idea of the data
             for level in cpu.levels[cpu.levels.index(level_holding(self.footprint, cpu)) + 1 :]:
                 planned.pop(level.name, None)
         for name, cycles in planned.items():
             part.bounds[name] = max(part.bounds.get(name, 0.0), cycles)
+
+    def _memory(self, plan: PlanRemark) -> dict[str, float]:
+        """For one run, with its share of what the nests that it is a piece of must fetch."""
+        memory = dict(plan.memory)
+        for whole, inside in self._wholes:
+            if any(other is plan for other in inside):
+                share = whole.runs * plan.cycles / (sum(map(_planned_cycles, inside)) or 1)
+                for level, cycles in whole.memory.items():
+                    memory[level] = max(memory.get(level, 0.0), share * cycles)
+        return memory
 
     def _cycles(self, part: Part) -> float:
         core = dict(part.bounds)
@@ -151,6 +187,10 @@ class Prediction:
             for part, size in unpriced.items():
                 share = cycles * size / sum(unpriced.values())
                 part.bounds[level.name] = min(share, size / level.bytes_per_cycle)
+
+
+def _planned_cycles(plan: PlanRemark) -> float:
+    return plan.cycles * plan.runs
 
 
 def _peak_bytes(target: Target) -> float:

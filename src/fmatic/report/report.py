@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 
+from fmatic.ir import ops
 from fmatic.ir.errors import Location
 from fmatic.ir.remarks import Remark
 from fmatic.machine.cost import level_holding
@@ -87,7 +89,7 @@ class Report:
         if not (prediction := self.prediction):
             return {}
         with self._lock:
-            threads = thread_remarks(prediction.program, prediction.target)
+            threads = thread_remarks(prediction.program, prediction.target, prediction.sizes)
         written = fused_as_written(prediction.program)
         gains = [Note(str(gain), [gain.location] if gain.location else []) for gain in self.gains]
         nothing = Note("no flag or layout that was tried gains enough to tell")
@@ -127,18 +129,25 @@ class Report:
         return self.line(Note(part.title, [part.location] if part.location else []))
 
     def line(self, note: Note) -> str:
-        return ": ".join(filter(None, (note.places(self.file), note.text)))
+        return ": ".join(filter(None, (note.places(self.file), self._brief(note.text))))
+
+    def _brief(self, text: str) -> str:
+        """The passes name a place in full, by its file's path."""
+        return re.sub(rf"at {re.escape(self.file or '')}:(\d+)(:\d+)?\b", r"on line \1", text)
 
     def facts(self, part: Part) -> Iterator[tuple[str, str]]:
         """A label and its words."""
         assert self.prediction
         if part.plans or part.is_loop:
-            yield "plan", _plan_words(part, self.prediction)
+            yield "plan", self._brief(_plan_words(part, self.prediction))
         if len(part.plans) > 1:
             nests: dict[str, list[Location]] = {}
             for plan in part.plans:
                 nests.setdefault(plan.text, []).extend(filter(None, [plan.location]))
             yield from (("", self.line(Note(*nest))) for nest in nests.items())
+        yield from (("rebuilt", words) for words in dict.fromkeys(part.rebuilt))
+        if _prefetches(part):
+            yield "prefetch", "later data is fetched ahead of its use"
         yield "bound", _bound_words(part)
         shares = [f"{percent(part.cycles / (self.prediction.cycles or 1))} of the call"]
         if part.flops and part.cycles:
@@ -183,11 +192,15 @@ def _plan_words(part: Part, prediction: Prediction) -> str:
     return ": ".join(["one iteration at a time", *reasons])
 
 
+def _prefetches(part: Part) -> bool:
+    bodies = [code.loop.regions[0] for code, _ in part.code if code.loop]
+    return any(op.code is ops.PREFETCH for body in bodies for op in body.ops)
+
+
 def _bound_words(part: Part) -> str:
     first, largest = bound_words(part.bottleneck), part.bounds.get(part.bottleneck, 0.0)
-    code = part.busiest
-    if part.bottleneck == "recurrence" and code:
-        return f"a recurrence of {figure(code.cost.bounds['recurrence'])} cycles a trip"
+    if part.bottleneck == "recurrence":
+        return f"a recurrence of {figure(part.recurrence)} cycles a trip"
     ranked = sorted(part.bounds, key=part.bounds.__getitem__, reverse=True)
     rivals = [bound_words(name) for name in ranked if part.bounds[name] > _RIVAL * largest]
     return ", then ".join([*dict.fromkeys([first, *rivals])][:2])

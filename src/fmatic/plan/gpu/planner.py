@@ -129,8 +129,8 @@ class _Planner:
         if step.band:
             loops = by_stride(step.band, self.analysis)
             expand_points(writer, grid, step, loops)
-            text = f"a thread for each point of {_names(loops)}; neighbours differ in the last"
-            _remark(loops[0], text)
+            text = f"a thread for each point of {_names(loops)}"
+            _remark(loops[0], text + "; neighbours differ in the last" * (len(loops) > 1))
         else:
             self._refuse_long_loops(step.body)
             expand_alone(writer, grid, step)
@@ -204,8 +204,9 @@ def _explain_tiles(tiling: Tiling) -> None:
         tiling.band[-1],
         f"a block of {tiling.threads} threads takes {tiling.items} items of "
         f"{_names(tiling.band[-1:])} at a time, {'one thread' if team == 1 else f'{team} threads'} "
-        f"to an item; {len(tiling.pieces) - common} arrays pass through shared memory, and "
-        f"{common} that all items use stay there",
+        f"to an item; shared memory holds {len(tiling.pieces)} of the arrays"
+        + f", {common} of them common to all items"
+        * bool(common),
     )
 
 
