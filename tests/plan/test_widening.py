@@ -46,6 +46,14 @@ def test_stacks(half, columns, target):
     assert_product(target, half, half, half, columns)
 
 
+@pytest.mark.parametrize("target", ALL_TARGETS)
+def test_neighbouring_rows_are_packed_together(target):
+    assert_product(target, "bf16", "bf16", "bf16", 8)
+    if target == "x86-64-v3":
+        asm = fm.compile("nij,njk->nik", *["bf16[n,8,8]"] * 2, target=target).asm
+        assert "vmovups ymmword" in asm and "vmovups xmmword" not in asm
+
+
 def test_a_mixture_of_types(target):
     assert_product(target, "f16", "bf16", "f32", 27)
 

@@ -73,12 +73,12 @@ def widening_kinds(target: Target, loaded: Type, picks: tuple[int, ...]) -> tupl
 
 
 @lru_cache(maxsize=64)
-def interleaving_work(target: Target, narrow: Type) -> Work:
+def merging_work(target: Target, narrow: Type, picks: tuple[int, ...]) -> Work:
     """What rounding two vectors into one takes, less what it takes to round each by itself."""
     builder, work, wide = Builder(Region()), Work(), vector(F32, narrow.lanes)
     source = Value(wide)
     halves = [builder.convert(ops.FCONVERT, source, narrow) for _ in range(2)]
-    builder.shuffle(halves[0], halves[1], interleaving(narrow.lanes))
+    builder.shuffle(halves[0], halves[1], picks)
     rounding, _, shuffle = builder.region.ops
     if not target.supports(rounding):
         work.add(target.kinds(shuffle), wide.size)
@@ -89,7 +89,7 @@ def interleaving_work(target: Target, narrow: Type) -> Work:
 
 
 def _selected_kinds(target: Target, block: list[Op], source: Value) -> tuple[Kind, ...]:
-    """Of the instructions that the last result needs, but for those that a load of `source` does."""
+    """Of the instructions that the last result needs, but for what a load of `source` does."""
     assert isinstance(target, CpuTarget)
     selector = target.selector(())
     reg = selector.regs[source] = selector.fresh(source.type)

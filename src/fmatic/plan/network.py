@@ -14,7 +14,6 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 from fmatic.ir.core import Value
-from fmatic.machine.widening import interleaving
 
 LaneMap = tuple[int | None, ...]
 _Member = TypeVar("_Member")
@@ -61,13 +60,10 @@ class Widened(Node):
         self.lanes, self.source = source.lanes, source
 
 
-class Interleaved(Shuffle):
-    """The lanes of two vectors, in turn."""
+class Merged(Shuffle):
+    """All the lanes of two vectors of 16-bit floats, which are rounded straight into one."""
 
     __slots__ = ()
-
-    def __init__(self, even: Node, odd: Node) -> None:
-        super().__init__(even, odd, interleaving(even.lanes))
 
 
 class Store(NamedTuple):

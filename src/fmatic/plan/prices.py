@@ -13,8 +13,8 @@ from fmatic.ir.types import BOOL, F64, I64, PTR, Type, vector
 from fmatic.machine.cost import Work
 from fmatic.machine.cpu import Kind
 from fmatic.machine.target import Target
-from fmatic.machine.widening import interleaving_work, widening_kinds
-from fmatic.plan.network import Interleaved, LaneMap, Load, Node, Shuffle, Store, Widened, moved
+from fmatic.machine.widening import merging_work, widening_kinds
+from fmatic.plan.network import LaneMap, Load, Merged, Node, Shuffle, Store, Widened, moved
 
 _LINE = 64
 _MISALIGNED = 0.8  # the share of vectors that start at no multiple of their size
@@ -167,8 +167,8 @@ def network_price(
             pending.append(source)
             kinds = widening_kinds(target, vector(stored, source.lanes), picks)
             work.add(kinds, node.lanes * element.size)
-        elif isinstance(node, Interleaved):
-            work.include(interleaving_work(target, vector(element, node.a.lanes)))
+        elif isinstance(node, Merged):
+            work.include(merging_work(target, vector(element, node.a.lanes), node.picks))
         elif isinstance(node, Shuffle):
             pending += (node.a, node.b)
             kinds = _shuffle_kinds(target, element, node)

@@ -6,22 +6,23 @@ can do by itself happens before: repeating or joining short runs, and taking alt
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
-from fmatic.ir.types import BF16, F16, F32, Type
+from fmatic.ir.types import BF16, F16, F32, Type, vector
 from fmatic.machine.target import Target
-from fmatic.machine.widening import widens_alternate_lanes
+from fmatic.machine.widening import interleaving, merging_work, widens_alternate_lanes
 from fmatic.plan.nest import fields
 from fmatic.plan.network import (
-    Interleaved,
     LaneMap,
     Load,
+    Merged,
     Node,
     Shuffle,
     Store,
     Widened,
     load_network,
     moved,
+    run_length,
     store_network,
 )
 from fmatic.plan.prices import has_masked_access, shuffle_blocks
@@ -48,21 +49,33 @@ def lowered_loads(
 def lowered_stores(
     target: Target, element: Type, values: Sequence[tuple[Node, LaneMap]]
 ) -> list[Store]:
-    """The even and the odd elements of 16-bit floats are interleaved before they are stored."""
+    """16-bit floats are stored two vectors at a time: the even with the odd, or two neighbours."""
     nodes = {lanes: node for node, lanes in values}
     for even in list(nodes) if element in _HALVES else ():
         width, odd = len(even), moved(even, 1)
         starts = None if None in even else _alternated_runs(even)
         if starts and even in nodes and odd in nodes and 4 * width <= target.vector_sizes[-1]:
-            both = Interleaved(nodes.pop(even), nodes.pop(odd))
+            both = Merged(nodes.pop(even), nodes.pop(odd), interleaving(width))
             low, high = (tuple(range(start, start + width)) for start in starts)
             if high[0] == low[0] + width:
                 nodes[low + high] = both
             else:
                 nodes[low] = Shuffle(both, both, tuple(range(width)))
                 nodes[high] = Shuffle(both, both, tuple(range(width, 2 * width)))
+        elif even in nodes and _joins_next(target, element, even, nodes):
+            after = moved(even, width)
+            nodes[even + after] = Merged(nodes.pop(even), nodes.pop(after), tuple(range(2 * width)))
     joined = [(node, lanes) for lanes, node in nodes.items()]
     return store_network(joined, *shuffle_blocks(target, element))
+
+
+def _joins_next(target: Target, element: Type, lanes: LaneMap, others: Container[LaneMap]) -> bool:
+    """Whether it is a whole run, and takes no more instructions to pack together with the next."""
+    width = len(lanes)
+    if run_length(lanes) != width or 4 * width not in target.vector_sizes:
+        return False
+    work = merging_work(target, vector(element, width), tuple(range(2 * width)))
+    return moved(lanes, width) in others and sum(work.counts.values()) <= 0
 
 
 def wants_overlap(summary: Summary, lanes: Lanes) -> bool:

@@ -123,16 +123,18 @@ def _round_to_bf16(s: X86State, op: Op) -> Reg:
 
 
 def _shuffle(s: X86State, op: Op) -> Reg:
-    """Rounded values need no packing before they are interleaved, or before any AVX-512 shuffle."""
+    """Two rounded vectors are packed together, by the shuffle that takes them."""
     a, b = map(s.high_halves.get, op.operands)
-    if a and b and not s.isa.evex and op.attr == interleaving(op.operands[0].type.lanes):
-        v = letter(op.result.type.size)
-        low = s.emit(s.form(f"vpsrldq {v}= {v}0 #2", Kind.SHUFFLE), a)
-        return s.emit(s.form(f"vpblendw {v}= {v}0 {v}1 #170", Kind.LOGIC), low, b)
-    if not (a and b and s.isa.evex):
+    lanes, size = op.operands[0].type.lanes, 2 * op.operands[0].type.size
+    if a and b and s.isa.evex:
+        picks = [2 * pick + 1 if pick >= 0 else -1 for pick in op.attr]
+        return vectors.shuffled(s, a, b, 16, size, picks)
+    if not (a and b and op.attr in (interleaving(lanes), tuple(range(2 * lanes)))):
         return vectors.LANE_RULES[ops.SHUFFLE](s, op)
-    picks = [2 * pick + 1 if pick >= 0 else -1 for pick in op.attr]
-    return vectors.shuffled(s, a, b, 16, 2 * op.operands[0].type.size, picks)
+    v = letter(size)
+    low = s.emit(s.form(f"vpsrldq {v}= {v}0 #2", Kind.SHUFFLE), a)
+    both = s.emit(s.form(f"vpblendw {v}= {v}0 {v}1 #170", Kind.LOGIC), low, b)
+    return vectors.shuffled(s, both, both, 16, size, [*map(interleaving(lanes).index, op.attr)])
 
 
 def _convert(s: X86State, op: Op) -> Reg:
