@@ -15,7 +15,6 @@ from fmatic.ir.builder import Builder
 from fmatic.ir.core import STRICT, Function, Region
 from fmatic.ir.types import F32, F64, I64, PTR, vector
 from fmatic.opt.maths.expand import expand_maths
-from fmatic.targets import lookup
 from tests.harness.running import compiled
 
 TYPES = {np.float32: F32, np.float64: F64}
@@ -130,7 +129,7 @@ def interpreted(name, operands):
     """All at once, as one very wide vector."""
     results = np.empty_like(operands[0])
     function = elementwise(name, results.dtype.type, len(results))
-    expand_maths(function, lookup("x86-64-v3"))
+    expand_maths(function)
     compiled(function, None)(results, *operands, 1)
     return results
 

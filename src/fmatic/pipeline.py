@@ -78,7 +78,7 @@ def _outlined(function: Function, module: Module, signature: Signature) -> list[
 
 
 def _plan(function: Function, target: Target) -> None:
-    expand_maths(function, target)
+    expand_maths(function)
     if target.architecture != "ptx":
         mark_fitting_nans(function)
         plan_loops(function, target)

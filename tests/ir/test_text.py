@@ -1,9 +1,12 @@
 import codecs
 import random
+from dataclasses import fields
 
+import numpy as np
 import pytest
 
-from fmatic.ir.core import Flags, Loop
+import fmatic as fm
+from fmatic.ir.core import Flags, Function, Loop
 from fmatic.ir.errors import CompileError
 from fmatic.ir.interpret import interpret
 from fmatic.ir.parser import (
@@ -15,6 +18,8 @@ from fmatic.ir.parser import (
 )
 from fmatic.ir.printer import to_text
 from fmatic.ir.signature import Argument, ArrayType, Derived, Element
+from fmatic.opt.maths.expand import expand_maths
+from fmatic.runtime.host import host_target
 from tests.harness.programs import assert_agrees, interpreted, random_module
 
 SAMPLE = r"""signature @"a b"(x: f32[n] strides[s] written, z: c64) -> (y: u8[((n // 2) max 1)])
@@ -42,6 +47,38 @@ def test_every_part_of_the_form_round_trips():
     loop, _, power, *_ = program.module.functions["a b"].body.walk()
     assert loop.attr == Loop('k\n"', disjoint=True, estimate=9)
     assert (power.flags, power.location.line) == (Flags.REASSOC | Flags.AFN, 8)
+
+
+def test_every_trait_of_a_function_round_trips():
+    for trait in [field.name for field in fields(Function) if isinstance(field.default, bool)]:
+        module = parse_module("function @f() { return }")
+        flipped = not getattr(module.functions["f"], trait)
+        setattr(module.functions["f"], trait, flipped)
+        assert getattr(parse_module(to_text(module)).functions["f"], trait) is flipped
+
+
+def test_the_text_of_a_kernel_keeps_its_errors(tmp_path):
+    @fm.kernel
+    def inverse(a):
+        if a[0, 0] < 0:
+            raise NotImplementedError("a negative corner")
+        return np.linalg.inv(a)
+
+    (tmp_path / "inverse.fm").write_text(fm.compile(inverse, "f64[2,2]").ir)
+    compiled = fm.Compiled(read_program(tmp_path / "inverse.fm"), host_target())
+    assert compiled(2 * np.eye(2)).tolist() == [[0.5, 0], [0, 0.5]]
+    with pytest.raises(np.linalg.LinAlgError):
+        compiled(np.ones((2, 2)))
+    with pytest.raises(NotImplementedError, match="a negative corner"):
+        compiled(-np.eye(2))
+
+
+def test_the_rare_branch_of_a_function_round_trips():
+    module = parse_module("function @f(%x: f32) -> f32 {\n%y: f32 = math %x [log]\nreturn %y\n}")
+    expand_maths(module.functions["f"])
+    text = to_text(module)
+    assert " if " in text
+    assert to_text(parse_module(text)) == text
 
 
 def test_random_programs_round_trip():

@@ -47,7 +47,7 @@ PASSES: dict[str, tuple[Pass, str]] = {
     "fuse-loops": (_plain(fuse_loops), "merge neighbouring loops"),
     "nests": (_plain(prepare_nests), "all that prepares loops for the planner"),
     "rounding": (_targeted(settle_rounding), "form FMAs, and all else that flags allow"),
-    "maths": (_targeted(expand_maths), "expand elementary functions"),
+    "maths": (_plain(expand_maths), "expand elementary functions"),
     "plan": (_targeted(plan_loops), "vectorise, tile and unroll"),
     "recurrences": (_plain(unroll_recurrences), "unroll short scalar chains"),
     "convention": (lambda module, _: lower_convention(module), "lower checks and results to C's"),

@@ -7,7 +7,7 @@ list of their uses: a pass walks forward with a substitution, which keeps it lin
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import IntFlag, auto
 from typing import Any
 from weakref import WeakValueDictionary
@@ -182,9 +182,20 @@ class Op:
     def result(self) -> Value:
         return self.results[0]
 
+    @property
+    def moved(self) -> Value:
+        """What an access to memory loads or stores."""
+        return self.results[0] if self.results else self.operands[1]
+
     def set_result_types(self, types: Iterable[Type]) -> None:
         """For a nested operation, whose results are known only once its regions are built."""
         self.results = tuple(Value(type, self) for type in types)
+
+    def take_over(self, results: Iterable[Value]) -> None:
+        """Defines what another operation did, so that the users need no change."""
+        self.results = tuple(results)
+        for result in self.results:
+            result.op = self
 
 
 class Region:
@@ -232,6 +243,9 @@ class Function:
     @property
     def params(self) -> tuple[Value, ...]:
         return self.body.params
+
+
+TRAITS = tuple(f.name for f in fields(Function) if f.default is False)  # as the text names them
 
 
 @dataclass(eq=False, slots=True)

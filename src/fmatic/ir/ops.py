@@ -103,6 +103,7 @@ ELEMENTARY = {
     **dict.fromkeys(("sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh"), 1),
     **dict.fromkeys(("power", "arctan2", "hypot", "fmod"), 2),
 }
+SLOW = frozenset((FDIV, SQRT, MATH))  # each takes as long as many additions
 
 # Integers wrap. A shift by the type's width or more gives an unspecified value. A division by
 # zero, or of the least integer by -1, must never run: front ends check first.
@@ -166,7 +167,8 @@ ANY = Opcode("any", "M -> bool", lambda mask: mask.any(keepdims=True))
 # subscripts reach different elements. `offset` adds bytes and promises nothing.
 ELEMENT = Opcode("element", "ptr * -> ptr", lambda p, *t: sum(map(np.multiply, t[::2], t[1::2]), p))
 OFFSET = Opcode("offset", "ptr i64 -> ptr", np.add)
-# That many bytes of unspecified content, aligned to 64, alive until the region ends.
+# That many aligned bytes of unspecified content, alive until the region ends.
+BUFFER_ALIGNMENT = 64
 BUFFER = Opcode("buffer", "i64 -> ptr", effect=Effect.FRESH)
 # Its operand, as a root that no other root overlaps: a buffer that has moved to the heap.
 CLAIM = Opcode("claim", "ptr -> ptr", effect=Effect.FRESH)
@@ -198,7 +200,7 @@ FOR = Opcode("for", "i64 * -> *", effect=Effect.NESTED)
 LOOP = Opcode("loop", "* -> *", effect=Effect.NESTED)
 # `block` runs its region once. A jump to it ends it early, and gives its results.
 BLOCK = Opcode("block", "-> *", effect=Effect.NESTED)
-# `if` always has two regions. A lowered check keeps its `Site`, which marks the second as rare.
+# `if` always has two regions. A `Site`, as a lowered check keeps, marks the second as rare.
 IF = Opcode("if", "bool -> *", effect=Effect.NESTED)
 
 # Every region ends with exactly one of these. A function's body does not yield.

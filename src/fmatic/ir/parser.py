@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import os
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,6 +10,7 @@ from typing import Any
 
 from fmatic.ir import ops
 from fmatic.ir.core import (
+    TRAITS,
     Access,
     Constant,
     Flags,
@@ -45,15 +47,11 @@ _TYPES = SCALARS | {
     for lanes in range(2, MOST_LANES + 1)
     if element is not PTR
 }
-_ERRORS = (
-    "IndexError",
-    "ZeroDivisionError",
-    "ValueError",
-    "OverflowError",
-    "MemoryError",
-    "AssertionError",
-    "Trap",
-)
+_ERRORS = {"Trap", "LinAlgError"} | {
+    name
+    for name, kind in vars(builtins).items()
+    if isinstance(kind, type) and issubclass(kind, Exception)
+}
 
 
 def parse_module(text: str, file: str = "<ir>") -> Module:
@@ -139,14 +137,11 @@ class _Parser:
         if tokens.accept("->"):
             function.results = tuple(tokens.separated(self.type))
         if tokens.next.text == "[":
-            traits = "internal", "ordered_sums", "bounds_checked", "large_frame", "takes_status"
-            known = {word: word for word in traits}
+            known = {word: word for word in ("internal", *TRAITS)}
             words = tokens.enclosed("[]", lambda: tokens.choice(known, " or ".join(known)))
             function.exported = "internal" not in words
-            function.ordered_sums = "ordered_sums" in words
-            function.bounds_checked = "bounds_checked" in words
-            function.large_frame = "large_frame" in words
-            function.takes_status = "takes_status" in words
+            for trait in TRAITS:
+                setattr(function, trait, trait in words)
         function.body = self.region(params, 0)
         self.module.add(function)
 
@@ -283,7 +278,7 @@ class _Parser:
         elif op.code is ops.CHECK or (op.code is ops.IF and settings):
             op.attr = replace(Site("Trap", "a check failed", op.location), **settings)
             if op.attr.error not in _ERRORS:
-                raise tokens.error(f"a check's error is one of {', '.join(_ERRORS)}")
+                raise tokens.error("a check's error is one of Python's own, LinAlgError or Trap")
         elif settings:
             op.attr = settings[""]
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from fmatic.ir import ops
 from fmatic.ir.core import (
+    TRAITS,
     Access,
     Constant,
     Function,
@@ -113,14 +114,8 @@ class _Printer:
         text = f"function @{_name(function.name)}({params})"
         if function.results:
             text += " -> " + ", ".join(type.name for type in function.results)
-        properties = {
-            "internal": not function.exported,
-            "ordered_sums": function.ordered_sums,
-            "bounds_checked": function.bounds_checked,
-            "large_frame": function.large_frame,
-            "takes_status": function.takes_status,
-        }
-        self.lines.append(text + _bracketed([name for name, on in properties.items() if on]))
+        traits = [trait for trait in TRAITS if getattr(function, trait)]
+        self.lines.append(text + _bracketed(["internal"] * (not function.exported) + traits))
         self.region(function.body, "")
         return "\n".join(self.lines) + "\n"
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from fmatic.ir.core import Function, Module
 from fmatic.ir.errors import CompileError, Location
-from fmatic.ir.signature import Argument, ArrayType, Derived, Element, Signature, Size
+from fmatic.ir.signature import OPERATORS, Argument, ArrayType, Derived, Element, Signature, Size
 from fmatic.ir.tokens import Tokens
 from fmatic.ir.types import I64, PTR, Type
 from fmatic.ir.verify import spelled, types_of
@@ -14,7 +14,7 @@ from fmatic.ir.verify import spelled, types_of
 _DEEPEST_SIZE = 32
 _MOST_AXES = 64
 _ELEMENTS = {name: element for element in Element for name in (element.name, element.numpy_name)}
-_OPERATORS = {operator: operator for operator in ("+", "-", "*", "//", "min", "max")}
+_OPERATORS = {operator: operator for operator in OPERATORS}
 
 
 def read_signature(tokens: Tokens) -> Signature:

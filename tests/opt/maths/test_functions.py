@@ -12,7 +12,6 @@ from fmatic.ir import ops
 from fmatic.ir.core import Flags, constant
 from fmatic.ir.parser import parse_module
 from fmatic.opt.maths.expand import expand_maths
-from fmatic.targets import lookup
 from scripts.measure_accuracy import TYPES, computed, elementwise, errors, inputs, interpreted
 from tests.harness.running import compiled
 
@@ -113,7 +112,7 @@ def test_small_constant_powers_are_short(exponent, dtype):
     (op,) = (op for op in function.body.walk() if op.code is ops.MATH)
     op.operands = op.operands[0], constant(op.result.type, exponent)
     before = len(list(function.body.walk()))
-    expand_maths(function, lookup("x86-64-v3"))
+    expand_maths(function)
     assert len(list(function.body.walk())) <= before + 1
     results = np.empty_like(x)
     compiled(function, None)(results, x, x, 1)
@@ -129,7 +128,7 @@ def test_sine_and_cosine_share_a_reduction(target):
           return %t
         }""")
     function = module.functions["f"]
-    expand_maths(function, target)
+    expand_maths(function)
     assert sum(op.code is ops.IF for op in function.body.walk()) == 1
     for x in (-2.0, 1e22):
         assert compiled(module, target)(x) == pytest.approx(math.tan(x), rel=1e-15)

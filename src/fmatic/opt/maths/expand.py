@@ -8,10 +8,9 @@ from __future__ import annotations
 
 from fmatic.ir import ops
 from fmatic.ir.core import Function
-from fmatic.machine.target import Target
 
 
-def expand_maths(function: Function, target: Target) -> None:
+def expand_maths(function: Function) -> None:
     if any(op.code is ops.MATH for op in function.body.walk()):
         from fmatic.opt.maths.functions import expand_region  # most programs never need it
 

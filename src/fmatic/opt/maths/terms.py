@@ -16,7 +16,7 @@ from fmatic.ir.types import BOOL, F32, F64, I32, I64, Type, vector
 
 Number: TypeAlias = "Term | float"
 
-_RARE = Site("", "an unusual operand")  # on an `if`, this keeps its second region out of the way
+_RARE = Site("Trap", "an unusual operand")  # on an `if`, keeps its second region out of the way
 
 
 class Format(NamedTuple):
