@@ -3,7 +3,8 @@ import random
 
 import pytest
 
-from fmatic.analysis.memory import Aliasing, History, may_overlap, windows
+from fmatic.analysis.aliasing import Aliasing
+from fmatic.analysis.memory import History, windows
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Access, Function, Region, Table, constant
@@ -15,6 +16,13 @@ HEAD = "function @f(%p: ptr, %q: ptr, %own: ptr noalias, %i: i64, %j: i64, %c: b
 
 def parsed(lines):
     return after(HEAD + lines.replace(";", "\n") + "\n}").functions["f"]
+
+
+def may_overlap(aliasing, a, b, disjoint=False):
+    """Whether two accesses of one iteration may share a byte that either could write."""
+    history = History(aliasing, disjoint=disjoint)
+    history.touch(aliasing.place(a))
+    return history.version(aliasing.place(b)) > 0
 
 
 def overlap(lines, **options):

@@ -7,7 +7,7 @@ from fmatic.ir.errors import CompileError
 from fmatic.ir.interpret import interpret
 from fmatic.ir.parser import parse_module
 from fmatic.ir.verify import verify
-from fmatic.opt.convention import STACK_BUDGET, failing, lower_convention
+from fmatic.opt.convention import STACK_BUDGET, lower_convention
 from tests.harness.programs import assert_agrees, interpreted, random_module
 from tests.harness.running import CheckFailed, compiled
 
@@ -57,7 +57,6 @@ def test_failure_passes_up_through_calls_and_frees_the_heap():
         check %ok [message="zero"]
     }
     function @safe() { return }""")
-    assert failing(module) == {"f", "g", "h"}
     lowered(module)
     assert [f.takes_status for f in module.functions.values()] == [True, True, True, False]
     assert [call(module, n) for n in (8, 20)] == [(5, None), (10, None)]

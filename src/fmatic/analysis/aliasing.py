@@ -7,6 +7,7 @@ carried values. One of unknown provenance may reach every object whose address h
 from __future__ import annotations
 
 from fmatic.analysis.linear import Forms, Term
+from fmatic.analysis.nesting import jump_receivers
 from fmatic.ir import ops
 from fmatic.ir.core import Constant, Function, Op, Region, Table, Value
 from fmatic.ir.ops import Effect
@@ -107,7 +108,7 @@ class Aliasing:
         start += access.attr.offset
         if code is ops.GATHER or code is ops.SCATTER:
             return Place(base, start, None)
-        moved = access.results[0].type if access.results else operands[1].type
+        moved = access.moved.type
         if code is ops.LOAD or code is ops.STORE or type(mask := operands[-1]) is not Constant:
             return Place(base, start, (1 << moved.size) - 1)
         size = moved.element.size
@@ -203,8 +204,3 @@ class _Flow:
                     del joins[join]
         for values in joins.values():
             self._leaked += values
-
-
-def jump_receivers(target: Op) -> tuple[Value, ...]:
-    """The values that a jump to a `loop` or `block` sets."""
-    return target.regions[0].params if target.code is ops.LOOP else target.results

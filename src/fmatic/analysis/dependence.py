@@ -11,7 +11,7 @@ from math import gcd
 
 from fmatic.analysis.aliasing import Aliasing
 from fmatic.analysis.linear import Forms, Linear, Term, atom
-from fmatic.analysis.nesting import Nesting
+from fmatic.analysis.nesting import Nesting, index_of, is_disjoint
 from fmatic.analysis.ranges import Ranges
 from fmatic.ir import ops
 from fmatic.ir.core import Function, Op, Value, known_int
@@ -42,7 +42,7 @@ class Footprint:
         self.root = address.root
         self.distance = address.distance
         self.writes = op.code.effect is Effect.WRITE
-        self.type = (op.operands[1] if self.writes else op.result).type
+        self.type = op.moved.type
         self.size = 0 if op.code in (ops.GATHER, ops.SCATTER) else self.type.size
         self.shape = frozenset(self.distance.terms.items()), self.size  # all but the offset
 
@@ -101,7 +101,7 @@ class Dependences:
         self, footprints: list[Footprint], loop: Op, within: Op | None = None
     ) -> list[Sweep]:
         """Accesses of `loop` by its index, but for those to buffers that an iteration makes."""
-        index = loop.regions[0].params[0]
+        index = index_of(loop)
         return [
             Sweep(footprint, within or loop, index)
             for footprint in footprints
@@ -173,7 +173,7 @@ class Dependences:
         if self._is_unique(a) and self._is_unique(b):
             return False
         around = (at, *self.nesting.around(at)) if at else ()
-        disjoint = any(op.code is ops.FOR and op.attr.disjoint for op in around)
+        disjoint = any(map(is_disjoint, around))
         return self._aliasing.may_share(a, b, disjoint=disjoint)
 
     def _is_unique(self, root: Value) -> bool:

@@ -10,11 +10,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from fmatic.analysis.aliasing import Aliasing, Base, Origin, Place
+from fmatic.analysis.nesting import is_disjoint
 from fmatic.ir import ops
 from fmatic.ir.core import Op
 from fmatic.ir.ops import Effect
-
-__all__ = ["Aliasing", "History", "may_overlap", "windows"]
 
 _LINE = 64
 _WHOLE_LINE = (1 << _LINE) - 1
@@ -67,7 +66,7 @@ class History:
     def inside(self, nested: Op) -> Iterator[None]:
         """Surrounds the walk of an operation's regions. A loop sees its own earlier iterations."""
         outer = self._disjoint_since
-        if nested.code is ops.FOR and nested.attr.disjoint and outer is None:
+        if is_disjoint(nested) and outer is None:
             self._disjoint_since = self.now
         if nested.code is ops.FOR or nested.code is ops.LOOP:
             self.record(nested)
@@ -142,13 +141,6 @@ class History:
 
 
 _ACCESSES = (Effect.READ, Effect.WRITE)
-
-
-def may_overlap(aliasing: Aliasing, a: Op, b: Op, *, disjoint: bool = False) -> bool:
-    """Whether two accesses of one iteration may share a byte that either could write."""
-    history = History(aliasing, disjoint=disjoint)
-    history.touch(aliasing.place(a))
-    return history.version(aliasing.place(b)) > 0
 
 
 def windows(

@@ -1,10 +1,10 @@
-"""Where each operation and value lies, as a position in program order."""
+"""How operations nest, and where each operation and value lies in program order."""
 
 from __future__ import annotations
 
 from bisect import bisect
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from fmatic.ir import ops
@@ -36,7 +36,7 @@ class Nesting:
                 if op.code in (ops.FOR, ops.LOOP) and (last is None or last in self.end):
                     self.repeated.append(op)
                 if op.code is ops.FOR:
-                    self.loops[op.regions[0].params[0]] = op
+                    self.loops[index_of(op)] = op
                 for inner in op.regions:
                     at = self._number(inner, op, at + 1)
                 self.end[op] = at
@@ -70,3 +70,49 @@ class Nesting:
     def common(self, a: Op, b: Op) -> Op | None:
         """The nearest operation that encloses both."""
         return next((outer for outer in self.around(a) if self.encloses(outer, b)), None)
+
+
+def walk(run: Iterable[Op]) -> Iterator[Op]:
+    """Each operation and all that is nested in it, in program order."""
+    for op in run:
+        yield op
+        for region in op.regions:
+            yield from region.walk()
+
+
+def outermost_loops(region: Region) -> Iterator[Op]:
+    """The `for`s in `region` that lie in no other of them, but for the cold ones."""
+    for op in list(region.ops):
+        if op.code is not ops.FOR:
+            for inner in op.regions:
+                yield from outermost_loops(inner)
+        elif not op.attr.cold:
+            yield op
+
+
+def index_of(loop: Op) -> Value:
+    return loop.regions[0].params[0]
+
+
+def is_disjoint(op: Op) -> bool:
+    return op.code is ops.FOR and op.attr.disjoint
+
+
+def falls_through(region: Region) -> bool:
+    return region.ops[-1].code is ops.YIELD
+
+
+def jump_receivers(target: Op) -> tuple[Value, ...]:
+    """The values that a jump to a `loop` or `block` sets."""
+    return target.regions[0].params if target.code is ops.LOOP else target.results
+
+
+def escapes(run: Iterable[Op]) -> bool:
+    """Whether a return or a jump may take control out of `run`. Checks do not count."""
+    targets = set()
+    for op in walk(run):
+        if op.regions:
+            targets.add(op)
+        elif op.code is ops.RETURN or (op.code is ops.JUMP and op.attr not in targets):
+            return True
+    return False

@@ -21,9 +21,7 @@ class Reduction:
     combine: Opcode  # merges two partial results
     identity: Constant
     reorderable: bool
-    chain: tuple[
-        Op, ...
-    ]  # in program order, with the selects, `if`s and inner loops passed through
+    chain: tuple[Op, ...]  # in order, with the selects, `if`s and inner loops passed through
 
 
 _SYMMETRIC = (

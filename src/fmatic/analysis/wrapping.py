@@ -17,7 +17,8 @@ from fmatic.ir.types import I64
 
 _DEEPEST = 12
 _LARGEST_NUMBER = 1 << 61
-_SIDES = ABOVE, BELOW = 1, -1
+_ABOVE = 1
+_SIDES = _ABOVE, -_ABOVE
 # The operands that bound a result, if all of them are bounded.
 _BOUNDED_BY = {
     **dict.fromkeys((ops.SMIN, ops.SMAX, ops.UMIN, ops.UMAX, ops.SELECT), slice(-2, None)),
@@ -64,7 +65,7 @@ class Modesty:
             else self.holds(form, depth)
             for form in forms
         )
-        return any(sides) if op.code is (ops.SMIN if side == ABOVE else ops.SMAX) else all(sides)
+        return any(sides) if op.code is (ops.SMIN if side == _ABOVE else ops.SMAX) else all(sides)
 
 
 def _is_mask(form: Linear) -> bool:

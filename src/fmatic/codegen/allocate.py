@@ -122,7 +122,7 @@ class _Allocator:
             for reg, place in self.routine.arrivals.items():
                 if reg in block.live_in:
                     self.hold(reg, place)
-        elif block.loop and block is block.loop.blocks[0]:
+        elif block.loop and block.is_header:
             self.enter_loop(block, block.loop)
         else:
             edge = min(reversed(block.entries), key=lambda edge: edge.source.cold)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from fmatic.analysis.memory import Aliasing, windows
-from fmatic.ir import ops
+from fmatic.analysis.aliasing import Aliasing
+from fmatic.analysis.memory import windows
+from fmatic.analysis.nesting import is_disjoint
 from fmatic.machine.instructions import ORDERED, PURE, READS, Inst
 from fmatic.machine.routine import Block
 
@@ -16,7 +17,7 @@ def find_deadlines(block: Block, aliasing: Aliasing) -> None:
         return
     firsts = {inst.op: inst for inst in reversed(accesses) if inst.op}
     run = list(dict.fromkeys([inst.op for inst in accesses if inst.op]))
-    disjoint = any(loop.op.code is ops.FOR and loop.op.attr.disjoint for loop in block.loops())
+    disjoint = any(is_disjoint(loop.op) for loop in block.loops())
     for read, (_, before) in windows(aliasing, run, disjoint=disjoint).items():
         if before < len(run):
             block.deadlines[read] = firsts[run[before]]

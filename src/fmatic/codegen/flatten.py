@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from fmatic.ir import ops
 from fmatic.ir.core import Function, Op, Region, Value, i64, known_int
+from fmatic.ir.ops import BUFFER_ALIGNMENT
 from fmatic.ir.types import BOOL, I8, I16, I32, I64, Type
 from fmatic.machine.backend import CpuTarget
 from fmatic.machine.instructions import (
@@ -27,7 +28,6 @@ from fmatic.machine.selection import Selector
 
 _EVERY_PLACE = (1 << len(BANKS) * BANK_SIZE) - 1
 _STACK_WORD = 8
-_BUFFER_ALIGNMENT = 64
 
 
 def flatten(function: Function, selector: Selector, target: CpuTarget) -> Routine:
@@ -210,7 +210,7 @@ class _Flattener:
         size, buffers = known_int(op.operands[0]), self.routine.buffers
         assert size is not None
         self.selector.frame[op.result] = buffers, self.buffer_bytes
-        self.buffer_bytes += max(size, 1) + -max(size, 1) % _BUFFER_ALIGNMENT
+        self.buffer_bytes += max(size, 1) + -max(size, 1) % BUFFER_ALIGNMENT
         buffers.size = max(buffers.size, self.buffer_bytes)
 
     def passing(self, types: Sequence[Type]) -> Iterator[tuple[int, int, int]]:

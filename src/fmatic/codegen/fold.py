@@ -12,12 +12,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from fmatic.codegen.deadlines import Reach
-from fmatic.codegen.liveness import last_uses, pressure
+from fmatic.codegen.liveness import last_uses, pressure, use_positions
 from fmatic.codegen.work import load_kind, work_of
 from fmatic.ir import remarks
 from fmatic.machine.backend import CpuTarget
 from fmatic.machine.cost import Work, cost
-from fmatic.machine.instructions import ORDERED, VECTOR, Inst, Reg
+from fmatic.machine.instructions import ORDERED, VECTOR, Inst
 from fmatic.machine.routine import Block
 
 _SHARES = (1.0, 0.75, 0.5, 0.25)  # of a group of like loads, that the model tries folding
@@ -41,10 +41,7 @@ class _Folder:
         self.gone: set[Inst] = set()
         self.merged: set[Inst] = set()  # loads that were a load's users, and may yet be folded
         self.explains = remarks.wanted()
-        self.users: dict[Reg | None, list[int]] = {}
-        for at, inst in enumerate(block.insts):
-            for reg in inst.uses:
-                self.users.setdefault(reg, []).append(at)
+        self.users = use_positions(block)
 
     def run(self) -> None:
         loads = [at for at, inst in enumerate(self.insts) if inst.form.width and not self.merge(at)]

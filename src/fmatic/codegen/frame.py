@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from heapq import heappop, heappush
 
+from fmatic.ir.ops import BUFFER_ALIGNMENT
 from fmatic.machine.instructions import Slot
 from fmatic.machine.routine import Routine
-
-_BUFFER_ALIGNMENT = 64
 
 
 def lay_out_frame(routine: Routine, spills: Sequence[tuple[float, float, Slot]]) -> None:
@@ -26,7 +25,7 @@ def lay_out_frame(routine: Routine, spills: Sequence[tuple[float, float, Slot]])
             heappush(taken, (death, slot.offset))
         routine.frame_alignment = max(routine.frame_alignment, size)
     if routine.buffers.size:
-        routine.frame_alignment = _BUFFER_ALIGNMENT
-        routine.buffers.offset = top + -top % _BUFFER_ALIGNMENT
+        routine.frame_alignment = BUFFER_ALIGNMENT
+        routine.buffers.offset = top + -top % BUFFER_ALIGNMENT
         top = routine.buffers.offset + routine.buffers.size
     routine.frame_size = top + -top % routine.frame_alignment

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from fmatic.analysis.memory import Aliasing
+from fmatic.analysis.aliasing import Aliasing
 from fmatic.codegen.allocate import allocate_registers
 from fmatic.codegen.deadlines import find_deadlines
 from fmatic.codegen.flatten import flatten

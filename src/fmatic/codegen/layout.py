@@ -43,14 +43,10 @@ def _is_empty(block: Block) -> bool:
     if len(block.insts) > 1 or len(block.exits) != 1 or not block.entries:
         return False
     edge = block.exits[0]
-    return not edge.moves and not (_is_header(edge.target) and edge is not edge.target.entries[0])
-
-
-def _is_header(block: Block) -> bool:
-    return block.loop is not None and block is block.loop.blocks[0]
+    return not edge.moves and not (edge.target.is_header and edge is not edge.target.entries[0])
 
 
 def _pull(edge: Edge, distance: int) -> int:
     if distance <= 0:
-        return 2 if edge.moves and _is_header(edge.target) else -1
+        return 2 if edge.moves and edge.target.is_header else -1
     return int(distance == 1)

@@ -98,3 +98,12 @@ def pressure(insts: Sequence[Inst], block: Block, bank: int) -> list[int]:
         before = len(live)
         needs.append(passing + (before if before > after else after))
     return needs[::-1]
+
+
+def use_positions(block: Block) -> dict[Reg | None, list[int]]:
+    """The instructions that use each value, in order."""
+    positions: dict[Reg | None, list[int]] = {}
+    for at, inst in enumerate(block.insts):
+        for reg in inst.uses:
+            positions.setdefault(reg, []).append(at)
+    return positions

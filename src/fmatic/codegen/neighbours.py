@@ -12,7 +12,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from fmatic.codegen.liveness import pressure
+from fmatic.codegen.liveness import pressure, use_positions
 from fmatic.ir.core import Op
 from fmatic.machine.backend import CpuTarget
 from fmatic.machine.instructions import ORDERED, PURE, READS, VECTOR, Inst, Reg
@@ -58,10 +58,7 @@ class _Joiner:
         self.positions = {inst: at for at, inst in enumerate(block.insts)}
         self.spare = target.vector_registers - np.array(pressure(block.insts, block, VECTOR))
         self.gone: set[int] = set()
-        self.users: dict[Reg | None, list[int]] = {}
-        for at, inst in enumerate(block.insts):
-            for reg in inst.uses:
-                self.users.setdefault(reg, []).append(at)
+        self.users = use_positions(block)
 
     def gather_vectors(self) -> None:
         """The nearest pairs get the spare registers first. Then loads rise into bursts, which fill

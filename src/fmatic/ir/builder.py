@@ -25,7 +25,7 @@ from fmatic.ir.core import (
 )
 from fmatic.ir.errors import CompileError, Location
 from fmatic.ir.ops import Opcode
-from fmatic.ir.types import BOOL, I64, PTR, Type, vector
+from fmatic.ir.types import BOOL, I8, I64, PTR, Type, vector
 
 Operand = Value | int  # a Python integer takes the type of the other operand, or i64
 PLAIN = Access()
@@ -144,6 +144,14 @@ class Builder:
     def store(self, pointer: Value, value: Value, offset: int = 0) -> None:
         self.op(ops.STORE, (pointer, value), (), Access(offset) if offset else PLAIN)
 
+    def save(self, pointer: Value, value: Value, offset: int = 0) -> None:
+        """Stores a value of any type, even a bool, as `saved_type`."""
+        self.store(pointer, self.convert(ops.ZEXT, value, saved_type(value.type)), offset)
+
+    def restore(self, type: Type, pointer: Value, offset: int = 0) -> Value:
+        value = self.load(saved_type(type), pointer, offset)
+        return value if value.type is type else self.integer(ops.NE, value, 0)
+
     def check(self, condition: Value, site: Site) -> None:
         if condition is not TRUE:
             self.op(ops.CHECK, (condition,), (), site)
@@ -212,6 +220,11 @@ class Builder:
         with self.inside(op.regions[0]) as (index, *carried):
             self.yield_(*step(index, carried))
         return op.results
+
+
+def saved_type(type: Type) -> Type:
+    """Memory holds no bools, so each takes a byte."""
+    return vector(I8, type.lanes) if type.element is BOOL else type
 
 
 def _index(value: Operand) -> Value:

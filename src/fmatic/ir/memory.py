@@ -9,9 +9,9 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from fmatic.ir.evaluate import Lanes
+from fmatic.ir.ops import BUFFER_ALIGNMENT
 
 POISON = 0xFF  # a NaN in every float type
-_ALIGNMENT = 64
 
 
 class Fault(Exception):
@@ -49,8 +49,8 @@ class Memory:
     def allocate(self, size: int) -> int:
         if size < 0:
             raise Fault(f"a buffer of {size} bytes")
-        spare = np.full(size + _ALIGNMENT, POISON, "u1")
-        skip = -spare.ctypes.data % _ALIGNMENT
+        spare = np.full(size + BUFFER_ALIGNMENT, POISON, "u1")
+        skip = -spare.ctypes.data % BUFFER_ALIGNMENT
         array = spare[skip : skip + size]
         start = spare.ctypes.data + skip
         self._blocks.append(_Block(array, start, start + size, None))

@@ -81,6 +81,10 @@ class Block:
         self.deadlines: dict[Op | None, Inst] = {}  # for a read, the next write that may alias it
         self.places: dict[Reg, int] = {}  # what is in registers on entry, once allocated
 
+    @property
+    def is_header(self) -> bool:
+        return self.loop is not None and self is self.loop.blocks[0]
+
     def loops(self) -> Iterator[MachineLoop]:
         """Those that hold this block, from the inside out."""
         loop = self.loop

@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from fmatic.ir import ops
-from fmatic.ir.builder import Builder
+from fmatic.ir.builder import Builder, saved_type
 from fmatic.ir.core import (
     Constant,
     Function,
@@ -26,14 +26,14 @@ from fmatic.ir.core import (
     known_int,
 )
 from fmatic.ir.errors import CompileError
-from fmatic.ir.types import BOOL, F64, I8, I32, I64, PTR, Type, vector
+from fmatic.ir.ops import BUFFER_ALIGNMENT
+from fmatic.ir.types import F64, I32, I64, PTR, Type
 
 STACK_BUDGET = 32 * 1024  # for one function's buffers, so that it runs on a small thread's stack
 LARGE_FRAME = 4 << 20  # the same with `Function.large_frame`: half of a usual stack
 
 POOL = Symbol("fmatic.parallel")  # the one function from outside that takes a status
 
-_ALIGNMENT = 64
 _HOPELESS_SIZE = 1 << 62  # stands for any larger or negative size, so that padding cannot wrap
 _DEEPEST_SIZE = 10  # steps of arithmetic behind a size
 _NULL = constant(PTR, 0)
@@ -58,11 +58,6 @@ def lower_convention(module: Module) -> None:
         if function.takes_status or needs[name].passes_in_memory:
             _Lowering(function, needs[name].heap, can_fail, codes).run()
     module.sites = tuple(codes)
-
-
-def failing(module: Module) -> set[str]:
-    """The functions to which lowering will add a status parameter."""
-    return _failing({name: _Needs(function) for name, function in module.functions.items()})
 
 
 class _Needs:
@@ -98,7 +93,7 @@ def _beyond_the_stack(buffers: list[Op], budget: int) -> list[Op]:
 
     def size(buffer: Op) -> int:
         known = known_int(buffer.operands[0])
-        return _HOPELESS_SIZE if known is None or known < 0 else known + -known % _ALIGNMENT
+        return _HOPELESS_SIZE if known is None or known < 0 else known + -known % BUFFER_ALIGNMENT
 
     buffers.sort(key=size)
     used = 0
@@ -157,7 +152,7 @@ class _Lowering:
         if not _is_returned(function.results):
             for result in results:
                 params.append(Value(PTR))
-                _write(b, params[-1], result)
+                b.save(params[-1], result)
             function.results, results = (), []
         if function.takes_status:
             params.append(self.status)
@@ -170,7 +165,7 @@ class _Lowering:
         if param.type.lanes == 1:
             return param
         pointer = Value(PTR)
-        self.replaced[param] = _read(self.entry, pointer, param.type)
+        self.replaced[param] = self.entry.restore(param.type, pointer)
         return pointer
 
     def region(self, region: Region, owner: Op) -> None:
@@ -213,16 +208,16 @@ class _Lowering:
         callee, *arguments = op.operands
         for position, argument in enumerate(arguments):
             if argument.type.lanes > 1:
-                arguments[position] = b.buffer(_stored(argument.type).size)
-                _write(b, arguments[position], argument)
+                arguments[position] = b.buffer(saved_type(argument.type).size)
+                b.save(arguments[position], argument)
         types = [result.type for result in op.results]
-        homes = [] if _is_returned(types) else [b.buffer(_stored(type).size) for type in types]
+        homes = [] if _is_returned(types) else [b.buffer(saved_type(type).size) for type in types]
         fails = isinstance(callee, Symbol) and callee.name in self.can_fail
         results = b.call(callee, arguments + homes + [self.status] * fails, () if homes else types)
         if fails:
             code = b.load(I32, self.status)
             self.check(b, b.apply(ops.EQ, code, _SUCCESS), _CALLEE_FAILED, code)
-        return results or [_read(b, home, type) for home, type in zip(homes, types, strict=True)]
+        return results or [b.restore(type, home) for home, type in zip(homes, types, strict=True)]
 
     def heap_buffer(self, b: Builder, op: Op) -> Value:
         """Allocates outside the loops that do not change the size, and fails only where it is."""
@@ -233,7 +228,9 @@ class _Lowering:
         site = Site("MemoryError", "there is no memory for a temporary array", op.location)
         block = _reserve(outside, self.records[op], _saturated(outside, size), site)
         misalignment = outside.sub(0, outside.convert(ops.BITCAST, block, I64))
-        aligned = outside.offset(block, outside.integer(ops.AND, misalignment, _ALIGNMENT - 1))
+        aligned = outside.offset(
+            block, outside.integer(ops.AND, misalignment, BUFFER_ALIGNMENT - 1)
+        )
         self.check(b, b.apply(ops.NE, block, _NULL), site)
         return b.apply(ops.CLAIM, aligned)
 
@@ -264,7 +261,7 @@ def _reserve(b: Builder, record: Value, size: Value, site: Site) -> Value:
         b.call(_FREE, [b.load(PTR, record)])
         needed = b.add(b.integer(ops.UMIN, size, _HOPELESS_SIZE), 1)
         wanted = b.apply(ops.SMAX, needed, b.add(capacity, capacity))
-        (block,) = b.call(_MALLOC, [b.add(wanted, _ALIGNMENT)], [PTR])
+        (block,) = b.call(_MALLOC, [b.add(wanted, BUFFER_ALIGNMENT)], [PTR])
         b.store(record, block)
         b.store(record, b.apply(ops.SELECT, b.apply(ops.EQ, block, _NULL), _EMPTY, wanted), 8)
     return b.load(PTR, record)
@@ -276,16 +273,3 @@ def _unless(b: Builder, condition: Value, site: Site) -> Region:
     branch.attr = site
     Builder(branch.regions[0]).yield_()
     return branch.regions[1]
-
-
-def _stored(type: Type) -> Type:
-    return vector(I8, type.lanes) if type.element is BOOL else type
-
-
-def _write(b: Builder, pointer: Value, value: Value) -> None:
-    b.store(pointer, b.convert(ops.ZEXT, value, _stored(value.type)))
-
-
-def _read(b: Builder, pointer: Value, type: Type) -> Value:
-    value = b.load(_stored(type), pointer)
-    return value if value.type is type else b.integer(ops.NE, value, 0)

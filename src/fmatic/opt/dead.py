@@ -8,8 +8,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import compress
 
-from fmatic.analysis.aliasing import jump_receivers
-from fmatic.analysis.memory import Aliasing, History
+from fmatic.analysis.aliasing import Aliasing
+from fmatic.analysis.memory import History
+from fmatic.analysis.nesting import jump_receivers
 from fmatic.ir import ops
 from fmatic.ir.core import Function, Op, Region, Value
 from fmatic.ir.ops import Effect

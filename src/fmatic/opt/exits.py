@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+from fmatic.analysis.nesting import falls_through
 from fmatic.ir import ops
 from fmatic.ir.core import Op, Region
 
@@ -26,10 +27,6 @@ def jumps_by_target(region: Region, jumps: dict[Op, list[Op]]) -> dict[Op, list[
     if region.ops[-1].code is ops.JUMP:
         jumps.setdefault(region.ops[-1].attr, []).append(region.ops[-1])
     return jumps
-
-
-def falls_through(region: Region) -> bool:
-    return region.ops[-1].code is ops.YIELD
 
 
 def _end_block(region: Region, block: Op, budget: int) -> None:
@@ -71,11 +68,9 @@ def _continue_with(branch: Region, owner: Op, rest: list[Op]) -> None:
         branch.ops.append(Op(rest[0].code, operands, (), rest[0].attr, location=rest[0].location))
         return
     if owner.results:
-        # A block that only yields takes over the results, so their users need no change.
+        # A block that only yields takes over the results.
         copy = Op(ops.BLOCK, regions=(Region(),))
         copy.regions[0].ops.append(end)
-        copy.results = owner.results
-        for result in copy.results:
-            result.op = copy
+        copy.take_over(owner.results)
         branch.ops.append(copy)
     branch.ops += rest

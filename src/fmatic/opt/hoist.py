@@ -9,8 +9,9 @@ from __future__ import annotations
 
 import sys
 
-from fmatic.analysis.aliasing import Place
-from fmatic.analysis.memory import Aliasing, History
+from fmatic.analysis.aliasing import Aliasing, Place
+from fmatic.analysis.memory import History
+from fmatic.analysis.nesting import is_disjoint, walk
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Function, Op, Region, Table, Value, known_int
@@ -45,7 +46,7 @@ class _Hoister:
             if not op.regions:
                 region.ops.append(op)
                 continue
-            within = disjoint or (op.code is ops.FOR and op.attr.disjoint)
+            within = disjoint or is_disjoint(op)
             for inner in op.regions:
                 self.region(inner, disjoint=within)
             if op.code is ops.FOR or op.code is ops.LOOP:
@@ -66,9 +67,7 @@ class _Hoister:
             builder.region.ops += [*entered, loop]
             return
         branch = builder.if_(builder.integer(ops.SLT, 0, loop.operands[0]))
-        branch.results = loop.results
-        for result in branch.results:
-            result.op = branch
+        branch.take_over(loop.results)
         loop.set_result_types(result.type for result in branch.results)
         branch.regions[0].ops = [*entered, loop, Op(ops.YIELD, loop.results)]
         branch.regions[1].ops = [Op(ops.YIELD, loop.operands[1:])]
@@ -151,9 +150,7 @@ def _busiest(region: Region) -> int:
 
 
 def _may_leave(op: Op) -> bool:
-    return op.code in _MAY_LEAVE or any(
-        inner.code in _MAY_LEAVE for region in op.regions for inner in region.walk()
-    )
+    return any(inner.code in _MAY_LEAVE for inner in walk([op]))
 
 
 def _exists(place: Place) -> bool:

@@ -22,7 +22,7 @@ from fmatic.ir.clone import Cloner
 from fmatic.ir.core import Function, Module, Op, Region, Symbol, Value, known_int
 from fmatic.ir.ops import Effect, Opcode
 from fmatic.ir.signature import evaluate
-from fmatic.ir.types import BOOL, I8, I64, PTR
+from fmatic.ir.types import I64, PTR
 from fmatic.opt.convention import POOL
 
 _LEAST_SHARE = 20  # a loop with less than this part of the function's work stays as it is
@@ -149,9 +149,7 @@ class _Outline:
         builder = Builder(Region([PTR, I64, I64]))
         context, *bounds = builder.region.params
         operands = [
-            builder.integer(ops.NE, builder.load(I8, context, offset), 0)
-            if value.type is BOOL
-            else builder.load(value.type, context, offset)
+            builder.restore(value.type, context, offset)
             for value, offset in zip(self.captured, self.offsets, strict=False)
         ]
         builder.call(Symbol(self.function.name), [*operands, *bounds])
@@ -162,8 +160,7 @@ class _Outline:
         builder = Builder(Region(), self.split.location)
         context = builder.buffer(max(self.offsets[-1], 8))
         for value, offset in zip(self.captured, self.offsets, strict=False):
-            stored = builder.convert(ops.ZEXT, value, I8) if value.type is BOOL else value
-            builder.store(context, stored, offset)
+            builder.save(context, value, offset)
         builder.call(POOL, [Symbol(thunk.name), context, self.split.operands[0]])
         return builder.region.ops
 

@@ -68,7 +68,7 @@ def _divide(buffer: Value, accesses: list[Op], aliasing: Aliasing) -> dict[Op, _
             or place.base.root is not buffer
         ):
             return {}
-        type = (op.results or op.operands)[-1].type
+        type = op.moved.type
         if place.start not in by_start:
             by_start[place.start] = _Slot(buffer, type)
         slots[op] = by_start[place.start]

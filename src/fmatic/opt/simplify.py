@@ -8,8 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from fmatic.analysis.aliasing import Place
-from fmatic.analysis.memory import Aliasing, History
+from fmatic.analysis.aliasing import Aliasing, Place
+from fmatic.analysis.memory import History
+from fmatic.analysis.nesting import falls_through
 from fmatic.ir import ops
 from fmatic.ir.core import (
     FALSE,
@@ -30,13 +31,12 @@ from fmatic.ir.fold import fold
 from fmatic.ir.ops import Effect, Opcode
 from fmatic.ir.types import BOOL
 from fmatic.opt.dead import remove_dead_code, without_overwritten_stores
-from fmatic.opt.exits import falls_through, jumps_by_target, structure_exits
+from fmatic.opt.exits import jumps_by_target, structure_exits
 from fmatic.opt.rules.exact import EXACT
 from fmatic.opt.rules.lanes import LANE_RULES
 
 _MOST_WALKS = 3
 _MOST_SPECULATED = 6
-_SLOW = frozenset((ops.FDIV, ops.SQRT, ops.MATH))
 _UNMASKED = {ops.MASKED_LOAD: ops.LOAD, ops.MASKED_STORE: ops.STORE}
 
 
@@ -251,8 +251,8 @@ class _Simplifier:
             self.walk(region.ops[:-1])
         ends = [self.terminator(region.ops[-1]).operands for region in op.regions]
         for result, *choices in zip(op.results, *ends, strict=True):
-            result.op = select = Op(ops.SELECT, (op.operands[0], *choices), location=op.location)
-            select.results = (result,)
+            select = Op(ops.SELECT, (op.operands[0], *choices), location=op.location)
+            select.take_over([result])
             self.walk([select])
 
     def join(self, op: Op, ends: Sequence[Op]) -> None:
@@ -345,7 +345,8 @@ def _can_speculate(branch: Op) -> bool:
         and all(map(falls_through, branch.regions))
         and all(result.type.lanes == 1 for result in branch.results)
         and all(
-            op.code.effect is Effect.PURE and op.code not in _SLOW for op in taken[:-1] + other[:-1]
+            op.code.effect is Effect.PURE and op.code not in ops.SLOW
+            for op in taken[:-1] + other[:-1]
         )
     )
 

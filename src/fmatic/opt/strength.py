@@ -178,7 +178,7 @@ class _Reduction:
     def subscripted(self, pointer: Value, terms: Terms) -> Value:
         """The last subscript is added on its own, so that an addressing mode can scale it."""
         scalable = [term for term in terms if len(term) == 1 and terms[term] in _SCALES]
-        last = {term: terms[term] for term in scalable[-1:]}
+        last: Terms = {term: terms[term] for term in scalable[-1:]}
         rest = {term: coefficient for term, coefficient in terms.items() if term not in last}
         return self.moved(self.moved(pointer, Linear(0, rest)), Linear(0, last))
 

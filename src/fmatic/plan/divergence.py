@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from fmatic.analysis.linear import atom
+from fmatic.analysis.nesting import jump_receivers
 from fmatic.ir import ops
 from fmatic.ir.core import Op, Value, constant, i64
 from fmatic.ir.ops import Effect
@@ -78,8 +79,7 @@ class Divergence:
         if end.code is ops.UNREACHABLE:
             return self._zeros(like)
         target, mask = end.attr, self._mask
-        params = target.regions[0].params if target.code is ops.LOOP else target.results
-        values = self.instances.flatten(end.operands, params)
+        values = self.instances.flatten(end.operands, jump_receivers(target))
         waiting, *earlier = self._exits[target]
         if waiting is not self._nobody:
             values = self._select(mask, values, earlier)

@@ -101,7 +101,7 @@ class Reference:
         self.op = op
         self.path = path
         self.root = address.root
-        self.type = op.result.type if op.results else op.operands[1].type
+        self.type = op.moved.type
         self.widens = False  # a load of a 16-bit float that is wanted only as an f32
         self.fixed = Linear(address.distance.offset)
         self.steps: dict[Axis, Linear] = {}

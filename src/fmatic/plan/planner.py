@@ -6,11 +6,12 @@ perhaps after being cut into stages or having an operand packed. The cost model 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 from fmatic.analysis.aliasing import Aliasing
 from fmatic.analysis.dependence import Dependences
+from fmatic.analysis.nesting import is_disjoint, outermost_loops
 from fmatic.ir import ops, remarks
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Function, Op, Region, Value
@@ -65,17 +66,8 @@ def plan_loops(function: Function, target: Target, rival: int = 0) -> None:
     if replaced := planner.replaced:
         for op in function.body.walk():
             op.operands = tuple([_final(value, replaced) for value in op.operands])
-    for loop in _outermost_loops(function.body):
+    for loop in outermost_loops(function.body):
         prefetch(loop, target)
-
-
-def _outermost_loops(region: Region) -> Iterator[Op]:
-    for op in region.ops:
-        if op.code is ops.FOR:
-            yield from () if op.attr.cold else (op,)
-        else:
-            for inner in op.regions:
-                yield from _outermost_loops(inner)
 
 
 def _has_nests_inside(loop: Op, nest: Nest) -> bool:
@@ -193,7 +185,7 @@ class _Planner:
 
     def _around(self, op: Op, disjoint: bool) -> Choice:
         """Keeps `op`, and plans what is inside it."""
-        disjoint |= op.code is ops.FOR and op.attr.disjoint
+        disjoint |= is_disjoint(op)
         times = typical_count(op)
         enclosing = self.enclosing
         self.enclosing = op if op.code in (ops.FOR, ops.LOOP) else enclosing

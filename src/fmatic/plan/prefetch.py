@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from fmatic.analysis.linear import Address, Forms, Linear, atom
+from fmatic.analysis.nesting import index_of
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Access, Op, Region, Value
@@ -93,7 +94,7 @@ def _fetch_ahead(loop: Op, along: Op, steps: int, roots: set[Value], forms: Form
     for op in block:
         if op.code is ops.LOAD and op.result.type.lanes > 1:
             address = forms.access(op)
-            step, _ = address.distance.split(along.regions[0].params[0])
+            step, _ = address.distance.split(index_of(along))
             line = address.root, Linear(address.distance.offset // _LINE, address.distance.terms)
             far = step.terms or abs(step.offset) >= _AHEAD // 2
             if along is not loop:
@@ -117,7 +118,7 @@ def _touched(region: Region, root: Value, forms: Forms) -> float:
         if op.regions:
             total += typical_count(op) * max([_touched(inner, root, forms) for inner in op.regions])
         elif _moves_data(op) and forms.access(op).root is root:
-            total += (op.results or op.operands[1:])[0].type.size
+            total += op.moved.type.size
     return total
 
 
@@ -143,7 +144,7 @@ def _spread(region: Region, start: Address, length: float) -> None:
         due += rate * weight
         if op.code is ops.FOR and due - fetched >= _LINE:
             share = -int(-(due - fetched) // typical_count(op))
-            moved = Linear(fetched) + atom(op.regions[0].params[0]).scaled(share)
+            moved = Linear(fetched) + atom(index_of(op)).scaled(share)
             _spread(op.regions[0], Address(start.root, start.distance + moved), share)
             fetched = int(due)
         while fetched < due - 0.5 and op.code is not ops.FOR:

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from collections import Counter
 
+from fmatic.analysis.nesting import walk
 from fmatic.ir import ops
-from fmatic.ir.builder import Builder
+from fmatic.ir.builder import saved_type
 from fmatic.ir.core import Op, Value, known_int
 from fmatic.ir.ops import Effect
-from fmatic.ir.types import BOOL, I8
 from fmatic.plan.nest import Nest
 from fmatic.plan.rewrite import Rewrite
 
@@ -59,9 +59,7 @@ class Staging:
 
     def _inputs(self, stage: list[Op]) -> set[Value]:
         """What a stage takes from outside itself, through repeatable operations too."""
-        members = [
-            inner for op in stage for region in op.regions for inner in region.walk()
-        ] + stage
+        members = list(walk(stage))
         pending = [value for op in members for value in op.operands]
         found: set[Value] = set()
         while pending:
@@ -96,7 +94,7 @@ class Staging:
     def _group(self, rewrite: Rewrite, group: tuple[Value, Value, int]) -> None:
         axis, builder = self.nest.band[-1], rewrite.builder
         sizes = {op.result: known_int(op.operands[0]) or 0 for op in self.buffers}
-        sizes |= {value: value.type.size or 1 for value in self.passed}
+        sizes |= {value: saved_type(value.type).size for value in self.passed}
         copies = {value: builder.buffer(size * self.items) for value, size in sizes.items()}
         for stage, wanted in zip(self.stages, self.wanted, strict=True):
             with rewrite.stretch(axis, *group) as item:
@@ -104,20 +102,10 @@ class Staging:
                 for value in filter(wanted.__contains__, sizes):
                     home = homes[value]
                     rewrite.values[value] = (
-                        _load(builder, value, home) if value in self.passed else home
+                        builder.restore(value.type, home) if value in self.passed else home
                     )
                 repeated = [op for value, op in self.repeatable.items() if value in wanted]
                 cloner = rewrite.copy(repeated + stage)
                 for value in self.passed:
                     if value.op in stage:
-                        _store(builder, homes[value], cloner.values[value])
-
-
-def _load(builder: Builder, like: Value, home: Value) -> Value:
-    if like.type is BOOL:
-        return builder.integer(ops.NE, builder.load(I8, home), 0)
-    return builder.load(like.type, home)
-
-
-def _store(builder: Builder, home: Value, value: Value) -> None:
-    builder.store(home, builder.convert(ops.ZEXT, value, I8) if value.type is BOOL else value)
+                        builder.save(homes[value], cloner.values[value])

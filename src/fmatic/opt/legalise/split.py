@@ -138,8 +138,8 @@ class _Splitter:
         for start, *operands in zip(starts, *columns, strict=True):
             piece = Op(op.code, operands, types, op.attr, op.flags, op.location)
             if op.code in (*_MASKED, *_MASKED.values()):
-                moved = (op.results or op.operands[1:])[0].type.element
-                piece.attr = replace(op.attr, offset=op.attr.offset + start * moved.size)
+                skipped = start * op.moved.type.element.size
+                piece.attr = replace(op.attr, offset=op.attr.offset + skipped)
             if lanes - start < width:
                 self.confine(piece, _first_lanes(lanes - start, width))
             self.b.region.ops.append(piece)

@@ -11,12 +11,12 @@ from functools import reduce
 
 from fmatic.analysis.dependence import Dependences, Footprint, Sweep, is_buffer
 from fmatic.analysis.linear import Linear
+from fmatic.analysis.nesting import falls_through
 from fmatic.analysis.ranges import ONE
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import TRUE, Function, Op, Value
 from fmatic.ir.types import Type
-from fmatic.opt.exits import falls_through
 from fmatic.opt.loops.editing import choose, instead_of, substitute
 from fmatic.opt.loops.rounds import transform_loops
 from fmatic.opt.loops.shapes import runs_to_end

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from fmatic.analysis.dependence import Dependences
+from fmatic.analysis.nesting import walk
 from fmatic.analysis.ranges import ONE, Ranges
 from fmatic.ir import ops
 from fmatic.ir.clone import Cloner
 from fmatic.ir.core import Function, Op, Region, Value, known_int
-from fmatic.opt.loops.editing import choose, fill, instead_of, mark_cold, splice, substitute, walk
+from fmatic.opt.loops.editing import choose, fill, instead_of, mark_cold, splice, substitute
 from fmatic.opt.loops.rounds import transform_loops
 from fmatic.opt.loops.shapes import is_loop, is_pure
 

@@ -5,16 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from fmatic.analysis.linear import Forms
-from fmatic.analysis.nesting import Nesting
+from fmatic.analysis.nesting import Nesting, escapes, falls_through, walk
 from fmatic.analysis.wrapping import Modesty, size_parameters
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.clone import Cloner
 from fmatic.ir.core import Function, Loop, Op, Region, Value, constant
-from fmatic.opt.exits import falls_through
-from fmatic.opt.loops.editing import substitute, take_results, walk
+from fmatic.opt.loops.editing import substitute, take_results
 from fmatic.opt.loops.inductions import Inductions
-from fmatic.opt.loops.shapes import escapes, has_loops, is_pure, size
+from fmatic.opt.loops.shapes import has_loops, is_pure, size
 from fmatic.opt.loops.trips import Trips, count_trips
 
 _MOST_COPIED = 64  # operations ahead of the test, which run once more after the `for`

@@ -14,12 +14,11 @@ from fmatic.ir.core import FALSE, TRUE, Function, Op, Value, constant
 from fmatic.ir.ops import Opcode
 from fmatic.opt.loops.editing import substitute
 from fmatic.opt.loops.shapes import index_arithmetic
+from fmatic.opt.loops.survey import COMPARISONS, EXTREMES
 
 ORDERINGS = (ops.SLT, ops.SLE, ops.ULT, ops.ULE)
-_EXTREMES = (ops.SMIN, ops.SMAX, ops.UMIN, ops.UMAX)
 _UNSIGNED = (ops.ULT, ops.ULE, ops.UMIN, ops.UMAX)
-COMPARISONS = frozenset((*ORDERINGS, ops.EQ, ops.NE))
-DECIDABLE = COMPARISONS | {*_EXTREMES, ops.SREM, ops.UREM, ops.AND, ops.ASHR, ops.ZEXT}
+DECIDABLE = COMPARISONS | EXTREMES | {ops.SREM, ops.UREM, ops.AND, ops.ASHR, ops.ZEXT}
 
 
 class AssumedForms(Forms):
@@ -87,7 +86,7 @@ class _Decider:
         elif is_sign_mask(op):
             if self.ranges.nonnegative(a, op):
                 self._equate(op, constant(left.type, 0))
-        elif op.code in _EXTREMES:
+        elif op.code in EXTREMES:
             order = ops.ULE if op.code in _UNSIGNED else ops.SLE
             least = op.code in (ops.SMIN, ops.UMIN)
             if self._proves(op, order, a, b):

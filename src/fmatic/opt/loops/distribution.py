@@ -7,12 +7,13 @@ memory holds two nests, which it could be moved into one at a time.
 from __future__ import annotations
 
 from fmatic.analysis.dependence import Dependences, Sweep
+from fmatic.analysis.nesting import walk
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.clone import Cloner
 from fmatic.ir.core import Function, Op, Value
 from fmatic.ir.ops import Effect
-from fmatic.opt.loops.editing import instead_of, walk
+from fmatic.opt.loops.editing import instead_of
 from fmatic.opt.loops.rounds import transform_loops
 from fmatic.opt.loops.shapes import WORTH_A_LOOP, float_work, runs_to_end, size
 

@@ -11,13 +11,14 @@ from itertools import takewhile
 
 from fmatic.analysis.dependence import Dependences
 from fmatic.analysis.linear import Linear
+from fmatic.analysis.nesting import escapes, index_of
 from fmatic.analysis.ranges import ONE, Ranges
 from fmatic.ir import ops
 from fmatic.ir.core import Function, Op, Value, i64, known_int
 from fmatic.opt.loops.decide import DECIDABLE, modulus
 from fmatic.opt.loops.editing import instead_of, mark_cold, paste, splice, take_results
 from fmatic.opt.loops.rounds import transform_loops
-from fmatic.opt.loops.shapes import escapes, has_loops, index_arithmetic, index_of, size
+from fmatic.opt.loops.shapes import has_loops, index_arithmetic, size
 
 _WIDEST_EDGE = 32
 _LEAST_INTERIOR = 4  # times the edges, in a loop whose count is known

@@ -7,19 +7,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from fmatic.analysis.linear import Linear, atom
+from fmatic.analysis.nesting import walk
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.clone import Cloner
 from fmatic.ir.core import Op, Region, Value
 from fmatic.ir.types import I64, PTR
-
-
-def walk(run: Iterable[Op]) -> Iterator[Op]:
-    """Each operation and all that is nested in it, in program order."""
-    for op in run:
-        yield op
-        for region in op.regions:
-            yield from region.walk()
 
 
 def substitute(run: Iterable[Op], values: Mapping[Value, Value]) -> None:
@@ -33,9 +26,7 @@ def substitute(run: Iterable[Op], values: Mapping[Value, Value]) -> None:
 
 def take_results(heir: Op, op: Op) -> None:
     """Makes `heir` define what `op` defined, and gives `op` fresh results."""
-    heir.results = op.results
-    for result in heir.results:
-        result.op = heir
+    heir.take_over(op.results)
     op.set_result_types([result.type for result in heir.results])
 
 

@@ -7,12 +7,13 @@ from __future__ import annotations
 
 from fmatic.analysis.aliasing import Aliasing
 from fmatic.analysis.linear import Linear
+from fmatic.analysis.nesting import index_of
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Function, Op, Region, Value, constant
 from fmatic.ir.ops import Effect
 from fmatic.opt.loops.editing import before, substitute
-from fmatic.opt.loops.shapes import has_loops, index_of, runs_to_end
+from fmatic.opt.loops.shapes import has_loops, runs_to_end
 
 _LONGEST_LAG = 4  # iterations
 

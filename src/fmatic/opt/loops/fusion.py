@@ -9,12 +9,13 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from fmatic.analysis.dependence import Dependences, Footprint, Sweep, is_buffer, is_opaque
+from fmatic.analysis.nesting import index_of, walk
 from fmatic.analysis.reductions import reductions
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Function, Op, Region, Value
-from fmatic.opt.loops.editing import splice, walk
-from fmatic.opt.loops.shapes import index_of, runs_to_end, spine
+from fmatic.opt.loops.editing import splice
+from fmatic.opt.loops.shapes import runs_to_end, spine
 from fmatic.opt.loops.survey import most_trips
 
 _MOST_MEMBERS = 24
@@ -191,7 +192,5 @@ def _fused(group: list[_Nest]) -> Op:
             own = carried[len(later) : len(later) + len(nest.loop.results)]
             later += splice(builder, nest.loop.regions[0], [index, *own])
         builder.yield_(*later)
-    fused.results = tuple(result for nest in group for result in nest.loop.results)
-    for result in fused.results:
-        result.op = fused
+    fused.take_over(result for nest in group for result in nest.loop.results)
     return fused

@@ -9,13 +9,14 @@ from dataclasses import replace
 
 from fmatic.analysis.dependence import Dependences, Footprint, Sweep
 from fmatic.analysis.linear import Linear
+from fmatic.analysis.nesting import index_of
 from fmatic.ir import ops, remarks
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Function, Op, Region, Value
 from fmatic.ir.types import I64
 from fmatic.opt.loops.editing import instead_of, substitute
 from fmatic.opt.loops.rounds import transform_loops
-from fmatic.opt.loops.shapes import index_of, is_pure, runs_to_end, spine
+from fmatic.opt.loops.shapes import is_pure, runs_to_end, spine
 from fmatic.opt.loops.survey import most_trips
 
 _MOST_REPEATED = 2  # float operations between two loops, which move into the innermost

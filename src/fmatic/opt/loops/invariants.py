@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 
-from fmatic.analysis.nesting import Nesting
+from fmatic.analysis.nesting import Nesting, outermost_loops
 from fmatic.ir import ops
 from fmatic.ir.core import Function, Op, Region, Value
 from fmatic.opt.loops.editing import before
-from fmatic.opt.loops.shapes import is_pure, outermost_loops
+from fmatic.opt.loops.shapes import is_pure
 
 Path = tuple[tuple[Value, bool], ...]  # conditions from the outside in, each with how it came out
 

@@ -10,13 +10,14 @@ from itertools import combinations
 
 from fmatic.analysis.dependence import Dependences, Footprint, is_buffer, is_opaque
 from fmatic.analysis.linear import Linear, Term, atom
+from fmatic.analysis.nesting import is_disjoint, walk
 from fmatic.analysis.ranges import Extent, Ranges
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Op, Value
 from fmatic.ir.ops import Opcode
 from fmatic.ir.types import I32, PTR
-from fmatic.opt.loops.editing import build, walk
+from fmatic.opt.loops.editing import build
 from fmatic.opt.loops.guard import Guard
 
 _MOST_ARRAYS = 16
@@ -59,7 +60,7 @@ class Separation:
 
 def separate(loop: Op, analysis: Dependences, ranges: Ranges, guard: Guard) -> Separation | None:
     """Adds to `guard` the tests that make `loop` disjoint. None if it needs or can have none."""
-    if any(op.code is ops.FOR and op.attr.disjoint for op in (loop, *ranges.nesting.around(loop))):
+    if any(map(is_disjoint, (loop, *ranges.nesting.around(loop)))):
         return None
     arrays: dict[_Array, list[Footprint]] = defaultdict(list)
     for op in loop.regions[0].walk():

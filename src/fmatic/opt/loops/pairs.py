@@ -13,7 +13,7 @@ from dataclasses import replace
 import numpy as np
 
 from fmatic.analysis.linear import Address, Forms, Linear, atom
-from fmatic.analysis.nesting import Nesting
+from fmatic.analysis.nesting import Nesting, index_of
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.clone import Cloner
@@ -38,8 +38,8 @@ def pair_products(function: Function, target: Target) -> None:
     forms, nesting = Forms(), Nesting(function)
     totals: dict[Value, Value] = {}
     for loop, loads in loops.items():
-        index = loop.regions[0].params[0]
-        outer = {op.regions[0].params[0]: op for op in nesting.around(loop) if op.code is ops.FOR}
+        index = index_of(loop)
+        outer = {index_of(op): op for op in nesting.around(loop) if op.code is ops.FOR}
         apart = [load for load in loads if not _is_packed(load, index, forms, nesting, loop)]
         tables = {x: at for x in apart if (at := _paired_table(forms.access(x), index, outer))}
         apart = [load for load in apart if load not in tables]

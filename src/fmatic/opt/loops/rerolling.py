@@ -12,6 +12,7 @@ from functools import partial
 
 from fmatic.analysis.dependence import Dependences, Footprint, is_opaque
 from fmatic.analysis.linear import Linear, atom
+from fmatic.analysis.nesting import index_of, is_disjoint
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import TRUE, Constant, Function, Op, Region, Value, constant_from_bytes
@@ -20,7 +21,7 @@ from fmatic.opt.loops.editing import build, choose, fill, instead_of, mark_cold
 from fmatic.opt.loops.guard import Guard
 from fmatic.opt.loops.overlap import require_apart
 from fmatic.opt.loops.rounds import transform_loops
-from fmatic.opt.loops.shapes import index_of, is_pure
+from fmatic.opt.loops.shapes import is_pure
 
 _MOST_COPIES = 16
 _MOST_OPS = 512  # in the formula of one element
@@ -175,7 +176,7 @@ def _replace(copies: _Copies, formula: list[Op]) -> bool:
     ]
     # A promise about the old roots would not hold of a new one.
     around = (loop, *analysis.nesting.around(loop))
-    if others and any(op.code is ops.FOR and op.attr.disjoint for op in around):
+    if others and any(map(is_disjoint, around)):
         return False
     everything = analysis.footprints(loop.regions[0].ops)
     shapes = {(x.root, x.shape) for x in others}

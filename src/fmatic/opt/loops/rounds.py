@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from fmatic.analysis.dependence import Dependences
+from fmatic.analysis.nesting import outermost_loops
 from fmatic.ir.core import Function, Op
-from fmatic.opt.loops.shapes import outermost_loops
 
 Transformation = Callable[[Op, Dependences], bool]  # says whether it changed the loop
 

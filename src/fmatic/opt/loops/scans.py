@@ -9,13 +9,14 @@ from collections.abc import Iterable, Sequence
 
 from fmatic.analysis.dependence import Dependences, Footprint, is_opaque
 from fmatic.analysis.linear import Linear, atom
+from fmatic.analysis.nesting import escapes, index_of
 from fmatic.analysis.ranges import Extent, Ranges
 from fmatic.analysis.reductions import identity
 from fmatic.ir import ops
 from fmatic.ir.core import Loop, Op, Region, Value, constant
 from fmatic.opt.loops.editing import substituted
 from fmatic.opt.loops.guard import Guard
-from fmatic.opt.loops.shapes import WORTH_A_LOOP, escapes, float_work, index_arithmetic, index_of
+from fmatic.opt.loops.shapes import WORTH_A_LOOP, float_work, index_arithmetic
 
 
 class Scans:

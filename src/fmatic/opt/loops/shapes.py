@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from fmatic.analysis.dependence import is_opaque
+from fmatic.analysis.nesting import walk
 from fmatic.ir import ops
-from fmatic.ir.core import Op, Region, Value
+from fmatic.ir.core import Op, Region
 from fmatic.ir.ops import Effect
-from fmatic.opt.loops.editing import walk
-from fmatic.opt.loops.survey import SLOW
 
 WORTH_A_LOOP = 8  # float operations whose vectorising pays for one more pass over the data
-
-
-def index_of(loop: Op) -> Value:
-    return loop.regions[0].params[0]
 
 
 def is_loop(op: Op) -> bool:
@@ -32,22 +27,13 @@ def size(run: Iterable[Op]) -> int:
 
 def float_work(run: Iterable[Op]) -> int:
     """The float operations in `run`, with each slow one worth a loop by itself."""
-    return sum(WORTH_A_LOOP if op.code in SLOW else op.code.typing[-1] == "F" for op in walk(run))
+    return sum(
+        WORTH_A_LOOP if op.code in ops.SLOW else op.code.typing[-1] == "F" for op in walk(run)
+    )
 
 
 def is_pure(op: Op) -> bool:
     return op.code.effect is Effect.PURE
-
-
-def escapes(run: Iterable[Op]) -> list[Op]:
-    """The terminators that leave `run` for somewhere outside it. Checks are not among them."""
-    targets, found = set(), []
-    for op in walk(run):
-        if op.regions:
-            targets.add(op)
-        elif op.code is ops.RETURN or (op.code is ops.JUMP and op.attr not in targets):
-            found.append(op)
-    return found
 
 
 def runs_to_end(loop: Op) -> bool:
@@ -82,13 +68,3 @@ def spine(loop: Op) -> list[Op]:
     while len(inner := [op for op in found[-1].regions[0].ops if op.code is ops.FOR]) == 1:
         found += inner
     return found
-
-
-def outermost_loops(region: Region) -> Iterator[Op]:
-    """The `for`s in `region` that lie in no other of them, but for the cold ones."""
-    for op in list(region.ops):
-        if op.code is not ops.FOR:
-            for inner in op.regions:
-                yield from outermost_loops(inner)
-        elif not op.attr.cold:
-            yield op

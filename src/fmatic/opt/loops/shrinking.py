@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from fmatic.analysis.dependence import Dependences, Footprint, is_buffer
 from fmatic.analysis.linear import Linear
+from fmatic.analysis.nesting import index_of
 from fmatic.ir import ops
 from fmatic.ir.core import Function, Op, Value
 from fmatic.ir.types import PTR
 from fmatic.opt.loops.editing import before
-from fmatic.opt.loops.shapes import index_of
 
 _LARGEST = 16 * 1024  # bytes; more would come from the heap in every iteration
 

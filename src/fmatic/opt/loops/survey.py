@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from fmatic.analysis.linear import Forms
+from fmatic.analysis.nesting import index_of
 from fmatic.ir import ops
 from fmatic.ir.core import Function, Op, Region, Value, known_int
 from fmatic.ir.ops import Effect, Opcode
@@ -10,14 +11,13 @@ from fmatic.ir.signature import LONG_EXTENT
 from fmatic.ir.types import PTR
 
 LITTLE_VECTOR = 64  # bytes
-SLOW = (ops.MATH, ops.FDIV, ops.SQRT)
 _MOST_TINY_TRIPS = 4
 _LEAST_FORMULA = 3
 
-_COMPARISONS = frozenset((ops.EQ, ops.NE, ops.SLT, ops.SLE, ops.ULT, ops.ULE))
-_EXTREMES = frozenset((ops.SMIN, ops.SMAX, ops.UMIN, ops.UMAX))
+COMPARISONS = frozenset((ops.EQ, ops.NE, ops.SLT, ops.SLE, ops.ULT, ops.ULE))
+EXTREMES = frozenset((ops.SMIN, ops.SMAX, ops.UMIN, ops.UMAX))
 _NOT_LINEAR = frozenset((ops.SEXT, ops.ZEXT, ops.SREM, ops.UREM, ops.LSHR, ops.ASHR, ops.AND))
-_OBSTACLES = _COMPARISONS | _EXTREMES | _NOT_LINEAR | {ops.CHECK}
+_OBSTACLES = COMPARISONS | EXTREMES | _NOT_LINEAR | {ops.CHECK}
 
 
 class Survey:
@@ -76,7 +76,7 @@ class Survey:
         self.stored.add((around[-1], address.root))
         moving = set(address.distance.atoms())
         for loop in around[self.buffers.get(address.root, 0) :]:
-            self.stays |= loop.code is ops.FOR and loop.regions[0].params[0] not in moving
+            self.stays |= loop.code is ops.FOR and index_of(loop) not in moving
 
     def has_uncounted_loops(self) -> bool:
         """Also counted ones with an integer or a pointer to carry."""
@@ -134,7 +134,7 @@ def is_formula(region: Region) -> bool:
     """Whether `region` itself computes more than the few last steps of a contraction."""
     arms = [arm for op in region.ops if op.code is ops.IF for arm in op.regions]
     own = [op for part in (region, *arms) for op in part.ops]
-    weights = (2 if op.code in SLOW else op.code.typing[-1] == "F" for op in own)
+    weights = (2 if op.code in ops.SLOW else op.code.typing[-1] == "F" for op in own)
     return sum(weights) >= _LEAST_FORMULA
 
 

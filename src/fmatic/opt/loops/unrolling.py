@@ -8,10 +8,11 @@ from __future__ import annotations
 from collections import defaultdict
 
 from fmatic.analysis.dependence import Dependences, Footprint, is_buffer
+from fmatic.analysis.nesting import index_of
 from fmatic.ir import ops
 from fmatic.ir.core import Function, Op, Value, i64, known_int
 from fmatic.opt.loops.editing import instead_of, paste, substitute
-from fmatic.opt.loops.shapes import has_loops, index_of, is_loop, size
+from fmatic.opt.loops.shapes import has_loops, is_loop, size
 from fmatic.opt.loops.survey import LITTLE_VECTOR, is_formula, is_tiny
 
 _LARGEST_BODY = 64

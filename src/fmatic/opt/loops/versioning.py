@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from fmatic.analysis.dependence import Dependences
 from fmatic.analysis.linear import Linear
+from fmatic.analysis.nesting import escapes, walk
 from fmatic.analysis.ranges import ONE, Condition
 from fmatic.analysis.residues import Residues, quotient
 from fmatic.analysis.wrapping import WaryRanges
@@ -19,13 +20,13 @@ from fmatic.ir.builder import Builder
 from fmatic.ir.clone import Cloner
 from fmatic.ir.core import TRUE, Flags, Function, Op, Value, known_int
 from fmatic.opt.loops.decide import ORDERINGS, AssumedForms, requirements
-from fmatic.opt.loops.editing import choose, fill, instead_of, mark_cold, substitute, walk
+from fmatic.opt.loops.editing import choose, fill, instead_of, mark_cold, substitute
 from fmatic.opt.loops.guard import Guard, can_test
 from fmatic.opt.loops.invariants import Path, fixed_paths
 from fmatic.opt.loops.overlap import Separation, row_gaps, separate
 from fmatic.opt.loops.rounds import transform_loops
 from fmatic.opt.loops.scans import Scans
-from fmatic.opt.loops.shapes import escapes, has_loops, index_arithmetic, is_pure
+from fmatic.opt.loops.shapes import has_loops, index_arithmetic, is_pure
 from fmatic.opt.loops.trips import FOREVER
 
 # Only the fast copy is versioned again, further in, so the code grows by at most this many copies.

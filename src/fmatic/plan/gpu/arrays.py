@@ -11,13 +11,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from fmatic.analysis.dependence import Dependences, Footprint
-from fmatic.analysis.independence import leaves
 from fmatic.analysis.linear import Linear
+from fmatic.analysis.nesting import escapes, index_of, walk
 from fmatic.ir import ops
 from fmatic.ir.core import Op, Value, known_int
 from fmatic.ir.types import Type
 from fmatic.machine.gpu import MOST_SHARED
-from fmatic.plan.gpu.writer import index_of
 
 
 class Piece(NamedTuple):
@@ -50,8 +49,7 @@ def pieces(band: Sequence[Op], analysis: Dependences) -> list[Piece]:
 def _certain(run: Sequence[Op]) -> Iterator[Op]:
     """The operations that run whenever `run` does, for every index of the loops around them."""
     for op in run:
-        inside = (inner for region in op.regions for inner in region.walk())
-        if leaves(op) or any(inner.code is ops.CHECK for inner in (op, *inside)):
+        if escapes([op]) or any(inner.code is ops.CHECK for inner in walk([op])):
             return
         yield op
         if op.code is ops.FOR and known_int(op.operands[0]):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from fmatic.analysis.dependence import Dependences
 from fmatic.analysis.linear import Address, Linear, atom
+from fmatic.analysis.nesting import index_of
 from fmatic.ir import ops
 from fmatic.ir.core import Op, Value, constant, i64, known_int
 from fmatic.ir.types import I32, I64, PTR
@@ -16,7 +17,7 @@ from fmatic.machine.gpu import AWAIT, BARRIER, FETCH, FLUSH, WIDEST, WORD
 from fmatic.plan.gpu.arrays import Piece
 from fmatic.plan.gpu.steps import Step, between
 from fmatic.plan.gpu.tiling import Share, Tiling
-from fmatic.plan.gpu.writer import Writer, index_of, unrolled_size
+from fmatic.plan.gpu.writer import Writer, unrolled_size
 
 _SHORT_BODY = 48  # operations; a thread takes several such points, to have more loads in flight
 _POINTS_AT_ONCE = 4

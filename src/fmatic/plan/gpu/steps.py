@@ -12,12 +12,12 @@ from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
 from fmatic.analysis.dependence import Dependences, is_opaque
-from fmatic.analysis.independence import leaves, obstacle
+from fmatic.analysis.independence import obstacle
+from fmatic.analysis.nesting import escapes
 from fmatic.ir import ops
-from fmatic.ir.builder import Builder
+from fmatic.ir.builder import Builder, saved_type
 from fmatic.ir.core import Op, Region, Value
 from fmatic.ir.ops import Effect
-from fmatic.ir.types import BOOL, I8, vector
 
 _FORMULAS = (Effect.PURE, Effect.PARTIAL)
 
@@ -108,7 +108,7 @@ class Steps:
                 context.append(op)
                 unchecked |= op.code is ops.CHECK
                 continue
-            rest = run[place + 1 :] if leaves(op) else ()
+            rest = run[place + 1 :] if escapes([op]) else ()
             branches = self._branches(op, rest)
             if branches is None and not self._is_parallel(op):
                 serial += [op, *rest[:-1]]
@@ -157,15 +157,11 @@ class Steps:
         return Step(before, (), [*run, *saves.region.ops])
 
     def _passed_on(self, value: Value, saves: Builder) -> list[Op]:
-        is_bool = value.type.element is BOOL
-        stored = vector(I8, value.type.lanes) if is_bool else value.type
         loads = Builder(Region())
-        buffer = loads.buffer(stored.size)
+        buffer = loads.buffer(saved_type(value.type).size)
         self.buffers.append(loads.region.ops.pop())
-        saves.store(buffer, saves.convert(ops.ZEXT, value, stored))
-        loaded = loads.load(stored, buffer)
-        if is_bool:
-            loads.integer(ops.NE, loaded, 0)
+        saves.save(buffer, value)
+        loads.restore(value.type, buffer)
         loads.region.ops[-1].results = (value,)  # so that a copy of it stands for the original
         return loads.region.ops
 

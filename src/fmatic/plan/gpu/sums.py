@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 
 from fmatic.analysis.dependence import Dependences, is_buffer, is_opaque
-from fmatic.analysis.independence import leaves
+from fmatic.analysis.nesting import escapes
 from fmatic.analysis.reductions import Reduction, reductions
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
@@ -44,7 +44,7 @@ def spread_sums(function: Function) -> None:
         totals = builder.for_(count, loop.operands[1:], replace(loop.attr, cold=True))
         with builder.inside(totals.regions[0]) as (index, *carried):
             builder.yield_(*term(builder, index, carried))
-        _take_over(totals, loop.results)
+        totals.take_over(loop.results)
         place = region.ops.index(loop)
         region.ops[place : place + 1] = builder.region.ops
 
@@ -70,13 +70,7 @@ def _results_through_buffers(region: Region, loops: set[Op]) -> None:
         op.results = op.results[len(results) :]
         for buffer, result in zip(buffers, results, strict=True):
             builder.load(result.type, buffer)
-            _take_over(region.ops[-1], (result,))
-
-
-def _take_over(heir: Op, results: tuple[Value, ...]) -> None:
-    heir.results = results
-    for result in results:
-        result.op = heir
+            region.ops[-1].take_over([result])
 
 
 def _long_sums(function: Function) -> Iterator[tuple[Region, Op, list[Reduction]]]:
@@ -86,7 +80,7 @@ def _long_sums(function: Function) -> Iterator[tuple[Region, Op, list[Reduction]
         for op in region.ops:
             if op.code is ops.IF:
                 regions += op.regions
-            elif op.code is ops.FOR and op.results and not leaves(op):
+            elif op.code is ops.FOR and op.results and not escapes([op]):
                 sums = [each for each in reductions(op) if each and each.reorderable]
                 is_long = (known_int(op.operands[0]) or _LONGEST_WHOLE + 1) > _LONGEST_WHOLE
                 is_stored = all(result.type.element is not BOOL for result in op.results)

@@ -26,10 +26,6 @@ _LARGEST_OFFSET = 1 << 30
 SHARED_WORD = Access(volatile=True)  # many threads may write the status at once
 
 
-def index_of(loop: Op) -> Value:
-    return loop.regions[0].params[0]
-
-
 def unrolled_size(run: Iterable[Op]) -> int:
     """How many operations `run` becomes, not counting addresses."""
     size = 0

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 
 from fmatic.analysis.linear import Forms
+from fmatic.analysis.nesting import jump_receivers
 from fmatic.ir import ops
 from fmatic.ir.core import Function, Op, Region, Symbol, Table, Value, known_int
 from fmatic.ir.errors import CompileError
@@ -146,7 +147,7 @@ class Selector:
         out, parts, is_load = self.out, self._wide.get(op, [op]), op.code is ops.LOAD
         if not parts:
             return
-        values = [(part.results or part.operands)[-1] for part in parts]
+        values = [part.moved for part in parts]
         lanes = [x for value in values for x in (out.define if is_load else out.registers)(value)]
         space, base = out.address(op.operands[0])
         root, size = self.forms.pointer(op.operands[0]).root, values[0].type.element.size
@@ -235,10 +236,8 @@ class Selector:
             out.place(self._labels[op])
 
     def jump(self, op: Op) -> None:
-        target = op.attr
-        receivers = target.regions[0].params if target.code is ops.LOOP else target.results
-        self.out.assign(receivers, op.operands)
-        self.out.emit("bra", self._labels[target])
+        self.out.assign(jump_receivers(op.attr), op.operands)
+        self.out.emit("bra", self._labels[op.attr])
 
     def return_(self, op: Op) -> None:
         for value in op.operands:

@@ -43,7 +43,7 @@ def _groups(accesses: Mapping[Op, int], forms: Forms) -> Iterator[list[Op]]:
     """`accesses` gives the place of each in the run."""
     rows: defaultdict[tuple[Value, int, bool], dict[int, Op]] = defaultdict(dict)
     for op in accesses:
-        type = (op.results or op.operands)[-1].type
+        type = op.moved.type
         if type.lanes == 1:
             rows[op.operands[0], type.size, op.code is ops.STORE][op.attr.offset] = op
     stores = sum(op.code is ops.STORE for op in accesses)

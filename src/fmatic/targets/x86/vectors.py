@@ -9,7 +9,7 @@ from fmatic.ir.core import Constant, Op, Value
 from fmatic.ir.types import BOOL, Type
 from fmatic.machine.cpu import Kind
 from fmatic.machine.instructions import VECTOR, Reg
-from fmatic.machine.patterns import uniform
+from fmatic.machine.patterns import is_zero, uniform
 from fmatic.machine.selection import UnsupportedError
 from fmatic.targets.x86.forms import LANE_LETTERS, letter, packed_suffix
 from fmatic.targets.x86.integers import from_vector, to_vector
@@ -206,7 +206,7 @@ def _insert(s: X86State, op: Op) -> Reg:
     whole, scalar = op.operands
     reg, type = _lane_zero(s, scalar), whole.type
     size = scalar.type.size
-    if op.attr == 0 and size in _ALONE and isinstance(whole, Constant) and not any(whole.data):
+    if op.attr == 0 and size in _ALONE and is_zero(whole):
         if not type.is_float:
             return reg  # the move from an integer register has cleared the rest
         merged = s.isa.load(VECTOR, size), size
