@@ -11,7 +11,7 @@ from fmatic.ir.errors import CompileError
 from fmatic.ir.types import F32
 
 
-def require_no_namesake(module: Module, meant: Container[Value] = ()) -> None:
+def require_no_namesake(module: Module, meant: Container[Value]) -> None:
     """A function with the name of a routine that it needs would call itself for ever.
 
     `meant` has the symbols by which the source itself calls its functions.

@@ -8,6 +8,8 @@ from typing import Protocol
 from fmatic.ir.errors import CompileError, Location
 from fmatic.ir.signature import Program
 
+LARGEST_FILE = 64 << 20
+
 
 class Unit(Protocol):
     """A parsed file. A function is translated only when asked for, so that it fails alone."""
@@ -20,12 +22,12 @@ class Unit(Protocol):
         """That function with all that it calls, or a `CompileError` that says why not."""
 
 
-def read_bytes(path: str, limit: int) -> bytes:
-    """The whole of a file, which is refused unread past `limit` bytes."""
+def read_bytes(path: str) -> bytes:
+    """The whole of a file, which is refused unread if it is too large."""
     with open(path, "rb") as stream:
-        data = stream.read(limit + 1)
-    if len(data) > limit:
-        raise CompileError(f"the file is larger than {limit >> 20} MiB", Location(path))
+        data = stream.read(LARGEST_FILE + 1)
+    if len(data) > LARGEST_FILE:
+        raise CompileError(f"the file is larger than {LARGEST_FILE >> 20} MiB", Location(path))
     return data
 
 

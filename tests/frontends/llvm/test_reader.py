@@ -6,6 +6,7 @@ import pytest
 import fmatic as fm
 from fmatic.frontends.graph import DEEPEST
 from fmatic.frontends.llvm import listing, reader
+from fmatic.frontends.unit import LARGEST_FILE
 from fmatic.ir.parser import parse_program
 from tests.harness.clang import load_text
 
@@ -219,7 +220,7 @@ def test_the_limits_of_size(tmp_path, monkeypatch):
     with pytest.raises(fm.CompileError, match="more than 3 lines"):
         load_text(tmp_path, GOOD)["copy"]
     with open(tmp_path / "large.ll", "wb") as stream:
-        stream.truncate(reader.LARGEST_FILE + 1)
+        stream.truncate(LARGEST_FILE + 1)
     with pytest.raises(fm.CompileError, match="larger than 64 MiB"):
         fm.load(tmp_path / "large.ll")
 

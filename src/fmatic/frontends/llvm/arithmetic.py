@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from functools import partial
 
+from fmatic.frontends.formulas import compare_floats
 from fmatic.frontends.halves import on_the_way_to_half
 from fmatic.frontends.llvm.types import Simple
-from fmatic.frontends.llvm.values import Emitter, Operand, like
+from fmatic.frontends.llvm.values import Emitter, Operand
 from fmatic.ir import ops
 from fmatic.ir.core import Constant, Flags, Value, constant, known_int
 from fmatic.ir.ops import Opcode
@@ -34,16 +35,6 @@ CASTS = frozenset(
 _BITWISE = (ops.AND, ops.OR, ops.XOR)
 _SIGNED = (ops.SDIV, ops.SREM, ops.ASHR, ops.SMIN, ops.SMAX)
 _ORDERINGS = {"slt": ops.SLT, "sle": ops.SLE, "ult": ops.ULT, "ule": ops.ULE}
-_ORDERED = {"oeq": ops.FEQ, "une": ops.FNE, "olt": ops.FLT, "ole": ops.FLE}
-_OPPOSITES = {
-    "ueq": "one",
-    "ult": "oge",
-    "ule": "ogt",
-    "ugt": "ole",
-    "uge": "olt",
-    "ord": "uno",
-    "true": "false",
-}
 
 
 def real(e: Emitter, name: str, a: Operand, b: Operand) -> Value:
@@ -90,19 +81,7 @@ def compare_whole(e: Emitter, predicate: str, a: Operand, b: Operand) -> Value:
 
 
 def compare_real(e: Emitter, predicate: str, a: Value, b: Value) -> Value:
-    if a.type.bits == 16:
-        return e.widened(partial(compare_real, e, predicate), (a, b))
-    if predicate in _ORDERED:
-        return e.real(_ORDERED[predicate], a, b)
-    if predicate in _OPPOSITES:
-        return e.invert(compare_real(e, _OPPOSITES[predicate], a, b))
-    if predicate == "one":
-        return e.apply(ops.OR, e.real(ops.FLT, a, b), e.real(ops.FLT, b, a))
-    if predicate == "uno":
-        return e.apply(ops.OR, e.real(ops.FNE, a, a), e.real(ops.FNE, b, b))
-    if predicate == "false":
-        return constant(like(a, BOOL), False)
-    return compare_real(e, predicate.replace("g", "l"), b, a)
+    return e.widened(partial(compare_floats, e, predicate, flags=e.flags), (a, b))
 
 
 def cast(e: Emitter, name: str, operand: Operand, type: Simple) -> Value:

@@ -7,7 +7,8 @@ from functools import partial, reduce
 
 import numpy as np
 
-from fmatic.frontends.llvm.arithmetic import compare_real, compare_whole, whole
+from fmatic.frontends.formulas import ignoring_nan, round_half_away, saturated
+from fmatic.frontends.llvm.arithmetic import compare_whole, whole
 from fmatic.frontends.llvm.types import Simple, Type, simple
 from fmatic.frontends.llvm.values import Emitter, Operand, like
 from fmatic.ir import ops
@@ -39,14 +40,7 @@ def _number(code: Opcode, e: Emitter, a: Value, b: Value) -> Value:
 
 def _signed_number(code: Opcode, e: Emitter, a: Value, b: Value) -> Value:
     """The same, with -0 below +0."""
-    a = e.select(e.real(ops.FNE, a, a), b, a)
-    return e.real(code, a, e.select(e.real(ops.FNE, b, b), a, b))
-
-
-def _round(e: Emitter, x: Value) -> Value:
-    """Halves go away from zero. With the float just below a half, nothing less reaches one."""
-    below_half = constant(x.type, 0.5 - 2.0 ** (-25 if x.type.bits == 32 else -54))
-    return e.apply(ops.TRUNC, e.apply(ops.FADD, x, e.apply(ops.COPYSIGN, below_half, x)))
+    return ignoring_nan(e, code, a, b, e.flags)
 
 
 def _powi(e: Emitter, x: Value, n: Value) -> Value:
@@ -93,7 +87,7 @@ _IN_LIBRARY: dict[str, Formula] = {
     **{c.name: _op(c) for c in (ops.SQRT, ops.FABS, ops.COPYSIGN, ops.FMA)},
     **{c.name: _op(c) for c in (ops.FLOOR, ops.CEIL, ops.TRUNC, ops.RINT)},
     **dict.fromkeys(("nearbyint", "roundeven"), _op(ops.RINT)),
-    "round": _round,
+    "round": round_half_away,
     "exp10": lambda e, x: e.real(ops.MATH, constant(x.type, 10), x, attr="power"),
     "fmin": partial(_number, ops.FMIN),
     "fmax": partial(_number, ops.FMAX),
@@ -127,15 +121,9 @@ def _rounded(name: str, e: Emitter, result: Type, arguments: Sequence[Operand]) 
 
 def _saturated(signed: bool, e: Emitter, result: Type, arguments: Sequence[Operand]) -> list[Value]:
     type = simple(result)
-    least = -(1 << type.width - 1) * signed
-    beyond = least + (1 << type.width)
 
     def compute(x: Value) -> Value:
-        value = e.convert(ops.FPTOSI if signed else ops.FPTOUI, x, like(x, I64))
-        for predicate, bound, answer in (("ole", least, least), ("oge", beyond, beyond - 1)):
-            past = compare_real(e, predicate, x, constant(x.type, bound))
-            value = e.select(past, constant(value.type, answer), value)
-        return e.select(e.apply(ops.FNE, x, x), constant(value.type, 0), value)
+        return saturated(e, x, like(x, I64), type.width, signed)
 
     return [e.truncated(e.widened(compute, [arguments[0].value]), type)]
 

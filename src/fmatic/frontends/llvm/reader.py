@@ -23,8 +23,6 @@ from fmatic.frontends.unit import decode, read_bytes
 from fmatic.ir.errors import CompileError, Location
 from fmatic.ir.signature import Program
 
-LARGEST_FILE = 64 << 20
-
 _BITCODE = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")  # bare, and in Apple's wrapper
 _BRACKET = re.compile(r'"[^"]*"|;.*|([(\[{<])|([)\]}>])')
 _HIDDEN = re.compile(r"define (internal|private|available_externally) ")
@@ -46,7 +44,7 @@ class LlvmFile:
 
 
 def read(path: str) -> LlvmFile:
-    data = read_bytes(path, LARGEST_FILE)
+    data = read_bytes(path)
     source = None
     if not data.startswith(_BITCODE):
         if path.lower().endswith(".bc"):

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from fmatic.frontends.formulas import high_product
 from fmatic.frontends.llvm import arithmetic
 from fmatic.frontends.llvm.types import WORD, Type, Wide, simple
 from fmatic.frontends.llvm.values import Emitter, Operand
-from fmatic.frontends.products import high_product
 from fmatic.ir import ops
 from fmatic.ir.core import Value, i64
 from fmatic.ir.errors import CompileError

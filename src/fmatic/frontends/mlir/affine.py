@@ -94,11 +94,9 @@ def _parallel(t: Translation, op: Operation) -> Data:
     names = "lowerBoundsGroups", "upperBoundsGroups", "steps"
     ranges = [
         _range(t.b, [*islice(lower, below)], [*islice(upper, above)], step)
-        for below, above, step in zip(
-            *(attrs.integers(attrs.optional(op, name)) for name in names), strict=True
-        )
+        for below, above, step in zip(*(attrs.listed(op, name) for name in names), strict=True)
     ]
-    kinds = [REDUCTIONS[number] for number in attrs.integers(attrs.optional(op, "reductions"))]
+    kinds = [REDUCTIONS[number] for number in attrs.listed(op, "reductions")]
 
     def combine(end: Operation, totals: Values) -> Values:
         terms = zip(kinds, totals, t.scalars(end.operands), strict=True)
@@ -146,7 +144,7 @@ def _delinearise(t: Translation, op: Operation) -> Data:
 
 
 def _linearise(t: Translation, op: Operation) -> Data:
-    sizes = attrs.integers(attrs.optional(op, "operandSegmentSizes"))
+    sizes = attrs.listed(op, "operandSegmentSizes")
     basis = t.mixed(op, "static_basis", iter(op.operands[sizes[0] :]))
     total: Value = ZERO
     digits = t.scalars(op.operands[: sizes[0]])

@@ -142,6 +142,10 @@ def integers(found: Attribute | None) -> list[int]:
     return [item.value.data for item in items(found) if isinstance(item, builtin.IntegerAttr)]
 
 
+def listed(op: Operation, name: str) -> list[int]:
+    return integers(optional(op, name))
+
+
 def items(found: Attribute | None) -> tuple[Attribute, ...]:
     return found.data if isinstance(found, builtin.ArrayAttr) else ()
 

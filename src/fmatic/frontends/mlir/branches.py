@@ -98,8 +98,8 @@ class _Graph:
         (flag,), passed, rest = groups(op)
         supply = iter(rest)
         default = self._edge(op.successors[0], passed)
-        cases = attrs.integers(attrs.optional(op, "case_values"))
-        sizes = attrs.integers(attrs.optional(op, "case_operand_segments"))
+        cases = attrs.listed(op, "case_values")
+        sizes = attrs.listed(op, "case_operand_segments")
         tests: list[tuple[Value, Edge]] = [
             (self.t.b(ops.EQ, self.t.scalar(flag), case), self._edge(to, [*islice(supply, size)]))
             for case, to, size in zip(cases, op.successors[1:], sizes, strict=True)

@@ -67,7 +67,8 @@ def _call(t: Translation, op: Operation) -> Data:
     if name in t.callers or len(t.callers) > _INLINED_DEPTH or t.inlined > _INLINED_OPERATIONS:
         t.called.append(name)
         arguments = _unpacked(t, t.flatten(op.operands))
-        results = t.b.call(Symbol(_symbol(name)), arguments, _scalar_types(op.result_types))
+        t.symbols.add(symbol := Symbol(_symbol(name)))
+        results = t.b.call(symbol, arguments, _scalar_types(op.result_types))
         return _packed(t, results, op.result_types)
     t.inlined += sum(1 for _ in callee.walk())
     t.callers.append(name)

@@ -136,7 +136,7 @@ def _index_switch(t: Translation, op: Operation) -> Data:
     default, *regions = op.regions
     exit = b.block(flat_types(op.result_types))
     with b.inside(exit.regions[0]):
-        for case, region in zip(attrs.integers(attrs.optional(op, "cases")), regions, strict=True):
+        for case, region in zip(attrs.listed(op, "cases"), regions, strict=True):
             with b.when(b(ops.EQ, t.scalar(op.operands[0]), case)):
                 b.jump(exit, *_yielded(t, region))
         b.yield_(*_yielded(t, default))

@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from math import inf, nan
 
+from fmatic.frontends.formulas import compare_floats, high_product, ignoring_nan, round_half_away
 from fmatic.frontends.halves import on_the_way_to_half
 from fmatic.frontends.libc import call_maths
-from fmatic.frontends.products import high_product
+from fmatic.frontends.mlir.formats import FLOAT_PREDICATES
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import STRICT, Constant, Flags, Site, Value, constant
@@ -17,7 +18,6 @@ from fmatic.ir.fold import fold
 from fmatic.ir.ops import Opcode
 from fmatic.ir.types import BF16, BOOL, F16, F32, F64, I8, Type, vector
 
-_BELOW_A_HALF = {F32: 0.5 - 2.0**-25, F64: 0.5 - 2.0**-54}
 _LEAST_NORMAL = {F16: 2.0**-14, BF16: 2.0**-126, F32: 2.0**-126, F64: 2.0**-1022}
 
 
@@ -95,8 +95,8 @@ def _swapped(code: Opcode, c: Calculator, a: Value, b: Value) -> Value:
     return c(code, b, a)
 
 
-def _negated(formula: Formula, c: Calculator, a: Value, b: Value) -> Value:
-    return c.invert(formula(c, a, b))
+def _compared(predicate: str, c: Calculator, a: Value, b: Value) -> Value:
+    return compare_floats(c, predicate, a, b, c.flags)
 
 
 def _divide(code: Opcode, c: Calculator, a: Value, b: Value) -> Value:
@@ -127,17 +127,6 @@ def _rounded_quotient(up: bool, c: Calculator, a: Value, b: Value) -> Value:
 def _unsigned_ceiling(c: Calculator, a: Value, b: Value) -> Value:
     quotient = _divide(ops.UDIV, c, c(ops.SUB, a, 1), b)
     return c(ops.SELECT, c(ops.EQ, a, 0), a, c(ops.ADD, quotient, 1))
-
-
-def _ignoring_nan(code: Opcode, c: Calculator, a: Value, b: Value) -> Value:
-    if not c.flags & Flags.NNAN:
-        a, b = c(ops.SELECT, c(ops.FNE, a, a), b, a), c(ops.SELECT, c(ops.FNE, b, b), a, b)
-    return c(code, a, b)
-
-
-def _round(c: Calculator, x: Value) -> Value:
-    """A tie goes away from zero."""
-    return c(ops.TRUNC, c(ops.FADD, x, c(ops.COPYSIGN, _BELOW_A_HALF[x.type.element], x)))
 
 
 def _integer_power(c: Calculator, x: Value, n: Value) -> Value:
@@ -193,11 +182,11 @@ FORMULAS: dict[str, Formula] = {
     "arith.floordivsi": partial(_rounded_quotient, False),
     "arith.ceildivsi": partial(_rounded_quotient, True),
     "arith.ceildivui": _unsigned_ceiling,
-    "arith.minnumf": partial(_ignoring_nan, ops.FMIN),
-    "arith.maxnumf": partial(_ignoring_nan, ops.FMAX),
+    "arith.minnumf": lambda c, a, b: ignoring_nan(c, ops.FMIN, a, b, c.flags),
+    "arith.maxnumf": lambda c, a, b: ignoring_nan(c, ops.FMAX, a, b, c.flags),
     "math.absi": lambda c, x: c(ops.SMAX, x, c(ops.SUB, 0, x)),
     "math.rsqrt": lambda c, x: c(ops.FDIV, 1, c(ops.SQRT, x)),
-    "math.round": _round,
+    "math.round": round_half_away,
     "math.fpowi": _integer_power,
     "math.ipowi": _whole_power,
     "math.erfc": lambda c, x: call_maths(c, "erfc", x),
@@ -219,21 +208,8 @@ FORMULAS |= {
     "sge": partial(_swapped, ops.SLE),
     "ugt": partial(_swapped, ops.ULT),
     "uge": partial(_swapped, ops.ULE),
-    "f.false": lambda c, a, b: constant(vector(BOOL, a.type.lanes), 0),
-    "f.oeq": partial(_plain, ops.FEQ),
-    "f.une": partial(_plain, ops.FNE),
-    "f.olt": partial(_plain, ops.FLT),
-    "f.ole": partial(_plain, ops.FLE),
-    "f.ogt": partial(_swapped, ops.FLT),
-    "f.oge": partial(_swapped, ops.FLE),
-    "f.one": lambda c, a, b: c(ops.OR, c(ops.FLT, a, b), c(ops.FLT, b, a)),
-    "f.uno": lambda c, a, b: c(ops.OR, c(ops.FNE, a, a), c(ops.FNE, b, b)),
+    **{f"f.{name}": partial(_compared, name) for name in FLOAT_PREDICATES},
 }
-_OPPOSITES = {
-    "true": "false", "ord": "uno", "ueq": "one",
-    "ult": "oge", "ule": "ogt", "ugt": "ole", "uge": "olt",
-}  # fmt: skip
-FORMULAS |= {f"f.{a}": partial(_negated, FORMULAS[f"f.{b}"]) for a, b in _OPPOSITES.items()}
 
 # The operation behind each way to combine two numbers: for floats, and for integers.
 _COMBINERS = {

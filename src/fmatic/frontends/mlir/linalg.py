@@ -76,8 +76,7 @@ def _named_space(subscripts: str, op: Operation) -> Space:
     letters = list(dict.fromkeys(output + second + first))
     windows = [letter for letter in output if letter.isupper()]
     strides, dilations = (
-        attrs.integers(attrs.optional(op, name)) or [1] * len(windows)
-        for name in ("strides", "dilations")
+        attrs.listed(op, name) or [1] * len(windows) for name in ("strides", "dilations")
     )
 
     def subscript(letter: str) -> AffineExpr:
@@ -102,7 +101,7 @@ def _same_space(op: Operation) -> Space:
 
 
 def _transposed_space(op: Operation) -> Space:
-    order = attrs.integers(attrs.optional(op, "permutation"))
+    order = attrs.listed(op, "permutation")
     axes = range(len(order))
     maps = [_projection(len(axes), [*map(order.index, axes)]), _projection(len(axes), axes)]
     return Space(maps, [False] * len(axes))
@@ -110,7 +109,7 @@ def _transposed_space(op: Operation) -> Space:
 
 def _whole_and_rest(op: Operation, largest: int) -> tuple[AffineMap, AffineMap, list[bool]]:
     """The maps with and without the listed `dimensions`, and which axes those are."""
-    axes, listed = _shape(op, largest), attrs.integers(attrs.optional(op, "dimensions"))
+    axes, listed = _shape(op, largest), attrs.listed(op, "dimensions")
     rest = _projection(len(axes), [axis for axis in axes if axis not in listed])
     return _projection(len(axes), axes), rest, [axis in listed for axis in axes]
 

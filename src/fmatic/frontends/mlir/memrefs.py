@@ -57,7 +57,7 @@ def _get_global(t: Translation, op: Operation) -> Data:
         blank = isinstance(value, builtin.UnitAttr)
         t.globals[name] = Table(bytes(size) if blank else dense_bytes(value, type, prod(shape)))
         if attrs.optional(definition, "constant") is None:
-            t.variables[t.globals[name]] = name
+            t.variables.add(t.globals[name])
     return [_dense(t, type, t.globals[name], list(map(i64, shape)))]
 
 
@@ -132,7 +132,7 @@ def _subview(t: Translation, op: Operation) -> Data:
         Axis(size, axis.along, b.mul(axis.step, step))
         for axis, size, step in zip(view.axes[: len(sizes)], sizes, steps, strict=True)
     ]
-    static = attrs.integers(attrs.optional(op, "static_sizes")) + [0] * len(inner)
+    static = attrs.listed(op, "static_sizes") + [0] * len(inner)
     wanted, kept = attrs.extents_of(type), list[Axis]()
     spare = len(view.axes) - len(wanted)
     # Which of several unit axes goes makes no difference, as the only subscript of each is 0.

@@ -100,7 +100,7 @@ def _outer_product(t: Translation, op: Operation) -> Data:
 def _multi_reduction(t: Translation, op: Operation) -> Data:
     x, start = op.operands
     axes = range(len(attrs.shape_of(x.type)))
-    reduced = attrs.integers(attrs.optional(op, "reduction_dims"))
+    reduced = attrs.listed(op, "reduction_dims")
     return [_reduce(t, op, [(x, axes)], [a for a in axes if a not in reduced], [start])]
 
 

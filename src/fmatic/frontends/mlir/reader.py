@@ -34,8 +34,6 @@ from fmatic.ir.signature import Program
 from fmatic.ir.types import PTR
 from fmatic.ir.verify import MalformedError, verify
 
-MAX_BYTES = 64 << 20
-
 _DIALECTS = affine, arithmetic, branches, calls, control, linalg, memrefs
 HANDLERS = {
     name: handler
@@ -98,7 +96,7 @@ class File:
         except MalformedError as error:
             cause = f"the types here do not fit together: {error.cause}"
             raise CompileError(cause, error.location or Location(self.source.path)) from None
-        require_no_namesake(module)
+        require_no_namesake(module, t.symbols)
         for function in module.functions.values():
             require_contained(function)
 
@@ -109,7 +107,7 @@ def _context() -> Context:
 
 
 def read(path: str) -> File:
-    data = read_bytes(path, MAX_BYTES)
+    data = read_bytes(path)
     if data.startswith(b"ML\xefR"):
         advice = "Print it as text first, with `mlir-opt`."
         raise CompileError("this is MLIR bytecode", Location(path), advice)

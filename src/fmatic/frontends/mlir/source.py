@@ -19,6 +19,7 @@ from fmatic.ir.errors import CompileError, Location
 
 MAX_NESTING = 64  # of brackets
 MAX_OPERATIONS = 1_000_000
+BUFFERISE = "Turn tensors into memrefs first, with `mlir-opt --one-shot-bufferize`."
 _SHOWN = 200  # characters of a line, in an error
 
 _DEFINER = r"\w+\.func|memref\.global"
@@ -177,6 +178,3 @@ class Source:
 def unsupported(name: str, location: Location | None) -> CompileError:
     on_tensors = name.startswith(("tensor.", "bufferization."))
     return CompileError(f"`{name}` is not supported", location, BUFFERISE if on_tensors else "")
-
-
-BUFFERISE = "Turn tensors into memrefs first, with `mlir-opt --one-shot-bufferize`."

@@ -6,15 +6,13 @@ always as MLIR prints it. With one table, both syntaxes give the same operands a
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from xdsl.dialects.builtin import IndexType, VectorType, i1
-from xdsl.ir import Attribute
 
 from fmatic.frontends.mlir import region_syntax as regions
 from fmatic.frontends.mlir.formats import Draft, Syntax
-
-Types = Sequence[Attribute]
+from fmatic.frontends.mlir.region_syntax import Types
 
 
 def _nothing(types: Types) -> Types:

@@ -218,7 +218,7 @@ def _transferred(
         results = enumerate(attrs.affine_map(op, "permutation_map").results)
         along = {i: result.position for i, result in results if isinstance(result, AffineDimExpr)}
     order = sorted(along, key=along.__getitem__)
-    in_bounds = attrs.integers(attrs.optional(op, "in_bounds")) or [0] * len(shape)
+    in_bounds = attrs.listed(op, "in_bounds") or [0] * len(shape)
     masks = [t.rows(value) for value in (*mask, *t.mask[:1])]
     return Window(
         view,

@@ -50,10 +50,11 @@ class Translation:
         self.values: dict[SSAValue, Datum] = {}
         self.footprint = Footprint()
         self.globals: dict[str, Table] = {}
-        self.variables: dict[Table, str] = {}  # the globals that are not constant
+        self.variables: set[Table] = set()  # the globals that are not constant
         self.provided: dict[Operation, Value] = {}  # the memory for an `alloc` that is returned
         self.callers: list[str] = []  # the functions that are being translated, outermost first
         self.called: list[str] = []  # those that were not inlined, and so need a body of their own
+        self.symbols: set[Value] = set()  # by which those are called
         self.inlined = 0  # operations
         self.mask: tuple[SSAValue, ...] = ()  # the operands of the `vector.mask` around
         self.point: Sequence[Value] = ()  # the indices of the `linalg` operation around
@@ -89,7 +90,7 @@ class Translation:
 
     def mixed(self, op: Operation, name: str, dynamic: Iterator[SSAValue]) -> list[Value]:
         """A list of static sizes, with the next of `dynamic` wherever it has a gap."""
-        sizes = attrs.integers(attrs.optional(op, name))
+        sizes = attrs.listed(op, name)
         given = self.scalars(islice(dynamic, sizes.count(DYNAMIC)))[::-1]
         return [given.pop() if size == DYNAMIC else i64(size) for size in sizes]
 

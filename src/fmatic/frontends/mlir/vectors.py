@@ -31,20 +31,16 @@ def _moving(move: Callable[..., Sequence[Places]]) -> Handler:
     return handler
 
 
-def _list(op: Operation, name: str) -> list[int]:
-    return attrs.integers(attrs.optional(op, name))
-
-
 def _broadcast(op: Operation, x: Places) -> Sequence[Places]:
     return [np.broadcast_to(x, attrs.shape_of(op.results[0].type))]
 
 
 def _shuffle(op: Operation, x: Places, y: Places) -> Sequence[Places]:
-    return [np.concatenate(np.atleast_1d(x, y))[_list(op, "mask")]]
+    return [np.concatenate(np.atleast_1d(x, y))[attrs.listed(op, "mask")]]
 
 
 def _strided(op: Operation, sizes: Sequence[int]) -> tuple[slice, ...]:
-    spans = zip(_list(op, "offsets"), sizes, strict=True)
+    spans = zip(attrs.listed(op, "offsets"), sizes, strict=True)
     return tuple(slice(start, start + size) for start, size in spans)
 
 
@@ -103,7 +99,7 @@ def _insert(t: Translation, op: Operation) -> Data:
 
 def _mask_below(t: Translation, op: Operation) -> Data:
     b, shape = t.b, attrs.shape_of(op.results[0].type) or (1,)
-    *outer, last = t.scalars(op.operands) or map(i64, _list(op, "mask_dim_sizes"))
+    *outer, last = t.scalars(op.operands) or map(i64, attrs.listed(op, "mask_dim_sizes"))
     inner, rows = lanes_below(b, last, shape[-1]), []
     for row in np.ndindex(*shape[:-1]):
         tests = [b(ops.SLT, index, size) for index, size in zip(row, outer, strict=True)]
@@ -138,13 +134,15 @@ HANDLERS: dict[str, Handler] = {
     "vector.broadcast": _moving(_broadcast),
     "vector.splat": _moving(_broadcast),
     "vector.shape_cast": _moving(lambda op, x: [x]),
-    "vector.transpose": _moving(lambda op, x: [x.transpose(_list(op, "permutation"))]),
+    "vector.transpose": _moving(lambda op, x: [x.transpose(attrs.listed(op, "permutation"))]),
     "vector.shuffle": _moving(_shuffle),
     "vector.interleave": _moving(lambda op, x, y: [np.stack([x, y], -1)]),
     "vector.deinterleave": _moving(lambda op, x: [x[..., ::2], x[..., 1::2]]),
     "vector.from_elements": _moving(lambda op, *scalars: [np.array(scalars)]),
     "vector.to_elements": _moving(lambda op, x: list(x.reshape(-1, 1))),
-    "vector.extract_strided_slice": _moving(lambda op, x: [x[_strided(op, _list(op, "sizes"))]]),
+    "vector.extract_strided_slice": _moving(
+        lambda op, x: [x[_strided(op, attrs.listed(op, "sizes"))]]
+    ),
     "vector.insert_strided_slice": _moving(_insert_slice),
     "vector.extract": _extract,
     "vector.extractelement": _extract,

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
+from fmatic.frontends.formulas import saturated
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Site, Value, constant, known_int
@@ -120,29 +121,17 @@ def _divide(code: Opcode, b: Builder, x: Value, y: Value) -> Value:
     return b.apply(code, x, y)
 
 
-def _to_integer(type: Type, sign: str, b: Builder, x: Value) -> Value:
-    return b.convert(ops.FPTOSI if sign == "s" else ops.FPTOUI, x, type)
-
-
 def _truncate(type: Type, sign: str, b: Builder, x: Value) -> Value:
     least, beyond = (constant(x.type, limit) for limit in limits(type.bits, sign))
     whole = b.apply(ops.TRUNC, x)
     require(b, b.apply(ops.FEQ, x, x), "invalid conversion to integer")
     fits = b.apply(ops.AND, b.apply(ops.FLE, least, whole), b.apply(ops.FLT, whole, beyond))
     require(b, fits, "integer overflow")
-    return _to_integer(type, sign, b, whole)
+    return b.convert(ops.FPTOSI if sign == "s" else ops.FPTOUI, whole, type)
 
 
 def saturate(type: Type, sign: str, b: Builder, x: Value) -> Value:
-    """A float as the nearest integer towards zero that `type` has, and NaN as 0."""
-    least, beyond = limits(type.bits, sign)
-    floor, ceiling = constant(x.type, least), constant(x.type, beyond)
-    raised = b.apply(ops.SELECT, b.apply(ops.FLT, floor, x), x, floor)
-    result = _to_integer(type, sign, b, raised)
-    result = b.apply(ops.SELECT, b.apply(ops.FLE, ceiling, x), constant(type, beyond - 1), result)
-    if least == 0:
-        return result
-    return b.apply(ops.SELECT, b.apply(ops.FEQ, x, x), result, constant(type, 0))
+    return saturated(b, x, type, type.bits, sign == "s")
 
 
 def _extend_low_bits(low: Type, b: Builder, x: Value) -> Value:

@@ -14,8 +14,6 @@ from fmatic.frontends.wasm.sections import Sections
 from fmatic.ir.errors import CompileError, Location
 from fmatic.ir.signature import Program
 
-LARGEST_FILE = 64 << 20
-
 # These change how a module is encoded, so the validator refuses them, by name.
 _PROPOSALS_OFF = ("gc", "function_references", "exceptions", "custom_page_sizes", "component_model")
 _LONGEST_QUOTED_LINE = 200
@@ -35,11 +33,11 @@ class WasmUnit:
 
 
 def read_binary(path: str) -> WasmUnit:
-    return WasmUnit(path, read_bytes(path, LARGEST_FILE))
+    return WasmUnit(path, read_bytes(path))
 
 
 def read_text(path: str) -> WasmUnit:
-    text = decode(read_bytes(path, LARGEST_FILE), path)
+    text = decode(read_bytes(path), path)
     try:
         data = bytes(wasmtime.wat2wasm(text))
     except wasmtime.WasmtimeError as error:
