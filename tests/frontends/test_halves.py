@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fmatic as fm
-from tests.harness.clang import load_c
+from tests.harness.clang import load_c, load_text
 from tests.harness.halves import DTYPES, HALVES, assert_same_floats, every, whole
 from tests.harness.mlir import file_of
 from tests.harness.running import TARGETS, X86_TARGETS, compiled, run_program
@@ -120,3 +120,29 @@ def test_an_integer_is_rounded_once(element, target, libraries):
     name, out = "from_signed" if signed else "from_unsigned", np.zeros_like(expected)
     call_c(libraries["bf16"], name, target, len(x), out, x.astype(f"{element[0]}8"))
     assert_same_floats(out, expected)
+
+
+FMA_LLVM = """
+declare <8 x bfloat> @llvm.fma.v8bf16(<8 x bfloat>, <8 x bfloat>, <8 x bfloat>)
+define void @f(ptr %x, ptr %y) {
+  %a = load <8 x bfloat>, ptr %x, align 2
+  %c = load <8 x bfloat>, ptr %y, align 2
+  %r = call <8 x bfloat> @llvm.fma.v8bf16(<8 x bfloat> %a, <8 x bfloat> %a, <8 x bfloat> %c)
+  store <8 x bfloat> %r, ptr %y, align 2
+  ret void
+}"""
+FMA_MLIR = """
+func.func @f(%a: vector<8xbf16>, %c: vector<8xbf16>) -> vector<8xbf16> {
+  %r = vector.fma %a, %a, %c : vector<8xbf16>
+  return %r : vector<8xbf16>
+}"""
+
+
+def test_a_tiny_addend_breaks_an_fmas_tie(target, tmp_path):
+    tiny, root, below, above = 2.0**-100, 1 + 2.0**-4, 1.125, 1.125 + 2.0**-7
+    cases = [(root, tiny, above), (root, -tiny, below), (root, 0, below), (1, -tiny, 1)]
+    cases += [(np.inf, -1, np.inf), (root, np.nan, np.nan), (0, tiny, tiny), (3, -8, 1)]
+    a, c, expected = np.array(cases, DTYPES["bf16"]).T.copy()
+    assert_same_floats(run_program(file_of(FMA_MLIR).program("f"), target, a, c), expected)
+    call_c(load_text(tmp_path, FMA_LLVM), "f", target, a, c)
+    assert_same_floats(c, expected)

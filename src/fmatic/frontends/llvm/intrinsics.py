@@ -8,6 +8,7 @@ from functools import partial, reduce
 import numpy as np
 
 from fmatic.frontends.formulas import ignoring_nan, round_half_away, saturated
+from fmatic.frontends.halves import with_telling_addend
 from fmatic.frontends.llvm.arithmetic import compare_whole, whole
 from fmatic.frontends.llvm.types import Simple, Type, simple
 from fmatic.frontends.llvm.values import Emitter, Operand, like
@@ -15,7 +16,7 @@ from fmatic.ir import ops
 from fmatic.ir.core import Constant, Flags, Value, constant, known_int
 from fmatic.ir.errors import CompileError
 from fmatic.ir.ops import Opcode
-from fmatic.ir.types import BOOL, F32, F64, I8, I64, INTEGERS
+from fmatic.ir.types import BF16, BOOL, F32, F64, I8, I64, INTEGERS
 
 # Takes the result's type and the arguments, and gives the result's leaves.
 Intrinsic = Callable[[Emitter, Type, Sequence[Operand]], Sequence[Value]]
@@ -109,6 +110,8 @@ _FORMULAS: dict[str, Formula] = {
 
 def _formula(name: str, e: Emitter, result: Type, arguments: Sequence[Operand]) -> list[Value]:
     values = [argument.value for argument in arguments]
+    if (name, values[0].type.element) == ("fma", BF16):
+        return [e.widened(lambda *x: e.real(ops.FMA, *with_telling_addend(e, *x)), values, F64)]
     return [e.widened(partial(_FORMULAS[name], e), values, F64 if name[:3] == "fma" else F32)]
 
 

@@ -7,7 +7,7 @@ from functools import partial
 from math import inf, nan
 
 from fmatic.frontends.formulas import compare_floats, high_product, ignoring_nan, round_half_away
-from fmatic.frontends.halves import on_the_way_to_half
+from fmatic.frontends.halves import on_the_way_to_half, with_telling_addend
 from fmatic.frontends.libc import call_maths
 from fmatic.frontends.mlir.formats import FLOAT_PREDICATES
 from fmatic.ir import ops
@@ -45,9 +45,10 @@ class Calculator(Builder):
         elif element is BOOL and name not in _LOGICAL:
             wide = I8
         self.flags, self.given = flags, element
-        result = FORMULAS[name](
-            self, *(self.cast(x, wide) if x.type.element is element else x for x in operands)
-        )
+        operands = tuple([self.cast(x, wide) if x.type.element is element else x for x in operands])
+        if (name, element) == ("math.fma", BF16):
+            operands = with_telling_addend(self, *operands)
+        result = FORMULAS[name](self, *operands)
         self.flags = STRICT
         return self.cast(result, element) if result.type.element is wide else result
 
