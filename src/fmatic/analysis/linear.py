@@ -7,6 +7,7 @@ the promise not to wrap.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import count
 
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
@@ -20,6 +21,7 @@ _MOST_TERMS = 16
 _MOST_ADDRESS_TERMS = (32, 256)  # past which an `offset`, or an `element`, is a root of its own
 _MOST_FACTORS = 4
 _DEEPEST = 48  # bounds recursion, and so the time for one value
+_ranks = count()
 
 
 class Linear:
@@ -48,7 +50,7 @@ class Linear:
         total = self.scaled(other.offset)
         for term, coefficient in other.terms.items():
             terms = {
-                tuple(sorted(t + term, key=id)): c * coefficient for t, c in self.terms.items()
+                tuple(sorted(t + term, key=_rank)): c * coefficient for t, c in self.terms.items()
             }
             if self.offset:
                 terms[term] = self.offset * coefficient
@@ -97,6 +99,13 @@ class Linear:
                 product = builder.mul(builder.convert(ops.SEXT, value, I64), product)
             total = builder.add(total, product)
         return builder.add(total, self.offset)
+
+
+def _rank(value: Value) -> int:
+    """Orders factors alike in every run, as their addresses would not."""
+    if not hasattr(value, "rank"):
+        value.rank = next(_ranks)
+    return value.rank
 
 
 def atom(value: Value) -> Linear:

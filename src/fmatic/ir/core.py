@@ -18,7 +18,7 @@ from fmatic.ir.errors import Location
 from fmatic.ir.evaluate import DTYPES, Lanes, round_to, widen
 from fmatic.ir.ops import Opcode
 from fmatic.ir.records import record
-from fmatic.ir.types import BOOL, I64, PTR, Type
+from fmatic.ir.types import BOOL, I64, PTR, Type, vector
 
 
 class Flags(IntFlag):
@@ -41,7 +41,8 @@ STRICT = Flags(0)
 class Value:
     """The result of `op`, or a region's parameter where `op` is None."""
 
-    __slots__ = ("op", "type")
+    __slots__ = ("op", "rank", "type")
+    rank: int  # among the factors of a product, once it has been one: see `analysis.linear`
 
     def __init__(self, type: Type, op: Op | None = None) -> None:
         self.type = type
@@ -112,6 +113,10 @@ def constant(type: Type, value: float | Sequence[float]) -> Constant:
 
 def i64(value: int) -> Constant:
     return constant(I64, value)
+
+
+def prefix_mask(count: int, lanes: int) -> Constant:
+    return constant(vector(BOOL, lanes), [lane < count for lane in range(lanes)])
 
 
 def known_int(value: Value) -> int | None:
