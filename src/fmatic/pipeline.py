@@ -60,12 +60,13 @@ def optimise(source: Module, target: Target, *, threaded: Signature | None = Non
 def _prepare(function: Function, target: Target) -> None:
     promote_buffers(function)
     simplify(function)
-    if target.architecture == "ptx":
+    if is_gpu := target.architecture == "ptx":
         from fmatic.plan.gpu.sums import keep_sums_unblocked
 
         keep_sums_unblocked(function)
-    pair_products(function, target)
-    prepare_nests(function, target.vector_sizes[-1], forwarding=target.architecture != "ptx")
+    else:
+        pair_products(function, target)
+    prepare_nests(function, target.vector_sizes[-1], forwarding=not is_gpu)
     settle_rounding(function, target)
 
 

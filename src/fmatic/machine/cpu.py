@@ -7,6 +7,8 @@ from enum import IntEnum, auto
 
 from fmatic.ir.records import entity, record
 
+CACHE_LINE = 64  # bytes
+
 
 class Kind(IntEnum):
     """Instructions that cost the same. A memory operand is a `LOAD` that takes no issue slot."""
@@ -70,6 +72,11 @@ class Cpu:
     timings: Mapping[tuple[Kind, int], Timing]
     levels: tuple[Level, ...]  # nearest first; the last is main memory
     window: int  # instructions in flight, among which independent chains overlap
+
+    @property
+    def last_cache(self) -> Level:
+        """What does not fit in this comes from memory."""
+        return self.levels[-2]
 
     def timing(self, kind: Kind, size: int = 16) -> Timing:
         return self.timings[kind, max(size, 16)]

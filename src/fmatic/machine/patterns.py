@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from fmatic.ir import ops
-from fmatic.ir.core import Constant, Op, Value
+from fmatic.ir.core import TRUE, Constant, Op, Value
 
 
 def produced_by(value: Value, code: ops.Opcode) -> Op | None:
@@ -27,6 +27,14 @@ def signed(value: Value) -> tuple[Value, bool]:
     if value.op is not None and value.op.code is ops.FNEG:
         return value.op.operands[0], True
     return value, False
+
+
+def uninverted(condition: Value) -> tuple[Value, bool]:
+    """The same for a scalar condition."""
+    inversion = produced_by(condition, ops.XOR)
+    if inversion and inversion.operands[1] is TRUE:
+        return inversion.operands[0], True
+    return condition, False
 
 
 def part_of(value: Value) -> tuple[Value, int] | None:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
+from typing import ClassVar
 
 from fmatic.ir import ops
 from fmatic.ir.core import Op, Value, known_int
 from fmatic.ir.types import Type
 from fmatic.machine.instructions import Address, Form, Inst, Reg, Slot
+
+_MOST_STEPS = 8
 
 
 class UnsupportedError(Exception):
@@ -17,6 +20,9 @@ class UnsupportedError(Exception):
 
 class Selector(ABC):
     """Appends to `insts`. A rule may look through an operand's producer: dead code goes later."""
+
+    # By whether the result is a vector. A rule takes the selector and the operation.
+    rules: ClassVar[Sequence[Mapping[ops.Opcode, Callable[..., Reg | None]]]]
 
     def __init__(self, defined: Container[str]) -> None:
         self.defined = defined  # the module's own functions
@@ -54,9 +60,16 @@ class Selector(ABC):
             pointer, offset = pointer.op.operands[0], offset + step
         return pointer, offset
 
-    @abstractmethod
     def select(self, op: Op) -> None:
         """Any operation but control flow, `call` and `buffer`. It records the result in `regs`."""
+        results = op.results
+        rule = self.rules[bool(results) and results[0].type.lanes > 1].get(op.code)
+        if rule is None:
+            raise UnsupportedError(op.code)
+        self.op = op
+        reg = rule(self, op)
+        if reg is not None:
+            self.regs[results[0]] = reg
 
     @abstractmethod
     def constant(self, value: Value) -> Reg:
@@ -81,6 +94,3 @@ class Selector(ABC):
     @abstractmethod
     def call(self, callee: Value, arguments: Sequence[Reg]) -> Inst:
         """A call whose uses are the arguments, and then the callee if it needs a register."""
-
-
-_MOST_STEPS = 8

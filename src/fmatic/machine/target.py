@@ -22,7 +22,6 @@ class Target(ABC):
     integer_registers: int
     has_masks: bool  # masked loads and stores, with masks known only at run time
     folds_loads: bool  # arithmetic can take an operand from memory
-    folds_broadcasts: bool  # and broadcast it
     multiplies_by_lane: bool = False  # a factor can be any one lane of a register, broadcast
     pairs_accesses: bool = False  # one instruction can load or store two neighbouring vectors
     most_interleaved: int = 1  # vectors whose lanes an access can take in turn

@@ -30,6 +30,8 @@ _SPILL = 1.5  # cycles lost to each carried value that lives in memory
 _STRAGGLING = 0.1  # how much longer the slowest lane stays in a loop, as the lanes double
 _SHORT_RUN = 0.25  # cycles for each row of a tile, so that of two equal tiles the longer wins
 _MISPREDICTION = 2.0  # cycles that a branch on data loses on average
+# Prime multiples, so that no sum of such steps meets another address by chance.
+_UNKNOWN_STEP, _PRIVATE_STEP = FAR * 1009, FAR * 1013
 
 
 def with_size(cycles: float, size: float) -> float:
@@ -284,7 +286,7 @@ class Estimator:
             if axis.field & reference.varies:
                 whole = ceil(periods)
                 times *= periods / whole
-                step = _step(stream, axis) + FAR * 1013 * stream.private
+                step = _step(stream, axis) + _PRIVATE_STEP * stream.private
                 spread.append((step * self._unit(axis), whole))
         count = _distinct(stream.offsets, spread)
         if any(self._revisits(stream, stream.steps.get(axis, 0)) for axis in reference.path):
@@ -430,7 +432,7 @@ class Estimator:
 
 def _step(stream: Stream, axis: Axis) -> int:
     """Where an address varies along an axis but by no step, it is taken to share nothing."""
-    return stream.steps.get(axis) or FAR * 1009 * axis.shift
+    return stream.steps.get(axis) or _UNKNOWN_STEP * axis.shift
 
 
 def _distinct(offsets: list[int], spread: list[tuple[int, int]]) -> int:

@@ -14,20 +14,20 @@ from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Access, Op, Region, Value
 from fmatic.ir.ops import Effect
+from fmatic.machine.cpu import CACHE_LINE
 from fmatic.machine.target import Target
 from fmatic.plan.nest import typical_count
 
-_LINE = 64
 _AHEAD = 2 << 10  # bytes, at least
 
 _ROWS_AHEAD = 8
-_STEADY = 4 * _LINE  # a step this short looks like a stream
+_STEADY = 4 * CACHE_LINE  # a step this short looks like a stream
 _MOST_BYTES = 64 << 10  # of one step
 
 
 def prefetch(loop: Op, target: Target) -> None:
     """For a planned loop that no other loop surrounds."""
-    forms, (*_, near, last, _) = Forms(), target.cpu.levels
+    forms, near, last = Forms(), target.cpu.levels[-3], target.cpu.last_cache
     body = loop.regions[0]
     steps = _steps(loop, forms)
     fetched: set[Value] = set()
@@ -95,7 +95,10 @@ def _fetch_ahead(loop: Op, along: Op, steps: int, roots: set[Value], forms: Form
         if op.code is ops.LOAD and op.result.type.lanes > 1:
             address = forms.access(op)
             step, _ = address.distance.split(index_of(along))
-            line = address.root, Linear(address.distance.offset // _LINE, address.distance.terms)
+            line = (
+                address.root,
+                Linear(address.distance.offset // CACHE_LINE, address.distance.terms),
+            )
             far = step.terms or abs(step.offset) >= _AHEAD // 2
             if along is not loop:
                 far = far and not address.distance.split(body.params[0])[0].terms
@@ -142,7 +145,7 @@ def _spread(region: Region, start: Address, length: float) -> None:
     pointer: Value | None = None
     for op, weight in zip(block, weights, strict=True):
         due += rate * weight
-        if op.code is ops.FOR and due - fetched >= _LINE:
+        if op.code is ops.FOR and due - fetched >= CACHE_LINE:
             share = -int(-(due - fetched) // typical_count(op))
             moved = Linear(fetched) + atom(index_of(op)).scaled(share)
             _spread(op.regions[0], Address(start.root, start.distance + moved), share)
@@ -150,5 +153,5 @@ def _spread(region: Region, start: Address, length: float) -> None:
         while fetched < due - 0.5 and op.code is not ops.FOR:
             pointer = pointer or builder.offset(start.root, start.distance.build(builder))
             builder.op(ops.PREFETCH, [pointer], (), Access(fetched))
-            fetched += _LINE
+            fetched += CACHE_LINE
         region.ops.append(op)

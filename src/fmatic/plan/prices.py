@@ -7,16 +7,15 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from fmatic.ir import ops
-from fmatic.ir.core import Access, Op, Value, constant
+from fmatic.ir.core import Access, Op, Value, constant, prefix_mask
 from fmatic.ir.ops import Opcode
 from fmatic.ir.types import BOOL, F64, I64, PTR, Type, vector
 from fmatic.machine.cost import Work
-from fmatic.machine.cpu import Kind
+from fmatic.machine.cpu import CACHE_LINE, Kind
 from fmatic.machine.target import Target
 from fmatic.machine.widening import merging_work, widening_kinds
 from fmatic.plan.network import LaneMap, Load, Merged, Node, Shuffle, Store, Widened, moved
 
-_LINE = 64
 _MISALIGNED = 0.8  # the share of vectors that start at no multiple of their size
 _EXPANSION = (Kind.LOGIC,) * 4  # of an operation that the target makes from a few others
 _CONVERSION = (Kind.FADD, Kind.LOGIC) * 5  # between floats and 64-bit integers, by halves
@@ -78,8 +77,7 @@ def access_work(target: Target, element: Type, lanes: int, filled: int, stores: 
         plain = Kind.INTEGER_STORE
     kinds: tuple[Kind, ...] = (plain,)
     if filled < lanes:
-        bools = vector(BOOL, lanes)
-        mask = constant(bools, [lane < filled for lane in range(lanes)]) if filled else Value(bools)
+        mask = prefix_mask(filled, lanes) if filled else Value(vector(BOOL, lanes))
         if stores:
             probe = Op(ops.MASKED_STORE, [Value(PTR), Value(type), mask], (), Access())
         else:
@@ -89,7 +87,7 @@ def access_work(target: Target, element: Type, lanes: int, filled: int, stores: 
     size = min(type.size, target.vector_sizes[-1])
     work.add(kinds, size, type.size / size)
     # An access that crosses a cache line takes its port twice, but no second issue slot.
-    line = max(target.vector_sizes[-1], _LINE // 2) if stores else _LINE
+    line = max(target.vector_sizes[-1], CACHE_LINE // 2) if stores else CACHE_LINE
     crossings = _MISALIGNED * (type.size - element.size) / line
     work.add((plain,), min(size, 32) if stores else size, crossings)
     work.folded += crossings

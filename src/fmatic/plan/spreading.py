@@ -61,5 +61,5 @@ def _is_streamed(load: Reference, nest: Nest, summed: Axis, target: Target) -> b
         and load.path == (summed,)
         and load.steps.get(summed) == Linear(load.type.size)
         and all(axis in load.steps for axis in nest.band)
-        and size * rows.extent > target.cpu.levels[-2].capacity
+        and size * rows.extent > target.cpu.last_cache.capacity
     )

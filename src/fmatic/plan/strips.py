@@ -27,7 +27,7 @@ _SPARSEST = 32  # bytes from one column to the next
 
 
 def in_strips(nest: Nest, target: Target) -> Rewrite | None:
-    """None unless a matrix too large for the caches is read just once, down its columns."""
+    """None unless a matrix far larger than the second cache is read just once, down its columns."""
     if not nest.band or nest.checks or nest.masked:
         return None
     loads = [x for x in nest.references.values() if _is_long_and_read_once(nest, x, target)]

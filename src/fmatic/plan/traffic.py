@@ -7,11 +7,11 @@ from itertools import pairwise
 from math import prod
 
 from fmatic.ir.core import Value
+from fmatic.machine.cpu import CACHE_LINE
 from fmatic.plan.nest import Axis
 from fmatic.plan.summary import FAR, Stream, Summary
 from fmatic.plan.tile import Plan
 
-_LINE = 64
 _USABLE = 0.7  # of a cache, before conflicts evict what is wanted again
 _FOLLOWED = 32  # runs, that the prefetcher can follow side by side
 _RESTART = 96  # bytes' worth of time lost at each jump, until the prefetcher catches up
@@ -21,14 +21,14 @@ def footprint(stream: Stream, extents: Mapping[Axis, float]) -> tuple[float, flo
     """The runs of neighbouring bytes that a stream touches: how many, and how long."""
     offsets = sorted(set(stream.offsets))
     gaps = [b - a for a, b in pairwise(offsets)]
-    run: float = stream.first.type.size + sum([gap for gap in gaps if gap <= _LINE])
+    run: float = stream.first.type.size + sum([gap for gap in gaps if gap <= CACHE_LINE])
     runs = 1.0
     for step, axis in sorted(((abs(s), a) for a, s in stream.steps.items()), key=lambda s: s[0]):
         extent = extents.get(axis, 1)
         # A step that only the running program knows is taken to be one whole row.
-        follows = step >= FAR and runs == 1 and run >= 4 * _LINE
-        if step <= run + _LINE or follows:
-            run += min(step, run + _LINE) * (extent - 1)
+        follows = step >= FAR and runs == 1 and run >= 4 * CACHE_LINE
+        if step <= run + CACHE_LINE or follows:
+            run += min(step, run + CACHE_LINE) * (extent - 1)
         else:
             runs *= extent
     wandering = [n for axis, n in extents.items() if axis.field & stream.first.wanders]
@@ -43,9 +43,9 @@ def traffic(summary: Summary, plan: Plan) -> dict[str, float]:
     scopes, repeats, scatter = [], 1.0, _scatter(streams, plan, extents)
     for axis in (*plan.order, *([plan.split] if plan.split else ()), None):
         shapes = [(footprint(stream, extents), stream) for stream in streams]
-        held = {s.first.root: runs * max(run, _LINE) for (runs, run), s in shapes}
+        held = {s.first.root: runs * max(run, CACHE_LINE) for (runs, run), s in shapes}
         moved = {
-            (s.first.root, s.first.stores): runs * (max(run, _LINE) + _RESTART * (runs > 1))
+            (s.first.root, s.first.stores): runs * (max(run, CACHE_LINE) + _RESTART * (runs > 1))
             for (runs, run), s in shapes
         }
         far = sum([size * scatter.get(key, 1.0) for key, size in moved.items()])

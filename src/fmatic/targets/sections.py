@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterable
 
 from fmatic.ir.core import Site
 from fmatic.machine.code import MachineCode
+from fmatic.machine.cpu import CACHE_LINE
 from fmatic.machine.routine import Label
 
 FUNCTION_ALIGNMENT = 64
 LOOP_ALIGNMENT = 32
-_LINE = 64  # of the cache
 
 Destination = Label | bytes | str  # in the code, in the pool, or a function or its import cell
 
 
 def pool_alignment(data: bytes) -> int:
-    return min(1 << (len(data) - 1).bit_length(), _LINE)
+    return min(1 << (len(data) - 1).bit_length(), CACHE_LINE)
 
 
 class Sections:
@@ -35,7 +35,7 @@ class Sections:
         self.imports = [name for name in wanted if isinstance(name, str)]
         self.pool = sorted((d for d in wanted if isinstance(d, bytes)), key=pool_alignment)[::-1]
         if wanted:
-            image += filler * (-len(image) % _LINE)
+            image += filler * (-len(image) % CACHE_LINE)
         cells: list[Destination] = [*self.imports, *self.pool]
         for destination in cells:
             data = destination if isinstance(destination, bytes) else bytes(8)

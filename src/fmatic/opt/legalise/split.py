@@ -11,7 +11,16 @@ from dataclasses import replace
 
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
-from fmatic.ir.core import Constant, Function, Op, Region, Value, constant, constant_from_bytes
+from fmatic.ir.core import (
+    Constant,
+    Function,
+    Op,
+    Region,
+    Value,
+    constant,
+    constant_from_bytes,
+    prefix_mask,
+)
 from fmatic.ir.ops import Effect
 from fmatic.ir.types import BOOL, Type, vector
 from fmatic.machine.target import Target
@@ -141,7 +150,7 @@ class _Splitter:
                 skipped = start * op.moved.type.element.size
                 piece.attr = replace(op.attr, offset=op.attr.offset + skipped)
             if lanes - start < width:
-                self.confine(piece, _first_lanes(lanes - start, width))
+                self.confine(piece, prefix_mask(lanes - start, width))
             self.b.region.ops.append(piece)
             results += piece.results
         return results
@@ -191,7 +200,7 @@ class _Splitter:
         *others, total = self.parts.get(mask) or self.pieces(mask)
         width = total.type.lanes
         if mask.type.lanes % width:
-            total = self.masked(total, _first_lanes(mask.type.lanes % width, width))
+            total = self.masked(total, prefix_mask(mask.type.lanes % width, width))
         for other in others:
             total = self.b.apply(ops.OR, total, other)
         return self.b.op(ops.ANY, [total], [BOOL]).results
@@ -209,10 +218,6 @@ def _bytes(lane: Lane, size: int) -> bytes:
     if lane and isinstance(lane[0], Constant):
         return lane[0].data[lane[1] * size : (lane[1] + 1) * size]
     return bytes(size)
-
-
-def _first_lanes(count: int, width: int) -> Constant:
-    return constant(vector(BOOL, width), [lane < count for lane in range(width)])
 
 
 _SPECIAL = {

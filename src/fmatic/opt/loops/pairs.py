@@ -33,7 +33,7 @@ _INTERLEAVING = (Kind.PERMUTE, Kind.PERMUTE, Kind.SHIFT, Kind.LOGIC)  # of two r
 
 def pair_products(function: Function, target: Target) -> None:
     loops = {op: _factors(op) for op in function.body.walk() if op.code is ops.FOR and op.results}
-    if target.architecture == "ptx" or not any(loops.values()):
+    if not any(loops.values()):
         return
     forms, nesting = Forms(), Nesting(function)
     totals: dict[Value, Value] = {}

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from fmatic.ir import ops
-from fmatic.ir.core import TRUE, Op, Value, known_int
+from fmatic.ir.core import Op, Value, known_int
 from fmatic.ir.types import Type
 from fmatic.machine.cpu import Kind
 from fmatic.machine.instructions import INTEGER, Reg
-from fmatic.machine.patterns import produced_by
+from fmatic.machine.patterns import uninverted
 from fmatic.machine.selection import UnsupportedError
 from fmatic.targets.aarch64.encodings import CONDITIONS
 from fmatic.targets.aarch64.selector import ArmState, operand
@@ -53,10 +53,7 @@ def exact_width(type: Type) -> str:
 
 def test_of(s: ArmState, value: Value) -> Test:
     """Repeats the comparison that made `value`, where there is one."""
-    inversion = produced_by(value, ops.XOR)
-    negated = inversion is not None and inversion.operands[1] is TRUE
-    if inversion and negated:
-        value = inversion.operands[0]
+    value, negated = uninverted(value)
     if value.op is not None and value.op.code in FLAG_SETTERS:
         test = comparison(s, value.op)
     else:

@@ -8,7 +8,6 @@ from fmatic.ir import ops
 from fmatic.ir.core import Op, Symbol, Value
 from fmatic.machine.cpu import Kind
 from fmatic.machine.instructions import INTEGER, ORDERED, Address, Inst, Reg
-from fmatic.machine.selection import UnsupportedError
 from fmatic.targets.aarch64 import accesses, floats, integers, vectors
 from fmatic.targets.aarch64.conditions import FLAG_SETTERS, as_bool, choose, test_of
 from fmatic.targets.aarch64.selector import ArmState, bank_of
@@ -42,23 +41,13 @@ _EITHER: dict[ops.Opcode, Rule] = {
     **dict.fromkeys((ops.BITCAST, ops.FENCE, ops.CLAIM), _bitcast),
     ops.SELECT: _select,
 }
-# By whether the result is a vector.
-_RULES: tuple[dict[ops.Opcode, Rule], ...] = (
-    {**integers.RULES, **dict.fromkeys(FLAG_SETTERS, as_bool), **_EITHER},
-    vectors.RULES | _EITHER,
-)
 
 
 class ArmSelector(ArmState):
-    def select(self, op: Op) -> None:
-        results = op.results
-        rule = _RULES[bool(results) and results[0].type.lanes > 1].get(op.code)
-        if rule is None:
-            raise UnsupportedError(op.code)
-        self.op = op
-        reg = rule(self, op)
-        if reg is not None:
-            self.regs[results[0]] = reg
+    rules = (
+        {**integers.RULES, **dict.fromkeys(FLAG_SETTERS, as_bool), **_EITHER},
+        vectors.RULES | _EITHER,
+    )
 
     def branch(self, condition: Value) -> None:
         test = test_of(self, condition)

@@ -90,7 +90,6 @@ def arm_target(cpu: Cpu) -> ArmTarget:
         integer_registers=len(_INTEGERS),
         has_masks=False,
         folds_loads=False,
-        folds_broadcasts=False,
         multiplies_by_lane=True,
         pairs_accesses=True,
         most_interleaved=4,

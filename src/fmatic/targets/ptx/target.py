@@ -47,4 +47,4 @@ def ptx_target(name: str) -> Ptx:
     levels = Level("L1", first, 128), Level("L2", second, 40), Level("memory", 1 << 62, bandwidth)
     sized = {(kind, WIDEST): timing for kind, timing in timings.items()}
     cpu = Cpu(name, frozenset({name}), 4, sized, levels, window=64)
-    return Ptx(name, cpu, (WIDEST,), _REGISTERS, _REGISTERS, False, False, False)
+    return Ptx(name, cpu, (WIDEST,), _REGISTERS, _REGISTERS, has_masks=False, folds_loads=False)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from fmatic.ir import ops
-from fmatic.ir.core import TRUE, Op, Value
+from fmatic.ir.core import Op, Value
 from fmatic.machine.cpu import Kind
 from fmatic.machine.instructions import Reg
-from fmatic.machine.patterns import produced_by
+from fmatic.machine.patterns import uninverted
 from fmatic.targets.x86.forms import LANE_LETTERS, float_suffix, letter
 from fmatic.targets.x86.selector import X86State, immediate
 
@@ -42,10 +42,7 @@ class Test:
 
 def test_of(s: X86State, value: Value) -> Test:
     """Repeats the comparison that made `value`, where there is one."""
-    negated = False
-    inversion = produced_by(value, ops.XOR)
-    if inversion and inversion.operands[1] is TRUE:
-        value, negated = inversion.operands[0], True
+    value, negated = uninverted(value)
     if value.op is not None and value.op.code in FLAG_SETTERS:
         test = comparison(s, value.op)
     else:

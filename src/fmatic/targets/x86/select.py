@@ -49,20 +49,10 @@ _EITHER: dict[ops.Opcode, Rule] = {
     ops.SELECT: _select,
     ops.ANY: lambda s, op: as_bool(s, comparison(s, op)),
 }
-# By whether the result is a vector.
-_RULES: tuple[dict[ops.Opcode, Rule], ...] = (integers.RULES | _EITHER, vectors.RULES | _EITHER)
 
 
 class X86Selector(X86State):
-    def select(self, op: Op) -> None:
-        results = op.results
-        rule = _RULES[bool(results) and results[0].type.lanes > 1].get(op.code)
-        if rule is None:
-            raise UnsupportedError(op.code)
-        self.op = op
-        reg = rule(self, op)
-        if reg is not None:
-            self.regs[results[0]] = reg
+    rules = (integers.RULES | _EITHER, vectors.RULES | _EITHER)
 
     def branch(self, condition: Value) -> None:
         test = test_of(self, condition)

@@ -69,6 +69,5 @@ def x86_target(cpu: Cpu) -> X86Target:
         integer_registers=len(_INTEGERS),
         has_masks=True,
         folds_loads=True,
-        folds_broadcasts=isa.evex,
         isa=isa,
     )
