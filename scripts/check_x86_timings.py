@@ -90,11 +90,11 @@ def by_llvm(cpu, lines):
     return int(re.search(r"Total Cycles: +(\d+)", run.stdout)[1]) / 30 / len(lines)
 
 
-def repeater(lines, has_masks):
+def repeater(lines, evex):
     """Every vector register holds 1.0 as a float64, which is a normal number as float32 too."""
-    bank = "z" if has_masks else "y"
+    bank = "z" if evex else "y"
     start = [f"vbroadcastsd {bank}mm{n}, qword ptr [rsi]" for n in range(16)]
-    start += ["kxnorw k1, k1, k1"] * has_masks
+    start += ["kxnorw k1, k1, k1"] * evex
     end = ["dec rdi", "jnz .Lagain", "vzeroupper", "ret", '.section .note.GNU-stack, ""']
     text = [".intel_syntax noprefix", ".globl probe", "probe:", *start, ".balign 64", ".Lagain:"]
     with tempfile.TemporaryDirectory() as folder:
@@ -115,12 +115,12 @@ def repeater(lines, has_masks):
 def by_clock(target, lines):
     additions = body("add {r}, rdx", 32, chained=True)
     sides = {"clock": additions, "lines": lines}
-    times = best_times({k: repeater(v, target.has_masks) for k, v in sides.items()}, 0.01)
+    times = best_times({k: repeater(v, target.isa.evex) for k, v in sides.items()}, 0.01)
     return times["lines"] / times["clock"]
 
 
 def compare(target, cycles):
-    evex = 64 in target.vector_sizes
+    evex = target.isa.evex
     for kind, template in INSTRUCTIONS:
         if (VEX_ONLY if evex else EVEX_ONLY).search(template):
             continue
