@@ -4,8 +4,8 @@ One row stands for all the instructions of its kind, so division and square root
 float32's figures and float64's.
 
 `scripts/check_x86_timings.py` compares the figures of arithmetic, shuffles, loads and stores with
-the clock and with llvm-mca. Zen 5's agree with the clock on an EPYC. Those of Intel and Zen 4 have
-never been timed, and mostly agree with llvm-mca 22. They stay apart from it where its models
+the clock and with llvm-mca. Those of Zen 3 and 5 agree with the clock, but Zen 3's `vpermps` is
+slower. The others have never been timed, and mostly agree with llvm-mca 22, except where its models
 give Intel's servers one 512-bit FMA unit, leave Golden Cove's divider free, take no longer over a
 512-bit load or store than over a shorter one, or make Lion Cove's loads and FMAs slow. Gathers,
 scatters, masks, transfers, integer division, branches, widths, windows and caches are unchecked,
