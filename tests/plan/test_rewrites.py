@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import fmatic as fm
 from fmatic import pipeline
 from fmatic.frontends.einsum.program import einsum_program
 from fmatic.ir import ops
@@ -54,6 +55,28 @@ def test_wide_column_sums_run_in_strips(columns, target):
         a, x = integers(*shape, dtype="f4"), integers(shape[0], dtype="f4")
         result = run_program(program, target, guarded(a, "end"), guarded(x, "end"))
         np.testing.assert_array_equal(result, x @ a)
+
+
+@pytest.mark.parametrize(
+    ("subscripts", "estimate"), [("ijn,jkn->ikn", 1000), ("ijn,kjn->kin", 10**6)]
+)
+def test_batches_along_the_last_axis_go_through_buffers(subscripts, estimate, target):
+    program = einsum_program(subscripts, "f64[5,5,n]", "f64[5,5,n]", estimates={"n": estimate})
+    assert any(op.code is ops.BUFFER for op in planned(program, target))
+    for count in (0, 31, 33, 256):
+        a, b = integers(5, 5, count), integers(5, 5, count)[::-1].copy()
+        result = run_program(program, target, guarded(a, "end"), guarded(b, "end"))
+        np.testing.assert_array_equal(result, np.einsum(subscripts, a, b))
+
+
+@pytest.mark.parametrize("subscripts", ["nij,njk->nik", "nij,nkj->ni", "ijn,jkn->ikn"])
+def test_buffers_change_no_bit(subscripts):
+    is_last = subscripts.endswith("n")
+    a = np.random.default_rng(0).random((8, 8, 1024), np.float32)
+    crowded, spread = (x if is_last else x.T for x in (a, a[..., :1000].copy()))
+    whole, part = (fm.einsum(subscripts, x, x) for x in (crowded, spread))
+    np.testing.assert_array_equal(whole[..., :1000] if is_last else whole[:1000], part)
+    np.testing.assert_allclose(whole, np.einsum(subscripts, crowded, crowded), rtol=1e-5)
 
 
 def test_only_rows_that_are_read_once_are_prefetched():

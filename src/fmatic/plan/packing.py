@@ -37,7 +37,7 @@ def packed(nest: Nest, target: Target) -> Rewrite | None:
         return None
     (store,) = stores
     row = next((a for a in nest.band if store.steps.get(a) == Linear(store.type.size)), None)
-    loads = [load for load in nest.references.values() if row and _can_copy(nest, load, store)]
+    loads = [load for load in nest.references.values() if row and can_copy(nest, load, store)]
     for load in loads:
         if row and _wants_packing(nest, load, row) and not _is_in_pairs(load, row, target):
             return _pack(nest, load, row)
@@ -48,7 +48,7 @@ def packed(nest: Nest, target: Target) -> Rewrite | None:
     return None
 
 
-def _can_copy(nest: Nest, load: Reference, store: Reference) -> bool:
+def can_copy(nest: Nest, load: Reference, store: Reference) -> bool:
     if load.stores or load.irregular.terms or load.root in nest.varies:
         return False
     # The copy reads every element, so the nest must have too.

@@ -18,6 +18,7 @@ from fmatic.ir.core import Function, Op, Region, Value
 from fmatic.machine.target import Target
 from fmatic.plan.estimate import with_size
 from fmatic.plan.expand import expand
+from fmatic.plan.gathering import gathered
 from fmatic.plan.nest import Nest, typical_count
 from fmatic.plan.packing import packed
 from fmatic.plan.prefetch import prefetch
@@ -38,6 +39,7 @@ _FOR_MEMORY = {
     with_rows_spread: "rows are taken from far apart, so that memory sees a few long streams",
     streamed: "a few items at a time go to a buffer, and from there past the caches",
     in_strips: "columns are summed a few rows at a time, with their totals in a buffer",
+    gathered: "where rows lie in memory or crowd the cache, they go through buffers",
 }
 _PACKED = "an operand is first copied to a buffer, in the order or precision that the lanes want"
 _STAGED = "a few items at a time go through each stage in turn"
