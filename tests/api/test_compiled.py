@@ -53,10 +53,10 @@ def test_ways_to_call(reverse):
         assert_array_equal(reverse(X[:1], 1.0), [[1, 0]])
 
 
-def test_held_and_default_arguments():
-    function = build(held={0: X}, defaults={"scale": 2.0})
+def test_held_arguments():
+    function = build(held={0: X})
     for _ in range(3):
-        assert_array_equal(function(), EXPECTED)
+        assert_array_equal(function(scale=2.0), EXPECTED)
         assert_array_equal(function(4.0), 2 * EXPECTED)
 
 

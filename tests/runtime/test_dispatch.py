@@ -195,7 +195,7 @@ def test_watches():
         warmed(add, x, x)
         change()
         add.watches = []
-        assert not watch.holds()
+        assert not watch
         assert goes_to_python(add, x, x)
         add.forget()
 

@@ -52,7 +52,6 @@ class Compiled(Dispatcher):
         finish: Callable[[Any], object] | None = None,
         errors: Errors | None = None,
         held: Mapping[int, object] | None = None,
-        defaults: Mapping[str, object] | None = None,
     ) -> None:
         """`held` has, by index, the arguments that callers never pass."""
         super().__init__()
@@ -61,7 +60,6 @@ class Compiled(Dispatcher):
         self.target = target
         self.__name__ = program.signature.name
         self._held = held or {}
-        self._defaults = defaults or {}
         self._answering = returns, finish, errors
         self._runnable = None
         if can_run(target):
@@ -162,9 +160,9 @@ class Compiled(Dispatcher):
             raise TypeError(f"{name}() takes {len(passed)} arguments, not {len(args)}")
         found: list[Source] = [*range(len(args))]
         for wanted in passed[len(args) :]:
-            if wanted not in kwargs and wanted not in self._defaults:
+            if wanted not in kwargs:
                 raise TypeError(f"{name}() is missing the argument `{wanted}`")
-            found.append(wanted if wanted in kwargs else Held(self._defaults[wanted]))
+            found.append(wanted)
         takes_out = bool(self.signature.results) and "out" not in passed
         for keyword in kwargs:
             if keyword not in found and not (keyword == "out" and takes_out):

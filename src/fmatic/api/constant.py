@@ -132,7 +132,7 @@ class Constant(Handle, NDArrayOperatorsMixin):
             raise ValueError("a constant is read-only")
         if ufunc is np.matmul and method == "__call__":
             return matmul(*args, **kwargs)
-        return getattr(ufunc, method)(*_dense(args), **_dense(kwargs))
+        return dense_call(getattr(ufunc, method), *args, **kwargs)
 
     def __array_function__(
         self,
@@ -147,16 +147,19 @@ class Constant(Handle, NDArrayOperatorsMixin):
             left, right = (x.ndim if isinstance(x, Constant) else np.ndim(x) for x in args)
             if left and right and (left == 1 or right <= 2):  # where `dot` is `matmul`
                 return matmul(*args)
-        return function(*_dense(args), **_dense(kwargs))
+        return dense_call(function, *args, **kwargs)
 
 
 def _restored(shape: tuple[int, ...], values: Numbers, coordinates: Numbers | None) -> Constant:
     return Constant(Known(shape, values, coordinates))
 
 
+def dense_call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """With a dense array for each constant."""
+    return function(*_dense(args), **{name: _dense(value) for name, value in kwargs.items()})
+
+
 def _dense(tree: Any) -> Any:
-    if type(tree) is dict:
-        return {name: _dense(value) for name, value in tree.items()}
     if type(tree) in (list, tuple):
         return type(tree)(map(_dense, tree))
-    return tree.known.dense() if isinstance(tree, Constant) else tree
+    return tree.known.dense() if isinstance(tree, Handle) else tree

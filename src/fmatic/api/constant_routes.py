@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from fmatic.api.constant import dense_call
 from fmatic.api.routes import Arguments, Contraction, Convention, Handover, Keywords, choose_route
 from fmatic.frontends.einsum.sparse import Entries
 from fmatic.frontends.einsum.subscripts import Label, Subscripts, label_extents
@@ -45,15 +46,6 @@ def constant_route(
     if is_sparse and all(x.dtype.kind in "biufc" for x in operands):
         return Handover(route.reason, partial(_sparse_call, convention))
     return Handover(route.reason, partial(dense_call, route.function))
-
-
-def dense_call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    def plain(value: Any) -> Any:
-        if type(value) is tuple:
-            return tuple(map(plain, value))
-        return value.known.dense() if isinstance(value, Handle) else value
-
-    return function(*plain(args), **{name: plain(value) for name, value in kwargs.items()})
 
 
 def _is_inexact(dtype: np.dtype[Any]) -> bool:

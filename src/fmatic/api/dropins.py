@@ -19,17 +19,15 @@ from fmatic.api.routes import (
     choose_route,
 )
 from fmatic.frontends.einsum.path import changing_labels
-from fmatic.frontends.einsum.program import einsum_program
 from fmatic.frontends.einsum.subscripts import (
     ELLIPSIS,
     LETTERS,
     Subscripts,
-    label_extents,
     matmul_subscripts,
     parse,
 )
 from fmatic.ir.known import Handle, Known
-from fmatic.ir.signature import ArrayType, Derived, Size, dense
+from fmatic.ir.signature import ArrayType, Derived, Size
 from fmatic.runtime.arrays import Array, has_device_array, inner_first, overlap, self_overlapping
 from fmatic.runtime.dispatch import Dispatcher
 from fmatic.runtime.host import host_target
@@ -129,7 +127,8 @@ class DropIn(Dispatcher):
         is_plain_target = out is None or _is_plain_target(out)
         choose: Callable[..., Contraction | Handover] = choose_route
         if any(isinstance(x, Handle) for x in (*others, out)):
-            from fmatic.api.constant_routes import constant_route, dense_call, with_arrays
+            from fmatic.api.constant import dense_call
+            from fmatic.api.constant_routes import constant_route, with_arrays
 
             if not is_plain_target:
                 return dense_call(self.__wrapped__, *args, **kwargs)
@@ -208,22 +207,18 @@ class DropIn(Dispatcher):
         ]
         fixed = {extent for known in knowns.values() for extent in known.shape}
         layout = self.describe(arrays, loose=loose, family=subscripts, fixed=fixed)
-        count, types = len(arrays) - in_place, iter(layout.types)
-        operands = [knowns.get(n) or next(types) for n in range(len(subscripts.inputs))]
-        extents = label_extents(subscripts, [type.shape for type in operands])
         conditions: list[Condition] = []
         for type, array in zip(layout.types, arrays, strict=True):
             conditions += _same_stride_order(type, array)
 
         def build() -> Specialisation:
-            shape = [extents[label] for label in subscripts.output]
-            result = layout.types[-1] if in_place else dense(call.element, shape, call.order)
-            program = einsum_program(
-                subscripts, *operands, result=result, in_place=in_place, estimates=layout.estimates
+            types = iter(layout.types)
+            program = call.program(
+                [knowns.get(n) or next(types) for n in range(len(given))], layout.estimates
             )
             if in_place:
-                return Specialisation(program, returns=count)
-            return Specialisation(program, finish=None if shape else _scalar)
+                return Specialisation(program, returns=len(arrays) - 1)
+            return Specialisation(program, finish=None if subscripts.output else _scalar)
 
         orders = [tuple(inner_first(array)) for array in arrays]
         key = subscripts, call.element, call.order, layout.key, *orders, *knowns.items()

@@ -9,10 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fmatic.api.routes import Contraction, choose_route
-from fmatic.frontends.einsum.program import einsum_program
-from fmatic.frontends.einsum.subscripts import label_extents
 from fmatic.ir.errors import CompileError
-from fmatic.ir.signature import Element, dense
+from fmatic.ir.signature import Element
 from fmatic.machine.target import Target
 from fmatic.runtime.arrays import Array, device_library, self_overlapping
 from fmatic.runtime.calls import Source
@@ -74,13 +72,7 @@ def decide_dropin(dropin: DropIn, call: DeviceCall) -> Decision:
     layout = describe(arrays, batches, UNBOUNDED)
 
     def build() -> DeviceProgram | None:
-        operands, in_place = layout.types[:count], out is not None
-        extents = label_extents(subscripts, [type.shape for type in operands])
-        shape = [extents[label] for label in subscripts.output]
-        result = layout.types[-1] if in_place else dense(route.element, shape, route.order)
-        program = einsum_program(
-            subscripts, *operands, result=result, in_place=in_place, estimates=layout.estimates
-        )
+        program = route.program(layout.types, layout.estimates)
         try:
             return DeviceProgram(program, target, returns=count)
         except CompileError:  # an item's temporaries outgrow a block

@@ -43,11 +43,8 @@ def _decide(kernel: Kernel[..., Any], call: DeviceCall) -> Decision:
 
     def attempt() -> tuple[Binding, _Variant]:
         binding = Binding(kernel, twin.args, twin.kwargs, kernel.sizing)
-        arrays = binding.arrays
-        batches = [range(0 if x.core_rank is None else x.value.ndim - x.core_rank) for x in arrays]
-        layout = describe([x.value for x in arrays], batches, UNBOUNDED)
-        for passed, type in zip(arrays, layout.types, strict=True):
-            passed.type = type
+        layout = describe([x.value for x in binding.arrays], binding.batch_axes, UNBOUNDED)
+        binding.settle(layout.types)
         key = target, binding.key, layout.key
         variant = kernel.specialise(key, lambda: _Variant(binding.request(layout), target))
         if not all(variant.watches):
@@ -56,7 +53,7 @@ def _decide(kernel: Kernel[..., Any], call: DeviceCall) -> Decision:
         return binding, variant
 
     binding, variant = with_sizes(kernel, attempt)
-    sources = [*(passed.source for passed in binding.passed), *map(Held, variant.held)]
+    sources = [*binding.sources, *map(Held, variant.held)]
     outs = [number for number, passed in enumerate(binding.passed) if passed in binding.outs]
     launcher = Launcher(variant.program, call, twin, sources, outs)
     return launcher, [*variant.watches, *binding.watches]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from inspect import Parameter
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +15,7 @@ from fmatic.frontends.python.values import regrouped
 from fmatic.ir.known import Handle
 from fmatic.ir.signature import Argument, ArrayType, Element
 from fmatic.runtime.arrays import Array, element_of
-from fmatic.runtime.calls import Held, Path, Source
+from fmatic.runtime.calls import Held, Path, Source, mapped
 from fmatic.runtime.watches import Attribute, Holds, Item
 
 if TYPE_CHECKING:
@@ -75,11 +75,27 @@ class Binding:
     def arrays(self) -> list[Passed]:
         return [x for x in self.passed if isinstance(x.value, np.ndarray)]
 
+    @property
+    def batch_axes(self) -> list[range]:
+        """Of each array."""
+        return [
+            range(0 if x.core_rank is None else x.value.ndim - x.core_rank) for x in self.arrays
+        ]
+
+    @property
+    def sources(self) -> list[Source]:
+        return [passed.source for passed in self.passed]
+
+    def settle(self, types: Iterable[ArrayType]) -> None:
+        """Gives each array its type."""
+        for passed, type in zip(self.arrays, types, strict=True):
+            passed.type = type
+
     def request(self, layout: Layout | None = None, overlapping: bool = False) -> Request:
         kernel, conditions = self.kernel, layout.conditions if layout else ()
         return Request(
             kernel.py_func,
-            {name: _typed(value) for name, value in self.tree.items()},
+            {name: mapped(_typed, value) for name, value in self.tree.items()},
             kernel.flags,
             kernel.core,
             [out.argument if out else None for out in self.outs],
@@ -232,7 +248,5 @@ def _readable(name: str, value: object) -> Array:
     return result
 
 
-def _typed(tree: object) -> object:
-    if isinstance(tree, (tuple, list)):
-        return regrouped(type(tree), map(_typed, tree))
-    return tree.argument if isinstance(tree, Passed) else tree
+def _typed(value: object) -> object:
+    return value.argument if isinstance(value, Passed) else value

@@ -12,11 +12,10 @@ from fmatic.api.kernel_arguments import Binding
 from fmatic.frontends.python.outside import MISSING, Assumption, Entry, Field
 from fmatic.frontends.python.program import Output, Request, Translation, translate
 from fmatic.frontends.python.refusals import NeedsValues
-from fmatic.frontends.python.values import regrouped
 from fmatic.frontends.typenames import parse_type
 from fmatic.ir.signature import Element, evaluate
-from fmatic.runtime.arrays import Array, dtype_of, overlap, self_overlapping, type_of
-from fmatic.runtime.calls import Held
+from fmatic.runtime.arrays import Array, blank, dtype_of, overlap, self_overlapping, type_of
+from fmatic.runtime.calls import Held, mapped
 from fmatic.runtime.specialisation import Returns, Specialisation
 from fmatic.runtime.watches import ABSENT, Attribute, Holds, Item
 
@@ -59,7 +58,7 @@ def call(kernel: Kernel[..., Any], args: Sequence[object], kwargs: Mapping[str, 
         variant = _variant(binding, layout, overlapping=True)
     if not binding.is_repeatable:
         return _run_converted(binding, variant, values, written)
-    sources = [*(passed.source for passed in binding.passed), *map(Held, variant.held)]
+    sources = [*binding.sources, *map(Held, variant.held)]
     watches = [*variant.watches, *binding.watches]
     return kernel.run(variant.code, args, kwargs, sources, layout, watches)
 
@@ -80,14 +79,11 @@ def _prepared(
     kernel: Kernel[..., Any], args: Sequence[object], kwargs: Mapping[str, Any]
 ) -> tuple[Binding, Layout, _Variant]:
     binding = Binding(kernel, args, kwargs, kernel.sizing)
-    arrays = binding.arrays
-    batches = [range(0 if x.core_rank is None else x.value.ndim - x.core_rank) for x in arrays]
-    family = binding.key
+    arrays, batches, family = [x.value for x in binding.arrays], binding.batch_axes, binding.key
 
     def prepared(fixed: Collection[int]) -> tuple[Layout, _Variant]:
-        layout = kernel.describe([x.value for x in arrays], batches, family, fixed)
-        for passed, type in zip(arrays, layout.types, strict=True):
-            passed.type = type
+        layout = kernel.describe(arrays, batches, family, fixed)
+        binding.settle(layout.types)
         return layout, _variant(binding, layout, overlapping=False)
 
     layout, variant = prepared(())
@@ -168,15 +164,13 @@ def answer_of(result: object) -> tuple[Returns, Callable[[Any], object] | None]:
         return result.index if result else None, None
     indices: list[int] = []
 
-    def rebuilt(tree: object, take: Callable[[int], object]) -> object:
-        if isinstance(tree, (tuple, list)):
-            return regrouped(type(tree), [rebuilt(item, take) for item in tree])
-        return take(tree.index) if isinstance(tree, Output) else tree
+    def rebuilt(take: Callable[[int], object]) -> object:
+        return mapped(lambda x: take(x.index) if isinstance(x, Output) else x, result)
 
-    rebuilt(result, indices.append)
+    rebuilt(indices.append)
     if type(result) is tuple and indices and all(isinstance(item, Output) for item in result):
         return tuple(indices), None
-    return tuple(indices) or None, lambda items: rebuilt(result, lambda n: items[indices.index(n)])
+    return tuple(indices) or None, lambda items: rebuilt(lambda n: items[indices.index(n)])
 
 
 def for_types(kernel: Kernel[..., Any], args: Sequence[object]) -> tuple[Translation, Binding]:
@@ -194,18 +188,16 @@ def outline(kernel: Kernel[..., Any], args: Sequence[object], kwargs: Mapping[st
                 "return the result instead"
             )
 
-    def blank(tree: object) -> object:
-        if isinstance(tree, (tuple, list)):
-            return regrouped(type(tree), map(blank, tree))
-        if not isinstance(tree, Output):
-            return None if tree is None else np.asarray(tree)
-        kind = (*signature.arguments, *signature.results)[tree.index].type
+    def zeros(item: object) -> object:
+        if not isinstance(item, Output):
+            return None if item is None else np.asarray(item)
+        kind = (*signature.arguments, *signature.results)[item.index].type
         if isinstance(kind, Element):
             return np.zeros((), dtype_of(kind))
         shape = [evaluate(extent, {}) for extent in kind.shape]
-        return np.broadcast_to(np.zeros((), dtype_of(kind.element)), shape)
+        return blank(shape, dtype_of(kind.element))
 
-    return blank(translation.result)
+    return mapped(zeros, translation.result)
 
 
 def _for_examples(
@@ -213,8 +205,7 @@ def _for_examples(
 ) -> tuple[Translation, Binding]:
     def attempt() -> tuple[Translation, Binding]:
         binding = Binding(kernel, args, kwargs, kernel.sizing)
-        for passed in binding.arrays:
-            passed.type = type_of(passed.value)
+        binding.settle(type_of(passed.value) for passed in binding.arrays)
         return translate(binding.request()), binding
 
     return with_sizes(kernel, attempt)

@@ -46,4 +46,4 @@ class CompiledKernel(Compiled):
                 f"{self.__name__} was compiled for other tuples, sizes or constant arguments"
             )
         outs = self._out_sources(kwargs.get("out")) if takes_out else []
-        return [*(passed.source for passed in binding.passed), *self._tables, *outs]
+        return [*binding.sources, *self._tables, *outs]

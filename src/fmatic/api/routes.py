@@ -17,9 +17,10 @@ import numpy as np
 from fmatic.api.conversions import converted, copy_into
 from fmatic.api.stepwise import Sizes, Stepwise
 from fmatic.frontends.einsum.path import has_small_items
-from fmatic.frontends.einsum.program import promoted
+from fmatic.frontends.einsum.program import einsum_program, promoted
 from fmatic.frontends.einsum.subscripts import LETTERS, Subscripts, label_extents
-from fmatic.ir.signature import Element
+from fmatic.ir.known import Known
+from fmatic.ir.signature import ArrayType, Element, Program, dense
 from fmatic.machine.target import Target
 from fmatic.runtime.arrays import Array, dtype_of, element_of
 from fmatic.runtime.layout import SMALL_EXTENT, size_class
@@ -73,6 +74,18 @@ class Contraction(NamedTuple):
     sizes: Sizes
     element: Element  # of the result
     order: tuple[int, ...]  # the result's axes in memory, outermost first
+
+    def program(self, types: Sequence[ArrayType | Known], estimates: Mapping[str, int]) -> Program:
+        """`types` are the operands', then that of `out` if the call has one."""
+        count = len(self.subscripts.inputs)
+        operands, in_place = types[:count], len(types) > count
+        extents = label_extents(self.subscripts, [type.shape for type in operands])
+        shape = [extents[label] for label in self.subscripts.output]
+        result = types[count] if in_place else dense(self.element, shape, self.order)
+        assert isinstance(result, ArrayType)
+        return einsum_program(
+            self.subscripts, *operands, result=result, in_place=in_place, estimates=estimates
+        )
 
 
 def choose_route(

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import mmap
 import operator
-import sys
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
@@ -25,11 +23,12 @@ from fmatic.ir.signature import Argument, Element, Program
 from fmatic.machine.target import Target
 from fmatic.runtime.arrays import Array, dtype_of
 from fmatic.runtime.binding import scalar_bytes
+from fmatic.runtime.calls import mapped
 from fmatic.runtime.failures import Trap
 from fmatic.runtime.host import can_run
+from fmatic.runtime.memory import reserved
 from fmatic.runtime.stack import stack_end
 
-_NO_RESERVE = 0x4000 if sys.platform == "linux" else 0  # which `mmap` names from Python 3.13
 _STACK_MARGIN = 16 << 10  # for the C library, and the frame of any signal that arrives
 
 
@@ -87,7 +86,7 @@ def _reserve(pages: Pages) -> tuple[Array, int]:
     count = pages.most
     while True:
         try:
-            mapping = mmap.mmap(-1, PAGE * count or 1, flags=mmap.MAP_PRIVATE | _NO_RESERVE)
+            mapping = reserved(PAGE * count)
         except OSError:
             if count == pages.initial:
                 raise MemoryError(f"there is no room for a memory of {count} pages") from None
@@ -147,9 +146,7 @@ def _vector(name: str, value: object) -> Array:
 
 
 def _as_bytes(answer: object) -> object:
-    if isinstance(answer, tuple):
-        return tuple(map(_as_bytes, answer))
-    return answer.tobytes() if isinstance(answer, np.ndarray) else answer
+    return mapped(lambda x: x.tobytes() if isinstance(x, np.ndarray) else x, answer)
 
 
 class Globals(Mapping[str, Any]):

@@ -50,9 +50,8 @@ def _named(programs: Sequence[Program], name: str) -> Program:
         raise ValueError("--name needs one function; write FILE:FUNCTION")
     (program,) = programs
     old = program.signature.name
-    if not (name.isascii() and name.isidentifier()) or name in program.module.functions.keys() - {
-        old
-    }:
+    others = program.module.functions.keys() - {old}
+    if not (name.isascii() and name.isidentifier()) or name in others:
         raise ValueError(f"--name needs a C identifier that the source does not use, not {name!r}")
     return renamed(program, {old: name})
 

@@ -74,6 +74,16 @@ def evaluate(size: Size, values: Mapping[str, int]) -> int:
     return values[size] if isinstance(size, str) else size
 
 
+def spelt_size(size: Size, name: Callable[[str], str] = str) -> str:
+    """As Python would write it."""
+    if not isinstance(size, Derived):
+        return name(size) if isinstance(size, str) else str(size)
+    left, right = spelt_size(size.left, name), spelt_size(size.right, name)
+    if size.operator.isalpha():
+        return f"{size.operator}({left}, {right})"
+    return f"({left} {size.operator} {right})"
+
+
 def product(*sizes: Size) -> Size:
     """In one form whatever the order of the factors, so that equal products compare equal."""
     scale, unknown, pending = 1, [], list(sizes)

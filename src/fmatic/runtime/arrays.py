@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,11 @@ def type_of(array: Array) -> ArrayType:
     """The type that fixes every extent and stride."""
     strides = None if array.flags.c_contiguous else array.strides
     return ArrayType(supported_element(array), array.shape, strides)
+
+
+def blank(shape: Sequence[int], dtype: Any) -> Array:
+    """Zeros that take no memory."""
+    return np.broadcast_to(np.zeros((), dtype), shape)
 
 
 def overlap(a: Array, b: Array) -> bool:

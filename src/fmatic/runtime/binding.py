@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fmatic.ir.signature import Argument, ArrayType, Derived, Element, Size, evaluate
+from fmatic.ir.signature import Argument, ArrayType, Element, Size, evaluate, spelt_size
 from fmatic.runtime.arrays import Array, dtype_of, element_of, self_overlapping
 
 
@@ -79,14 +79,8 @@ def _check_layout(name: str, type: ArrayType, array: Array, sizes: dict[str, int
         raise ValueError(f"`{name}` must have strides {strides}, not {array.strides}")
 
 
-def _spelt(size: Size | tuple[Size, ...]) -> str:
-    if isinstance(size, tuple):
-        return f"({', '.join(map(_spelt, size))}{',' * (len(size) == 1)})"
-    if not isinstance(size, Derived):
-        return str(size)
-    if size.operator.isalpha():
-        return size.operator + _spelt((size.left, size.right))
-    return f"({_spelt(size.left)} {size.operator} {_spelt(size.right)})"
+def _spelt(shape: Sequence[Size]) -> str:
+    return f"({', '.join(map(spelt_size, shape))}{',' * (len(shape) == 1)})"
 
 
 _PYTHON_KINDS = {bool: "b", int: "i", float: "f", complex: "c"}

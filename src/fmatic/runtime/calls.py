@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 
@@ -19,6 +19,14 @@ Source = int | str | Path | Held
 
 def path_of(source: int | str | Path) -> Path:
     return source if isinstance(source, tuple) else (source,)
+
+
+def mapped(function: Callable[[Any], object], tree: Any) -> Any:
+    """`function` of everything in nested tuples and lists."""
+    if not isinstance(tree, (tuple, list)):
+        return function(tree)
+    items = [mapped(function, x) if isinstance(x, (tuple, list)) else function(x) for x in tree]
+    return tree._make(items) if hasattr(tree, "_make") else type(tree)(items)
 
 
 class Call:

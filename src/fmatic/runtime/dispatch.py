@@ -31,8 +31,6 @@ if TYPE_CHECKING:
 else:
     _Vectorcall = objects.vectorcall_base()
 
-__all__ = ["Dispatcher", "Held", "Source"]
-
 MOST_KEPT = 512  # specialisations, and routes, of one dispatcher
 _TINY_BYTES = 16 << 10  # up to this, a call is so short that a fixed batch length pays
 

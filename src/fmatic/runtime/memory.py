@@ -1,10 +1,11 @@
-"""Machine code in memory, which is writable and then executable, never both."""
+"""Mapped memory. That for machine code is writable and then executable, never both."""
 
 from __future__ import annotations
 
 import ctypes
 import mmap
 import os
+import sys
 from collections.abc import Callable
 from functools import cache
 
@@ -12,6 +13,7 @@ from fmatic.ir.errors import CompileError
 from fmatic.machine.code import MachineCode
 
 _MAP_JIT = 0x800
+_MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0  # which `mmap` names from Python 3.13
 
 
 @cache
@@ -26,6 +28,11 @@ def symbol_address(name: str) -> int:
     except AttributeError:
         raise CompileError(f"the function `{name}` is neither defined nor in libc") from None
     return address or 0
+
+
+def reserved(size: int) -> mmap.mmap:
+    """Zeros that take addresses, but no memory until they are written."""
+    return mmap.mmap(-1, size or 1, flags=mmap.MAP_PRIVATE | _MAP_NORESERVE)
 
 
 class Pages:

@@ -14,10 +14,8 @@ class Holds:
     def __init__(self, predicate: Callable[[], object]) -> None:
         self.predicate = predicate
 
-    def holds(self) -> bool:
+    def __bool__(self) -> bool:
         return bool(self.predicate())
-
-    __bool__ = holds
 
 
 class Item(Holds):

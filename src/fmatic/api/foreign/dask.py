@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 import dask.array as da
 import numpy as np
 
-from fmatic.api.foreign.library import Library, blank, leaves
+from fmatic.api.foreign.library import Library, leaves
 from fmatic.api.routes import Arguments, Keywords
 from fmatic.frontends.einsum.subscripts import label_extents
 from fmatic.frontends.python.kernels import batch_rank
 from fmatic.ir.known import Handle
 from fmatic.ir.signature import Element
-from fmatic.runtime.arrays import Array, element_of
+from fmatic.runtime.arrays import Array, blank, element_of
 
 if TYPE_CHECKING:
     from fmatic.api.dropins import DropIn

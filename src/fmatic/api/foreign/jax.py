@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fmatic.api.foreign.library import Opaque, Viewable, blank, leaves, mapped
+from fmatic.api.foreign.library import Opaque, Viewable, leaves
 from fmatic.api.routes import Arguments, Keywords
-from fmatic.runtime.arrays import Array
+from fmatic.runtime.arrays import Array, blank
+from fmatic.runtime.calls import mapped
 
 if TYPE_CHECKING:
     from fmatic.api.kernel import Kernel

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from fmatic.api.routes import Arguments, Keywords
 from fmatic.ir.known import Handle
 from fmatic.runtime.arrays import Array
+from fmatic.runtime.calls import mapped
 
 if TYPE_CHECKING:
     from fmatic.api.dropins import DropIn
@@ -94,19 +95,6 @@ class Viewable(Library):
 
 
 _IDLE_KEYWORDS = ("out", "optimize", "order", "casting", "subok")  # which change no value
-
-
-def mapped(function: Callable[[Any], object], tree: Any) -> Any:
-    """`function` of everything in nested tuples and lists."""
-    if not isinstance(tree, (tuple, list)):
-        return function(tree)
-    items = [mapped(function, x) if isinstance(x, (tuple, list)) else function(x) for x in tree]
-    return tree._make(items) if hasattr(tree, "_make") else type(tree)(items)
-
-
-def blank(shape: Sequence[int], dtype: Any) -> Array:
-    """Zeros that take no memory."""
-    return np.broadcast_to(np.zeros((), dtype), shape)
 
 
 def leaves(*trees: object) -> list[Any]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from fmatic.ir.core import Function, Site
 from fmatic.ir.parameters import returned_type
-from fmatic.ir.signature import Argument, ArrayType, Derived, Element, Signature, Size
+from fmatic.ir.signature import Argument, ArrayType, Element, Signature, Size, spelt_size
 from fmatic.machine.assembly import quoted, symbol
 from fmatic.machine.target import Target
 
@@ -185,15 +185,7 @@ class _Declaration:
         self.parameters.append((f"{qualifier}{item} *", name, f"{what}; {use}"))
 
     def _sizes(self, sizes: Sequence[Size]) -> str:
-        return ", ".join(map(self._size, sizes))
-
-    def _size(self, size: Size) -> str:
-        if not isinstance(size, Derived):
-            return self.sizes[size] if isinstance(size, str) else str(size)
-        left, right = self._size(size.left), self._size(size.right)
-        if size.operator in ("min", "max"):
-            return f"{size.operator}({left}, {right})"
-        return f"({left} {size.operator} {right})"
+        return ", ".join(spelt_size(size, self.sizes.__getitem__) for size in sizes)
 
     def _notes(self) -> Iterator[str]:
         yield self.signature.name

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import mmap
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from types import EllipsisType, NoneType
 
@@ -11,10 +10,10 @@ import numpy as np
 from fmatic.ir.dtypes import dtype_of
 from fmatic.ir.known import Handle
 from fmatic.runtime.arrays import Array, device_library
-from fmatic.runtime.calls import Call
+from fmatic.runtime.calls import Call, mapped
 from fmatic.runtime.gpu.libraries import Library, Placement, library
+from fmatic.runtime.memory import reserved
 
-_NO_RESERVE = 0x4000  # Linux's MAP_NORESERVE
 _BY_VALUE = (str, bytes, int, np.integer, NoneType, EllipsisType)
 
 
@@ -67,12 +66,10 @@ class DeviceCall(Call):
         """
 
         def replaced(value: object) -> object:
-            if isinstance(value, (tuple, list)):
-                return getattr(value, "_make", type(value))(map(replaced, value))
             return _zeros(self.library.placement(value)) if device_library(value) else value
 
-        kwargs = {name: replaced(value) for name, value in self.kwargs.items()}
-        return Call(tuple(map(replaced, self.args)), kwargs)
+        kwargs = {name: mapped(replaced, value) for name, value in self.kwargs.items()}
+        return Call(mapped(replaced, tuple(self.args)), kwargs)
 
 
 def on_host(what: str) -> ValueError:
@@ -85,5 +82,5 @@ def on_host(what: str) -> ValueError:
 def _zeros(placement: Placement) -> Array:
     """Takes addresses but no memory."""
     (element, shape, strides), (low, high) = placement, placement.bounds
-    memory = mmap.mmap(-1, max(high - low, 1), mmap.MAP_PRIVATE | _NO_RESERVE)
+    memory = reserved(high - low)
     return np.ndarray(shape, dtype_of(element), memory, -low, strides)

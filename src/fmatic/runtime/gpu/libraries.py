@@ -103,8 +103,8 @@ class Torch(Library):
     def form(self, array: Any) -> tuple[int, Hashable]:
         if array.requires_grad and self.module.is_grad_enabled():
             raise RuntimeError(
-                "fmatic computes no gradients, and a tensor requires them; pass `tensor.detach()`, "
-                "or call under `torch.no_grad()`"
+                "fmatic computes no gradients on a GPU, and a tensor requires them; pass "
+                "`tensor.detach()`, or call under `torch.no_grad()`"
             )
         if array.layout is not self.module.strided or array.is_nested:
             raise TypeError("a sparse or nested tensor cannot be passed; convert it to a dense one")
