@@ -43,9 +43,13 @@ CALLS = {
 }
 
 
-def census():
+def settle():
     getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()  # which keep names alive
     gc.collect()
+
+
+def census():
+    settle()
     mappings = len(Path("/proc/self/maps").read_text().splitlines())
     return np.array([memory(), sys.getallocatedblocks(), mappings])
 
@@ -68,7 +72,7 @@ def test_many_calls(name):
     shared += CONSTANT, PAIRS, PICK, fm.einsum, fm.matmul, IndexError, None
 
     def references():
-        gc.collect()
+        settle()
         return np.array([sys.getrefcount(value) for value in shared])
 
     gc.freeze()  # so that counting is quick
