@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fmatic.frontends.python.flags import parse_flags
+from fmatic.frontends.flags import parse_flags
 from fmatic.ir.evaluate import fused_multiply_add
 
 T = TypeVar("T")

@@ -14,7 +14,7 @@ from fmatic import targets
 from fmatic.api.compiled import Compiled
 from fmatic.api.foreign import example
 from fmatic.frontends.einsum.program import einsum_program
-from fmatic.frontends.python.flags import Fastmath, parse_flags
+from fmatic.frontends.flags import Fastmath, parse_flags
 from fmatic.frontends.typenames import parse_type
 from fmatic.ir import ops
 from fmatic.ir.clone import clone_function

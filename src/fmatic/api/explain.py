@@ -12,7 +12,7 @@ from fmatic.api.compile import Origin, program_of, resolve_target, with_flags
 from fmatic.api.dropins import EinsumConvention
 from fmatic.api.routes import Contraction, Handover, choose_route
 from fmatic.frontends.einsum.program import as_array, einsum_program
-from fmatic.frontends.python.flags import parse_flags
+from fmatic.frontends.flags import parse_flags
 from fmatic.frontends.typenames import parse_type
 from fmatic.ir import ops, remarks
 from fmatic.ir.errors import CompileError

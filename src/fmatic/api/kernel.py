@@ -10,7 +10,7 @@ from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, cast, overload
 
 from fmatic.api.foreign import library_of
-from fmatic.frontends.python.flags import Fastmath, parse_flags
+from fmatic.frontends.flags import Fastmath, parse_flags
 from fmatic.frontends.python.kernels import KernelSource
 from fmatic.frontends.python.source import keep_source
 from fmatic.ir.errors import CompileError

@@ -17,7 +17,7 @@ import numpy as np
 import fmatic as fm
 from fmatic.api.compile import Origin, program_of, resolve_target, with_flags
 from fmatic.api.load import FORMATS, open_library, read_unit
-from fmatic.frontends.python.flags import Fastmath
+from fmatic.frontends.flags import Fastmath
 from fmatic.ir.errors import CompileError, Location
 from fmatic.ir.signature import Program
 

@@ -14,16 +14,16 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from fmatic.frontends.einsum.path import Step, contraction_steps, has_small_items, with_partial_sums
 from fmatic.frontends.einsum.subscripts import Label, Subscripts, Term, loop_name
+from fmatic.frontends.flags import FREE_ORDER
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
-from fmatic.ir.core import Flags, Loop, Table, Value, constant, i64, known_int
+from fmatic.ir.core import Loop, Table, Value, constant, i64, known_int
 from fmatic.ir.types import Type, vector
 
 if TYPE_CHECKING:
     from fmatic.frontends.einsum.sparse import Entries
     from fmatic.ir.known import Known
 
-FREE_ORDER = Flags.CONTRACT | Flags.REASSOC
 UNKNOWN_EXTENT = 1000  # stands in for a run-time extent that has no estimate
 # An intermediate of more elements than this is made a slice at a time, along a batch axis or any.
 BATCH_BUFFER_LIMIT = 256

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from fmatic.frontends.flags import KEYWORDS
 from fmatic.frontends.llvm import arithmetic, wide
 from fmatic.frontends.llvm.operands import Operands
 from fmatic.frontends.llvm.types import POINTER, Array, Struct, Type
@@ -14,11 +15,8 @@ from fmatic.ir.core import STRICT, Flags, Value, constant, known_int
 from fmatic.ir.errors import CompileError
 from fmatic.ir.types import I64, PTR
 
-_FAST = {name.lower(): flag for name, flag in Flags.__members__.items() if flag is not Flags.NSW}
 MODIFIERS = {
-    **_FAST,
-    "fast": ~Flags.NSW,
-    "nsw": Flags.NSW,
+    **KEYWORDS,
     "disjoint": Flags.NSW,
     **dict.fromkeys(("nuw", "nusw", "exact", "nneg", "samesign", "inbounds", "volatile"), STRICT),
 }

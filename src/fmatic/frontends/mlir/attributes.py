@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, VectorType
 from xdsl.ir import Attribute, Operation
 from xdsl.ir.affine import AffineBinaryOpExpr, AffineBinaryOpKind, AffineMap
 
+from fmatic.frontends.flags import KEYWORDS
 from fmatic.frontends.mlir.source import BUFFERISE
 from fmatic.ir import types
 from fmatic.ir.core import STRICT, Flags
@@ -29,7 +30,6 @@ _FIXED: dict[type, Type] = {
     builtin.Float64Type: types.F64,
 }
 _INTEGERS = {1: types.BOOL, **types.INTEGERS}
-_FLAGS = {str(flag.name).lower(): flag for flag in Flags} | {"fast": ~Flags.NSW}
 
 
 def scalar_of(type: Attribute) -> Attribute:
@@ -174,7 +174,7 @@ def flags_of(op: Operation) -> Flags:
     flags = STRICT
     for word in words(optional(op, "fastmath") or optional(op, "overflowFlags")):
         if word not in ("none", "nuw"):
-            if word not in _FLAGS:
+            if word not in KEYWORDS:
                 raise CompileError(f"`{word}` is not a flag")
-            flags |= _FLAGS[word]
+            flags |= KEYWORDS[word]
     return flags

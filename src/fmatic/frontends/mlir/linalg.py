@@ -8,6 +8,7 @@ from functools import partial
 from xdsl.ir import Block, Operation
 from xdsl.ir.affine import AffineDimExpr, AffineExpr, AffineMap
 
+from fmatic.frontends.flags import FREE_ORDER
 from fmatic.frontends.mlir import attributes as attrs
 from fmatic.frontends.mlir.control import Values
 from fmatic.frontends.mlir.formulas import Calculator, combiner
@@ -17,8 +18,6 @@ from fmatic.frontends.mlir.translation import Data, Handler, Translation, groups
 from fmatic.ir.core import STRICT, Flags, Value
 from fmatic.ir.errors import CompileError
 from fmatic.ir.types import Type
-
-FREE_ORDER = Flags.CONTRACT | Flags.REASSOC
 
 # As einsum subscripts. A capital moves with the stride, and adds the window's axis of that letter.
 _CONTRACTIONS = {

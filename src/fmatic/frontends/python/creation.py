@@ -1,4 +1,4 @@
-"""New arrays: `zeros`, `array`, `arange` and their like."""
+"""New arrays: `zeros`, `array`, `astype` and their like."""
 
 from __future__ import annotations
 
@@ -154,18 +154,23 @@ def table(e: Emitter, values: np.ndarray[tuple[int, ...], np.dtype[np.generic]])
 def table_at(e: Emitter, pointer: Table, element: Element, shape: tuple[int, ...]) -> Array:
     root = Root(element, tuple(map(i64, shape)), 0)
     root.pointer = pointer
-    root.strides = memory.dense_strides(e, root.element, root.shape)[0]
+    root.strides = memory.dense_strides(e, root.element, root.shape)
     root.read_only = "this array is a constant\nWrite to a `.copy()` of it."
     return whole(root)
 
 
 def astype(e: Emitter, a: object, dtype: object, *, copy: object = True) -> Operand:
     source, element = as_operand(e, a), element_named(dtype)
-    if isinstance(source, Scalar):
-        return convert(e, source, element)
-    if not copy and element is source.element:
-        return source
-    return converted(e, source, element)
+    if copy and isinstance(source, Array):
+        return converted(e, source, element)
+    return in_type(e, source, element)
+
+
+def in_type(e: Emitter, value: Operand, element: Element) -> Operand:
+    """An array that has this type already stays itself."""
+    if isinstance(value, Scalar):
+        return convert(e, value, element)
+    return value if value.element is element else converted(e, value, element)
 
 
 def converted(e: Emitter, source: Array, element: Element) -> Array:

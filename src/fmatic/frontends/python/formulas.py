@@ -148,9 +148,8 @@ def truncated_divmod(e: Emitter, a: Value, b: Value) -> Pair:
     if b.type is I64 and e.is_nonnegative(b):
         return e.apply(ops.SDIV, a, b), e.apply(ops.SREM, a, b)
     safe = e.select(is_minus_one, like(b, 1), b)
-    return e.select(is_minus_one, e.sub(0, a), e.apply(ops.SDIV, a, safe)), e.apply(
-        ops.SREM, a, safe
-    )
+    quotient = e.select(is_minus_one, e.sub(0, a), e.apply(ops.SDIV, a, safe))
+    return quotient, e.apply(ops.SREM, a, safe)
 
 
 def floored_divmod(e: Emitter, a: Value, b: Value) -> Pair:

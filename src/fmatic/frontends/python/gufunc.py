@@ -8,11 +8,11 @@ from fmatic.frontends.python import memory
 from fmatic.frontends.python.creation import as_operand
 from fmatic.frontends.python.elementwise import into
 from fmatic.frontends.python.emitter import Emitter
+from fmatic.frontends.python.indexing import item_at
 from fmatic.frontends.python.kernels import Axes, Core, batch_rank, spelt
 from fmatic.frontends.python.merges import Merge, Variables
 from fmatic.frontends.python.refusals import BadType, BadValue
 from fmatic.frontends.python.values import (
-    ZERO,
     Array,
     Index,
     Operand,
@@ -86,7 +86,7 @@ def apply(
     with e.at(loops), e.nest(batch) as index:
         for name, (array, rank) in stacks.items():
             stretched = memory.stretched(e, array, batch + array.shape[rank:])
-            variables[name] = _item(e, stretched, index)
+            variables[name] = item_at(e, stretched, index)
         sizes.inputs(core, variables)
         results = sizes.outputs(core, run(variables))
         if batch:
@@ -98,16 +98,11 @@ def apply(
     return results[0] if len(results) == 1 else tuple(results) or None
 
 
-def _item(e: Emitter, stack: Array, index: Index) -> Array:
-    offsets = memory.locate(e, stack, [*index, *[ZERO] * (stack.rank - len(index))])
-    return stack.viewed(stack.shape[len(index) :], stack.steps[len(index) :], offsets)
-
-
 def _stacked(e: Emitter, before: Merge, batch: Shape, index: Index, item: Operand) -> Array:
     shape = [before.common([extent]) for extent in (item.shape if isinstance(item, Array) else ())]
     if None in shape:
         raise CompileError("the size of this kernel's result differs from one item to the next")
     with e.at(before.gap):
         stack = memory.allocate(e, item.element, [*batch, *filter(None, shape)])
-    memory.assign(e, _item(e, stack, index), item)
+    memory.assign(e, item_at(e, stack, index), item)
     return stack

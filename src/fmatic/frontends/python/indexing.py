@@ -295,8 +295,13 @@ def nonzero(e: Emitter, a: object) -> tuple[Array, ...]:
     return tuple(positions.viewed([count], positions.steps) for positions in lists)
 
 
+def item_at(e: Emitter, stack: Array, index: Index) -> Array:
+    """`stack[*index, ...]`, where that is known to be in range."""
+    offsets = memory.locate(e, stack, [*index, *[ZERO] * (stack.rank - len(index))])
+    return stack.viewed(stack.shape[len(index) :], stack.steps[len(index) :], offsets)
+
+
 def row(e: Emitter, array: Array, position: Value) -> Operand:
-    """`array[position]`, where that is known to be in range."""
-    offsets = memory.locate(e, array, [position, *[ZERO] * (array.rank - 1)])
-    view = array.viewed(array.shape[1:], array.steps[1:], offsets)
+    """The same for one subscript, but a number where no axis is left."""
+    view = item_at(e, array, [position])
     return view if view.rank else memory.load(e, view, ())

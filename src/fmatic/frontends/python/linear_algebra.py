@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from fmatic.frontends.python import factorisations, gufunc
-from fmatic.frontends.python.creation import as_array, astype
+from fmatic.frontends.python.creation import as_array, as_operand, in_type
 from fmatic.frontends.python.emitter import Emitter
 from fmatic.frontends.python.kernels import parse_signature
 from fmatic.frontends.python.merges import Variables
@@ -48,14 +48,10 @@ def _apply(function: Callable[..., object], inline: Inline, e: Emitter, **given:
     working = result if e.flags & Flags.AFN else promoted([*kinds, Scalar(Element.f64)])
 
     def for_item(items: Variables) -> object:
-        wide = {name: _as(e, item, working) for name, item in items.items()}
-        return _as(e, inline(function, wide), result)
+        wide = {name: in_type(e, as_operand(e, item), working) for name, item in items.items()}
+        return in_type(e, as_operand(e, inline(function, wide)), result)
 
     return gufunc.apply(e, parse_signature(_SIGNATURES[function]), for_item, {**arrays}, None)
-
-
-def _as(e: Emitter, value: object, element: Element) -> object:
-    return astype(e, value, element.numpy_name, copy=False)
 
 
 def _solve(inline: Inline, e: Emitter, a: object, b: object) -> object:

@@ -39,10 +39,8 @@ DEEPEST = 40  # and the recursion that expands it
 COPY_ADVICE = "Assign it with `.copy()` on each path, so that it is an array of its own."
 
 
-def dense_strides(e: Emitter, element: Element, shape: Shape) -> tuple[Shape, Value]:
-    """The strides of C order, and the size in bytes."""
-    size, *strides = e.c_order(shape, element.size)
-    return tuple(strides), size
+def dense_strides(e: Emitter, element: Element, shape: Shape) -> Shape:
+    return tuple(e.c_order(shape, element.size)[1:])
 
 
 def allocate(e: Emitter, element: Element, shape: Sequence[Value]) -> Array:
@@ -52,8 +50,8 @@ def allocate(e: Emitter, element: Element, shape: Sequence[Value]) -> Array:
 
 
 def _give_memory(e: Emitter, root: Root) -> None:
-    root.strides, size = dense_strides(e, root.element, root.shape)
-    root.pointer = e.buffer(size)
+    size, *strides = e.c_order(root.shape, root.element.size)
+    root.pointer, root.strides = e.buffer(size), tuple(strides)
 
 
 def deferred(

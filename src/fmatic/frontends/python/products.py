@@ -9,10 +9,10 @@ from fmatic.frontends.einsum import subscripts as notation
 from fmatic.frontends.einsum.nests import Tensor, contract
 from fmatic.frontends.einsum.subscripts import Subscripts
 from fmatic.frontends.python import memory
-from fmatic.frontends.python.creation import as_array, as_operand, converted
+from fmatic.frontends.python.creation import as_array, as_operand, in_type
 from fmatic.frontends.python.elementwise import into, ufunc
 from fmatic.frontends.python.emitter import Emitter
-from fmatic.frontends.python.indexing import EVERYTHING, Selection
+from fmatic.frontends.python.indexing import EVERYTHING, Selection, item_at
 from fmatic.frontends.python.refusals import BadType, BadValue
 from fmatic.frontends.python.scalars import (
     cast,
@@ -65,7 +65,7 @@ def _contracted(
     estimates = {n: typical for n in extents.values() if (typical := e.typical(n)) is not None}
     contract(e, subscripts, tensors, store, real.part, estimates)
     if shape:
-        return result if stored is element else converted(e, result, element)
+        return in_type(e, result, element)
     return convert(e, Scalar(real, *totals) if totals else memory.load(e, result, ()), element)
 
 
@@ -173,18 +173,13 @@ def outer(e: Emitter, a: object, b: object, out: object = None) -> Operand:
 
 
 def cross(e: Emitter, a: object, b: object, *, axis: object = -1) -> Operand:
-    vectors = [moveaxis(e, vector, axis, -1) for vector in (a, b)]
+    vectors = [moveaxis(e, vector, axis, 0) for vector in (a, b)]
     for vector in vectors:
-        memory.agreed(e, vector.shape[-1], i64(3), "`cross`, which takes vectors of 3,")
+        memory.agreed(e, vector.shape[0], i64(3), "`cross`, which takes vectors of 3,")
         memory.store_if_costly(e, vector, 2)
-    u, v = ([_component(e, vector, n) for n in range(3)] for vector in vectors)
+    u, v = ([item_at(e, vector, [i64(n)]) for n in range(3)] for vector in vectors)
     components = [
         ufunc(e, "subtract", ufunc(e, "multiply", u[i], v[j]), ufunc(e, "multiply", u[j], v[i]))
         for i, j in ((1, 2), (2, 0), (0, 1))
     ]
     return stack(e, components, axis)
-
-
-def _component(e: Emitter, vector: Array, number: int) -> Array:
-    offsets = memory.locate(e, vector, [*[ZERO] * (vector.rank - 1), i64(number)])
-    return vector.viewed(vector.shape[:-1], vector.steps[:-1], offsets)

@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from fmatic.frontends.einsum.nests import FREE_ORDER
+from fmatic.frontends.flags import FREE_ORDER
 from fmatic.frontends.python import memory
-from fmatic.frontends.python.creation import as_array, converted
+from fmatic.frontends.python.creation import as_array, converted, in_type
 from fmatic.frontends.python.elementwise import into, mapped, scalar_ufunc, ufunc
 from fmatic.frontends.python.emitter import Emitter
 from fmatic.frontends.python.refusals import BadValue
@@ -134,12 +134,6 @@ def _mean_type(array: Array, dtype: object = None) -> Element:
     return Element.f64 if exact else _total_type(array, dtype)
 
 
-def _rounded(e: Emitter, value: Operand, element: Element) -> Operand:
-    if isinstance(value, Scalar):
-        return convert(e, value, element)
-    return value if value.element is element else converted(e, value, element)
-
-
 def mean(
     e: Emitter,
     a: object,
@@ -152,7 +146,7 @@ def mean(
     element = _mean_type(array, dtype)
     total = sum_(e, array, axis, computing_type(element).numpy_name, keepdims=keepdims)
     quotient = ufunc(e, "divide", total, python_int(_count(e, array, axis)))
-    return into(e, out, _rounded(e, quotient, element))
+    return into(e, out, in_type(e, quotient, element))
 
 
 def _squared_size(e: Emitter, x: Operand) -> Operand:
@@ -273,7 +267,7 @@ def norm(
     e: Emitter, x: object, ord: object = None, axis: object = None, keepdims: object = False
 ) -> Operand:
     array = as_array(e, x)
-    array = as_array(e, _rounded(e, array, _mean_type(array)))
+    array = as_array(e, in_type(e, array, _mean_type(array)))
     axes = axis_numbers(e, axis, array.rank)
     if ord is None or (ord, len(axes)) in ((2, 1), ("fro", 2)):
         flags = e.flags

@@ -42,7 +42,7 @@ def _elementary(name: str) -> Rule:
     return lambda e, *operands: e.math(name, *operands)
 
 
-def _by_part(code: Opcode) -> Rule:
+def _by_part(code: Opcode) -> Callable[..., f.Pair]:
     return lambda e, a, b, c, d: (e.real(code, a, c), e.real(code, b, d))
 
 
@@ -174,12 +174,12 @@ _TABLE: dict[str, dict[str, Rule]] = {
     "equal": {
         "biu": _plain(ops.EQ),
         "f": _real(ops.FEQ),
-        "c": lambda e, *parts: e.apply(ops.AND, *_pairs(e, ops.FEQ, *parts)),
+        "c": lambda e, *parts: e.apply(ops.AND, *_by_part(ops.FEQ)(e, *parts)),
     },
     "not_equal": {
         "biu": _plain(ops.NE),
         "f": _real(ops.FNE),
-        "c": lambda e, *parts: e.apply(ops.OR, *_pairs(e, ops.FNE, *parts)),
+        "c": lambda e, *parts: e.apply(ops.OR, *_by_part(ops.FNE)(e, *parts)),
     },
     "less": {
         "b": lambda e, a, b: e.apply(ops.AND, e.invert(a), b),
@@ -200,10 +200,6 @@ _TABLE: dict[str, dict[str, Rule]] = {
         "fc": lambda e, *parts: tuple(e.apply(ops.FENCE, part) for part in parts),
     },
 }
-
-
-def _pairs(e: Emitter, code: Opcode, a: Value, b: Value, c: Value, d: Value) -> f.Pair:
-    return e.real(code, a, c), e.real(code, b, d)
 
 
 RULES = {

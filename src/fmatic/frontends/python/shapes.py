@@ -166,14 +166,14 @@ def reshape(e: Emitter, a: object, *more: object, shape: object = None) -> Array
             "Reshape a `.copy()` of it."
         )
     root = Root(array.element, wanted, source.serial, source.storage)
-    root.pointer, root.strides = pointer, memory.dense_strides(e, array.element, wanted)[0]
+    root.pointer, root.strides = pointer, memory.dense_strides(e, array.element, wanted)
     root.read_only, root.original = source.read_only, source.original
     return whole(root)
 
 
 def _gaps(e: Emitter, array: Array, strides: Shape) -> list[tuple[Value, Value, Value]]:
     """The extent, stride and dense stride of each axis that may not be in C order."""
-    dense = memory.dense_strides(e, array.element, array.shape)[0]
+    dense = memory.dense_strides(e, array.element, array.shape)
     axes = zip(array.shape, strides, dense, strict=True)
     return [(n, s, d) for n, s, d in axes if not e.same(s, d) and n is not ONE]
 

@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
+from fmatic.frontends.flags import parse_flags
 from fmatic.frontends.python.control import Action, Exit, NeverReturns
 from fmatic.frontends.python.creation import as_operand
 from fmatic.frontends.python.elementwise import into
 from fmatic.frontends.python.expressions import Expressions
-from fmatic.frontends.python.flags import parse_flags
 from fmatic.frontends.python.flow import RESULT
 from fmatic.frontends.python.indexing import Selection
 from fmatic.frontends.python.library import origin

@@ -1,4 +1,4 @@
-"""The fast-math flags, as users name them."""
+"""The fast-math flags, as users and their files name them."""
 
 from __future__ import annotations
 
@@ -7,7 +7,10 @@ from collections.abc import Iterable
 from fmatic.ir.core import STRICT, Flags
 
 NAMED = {name.lower(): flag for name, flag in Flags.__members__.items() if flag < Flags.NSW}
-FAST = Flags.CONTRACT | Flags.REASSOC | Flags.NSZ | Flags.ARCP | Flags.AFN
+FREE_ORDER = Flags.CONTRACT | Flags.REASSOC  # of a sum whose source leaves its order open
+FAST = FREE_ORDER | Flags.NSZ | Flags.ARCP | Flags.AFN
+# As LLVM and MLIR write them on an operation.
+KEYWORDS = NAMED | {"fast": FAST | Flags.NNAN | Flags.NINF, "nsw": Flags.NSW}
 
 Fastmath = bool | str | Iterable[str] | Flags | None
 
