@@ -1,9 +1,8 @@
 """fmatic compiles small dense kernels to fused multiply-add code."""
 
 from importlib import import_module
+from time import time as _time
 from typing import TYPE_CHECKING
-
-from fmatic import runtime  # noqa: F401  # which notes the time, before any other module is loaded
 
 if TYPE_CHECKING:
     from fmatic.api.arithmetic import fastmath, fence, fma, fmuladd
@@ -17,6 +16,8 @@ if TYPE_CHECKING:
     from fmatic.ir.errors import CompileError
     from fmatic.runtime.failures import Trap
     from fmatic.runtime.threads import get_num_threads, set_num_threads
+
+_IMPORTED_AT = _time()  # a source file changed since then may not be the one that is running
 
 __version__ = "0.1.0"
 __all__ = [

@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import pytest
 
 import fmatic
-from fmatic import runtime, targets
+from fmatic import targets
 from fmatic.ir import ops
 from fmatic.ir.core import Function
 from fmatic.ir.errors import Location
@@ -56,7 +56,7 @@ def compiler(tmp_path, monkeypatch):
     source.write_text("one")
     loaded = {"fmatic.a_pass": module_from_spec(spec_from_file_location("a_pass", source))}
     monkeypatch.setattr(sources, "sys", SimpleNamespace(modules=loaded))
-    monkeypatch.setattr(runtime, "IMPORTED_AT", time.time() + 1000)
+    monkeypatch.setattr(fmatic, "_IMPORTED_AT", time.time() + 1000)
     yield Compiler()
     restart()
 
@@ -135,7 +135,7 @@ def test_a_compiler_changed_since_its_import_reads_and_writes_nothing(
     compiler, tmp_path, monkeypatch
 ):
     compiler()
-    monkeypatch.setattr(runtime, "IMPORTED_AT", 0)
+    monkeypatch.setattr(fmatic, "_IMPORTED_AT", 0)
     restart()
     compiler()
     compiler(line=2)
@@ -148,7 +148,7 @@ def test_a_module_edited_between_a_hit_and_its_import_writes_nothing(
     compiler()
     restart()
     compiler()
-    monkeypatch.setattr(runtime, "IMPORTED_AT", time.time())
+    monkeypatch.setattr(fmatic, "_IMPORTED_AT", time.time())
     (tmp_path / "pass.py").write_text("two")
     compiler(line=2)
     assert (compiler.runs, len(entries(tmp_path))) == (2, 1)

@@ -11,13 +11,12 @@ import sys
 from functools import cache
 from importlib.util import source_hash
 
-from fmatic import runtime
-
 # The hash of a source, and the size and time of its bytecode. Python runs old bytecode after an
 # edit that keeps the size and the second, and that must not pass for the new compiler.
 Fingerprint = tuple[bytes, int, int]
 Manifest = dict[tuple[str, str], Fingerprint]  # by the paths of the two
 
+_PACKAGE = sys.modules["fmatic"]  # not imported, since it leads to every layer
 _TICK = 0.02  # seconds by which a file's clock may lag, or 2 if it keeps no fractions
 
 
@@ -51,7 +50,7 @@ def _fingerprint(path: str, bytecode_path: str) -> Fingerprint | None:
             os.close(file)
     except OSError:
         return None
-    if changed + (_TICK if changed % 1 else 2) >= runtime.IMPORTED_AT:
+    if changed + (_TICK if changed % 1 else 2) >= _PACKAGE._IMPORTED_AT:
         return None
     try:
         bytecode = os.stat(bytecode_path)

@@ -48,7 +48,9 @@ def _apply(function: Callable[..., object], inline: Inline, e: Emitter, **given:
     working = result if e.flags & Flags.AFN else promoted([*kinds, Scalar(Element.f64)])
 
     def for_item(items: Variables) -> object:
-        wide = {name: in_type(e, as_operand(e, item), working) for name, item in items.items()}
+        wide: Variables = {
+            name: in_type(e, as_operand(e, item), working) for name, item in items.items()
+        }
         return in_type(e, as_operand(e, inline(function, wide)), result)
 
     return gufunc.apply(e, parse_signature(_SIGNATURES[function]), for_item, {**arrays}, None)
