@@ -21,22 +21,21 @@ from fmatic.ir.signature import ArrayType, Element, Program, dense
 from fmatic.machine.backend import CpuTarget
 from fmatic.machine.target import Target
 from fmatic.report.census import TYPICAL_EXTENT
-from fmatic.report.gains import Variant
+from fmatic.report.gains import SUMS, Variant
 from fmatic.report.prediction import Prediction
 from fmatic.report.report import Report
 from fmatic.report.wording import type_words
-from fmatic.runtime.arrays import Array, dtype_of, type_of
+from fmatic.runtime.arrays import Array, blank, dtype_of, type_of
 from fmatic.runtime.lock import LOCK
 
-_SUMS = {ops.FADD, ops.FSUB, ops.FMA, ops.FMULADD}
 # Flags to try, fewest first, and the operations that they could change.
 _TRIALS = {
     ("contract",): {ops.FMUL},
-    ("reassoc",): {*_SUMS, ops.FMUL},
+    ("reassoc",): {*SUMS, ops.FMUL},
     ("arcp",): {ops.FDIV},
     ("afn",): {ops.FDIV, ops.SQRT, ops.MATH},
     ("nnan", "nsz"): {ops.FMIN, ops.FMAX},
-    ("contract", "reassoc"): _SUMS,
+    ("contract", "reassoc"): SUMS,
     ("contract", "reassoc", "arcp", "afn", "nsz"): {ops.FDIV, ops.SQRT, ops.MATH},
 }
 _MOST_ARRAYS = 4  # whose layouts are varied
@@ -121,7 +120,7 @@ def _route(subscripts: str, types: Sequence[ArrayType | Element], target: Target
 def _stand_in(type: ArrayType | Element) -> Array:
     array = as_array(type)
     shape = [n if isinstance(n, int) else TYPICAL_EXTENT for n in array.shape]
-    return np.broadcast_to(np.zeros((), dtype_of(array.element)), shape)
+    return blank(shape, dtype_of(array.element))
 
 
 def _flag_variants(program: Program) -> Iterator[Variant]:

@@ -14,7 +14,6 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from fmatic.api.conversions import converted, copy_into
 from fmatic.api.stepwise import Sizes, Stepwise
 from fmatic.frontends.einsum.path import has_small_items
 from fmatic.frontends.einsum.program import einsum_program, promoted
@@ -110,12 +109,12 @@ def choose_route(
     except ValueError as error:
         return numpy(str(error))
     shape = tuple(sizes[label] for label in subscripts.output)
-    copies_narrow = out is not None and any(_is_narrow(x.dtype) for x in (*operands, out))
+    copies_narrow = out is not None and any(is_narrow(x.dtype) for x in (*operands, out))
     if len(operands) == 1 and len(shape) == len(sizes) and not copies_narrow:
         return numpy("nothing is summed or multiplied, so the result is a view", any_shape=True)
     if len(sizes) > len(LETTERS):
         return numpy("there are more axes than letters")
-    if 0 in sizes.values() and not any(_is_narrow(operand.dtype) for operand in operands):
+    if 0 in sizes.values() and not any(is_narrow(operand.dtype) for operand in operands):
         return numpy("an operand is empty")
     if out is not None and out.shape != shape:
         return numpy("the shape of `out` is not the result's")
@@ -134,7 +133,7 @@ def choose_route(
         reason = blas_reason(subscripts, steps, element, target) if allow_blas else None
         if not reason:
             return Contraction(subscripts, sizes, element, order)
-    if any(map(_is_narrow, [dtype, *(operand.dtype for operand in operands)])):
+    if any(map(is_narrow, [dtype, *(operand.dtype for operand in operands)])):
         return Handover(reason, stepwise)
     if len(operands) <= 2 and dtype.kind not in "fc":
         return numpy(reason, any_shape=True)
@@ -177,7 +176,7 @@ def _reason_not_to_compile(
     return None
 
 
-def _is_narrow(dtype: np.dtype[Any]) -> bool:
+def is_narrow(dtype: np.dtype[Any]) -> bool:
     return element_of(dtype) in (Element.f16, Element.bf16)
 
 
@@ -191,7 +190,7 @@ def _result_dtype(operands: Sequence[Array], asked: Any, out: Array | None) -> n
     common = dtype_of(promoted(floats)) if floats == elements else np.result_type(*dtypes)
     if any(dtype != common for dtype in given):
         raise TypeError("`dtype` or `out` asks for a narrowing or a second conversion")
-    if common.kind not in "biufc" and not _is_narrow(common):
+    if common.kind not in "biufc" and not is_narrow(common):
         raise TypeError(f"{common} is not a number")
     return common
 
@@ -236,18 +235,20 @@ def _corner(array: Array, extents: Sequence[int]) -> Array:
 
 def _stand_in(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """NumPy's einsum refuses bfloat16."""
-    return np.dtype(np.float16) if _is_narrow(dtype) else dtype
+    return np.dtype(np.float16) if is_narrow(dtype) else dtype
 
 
 def _stepwise_function(
     convention: Convention, steps: Stepwise, dtype: np.dtype[Any], order: Sequence[int]
 ) -> Callable[..., Any]:
-    wide = np.dtype(np.float32) if _is_narrow(dtype) else dtype
+    wide = np.dtype(np.float32) if is_narrow(dtype) else dtype
     inverse = sorted(order, key=order.__getitem__)
     in_c_order = inverse == sorted(order)
 
     @np.errstate(all="ignore")
     def stepwise(*args: Any, **kwargs: Any) -> Any:
+        from fmatic.api.conversions import converted, copy_into
+
         result = steps([converted(args[p], wide) for p in convention.operand_places(args)])
         out, _ = convention.out(args, kwargs)
         if out is not None:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from fmatic.ir.core import STRICT, Flags
+from fmatic.ir.core import FREE_ORDER, STRICT, Flags
 
 NAMED = {name.lower(): flag for name, flag in Flags.__members__.items() if flag < Flags.NSW}
-FREE_ORDER = Flags.CONTRACT | Flags.REASSOC  # of a sum whose source leaves its order open
 FAST = FREE_ORDER | Flags.NSZ | Flags.ARCP | Flags.AFN
 # As LLVM and MLIR write them on an operation.
 KEYWORDS = NAMED | {"fast": FAST | Flags.NNAN | Flags.NINF, "nsw": Flags.NSW}

@@ -36,6 +36,7 @@ class Flags(IntFlag):
 
 
 STRICT = Flags(0)
+FREE_ORDER = Flags.CONTRACT | Flags.REASSOC  # of a sum whose source leaves its order open
 
 
 class Value:

@@ -12,7 +12,7 @@ from fmatic.report.prediction import Part, Prediction
 from fmatic.report.wording import bound_words
 
 _LEAST_GAIN = 1.15  # the model cannot be trusted with less
-_SUMS = (ops.FADD, ops.FSUB, ops.FMA, ops.FMULADD)
+SUMS = {ops.FADD, ops.FSUB, ops.FMA, ops.FMULADD}
 
 
 class Variant(NamedTuple):
@@ -59,7 +59,7 @@ def _cause(part: Part) -> tuple[str, Location | None]:
     code = part.busiest
     if part.bottleneck == "recurrence" and code and code.chain:
         last = code.chain[0]
-        what = "sum" if all(op.code in _SUMS for op in code.chain) else "value"
+        what = "sum" if all(op.code in SUMS for op in code.chain) else "value"
         cause = f"this {what} is a {part.recurrence:.3g}-cycle recurrence"
         return cause, last.location or part.location
     what = f"the {part.title}" if part.is_loop else "the code"

@@ -11,12 +11,11 @@ import dask.array as da
 import numpy as np
 
 from fmatic.api.foreign.library import Library, leaves
-from fmatic.api.routes import Arguments, Keywords
+from fmatic.api.routes import Arguments, Keywords, is_narrow
 from fmatic.frontends.einsum.subscripts import label_extents
 from fmatic.frontends.python.kernels import batch_rank
 from fmatic.ir.known import Handle
-from fmatic.ir.signature import Element
-from fmatic.runtime.arrays import Array, blank, element_of
+from fmatic.runtime.arrays import Array, blank
 
 if TYPE_CHECKING:
     from fmatic.api.dropins import DropIn
@@ -85,8 +84,7 @@ class Dask(Library):
         dtype = _OnBlocks(dropin, args, kwargs, places)(*empties).dtype
         # Each block along a summed axis gives a partial sum, which is rounded only in the end.
         split = [x for x in chunks if x not in subscripts.output and len(chunks[x]) > 1]
-        is_narrow = element_of(dtype) in (Element.f16, Element.bf16)
-        wide = np.dtype(np.float32) if split and is_narrow else dtype
+        wide = np.dtype(np.float32) if split and is_narrow(dtype) else dtype
         task = _OnBlocks(dropin, args, {**kwargs, "dtype": wide} if split else kwargs, [*lazy])
         rank = len(subscripts.output) + len(split)
         fixed = {label: extents[label] for label in subscripts.output if label in whole}

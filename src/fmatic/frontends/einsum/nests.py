@@ -14,10 +14,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from fmatic.frontends.einsum.path import Step, contraction_steps, has_small_items, with_partial_sums
 from fmatic.frontends.einsum.subscripts import Label, Subscripts, Term, loop_name
-from fmatic.frontends.flags import FREE_ORDER
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
-from fmatic.ir.core import Loop, Table, Value, constant, i64, known_int
+from fmatic.ir.core import FREE_ORDER, Loop, Table, Value, constant, i64, known_int
 from fmatic.ir.types import Type, vector
 
 if TYPE_CHECKING:

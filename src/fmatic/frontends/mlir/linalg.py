@@ -8,14 +8,13 @@ from functools import partial
 from xdsl.ir import Block, Operation
 from xdsl.ir.affine import AffineDimExpr, AffineExpr, AffineMap
 
-from fmatic.frontends.flags import FREE_ORDER
 from fmatic.frontends.mlir import attributes as attrs
 from fmatic.frontends.mlir.control import Values
 from fmatic.frontends.mlir.formulas import Calculator, combiner
 from fmatic.frontends.mlir.products import accumulate, summing_type
 from fmatic.frontends.mlir.structured import Nest, Payload, Space
 from fmatic.frontends.mlir.translation import Data, Handler, Translation, groups
-from fmatic.ir.core import STRICT, Flags, Value
+from fmatic.ir.core import FREE_ORDER, STRICT, Flags, Value
 from fmatic.ir.errors import CompileError
 from fmatic.ir.types import Type
 

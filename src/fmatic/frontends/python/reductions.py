@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from fmatic.frontends.flags import FREE_ORDER
 from fmatic.frontends.python import memory
 from fmatic.frontends.python.creation import as_array, converted, in_type
 from fmatic.frontends.python.elementwise import into, mapped, scalar_ufunc, ufunc
@@ -33,7 +32,7 @@ from fmatic.frontends.python.shapes import (
 )
 from fmatic.frontends.python.values import ONE, ZERO, Array, Index, Operand, Scalar, python_int
 from fmatic.ir import ops
-from fmatic.ir.core import Value
+from fmatic.ir.core import FREE_ORDER, Value
 from fmatic.ir.signature import Element
 
 _SHORT_SEARCH = 64  # elements; such rows are searched several at a time, one to a lane
