@@ -14,12 +14,12 @@ from fmatic.analysis.linear import Address, Linear, atom
 from fmatic.ir import ops
 from fmatic.ir.core import Access, Flags, Region, Value, i64
 from fmatic.ir.types import vector
+from fmatic.machine.cpu import CACHE_LINE
 from fmatic.machine.target import Target
 from fmatic.plan.nest import Axis, Nest, Reference
 from fmatic.plan.packing import can_copy
 from fmatic.plan.rewrite import Rewrite
 
-_LINE = 64
 _FOLLOWED = 32  # rows, that need no help
 _RUN = 256  # bytes of each row at a time
 _MOST_ROWS = 1280  # whose buffers still fit the second cache
@@ -38,7 +38,7 @@ def gathered(nest: Nest, target: Target) -> Rewrite | None:
     length = batch.extent * store.type.size
     if not _FOLLOWED < rows <= _MOST_ROWS or length < _PERIOD // 2:
         return None
-    in_memory = rows > 2 * _FOLLOWED and rows * length > target.cpu.levels[-2].capacity // 2
+    in_memory = rows > 2 * _FOLLOWED and rows * length > target.cpu.last_cache.capacity // 2
     gap = min([store.steps[axis] for axis in _row_axes(nest, store, batch)], key=_scale)
     phase = Linear() if in_memory else gap + Linear(_NEARLY)
     if not phase.terms and phase.offset % _PERIOD > 2 * _NEARLY:
@@ -127,7 +127,7 @@ class _Groups:
     def _buffer(self, reference: Reference, first: Value) -> Address:
         """A line between rows spreads them over the cache's sets."""
         distance = (atom(self.batch.index) - atom(first)).scaled(reference.type.size)
-        step = _RUN + _LINE
+        step = _RUN + CACHE_LINE
         for axis in reversed(_row_axes(self.nest, reference, self.batch)):
             distance += atom(axis.index).scaled(step)
             step *= axis.extent
@@ -143,5 +143,5 @@ class _Groups:
             source, to = (buffer, row) if reference.stores else (row, buffer)
             for at in range(0, _RUN, self.piece.size):
                 builder.store(to, builder.load(self.piece, source, at), at)
-            for at in range(_RUN, 2 * _RUN, _LINE) if self.prefetches else ():
+            for at in range(_RUN, 2 * _RUN, CACHE_LINE) if self.prefetches else ():
                 builder.op(ops.PREFETCH, [row], (), Access(at))

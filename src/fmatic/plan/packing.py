@@ -14,6 +14,7 @@ from fmatic.analysis.linear import Address, Linear, atom
 from fmatic.ir import ops
 from fmatic.ir.core import TRUE, Value, i64
 from fmatic.ir.types import F32
+from fmatic.machine.cpu import CACHE_LINE
 from fmatic.machine.target import Target
 from fmatic.machine.widening import widening_kinds, widens_alternate_lanes
 from fmatic.plan.nest import Axis, Nest, Reference
@@ -21,7 +22,6 @@ from fmatic.plan.rewrite import Rewrite
 
 Span = tuple[Value, Value, int]  # of an axis: its first step, its count and its typical count
 
-_LINE = 64
 _MOST_BYTES = 256 << 10
 _FEWEST_USES = 16  # of each element; fewer are all served by one tile
 _MOST_WIDENED = 4096  # elements of one step of a loop, which leave room in the first cache
@@ -105,7 +105,7 @@ def _pack(nest: Nest, load: Reference, row: Axis) -> Rewrite:
     distance, step = Linear(), load.held.size
     for axis in reversed(axes):
         distance += atom(axis.index).scaled(step)
-        step = -(-step * axis.extent // _LINE) * _LINE
+        step = -(-step * axis.extent // CACHE_LINE) * CACHE_LINE
     outer = [axis for axis in nest.band if axis in load.steps and axis is not row]
     inner = [axis for axis in nest.band if axis not in outer]
     with _if_it_runs(rewrite, inner), rewrite.over(outer, frames=True):

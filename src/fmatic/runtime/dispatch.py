@@ -69,7 +69,7 @@ class Dispatcher(_Vectorcall):
 
         target = host_target()
         assert target is not None, "callers go to NumPy where no code can be generated"
-        capacity = target.cpu.levels[-2].capacity
+        capacity = target.cpu.last_cache.capacity
         none: list[Collection[int]] = [()] * len(arrays)
         general = describe(arrays, loose or none, capacity, fixed)
         if general.footprint > _TINY_BYTES or not general.sizes or not loose:
