@@ -33,7 +33,9 @@ class Rewrite:
 
     @contextmanager
     def frame(self, axis: Axis, count: Value, estimate: int) -> Iterator[Value]:
-        loop = self.builder.for_(count, (), replace(axis.loop.attr, estimate=max(estimate, 1)))
+        loop = self.builder.for_(
+            count, (), replace(axis.loop.attr, estimate=max(estimate, 1), ways=0)
+        )
         self.frames.add(loop)
         with self.builder.inside(loop.regions[0]) as (index,):
             yield index
@@ -57,7 +59,7 @@ class Rewrite:
     @contextmanager
     def stretch(self, axis: Axis, first: Value, count: Value, estimate: int) -> Iterator[Value]:
         """An independent loop over `count` steps of `axis` from `first`. Gives its own index."""
-        loop = self.builder.for_(count, (), replace(axis.loop.attr, estimate=estimate))
+        loop = self.builder.for_(count, (), replace(axis.loop.attr, estimate=estimate, ways=0))
         self.origins[loop] = self.nest.band[0].loop
         with self.builder.inside(loop.regions[0]) as (index,):
             self.values[axis.index] = self.builder.add(first, index)
