@@ -30,6 +30,8 @@ def in_strips(nest: Nest, target: Target) -> Rewrite | None:
     """None unless a matrix far larger than the second cache is read just once, down its columns."""
     if not nest.band or nest.checks or nest.masked:
         return None
+    if any(axis.loop.attr.ways for axis in nest.splittable):  # strips would sum in plain order
+        return None
     loads = [x for x in nest.references.values() if _is_long_and_read_once(nest, x, target)]
     across = next(filter(None, [_row_of(nest, load) for load in loads]), None)
     if not across or not _is_chain(nest, across[0], nest.body):
