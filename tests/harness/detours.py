@@ -1,5 +1,6 @@
 """Steers round the faults of Bochs 0.4.0. It refuses gathers and scatters indexed by zmm16-31 and
-`vextractps` with EVEX.W set, and gets the widening broadcasts of AVX-NE-CONVERT wrong."""
+`vextractps` with EVEX.W set, gets the widening broadcasts of AVX-NE-CONVERT wrong, and reads 16
+bytes for the 8 of an EVEX `vmovddup`."""
 
 from functools import lru_cache
 
@@ -31,6 +32,9 @@ def _replacements(instruction):
         return _in_two_steps(instruction)
     if instruction.code == Code.EVEX_VEXTRACTPS_R64M32_XMM_IMM8 and instruction.memory_base:
         instruction.code = Code.EVEX_VEXTRACTPS_RM32_XMM_IMM8
+        return (instruction,)
+    if instruction.code == Code.EVEX_VMOVDDUP_XMM_K1Z_XMMM64:
+        instruction.code = Code.EVEX_VPBROADCASTQ_XMM_K1Z_XMMM64
         return (instruction,)
     return ()
 
