@@ -86,7 +86,7 @@ LANES = [
 ]
 CASES = {
     **dict.fromkeys(("i8", "i32", "<4 x i16>"), WHOLE + BYTES + NARROW),
-    **dict.fromkeys(("i5", "i24", "i33"), WHOLE + NARROW),
+    **dict.fromkeys(("i5", "i24", "i33"), WHOLE + NARROW + [x for x in BYTES if "overflow" in x]),
     "i1": [line for line in WHOLE if not re.search("nonzero|small|cmp\\(", line)],
     "i64": [*WHOLE, *BYTES, "call T @llvm.bswap(T %a)", "bitcast T %a to <2 x float>"],
     "<5 x i32>": LANES,

@@ -196,7 +196,19 @@ def _on_integers(compute: Formula, arity: int) -> Intrinsic:
 
 
 def _with_overflow(name: str) -> Intrinsic:
-    return lambda e, _, arguments: _overflowing(name, e, *map(_filled, arguments))
+    def compute(e: Emitter, _: Type, arguments: Sequence[Operand]) -> list[Value]:
+        left, right = arguments
+        spare = left.value.type.bits - left.simple.width
+        if not spare:
+            return _overflowing(name, e, _filled(left), _filled(right))
+        # At the top of its register, an odd width wraps just when the whole register does.
+        a, b = (e.integer(ops.SHL, x.value, spare) for x in arguments)
+        if name.endswith("mul"):
+            b = e.signed(right) if name[0] == "s" else right.value
+        value, wrapped = _overflowing(name, e, a, b)
+        return [e.integer(ops.LSHR, value, spare), wrapped]
+
+    return compute
 
 
 def _binary(code: Opcode) -> Intrinsic:
