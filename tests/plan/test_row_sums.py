@@ -8,7 +8,7 @@ import pytest
 import fmatic as fm
 from fmatic import pipeline
 from fmatic.frontends.einsum.program import einsum_program
-from fmatic.ir import remarks
+from fmatic.ir import ops, remarks
 from fmatic.plan.describe import PlanRemark
 from fmatic.plan.planner import plan_loops
 from tests.harness.guarded import guarded
@@ -40,6 +40,19 @@ def test_every_plan_gives_the_same_bits(element, rows, columns, ways, rival, tar
     np.testing.assert_array_equal(result, by_halves(a, x, ways))
 
 
+@pytest.mark.parametrize(
+    ("name", "columns", "ways"), [("f32", 12, 4), ("f32", 16, 8), ("f64", 8, 4)]
+)
+def test_the_sums_of_several_rows_are_stored_as_a_vector(name, columns, ways, target):
+    program = einsum_program("nij,nj->ni", f"{name}[n,8,{columns}]", f"{name}[n,{columns}]")
+    (function,) = pipeline.optimise(program.module, target).functions.values()
+    stored = [op.operands[1].type for op in function.body.walk() if op.code is ops.STORE]
+    assert max(type.lanes for type in stored) > 1
+    values = np.random.default_rng(3).standard_normal((5, 9, columns)).astype(f"float{name[1:]}")
+    a, x = guarded(values[:, :8].copy(), "end"), guarded(values[:, 8].copy(), "end")
+    np.testing.assert_array_equal(run_program(program, target, a, x), by_halves(a, x, ways))
+
+
 @pytest.mark.parametrize("subscripts", ["nij,nj->ni", "...ij,...j", "nij,nij->ni", "nij->ni"])
 def test_neither_layout_nor_batch_length_changes_a_bit(subscripts):
     random = np.random.default_rng(1)
@@ -64,3 +77,17 @@ def test_a_stack_in_memory_is_read_in_four_parts(target):
         a, x = random.standard_normal((count, 5, 9)), random.standard_normal((count, 9))
         result = run_program(program, target, guarded(a, "end"), guarded(x, "end"))
         np.testing.assert_array_equal(result, by_halves(a, x, 4))
+
+
+@fm.kernel
+def any_positive(a, out):
+    for i in range(len(a)):
+        out[i] = (a[i] > 0).any()
+
+
+@pytest.mark.parametrize("name", ["f32", "f64"])
+def test_rows_of_bools_are_combined_too(name, target):
+    made = fm.compile(any_positive, f"{name}[n,40]", "bool[n]", target=target.name)
+    a = np.random.default_rng(4).normal(-2, 1, (21, 40)).astype(f"float{name[1:]}")
+    run_program(made.program, target, a, out := np.zeros(21, bool))
+    np.testing.assert_array_equal(out, (a > 0).any(1))

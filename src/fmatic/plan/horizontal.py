@@ -11,6 +11,9 @@ from typing import NamedTuple
 
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Value
+from fmatic.ir.types import F32, vector
+from fmatic.machine.cpu import Kind
+from fmatic.machine.target import Target
 
 Combine = Callable[[Value, Value], Value]
 
@@ -22,7 +25,9 @@ class _Runs(NamedTuple):
     owners: list[int]
 
 
-def combined(builder: Builder, combine: Combine, vectors: Sequence[Value]) -> list[Value]:
+def combined(
+    builder: Builder, target: Target, combine: Combine, vectors: Sequence[Value]
+) -> list[Value]:
     results: dict[int, Value] = {}
     while left := len(vectors) - len(results):
         first, run = len(results), vectors[0].type.lanes
@@ -30,17 +35,19 @@ def combined(builder: Builder, combine: Combine, vectors: Sequence[Value]) -> li
         held = [_Runs(vectors[number], [number]) for number in range(first, first + count)]
         while run := run // 2:
             pairs = [held[at : at + 2] for at in range(0, len(held), 2)]
-            held = [_halved(builder, combine, pair, run) for pair in pairs]
+            held = [_halved(builder, target, combine, pair, run) for pair in pairs]
         ((value, owners),) = held
         for lane, number in enumerate(owners):
             results[number] = builder.extract(value, lane) if owners[1:] else value
     return [results[number] for number in range(len(vectors))]
 
 
-def _halved(builder: Builder, combine: Combine, sources: list[_Runs], run: int) -> _Runs:
+def _halved(
+    builder: Builder, target: Target, combine: Combine, sources: list[_Runs], run: int
+) -> _Runs:
     """Runs stay within their 128 bits where they can, since that shuffle is the cheapest."""
     a, b, count = sources[0].value, sources[-1].value, len(sources[0].owners)
-    block = max(16 // a.type.element.size // (2 * run), 1)
+    block = max(16 // (a.type.element.size or 4) // (2 * run), 1)
     lows: list[int] = []
     owners = []
     for start in range(0, count, block):
@@ -50,6 +57,10 @@ def _halved(builder: Builder, combine: Combine, sources: list[_Runs], run: int) 
                 lows += range(at, at + run)
                 owners.append(source.owners[position])
     highs = [lane + run for lane in lows]
-    if count == 1 and sources[1:]:  # one half of each stays in place, which a blend does
+    if count == 1 and sources[1:] and _blends_cheaply(target):  # one half of each stays in place
         lows[run:], highs[run:] = highs[run:], lows[run:]
     return _Runs(combine(builder.shuffle(a, b, lows), builder.shuffle(a, b, highs)), owners)
+
+
+def _blends_cheaply(target: Target) -> bool:
+    return Kind.SHUFFLE not in target.shuffle_kinds(vector(F32, 4), (0, 1, 6, 7))

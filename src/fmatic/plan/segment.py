@@ -16,6 +16,7 @@ from fmatic.ir.builder import Builder
 from fmatic.ir.core import Access, Op, Region, Table, Value, constant, constant_from_bytes
 from fmatic.ir.errors import Location
 from fmatic.ir.types import BOOL, F32, Type, vector
+from fmatic.machine.patterns import produced_by
 from fmatic.machine.target import Target
 from fmatic.plan.network import (
     Given,
@@ -223,7 +224,7 @@ class Segment:
         return value
 
     def _emit_stores(self, group: _Group, out: Builder) -> None:
-        values = [(Given(value), lanes) for lanes, value in group.members.items()]
+        values = _reunited(group.members, self._target)
         for start, filled, node in lowered_stores(self._target, group.place.element, values):
             value = self._emit(node, group, out)
             pointer, access = self._access(group, start, out)
@@ -233,6 +234,23 @@ class Segment:
                 out.op(
                     ops.MASKED_STORE, [pointer, value, prefix_mask(filled, node.lanes)], (), access
                 )
+
+
+def _reunited(members: dict[LaneMap, Value], target: Target) -> list[tuple[Node, LaneMap]]:
+    """Scalars that are all the lanes of one vector, and go to a run of elements, go as that."""
+    parts: dict[Value, dict[int, int]] = {}  # the lane that each element gets
+    for (at, *_), value in members.items():
+        if at is not None and (part := produced_by(value, ops.EXTRACT)):
+            parts.setdefault(part.operands[0], {})[at] = part.attr
+    nodes: dict[LaneMap, Node] = {lanes: Given(value) for lanes, value in members.items()}
+    for whole, picks in parts.items():
+        run = tuple(range(min(picks), min(picks) + whole.type.lanes))
+        if picks.keys() == set(run) and target.vector_sizes[-1] % whole.type.size == 0:
+            for at in run:
+                del nodes[at,]
+            source = Given(whole)
+            nodes[run] = Shuffle(source, source, tuple([picks[at] for at in run]))
+    return [(node, lanes) for lanes, node in nodes.items()]
 
 
 def prefix_mask(count: int, lanes: int) -> Value:

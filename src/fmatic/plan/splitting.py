@@ -51,7 +51,7 @@ class Split:
                 result
                 for reduction, run in runs
                 for result in combined(
-                    emitter.builder, self._merger(reduction), [v for _, v in run]
+                    emitter.builder, emitter.target, self._merger(reduction), [v for _, v in run]
                 )
             ]
         if starts != firsts:
