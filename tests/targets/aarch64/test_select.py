@@ -131,6 +131,24 @@ def test_every_shuffle_of_four_lanes():
     np.testing.assert_array_equal(results, cases)
 
 
+@pytest.mark.parametrize(("element", "lanes"), [(F32, 4), (F32, 2), (F64, 2)], ids=str)
+def test_only_sums_of_neighbouring_lanes_are_pairwise(element, lanes):
+    evens, odds = tuple(range(0, 2 * lanes, 2)), tuple(range(1, 2 * lanes, 2))
+    mixed = (odds[0], *evens[1:]), (evens[0], *odds[1:])
+    pairwise = [(evens, odds), mixed, (odds[:2], evens[:2]), ((1,), (0,))]
+    for first, second in [*pairwise, (evens, odds[::-1]), (evens[::-1], odds[::-1]), ((1,), (2,))]:
+        module, builder, (x, y) = building([PTR, PTR])
+        type = vector(element, lanes)
+        a, b = (builder.load(type, x, offset) for offset in (0, type.size))
+        terms = builder.shuffle(a, b, first), builder.shuffle(a, b, second)
+        builder.store(y, builder.apply(ops.FADD, *terms))
+        builder.return_()
+        run = generated(module, ARM)
+        assert ("faddp" in mnemonics(run)) == ((first, second) in pairwise)
+        data = 2 ** np.arange(8, dtype=DTYPES[element])
+        assert_matches_interpreter(run, data, np.zeros_like(data))
+
+
 @pytest.mark.parametrize("name", ["aarch64", "neoverse-n1"])
 def test_atomic_addition_with_and_without_the_extension(name):
     module, builder, (x, n) = building([PTR, I64], [I64])

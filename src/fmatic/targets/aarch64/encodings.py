@@ -247,8 +247,11 @@ _TABLE: tuple[tuple[Family, str], ...] = (
     (
         partial(_lanewise, "d n m", _FLOATS),
         "fadd 0E20D400 fsub 0EA0D400 fmul 2E20DC00 fdiv 2E20FC00 fmax 0E20F400 fmin 0EA0F400 "
-        "fmla 0E20CC00 fmls 0EA0CC00 fcmeq 0E20E400 fcmge 2E20E400 fcmgt 2EA0E400",
+        "fmla 0E20CC00 fmls 0EA0CC00 fcmeq 0E20E400 fcmge 2E20E400 fcmgt 2EA0E400 "
+        "faddp 2E20D400",
     ),
+    (partial(_only, "s<d>, v<n>.2s"), "faddp 7E30D800"),
+    (partial(_only, "d<d>, v<n>.2d"), "faddp 7E70D800"),
     (
         partial(_lanewise, "d n", _FLOATS),
         "fabs 0EA0F800 fneg 2EA0F800 fsqrt 2EA1F800 frintn 0E218800 frintp 0EA18800 "

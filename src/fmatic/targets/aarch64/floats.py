@@ -61,6 +61,31 @@ def _lanewise(s: ArmState, op: Op) -> Reg:
     return s.emit(lanewise(name, op.result.type, len(op.operands), kind), *map(s.reg, op.operands))
 
 
+def _moved(value: Value) -> tuple[tuple[Value, Value] | None, tuple[int, ...]]:
+    """The two vectors whose lanes `value` picks, and its picks."""
+    op = value.op
+    if op is None or op.code not in (ops.SHUFFLE, ops.EXTRACT):
+        return None, ()
+    return (op.operands[0], op.operands[-1]), op.attr if op.code is ops.SHUFFLE else (op.attr,)
+
+
+def _add(s: ArmState, op: Op) -> Reg:
+    """A sum of even and odd lanes needs no shuffle."""
+    (sources, picks), (others, partners) = map(_moved, op.operands)
+    pairs = [sorted(pair) for pair in zip(picks, partners, strict=False)]
+    if (
+        not sources
+        or sources != others
+        or pairs != [[n, n + 1] for n in range(0, 2 * len(pairs), 2)]
+    ):
+        return _lanewise(s, op)
+    (a, b), type = sources, op.result.type
+    if type.lanes > 1:
+        return s.emit(lanewise("faddp", a.type, 2, Kind.FADD), s.reg(a), s.reg(b))
+    template = f"faddp {operand(type, '=')}, {operand(vector(type, 2), 0)}"
+    return s.emit(form(template, Kind.FADD), s.reg(a))
+
+
 def _element(value: Value) -> tuple[Value, int] | None:
     """Where all lanes of `value` repeat one of another: that value, and the lane."""
     op = value.op
@@ -184,6 +209,7 @@ RULES = {
     **dict.fromkeys((ops.FMA, ops.FMULADD), _fma),
     **dict.fromkeys((ops.SITOFP, ops.UITOFP), _from_integer),
     **dict.fromkeys((ops.FPTOSI, ops.FPTOUI), _to_integer),
+    ops.FADD: _add,
     ops.FMUL: lambda s, op: _multiply(s, "fmul", op.operands[0], op.operands[1]),
     ops.COPYSIGN: _copy_sign,
     ops.FCONVERT: _convert_float,
