@@ -89,6 +89,51 @@ def test_text_for_macos_links_as_a_library(tmp_path):
     assert "_main" in run_tool("llvm-nm", "-gj", library).split()
 
 
+@fm.kernel
+def shifted(x, out):
+    for i in range(len(x)):
+        out[i] = x[i] * 0.3 + 0.7
+
+
+def test_an_object_for_macos_is_mach_o(tmp_path):
+    require_tool("clang")
+    fm.compile(shifted, "f64[9]", "f64[9]", target=APPLE.name).save(tmp_path / "a.o")
+    assert "Format: Mach-O arm64" in run_tool("llvm-readobj", tmp_path / "a.o")
+    assert run_tool("llvm-nm", "-gj", tmp_path / "a.o").split() == ["_shifted"]
+
+
+C_USER = r"""
+#include "einsum.h"
+#include "shifted.h"
+double x[9] = {0, 1, 2, 3, 4, 5, 6, 7, 8}, y[9], z[3];
+
+void _start(void) {
+    shifted(x, y);
+    einsum(x, x, z, 3);
+    long right = y[0] == 0.7 && y[8] == 8 * 0.3 + 0.7 && z[0] == 5 && z[2] == 149;
+    register long status asm("x0") = !right, call asm("x8") = 93;
+    asm volatile("svc 0" : : "r"(status), "r"(call));
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("target", "cpu"), [("aarch64", "cortex-a53"), ("neoverse-n1",) * 2, ("neoverse-v2", "max")]
+)
+def test_a_c_program_links_saved_objects(target, cpu, tmp_path):
+    require_tool("clang")
+    require_tool("aarch64-linux-gnu-ld")
+    for name, source, type in (("shifted", shifted, "f64[9]"), ("einsum", "ni,ni->n", "f64[n,3]")):
+        made = fm.compile(source, type, type, target=target)
+        for suffix in ("h", "o", "so"):
+            made.save(tmp_path / f"{name}.{suffix}")
+        assert run_tool("llvm-nm", "-Dj", tmp_path / f"{name}.so").split() == [name]
+    options = ["--target=aarch64-linux-gnu", "-ffreestanding", "-ffp-contract=off", "-nostdlib"]
+    sources = written(tmp_path / "user.c", C_USER), *tmp_path.glob("*.o")
+    run_tool("clang", *options, "-static", *sources, "-o", tmp_path / "program")
+    run_tool("qemu-aarch64", "-cpu", cpu, tmp_path / "program")
+
+
 def test_apple_packs_stack_arguments():
     module, builder, params = building([I64] * 8 + [I8, I32, I16, I64])
     builder.call(Symbol("g"), params, [])

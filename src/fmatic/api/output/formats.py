@@ -10,7 +10,7 @@ from functools import cached_property
 from fmatic import pipeline
 from fmatic.api.files import replacing
 from fmatic.api.output.header import Export, header
-from fmatic.api.output.toolchain import assemble
+from fmatic.api.output.toolchain import assemble, link
 from fmatic.ir.clone import clone_function
 from fmatic.ir.core import Module, Symbol
 from fmatic.ir.printer import to_text
@@ -63,8 +63,7 @@ class Output:
         return self._compiled[1].assembly()
 
     def shared_library(self) -> bytes:
-        libraries = ["-lm"] if self._compiled[1].imports else []
-        return assemble(self.assembly(), self.target, ["-shared", *libraries])
+        return link(self.assembly(), self.target, imports=bool(self._compiled[1].imports))
 
     def ir(self) -> str:
         return to_text(merged(self.programs), [program.signature for program in self.programs])

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fmatic.machine.target import Target
+from fmatic.targets.aarch64.cpus import APPLE_ABI
 
 _MACHINES = {"x86-64": "x86_64", "aarch64": "aarch64"}
 
@@ -34,6 +35,12 @@ def assemble(assembly: str, target: Target, options: Sequence[str]) -> bytes:
         return product.read_bytes()
 
 
+def link(assembly: str, target: Target, *, imports: bool) -> bytes:
+    """Code that calls nothing links without the target's C library, except for macOS."""
+    libraries = "-lm" if imports or APPLE_ABI in target.cpu.features else "-nostdlib"
+    return assemble(assembly, target, ["-shared", libraries])
+
+
 def _clang() -> str:
     """Some systems have it only under a name with its version."""
     versioned = (
@@ -48,9 +55,12 @@ def _compiler(target: Target) -> list[str]:
         raise ValueError(f"code for {target.name} cannot be made into an object or a library")
     if chosen := shlex.split(os.environ.get("CC", "")):
         return chosen
-    triple = f"{machine}-linux-gnu"
-    candidates = [[f"{triple}-gcc"], [_clang(), f"--target={triple}"]]
-    if sys.platform == "linux" and platform.machine() == machine:
+    if APPLE_ABI in target.cpu.features:
+        host, candidates = ("darwin", "arm64"), [[_clang(), "--target=arm64-apple-macos11"]]
+    else:
+        host, triple = ("linux", machine), f"{machine}-linux-gnu"
+        candidates = [[f"{triple}-gcc"], [_clang(), f"--target={triple}"]]
+    if (sys.platform, platform.machine()) == host:
         candidates.insert(0, ["cc"])
     for command in candidates:
         if shutil.which(command[0]):
