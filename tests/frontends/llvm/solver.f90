@@ -42,3 +42,17 @@ subroutine whole(a, x, y)
   real(8), intent(inout) :: y(4)
   y = y + matmul(a, x) * sum(x)
 end subroutine
+
+subroutine wrapped(n, x, p, cut, floored)
+  integer, intent(in) :: n
+  real(8), intent(in) :: x(n), p
+  real(4), intent(out) :: cut(n)
+  real(8), intent(out) :: floored(n)
+  integer :: i
+  if (n < 0) stop 3
+  if (p == 0) error stop "no period"
+  do i = 1, n
+    cut(i) = mod(real(x(i), 4), real(p, 4))
+    floored(i) = modulo(x(i), p)
+  end do
+end subroutine

@@ -44,6 +44,14 @@ def test_flang(level, tmp_path):
     z, w = A[0] + 1j * A[1], A[3] - 2j * A[2]
     library["ratios_"](np.array(4, np.int32), found := z.copy(), w)
     np.testing.assert_allclose(found, z * z / w, rtol=1e-15)
+    cut, floored = np.zeros(16, np.float32), np.zeros(16)
+    for period in (1.5, -1.5):
+        library["wrapped_"](np.array(16, np.int32), A, np.array(period), cut, floored)
+        assert np.array_equal(cut, np.fmod(A.ravel(), period))
+        assert floored.tobytes() == (A % period).tobytes()
+    for count, period in ((-1, 1.5), (16, 0.0)):
+        with pytest.raises(AssertionError, match="`stop`"):
+            library["wrapped_"](np.array(count, np.int32), A, np.array(period), cut, floored)
     if level == "-O0":
         with pytest.raises(fm.CompileError, match="From -O1 on"):
             library["whole_"]

@@ -9,6 +9,7 @@ from itertools import pairwise
 from fmatic.frontends.llvm import arithmetic, convention
 from fmatic.frontends.llvm.complex import ROUTINES
 from fmatic.frontends.llvm.constants import BLANK, CLOSING
+from fmatic.frontends.llvm.fortran import FORTRAN_ROUTINES, RUNTIME, STOPS
 from fmatic.frontends.llvm.intrinsics import INTRINSICS, library_function
 from fmatic.frontends.llvm.library import MATHS_INTRINSICS, MATHS_LIBRARY
 from fmatic.frontends.llvm.listing import Listing
@@ -21,6 +22,7 @@ from fmatic.ir.core import Site, Symbol, Value
 from fmatic.ir.errors import CompileError, Location
 
 _KNOWN = {**INTRINSICS, **MATHS_INTRINSICS, **ACCESSES}
+_ROUTINES = ROUTINES | FORTRAN_ROUTINES
 _VALUE_WORDS = {*BLANK, *CLOSING, *arithmetic.CASTS, *arithmetic.WHOLE}
 _VALUE_WORDS |= {"true", "splat", "getelementptr"}
 _CALLEE = re.compile(rf"\s*(?:\w*tail )?(?:call|invoke) [^@]*(@{NAME})\(")
@@ -34,6 +36,8 @@ def failure(text: str, location: Location, listing: Listing) -> Site | None:
     callee = listing.functions.get(plain_name(found[1])) if found else None
     if found is None or callee is None or callee.lines:
         return None
+    if plain_name(found[1]) in STOPS:
+        return Site("AssertionError", "the program reached a `stop` statement", location)
     if not listing.never_returns(text[found.end() :] + callee.header):
         return None
     if _OUT_OF_BOUNDS.search(found[1]):
@@ -63,12 +67,15 @@ def call(o: Operands) -> Sequence[Value]:
     if name.startswith("llvm."):
         return _intrinsic(o, name, result)
     arguments = _arguments(o)
-    if formula := ROUTINES.get(name) or library_function(name, result, arguments):
+    if formula := _ROUTINES.get(name) or library_function(name, result, arguments):
         return formula(o.emitter, result, arguments)
     if name not in C_LIBRARY | MATHS_LIBRARY:
         advice = "Link its definition in first, as llvm-link does."
-        if name.startswith("_Fortran"):
-            advice = "From -O1 on, flang writes most array statements out, without its runtime."
+        if name.startswith(RUNTIME):
+            advice = (
+                "It is in flang's runtime. From -O1 on, flang writes most array statements out; "
+                "write any others as loops, and leave input and output to the caller."
+            )
         raise CompileError(f"the function `{name}` is not defined in this file", advice=advice)
     return convention.call(o.emitter, Symbol(name), arguments, result)
 
