@@ -91,3 +91,14 @@ def test_rows_of_bools_are_combined_too(name, target):
     a = np.random.default_rng(4).normal(-2, 1, (21, 40)).astype(f"float{name[1:]}")
     run_program(made.program, target, a, out := np.zeros(21, bool))
     np.testing.assert_array_equal(out, (a > 0).any(1))
+
+
+@pytest.mark.parametrize("subscripts", ["nj,nj->n", "nj,j->n", "nij,nj->ni", "nij->ni"])
+@pytest.mark.parametrize("order", "CF")
+def test_a_batch_beyond_the_caches_has_the_bits_of_a_short_one(subscripts, order):
+    random, sizes = np.random.default_rng(3), {"n": 1 << 17, "i": 2, "j": 43}
+    terms = subscripts.split("->")[0].split(",")
+    operands = [np.asarray(random.random([sizes[x] for x in t]), order=order) for t in terms]
+    few = [x[-5:].copy() if t[0] == "n" else x for x, t in zip(operands, terms, strict=True)]
+    whole = fm.einsum(subscripts, *operands)
+    np.testing.assert_array_equal(whole[-5:], fm.einsum(subscripts, *few))
