@@ -13,9 +13,17 @@ from typing import NamedTuple
 from fmatic.analysis.linear import Linear
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
-from fmatic.ir.core import Access, Op, Region, Table, Value, constant, constant_from_bytes
+from fmatic.ir.core import (
+    Access,
+    Op,
+    Region,
+    Table,
+    Value,
+    constant_from_bytes,
+    prefix_mask,
+)
 from fmatic.ir.errors import Location
-from fmatic.ir.types import BOOL, F32, Type, vector
+from fmatic.ir.types import F32, Type, vector
 from fmatic.machine.patterns import produced_by
 from fmatic.machine.target import Target
 from fmatic.plan.network import (
@@ -251,10 +259,6 @@ def _reunited(members: dict[LaneMap, Value], target: Target) -> list[tuple[Node,
             source = Given(whole)
             nodes[run] = Shuffle(source, source, tuple([picks[at] for at in run]))
     return [(node, lanes) for lanes, node in nodes.items()]
-
-
-def prefix_mask(count: int, lanes: int) -> Value:
-    return constant(vector(BOOL, lanes), [lane < count for lane in range(lanes)])
 
 
 def _table_lanes(table: Table, place: Place, lanes: LaneMap) -> bytes | None:

@@ -10,7 +10,8 @@ from operator import and_
 from fmatic.analysis.linear import Linear
 from fmatic.analysis.reductions import Reduction
 from fmatic.ir import ops
-from fmatic.ir.core import STRICT, Constant, Flags, Value, i64, known_int
+from fmatic.ir.core import STRICT, Flags, Value, i64, known_int
+from fmatic.machine.patterns import is_zero
 from fmatic.plan.emitter import Emitter, State, Step
 from fmatic.plan.horizontal import combined
 from fmatic.plan.nest import Axis
@@ -36,7 +37,7 @@ class Split:
         count = instances.get(count, 0)
         # Every partial sum may as well start from a zero that the whole starts from.
         starts = [
-            first if r.combine is ops.FADD and _is_zero(first) else r.identity
+            first if r.combine is ops.FADD and is_zero(first) else r.identity
             for r, first in zip(axis.reductions, firsts, strict=True)
         ]
         # A mask from outside has the outer tile's one lane, which is running.
@@ -117,7 +118,3 @@ class Split:
                     parts = [*halved, *parts[half:-half]]
                 merged += parts
         return merged
-
-
-def _is_zero(value: Value) -> bool:
-    return type(value) is Constant and not any(value.data)
