@@ -47,7 +47,7 @@ def test_the_run_goes_on_after_a_crash_or_a_hang():
         while seed == 2:
             pass
 
-    found = list(verdicts({"faulty": (check, 1, "cpus")}, range(4), most_seconds=1))
+    found = list(verdicts({"faulty": (check, 1, "cpus")}, range(4), most_seconds=0.5))
     assert [verdict.status for verdict in found] == [CLEAN, FAILED, FAILED, CLEAN]
     assert "this is case 1" in found[1].report and "Segmentation fault" in found[1].report
     assert "ran out of time" in found[2].report

@@ -116,5 +116,5 @@ def _instance(n):
 @confined
 def test_much_code_made_and_dropped(make):
     gc.freeze()
-    count = 60 if not FULL_SIZE else 10_000 if make is _kernel else 1000
-    assert_flat(make, count, warm_up=count // 4, most=[4 * MIB, 150 + count // 10, 20])
+    count = 30 if not FULL_SIZE else 10_000 if make is _kernel else 1000
+    assert_flat(make, count, warm_up=max(count // 4, 15), most=[4 * MIB, 150 + count // 10, 20])

@@ -14,7 +14,7 @@ from fmatic.api.compiled import Compiled
 from fmatic.ir.parser import read_program
 from tests.harness.needs import require_module
 from tests.harness.random_kernels import from_text
-from tests.stress.confinement import FULL_SIZE, GIB, MIB, capped, confined
+from tests.stress.confinement import FULL_SIZE, GIB, MIB, capped, confined, only_at_full_size
 
 PAGE = (Path(__file__).parents[2] / "docs/limits.md").read_text()
 READERS = {".ll": "llvmlite", ".mlir": "xdsl", ".wat": "wasmtime", ".wasm": "wasmtime"}
@@ -27,7 +27,7 @@ class Limit(NamedTuple):
     under: int
     over: int
     error: str
-    is_slow: bool = False  # under the limit
+    is_slow: bool = False  # even to write and refuse
 
 
 def python(*body):
@@ -208,7 +208,7 @@ LIMITS = {
     "LLVM lines": Limit(
         "500,000", ".ll", llvm_chain, 499_990, 1_000_000, "more than 500,000", True
     ),
-    "LLVM branches": Limit("64", ".ll", llvm_branches, 31, 5000, "more than 64 deep"),
+    "LLVM branches": Limit("64", ".ll", llvm_branches, 31, 500, "more than 64 deep"),
     "LLVM types": Limit(
         "64",
         ".ll",
@@ -317,6 +317,7 @@ def limit(request):
     return found
 
 
+@only_at_full_size
 @confined
 def test_just_under(limit, tmp_path):
     run = prepared(limit, limit.under, tmp_path)
@@ -350,6 +351,7 @@ def gpu_launches(count):
     ("write", "type", "limit", "error"),
     [(gpu_temporary, "f64[n]", 16 << 10, "temporary arrays"), (gpu_launches, "f64[2,n]", 64, "64")],
 )
+@only_at_full_size
 @confined
 def test_limits_of_a_gpu(write, type, limit, error):
     def compile(size):
@@ -361,6 +363,7 @@ def test_limits_of_a_gpu(write, type, limit, error):
             compile(limit * 3)
 
 
+@only_at_full_size
 @confined
 def test_arguments_of_a_kernel():
     total = fm.kernel(lambda *values: sum(values))

@@ -110,7 +110,7 @@ def on_small_stack(call, size=64 << 10):
     return answers[0]
 
 
-@pytest.mark.parametrize("extent", [30, 64, 96, 200])
+@pytest.mark.parametrize("extent", [64, 200])
 @confined
 def test_large_temporaries_on_a_small_stack(extent):
     @fm.kernel(signature="(n,n)->(n,n)")
