@@ -61,7 +61,10 @@ def _prepare(function: Function, target: Target) -> None:
     promote_buffers(function)
     simplify(function)
     if is_gpu := target.architecture == "ptx":
-        from fmatic.plan.gpu.sums import keep_sums_unblocked
+        from fmatic.plan.gpu.sums import keep_sums_unblocked, write_out_ways
+
+        write_out_ways(function.body)
+        simplify(function)
 
         keep_sums_unblocked(function)
     else:

@@ -16,7 +16,7 @@ from fmatic.analysis.reductions import Reduction, reductions
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.clone import Cloner
-from fmatic.ir.core import Function, Loop, Op, Region, Value, known_int
+from fmatic.ir.core import Function, Loop, Op, Region, Value, i64, known_int
 from fmatic.ir.types import BOOL, PTR
 
 _PARTIAL_SUMS = (1 << 18, 1 << 12, 1 << 6)  # that are left after each round
@@ -31,6 +31,40 @@ def keep_sums_unblocked(function: Function) -> None:
     if any(param.type is PTR for param in function.params):
         for _, loop, _ in _long_sums(function):
             loop.attr = replace(loop.attr, running=True)
+
+
+def write_out_ways(region: Region) -> None:
+    """A loop with `ways` becomes one that carries each partial sum, so a GPU has the CPU's bits."""
+    block, region.ops = region.ops, []
+    builder = Builder(region)
+    for op in block:
+        for inner in op.regions:
+            write_out_ways(inner)
+        if op.code is ops.FOR and op.attr.ways:
+            builder.location = op.location
+            # A block that gives the total keeps the loop's result for its users.
+            total = builder.block([op.result.type])
+            with builder.inside(total.regions[0]):
+                builder.yield_(*_by_ways(builder, op))
+            total.results, op.result.op = op.results, total
+        else:
+            region.ops.append(op)
+
+
+def _by_ways(builder: Builder, loop: Op) -> Sequence[Value]:
+    term, ways, count = _copier(loop), loop.attr.ways, known_int(loop.operands[0]) or 0
+
+    def turn(index: Value, sums: Sequence[Value]) -> list[Value]:
+        first = builder.mul(index, ways)
+        return [term(builder, builder.add(first, way), [s])[0] for way, s in enumerate(sums)]
+
+    plain = replace(loop.attr, ways=0)
+    sums: Sequence[Value] = builder.counted(count // ways, loop.operands[1:] * ways, turn, plain)
+    while half := len(sums) // 2:
+        sums = [*map(partial(builder.apply, ops.FADD), sums[:half], sums[half:])]
+    for index in range(count - count % ways, count):
+        sums = term(builder, i64(index), sums)
+    return sums
 
 
 def spread_sums(function: Function) -> None:
