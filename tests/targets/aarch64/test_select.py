@@ -119,6 +119,23 @@ def test_accesses_are_joined_only_where_nothing_between_them_matters(seed):
     np.testing.assert_array_equal(ours, theirs)
 
 
+def test_only_another_pointers_step_goes_between_stores():
+    module, builder, (x, y, n) = building([PTR, PTR, I64])
+
+    def step(_, pointers):
+        value = builder.load(F64, pointers[0], 8)
+        for offset in (8, 24, 40):
+            builder.store(pointers[1], value, offset)
+        return [builder.offset(pointer, 48) for pointer in pointers]
+
+    builder.counted(n, [x, y], step)
+    builder.return_()
+    run = generated(module, ARM)
+    names = [line.split()[0] for line in inner_loop(run)]
+    assert names[:6] == ["ldr", "str", "add", "str", "str", "add"]
+    assert_matches_interpreter(run, np.arange(18.0), np.zeros(18), 3)
+
+
 def test_every_shuffle_of_four_lanes():
     cases = list(itertools.product(range(8), repeat=4))[::3]
     module, builder, (x, y) = building([PTR, PTR])

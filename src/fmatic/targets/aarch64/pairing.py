@@ -16,13 +16,15 @@ from fmatic.targets.aarch64.words import base_of, fitting, words
 
 Item = Inst | Label | Branch
 
+_STORES = ("str", "stp")
+
 
 def combine_accesses(listing: Sequence[Item]) -> list[Item]:
     combined: list[Item] = []
     for _, group in groupby(listing, lambda item: isinstance(item, Inst) and not item.fixed):
         items = list(group)
         run = [item for item in items if isinstance(item, Inst) and not item.fixed]
-        combined += _post_indexed(_paired(run)) if len(run) > 1 else items
+        combined += _spread_steps(_post_indexed(_paired(run))) if len(run) > 1 else items
     return combined
 
 
@@ -102,13 +104,17 @@ def _paired(run: list[Inst]) -> list[Inst]:
     return [inst for inst in out if inst]
 
 
+def _is_step(inst: Inst) -> bool:
+    return inst.form is ADDRESS_OF and inst.places == [inst.place]
+
+
 def _post_indexed(run: list[Inst]) -> list[Inst]:
     """`users` has what has used each register as a base since it was last used otherwise."""
     out: list[Inst] = []
     users: dict[int, list[int]] = {}
     for inst in run:
-        steps = inst.form is ADDRESS_OF and inst.places == [inst.place]
-        if steps and inst.address and _absorb(out, users.pop(inst.place, []), inst.address.offset):
+        step = inst.address.offset if inst.address and _is_step(inst) else None
+        if step is not None and _absorb(out, users.pop(inst.place, []), step):
             continue
         has_base = _place(inst) and inst.address and inst.address.registers
         others = inst.places[:-1] if has_base else inst.places
@@ -152,3 +158,18 @@ def _take_step(inst: Inst, step: int) -> bool:
     inst.form = form(inst.form.template.replace(MEMORY, f"[x{len(inst.places) - 1}], #i"))
     inst.address, inst.immediate = None, step
     return True
+
+
+def _spread_steps(run: list[Inst]) -> list[Inst]:
+    """Two stores share no dispatch group, so a step that follows them goes free between them."""
+    out: list[Inst] = []
+    for inst in run:
+        to = len(out)
+        for at in reversed(range(1, len(out))) if _is_step(inst) else ():
+            stores = out[at].form.name in _STORES
+            if not (stores or _is_step(out[at])) or inst.place in out[at].places:
+                break
+            if stores and out[at - 1].form.name in _STORES:
+                to = at
+        out.insert(to, inst)
+    return out

@@ -27,6 +27,7 @@ class Framing:
         self.routine = routine
         saved = [place for place in CALLEE_SAVED if routine.touched >> place & 1]
         self.pairs = [*_paired(saved, 0), *_paired(saved, VECTOR)]
+        self.saved_bytes = 16 * len(self.pairs)
         self.has_frame = bool(
             saved or routine.frame_size or routine.calls or routine.reads_stack_arguments
         )
@@ -55,9 +56,8 @@ class Framing:
         yield from (".cfi_def_cfa_offset 16", ".cfi_offset 29, -16", ".cfi_offset 30, -8")
         yield from added(FRAME, SP, 0)
         yield ".cfi_def_cfa_register 29"
+        yield from self._transfers("stp", "[x<>, #<>]!", -self.saved_bytes)
         for count, (bank, pair) in enumerate(self.pairs, 1):
-            r = "xd"[bank]
-            yield word(f"stp {r}<>, {r}<>, [x<>, #<>]!", *pair, SP, -16)
             for number, offset in zip(pair, (0, 8), strict=True):
                 column = number + bank * _DWARF_VECTORS
                 yield f".cfi_offset {column}, {offset - 16 * count - FRAME_RECORD}"
@@ -75,16 +75,21 @@ class Framing:
     def epilogue(self) -> Iterator[Line]:
         yield ".cfi_remember_state"
         if self.routine.frame_size or self.routine.frame_alignment > 16:
-            yield from added(SP, FRAME, -16 * len(self.pairs))
-        for bank, pair in reversed(self.pairs):
-            r = "xd"[bank]
-            yield word(f"ldp {r}<>, {r}<>, [x<>], #<>", *pair, SP, 16)
+            yield from added(SP, FRAME, -self.saved_bytes)
+        yield from reversed([*self._transfers("ldp", "[x<>], #<>", self.saved_bytes)])
         yield from written("ldp X29, X30, [SP], #16")
         yield from (".cfi_def_cfa 31, 0", ".cfi_restore 29", ".cfi_restore 30")
         for bank, pair in self.pairs:
             yield from (f".cfi_restore {number + bank * _DWARF_VECTORS}" for number in pair)
         yield from written("ret")
         yield ".cfi_restore_state"
+
+    def _transfers(self, name: str, stepping: str, step: int) -> Iterator[Word]:
+        """Of the saved pairs, from the lowest. That one moves the stack pointer for all."""
+        for count, (bank, pair) in enumerate(reversed(self.pairs)):
+            r = "xd"[bank]
+            mode, offset = ("[x<>, #<>]", 16 * count) if count else (stepping, step)
+            yield word(f"{name} {r}<>, {r}<>, {mode}", *pair, SP, offset)
 
 
 def _paired(saved: Sequence[int], bank: int) -> Iterator[tuple[int, tuple[int, int]]]:
