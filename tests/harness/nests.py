@@ -234,8 +234,13 @@ def outcome(run, seed, noalias):
     try:
         result = np.float64(run(*(memory[at : at + room] for at in starts), picks, n, m, k))
     except CheckFailed as failure:
-        return failure.site.message, memory.tobytes()
-    return result.tobytes(), memory.tobytes()
+        return failure.site.message, _bits(memory)
+    return _bits(result), _bits(memory)
+
+
+def _bits(values):
+    """All but a NaN's, whose sign differs between CPUs."""
+    return np.where(np.isnan(values), np.nan, values).tobytes()
 
 
 def interpreter(function):
