@@ -25,6 +25,8 @@ class Work:
 
     def add(self, kinds: Iterable[Kind], size: int = 16, times: float = 1.0) -> None:
         counts, size = self.counts, max(size, 16)
+        if size > 64:  # wider than any register, so it will be split
+            size, times = 64, times * size / 64
         for kind in kinds:
             counts[kind, size] = counts.get((kind, size), 0.0) + times
 
