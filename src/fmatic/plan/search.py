@@ -253,7 +253,9 @@ class _Search:
         most = min(most, (MOST_POINTS - 1) // unit)
         if axis.count is None or axis not in self.nest.band:
             most = min(most, axis.extent // unit)
-            return [n for n in (1, 2, 3, 4, 6, 8, 12) if n <= most] or [1]
+            # Any other size takes a division to find the tail, which only a body with loops repays.
+            sizes = (1, 2, 3, 4, 6, 8, 12) if self.summary.blocks[1:] else (1, 2, 4, 8)
+            return [n for n in sizes if n <= most] or [1]
         units = -(-axis.count // unit)
         return sorted({-(-units // -(-units // n)) for n in range(1, min(most, units) + 1)}) or [1]
 
