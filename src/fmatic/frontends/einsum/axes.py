@@ -71,10 +71,11 @@ def _merged(arrays: Sequence[Sequence[_Axis]], group: Mapping[Label, Size]) -> l
     shape = tuple(group.values())
     stacks = [ArrayType(Element.u8, shape, tuple(stride(a, x) for x in group)) for a in arrays]
     merged = batch_axes(shape, [(stack, len(shape)) for stack in stacks])
+    names = sorted(group, key=lambda label: group[label] == 1)  # an axis of one step is dropped
     return [
         [
             _Axis(label, count, strides[position])
-            for label, (count, strides) in zip(group, merged, strict=False)
+            for label, (count, strides) in zip(names, merged, strict=False)
             # An axis along which no operand moves must still be counted.
             if strides[position] != 0 or (position == 0 and not any(strides[:-1]))
         ]
