@@ -21,6 +21,9 @@ State = Sequence[Value]
 Step = Callable[[Linear, State], State]
 
 
+_TAIL_STEPS = 1  # of a loop that starts where the whole tiles ended
+
+
 class Emitter:
     """`builder` takes straight code, and `out` what is nested, once the segment is flushed."""
 
@@ -58,9 +61,8 @@ class Emitter:
         count, *state = self.flushed([count, *state])
         self.out.location = axis.loop.location
         disjoint = self.nest.facts.disjoint or axis.loop.attr.disjoint
-        attr = replace(
-            axis.loop.attr, disjoint=disjoint, estimate=max(1, axis.extent // size), ways=0
-        )
+        typical = _TAIL_STEPS if start.terms else max(1, axis.extent // size)
+        attr = replace(axis.loop.attr, disjoint=disjoint, estimate=typical, ways=0)
         attr = replace(attr, running=attr.running and size == 1)  # or it would be unrolled again
         loop = self.out.for_(count, state, attr)
         with self.out.inside(loop.regions[0]) as (index, *carried):
