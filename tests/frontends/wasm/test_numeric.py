@@ -44,7 +44,8 @@ def looped(instruction, advance, fixed):
         for n, type in enumerate(instruction.operand_types)
     )
     return f"""(loop
-      ({instruction.result_type}.store offset={OUTPUT} (local.get 0) ({instruction.text} {operands}))
+      ({instruction.result_type}.store offset={OUTPUT} (local.get 0)
+        ({instruction.text} {operands}))
       (br_if 0 (i32.lt_u (local.tee 0 {advance}) (local.get 1))))"""
 
 
