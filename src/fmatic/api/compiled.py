@@ -226,7 +226,9 @@ def _function_pointer(program: Program, code: MachineCode) -> Any:
         params += [_c_type(type)] * type.parts if isinstance(type, Element) else [ctypes.c_void_p]
     lone = signature.results[0].type if returned_type(signature) else None
     params += [] if lone else [ctypes.c_void_p] * len(signature.results)
-    params += [ctypes.c_int64] * len(signature.names) + [ctypes.c_void_p] * bool(code.sites)
+    params += [ctypes.c_int64] * len(signature.names)
+    # SciPy would take a last `void *` for its user data, and pass a null pointer.
+    params += [ctypes.POINTER(ctypes.c_int32)] * bool(code.sites)
     prototype = ctypes.CFUNCTYPE(_c_type(lone) if isinstance(lone, Element) else None, *params)
     executable = Executable(code)
     pointer = prototype(executable.address(signature.name))
