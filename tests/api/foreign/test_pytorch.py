@@ -38,7 +38,7 @@ def test_tensors_are_not_copied():
     view = x[:, ::2]
     assert double(view) is view
     assert torch.equal(x, expected)
-    assert fm.einsum("ij->ji", x).data_ptr() == x.data_ptr()
+    assert fm.einsum("ij->ji", x[1:, 2::2]).is_set_to(x[1:, 2::2].T)
     out = torch.empty(4, 4, dtype=x.dtype)
     assert fm.matmul(x, x.T, out=out) is out
     torch.testing.assert_close(out, x @ x.T)
@@ -107,7 +107,12 @@ def test_what_passes_no_gradient_refuses():
 
 @pytest.mark.parametrize(
     "write",
-    [double, fm.compile(double, "f64[3,3]"), lambda x: fm.matmul(np.eye(3), np.eye(3), x)],
+    [
+        double,
+        fm.compile(double, "f64[3,3]"),
+        lambda x: fm.matmul(np.eye(3), np.eye(3), x),
+        lambda x: fm.einsum("ii->i", x[1:, 1:]).zero_(),
+    ],
 )
 def test_autograd_notices_a_write_but_not_a_read(write):
     weight = sample(3, 3, requires_grad=True)
@@ -128,6 +133,12 @@ def test_tensors_that_cannot_be_viewed():
         normalised(meta)
     with pytest.raises(ValueError, match="read-only"):
         double(sample(3, dtype=torch.complex128).conj())
+
+
+def test_a_tensor_that_is_no_argument_is_refused():
+    weight = sample(3, requires_grad=True)
+    with pytest.raises(fm.CompileError, match="a Tensor is another library's array"):
+        fm.kernel(lambda x: x * weight.sum())(1.0)
 
 
 def test_tensors_serve_as_examples():

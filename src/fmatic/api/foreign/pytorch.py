@@ -64,8 +64,14 @@ class Torch(Viewable):
         if not array.flags.writeable or min(array.strides, default=0) < 0:
             array = array.copy()
         if element_of(array.dtype) is Element.bf16:
-            return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-        return torch.from_numpy(array)
+            tensor = torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+        else:
+            tensor = torch.from_numpy(array)
+        is_alike = like is not None and like.dtype is tensor.dtype
+        if is_alike and array.size and tensor.data_ptr() == like.data_ptr():
+            # A transpose or a diagonal. Autograd sees writes only through views of its own making.
+            return like.as_strided(tensor.shape, tensor.stride())
+        return tensor
 
     def own_function(self, name: str, operands: range, args: list[Any], **kwargs: Any) -> Any:
         dtype = kwargs.pop("dtype", None)

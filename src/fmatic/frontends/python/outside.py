@@ -115,6 +115,11 @@ class Outside:
             return self._hold(value)
         if isinstance(value, Handle):
             return self._constant(value.known)
+        if hasattr(type(value), "__dlpack__") and not is_number(value):
+            raise BadType(
+                f"{describe(value)} is another library's array, and is no argument",
+                advice="Pass it as one, or in a tuple or list that is one.",
+            )
         if isinstance(value, range):
             return range_(self.e, value.start, value.stop, value.step)
         if isinstance(value, list):
