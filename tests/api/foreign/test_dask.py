@@ -41,6 +41,8 @@ def summary(a, x, scale=1.0):
         ("iij,j", [(4, 4, 2), (1,)], [(2, 1, 2), 1]),
         ("ij,ij->", [(4, 1), (4, 4)], [2, 2]),
         ("ij->ji", [(4, 6)], [2]),
+        ("ii->i", [(3, 3)], [(2, 1)]),
+        ("ii,ii", [(3, 3), (3, 3)], [((2, 1), (1, 2))] * 2),
     ],
 )
 def test_einsum_splits_any_axis(text, shapes, chunks):

@@ -75,8 +75,14 @@ class Dask(Library):
         lazy = {place: term for place, term in terms.items() if isinstance(args[place], da.Array)}
         pairs: list[Any] = []
         for place, term in lazy.items():
-            merged = {axis: -1 for axis, label in enumerate(term) if label in whole}
-            pairs += args[place].rechunk(merged) if merged else args[place], term
+            array = args[place]
+            # A diagonal's axes are split alike, which `unify_chunks` may not see to.
+            changes = {
+                axis: -1 if label in whole else array.chunks[term.index(label)]
+                for axis, label in enumerate(term)
+                if label in whole or term.index(label) != axis
+            }
+            pairs += array.rechunk(changes) if changes else array, term
         chunks, arrays = da.unify_chunks(*pairs)
         pairs[::2] = arrays
 
