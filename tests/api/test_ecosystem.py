@@ -1,5 +1,6 @@
 """Libraries that call fmatic, and those that it must not import."""
 
+import copy
 import math
 import pickle
 
@@ -59,6 +60,33 @@ def test_scipy_integrates_compiled_code():
     bell = fm.compile(fm.kernel(lambda x: np.exp(-x * x)), "f64")
     area, _ = scipy.integrate.quad(scipy.LowLevelCallable(bell.ctypes), -np.inf, np.inf)
     assert area == pytest.approx(math.sqrt(math.pi))
+
+
+def test_a_status_is_no_user_data_to_scipy_and_numba_can_pass_one():
+    scipy, numba = require_module("scipy"), require_module("numba")
+    table = fm.constant([1.0, 2.0, 3.0])
+    steps = fm.compile(fm.kernel(lambda x: table[int(x)]), "f64").ctypes
+    with pytest.raises(ValueError, match="signature"):
+        scipy.integrate.quad(scipy.LowLevelCallable(steps), 0, 3)
+    call, status = numba.njit(lambda x, status: steps(x, status.ctypes)), np.ones(1, np.int32)
+    assert (call(1.5, status), status[0]) == (2, 0)
+    call(3.5, status)
+    assert status[0] == 1
+
+
+def test_an_object_that_holds_compiled_code_can_be_copied():
+    kernel = fm.kernel(lambda x: 2 * x)
+    for function in (fm.einsum, kernel, fm.compile(kernel, "f64")):
+        assert copy.copy(function) is copy.deepcopy([function])[0] is function
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, pickle.dumps])
+def test_a_loaded_file_is_not_copied(duplicate, tmp_path):
+    require_module("wasmtime")
+    path = tmp_path / "empty.wat"
+    path.write_text("(module (memory 1 1))")
+    with pytest.raises(TypeError, match=r"load .*empty\.wat again"):
+        duplicate(fm.load(path))
 
 
 def test_a_kernel_from_a_notebooks_cell_compiles_for_its_receiver():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import pkgutil
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from fmatic.api.compile import resolve_target, with_flags
 from fmatic.api.compiled import Compiled
@@ -48,6 +48,9 @@ class Library(Mapping[str, Compiled]):
 
     def __repr__(self) -> str:
         return f"<fmatic library {self.path!r}: {', '.join(self)}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"a library cannot be pickled or copied; load {self.path} again")
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._compiled)

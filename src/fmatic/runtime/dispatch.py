@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
@@ -52,6 +52,13 @@ class Dispatcher(_Vectorcall):
     def __reduce__(self) -> str | tuple[Any, ...]:
         name: str = self.__dict__["__qualname__"]
         return name
+
+    def __copy__(self) -> Self:
+        """As with a function, a copy is the object itself."""
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
 
     def describe(
         self,
