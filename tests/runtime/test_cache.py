@@ -163,6 +163,16 @@ def test_it_is_on_by_default_in_the_users_folder(monkeypatch, tmp_path):
     assert cache.folder() == str(tmp_path / "other" / "fmatic")
 
 
+def test_a_chosen_folder_may_start_at_home_and_is_made_private(compiler, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("FMATIC_CACHE_DIR", "~/caches/fmatic")
+    compiler()
+    made = [tmp_path / "caches", *tmp_path.glob("caches/**/*")]
+    assert any(path.is_file() for path in made)
+    assert not any(path.stat().st_mode & 0o077 for path in made)
+
+
 def replace_with_pipe(path, _):
     path.unlink()
     os.mkfifo(path)

@@ -40,7 +40,7 @@ def folder() -> str:
     """Empty where the cache is off."""
     chosen = os.environ.get("FMATIC_CACHE_DIR")
     if chosen is not None:
-        return chosen
+        return os.path.expanduser(chosen)
     usual = os.path.expanduser("~/Library/Caches" if sys.platform == "darwin" else "~/.cache")
     roots = [root for root in (os.environ.get("XDG_CACHE_HOME", ""), usual) if os.path.isabs(root)]
     return os.path.join(roots[0], "fmatic") if roots else ""
@@ -121,7 +121,8 @@ def _write(path: str, key: bytes, contents: bytes) -> None:
     if len(entry) > SHARD_BYTES:
         return
     shard = os.path.dirname(path)
-    for name in (os.path.dirname(shard), shard):
+    root = os.path.dirname(shard)
+    for name in (os.path.dirname(root) or os.curdir, root, shard):  # only a last one gets the mode
         os.makedirs(name, 0o700, exist_ok=True)
     _make_room(shard, len(entry))
     partial = f"{path}.{os.urandom(8).hex()}"
