@@ -162,6 +162,7 @@ class Machine:
             copy[...] = x
             return copy
 
+        arrays = _in_whole_elements(arrays) if self.is_gpu else arrays
         return list(map(spread, arrays) if self.far else arrays)
 
     def outcomes(self, function, *args):
@@ -176,8 +177,7 @@ class Machine:
                 return tuple(map(fetched, value))
             return getattr(value, "host", value)
 
-        args = [x if not any(s % x.itemsize for s in x.strides) else x.copy() for x in args]
-        copies = relocated(args, partial(self._driver.allocate, 0))
+        copies = relocated(_in_whole_elements(args), partial(self._driver.allocate, 0))
         arrays = [self._cupy.wrap(x, 0) if isinstance(x, np.ndarray) else x for x in copies]
         answer = fetched(_answer(function, arrays))
         self.runs = len(self._driver.launches)
@@ -188,6 +188,11 @@ def outcome(function, *args, side="end"):
     """What a call on guarded copies gives, or the class of its error, and the copies afterwards."""
     copies = relocated(args, partial(guarded_bytes, side=side))
     return _answer(function, copies), copies
+
+
+def _in_whole_elements(arrays):
+    """A GPU's libraries have no other strides."""
+    return [x.copy() if any(s % x.itemsize for s in x.strides) else x for x in arrays]
 
 
 def _stretches(array):
