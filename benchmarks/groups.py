@@ -74,6 +74,10 @@ def _sampled(rows: Sequence[Row], settings):
     return rows[:: max(1, len(rows) // QUICK_ROWS)] if settings.quick else rows
 
 
+def _beside(words):
+    return replace(ANY_PEER, words=words)
+
+
 def running(rows, measure=measure_running):
     return lambda settings: (measure(row, settings) for row in _sampled(rows, settings))
 
@@ -122,7 +126,9 @@ GROUPS = {
         measure_linalg,
         [Target(PYTHON, least=5)],
     ),
-    "threads": Group("two threads beside one", measure_threads, [Target(ANY_PEER, least=1.8)]),
+    "threads": Group(
+        "two threads beside one", measure_threads, [Target(_beside("one thread"), least=1.8)]
+    ),
     "bound": Group(
         "loops that peers already run well", running(AT_THE_BOUND), [Target(ANY_PEER, least=0.95)]
     ),
@@ -157,7 +163,7 @@ GROUPS = {
     "first": Group(
         "the first result in a new process",
         latency.measure_first_result,
-        [Target(ANY_PEER, least=0.5)],
+        [Target(_beside("the speed of `import numpy` alone"), least=0.5)],
     ),
     "model": Group(
         "the cost model: predicted cycles, and the chosen plan beside its ten nearest rivals",
@@ -182,6 +188,6 @@ GROUPS = {
     "folding": Group(
         "register tiles of vectors × broadcasts, with loads folded as the model says",
         measure_folding,
-        [Target(ANY_PEER, least=0.97)],
+        [Target(_beside("the better of always and never folding"), least=0.97)],
     ),
 }

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.problem import RESULTS
@@ -11,11 +12,13 @@ from benchmarks.results import Result, Verdict
 PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
 TABLE = re.compile(r"(?<=<!-- table -->\n).*(?=<!-- end of table -->)", re.DOTALL)
 KINDS = {False: ("Python", "#1f6fb2", "o"), True: ("native", "#d1701c", "D")}
+NO_PEERS = {"float32", "one thread", "import numpy", "always", "never"}  # sides for comparison
 
 
 def ratios(group, native):
     """Each row's speed over that of its fastest peer of one kind."""
     rows = [Result(**row) for row in group["rows"] if "peers" in row]
+    rows = [replace(r, peers={k: t for k, t in r.peers.items() if k not in NO_PEERS}) for r in rows]
     fastest = {row.name: row.ratio(row.peers.get(row.fastest(native))) for row in rows}
     return {name: ratio for name, ratio in fastest.items() if ratio}
 
@@ -27,7 +30,8 @@ def table(groups):
         for row, ratio in [pair for native in KINDS for pair in ratios(group, native).items()]:
             if round(ratio, 2) < lost.get(row, 1):
                 lost[row] = ratio
-        first = f"`{name}`: {group['summary']} ({len(group['rows'])} rows)"
+        count = len(group["rows"])
+        first = f"`{name}`: {group['summary']}" + f" ({count} rows)" * (count > 1)
         last = ", ".join(f"`{row}` {lost[row]:.2f}×" for row in sorted(lost, key=lost.get))
         for verdict in (Verdict(**fields) for fields in group["verdicts"]):
             target = verdict.target + ("" if verdict.is_met else ", **missed**")
@@ -49,7 +53,8 @@ def chart(groups, path):
             for ratio in ratios(group, native).values()
         ]
         label = f"over the fastest {kind} peer"
-        axes.scatter(*zip(*points, strict=True), 14, colour, marker, alpha=0.6, lw=0, label=label)
+        x, y = zip(*points, strict=True)
+        axes.scatter(x, y, s=14, c=colour, marker=marker, alpha=0.6, lw=0, label=label)
     axes.axvline(1, color="black", lw=0.8)
     axes.set_xscale("log", base=2)
     low, high = (round(math.log2(limit)) for limit in axes.get_xlim())
