@@ -32,7 +32,10 @@ def assert_same_bits(compiled, library, arguments):
     outcomes = []
     for function in (compiled.ctypes, typed_like(compiled.ctypes, library, compiled.__name__)):
         copies = [a.copy() if isinstance(a, np.ndarray) else a for a in arguments]
-        result = function(*(a.ctypes.data if isinstance(a, np.ndarray) else a for a in copies))
+        typed = zip(copies, function.argtypes, strict=True)
+        result = function(
+            *(a.ctypes.data_as(t) if isinstance(a, np.ndarray) else a for a, t in typed)
+        )
         arrays = [a.view(f"u{a.itemsize}") for a in copies if isinstance(a, np.ndarray)]
         outcomes.append([repr(result), *(array.tolist() for array in arrays)])
     assert outcomes[0] == outcomes[1], compiled.__name__
