@@ -8,7 +8,8 @@ import pytest
 from fmatic import pipeline
 from fmatic.ir import ops
 from tests.fuzz import programs, readers
-from tests.fuzz.driver import CLEAN, FAILED, REFUSED, case_of, verdicts
+from tests.fuzz.driver import CLEAN, FAILED, REFUSED, SKIPPED, case_of, verdicts
+from tests.harness.needs import missing
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 
@@ -23,7 +24,10 @@ def test_each_kind(kinds):
     numbers = [number for name in kinds for number in first_of(kinds, name, 2)]
     found = list(verdicts(kinds, numbers))
     assert [verdict.report for verdict in found if verdict.status == FAILED] == []
-    assert {v.kind for v in found if v.status in (CLEAN, REFUSED)} == set(kinds)
+    passed = {v.kind for v in found if v.status in (CLEAN, REFUSED)}
+    if lacking := [v.report for v in found if v.status == SKIPPED and v.kind not in passed]:
+        missing(lacking[0])
+    assert passed == set(kinds)
 
 
 def test_a_wrong_instruction_is_noticed(monkeypatch):
