@@ -46,7 +46,7 @@ def write_out_ways(region: Region) -> None:
             total = builder.block([op.result.type])
             with builder.inside(total.regions[0]):
                 builder.yield_(*_by_ways(builder, op))
-            total.results, op.result.op = op.results, total
+            total.take_over(op.results)
         else:
             region.ops.append(op)
 
