@@ -10,21 +10,21 @@ from fmatic.ir.core import Function, Module
 from fmatic.ir.types import PTR
 from fmatic.machine.code import MachineCode
 from fmatic.machine.target import Target
-from fmatic.opt.conditions import split_conditions
-from fmatic.opt.convention import lower_convention
-from fmatic.opt.hoist import hoist
-from fmatic.opt.indices import shorten_index_tests
-from fmatic.opt.inline import inline_calls
-from fmatic.opt.legalise import legalise
-from fmatic.opt.loops.pairs import pair_products
-from fmatic.opt.loops.recurrences import unroll_recurrences
+from fmatic.opt.loops.licm import hoist
+from fmatic.opt.loops.reductions.pair_products import pair_products
+from fmatic.opt.loops.reductions.recurrences import unroll_recurrences
+from fmatic.opt.lowering.conditions import split_conditions
+from fmatic.opt.lowering.convention import lower_convention
+from fmatic.opt.lowering.indices import shorten_index_tests
+from fmatic.opt.lowering.legalise import legalise
+from fmatic.opt.lowering.strength_reduction import reduce_strength
 from fmatic.opt.maths.expand import expand_maths
-from fmatic.opt.nans import mark_fitting_nans
 from fmatic.opt.nests import prepare_nests
-from fmatic.opt.promote import promote_buffers
-from fmatic.opt.rounding import settle_rounding
-from fmatic.opt.simplify import simplify
-from fmatic.opt.strength import reduce_strength
+from fmatic.opt.scalar.inline import inline_calls
+from fmatic.opt.scalar.mem2reg import promote_buffers
+from fmatic.opt.scalar.nans import mark_fitting_nans
+from fmatic.opt.scalar.rounding import settle_rounding
+from fmatic.opt.scalar.simplify import simplify
 from fmatic.plan.planner import plan_loops
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ def _prepare(function: Function, target: Target) -> None:
 
 def _outlined(function: Function, module: Module, signature: Signature) -> list[Function]:
     from fmatic.ir.parameters import result_pointers
-    from fmatic.opt.parallel import outline_parallel_loops
+    from fmatic.opt.loops.outlining import outline_parallel_loops
 
     results = result_pointers(signature, function) if function.name == signature.name else ()
     return outline_parallel_loops(function, module, results)

@@ -17,8 +17,8 @@ from fmatic.ir.interpret import CheckFailed, interpret
 from fmatic.ir.types import F64, I32, I64, PTR
 from fmatic.ir.verify import verify
 from fmatic.opt.nests import prepare_nests
-from fmatic.opt.promote import promote_buffers
-from fmatic.opt.simplify import simplify
+from fmatic.opt.scalar.mem2reg import promote_buffers
+from fmatic.opt.scalar.simplify import simplify
 
 SIDE = 6  # every array has room for SIDE * SIDE elements
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from fmatic.ir.interpret import CheckFailed, interpret
-from fmatic.opt.hoist import hoist
-from fmatic.opt.promote import promote_buffers
-from fmatic.opt.simplify import simplify
+from fmatic.opt.loops.licm import hoist
+from fmatic.opt.scalar.mem2reg import promote_buffers
+from fmatic.opt.scalar.simplify import simplify
 from tests.harness.passes import after
 
 

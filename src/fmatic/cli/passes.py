@@ -6,23 +6,23 @@ from collections.abc import Callable
 
 from fmatic.ir.core import Function, Module
 from fmatic.machine.target import Target
-from fmatic.opt.convention import lower_convention
-from fmatic.opt.dead import remove_dead_code
-from fmatic.opt.hoist import hoist
-from fmatic.opt.indices import shorten_index_tests
-from fmatic.opt.inline import inline_calls
-from fmatic.opt.legalise import legalise
-from fmatic.opt.loops.counting import count_loops
-from fmatic.opt.loops.fusion import fuse_loops
-from fmatic.opt.loops.inductions import replace_inductions
-from fmatic.opt.loops.recurrences import unroll_recurrences
-from fmatic.opt.loops.versioning import version_loops
+from fmatic.opt.loops.canonical.counting import count_loops
+from fmatic.opt.loops.canonical.fusion import fuse_loops
+from fmatic.opt.loops.canonical.inductions import replace_inductions
+from fmatic.opt.loops.checks.versioning import version_loops
+from fmatic.opt.loops.licm import hoist
+from fmatic.opt.loops.reductions.recurrences import unroll_recurrences
+from fmatic.opt.lowering.convention import lower_convention
+from fmatic.opt.lowering.indices import shorten_index_tests
+from fmatic.opt.lowering.legalise import legalise
+from fmatic.opt.lowering.strength_reduction import reduce_strength
 from fmatic.opt.maths.expand import expand_maths
 from fmatic.opt.nests import prepare_nests
-from fmatic.opt.promote import promote_buffers
-from fmatic.opt.rounding import settle_rounding
-from fmatic.opt.simplify import simplify
-from fmatic.opt.strength import reduce_strength
+from fmatic.opt.scalar.dce import remove_dead_code
+from fmatic.opt.scalar.inline import inline_calls
+from fmatic.opt.scalar.mem2reg import promote_buffers
+from fmatic.opt.scalar.rounding import settle_rounding
+from fmatic.opt.scalar.simplify import simplify
 from fmatic.plan.planner import plan_loops
 
 Pass = Callable[[Module, Target], object]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from fmatic.analysis.aliasing import Aliasing
-from fmatic.analysis.memory import windows
+from fmatic.analysis.memory_versions import windows
 from fmatic.analysis.nesting import is_disjoint
 from fmatic.machine.instructions import ORDERED, PURE, READS, Inst
 from fmatic.machine.routine import Block

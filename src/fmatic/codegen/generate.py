@@ -11,8 +11,8 @@ from fmatic.codegen.flatten import flatten
 from fmatic.codegen.fold import fold_loads
 from fmatic.codegen.layout import lay_out
 from fmatic.codegen.liveness import find_liveness
-from fmatic.codegen.neighbours import join_neighbours
-from fmatic.codegen.repeats import repeat_loads
+from fmatic.codegen.load_combining import join_neighbours
+from fmatic.codegen.rematerialisation import repeat_loads
 from fmatic.codegen.schedule import schedule
 from fmatic.ir import remarks
 from fmatic.ir.core import Function, Module

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from fmatic.ir import ops
+from fmatic.ir.address_space import Fault, Memory
 from fmatic.ir.core import Constant, Function, Module, Op, Region, Site, Symbol, Table, Value
 from fmatic.ir.core import constant as make_constant
 from fmatic.ir.evaluate import DTYPES, Lanes, widen
 from fmatic.ir.fold import evaluate
-from fmatic.ir.memory import Fault, Memory
 from fmatic.ir.ops import Effect, Opcode
 from fmatic.ir.types import PTR, Type
 

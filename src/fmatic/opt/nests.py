@@ -11,10 +11,10 @@ from functools import partial
 
 from fmatic.ir import ops, remarks
 from fmatic.ir.core import Function
-from fmatic.opt.hoist import hoist
+from fmatic.opt.loops.licm import hoist
 from fmatic.opt.loops.survey import Survey
-from fmatic.opt.promote import promote_buffers
-from fmatic.opt.simplify import simplify
+from fmatic.opt.scalar.mem2reg import promote_buffers
+from fmatic.opt.scalar.simplify import simplify
 
 _DEEPEST = 4  # levels of one nest that are split at their edges, or fused
 
@@ -42,7 +42,7 @@ def prepare_nests(function: Function, widest: int = 64, *, forwarding: bool = Tr
             step(function)
             survey = Survey(function)
     if remarks.wanted() and ops.CHECK in survey.codes:
-        from fmatic.opt.loops.versioning import explain_checks
+        from fmatic.opt.loops.checks.versioning import explain_checks
 
         explain_checks(function)
 
@@ -53,8 +53,8 @@ def _tidy(function: Function) -> None:
 
 
 def _count_loops(function: Function) -> None:
-    from fmatic.opt.loops.counting import count_loops
-    from fmatic.opt.loops.inductions import replace_inductions
+    from fmatic.opt.loops.canonical.counting import count_loops
+    from fmatic.opt.loops.canonical.inductions import replace_inductions
 
     # An outer loop may count only once the loops inside it have final values that are formulas.
     for versioned in (False, True):
@@ -69,7 +69,7 @@ def _count_loops(function: Function) -> None:
 
 
 def _unroll_vectors(function: Function) -> None:
-    from fmatic.opt.loops.unrolling import unroll_vectors
+    from fmatic.opt.loops.canonical.unrolling import unroll_vectors
 
     if unroll_vectors(function):
         simplify(function)
@@ -77,10 +77,10 @@ def _unroll_vectors(function: Function) -> None:
 
 
 def _remove_obstacles(function: Function) -> None:
-    from fmatic.opt.loops.decide import decide_by_ranges
-    from fmatic.opt.loops.edges import split_edges
-    from fmatic.opt.loops.invariants import lift_invariants
-    from fmatic.opt.loops.versioning import version_loops
+    from fmatic.opt.loops.checks.invariants import lift_invariants
+    from fmatic.opt.loops.checks.peeling import split_edges
+    from fmatic.opt.loops.checks.range_folding import decide_by_ranges
+    from fmatic.opt.loops.checks.versioning import version_loops
 
     hoist(function, guard=False)
     if decide_by_ranges(function):
@@ -96,14 +96,14 @@ def _remove_obstacles(function: Function) -> None:
 
 
 def _reroll(function: Function, widest: int) -> None:
-    from fmatic.opt.loops.rerolling import reroll_loops
+    from fmatic.opt.loops.canonical.rerolling import reroll_loops
 
     if reroll_loops(function, widest):
         simplify(function)
 
 
 def _remove_branches(function: Function) -> None:
-    from fmatic.opt.loops.branches import drop_entry_tests, unswitch
+    from fmatic.opt.loops.canonical.unswitching import drop_entry_tests, unswitch
 
     if drop_entry_tests(function):
         simplify(function)
@@ -118,8 +118,8 @@ def _remove_new_branches(function: Function) -> None:
 
 
 def _order_loops(function: Function) -> None:
-    from fmatic.opt.loops.distribution import distribute_loops
-    from fmatic.opt.loops.interchange import sink_summed_loops
+    from fmatic.opt.loops.canonical.distribution import distribute_loops
+    from fmatic.opt.loops.canonical.interchange import sink_summed_loops
 
     hoist(function, guard=False)
     if distribute_loops(function) | sink_summed_loops(function):
@@ -127,8 +127,8 @@ def _order_loops(function: Function) -> None:
 
 
 def _fuse(function: Function) -> None:
-    from fmatic.opt.loops.fusion import fuse_loops
-    from fmatic.opt.loops.shrinking import shrink_buffers
+    from fmatic.opt.loops.canonical.array_contraction import shrink_buffers
+    from fmatic.opt.loops.canonical.fusion import fuse_loops
 
     levels = 0
     while levels < 2 * _DEEPEST and fuse_loops(function):
@@ -140,8 +140,8 @@ def _fuse(function: Function) -> None:
 
 
 def _carry_sums(function: Function) -> None:
-    from fmatic.opt.loops.accumulators import carry_accumulators, merge_twins
-    from fmatic.opt.loops.unrolling import unroll_accumulating
+    from fmatic.opt.loops.canonical.unrolling import unroll_accumulating
+    from fmatic.opt.loops.reductions.promotion import carry_accumulators, merge_twins
 
     if unroll_accumulating(function):
         simplify(function)
@@ -154,21 +154,21 @@ def _carry_sums(function: Function) -> None:
 
 
 def _find_extremes(function: Function) -> None:
-    from fmatic.opt.loops.extremes import find_extremes
+    from fmatic.opt.loops.reductions.extremes import find_extremes
 
     if find_extremes(function):
         simplify(function)
 
 
 def _forward_stores(function: Function) -> None:
-    from fmatic.opt.loops.forwarding import forward_stores
+    from fmatic.opt.loops.canonical.store_forwarding import forward_stores
 
     if forward_stores(function):
         simplify(function)
 
 
 def _block_sums(function: Function) -> None:
-    from fmatic.opt.loops.summation import block_long_sums
+    from fmatic.opt.loops.reductions.blocked_sums import block_long_sums
 
     if block_long_sums(function):
         simplify(function)

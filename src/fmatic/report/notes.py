@@ -14,7 +14,7 @@ from fmatic.ir.errors import Location
 from fmatic.ir.signature import Program, evaluate
 from fmatic.machine.backend import CpuTarget
 from fmatic.machine.target import Target
-from fmatic.opt.convention import POOL
+from fmatic.opt.lowering.convention import POOL
 from fmatic.report.census import TYPICAL_EXTENT
 from fmatic.report.wording import counted, figure, place
 

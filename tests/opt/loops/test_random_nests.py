@@ -7,20 +7,20 @@ import os
 
 import pytest
 
-from fmatic.opt.loops.accumulators import carry_accumulators
-from fmatic.opt.loops.branches import drop_entry_tests, unswitch
-from fmatic.opt.loops.counting import count_loops
-from fmatic.opt.loops.decide import decide_by_ranges
-from fmatic.opt.loops.distribution import distribute_loops
-from fmatic.opt.loops.edges import split_edges
-from fmatic.opt.loops.fusion import fuse_loops
-from fmatic.opt.loops.inductions import replace_inductions
-from fmatic.opt.loops.interchange import sink_summed_loops
-from fmatic.opt.loops.shrinking import shrink_buffers
-from fmatic.opt.loops.unrolling import unroll_accumulating, unroll_vectors
-from fmatic.opt.loops.versioning import version_loops
+from fmatic.opt.loops.canonical.array_contraction import shrink_buffers
+from fmatic.opt.loops.canonical.counting import count_loops
+from fmatic.opt.loops.canonical.distribution import distribute_loops
+from fmatic.opt.loops.canonical.fusion import fuse_loops
+from fmatic.opt.loops.canonical.inductions import replace_inductions
+from fmatic.opt.loops.canonical.interchange import sink_summed_loops
+from fmatic.opt.loops.canonical.unrolling import unroll_accumulating, unroll_vectors
+from fmatic.opt.loops.canonical.unswitching import drop_entry_tests, unswitch
+from fmatic.opt.loops.checks.peeling import split_edges
+from fmatic.opt.loops.checks.range_folding import decide_by_ranges
+from fmatic.opt.loops.checks.versioning import version_loops
+from fmatic.opt.loops.reductions.promotion import carry_accumulators
 from fmatic.opt.nests import prepare_nests
-from fmatic.opt.simplify import simplify
+from fmatic.opt.scalar.simplify import simplify
 from tests.harness.nests import assert_keeps_meaning
 from tests.harness.programs import assert_agrees, interpreted, random_module
 

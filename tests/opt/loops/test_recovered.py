@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from fmatic.ir.parser import parse_module
-from fmatic.opt.loops.extremes import find_extremes
-from fmatic.opt.loops.inductions import replace_inductions
-from fmatic.opt.loops.recurrences import unroll_recurrences
+from fmatic.opt.loops.canonical.inductions import replace_inductions
+from fmatic.opt.loops.reductions.extremes import find_extremes
+from fmatic.opt.loops.reductions.recurrences import unroll_recurrences
 from tests.harness.passes import after, opcodes
 from tests.harness.running import compiled
 

@@ -11,8 +11,8 @@ from fmatic import pipeline, targets
 from fmatic.cli.main import main
 from fmatic.ir.parser import parse_module
 from fmatic.machine.gpu import DevicePlan
-from fmatic.opt.convention import lower_convention
-from fmatic.opt.legalise import legalise
+from fmatic.opt.lowering.convention import lower_convention
+from fmatic.opt.lowering.legalise import legalise
 from fmatic.targets.ptx.module import ptx_code
 from tests.harness.cuda import assemble
 from tests.harness.needs import require_module

@@ -5,10 +5,7 @@ from __future__ import annotations
 import math
 
 from fmatic.ir import ops
-from fmatic.opt.maths.logarithmic import decompose
-from fmatic.opt.maths.pairs import exact_product
-from fmatic.opt.maths.polynomials import polynomial
-from fmatic.opt.maths.terms import (
+from fmatic.ir.terms import (
     Term,
     at_least,
     at_most,
@@ -20,6 +17,9 @@ from fmatic.opt.maths.terms import (
     select,
     sqrt,
 )
+from fmatic.opt.maths.logarithmic import decompose
+from fmatic.opt.maths.pairs import exact_product
+from fmatic.opt.maths.polynomials import polynomial
 
 
 def hypot(x: Term, y: Term) -> Term:

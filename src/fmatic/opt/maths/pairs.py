@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from fmatic.opt.maths.terms import Number, Term, fma, sqrt
+from fmatic.ir.terms import Number, Term, fma, sqrt
 
 
 class Pair(NamedTuple):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from fmatic.ir.terms import Number, Term, fma
 from fmatic.opt.maths.coefficients import POLYNOMIALS
-from fmatic.opt.maths.terms import Number, Term, fma
 
 _LONGEST_CHAIN = 8  # of dependent FMAs that neighbouring iterations easily overlap
 

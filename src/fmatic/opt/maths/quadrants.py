@@ -14,10 +14,10 @@ import numpy as np
 from fmatic.ir import ops
 from fmatic.ir.core import Table
 from fmatic.ir.evaluate import DTYPES
+from fmatic.ir.terms import Format, Term, at_least, fma, look_up, rarely
 from fmatic.opt.maths import pairs
 from fmatic.opt.maths.coefficients import CONSTANTS, TWO_OVER_PI, TWO_OVER_PI_BITS
 from fmatic.opt.maths.pairs import Pair, exact_product, exact_sum, ordered_sum
-from fmatic.opt.maths.terms import Format, Term, at_least, fma, look_up, rarely
 
 _GROUP_BITS = 3  # a row of the table serves 2³ exponents
 _WORD_BITS = 2  # and has 2² words

@@ -1,0 +1,1 @@
+"""Passes that make loops counted, perfectly nested and fused."""

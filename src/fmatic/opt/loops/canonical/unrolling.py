@@ -1,0 +1,84 @@
+"""Unrolls the loops over little vectors inside a larger loop, so that their elements become values.
+
+Nests of small loops are matrices, and stay for the planner.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from fmatic.analysis.dependence import Dependences, Footprint, is_buffer
+from fmatic.analysis.nesting import index_of
+from fmatic.ir import ops
+from fmatic.ir.core import Function, Op, Value, i64, known_int
+from fmatic.opt.loops.editing import instead_of, paste, substitute
+from fmatic.opt.loops.structure import has_loops, is_loop, size
+from fmatic.opt.loops.survey import LITTLE_VECTOR, is_formula, is_tiny
+
+_LARGEST_BODY = 64
+
+
+def unroll_vectors(function: Function) -> bool:
+    """Unrolls tiny loops that stand among formulas, and all that index a small buffer."""
+    analysis = Dependences(function)
+    users: dict[Value, list[Footprint]] = defaultdict(list)
+    for footprint in analysis.footprints(function.body.walk()):
+        if is_buffer(footprint.root):
+            users[footprint.root].append(footprint)
+    nesting = analysis.nesting
+    chosen = {
+        loop: None
+        for loop in nesting.loops.values()
+        if _is_vector(loop, analysis) and any(map(is_loop, nesting.around(loop)))
+        if is_formula(nesting.home[loop])
+    }
+    for buffer, footprints in users.items():
+        bytes = known_int(buffer.op.operands[0]) if buffer.op else None
+        if bytes is None or bytes > LITTLE_VECTOR:
+            continue
+        indices = dict.fromkeys(value for f in footprints for value in f.distance.atoms())
+        loops = [analysis.nesting.loops[i] for i in indices if i in analysis.nesting.loops]
+        whole = len(loops) == len(indices) and all(_is_vector(loop, analysis) for loop in loops)
+        if whole and any(is_loop(op) for loop in loops for op in analysis.nesting.around(loop)):
+            chosen.update(dict.fromkeys(loops))
+    return _unroll(function, list(chosen), analysis)
+
+
+def unroll_accumulating(function: Function) -> bool:
+    """Unrolls a tiny loop that updates the same few elements each time the outer loop runs it."""
+    analysis = Dependences(function)
+    chosen = []
+    for loop in analysis.nesting.loops.values():
+        if loop.attr.cold or not _is_vector(loop, analysis):
+            continue
+        outer = next(filter(is_loop, analysis.nesting.around(loop)), None)
+        if outer is not None and outer.code is ops.FOR:
+            for store in analysis.footprints(loop.regions[0].ops):
+                values = (store.root, *store.distance.atoms())
+                moving = {value for value in values if analysis.nesting.inside(value, outer)}
+                if store.writes and moving == {index_of(loop)}:
+                    chosen.append(loop)
+                    break
+    return _unroll(function, chosen, analysis)
+
+
+def _is_vector(loop: Op, analysis: Dependences) -> bool:
+    body, outer = loop.regions[0], analysis.nesting.parent[loop]
+    if not is_tiny(loop) or body.ops[-1].code is not ops.YIELD:
+        return False
+    in_matrix = (
+        outer is not None and is_tiny(outer) and sum(map(is_loop, outer.regions[0].ops)) == 1
+    )
+    return not in_matrix and not has_loops(body) and size(body.ops) <= _LARGEST_BODY
+
+
+def _unroll(function: Function, loops: list[Op], analysis: Dependences) -> bool:
+    values: dict[Value, Value] = {}
+    for loop in loops:
+        with instead_of(analysis.nesting.home[loop], loop) as builder:
+            carried = list(loop.operands[1:])
+            for index in range(known_int(loop.operands[0]) or 0):
+                carried = paste(builder, loop.regions[0], [i64(index), *carried])
+            values.update(zip(loop.results, carried, strict=True))
+    substitute(function.body.ops, values)
+    return bool(loops)

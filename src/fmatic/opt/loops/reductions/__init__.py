@@ -1,0 +1,1 @@
+"""Passes over sums, extremes and other values that a loop carries."""

@@ -1,0 +1,1 @@
+"""Passes that bring planned code down to what a target can select."""

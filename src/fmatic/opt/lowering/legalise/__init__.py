@@ -1,0 +1,44 @@
+"""Rewrites the operations that a target refuses into ones that it takes.
+
+Two steps take turns until neither has work. Splitting leaves only vectors that fit a register.
+Expansion replaces a refused operation with simpler ones, whose vectors may need splitting again.
+Most functions need neither, and then the modules that do the work are not even imported.
+"""
+
+from __future__ import annotations
+
+from fmatic.ir.core import Function, Op
+from fmatic.ir.errors import CompileError
+from fmatic.ir.ops import ELEMENT, Effect
+from fmatic.ir.types import Type
+from fmatic.machine.target import Target
+
+_MOST_ROUNDS = 32  # twice the longest chain of expansions
+
+
+def legalise(function: Function, target: Target) -> None:
+    for _ in range(_MOST_ROUNDS):
+        operations = list(function.body.walk())
+        types = {value.type for op in operations for value in op.operands + op.results}
+        if any(register_lanes(type, target) != type.lanes for type in types):
+            from fmatic.opt.lowering.legalise.split import split_vectors
+
+            split_vectors(function, target)
+        elif refused := {op for op in operations if is_refused(op, target)}:
+            from fmatic.opt.lowering.legalise.expand import expand_operations
+
+            expand_operations(function, refused, target)
+        else:
+            return
+    raise CompileError(f"{target.name} lacks basic operations that @{function.name} needs")
+
+
+def register_lanes(type: Type, target: Target) -> int:
+    """The lanes in each of the registers that hold a value of `type`."""
+    return min(1 << (type.lanes - 1).bit_length(), target.vector_sizes[-1] // -(-type.bits // 8))
+
+
+def is_refused(op: Op, target: Target) -> bool:
+    if op.regions or op.code.effect is Effect.TERMINATOR or op.code is ELEMENT:
+        return False  # control is always legal, and addresses are left to strength reduction
+    return not target.supports(op)

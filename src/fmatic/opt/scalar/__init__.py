@@ -1,0 +1,1 @@
+"""Passes over values and branches, which need to know nothing of loops."""
