@@ -9,8 +9,8 @@ import fmatic as fm
 from fmatic import pipeline
 from fmatic.frontends.einsum.program import einsum_program
 from fmatic.ir import ops, remarks
-from fmatic.plan.describe import PlanRemark
 from fmatic.plan.planner import plan_loops
+from fmatic.plan.schedule.describe import PlanRemark
 from tests.harness.guarded import guarded
 from tests.harness.running import run_program
 

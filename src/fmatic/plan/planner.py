@@ -16,20 +16,20 @@ from fmatic.ir import ops, remarks
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Function, Op, Region, Value
 from fmatic.machine.target import Target
-from fmatic.plan.estimate import with_size
-from fmatic.plan.expand import expand
-from fmatic.plan.gathering import gathered
-from fmatic.plan.nest import Nest, typical_count
-from fmatic.plan.packing import packed
-from fmatic.plan.prefetch import prefetch
-from fmatic.plan.rewrite import Rewrite
-from fmatic.plan.search import search
-from fmatic.plan.spreading import with_rows_spread
-from fmatic.plan.stages import Staging
-from fmatic.plan.streaming import streamed
-from fmatic.plan.strips import in_strips
-from fmatic.plan.survey import find_nest
-from fmatic.plan.terms import separate_terms
+from fmatic.plan.cost.estimate import with_size
+from fmatic.plan.nest.band import Nest, typical_count
+from fmatic.plan.nest.finding import find_nest
+from fmatic.plan.nest.rewrite import Rewrite
+from fmatic.plan.schedule.copy_in_out import gathered
+from fmatic.plan.schedule.packing import packed
+from fmatic.plan.schedule.prefetch import prefetch
+from fmatic.plan.schedule.search import search
+from fmatic.plan.schedule.spreading import with_rows_spread
+from fmatic.plan.schedule.stages import Staging
+from fmatic.plan.schedule.streaming import streamed
+from fmatic.plan.schedule.strips import in_strips
+from fmatic.plan.schedule.terms import separate_terms
+from fmatic.plan.vectorise.expand import expand
 
 _CYCLES_PER_OP = 0.6  # of scalar code that no plan covers
 _NEST_START = 12.0  # cycles to enter a nest and drain its chains
@@ -174,7 +174,7 @@ class _Planner:
             start = len(out.region.ops)
             choice.emit(out)
             if remarks.wanted():
-                from fmatic.plan.describe import describe_parts
+                from fmatic.plan.schedule.describe import describe_parts
 
                 parts = out.region.ops[start:]
                 remarks.record(describe_parts(nest, self.target, how, self._runs, parts))
@@ -219,7 +219,7 @@ class _Planner:
             results = expand(nest, best.estimate.plan, self.target, out)
             self.replaced.update(zip(loop.results, results, strict=True))
             if remarks.wanted():
-                from fmatic.plan.describe import describe
+                from fmatic.plan.schedule.describe import describe
 
                 remarks.record(describe(nest, best, self._runs, loop, out.region, start))
 

@@ -26,7 +26,7 @@ from fmatic.ir.core import (
 from fmatic.ir.fold import fold
 from fmatic.ir.signature import Element, Program
 from fmatic.ir.types import I32, I64, PTR
-from fmatic.plan.describe import PlanRemark
+from fmatic.plan.schedule.describe import PlanRemark
 
 TYPICAL_EXTENT = 1000  # of a run-time extent that the front end gave no estimate for
 

@@ -19,7 +19,7 @@ from fmatic.machine.cost import Work, cost, level_holding
 from fmatic.machine.cpu import Cpu, Kind
 from fmatic.machine.overlap import LOOP_EXIT, WAITING_SHARE, core_cycles, with_memory
 from fmatic.machine.target import Target
-from fmatic.plan.describe import PartsRemark, PlanRemark
+from fmatic.plan.schedule.describe import PartsRemark, PlanRemark
 from fmatic.report.census import Census, Owner
 
 _ACCESSES = ("load", "store")

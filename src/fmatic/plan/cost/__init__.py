@@ -1,0 +1,1 @@
+"""What a schedule would cost, found without building it."""

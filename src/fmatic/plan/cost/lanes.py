@@ -1,0 +1,168 @@
+"""The price of one period of a choice of lanes. A tile's price is a multiple of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+
+from fmatic.ir.core import Value
+from fmatic.ir.types import vector
+from fmatic.machine.cost import Work
+from fmatic.machine.cpu import Kind
+from fmatic.plan.cost.prices import NetworkPrice, network_price, price, structure_price
+from fmatic.plan.nest.band import Axis
+from fmatic.plan.nest.summary import Block, Stream, Summary
+from fmatic.plan.schedule.tile import Lanes, single_point
+from fmatic.plan.vectorise.addresses import lane_map
+from fmatic.plan.vectorise.network import (
+    Given,
+    LaneMap,
+    blends,
+    moved,
+    repeated_run,
+    run_length,
+)
+from fmatic.plan.vectorise.widening import (
+    lowered_loads,
+    lowered_stores,
+    wants_alternate_lanes,
+    wants_overlap,
+)
+
+Spread = tuple[tuple[int, int], ...]  # (step in bytes, count) along each of some axes
+
+
+def spread_offsets(offsets: Iterable[int], spread: Spread) -> set[int]:
+    found = set(offsets)
+    for step, count in spread:
+        found = {offset + step * n for offset in found for n in range(count)}
+    return found
+
+
+def _follows_memory(summary: Summary, lanes: Lanes) -> bool:
+    """Whether every vector is a run of elements, so that a full one costs no more than a part."""
+    axis = lanes.axes[0]
+    if lanes.axes[1:] or axis not in summary.nest.band or axis.field & summary.nest.divergent:
+        return False
+    if summary.target.pairs_accesses and ((axis.count or 0) % lanes.width).bit_count() == 1:
+        return False  # the part is a single narrow access, and leaves the others in pairs
+    along = [stream for stream in summary.streams if stream.first.varies & axis.field]
+    return all(s.steps.get(axis) == s.first.type.size and not s.private for s in along)
+
+
+class Layout:
+    def __init__(self, summary: Summary, lanes: Lanes | None) -> None:
+        self.summary = summary
+        if lanes and (wants_overlap(summary, lanes) or _follows_memory(summary, lanes)):
+            lanes = lanes._replace(overlapped=True)
+        self.lanes = lanes
+        self.period = single_point()
+        if lanes:
+            self.period = self.period.in_lanes(
+                lanes, min(lanes.span, lanes.axes[-1].count or lanes.span)
+            )
+        self.width = self.period.width
+        self._computed: dict[Block, list[tuple[int, Work]]] = {}
+        self._maps: dict[Stream, list[tuple[int, LaneMap]]] = {}
+        self._prices: dict[tuple[Stream, Spread], tuple[NetworkPrice, int]] = {}
+        self._shuffled: dict[Stream, bool] = {}
+
+    def variants(self, factors: Mapping[Axis, int]) -> list[Layout]:
+        """This layout, and the same with even and odd points apart if the tile has room for it."""
+        lanes = self.lanes
+        if lanes and lanes.points(factors.get(lanes.axes[-1], 1)) >= 2 * self.width:
+            return [self, *self._alternating]
+        return [self]
+
+    @cached_property
+    def _alternating(self) -> list[Layout]:
+        if self.lanes and wants_alternate_lanes(self.summary, self.lanes):
+            return [_Alternating(self, self.lanes._replace(alternate=True))]
+        return []
+
+    def instances(self, varies: int) -> int:
+        return len(self.period.project(varies).firsts)
+
+    def computed(self, block: Block) -> list[tuple[int, Work]]:
+        """The arithmetic of one period, by what it varies with."""
+        if block not in self._computed:
+            found = self._computed[block] = []
+            for varies, members in block.computed.items():
+                keys = self.period.project(varies).firsts
+                scalars = sum([isinstance(key, int) for key in keys])
+                work = Work()
+                for width, times in ((1, scalars), (self.width, len(keys) - scalars)):
+                    for op in members if times else ():
+                        if width > 1 or op not in self.summary.rare:
+                            work.include(price(self.summary.target, op, width).work, times)
+                if scalars and self.width > 1:
+                    work.add((Kind.PERMUTE,), times=scalars)
+                found.append((varies, work))
+        return self._computed[block]
+
+    def is_shuffled(self, stream: Stream) -> bool:
+        """Whether its vectors come through a network that neighbouring elements could share."""
+        if stream not in self._shuffled:
+            reference = stream.first
+            maps = [moved(x, first // reference.type.size) for first, x in self._lane_maps(stream)]
+            plain = set(filter(run_length if reference.stores else repeated_run, maps))
+            plain.update(() if reference.stores else blends(maps))
+            scattered = reference.is_scattered(self.period.lane_axes)
+            self._shuffled[stream] = not scattered and not plain.issuperset(maps)
+        return self._shuffled[stream]
+
+    def _lane_maps(self, stream: Stream) -> list[tuple[int, LaneMap]]:
+        if stream not in self._maps:
+            keys = self.period.project(stream.first.varies).firsts
+            interleaved = self.summary.nest.is_interleaved(
+                stream.first.root, self.period.lane_fields
+            )
+            self._maps[stream] = [lane_map(stream.first, key, interleaved) for key in keys]
+        return self._maps[stream]
+
+    def accesses(self, stream: Stream, near: Spread) -> tuple[NetworkPrice, int]:
+        """The price of a sample: the period at each of some offsets, and how many those are."""
+        if (stream, near) not in self._prices:
+            self._prices[stream, near] = self._sample(stream, near)
+        return self._prices[stream, near]
+
+    def _sample(self, stream: Stream, near: Spread) -> tuple[NetworkPrice, int]:
+        target, element, stores = self.summary.target, stream.first.type, stream.first.stores
+        offsets = {0}
+        if near or self.is_shuffled(stream):
+            least = min(stream.offsets)
+            close = [at - least for at in stream.offsets if at - least < self.width * element.size]
+            offsets = spread_offsets(close, near)
+        maps = list(
+            {
+                moved(lanes, (first + offset) // element.size): None
+                for offset in sorted(offsets)
+                for first, lanes in self._lane_maps(stream)
+            }
+        )
+        if not stream.first.widens and (whole := structure_price(target, element, maps, stores)):
+            return whole, len(offsets)
+        if not stores:
+            widens, held = stream.first.widens, stream.first.held
+            if widens:  # a scalar's broadcast is no longer just a load
+                maps = [lanes * (self.width // len(lanes)) for lanes in maps]
+            nodes = lowered_loads(target, element, maps, widens)
+            return network_price(target, held, nodes, (), element), len(offsets)
+        values = [(Given(Value(vector(element, len(lanes)))), lanes) for lanes in maps]
+        return network_price(target, element, (), lowered_stores(target, element, values)), len(
+            offsets
+        )
+
+
+class _Alternating(Layout):
+    """Vectors come in twos, so an access is priced over two periods."""
+
+    def __init__(self, plain: Layout, lanes: Lanes) -> None:
+        super().__init__(plain.summary, lanes)
+        self.period = plain.period
+        self._doubled = Layout(plain.summary, lanes._replace(span=2 * lanes.span))
+
+    def _sample(self, stream: Stream, near: Spread) -> tuple[NetworkPrice, int]:
+        sample, offsets = self._doubled.accesses(stream, near)
+        varies = stream.first.varies
+        return sample, offsets * max(self._doubled.instances(varies) // self.instances(varies), 1)

@@ -1,0 +1,97 @@
+"""A plan in words and figures, for `explain`."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, field
+
+from fmatic.ir.core import Op, Region
+from fmatic.ir.records import record
+from fmatic.ir.remarks import Remark
+from fmatic.machine.target import Target
+from fmatic.plan.cost.traffic import traffic
+from fmatic.plan.nest.band import Nest
+from fmatic.plan.nest.summary import Summary
+from fmatic.plan.schedule.search import Ranked
+from fmatic.plan.schedule.tile import Plan
+
+
+@record
+class PlanRemark(Remark):
+    """Figures are for one run of the nest, with run-time extents at their typical values."""
+
+    _: KW_ONLY
+    cycles: float
+    bounds: dict[str, float]  # cycles that each resource of the core would take
+    memory: dict[str, float]  # and each level that the data comes from
+    runs: float  # of the nest in one call
+    names: tuple[str, ...]  # of its loops
+    loop: Op = field(repr=False)  # the nest as it was
+    region: Region = field(repr=False)  # where it stood
+    expansion: frozenset[Op] = field(repr=False)  # all that took its place
+
+
+@record
+class PartsRemark(Remark):
+    """A nest whose parts were planned on their own. The text says how it was rebuilt, if it was."""
+
+    _: KW_ONLY
+    memory: dict[str, float]  # cycles that one run takes to fetch its data, by level
+    runs: float
+    expansion: frozenset[Op] = field(repr=False)
+
+
+def describe_parts(
+    nest: Nest, target: Target, how: str, runs: float, parts: list[Op]
+) -> PartsRemark:
+    # Rebuilding a nest keeps what is wanted again near, as though all of it were one tile.
+    factors = {axis: axis.extent for axis in nest.band if how}
+    memory = traffic(Summary(nest, target), Plan(tuple(nest.band), None, factors, None, {}, {}))
+    return PartsRemark("plan", how, memory=memory, runs=runs, expansion=_all_of(parts))
+
+
+def _all_of(block: list[Op]) -> frozenset[Op]:
+    region = Region()
+    region.ops = block
+    return frozenset(region.walk())
+
+
+def describe(
+    nest: Nest, ranked: Ranked, runs: float, loop: Op, region: Region, start: int
+) -> PlanRemark:
+    """The expansion of `loop` is what `region` holds from `start` on."""
+    estimate = ranked.estimate
+    return PlanRemark(
+        "plan",
+        "; ".join(_phrases(estimate.plan)),
+        next(reversed(nest.axes)).location,
+        cycles=ranked.cycles,
+        bounds={name: n * estimate.tiles for name, n in estimate.cost.bounds.items()},
+        memory=ranked.memory,
+        runs=runs,
+        names=tuple(dict.fromkeys(axis.name for axis in nest.axes.values())),
+        loop=loop,
+        region=region,
+        expansion=_all_of(region.ops[start:]),
+    )
+
+
+def _phrases(plan: Plan) -> list[str]:
+    phrases = []
+    if plan.order[1:]:
+        phrases.append("in the order " + ", ".join(axis.name for axis in plan.order))
+    if lanes := plan.lanes:
+        span = f", {lanes.span} of {lanes.axes[-1].name} at a time" if lanes.axes[1:] else ""
+        padding = f", in blocks of {lanes.pitch} columns" if lanes.pitch else ""
+        padding += f" after the first {lanes.whole}" if lanes.whole else ""
+        padding += ", even and odd apart" if lanes.alternate else ""
+        names = " and ".join(axis.name for axis in lanes.axes)
+        phrases.append(f"{lanes.width} lanes over {names}{span}{padding}")
+    else:
+        phrases.append("scalar")
+    if plan.factors:
+        phrases.append("tile " + " × ".join(f"{n} {axis.name}" for axis, n in plan.factors.items()))
+    if plan.split:
+        phrases.append(f"{plan.split.name} split among lanes or registers")
+    if unrolled := [f"{axis.name} by {n}" for axis, n in plan.unroll.items() if n > 1]:
+        phrases.append("unrolled " + ", ".join(unrolled))
+    return phrases

@@ -1,0 +1,1 @@
+"""Builds the vector code of a tile, and the loops around it."""

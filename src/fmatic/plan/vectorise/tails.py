@@ -1,0 +1,54 @@
+"""How the points along the lanes run that a run-time count leaves after the last whole tile."""
+
+from __future__ import annotations
+
+from fmatic.machine.cpu import Kind
+from fmatic.machine.target import Target
+from fmatic.plan.cost.prices import has_masked_access
+from fmatic.plan.nest.band import Nest
+from fmatic.plan.schedule.tile import Lanes
+
+_LIGHT = 10  # operations for each store, up to which the stores set the pace
+_SLOW = 4  # cycles for a masked store, in which it is worth doing a few points one by one
+_LONG_TILE = 6  # vectors
+
+
+def middle_tile(nest: Nest, lanes: Lanes, factor: int, target: Target) -> int:
+    """The points in a smaller tile that runs before the last few do, or 0 for none."""
+    vectors = factor // lanes.span
+    if len(lanes.axes) > 1 or vectors == 1:
+        return 0
+    if _is_light(nest):
+        return 0 if masks_tail(nest, lanes, target) else lanes.span
+    # One vector alone would wait on its own sum at every step of the body's loop.
+    sums = any(axis.carried for axis in nest.axes.values())
+    return vectors // 3 * lanes.span if sums and vectors >= _LONG_TILE else 0
+
+
+def _is_light(nest: Nest) -> bool:
+    stores = sum([reference.stores for reference in nest.references.values()])
+    work = sum(map(nest.runs, nest.body))
+    return len(nest.axes) == len(nest.band) and work <= _LIGHT * stores
+
+
+def masks_tail(nest: Nest, lanes: Lanes, target: Target) -> bool:
+    """Whether the last few points along the lanes run under a mask, and not one by one."""
+    if not target.has_masks or len(lanes.axes) > 1 or nest.checks:
+        return False
+    if nest.rereads:  # a vector load would wait for the scalar store to reach the cache
+        return False
+    if _is_light(nest) and target.cpu.timing(Kind.MASKED_STORE, 32).cycles > _SLOW:
+        return False
+    (axis,) = lanes.axes
+    if axis.loop.attr.ways:  # plans with other lanes must add the last terms in the same order
+        return False
+    types = {r.type for r in nest.references.values() if r.type.bits < 32 and r.varies & axis.field}
+    if not all(has_masked_access(target, type, lanes.width) for type in types):
+        return False
+    return all(
+        nest.is_interleaved(reference.root, axis.field)
+        or reference.is_scattered(lanes.axes)
+        or axis not in reference.steps
+        or reference.steps[axis].offset == reference.type.size
+        for reference in nest.references.values()
+    )
