@@ -11,7 +11,7 @@ from benchmarks.results import Result
 from fmatic.cli.timing import best_times
 from fmatic.ir import ops
 from fmatic.ir.core import constant
-from fmatic.runtime.host import host_target
+from fmatic.runtime.platform.host import host_target
 
 DEPTH = 32
 TILES = [

@@ -12,7 +12,7 @@ from benchmarks.peers import PEERS, numba_function, side_of
 from benchmarks.problem import BUILD, check
 from benchmarks.results import Result
 from fmatic.cli.timing import best_times
-from fmatic.runtime.host import host_target
+from fmatic.runtime.platform.host import host_target
 
 
 class Record:

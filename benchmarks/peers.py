@@ -16,7 +16,7 @@ import numpy as np
 
 from benchmarks.problem import BUILD, Call
 from fmatic.cli.timing import Repeater, repeater
-from fmatic.runtime.host import host_features
+from fmatic.runtime.platform.host import host_features
 
 C_FLAGS = ["-O3", "-march=native", "-ffast-math", "-fPIC", "-shared"]
 XSMM_LIBRARIES = ["-lxsmm", "-lxsmmnoblas", "-lpthread", "-ldl"]

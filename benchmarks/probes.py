@@ -12,8 +12,8 @@ from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Access, Function, Module, Region, constant
 from fmatic.ir.types import F64, I64, PTR, vector
-from fmatic.runtime.host import host_target
-from fmatic.runtime.memory import Executable
+from fmatic.runtime.platform.host import host_target
+from fmatic.runtime.platform.pages import Executable
 
 CHAINS = 12  # more than latency times ports on every CPU, and fewer than its registers
 STEPS = 1000

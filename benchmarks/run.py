@@ -13,7 +13,7 @@ from benchmarks.measure import Record, Settings
 from benchmarks.peers import PEERS
 from benchmarks.problem import IN_MEMORY, RESULTS
 from benchmarks.results import NATIVE, PYTHON, Target
-from fmatic.runtime.host import host_target
+from fmatic.runtime.platform.host import host_target
 
 MEMORY_SUFFIX = "@memory"
 

@@ -19,7 +19,7 @@ from pathlib import Path
 from fmatic import targets
 from fmatic.cli.timing import best_times
 from fmatic.machine.cpu import Kind
-from fmatic.runtime.host import host_target
+from fmatic.runtime.platform.host import host_target
 from fmatic.targets.x86.cpus import MODELS
 
 # {d} is the result, {s} a source that may be an earlier result, and {c} a constant. {r} and {q}

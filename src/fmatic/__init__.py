@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from fmatic.api.tensordot import tensordot
     from fmatic.ir.errors import CompileError
     from fmatic.runtime.failures import Trap
-    from fmatic.runtime.threads import get_num_threads, set_num_threads
+    from fmatic.runtime.threads.workers import get_num_threads, set_num_threads
 
 _IMPORTED_AT = _time()  # a source file changed since then may not be the one that is running
 
@@ -65,7 +65,7 @@ if not TYPE_CHECKING:
     def __getattr__(name):
         if name not in _HOMES:
             raise AttributeError(f"module 'fmatic' has no attribute {name!r}")
-        from fmatic.runtime.lock import collector_paused
+        from fmatic.runtime.jit.lock import collector_paused
 
         with collector_paused():
             value = globals()[name] = getattr(import_module(f"fmatic.{_HOMES[name]}"), name)

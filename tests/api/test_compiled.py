@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 from fmatic.api import compiled
 from fmatic.api.compiled import Compiled
 from fmatic.ir.parser import parse_program
-from fmatic.runtime.host import host_target
+from fmatic.runtime.platform.host import host_target
 
 REVERSE = """
 signature @reverse(x: f64[n, 2], scale: f64) -> (r: f64[n, 2])

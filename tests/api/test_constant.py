@@ -12,7 +12,7 @@ import pytest
 
 import fmatic as fm
 from fmatic.api import dropins
-from fmatic.runtime.host import can_run
+from fmatic.runtime.platform.host import can_run
 from tests.harness.needs import outside_data, require_module
 
 sp = require_module("scipy.sparse")

@@ -9,7 +9,7 @@ import pytest
 
 from fmatic import targets
 from fmatic.cli.main import main
-from fmatic.runtime.host import host_target
+from fmatic.runtime.platform.host import host_target
 from tests.harness.needs import require_tool
 
 STACK = ["nij,njk->nik", "--arg", "f64[n,4,4]", "--arg", "f64[n,4,4]"]

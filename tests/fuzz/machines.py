@@ -21,9 +21,11 @@ import fmatic as fm
 from fmatic import pipeline, targets
 from fmatic.api.dropins import DropIn, EinsumConvention
 from fmatic.plan.planner import plan_loops
-from fmatic.runtime import dispatch, host, native, specialisation
-from fmatic.runtime.cpuid import Processor
-from fmatic.runtime.frame import THUNK
+from fmatic.runtime.entry import dispatch, native
+from fmatic.runtime.jit import specialisation
+from fmatic.runtime.jit.frame import THUNK
+from fmatic.runtime.platform import host
+from fmatic.runtime.platform.cpuid import Processor
 from tests.harness import cuda
 from tests.harness.guarded import SIDES, guarded, guarded_bytes, relocated
 from tests.harness.running import EMULATORS, X86_TARGETS
@@ -229,7 +231,8 @@ def _with_tiny_caches(name):
 @cache
 def _start_runtime():
     """The call entry and the pool are compiled for the real host."""
-    from fmatic.runtime import pool, threads
+    from fmatic.runtime.threads import pool
+    from fmatic.runtime.threads import workers as threads
 
     fm.set_num_threads(3)
     if native.native():

@@ -13,8 +13,8 @@ from fmatic.ir.core import Module
 from fmatic.ir.parameters import Parameters
 from fmatic.ir.parser import parse_program
 from fmatic.ir.signature import Argument, Program, Signature, dense
-from fmatic.runtime.dispatch import Dispatcher
-from fmatic.runtime.specialisation import Specialisation
+from fmatic.runtime.entry.dispatch import Dispatcher
+from fmatic.runtime.jit.specialisation import Specialisation
 
 
 def sum_program(layout, order=None):

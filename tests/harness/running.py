@@ -17,8 +17,8 @@ from fmatic.ir.parameters import returned_type
 from fmatic.ir.parser import parse_module
 from fmatic.ir.signature import ArrayType, evaluate
 from fmatic.ir.types import PTR
-from fmatic.runtime.host import can_run
-from fmatic.runtime.memory import Executable
+from fmatic.runtime.platform.host import can_run
+from fmatic.runtime.platform.pages import Executable
 from tests.harness.guarded import guarded
 from tests.harness.needs import require_module
 

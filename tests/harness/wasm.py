@@ -11,7 +11,7 @@ import pytest
 import fmatic as fm
 from fmatic.frontends.wasm.instructions import read_instruction
 from fmatic.frontends.wasm.stream import Stream
-from fmatic.runtime.host import can_run
+from fmatic.runtime.platform.host import can_run
 from fmatic.targets import lookup
 from tests.harness.needs import require_module
 from tests.harness.running import TARGETS

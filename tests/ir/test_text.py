@@ -19,7 +19,7 @@ from fmatic.ir.parser import (
 from fmatic.ir.printer import to_text
 from fmatic.ir.signature import Argument, ArrayType, Derived, Element
 from fmatic.opt.maths.expand import expand_maths
-from fmatic.runtime.host import host_target
+from fmatic.runtime.platform.host import host_target
 from tests.harness.programs import assert_agrees, interpreted, random_module
 
 SAMPLE = r"""signature @"a b"(x: f32[n] strides[s] written, z: c64) -> (y: u8[((n // 2) max 1)])

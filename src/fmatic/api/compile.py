@@ -23,7 +23,7 @@ from fmatic.ir.known import Handle, Known
 from fmatic.ir.signature import ArrayType, Element, Program
 from fmatic.machine.target import Target
 from fmatic.runtime.arrays import type_of
-from fmatic.runtime.host import host_target
+from fmatic.runtime.platform.host import host_target
 
 if TYPE_CHECKING:
     from fmatic.api.kernel import Kernel

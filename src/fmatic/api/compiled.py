@@ -18,19 +18,19 @@ from fmatic.ir.signature import Argument, ArrayType, Element, Program
 from fmatic.machine.code import MachineCode
 from fmatic.machine.target import Target
 from fmatic.runtime.arrays import dtype_of, has_device_array, overlap
-from fmatic.runtime.calls import Call, Held, Source
-from fmatic.runtime.dispatch import Dispatcher
+from fmatic.runtime.entry.dispatch import Dispatcher
+from fmatic.runtime.entry.sources import Call, Held, Source
 from fmatic.runtime.failures import Errors
-from fmatic.runtime.host import can_run
-from fmatic.runtime.jit import compile_exported
-from fmatic.runtime.memory import Executable
-from fmatic.runtime.specialisation import DEFAULT, Returns, Specialisation
+from fmatic.runtime.jit.compiling import compile_exported
+from fmatic.runtime.jit.specialisation import DEFAULT, Returns, Specialisation
+from fmatic.runtime.platform.host import can_run
+from fmatic.runtime.platform.pages import Executable
 
 if TYPE_CHECKING:
     from fmatic.api.compile import Origin
     from fmatic.api.gpu import Decision
     from fmatic.report.report import Report
-    from fmatic.runtime.gpu.calls import DeviceCall
+    from fmatic.runtime.gpu.device_call import DeviceCall
 
 
 class Compiled(Dispatcher):

@@ -9,7 +9,7 @@ from fmatic.api.compiled import Compiled
 from fmatic.ir.known import Handle
 from fmatic.ir.signature import Program
 from fmatic.machine.target import Target
-from fmatic.runtime.calls import Source
+from fmatic.runtime.entry.sources import Source
 
 
 class CompiledWithConstants(Compiled):

@@ -11,7 +11,7 @@ import numpy as np
 from fmatic.ir.signature import Element
 from fmatic.machine.target import Target
 from fmatic.runtime.arrays import Array, element_of
-from fmatic.runtime.host import host_target
+from fmatic.runtime.platform.host import host_target
 
 _COMPILED = [{half, Element.f32} for half in (Element.f16, Element.bf16)]
 _FEWEST = 4096  # elements, to pay for the call

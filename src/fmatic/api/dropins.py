@@ -29,10 +29,10 @@ from fmatic.frontends.einsum.subscripts import (
 from fmatic.ir.known import Handle, Known
 from fmatic.ir.signature import ArrayType, Derived, Size
 from fmatic.runtime.arrays import Array, has_device_array, inner_first, overlap, self_overlapping
-from fmatic.runtime.dispatch import Dispatcher
-from fmatic.runtime.host import host_target
-from fmatic.runtime.layout import UNBOUNDED, Condition
-from fmatic.runtime.specialisation import Specialisation
+from fmatic.runtime.entry.dispatch import Dispatcher
+from fmatic.runtime.jit.layout import UNBOUNDED, Condition
+from fmatic.runtime.jit.specialisation import Specialisation
+from fmatic.runtime.platform.host import host_target
 
 if TYPE_CHECKING:
     from fmatic.report.report import Report

@@ -26,7 +26,7 @@ from fmatic.report.prediction import Prediction
 from fmatic.report.report import Report
 from fmatic.report.wording import type_words
 from fmatic.runtime.arrays import Array, blank, dtype_of, type_of
-from fmatic.runtime.lock import LOCK
+from fmatic.runtime.jit.lock import LOCK
 
 # Flags to try, fewest first, and the operations that they could change.
 _TRIALS = {

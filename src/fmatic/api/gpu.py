@@ -13,13 +13,13 @@ from fmatic.ir.errors import CompileError
 from fmatic.ir.signature import Element
 from fmatic.machine.target import Target
 from fmatic.runtime.arrays import Array, device_library, self_overlapping
-from fmatic.runtime.calls import Source
-from fmatic.runtime.dispatch import Dispatcher
-from fmatic.runtime.gpu.calls import DeviceCall
+from fmatic.runtime.entry.dispatch import Dispatcher
+from fmatic.runtime.entry.sources import Source
+from fmatic.runtime.entry.watches import Holds
+from fmatic.runtime.gpu.device_call import DeviceCall
 from fmatic.runtime.gpu.driver import device
 from fmatic.runtime.gpu.launch import DeviceProgram, Launcher
-from fmatic.runtime.layout import UNBOUNDED, describe
-from fmatic.runtime.watches import Holds
+from fmatic.runtime.jit.layout import UNBOUNDED, describe
 
 if TYPE_CHECKING:
     from fmatic.api.dropins import DropIn

@@ -11,11 +11,11 @@ from fmatic.api.kernel_calls import answer_of, watch, with_sizes
 from fmatic.frontends.python.program import Request, translate
 from fmatic.machine.target import Target
 from fmatic.runtime.arrays import type_of
-from fmatic.runtime.calls import Held
-from fmatic.runtime.gpu.calls import DeviceCall
+from fmatic.runtime.entry.sources import Held
+from fmatic.runtime.entry.watches import Holds
+from fmatic.runtime.gpu.device_call import DeviceCall
 from fmatic.runtime.gpu.launch import DeviceProgram, Launcher
-from fmatic.runtime.layout import UNBOUNDED, describe
-from fmatic.runtime.watches import Holds
+from fmatic.runtime.jit.layout import UNBOUNDED, describe
 
 if TYPE_CHECKING:
     from fmatic.api.kernel import Kernel

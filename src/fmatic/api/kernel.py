@@ -15,8 +15,8 @@ from fmatic.frontends.python.kernels import KernelSource
 from fmatic.frontends.python.source import keep_source
 from fmatic.ir.errors import CompileError
 from fmatic.runtime.arrays import has_device_array
-from fmatic.runtime.dispatch import Dispatcher
-from fmatic.runtime.host import host_target
+from fmatic.runtime.entry.dispatch import Dispatcher
+from fmatic.runtime.platform.host import host_target
 
 if TYPE_CHECKING:
     from fmatic.api.compiled import Compiled

@@ -15,12 +15,12 @@ from fmatic.frontends.python.values import regrouped
 from fmatic.ir.known import Handle
 from fmatic.ir.signature import Argument, ArrayType, Element
 from fmatic.runtime.arrays import Array, element_of
-from fmatic.runtime.calls import Held, Path, Source, mapped
-from fmatic.runtime.watches import Attribute, Holds, Item
+from fmatic.runtime.entry.sources import Held, Path, Source, mapped
+from fmatic.runtime.entry.watches import Attribute, Holds, Item
 
 if TYPE_CHECKING:
     from fmatic.api.kernel import Kernel
-    from fmatic.runtime.layout import Layout
+    from fmatic.runtime.jit.layout import Layout
 
 MOST_PASSED = 256  # arrays and numbers in one call, counting those inside tuples
 

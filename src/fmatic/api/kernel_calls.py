@@ -15,13 +15,13 @@ from fmatic.frontends.python.refusals import NeedsValues
 from fmatic.frontends.typenames import parse_type
 from fmatic.ir.signature import Element, evaluate
 from fmatic.runtime.arrays import Array, blank, dtype_of, overlap, self_overlapping, type_of
-from fmatic.runtime.calls import Held, mapped
-from fmatic.runtime.specialisation import Returns, Specialisation
-from fmatic.runtime.watches import ABSENT, Attribute, Holds, Item
+from fmatic.runtime.entry.sources import Held, mapped
+from fmatic.runtime.entry.watches import ABSENT, Attribute, Holds, Item
+from fmatic.runtime.jit.specialisation import Returns, Specialisation
 
 if TYPE_CHECKING:
     from fmatic.api.kernel import Kernel
-    from fmatic.runtime.layout import Layout
+    from fmatic.runtime.jit.layout import Layout
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from fmatic.api.kernel_arguments import Binding
 from fmatic.api.kernel_calls import answer_of, for_types
 from fmatic.ir.signature import Element, Program
 from fmatic.machine.target import Target
-from fmatic.runtime.calls import Held, Source
+from fmatic.runtime.entry.sources import Held, Source
 
 if TYPE_CHECKING:
     from fmatic.api.kernel import Kernel

@@ -14,7 +14,7 @@ from fmatic.frontends.unit import Unit
 from fmatic.ir.errors import CompileError, Location
 from fmatic.ir.signature import Program
 from fmatic.machine.target import Target
-from fmatic.runtime.lock import compiling
+from fmatic.runtime.jit.lock import compiling
 
 
 class Format(NamedTuple):

@@ -15,7 +15,7 @@ from fmatic.frontends.mlir.reader import File, Translated
 from fmatic.ir.signature import Program
 from fmatic.machine.target import Target
 from fmatic.runtime.arrays import overlap
-from fmatic.runtime.lock import compiling
+from fmatic.runtime.jit.lock import compiling
 
 
 class _Reducing(Compiled):

@@ -22,7 +22,7 @@ from fmatic.ir.known import Known
 from fmatic.ir.signature import ArrayType, Element, Program, dense
 from fmatic.machine.target import Target
 from fmatic.runtime.arrays import Array, dtype_of, element_of
-from fmatic.runtime.layout import SMALL_EXTENT, size_class
+from fmatic.runtime.jit.layout import SMALL_EXTENT, size_class
 
 MAX_OPERANDS = 24
 MAX_AXES = 32  # distinct ones, in all

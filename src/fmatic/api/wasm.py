@@ -22,12 +22,12 @@ from fmatic.ir.errors import CompileError, Location
 from fmatic.ir.signature import Argument, Element, Program
 from fmatic.machine.target import Target
 from fmatic.runtime.arrays import Array, dtype_of
-from fmatic.runtime.binding import scalar_bytes
-from fmatic.runtime.calls import mapped
+from fmatic.runtime.entry.sources import mapped
 from fmatic.runtime.failures import Trap
-from fmatic.runtime.host import can_run
-from fmatic.runtime.memory import reserved
-from fmatic.runtime.stack import stack_end
+from fmatic.runtime.jit.binding import scalar_bytes
+from fmatic.runtime.platform.host import can_run
+from fmatic.runtime.platform.pages import reserved
+from fmatic.runtime.platform.stack import stack_end
 
 _STACK_MARGIN = 16 << 10  # for the C library, and the frame of any signal that arrives
 

@@ -19,7 +19,7 @@ from fmatic.cli.sources import open_source
 from fmatic.ir.errors import CompileError, Location
 from fmatic.ir.printer import to_text
 from fmatic.ir.signature import Program
-from fmatic.runtime.host import can_run, host_target
+from fmatic.runtime.platform.host import can_run, host_target
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fmatic.runtime.host import host_features
+from fmatic.runtime.platform.host import host_features
 from tests.harness.clang import assert_same_bits, load_c, reference
 from tests.harness.random_c import Jumps
 

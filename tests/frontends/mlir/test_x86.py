@@ -4,7 +4,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from fmatic.runtime.host import host_features
+from fmatic.runtime.platform.host import host_features
 from tests.harness.guarded import guarded
 from tests.harness.mlir import file_of, mlir_opt
 from tests.harness.needs import require_module, require_tool

@@ -11,7 +11,7 @@ from fmatic.ir import ops
 from fmatic.ir.core import Symbol
 from fmatic.ir.parser import parse_module
 from fmatic.ir.types import F32, F64, I64
-from fmatic.runtime.host import can_run
+from fmatic.runtime.platform.host import can_run
 from fmatic.targets import lookup
 from tests.harness.machine import building, generated, instructions, tile
 from tests.harness.needs import missing, require_tool

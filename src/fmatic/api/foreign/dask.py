@@ -20,7 +20,7 @@ from fmatic.runtime.arrays import Array, blank
 if TYPE_CHECKING:
     from fmatic.api.dropins import DropIn
     from fmatic.api.kernel import Kernel
-    from fmatic.runtime.dispatch import Dispatcher
+    from fmatic.runtime.entry.dispatch import Dispatcher
 
 
 class _OnBlocks:

@@ -11,7 +11,7 @@ import numpy as np
 from fmatic.api.foreign.library import Opaque, Viewable, leaves
 from fmatic.api.routes import Arguments, Keywords
 from fmatic.runtime.arrays import Array, blank
-from fmatic.runtime.calls import mapped
+from fmatic.runtime.entry.sources import mapped
 
 if TYPE_CHECKING:
     from fmatic.api.kernel import Kernel

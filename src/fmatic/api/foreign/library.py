@@ -11,12 +11,12 @@ import numpy as np
 from fmatic.api.routes import Arguments, Keywords
 from fmatic.ir.known import Handle
 from fmatic.runtime.arrays import Array
-from fmatic.runtime.calls import mapped
+from fmatic.runtime.entry.sources import mapped
 
 if TYPE_CHECKING:
     from fmatic.api.dropins import DropIn
     from fmatic.api.kernel import Kernel
-    from fmatic.runtime.dispatch import Dispatcher
+    from fmatic.runtime.entry.dispatch import Dispatcher
 
 
 class Opaque(TypeError):

@@ -17,11 +17,11 @@ from fmatic.frontends.einsum.subscripts import Subscripts, Term
 from fmatic.ir.known import Handle
 from fmatic.ir.signature import Element
 from fmatic.runtime.arrays import Array, dtype_of, element_of
-from fmatic.runtime.calls import Call
+from fmatic.runtime.entry.sources import Call
 
 if TYPE_CHECKING:
     from fmatic.api.dropins import DropIn
-    from fmatic.runtime.dispatch import Dispatcher
+    from fmatic.runtime.entry.dispatch import Dispatcher
 
 
 def _untraced(method: Callable[..., Any]) -> Callable[..., Any]:

@@ -17,7 +17,7 @@ from fmatic.ir.printer import to_text
 from fmatic.ir.signature import Program
 from fmatic.machine.code import MachineCode
 from fmatic.machine.target import Target
-from fmatic.runtime.lock import compiling
+from fmatic.runtime.jit.lock import compiling
 
 
 def renamed(program: Program, names: Mapping[str, str]) -> Program:

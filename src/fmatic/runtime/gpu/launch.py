@@ -15,15 +15,15 @@ from fmatic.ir.signature import Argument, ArrayType, Element, Program, evaluate
 from fmatic.machine.gpu import DeviceCode
 from fmatic.machine.target import Target
 from fmatic.runtime.arrays import Array, device_library, supported_element
-from fmatic.runtime.binding import bind_sizes, scalar_bytes
-from fmatic.runtime.calls import Call, Held, Source
+from fmatic.runtime.entry.sources import Call, Held, Source
 from fmatic.runtime.failures import Errors, raise_failure
-from fmatic.runtime.frame import Frame
-from fmatic.runtime.gpu.calls import DeviceCall, on_host
+from fmatic.runtime.gpu.device_call import DeviceCall, on_host
 from fmatic.runtime.gpu.driver import device
 from fmatic.runtime.gpu.libraries import Placement, bytes_of
-from fmatic.runtime.jit import compile_exported
-from fmatic.runtime.specialisation import DEFAULT, Returns, answer_from, settled
+from fmatic.runtime.jit.binding import bind_sizes, scalar_bytes
+from fmatic.runtime.jit.compiling import compile_exported
+from fmatic.runtime.jit.frame import Frame
+from fmatic.runtime.jit.specialisation import DEFAULT, Returns, answer_from, settled
 
 # For each multiprocessor. A block takes several tiles beyond that, and so repeats its start less.
 _MOST_BLOCKS = 64

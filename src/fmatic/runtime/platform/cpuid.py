@@ -6,7 +6,7 @@ import ctypes
 import os
 from typing import NamedTuple
 
-from fmatic.runtime.memory import Pages, c_library
+from fmatic.runtime.platform.pages import Pages, c_library
 from fmatic.targets.aarch64.cpus import M1_FEATURES, STANDARD_ABI
 
 

@@ -23,7 +23,7 @@ from fmatic.ir.errors import Location
 from fmatic.ir.printer import to_text
 from fmatic.machine.code import MachineCode
 from fmatic.machine.target import Target
-from fmatic.runtime import sources
+from fmatic.runtime.jit import manifest as sources
 
 try:  # hashlib's own, without the milliseconds that hashlib spends on loading OpenSSL
     from _blake2 import blake2b

@@ -13,19 +13,19 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import numpy as np
 
 from fmatic.ir.known import Handle, Known
-from fmatic.runtime import objects
-from fmatic.runtime.calls import Call, Held, Source
-from fmatic.runtime.host import host_target
-from fmatic.runtime.lock import LOCK
+from fmatic.runtime.entry import objects
+from fmatic.runtime.entry.sources import Call, Held, Source
+from fmatic.runtime.jit.lock import LOCK
+from fmatic.runtime.platform.host import host_target
 
 if TYPE_CHECKING:
     from fmatic.runtime.arrays import Array
-    from fmatic.runtime.layout import Condition, Layout
-    from fmatic.runtime.native import Native
-    from fmatic.runtime.route import Route
-    from fmatic.runtime.specialisation import Specialisation
-    from fmatic.runtime.table import Table
-    from fmatic.runtime.watches import Holds
+    from fmatic.runtime.entry.native import Native
+    from fmatic.runtime.entry.route import Route
+    from fmatic.runtime.entry.table import Table
+    from fmatic.runtime.entry.watches import Holds
+    from fmatic.runtime.jit.layout import Condition, Layout
+    from fmatic.runtime.jit.specialisation import Specialisation
 
     _Vectorcall = object
 else:
@@ -72,7 +72,7 @@ class Dispatcher(_Vectorcall):
         Those are run-time values, but for the first extents that tiny arrays of a `family` have.
         An extent in `fixed` never is.
         """
-        from fmatic.runtime.layout import describe
+        from fmatic.runtime.jit.layout import describe
 
         target = host_target()
         assert target is not None, "callers go to NumPy where no code can be generated"
@@ -114,7 +114,7 @@ class Dispatcher(_Vectorcall):
         sizes = code.bind(values)
         code.calls += 1
         if code.calls > 1:
-            from fmatic.runtime.routing import running_route
+            from fmatic.runtime.entry.routing import running_route
 
             tests = [*(layout.conditions if layout else ()), *conditions]
             self._remember(lambda n: running_route(n, call, code, sources, tests, watches))
@@ -139,7 +139,7 @@ class Dispatcher(_Vectorcall):
             first = shapes not in self._forwarded
             _recall(self._forwarded, shapes, bool)
         if not first:
-            from fmatic.runtime.routing import forwarding_route
+            from fmatic.runtime.entry.routing import forwarding_route
 
             self._remember(lambda n: forwarding_route(n, Call(args, kwargs), function, any_shape))
         return answer
@@ -170,8 +170,8 @@ class Dispatcher(_Vectorcall):
             self._publish()
 
     def _publish(self) -> None:
-        from fmatic.runtime.native import native
-        from fmatic.runtime.table import table_of
+        from fmatic.runtime.entry.native import native
+        from fmatic.runtime.entry.table import table_of
 
         routes = list(self._routes.values())
         if routes and (entry := native()):
@@ -183,8 +183,8 @@ class Dispatcher(_Vectorcall):
             self._table = None
 
     def _remember(self, write: Callable[[Native], Route]) -> None:
-        from fmatic.runtime.native import native
-        from fmatic.runtime.route import Unroutable
+        from fmatic.runtime.entry.native import native
+        from fmatic.runtime.entry.route import Unroutable
 
         with LOCK:
             entry = native()

@@ -8,7 +8,7 @@ import os
 import warnings
 from contextlib import suppress
 
-from fmatic.runtime.lock import LOCK
+from fmatic.runtime.jit.lock import LOCK
 
 MOST_THREADS = 1024
 _QUOTA_FILE = "/sys/fs/cgroup/cpu.max"
@@ -63,9 +63,9 @@ class _Pool:
     """The pool's code and state. Workers sleep in that code, so neither is ever freed."""
 
     def __init__(self) -> None:
-        from fmatic.runtime import pool
-        from fmatic.runtime.jit import compile_plainly
-        from fmatic.runtime.memory import Executable, c_library, symbol_address
+        from fmatic.runtime.jit.compiling import compile_plainly
+        from fmatic.runtime.platform.pages import Executable, c_library, symbol_address
+        from fmatic.runtime.threads import pool
 
         self._layout = pool
         self._libc = c_library()
@@ -97,8 +97,8 @@ class _Pool:
 def resolve(name: str) -> int:
     """The address of an outside symbol of code that may use threads."""
     global _pool
-    from fmatic.runtime.memory import symbol_address
-    from fmatic.runtime.pool import ENTRY
+    from fmatic.runtime.platform.pages import symbol_address
+    from fmatic.runtime.threads.pool import ENTRY
 
     if name != ENTRY:
         return symbol_address(name)

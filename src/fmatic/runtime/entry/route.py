@@ -8,11 +8,11 @@ from types import CellType, FunctionType
 
 from fmatic.ir.known import Handle, Known
 from fmatic.ir.signature import OPERATORS, Derived, Size
-from fmatic.runtime import objects, rows
 from fmatic.runtime.arrays import Array, overlap
-from fmatic.runtime.native import Native, c_address
-from fmatic.runtime.rows import Row
-from fmatic.runtime.watches import ABSENT, Attribute, Holds, Item
+from fmatic.runtime.entry import objects, rows
+from fmatic.runtime.entry.native import Native, c_address
+from fmatic.runtime.entry.rows import Row
+from fmatic.runtime.entry.watches import ABSENT, Attribute, Holds, Item
 
 Place = tuple[int, int]
 Range = tuple[int, int]  # the least and the most

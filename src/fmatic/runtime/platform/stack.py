@@ -6,7 +6,7 @@ import ctypes
 import sys
 import threading
 
-from fmatic.runtime.memory import c_library
+from fmatic.runtime.platform.pages import c_library
 
 _MOST_USED = 64 << 20  # bytes; a stack without a limit would otherwise take all memory
 _ATTRIBUTES_SIZE = 256  # more than any C library's `pthread_attr_t`

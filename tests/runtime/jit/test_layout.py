@@ -5,7 +5,7 @@ from numpy.lib.stride_tricks import as_strided
 from fmatic.ir.parameters import batch_axes
 from fmatic.ir.signature import evaluate, product
 from fmatic.runtime.arrays import element_of, self_overlapping
-from fmatic.runtime.layout import describe
+from fmatic.runtime.jit.layout import describe
 
 CACHE = 1 << 20
 

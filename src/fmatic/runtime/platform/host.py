@@ -7,16 +7,16 @@ import warnings
 from functools import cache
 from typing import TYPE_CHECKING
 
-from fmatic.runtime.lock import collector_paused
+from fmatic.runtime.jit.lock import collector_paused
 
 if TYPE_CHECKING:
     from fmatic.machine.target import Target
-    from fmatic.runtime.cpuid import Processor
+    from fmatic.runtime.platform.cpuid import Processor
 
 
 @cache
 def processor() -> Processor:
-    from fmatic.runtime import cpuid
+    from fmatic.runtime.platform import cpuid
 
     try:
         return cpuid.identify()

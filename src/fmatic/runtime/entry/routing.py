@@ -14,16 +14,16 @@ import numpy as np
 
 from fmatic.ir.known import Handle
 from fmatic.ir.signature import Argument, ArrayType, Derived, Element, Size, evaluate, product
-from fmatic.runtime import objects, rows
 from fmatic.runtime.arrays import Array, dtype_of, element_of, overlap
-from fmatic.runtime.calls import Call, Held, Path, Source, path_of
-from fmatic.runtime.frame import STATUS
-from fmatic.runtime.layout import UNBOUNDED, Condition, distinct_elements
-from fmatic.runtime.native import Native, c_address
-from fmatic.runtime.route import ANY, Place, Range, Route, Unroutable, exactly, in_slot
-from fmatic.runtime.rows import Row
-from fmatic.runtime.specialisation import Specialisation
-from fmatic.runtime.watches import Holds
+from fmatic.runtime.entry import objects, rows
+from fmatic.runtime.entry.native import Native, c_address
+from fmatic.runtime.entry.route import ANY, Place, Range, Route, Unroutable, exactly, in_slot
+from fmatic.runtime.entry.rows import Row
+from fmatic.runtime.entry.sources import Call, Held, Path, Source, path_of
+from fmatic.runtime.entry.watches import Holds
+from fmatic.runtime.jit.frame import STATUS
+from fmatic.runtime.jit.layout import UNBOUNDED, Condition, distinct_elements
+from fmatic.runtime.jit.specialisation import Specialisation
 
 LONG_WORK = 100_000  # operations, which take some microseconds: then other threads may run
 _MOST_ITEMS = 64  # in a tuple or list that is tested item by item

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from fmatic.runtime.lock import compiling
+from fmatic.runtime.jit.lock import compiling
 
 
 @pytest.mark.parametrize("collects", [False, True])

@@ -6,9 +6,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import fmatic as fm
-from fmatic.runtime import threads
-from fmatic.runtime.specialisation import Specialisation
-from fmatic.runtime.threads import get_num_threads, set_num_threads
+from fmatic.runtime.jit.specialisation import Specialisation
+from fmatic.runtime.threads import workers as threads
+from fmatic.runtime.threads.workers import get_num_threads, set_num_threads
 from tests.harness.dispatching import Adder, Fixed, in_new_process, warmed
 
 LONG = 1_000_003

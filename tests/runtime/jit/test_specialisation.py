@@ -12,7 +12,7 @@ from fmatic.ir.core import Module
 from fmatic.ir.parameters import Parameters
 from fmatic.ir.parser import parse_program
 from fmatic.ir.signature import Argument, ArrayType, Derived, Element, Program, Signature, evaluate
-from fmatic.runtime.calls import Held
+from fmatic.runtime.entry.sources import Held
 from fmatic.runtime.failures import Trap
 from tests.harness.dispatching import Fixed, warmed
 

@@ -13,7 +13,7 @@ import numpy as np
 from fmatic.runtime.arrays import Array
 
 if TYPE_CHECKING:
-    from fmatic.runtime.route import Route
+    from fmatic.runtime.entry.route import Route
 
 _HINTS_A_ROUTE = 16  # so that two fingerprints seldom share a hint
 

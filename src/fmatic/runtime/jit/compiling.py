@@ -11,9 +11,9 @@ from fmatic.ir.core import Module
 from fmatic.ir.signature import Program
 from fmatic.machine.code import MachineCode
 from fmatic.machine.target import Target
-from fmatic.runtime.frame import thunk
-from fmatic.runtime.host import host_target
-from fmatic.runtime.lock import compiling
+from fmatic.runtime.jit.frame import thunk
+from fmatic.runtime.jit.lock import compiling
+from fmatic.runtime.platform.host import host_target
 
 
 def compile_program(program: Program, target: Target, threaded: bool) -> MachineCode:
@@ -59,6 +59,6 @@ def _cached(
     with compiling():
         if os.environ.get("FMATIC_CACHE_DIR") == "" or remarks.wanted():
             return make()
-        from fmatic.runtime import cache
+        from fmatic.runtime.jit import cache
 
         return cache.cached(module, target, recipe, make) if cache.folder() else make()

@@ -6,7 +6,7 @@ from fmatic.ir import ops
 from fmatic.ir.core import Module, Symbol, Value, constant, i64
 from fmatic.ir.types import F32, F64, I32, I64, PTR
 from fmatic.runtime.cbuilder import NULL, CBuilder
-from fmatic.runtime.entry import ARRAY_TYPE
+from fmatic.runtime.entry.vectorcall import ARRAY_TYPE
 
 ALIGNED_FROM = 8 << 10  # bytes, below which a result is not worth the change of allocator
 _HUGE_FROM = 4 << 20  # bytes, from which NumPy's own allocator asks for huge pages

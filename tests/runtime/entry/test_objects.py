@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import fmatic as fm
-from fmatic.runtime import native, objects
+from fmatic.runtime.entry import native, objects
 from tests.harness.needs import missing, require_tool
 
 FIELDS = {

@@ -11,9 +11,9 @@ import pytest
 from numpy.lib.stride_tricks import as_strided
 from numpy.testing import assert_array_equal
 
-from fmatic.runtime import dispatch
-from fmatic.runtime.dispatch import Dispatcher
-from fmatic.runtime.watches import ABSENT, Attribute, Holds, Item
+from fmatic.runtime.entry import dispatch
+from fmatic.runtime.entry.dispatch import Dispatcher
+from fmatic.runtime.entry.watches import ABSENT, Attribute, Holds, Item
 from tests.harness.dispatching import Adder, Fixed, warmed
 
 

@@ -9,12 +9,12 @@ from functools import cache
 import numpy as np
 
 from fmatic.ir.core import Module
-from fmatic.runtime import objects
-from fmatic.runtime.entry import ENTRY, add_entry
-from fmatic.runtime.host import host_target
-from fmatic.runtime.intrinsics import add_intrinsics
-from fmatic.runtime.jit import compile_plainly
-from fmatic.runtime.memory import Executable, symbol_address
+from fmatic.runtime.entry import objects
+from fmatic.runtime.entry.intrinsics import add_intrinsics
+from fmatic.runtime.entry.vectorcall import ENTRY, add_entry
+from fmatic.runtime.jit.compiling import compile_plainly
+from fmatic.runtime.platform.host import host_target
+from fmatic.runtime.platform.pages import Executable, symbol_address
 
 _ALLOCATOR_FUNCTIONS = ("malloc", "calloc", "realloc", "free")
 

@@ -14,10 +14,11 @@ from fmatic.ir.core import Module, Symbol, Table, Value, constant, i64
 from fmatic.ir.parameters import combine_sizes
 from fmatic.ir.signature import OPERATORS
 from fmatic.ir.types import I32, I64, PTR, Type
-from fmatic.runtime import frame, objects, rows
 from fmatic.runtime.cbuilder import NULL, CBuilder
-from fmatic.runtime.layout import SMALL_EXTENT
-from fmatic.runtime.rows import Row
+from fmatic.runtime.entry import objects, rows
+from fmatic.runtime.entry.rows import Row
+from fmatic.runtime.jit import frame
+from fmatic.runtime.jit.layout import SMALL_EXTENT
 
 ENTRY = "fmatic.entry"
 # Data that the loader resolves like functions, so that the code is the same in every process.

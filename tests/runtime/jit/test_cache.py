@@ -19,7 +19,8 @@ from fmatic.ir.core import Function
 from fmatic.ir.errors import Location
 from fmatic.ir.parser import parse_module
 from fmatic.machine.code import MachineCode
-from fmatic.runtime import cache, sources
+from fmatic.runtime.jit import cache
+from fmatic.runtime.jit import manifest as sources
 from tests.harness.dispatching import in_new_process
 
 TEXT = """

@@ -9,9 +9,10 @@ import pytest
 from fmatic import targets
 from fmatic.ir.errors import CompileError
 from fmatic.machine.code import MachineCode
-from fmatic.runtime import host, objects
-from fmatic.runtime.cpuid import Processor
-from fmatic.runtime.memory import Executable, symbol_address
+from fmatic.runtime.entry import objects
+from fmatic.runtime.platform import host
+from fmatic.runtime.platform.cpuid import Processor
+from fmatic.runtime.platform.pages import Executable, symbol_address
 
 
 @pytest.fixture

@@ -13,14 +13,14 @@ from fmatic.analysis.work import THREADED_WORK, work_of
 from fmatic.ir.signature import ArrayType, Element, Program, Signature, evaluate
 from fmatic.machine.target import Target
 from fmatic.runtime.arrays import Array, dtype_of
-from fmatic.runtime.binding import bind_sizes, scalar_bytes
 from fmatic.runtime.failures import Errors, raise_failure
-from fmatic.runtime.frame import STATUS, THUNK, Frame
-from fmatic.runtime.host import host_target
-from fmatic.runtime.jit import compile_program
-from fmatic.runtime.layout import UNBOUNDED, Condition
-from fmatic.runtime.lock import LOCK
-from fmatic.runtime.memory import Executable
+from fmatic.runtime.jit.binding import bind_sizes, scalar_bytes
+from fmatic.runtime.jit.compiling import compile_program
+from fmatic.runtime.jit.frame import STATUS, THUNK, Frame
+from fmatic.runtime.jit.layout import UNBOUNDED, Condition
+from fmatic.runtime.jit.lock import LOCK
+from fmatic.runtime.platform.host import host_target
+from fmatic.runtime.platform.pages import Executable
 
 # Indices into a signature's arguments and results: of the answer, or of each item of a tuple.
 Returns = int | tuple[int, ...] | None
@@ -35,7 +35,7 @@ class Variant:
     def __init__(self, program: Program, target: Target, errors: Errors, threaded: bool) -> None:
         code = compile_program(program, target, threaded)
         if threaded:
-            from fmatic.runtime.threads import resolve
+            from fmatic.runtime.threads.workers import resolve
 
             self._executable = Executable(code, resolve)
         else:

@@ -10,9 +10,9 @@ import numpy as np
 from fmatic.ir.dtypes import dtype_of
 from fmatic.ir.known import Handle
 from fmatic.runtime.arrays import Array, device_library
-from fmatic.runtime.calls import Call, mapped
+from fmatic.runtime.entry.sources import Call, mapped
 from fmatic.runtime.gpu.libraries import Library, Placement, library
-from fmatic.runtime.memory import reserved
+from fmatic.runtime.platform.pages import reserved
 
 _BY_VALUE = (str, bytes, int, np.integer, NoneType, EllipsisType)
 

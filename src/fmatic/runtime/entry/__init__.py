@@ -1,0 +1,1 @@
+"""The machine code that Python calls, and the routes that it follows."""

@@ -1,0 +1,1 @@
+"""Compiles programs for this process, keeps their code, and calls it."""
