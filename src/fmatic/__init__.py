@@ -8,11 +8,11 @@ if TYPE_CHECKING:
     from fmatic.api.arithmetic import fastmath, fence, fma, fmuladd
     from fmatic.api.compile import compile
     from fmatic.api.compiled import Compiled
-    from fmatic.api.constant import constant
-    from fmatic.api.dropins import einsum, matmul
-    from fmatic.api.kernel import kernel
-    from fmatic.api.load import load
-    from fmatic.api.tensordot import tensordot
+    from fmatic.api.einsum.constant import constant
+    from fmatic.api.einsum.dropins import einsum, matmul
+    from fmatic.api.einsum.tensordot import tensordot
+    from fmatic.api.kernel.decorator import kernel
+    from fmatic.api.loading.load import load
     from fmatic.ir.errors import CompileError
     from fmatic.runtime.failures import Trap
     from fmatic.runtime.threads.workers import get_num_threads, set_num_threads

@@ -19,7 +19,7 @@ from numpy.lib.array_utils import byte_bounds
 
 import fmatic as fm
 from fmatic import pipeline, targets
-from fmatic.api.dropins import DropIn, EinsumConvention
+from fmatic.api.einsum.dropins import DropIn, EinsumConvention
 from fmatic.plan.planner import plan_loops
 from fmatic.runtime.entry import dispatch, native
 from fmatic.runtime.jit import specialisation

@@ -13,7 +13,7 @@ import numpy as np
 
 import fmatic as fm
 from benchmarks.c_programs import build_ir
-from fmatic.api.load import open_library, read_unit
+from fmatic.api.loading.load import open_library, read_unit
 from fmatic.ir.signature import ArrayType
 from fmatic.runtime.arrays import dtype_of
 from tests.fuzz.machines import outcome

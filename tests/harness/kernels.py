@@ -6,8 +6,8 @@ import os
 import numpy as np
 
 import fmatic as fm
-from fmatic.api.kernel import Kernel
-from fmatic.api.kernel_calls import for_types
+from fmatic.api.kernel.decorator import Kernel
+from fmatic.api.kernel.serving import for_types
 from fmatic.frontends.python.program import Output
 from fmatic.frontends.python.values import regrouped
 from fmatic.ir.interpret import CheckFailed

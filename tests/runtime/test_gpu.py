@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import fmatic as fm
-from fmatic.api import gpu
+from fmatic.api.call import gpu
 from fmatic.ir.signature import Element
 from fmatic.runtime.gpu.libraries import Torch
 from tests.harness import cuda

@@ -26,7 +26,7 @@ from fmatic.runtime.arrays import type_of
 from fmatic.runtime.platform.host import host_target
 
 if TYPE_CHECKING:
-    from fmatic.api.kernel import Kernel
+    from fmatic.api.kernel.decorator import Kernel
 
 
 class Origin(NamedTuple):
@@ -64,10 +64,10 @@ def _compiled(
     if isinstance(source, str):
         if not any(isinstance(arg, Handle) for arg in args):
             return Compiled(program_of(source, args, fastmath), machine)
-        from fmatic.api.constant_compiled import CompiledWithConstants
+        from fmatic.api.einsum.constant_compiled import CompiledWithConstants
 
         return CompiledWithConstants(program_of(source, args, fastmath), machine, args)
-    from fmatic.api.kernel import Kernel
+    from fmatic.api.kernel.decorator import Kernel
 
     if not isinstance(source, Kernel):
         raise TypeError(f"compile takes a kernel or einsum subscripts, not {type(source).__name__}")

@@ -27,8 +27,8 @@ from fmatic.runtime.platform.host import can_run
 from fmatic.runtime.platform.pages import Executable
 
 if TYPE_CHECKING:
+    from fmatic.api.call.gpu import Decision
     from fmatic.api.compile import Origin
-    from fmatic.api.gpu import Decision
     from fmatic.report.report import Report
     from fmatic.runtime.gpu.device_call import DeviceCall
 
@@ -124,7 +124,7 @@ class Compiled(Dispatcher):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self.target.architecture == "ptx" and has_device_array((*args, *kwargs.values())):
-            from fmatic.api import gpu
+            from fmatic.api.call import gpu
 
             return gpu.serve(self, args, kwargs, self._decide_launch)
         if library := library_of(args, kwargs):

@@ -9,8 +9,8 @@ from functools import partial
 import numpy as np
 
 from fmatic.api.compile import Origin, program_of, resolve_target, with_flags
-from fmatic.api.dropins import EinsumConvention
-from fmatic.api.routes import Contraction, Handover, choose_route
+from fmatic.api.einsum.decision import Contraction, Handover, choose_route
+from fmatic.api.einsum.dropins import EinsumConvention
 from fmatic.frontends.einsum.program import as_array, einsum_program
 from fmatic.frontends.flags import parse_flags
 from fmatic.frontends.typenames import parse_type

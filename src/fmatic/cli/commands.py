@@ -13,7 +13,7 @@ import numpy as np
 
 from fmatic import targets
 from fmatic.api.compile import resolve_target
-from fmatic.api.files import replacing
+from fmatic.api.output.files import replacing
 from fmatic.api.output.formats import KINDS, SUFFIXES, Output, merged, renamed
 from fmatic.cli.sources import open_source
 from fmatic.ir.errors import CompileError, Location

@@ -16,7 +16,7 @@ import numpy as np
 
 import fmatic as fm
 from fmatic.api.compile import Origin, program_of, resolve_target, with_flags
-from fmatic.api.load import FORMATS, open_library, read_unit
+from fmatic.api.loading.load import FORMATS, open_library, read_unit
 from fmatic.frontends.flags import Fastmath
 from fmatic.ir.errors import CompileError, Location
 from fmatic.ir.signature import Program
@@ -78,7 +78,7 @@ class PythonFile(Source):
     """The file is run as a module, so code under `if __name__ == "__main__"` is not."""
 
     def __init__(self, path: str, name: str | None) -> None:
-        from fmatic.api.kernel import Kernel
+        from fmatic.api.kernel.decorator import Kernel
 
         namespace = _run_module(path)
         kernels = [key for key, value in namespace.items() if isinstance(value, Kernel)]

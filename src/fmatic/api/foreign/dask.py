@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Any
 import dask.array as da
 import numpy as np
 
+from fmatic.api.einsum.decision import Arguments, Keywords, is_narrow
 from fmatic.api.foreign.library import Library, leaves
-from fmatic.api.routes import Arguments, Keywords, is_narrow
 from fmatic.frontends.einsum.subscripts import label_extents
 from fmatic.frontends.python.kernels import batch_rank
 from fmatic.ir.known import Handle
 from fmatic.runtime.arrays import Array, blank
 
 if TYPE_CHECKING:
-    from fmatic.api.dropins import DropIn
-    from fmatic.api.kernel import Kernel
+    from fmatic.api.einsum.dropins import DropIn
+    from fmatic.api.kernel.decorator import Kernel
     from fmatic.runtime.entry.dispatch import Dispatcher
 
 
@@ -109,7 +109,7 @@ class Dask(Library):
         return parts.sum(tuple(range(len(subscripts.output), rank)), dtype=wide).astype(dtype)
 
     def call_kernel(self, kernel: Kernel[..., Any], args: Arguments, kwargs: Keywords) -> Any:
-        from fmatic.api.kernel_calls import outline
+        from fmatic.api.kernel.serving import outline
 
         if not (core := kernel.core) or not core.outputs:
             return self.call(kernel, args, kwargs)

@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from fmatic.api.einsum.decision import Arguments, Keywords
 from fmatic.api.foreign.library import Opaque, Viewable, leaves
-from fmatic.api.routes import Arguments, Keywords
 from fmatic.runtime.arrays import Array, blank
 from fmatic.runtime.entry.sources import mapped
 
 if TYPE_CHECKING:
-    from fmatic.api.kernel import Kernel
+    from fmatic.api.kernel.decorator import Kernel
 
 
 class Jax(Viewable):
@@ -41,7 +41,7 @@ class Jax(Viewable):
 
     def call_kernel(self, kernel: Kernel[..., Any], args: Arguments, kwargs: Keywords) -> Any:
         """Among tracers, the kernel becomes a callback of the traced program."""
-        from fmatic.api.kernel_calls import outline
+        from fmatic.api.kernel.serving import outline
 
         tracers = list(filter(_is_traced, leaves(args, kwargs)))
         if not tracers:

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fmatic.api.routes import Arguments, Keywords
+from fmatic.api.einsum.decision import Arguments, Keywords
 from fmatic.ir.known import Handle
 from fmatic.runtime.arrays import Array
 from fmatic.runtime.entry.sources import mapped
 
 if TYPE_CHECKING:
-    from fmatic.api.dropins import DropIn
-    from fmatic.api.kernel import Kernel
+    from fmatic.api.einsum.dropins import DropIn
+    from fmatic.api.kernel.decorator import Kernel
     from fmatic.runtime.entry.dispatch import Dispatcher
 
 

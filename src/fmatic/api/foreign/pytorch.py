@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch.autograd.forward_ad import unpack_dual
 
+from fmatic.api.einsum.decision import Arguments, Keywords
 from fmatic.api.foreign.library import Opaque, Viewable, leaves
-from fmatic.api.routes import Arguments, Keywords
 from fmatic.frontends.einsum.subscripts import Subscripts, Term
 from fmatic.ir.known import Handle
 from fmatic.ir.signature import Element
@@ -20,7 +20,7 @@ from fmatic.runtime.arrays import Array, dtype_of, element_of
 from fmatic.runtime.entry.sources import Call
 
 if TYPE_CHECKING:
-    from fmatic.api.dropins import DropIn
+    from fmatic.api.einsum.dropins import DropIn
     from fmatic.runtime.entry.dispatch import Dispatcher
 
 
@@ -168,7 +168,7 @@ class _Contraction(torch.autograd.Function):  # type: ignore[misc]
 
 def _gradient(subscripts: Subscripts, operands: Sequence[Any], index: int, upstream: Any) -> Any:
     """The upstream gradient, contracted with the conjugate of every other operand."""
-    from fmatic.api.dropins import einsum
+    from fmatic.api.einsum.dropins import einsum
 
     operand, term = operands[index], subscripts.inputs[index]
     factors = [(upstream, subscripts.output)]

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from fmatic import pipeline
-from fmatic.api.files import replacing
+from fmatic.api.output.files import replacing
 from fmatic.api.output.header import Export, header
 from fmatic.api.output.toolchain import assemble, link
 from fmatic.ir.clone import clone_function

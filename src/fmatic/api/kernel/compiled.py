@@ -6,14 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from fmatic.api.compiled import Compiled
-from fmatic.api.kernel_arguments import Binding
-from fmatic.api.kernel_calls import answer_of, for_types
+from fmatic.api.kernel.arguments import Binding
+from fmatic.api.kernel.serving import answer_of, for_types
 from fmatic.ir.signature import Element, Program
 from fmatic.machine.target import Target
 from fmatic.runtime.entry.sources import Held, Source
 
 if TYPE_CHECKING:
-    from fmatic.api.kernel import Kernel
+    from fmatic.api.kernel.decorator import Kernel
 
 
 class CompiledKernel(Compiled):

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import fmatic as fm
-from fmatic.api import kernel_calls
+from fmatic.api.kernel import serving as kernel_calls
 from tests.harness.kernels import assert_same, check, sample
 
 OFTEN = 4  # calls, so that the last ones go through the machine-code entry

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fmatic.api.routes import Contraction, choose_route
+from fmatic.api.einsum.decision import Contraction, choose_route
 from fmatic.ir.errors import CompileError
 from fmatic.ir.signature import Element
 from fmatic.machine.target import Target
@@ -22,7 +22,7 @@ from fmatic.runtime.gpu.launch import DeviceProgram, Launcher
 from fmatic.runtime.jit.layout import UNBOUNDED, describe
 
 if TYPE_CHECKING:
-    from fmatic.api.dropins import DropIn
+    from fmatic.api.einsum.dropins import DropIn
 
 LARGEST_EXTENT = 32  # of an item; the array library's own products are made for larger ones
 

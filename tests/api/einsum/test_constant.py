@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import fmatic as fm
-from fmatic.api import dropins
+from fmatic.api.einsum import dropins
 from fmatic.runtime.platform.host import can_run
 from tests.harness.needs import outside_data, require_module
 

@@ -19,7 +19,7 @@ from fmatic.runtime.entry.sources import Held, Path, Source, mapped
 from fmatic.runtime.entry.watches import Attribute, Holds, Item
 
 if TYPE_CHECKING:
-    from fmatic.api.kernel import Kernel
+    from fmatic.api.kernel.decorator import Kernel
     from fmatic.runtime.jit.layout import Layout
 
 MOST_PASSED = 256  # arrays and numbers in one call, counting those inside tuples

@@ -11,7 +11,7 @@ import numpy as np
 
 from fmatic.api.compile import with_flags
 from fmatic.api.compiled import Compiled
-from fmatic.api.load import Library
+from fmatic.api.loading.load import Library
 from fmatic.frontends.flags import Fastmath
 from fmatic.frontends.wasm import state
 from fmatic.frontends.wasm.memory import OUT_OF_BOUNDS

@@ -22,7 +22,7 @@ class Format(NamedTuple):
 
     reader: str  # takes the path, and gives a `Unit`
     extra: str  # of fmatic's, which installs what the reader imports
-    library: str = "fmatic.api.load:Library"
+    library: str = "fmatic.api.loading.load:Library"
 
 
 _LLVM = Format("fmatic.frontends.llvm.reader:read", "llvm")
@@ -30,9 +30,15 @@ _LLVM = Format("fmatic.frontends.llvm.reader:read", "llvm")
 FORMATS = {
     ".ll": _LLVM,
     ".bc": _LLVM,
-    ".mlir": Format("fmatic.frontends.mlir.reader:read", "mlir", "fmatic.api.mlir:Functions"),
-    ".wasm": Format("fmatic.frontends.wasm.reader:read_binary", "wasm", "fmatic.api.wasm:Instance"),
-    ".wat": Format("fmatic.frontends.wasm.reader:read_text", "wasm", "fmatic.api.wasm:Instance"),
+    ".mlir": Format(
+        "fmatic.frontends.mlir.reader:read", "mlir", "fmatic.api.loading.mlir:Functions"
+    ),
+    ".wasm": Format(
+        "fmatic.frontends.wasm.reader:read_binary", "wasm", "fmatic.api.loading.wasm:Instance"
+    ),
+    ".wat": Format(
+        "fmatic.frontends.wasm.reader:read_text", "wasm", "fmatic.api.loading.wasm:Instance"
+    ),
 }
 
 

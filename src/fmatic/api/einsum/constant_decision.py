@@ -8,8 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from fmatic.api.constant import dense_call
-from fmatic.api.routes import Arguments, Contraction, Convention, Handover, Keywords, choose_route
+from fmatic.api.einsum.constant import dense_call
+from fmatic.api.einsum.decision import (
+    Arguments,
+    Contraction,
+    Convention,
+    Handover,
+    Keywords,
+    choose_route,
+)
 from fmatic.frontends.einsum.sparse import Entries
 from fmatic.frontends.einsum.subscripts import Label, Subscripts, label_extents
 from fmatic.ir.known import Handle, Known

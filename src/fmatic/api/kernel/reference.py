@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fmatic.api.kernel import Kernel
+from fmatic.api.kernel.decorator import Kernel
 from fmatic.frontends.python.kernels import Core, batch_rank, spelt
 from fmatic.ir.known import Handle
 from fmatic.runtime.arrays import Array

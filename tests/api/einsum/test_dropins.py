@@ -12,8 +12,8 @@ import pytest
 
 import fmatic as fm
 from fmatic import pipeline
-from fmatic.api import dropins
-from fmatic.api.routes import Handover, choose_route
+from fmatic.api.einsum import dropins
+from fmatic.api.einsum.decision import Handover, choose_route
 from fmatic.runtime.platform.host import host_target
 from tests.harness.einsums import laid_out, random_einsum, random_values
 from tests.harness.needs import require_module

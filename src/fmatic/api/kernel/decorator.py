@@ -52,12 +52,12 @@ class Kernel(Dispatcher, KernelSource, Generic[P, R]):
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         if has_device_array((*args, *kwargs.values())):
-            from fmatic.api.gpu_kernels import call_on_gpu
+            from fmatic.api.kernel.gpu import call_on_gpu
 
             return cast("R", call_on_gpu(self, args, kwargs))
         if library := library_of(args, kwargs):
             return cast("R", library.call_kernel(self, args, kwargs))
-        from fmatic.api.kernel_calls import call
+        from fmatic.api.kernel.serving import call
 
         answer: R = call(self, args, kwargs) if host_target() else self.reference(*args, **kwargs)
         return answer
@@ -85,13 +85,13 @@ class Kernel(Dispatcher, KernelSource, Generic[P, R]):
         return self.is_named and self.__module__ != "__main__"
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        from fmatic.api.kernel_pickling import by_value
+        from fmatic.api.kernel.pickling import by_value
 
         return self.__qualname__ if self.is_importable else by_value(self)
 
     def reference(self, /, *args: Any, **kwargs: Any) -> Any:
         """The answer without compiling: `py_func`, on each item where there is a signature."""
-        from fmatic.api.kernel_reference import over_items
+        from fmatic.api.kernel.reference import over_items
 
         if self.core is None:
             return self.py_func(*args, **kwargs)
@@ -99,7 +99,7 @@ class Kernel(Dispatcher, KernelSource, Generic[P, R]):
 
     def program(self, args: Sequence[object]) -> Program:
         """Each of `args` is an `ArrayType`, an `Element`, a type's text or an example value."""
-        from fmatic.api.kernel_calls import for_types
+        from fmatic.api.kernel.serving import for_types
 
         return for_types(self, args)[0].program
 
@@ -107,7 +107,7 @@ class Kernel(Dispatcher, KernelSource, Generic[P, R]):
         self, args: Sequence[object], target: Target, adjust: Callable[[Program], Program]
     ) -> Compiled:
         """Takes `args` as `program` does, and applies `adjust` before generating code."""
-        from fmatic.api.kernel_compiled import CompiledKernel
+        from fmatic.api.kernel.compiled import CompiledKernel
 
         return CompiledKernel(self, args, target, adjust)
 

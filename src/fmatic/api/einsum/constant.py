@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from fmatic.api.dropins import einsum, matmul
+from fmatic.api.einsum.dropins import einsum, matmul
 from fmatic.ir.known import Handle, Known, Numbers
 from fmatic.runtime.arrays import element_of
 

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fmatic.api.foreign import example, library_of
-from fmatic.api.routes import (
+from fmatic.api.einsum.decision import (
     Arguments,
     Contraction,
     Convention,
@@ -18,6 +17,7 @@ from fmatic.api.routes import (
     Keywords,
     choose_route,
 )
+from fmatic.api.foreign import example, library_of
 from fmatic.frontends.einsum.path import changing_labels
 from fmatic.frontends.einsum.subscripts import (
     ELLIPSIS,
@@ -114,7 +114,7 @@ class DropIn(Dispatcher):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if has_device_array((*args, *kwargs.values())):
-            from fmatic.api import gpu
+            from fmatic.api.call import gpu
 
             return gpu.serve(self, args, kwargs, gpu.decide_dropin)
         if library := library_of(args, kwargs):
@@ -127,8 +127,8 @@ class DropIn(Dispatcher):
         is_plain_target = out is None or _is_plain_target(out)
         choose: Callable[..., Contraction | Handover] = choose_route
         if any(isinstance(x, Handle) for x in (*others, out)):
-            from fmatic.api.constant import dense_call
-            from fmatic.api.constant_routes import constant_route, with_arrays
+            from fmatic.api.einsum.constant import dense_call
+            from fmatic.api.einsum.constant_decision import constant_route, with_arrays
 
             if not is_plain_target:
                 return dense_call(self.__wrapped__, *args, **kwargs)
@@ -168,7 +168,7 @@ class DropIn(Dispatcher):
         out, _ = self.convention.out(args, kwargs)
         is_plain_target = out is None or _is_plain_target(out)
         if any(isinstance(x, Handle) for x in operands) and is_plain_target:
-            from fmatic.api.constant_routes import constant_route, with_arrays
+            from fmatic.api.einsum.constant_decision import constant_route, with_arrays
 
             plain = with_arrays(self.convention, args) or args
             route = constant_route(self.convention, plain, kwargs, host_target())

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from fmatic.api.gpu import Decision, serve, target_of
-from fmatic.api.kernel_arguments import Binding
-from fmatic.api.kernel_calls import answer_of, watch, with_sizes
+from fmatic.api.call.gpu import Decision, serve, target_of
+from fmatic.api.kernel.arguments import Binding
+from fmatic.api.kernel.serving import answer_of, watch, with_sizes
 from fmatic.frontends.python.program import Request, translate
 from fmatic.machine.target import Target
 from fmatic.runtime.arrays import type_of
@@ -18,7 +18,7 @@ from fmatic.runtime.gpu.launch import DeviceProgram, Launcher
 from fmatic.runtime.jit.layout import UNBOUNDED, describe
 
 if TYPE_CHECKING:
-    from fmatic.api.kernel import Kernel
+    from fmatic.api.kernel.decorator import Kernel
 
 
 class _Variant:

@@ -13,7 +13,7 @@ from functools import lru_cache
 from types import FunctionType
 from typing import Any
 
-from fmatic.api.kernel import Kernel
+from fmatic.api.kernel.decorator import Kernel
 from fmatic.frontends.python.source import keep_source, kept_source
 from fmatic.ir.core import Flags
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from fmatic.api.kernel_arguments import Binding
+from fmatic.api.kernel.arguments import Binding
 from fmatic.frontends.python.outside import MISSING, Assumption, Entry, Field
 from fmatic.frontends.python.program import Output, Request, Translation, translate
 from fmatic.frontends.python.refusals import NeedsValues
@@ -20,7 +20,7 @@ from fmatic.runtime.entry.watches import ABSENT, Attribute, Holds, Item
 from fmatic.runtime.jit.specialisation import Returns, Specialisation
 
 if TYPE_CHECKING:
-    from fmatic.api.kernel import Kernel
+    from fmatic.api.kernel.decorator import Kernel
     from fmatic.runtime.jit.layout import Layout
 
 T = TypeVar("T")

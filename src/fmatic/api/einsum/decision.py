@@ -14,7 +14,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from fmatic.api.stepwise import Sizes, Stepwise
+from fmatic.api.einsum.stepwise import Sizes, Stepwise
 from fmatic.frontends.einsum.path import has_small_items
 from fmatic.frontends.einsum.program import einsum_program, promoted
 from fmatic.frontends.einsum.subscripts import LETTERS, Subscripts, label_extents
@@ -247,7 +247,7 @@ def _stepwise_function(
 
     @np.errstate(all="ignore")
     def stepwise(*args: Any, **kwargs: Any) -> Any:
-        from fmatic.api.conversions import converted, copy_into
+        from fmatic.api.call.conversions import converted, copy_into
 
         result = steps([converted(args[p], wide) for p in convention.operand_places(args)])
         out, _ = convention.out(args, kwargs)

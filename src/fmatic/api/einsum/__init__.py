@@ -1,0 +1,1 @@
+"""`einsum`, `matmul`, `tensordot` and constant operands."""

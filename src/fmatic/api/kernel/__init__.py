@@ -1,0 +1,1 @@
+"""`kernel`: Python functions that are compiled for the arguments that they meet."""

@@ -1,0 +1,1 @@
+"""`load`: the files of other compilers."""
