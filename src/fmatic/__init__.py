@@ -45,19 +45,19 @@ _HOMES = {
     "Compiled": "api.compiled",
     "Trap": "runtime.failures",
     "compile": "api.compile",
-    "constant": "api.constant",
-    "einsum": "api.dropins",
+    "constant": "api.einsum.constant",
+    "einsum": "api.einsum.dropins",
     "fastmath": "api.arithmetic",
     "fence": "api.arithmetic",
     "fma": "api.arithmetic",
     "fmuladd": "api.arithmetic",
-    "get_num_threads": "runtime.threads",
-    "kernel": "api.kernel",
-    "load": "api.load",
-    "matmul": "api.dropins",
-    "set_num_threads": "runtime.threads",
-    "tensordot": "api.tensordot",
-    "transpose": "api.tensordot",  # only for opt_einsum
+    "get_num_threads": "runtime.threads.workers",
+    "kernel": "api.kernel.decorator",
+    "load": "api.loading.load",
+    "matmul": "api.einsum.dropins",
+    "set_num_threads": "runtime.threads.workers",
+    "tensordot": "api.einsum.tensordot",
+    "transpose": "api.einsum.tensordot",  # only for opt_einsum
 }
 
 if not TYPE_CHECKING:

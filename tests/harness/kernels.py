@@ -9,7 +9,7 @@ import fmatic as fm
 from fmatic.api.kernel.decorator import Kernel
 from fmatic.api.kernel.serving import for_types
 from fmatic.frontends.python.program import Output
-from fmatic.frontends.python.values import regrouped
+from fmatic.frontends.python.values.kinds import regrouped
 from fmatic.ir.interpret import CheckFailed
 from fmatic.ir.verify import verify
 from tests.harness.running import run_program

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import fmatic as fm
-from fmatic.frontends.python import rules
+from fmatic.frontends.python.numpy import rules
 from fmatic.ir import remarks
 from tests.harness.kernels import check, interpreted, sample
 

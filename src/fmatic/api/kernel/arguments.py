@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fmatic.frontends.python.program import Request
-from fmatic.frontends.python.scalars import PYTHON_TYPES, limits
-from fmatic.frontends.python.values import regrouped
+from fmatic.frontends.python.values.kinds import regrouped
+from fmatic.frontends.python.values.scalars import PYTHON_TYPES, limits
 from fmatic.ir.known import Handle
 from fmatic.ir.signature import Argument, ArrayType, Element
 from fmatic.runtime.arrays import Array, element_of

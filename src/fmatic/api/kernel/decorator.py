@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, cast, overlo
 from fmatic.api.foreign import library_of
 from fmatic.frontends.flags import Fastmath, parse_flags
 from fmatic.frontends.python.kernels import KernelSource
-from fmatic.frontends.python.source import keep_source
+from fmatic.frontends.python.syntax.source import keep_source
 from fmatic.ir.errors import CompileError
 from fmatic.runtime.arrays import has_device_array
 from fmatic.runtime.entry.dispatch import Dispatcher

@@ -14,7 +14,7 @@ from types import FunctionType
 from typing import Any
 
 from fmatic.api.kernel.decorator import Kernel
-from fmatic.frontends.python.source import keep_source, kept_source
+from fmatic.frontends.python.syntax.source import keep_source, kept_source
 from fmatic.ir.core import Flags
 
 _MOST_KEPT_BYTES = 1 << 20

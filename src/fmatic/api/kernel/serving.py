@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from fmatic.api.kernel.arguments import Binding
-from fmatic.frontends.python.outside import MISSING, Assumption, Entry, Field
 from fmatic.frontends.python.program import Output, Request, Translation, translate
 from fmatic.frontends.python.refusals import NeedsValues
+from fmatic.frontends.python.syntax.outside import MISSING, Assumption, Entry, Field
 from fmatic.frontends.typenames import parse_type
 from fmatic.ir.signature import Element, evaluate
 from fmatic.runtime.arrays import Array, blank, dtype_of, overlap, self_overlapping, type_of

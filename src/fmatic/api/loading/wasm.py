@@ -14,7 +14,7 @@ from fmatic.api.compiled import Compiled
 from fmatic.api.loading.load import Library
 from fmatic.frontends.flags import Fastmath
 from fmatic.frontends.wasm import state
-from fmatic.frontends.wasm.memory import OUT_OF_BOUNDS
+from fmatic.frontends.wasm.linear_memory import OUT_OF_BOUNDS
 from fmatic.frontends.wasm.program import VECTOR_BYTES, argument_of, program_of
 from fmatic.frontends.wasm.reader import WasmUnit
 from fmatic.frontends.wasm.sections import PAGE, Pages, Sections

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from fmatic.frontends.llvm import arithmetic, convention
+from fmatic.frontends.llvm.accesses import ACCESSES, C_LIBRARY, IGNORED
 from fmatic.frontends.llvm.complex import ROUTINES
 from fmatic.frontends.llvm.constants import BLANK, CLOSING
 from fmatic.frontends.llvm.fortran import FORTRAN_ROUTINES, RUNTIME, STOPS
 from fmatic.frontends.llvm.intrinsics import INTRINSICS, library_function
 from fmatic.frontends.llvm.library import MATHS_INTRINSICS, MATHS_LIBRARY
 from fmatic.frontends.llvm.listing import Listing
-from fmatic.frontends.llvm.memory import ACCESSES, C_LIBRARY, IGNORED
 from fmatic.frontends.llvm.operands import Operands, zeros
 from fmatic.frontends.llvm.syntax import NAME, plain_name, starts_type
 from fmatic.frontends.llvm.types import POINTER, Type

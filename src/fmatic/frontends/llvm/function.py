@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from fmatic.frontends.graph import Edge, Node, structure
 from fmatic.frontends.libc import require_no_namesake
-from fmatic.frontends.llvm import calls, convention, memory
+from fmatic.frontends.llvm import accesses as memory
+from fmatic.frontends.llvm import calls, convention
 from fmatic.frontends.llvm.instructions import INSTRUCTIONS, MODIFIERS, SYNONYMS
 from fmatic.frontends.llvm.listing import Instruction, Listing
 from fmatic.frontends.llvm.operands import Globals, Operands

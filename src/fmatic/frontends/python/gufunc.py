@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from fmatic.frontends.python import memory
-from fmatic.frontends.python.creation import as_operand
-from fmatic.frontends.python.elementwise import into
-from fmatic.frontends.python.emitter import Emitter
-from fmatic.frontends.python.indexing import item_at
 from fmatic.frontends.python.kernels import Axes, Core, batch_rank, spelt
-from fmatic.frontends.python.merges import Merge, Variables
+from fmatic.frontends.python.numpy.creation import as_operand
+from fmatic.frontends.python.numpy.elementwise import into
 from fmatic.frontends.python.refusals import BadType, BadValue
-from fmatic.frontends.python.values import (
+from fmatic.frontends.python.syntax.merges import Merge, Variables
+from fmatic.frontends.python.values import recipes as memory
+from fmatic.frontends.python.values.emitter import Emitter
+from fmatic.frontends.python.values.indexing import item_at
+from fmatic.frontends.python.values.kinds import (
     Array,
     Index,
     Operand,

@@ -12,17 +12,17 @@ from typing import NamedTuple
 import numpy as np
 
 from fmatic.frontends.einsum.path import SMALL_ITEM
-from fmatic.frontends.python import gufunc, memory
-from fmatic.frontends.python.calls import Calls, Closure
-from fmatic.frontends.python.control import NeverReturns
-from fmatic.frontends.python.elementwise import into
-from fmatic.frontends.python.emitter import Emitter, close_gaps
+from fmatic.frontends.python import gufunc
 from fmatic.frontends.python.kernels import Core, batch_rank
-from fmatic.frontends.python.merges import Transient
-from fmatic.frontends.python.outside import Assumption, NumpyArray, Outside
+from fmatic.frontends.python.numpy.elementwise import into
 from fmatic.frontends.python.refusals import BadType, BadValue
-from fmatic.frontends.python.scalars import as_scalar, convert, element_named, is_integer
-from fmatic.frontends.python.values import (
+from fmatic.frontends.python.syntax.calls import Calls, Closure
+from fmatic.frontends.python.syntax.control import NeverReturns
+from fmatic.frontends.python.syntax.merges import Transient
+from fmatic.frontends.python.syntax.outside import Assumption, NumpyArray, Outside
+from fmatic.frontends.python.values import recipes as memory
+from fmatic.frontends.python.values.emitter import Emitter, close_gaps
+from fmatic.frontends.python.values.kinds import (
     Array,
     Operand,
     Root,
@@ -35,6 +35,7 @@ from fmatic.frontends.python.values import (
     regrouped,
     whole,
 )
+from fmatic.frontends.python.values.scalars import as_scalar, convert, element_named, is_integer
 from fmatic.ir import ops
 from fmatic.ir.core import STRICT, Flags, Module, Value, known_int
 from fmatic.ir.errors import CompileError

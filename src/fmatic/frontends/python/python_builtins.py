@@ -7,22 +7,12 @@ from functools import partial, reduce
 
 import numpy as np
 
-from fmatic.frontends.python import memory
-from fmatic.frontends.python.elementwise import operator, scalar_ufunc
-from fmatic.frontends.python.emitter import Emitter
-from fmatic.frontends.python.indexing import checked, row, step_count
+from fmatic.frontends.python.numpy.elementwise import operator, scalar_ufunc
 from fmatic.frontends.python.refusals import BadIndex, BadType, BadValue
-from fmatic.frontends.python.scalars import (
-    PYTHON_TYPES,
-    as_index,
-    as_scalar,
-    choose,
-    convert,
-    promoted,
-    static_bool,
-    truth,
-)
-from fmatic.frontends.python.values import (
+from fmatic.frontends.python.values import recipes as memory
+from fmatic.frontends.python.values.emitter import Emitter
+from fmatic.frontends.python.values.indexing import checked, row, step_count
+from fmatic.frontends.python.values.kinds import (
     ONE,
     ZERO,
     Array,
@@ -32,6 +22,16 @@ from fmatic.frontends.python.values import (
     is_number,
     is_sequence,
     python_int,
+)
+from fmatic.frontends.python.values.scalars import (
+    PYTHON_TYPES,
+    as_index,
+    as_scalar,
+    choose,
+    convert,
+    promoted,
+    static_bool,
+    truth,
 )
 from fmatic.ir import ops
 from fmatic.ir.core import FALSE, TRUE, Region, Value, i64, known_int

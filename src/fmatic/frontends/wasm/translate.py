@@ -14,7 +14,7 @@ from typing import Any
 from fmatic.frontends.wasm.arithmetic import Rule, require, scalar_rules
 from fmatic.frontends.wasm.bodies import MEMORY_SIZE, OPENERS, Body, Budget, Construct
 from fmatic.frontends.wasm.instructions import Reach
-from fmatic.frontends.wasm.memory import Memory
+from fmatic.frontends.wasm.linear_memory import Memory
 from fmatic.frontends.wasm.sections import Sections
 from fmatic.frontends.wasm.simd import shaped, vector_rules
 from fmatic.ir import ops

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from fmatic.frontends.python import memory
-from fmatic.frontends.python.creation import as_array, as_operand, as_shape, asarray, zeros_like
-from fmatic.frontends.python.emitter import Emitter
-from fmatic.frontends.python.indexing import EVERYTHING, Selection, row
+from fmatic.frontends.python.numpy.creation import (
+    as_array,
+    as_operand,
+    as_shape,
+    asarray,
+    zeros_like,
+)
 from fmatic.frontends.python.refusals import BadType, BadValue
-from fmatic.frontends.python.scalars import as_index, choose, literal, promoted, static_int
-from fmatic.frontends.python.values import (
+from fmatic.frontends.python.values import recipes as memory
+from fmatic.frontends.python.values.emitter import Emitter
+from fmatic.frontends.python.values.indexing import EVERYTHING, Selection, row
+from fmatic.frontends.python.values.kinds import (
     ONE,
     REAL,
     ZERO,
@@ -25,6 +30,7 @@ from fmatic.frontends.python.values import (
     python_int,
     whole,
 )
+from fmatic.frontends.python.values.scalars import as_index, choose, literal, promoted, static_int
 from fmatic.ir import ops
 from fmatic.ir.core import Value, i64, known_int
 

@@ -5,15 +5,26 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from fmatic.frontends.python import memory
-from fmatic.frontends.python.creation import as_array, as_operand, as_shape
-from fmatic.frontends.python.elementwise import into, mapped, operator, scalar_ufunc, ufunc
-from fmatic.frontends.python.emitter import Emitter, evaluated
-from fmatic.frontends.python.formulas import floored_divmod
-from fmatic.frontends.python.indexing import EVERYTHING, Selection, nonzero
+from fmatic.frontends.python.numpy.creation import as_array, as_operand, as_shape
+from fmatic.frontends.python.numpy.elementwise import into, mapped, operator, scalar_ufunc, ufunc
+from fmatic.frontends.python.numpy.formulas import floored_divmod
+from fmatic.frontends.python.numpy.shapes import axis_number, diagonal, part_of, ravel
 from fmatic.frontends.python.python_builtins import python_number, range_, rounded
 from fmatic.frontends.python.refusals import BadType
-from fmatic.frontends.python.scalars import (
+from fmatic.frontends.python.values import recipes as memory
+from fmatic.frontends.python.values.emitter import Emitter, evaluated
+from fmatic.frontends.python.values.indexing import EVERYTHING, Selection, nonzero
+from fmatic.frontends.python.values.kinds import (
+    ONE,
+    ZERO,
+    Array,
+    Counted,
+    Index,
+    Operand,
+    Scalar,
+    python_int,
+)
+from fmatic.frontends.python.values.scalars import (
     as_index,
     as_scalar,
     choose,
@@ -24,17 +35,6 @@ from fmatic.frontends.python.scalars import (
     static_bool,
     static_int,
     truth,
-)
-from fmatic.frontends.python.shapes import axis_number, diagonal, part_of, ravel
-from fmatic.frontends.python.values import (
-    ONE,
-    ZERO,
-    Array,
-    Counted,
-    Index,
-    Operand,
-    Scalar,
-    python_int,
 )
 from fmatic.ir import ops
 from fmatic.ir.core import Value, i64

@@ -11,7 +11,7 @@ from fmatic.analysis.linear import Forms, Linear
 from fmatic.analysis.ranges import GREATEST
 from fmatic.analysis.wrapping import Modesty
 from fmatic.frontends.python.refusals import NeedsValues
-from fmatic.frontends.python.values import ONE, ZERO, Root, Storage
+from fmatic.frontends.python.values.kinds import ONE, ZERO, Root, Storage
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import FALSE, STRICT, TRUE, Loop, Op, Region, Site, Value, i64, known_int

@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fmatic.frontends.python.creation import table_at
-from fmatic.frontends.python.emitter import Emitter
+from fmatic.frontends.python.numpy.creation import table_at
 from fmatic.frontends.python.python_builtins import range_
 from fmatic.frontends.python.refusals import BadIndex, BadType
-from fmatic.frontends.python.scalars import element_named
-from fmatic.frontends.python.values import Array, describe, is_number, regrouped
+from fmatic.frontends.python.values.emitter import Emitter
+from fmatic.frontends.python.values.kinds import Array, describe, is_number, regrouped
+from fmatic.frontends.python.values.scalars import element_named
 from fmatic.ir.core import Region, Table
 from fmatic.ir.errors import CompileError
 from fmatic.ir.known import Handle, Known

@@ -11,22 +11,12 @@ from functools import cached_property
 from itertools import permutations
 from typing import NamedTuple
 
-from fmatic.frontends.python import memory
-from fmatic.frontends.python.creation import zeros_like
-from fmatic.frontends.python.emitter import Emitter, defined_in
-from fmatic.frontends.python.flow import RESULT
+from fmatic.frontends.python.numpy.creation import zeros_like
 from fmatic.frontends.python.refusals import BadType
-from fmatic.frontends.python.scalars import (
-    as_scalar,
-    convert,
-    is_integer,
-    known_integer,
-    limits,
-    note_widening,
-    promoted,
-    register_type,
-)
-from fmatic.frontends.python.values import (
+from fmatic.frontends.python.syntax.flow import RESULT
+from fmatic.frontends.python.values import recipes as memory
+from fmatic.frontends.python.values.emitter import Emitter, defined_in
+from fmatic.frontends.python.values.kinds import (
     Array,
     Counted,
     MaybeBound,
@@ -39,6 +29,16 @@ from fmatic.frontends.python.values import (
     is_sequence,
     regrouped,
     whole,
+)
+from fmatic.frontends.python.values.scalars import (
+    as_scalar,
+    convert,
+    is_integer,
+    known_integer,
+    limits,
+    note_widening,
+    promoted,
+    register_type,
 )
 from fmatic.ir.core import FALSE, TRUE, Region, Value, constant
 from fmatic.ir.errors import CompileError

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from types import CodeType, FunctionType
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
-from fmatic.frontends.python.flow import Body
+from fmatic.frontends.python.syntax.flow import Body
 from fmatic.ir.errors import CompileError, Location
 
 # How a call or a jump is encoded depends on the rest of the file.

@@ -7,17 +7,18 @@ from functools import partial
 
 import numpy as np
 
-from fmatic.frontends.python import factorisations, gufunc
-from fmatic.frontends.python.creation import as_array, as_operand, in_type
-from fmatic.frontends.python.emitter import Emitter
+from fmatic.frontends.python import gufunc
 from fmatic.frontends.python.kernels import parse_signature
-from fmatic.frontends.python.merges import Variables
+from fmatic.frontends.python.numpy.creation import as_array, as_operand, in_type
 from fmatic.frontends.python.refusals import BadType
-from fmatic.frontends.python.scalars import computing_type, promoted
-from fmatic.frontends.python.values import Scalar
+from fmatic.frontends.python.syntax.merges import Variables
+from fmatic.frontends.python.values.emitter import Emitter
+from fmatic.frontends.python.values.kinds import Scalar
+from fmatic.frontends.python.values.scalars import computing_type, promoted
 from fmatic.ir.core import Flags, known_int
 from fmatic.ir.errors import CompileError
 from fmatic.ir.signature import Element
+from fmatic.library import factorisations
 
 # Translates a call of one of the functions for one matrix.
 Inline = Callable[[Callable[..., object], Variables], object]

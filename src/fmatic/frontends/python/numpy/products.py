@@ -8,13 +8,15 @@ from functools import partial
 from fmatic.frontends.einsum import subscripts as notation
 from fmatic.frontends.einsum.nests import Tensor, contract
 from fmatic.frontends.einsum.subscripts import Subscripts
-from fmatic.frontends.python import memory
-from fmatic.frontends.python.creation import as_array, as_operand, in_type
-from fmatic.frontends.python.elementwise import into, ufunc
-from fmatic.frontends.python.emitter import Emitter
-from fmatic.frontends.python.indexing import EVERYTHING, Selection, item_at
+from fmatic.frontends.python.numpy.creation import as_array, as_operand, in_type
+from fmatic.frontends.python.numpy.elementwise import into, ufunc
+from fmatic.frontends.python.numpy.shapes import moveaxis, ravel, stack
 from fmatic.frontends.python.refusals import BadType, BadValue
-from fmatic.frontends.python.scalars import (
+from fmatic.frontends.python.values import recipes as memory
+from fmatic.frontends.python.values.emitter import Emitter
+from fmatic.frontends.python.values.indexing import EVERYTHING, Selection, item_at
+from fmatic.frontends.python.values.kinds import REAL, ZERO, Array, Index, Operand, Scalar, whole
+from fmatic.frontends.python.values.scalars import (
     cast,
     computing_type,
     convert,
@@ -22,8 +24,6 @@ from fmatic.frontends.python.scalars import (
     note_widening,
     promoted,
 )
-from fmatic.frontends.python.shapes import moveaxis, ravel, stack
-from fmatic.frontends.python.values import REAL, ZERO, Array, Index, Operand, Scalar, whole
 from fmatic.ir import ops
 from fmatic.ir.core import Value, i64, known_int
 from fmatic.ir.dtypes import dtype_of

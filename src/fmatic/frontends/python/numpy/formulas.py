@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from fmatic.frontends.python.emitter import Emitter
+from fmatic.frontends.python.values.emitter import Emitter
 from fmatic.ir import ops
 from fmatic.ir.core import STRICT, TRUE, Constant, Flags, Value, constant, known_int
 from fmatic.ir.types import F32, F64, I64, INTEGERS

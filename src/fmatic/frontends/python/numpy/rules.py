@@ -10,9 +10,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fmatic.frontends.python import formulas as f
-from fmatic.frontends.python.emitter import Emitter
-from fmatic.frontends.python.formulas import like
+from fmatic.frontends.python.numpy import formulas as f
+from fmatic.frontends.python.numpy.formulas import like
+from fmatic.frontends.python.values.emitter import Emitter
 from fmatic.ir import ops
 from fmatic.ir.core import FALSE, TRUE, Value
 from fmatic.ir.ops import Opcode

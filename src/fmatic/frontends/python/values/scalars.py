@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from fmatic.frontends.halves import on_the_way_to_half
-from fmatic.frontends.python.emitter import Emitter
 from fmatic.frontends.python.refusals import BadType
-from fmatic.frontends.python.values import Array, Operand, Scalar, describe, is_number
+from fmatic.frontends.python.values.emitter import Emitter
+from fmatic.frontends.python.values.kinds import Array, Operand, Scalar, describe, is_number
 from fmatic.ir import ops, remarks
 from fmatic.ir.core import FALSE, STRICT, TRUE, Constant, Value, constant, known_int
 from fmatic.ir.dtypes import dtype_of, element_of

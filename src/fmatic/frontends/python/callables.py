@@ -9,16 +9,16 @@ from functools import partial
 
 import numpy as np
 
-from fmatic.frontends.python import creation, products, reductions, rules, shapes
-from fmatic.frontends.python import numpy_functions as numpy_
 from fmatic.frontends.python import python_builtins as python
-from fmatic.frontends.python.creation import as_operand, astype
-from fmatic.frontends.python.elementwise import into, operator, ufunc
-from fmatic.frontends.python.emitter import Emitter
-from fmatic.frontends.python.indexing import nonzero
+from fmatic.frontends.python.numpy import composites as numpy_
+from fmatic.frontends.python.numpy import creation, products, reductions, rules, shapes
+from fmatic.frontends.python.numpy.creation import as_operand, astype
+from fmatic.frontends.python.numpy.elementwise import into, operator, ufunc
 from fmatic.frontends.python.refusals import BadType
-from fmatic.frontends.python.scalars import PYTHON_TYPES, as_scalar, convert, is_weak
-from fmatic.frontends.python.values import Array, Operand, Scalar, Shape, python_int
+from fmatic.frontends.python.values.emitter import Emitter
+from fmatic.frontends.python.values.indexing import nonzero
+from fmatic.frontends.python.values.kinds import Array, Operand, Scalar, Shape, python_int
+from fmatic.frontends.python.values.scalars import PYTHON_TYPES, as_scalar, convert, is_weak
 from fmatic.ir.dtypes import dtype_of
 from fmatic.ir.signature import Element
 

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from fmatic.frontends.python import memory
-from fmatic.frontends.python.creation import as_array, as_operand
-from fmatic.frontends.python.emitter import FARTHEST, Emitter
+from fmatic.frontends.python.numpy.creation import as_array, as_operand
 from fmatic.frontends.python.refusals import BadIndex
-from fmatic.frontends.python.scalars import as_index, as_scalar, convert, is_integer
-from fmatic.frontends.python.values import (
+from fmatic.frontends.python.values import recipes as memory
+from fmatic.frontends.python.values.emitter import FARTHEST, Emitter
+from fmatic.frontends.python.values.kinds import (
     ONE,
     ZERO,
     Array,
@@ -20,6 +19,7 @@ from fmatic.frontends.python.values import (
     Steps,
     is_sequence,
 )
+from fmatic.frontends.python.values.scalars import as_index, as_scalar, convert, is_integer
 from fmatic.ir import ops
 from fmatic.ir.core import FALSE, TRUE, Value, i64, known_int
 from fmatic.ir.signature import Element

@@ -7,18 +7,10 @@ from itertools import product
 
 import numpy as np
 
-from fmatic.frontends.python import memory
-from fmatic.frontends.python.emitter import Emitter
 from fmatic.frontends.python.refusals import BadValue
-from fmatic.frontends.python.scalars import (
-    as_index,
-    as_scalar,
-    convert,
-    element_named,
-    literal,
-    promoted,
-)
-from fmatic.frontends.python.values import (
+from fmatic.frontends.python.values import recipes as memory
+from fmatic.frontends.python.values.emitter import Emitter
+from fmatic.frontends.python.values.kinds import (
     ZERO,
     Array,
     Counted,
@@ -30,6 +22,14 @@ from fmatic.frontends.python.values import (
     is_number,
     is_sequence,
     whole,
+)
+from fmatic.frontends.python.values.scalars import (
+    as_index,
+    as_scalar,
+    convert,
+    element_named,
+    literal,
+    promoted,
 )
 from fmatic.ir import ops
 from fmatic.ir.core import Table, Value, constant, i64, known_int

@@ -10,17 +10,18 @@ from types import FunctionType, MethodType
 
 import numpy as np
 
-from fmatic.frontends.python import gufunc, library
-from fmatic.frontends.python.emitter import Emitter
-from fmatic.frontends.python.expressions import Expressions, folded
-from fmatic.frontends.python.flow import Body, Definition
+from fmatic.frontends.python import callables as library
+from fmatic.frontends.python import gufunc
 from fmatic.frontends.python.kernels import KernelSource
-from fmatic.frontends.python.merges import Transient, Variables
-from fmatic.frontends.python.outside import Outside
 from fmatic.frontends.python.refusals import BadType
-from fmatic.frontends.python.source import body_of
-from fmatic.frontends.python.statements import Frame
-from fmatic.frontends.python.values import Method, describe, is_constant
+from fmatic.frontends.python.syntax.expressions import Expressions, folded
+from fmatic.frontends.python.syntax.flow import Body, Definition
+from fmatic.frontends.python.syntax.merges import Transient, Variables
+from fmatic.frontends.python.syntax.outside import Outside
+from fmatic.frontends.python.syntax.source import body_of
+from fmatic.frontends.python.syntax.statements import Frame
+from fmatic.frontends.python.values.emitter import Emitter
+from fmatic.frontends.python.values.kinds import Method, describe, is_constant
 from fmatic.ir.core import STRICT, Flags
 from fmatic.ir.errors import CompileError
 
@@ -89,7 +90,7 @@ class Calls:
         if found:
             return self._library(name, found, args, named)
         if package == "numpy" and getattr(np.linalg, name, None) is function:
-            from fmatic.frontends.python.linear_algebra import FUNCTIONS
+            from fmatic.frontends.python.numpy.linear_algebra import FUNCTIONS
 
             if name in FUNCTIONS:
                 return self._library(name, partial(FUNCTIONS[name], self._own), args, named)

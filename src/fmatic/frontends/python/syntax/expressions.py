@@ -10,12 +10,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from fmatic.frontends.python import elementwise, library, products
-from fmatic.frontends.python.control import Control, NeverReturns
-from fmatic.frontends.python.creation import as_array, collected
-from fmatic.frontends.python.indexing import Selection, set_item
-from fmatic.frontends.python.memory import agreed, load
-from fmatic.frontends.python.merges import CHOICE, Variables
+from fmatic.frontends.python import callables as library
+from fmatic.frontends.python.numpy import elementwise, products
+from fmatic.frontends.python.numpy.creation import as_array, collected
 from fmatic.frontends.python.python_builtins import (
     MOST_UNROLLED,
     condition,
@@ -25,8 +22,10 @@ from fmatic.frontends.python.python_builtins import (
     python_bool,
 )
 from fmatic.frontends.python.refusals import BadType, BadValue
-from fmatic.frontends.python.scalars import as_scalar, static_int
-from fmatic.frontends.python.values import (
+from fmatic.frontends.python.syntax.control import Control, NeverReturns
+from fmatic.frontends.python.syntax.merges import CHOICE, Variables
+from fmatic.frontends.python.values.indexing import Selection, set_item
+from fmatic.frontends.python.values.kinds import (
     Array,
     Counted,
     MaybeBound,
@@ -37,12 +36,14 @@ from fmatic.frontends.python.values import (
     is_number,
     is_sequence,
 )
+from fmatic.frontends.python.values.recipes import agreed, load
+from fmatic.frontends.python.values.scalars import as_scalar, static_int
 from fmatic.ir import ops
 from fmatic.ir.core import FALSE, TRUE, Value, i64, known_int
 from fmatic.ir.errors import CompileError
 
 if TYPE_CHECKING:
-    from fmatic.frontends.python.calls import Calls, Closure
+    from fmatic.frontends.python.syntax.calls import Calls, Closure
 
 # NumPy's name for each operator, and Python's function.
 OPERATORS: dict[type[ast.AST], tuple[str, Callable[..., object]]] = {

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from fmatic.frontends.python.emitter import Emitter, without_gaps
-from fmatic.frontends.python.flow import Names
-from fmatic.frontends.python.merges import Merge, Variables
-from fmatic.frontends.python.values import Scalar
+from fmatic.frontends.python.syntax.flow import Names
+from fmatic.frontends.python.syntax.merges import Merge, Variables
+from fmatic.frontends.python.values.emitter import Emitter, without_gaps
+from fmatic.frontends.python.values.kinds import Scalar
 from fmatic.ir import ops
 from fmatic.ir.core import FALSE, TRUE, Op, Region, Value
 from fmatic.ir.errors import CompileError

@@ -6,12 +6,29 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from fmatic.frontends.python import memory
-from fmatic.frontends.python.creation import as_array, converted, in_type
-from fmatic.frontends.python.elementwise import into, mapped, scalar_ufunc, ufunc
-from fmatic.frontends.python.emitter import Emitter
+from fmatic.frontends.python.numpy.creation import as_array, converted, in_type
+from fmatic.frontends.python.numpy.elementwise import into, mapped, scalar_ufunc, ufunc
+from fmatic.frontends.python.numpy.shapes import (
+    axis_number,
+    axis_numbers,
+    diagonal,
+    part_of,
+    permuted,
+    ravel,
+)
 from fmatic.frontends.python.refusals import BadValue
-from fmatic.frontends.python.scalars import (
+from fmatic.frontends.python.values import recipes as memory
+from fmatic.frontends.python.values.emitter import Emitter
+from fmatic.frontends.python.values.kinds import (
+    ONE,
+    ZERO,
+    Array,
+    Index,
+    Operand,
+    Scalar,
+    python_int,
+)
+from fmatic.frontends.python.values.scalars import (
     KINDS,
     choose,
     computing_type,
@@ -22,15 +39,6 @@ from fmatic.frontends.python.scalars import (
     literal,
     static_bool,
 )
-from fmatic.frontends.python.shapes import (
-    axis_number,
-    axis_numbers,
-    diagonal,
-    part_of,
-    permuted,
-    ravel,
-)
-from fmatic.frontends.python.values import ONE, ZERO, Array, Index, Operand, Scalar, python_int
 from fmatic.ir import ops
 from fmatic.ir.core import FREE_ORDER, Value
 from fmatic.ir.signature import Element

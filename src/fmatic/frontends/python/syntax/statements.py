@@ -8,23 +8,23 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from fmatic.frontends.flags import parse_flags
-from fmatic.frontends.python.control import Action, Exit, NeverReturns
-from fmatic.frontends.python.creation import as_operand
-from fmatic.frontends.python.elementwise import into
-from fmatic.frontends.python.expressions import Expressions
-from fmatic.frontends.python.flow import RESULT
-from fmatic.frontends.python.indexing import Selection
-from fmatic.frontends.python.library import origin
-from fmatic.frontends.python.merges import Variables
+from fmatic.frontends.python.callables import origin
+from fmatic.frontends.python.numpy.creation import as_operand
+from fmatic.frontends.python.numpy.elementwise import into
 from fmatic.frontends.python.python_builtins import MOST_UNROLLED, items_of, iterated
 from fmatic.frontends.python.refusals import BadValue, NeedsValues
-from fmatic.frontends.python.values import Array, Counted, is_constant
+from fmatic.frontends.python.syntax.control import Action, Exit, NeverReturns
+from fmatic.frontends.python.syntax.expressions import Expressions
+from fmatic.frontends.python.syntax.flow import RESULT
+from fmatic.frontends.python.syntax.merges import Variables
+from fmatic.frontends.python.values.indexing import Selection
+from fmatic.frontends.python.values.kinds import Array, Counted, is_constant
 from fmatic.ir import ops
 from fmatic.ir.core import FALSE, Op, Value, known_int
 from fmatic.ir.errors import CompileError
 
 if TYPE_CHECKING:
-    from fmatic.frontends.python.calls import Calls, Closure
+    from fmatic.frontends.python.syntax.calls import Calls, Closure
 
 TINY_MATRIX = 4  # rows, up to which the library's own triangular loops become straight code
 

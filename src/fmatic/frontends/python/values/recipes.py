@@ -11,10 +11,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from fmatic.analysis.linear import Linear
-from fmatic.frontends.python.emitter import Emitter, defined_in
 from fmatic.frontends.python.refusals import BadType, BadValue
-from fmatic.frontends.python.scalars import convert
-from fmatic.frontends.python.values import (
+from fmatic.frontends.python.values.emitter import Emitter, defined_in
+from fmatic.frontends.python.values.kinds import (
     ONE,
     Array,
     Index,
@@ -26,6 +25,7 @@ from fmatic.frontends.python.values import (
     Storage,
     whole,
 )
+from fmatic.frontends.python.values.scalars import convert
 from fmatic.ir import ops
 from fmatic.ir.core import Region, Value, i64, known_int
 from fmatic.ir.errors import CompileError

@@ -7,11 +7,13 @@ from functools import cache
 
 import numpy as np
 
-from fmatic.frontends.python import memory, rules
-from fmatic.frontends.python.creation import as_operand
-from fmatic.frontends.python.emitter import Emitter
+from fmatic.frontends.python.numpy import rules
+from fmatic.frontends.python.numpy.creation import as_operand
 from fmatic.frontends.python.refusals import BadType
-from fmatic.frontends.python.scalars import (
+from fmatic.frontends.python.values import recipes as memory
+from fmatic.frontends.python.values.emitter import Emitter
+from fmatic.frontends.python.values.kinds import Array, Index, Operand, Scalar
+from fmatic.frontends.python.values.scalars import (
     KINDS,
     PYTHON_TYPES,
     computing_type,
@@ -25,7 +27,6 @@ from fmatic.frontends.python.scalars import (
     promoted,
     widened,
 )
-from fmatic.frontends.python.values import Array, Index, Operand, Scalar
 from fmatic.ir import ops
 from fmatic.ir.core import Value
 from fmatic.ir.dtypes import dtype_of

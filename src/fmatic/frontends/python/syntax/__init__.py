@@ -1,0 +1,1 @@
+"""Walks a function's statements and expressions."""

@@ -1,0 +1,1 @@
+"""What variables hold during a translation, and the code that reads and writes them."""
