@@ -231,9 +231,8 @@ def _with_tiny_caches(name):
 @cache
 def _start_runtime():
     """The call entry and the pool are compiled for the real host."""
-    from fmatic.runtime.threads import pool
-    from fmatic.runtime.threads import workers as threads
+    from fmatic.runtime.threads import pool, workers
 
     fm.set_num_threads(3)
     if native.native():
-        threads.resolve(pool.ENTRY)
+        workers.resolve(pool.ENTRY)

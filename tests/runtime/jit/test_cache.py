@@ -19,8 +19,7 @@ from fmatic.ir.core import Function
 from fmatic.ir.errors import Location
 from fmatic.ir.parser import parse_module
 from fmatic.machine.code import MachineCode
-from fmatic.runtime.jit import cache
-from fmatic.runtime.jit import manifest as sources
+from fmatic.runtime.jit import cache, manifest
 from tests.harness.dispatching import in_new_process
 
 TEXT = """
@@ -56,7 +55,7 @@ def compiler(tmp_path, monkeypatch):
     source = tmp_path / "pass.py"
     source.write_text("one")
     loaded = {"fmatic.a_pass": module_from_spec(spec_from_file_location("a_pass", source))}
-    monkeypatch.setattr(sources, "sys", SimpleNamespace(modules=loaded))
+    monkeypatch.setattr(manifest, "sys", SimpleNamespace(modules=loaded))
     monkeypatch.setattr(fmatic, "_IMPORTED_AT", time.time() + 1000)
     yield Compiler()
     restart()
@@ -64,8 +63,8 @@ def compiler(tmp_path, monkeypatch):
 
 def restart():
     """Forgets what a new process would not know."""
-    sources._at_first_sight.cache_clear()
-    sources._after_loading.cache_clear()
+    manifest._at_first_sight.cache_clear()
+    manifest._after_loading.cache_clear()
 
 
 def entries(tmp_path):

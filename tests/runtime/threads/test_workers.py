@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 
 import fmatic as fm
 from fmatic.runtime.jit.specialisation import Specialisation
-from fmatic.runtime.threads import workers as threads
+from fmatic.runtime.threads import workers
 from fmatic.runtime.threads.workers import get_num_threads, set_num_threads
 from tests.harness.dispatching import Adder, Fixed, in_new_process, warmed
 
@@ -27,11 +27,11 @@ def restore_count():
 )
 def test_the_default_count(monkeypatch, tmp_path, ours, openmp, quota, expected):
     (tmp_path / "quota").write_text(f"{quota} 100000\n")
-    monkeypatch.setattr(threads, "_QUOTA_FILE", tmp_path / "quota")
+    monkeypatch.setattr(workers, "_QUOTA_FILE", tmp_path / "quota")
     monkeypatch.setenv("FMATIC_NUM_THREADS", ours)
     monkeypatch.setenv("OMP_NUM_THREADS", openmp)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(7)), raising=False)
-    monkeypatch.setattr(threads, "_chosen", None)
+    monkeypatch.setattr(workers, "_chosen", None)
     assert get_num_threads() == expected
 
 
@@ -41,7 +41,7 @@ def test_bad_counts(monkeypatch):
     with pytest.raises(TypeError):
         set_num_threads(1.5)
     monkeypatch.setenv("FMATIC_NUM_THREADS", "many")
-    monkeypatch.setattr(threads, "_chosen", None)
+    monkeypatch.setattr(workers, "_chosen", None)
     with pytest.warns(RuntimeWarning, match="FMATIC_NUM_THREADS"):
         assert get_num_threads() >= 1
 

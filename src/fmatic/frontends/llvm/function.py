@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 from fmatic.frontends.graph import Edge, Node, structure
 from fmatic.frontends.libc import require_no_namesake
-from fmatic.frontends.llvm import accesses as memory
-from fmatic.frontends.llvm import calls, convention
+from fmatic.frontends.llvm import accesses, calls, convention
 from fmatic.frontends.llvm.instructions import INSTRUCTIONS, MODIFIERS, SYNONYMS
 from fmatic.frontends.llvm.listing import Instruction, Listing
 from fmatic.frontends.llvm.operands import Globals, Operands
@@ -117,7 +116,7 @@ class _Translator:
                 values.append(convention.incoming(e, leaf, value))
             if record := parameter.attributes.get("byval"):
                 original, values = values[0], [e.buffer(max(record.size, 1))]
-                memory.copy(e, values[0], original, i64(record.size))
+                accesses.copy(e, values[0], original, i64(record.size))
             elif "noalias" in parameter.attributes:
                 self.function.noalias.update(values)
             if not parameter.attributes.keys().isdisjoint(("readonly", "readnone")):

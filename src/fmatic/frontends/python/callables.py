@@ -10,8 +10,7 @@ from functools import partial
 import numpy as np
 
 from fmatic.frontends.python import python_builtins as python
-from fmatic.frontends.python.numpy import composites as numpy_
-from fmatic.frontends.python.numpy import creation, products, reductions, rules, shapes
+from fmatic.frontends.python.numpy import composites, creation, products, reductions, rules, shapes
 from fmatic.frontends.python.numpy.creation import as_operand, astype
 from fmatic.frontends.python.numpy.elementwise import into, operator, ufunc
 from fmatic.frontends.python.refusals import BadType
@@ -51,7 +50,7 @@ _BOTH: dict[str, Function] = {
     "argmax": reductions.argmax,
     "argmin": reductions.argmin,
     "astype": astype,
-    "clip": numpy_.clip,
+    "clip": composites.clip,
     "copy": creation.copy,
     "cumprod": reductions.cumprod,
     "cumsum": reductions.cumsum,
@@ -64,12 +63,12 @@ _BOTH: dict[str, Function] = {
     "prod": reductions.prod,
     "ravel": shapes.ravel,
     "reshape": shapes.reshape,
-    "round": numpy_.around,
+    "round": composites.around,
     "squeeze": shapes.squeeze,
     "std": reductions.std,
     "sum": reductions.sum_,
     "swapaxes": shapes.swapaxes,
-    "take": numpy_.take,
+    "take": composites.take,
     "trace": reductions.trace,
     "transpose": shapes.transpose,
     "var": reductions.var,
@@ -77,10 +76,10 @@ _BOTH: dict[str, Function] = {
 
 METHODS: dict[str, Function] = {
     **_BOTH,
-    "bit_length": numpy_.bit_length,
-    "conj": numpy_.conjugated,
-    "conjugate": numpy_.conjugated,
-    "fill": numpy_.fill,
+    "bit_length": composites.bit_length,
+    "conj": composites.conjugated,
+    "conjugate": composites.conjugated,
+    "fill": composites.fill,
     "flatten": shapes.flatten,
     "item": python.item,
 }
@@ -88,7 +87,7 @@ METHODS: dict[str, Function] = {
 _NAMESAKES = {
     creation: "array asarray empty empty_like eye full full_like identity ones ones_like zeros "
     "zeros_like",
-    numpy_: "angle arange around copyto diff fill_diagonal isclose linspace ndindex tril triu "
+    composites: "angle arange around copyto diff fill_diagonal isclose linspace ndindex tril triu "
     "where",
     products: "cross einsum inner matmul outer vdot",
     reductions: "count_nonzero",
@@ -153,7 +152,7 @@ FUNCTIONS: dict[object, Function] = {
         for module, names in _NAMESAKES.items()
         for name in names.split()
     },
-    np.allclose: lambda e, *a, **named: reductions.all_(e, numpy_.isclose(e, *a, **named)),
+    np.allclose: lambda e, *a, **named: reductions.all_(e, composites.isclose(e, *a, **named)),
     np.amax: reductions.max_,
     np.amin: reductions.min_,
     np.linalg.norm: reductions.norm,
@@ -174,7 +173,7 @@ FUNCTIONS: dict[object, Function] = {
     pow: lambda e, base, exp: operator(e, "power", base, exp),
     range: python.range_,
     reversed: python.reversed_,
-    round: numpy_.round_,
+    round: composites.round_,
     slice: lambda e, *bounds: slice(*bounds),
     sum: python.sum_,
     tuple: lambda e, items=(): tuple(python.items_of(e, items)),
@@ -192,7 +191,7 @@ BY_NAME: dict[tuple[str, str], Function] = {
     ("numba", "prange"): python.range_,
 }
 
-_UFUNC_METHODS: dict[str, Function] = {"at": numpy_.at, "outer": numpy_.outer}
+_UFUNC_METHODS: dict[str, Function] = {"at": composites.at, "outer": composites.outer}
 _NUMERIC = {abs, bool, complex, divmod, float, int, max, min, round}
 _ABOUT_TYPES = {np.dtype, np.finfo, np.iinfo, np.issubdtype, np.result_type, np.promote_types}
 

@@ -9,7 +9,7 @@ from fmatic.frontends.python.numpy.creation import as_operand
 from fmatic.frontends.python.numpy.elementwise import into
 from fmatic.frontends.python.refusals import BadType, BadValue
 from fmatic.frontends.python.syntax.merges import Merge, Variables
-from fmatic.frontends.python.values import recipes as memory
+from fmatic.frontends.python.values import recipes
 from fmatic.frontends.python.values.emitter import Emitter
 from fmatic.frontends.python.values.indexing import item_at
 from fmatic.frontends.python.values.kinds import (
@@ -35,7 +35,7 @@ class Sizes:
         if len(shape) != len(axes):
             raise BadValue(f"{name} has {len(shape)} axes, and the signature says {spelt(axes)}")
         return tuple(
-            memory.agreed(
+            recipes.agreed(
                 self.e,
                 i64(size) if isinstance(size, int) else self.known.setdefault(size, extent),
                 extent,
@@ -51,7 +51,7 @@ class Sizes:
             shape = self.match(f"`{name}`", item.shape if isinstance(item, Array) else (), axes)
             if isinstance(item, Array):
                 item = item.viewed(shape, item.steps)
-                variables[name] = item if shape else memory.load(self.e, item, ())
+                variables[name] = item if shape else recipes.load(self.e, item, ())
 
     def outputs(self, core: Core, result: object) -> list[Operand]:
         """The item of each output."""
@@ -79,13 +79,13 @@ def apply(
         value = as_operand(e, value) if is_sequence(value) else value
         if isinstance(value, Array):
             stacks[name] = value, batch_rank(name, value.rank, axes)
-    batch = memory.broadcast_shape(e, [(), *(x.shape[:rank] for x, rank in stacks.values())])
+    batch = recipes.broadcast_shape(e, [(), *(x.shape[:rank] for x, rank in stacks.values())])
     sizes, before = Sizes(e), Merge(e, {}, ())
     before.regions.append(loops := Region())
     e.loop_depth += bool(batch)
     with e.at(loops), e.nest(batch) as index:
         for name, (array, rank) in stacks.items():
-            stretched = memory.stretched(e, array, batch + array.shape[rank:])
+            stretched = recipes.stretched(e, array, batch + array.shape[rank:])
             variables[name] = item_at(e, stretched, index)
         sizes.inputs(core, variables)
         results = sizes.outputs(core, run(variables))
@@ -103,6 +103,6 @@ def _stacked(e: Emitter, before: Merge, batch: Shape, index: Index, item: Operan
     if None in shape:
         raise CompileError("the size of this kernel's result differs from one item to the next")
     with e.at(before.gap):
-        stack = memory.allocate(e, item.element, [*batch, *filter(None, shape)])
-    memory.assign(e, item_at(e, stack, index), item)
+        stack = recipes.allocate(e, item.element, [*batch, *filter(None, shape)])
+    recipes.assign(e, item_at(e, stack, index), item)
     return stack

@@ -20,7 +20,7 @@ from fmatic.frontends.python.syntax.calls import Calls, Closure
 from fmatic.frontends.python.syntax.control import NeverReturns
 from fmatic.frontends.python.syntax.merges import Transient
 from fmatic.frontends.python.syntax.outside import Assumption, NumpyArray, Outside
-from fmatic.frontends.python.values import recipes as memory
+from fmatic.frontends.python.values import recipes
 from fmatic.frontends.python.values.emitter import Emitter, close_gaps
 from fmatic.frontends.python.values.kinds import (
     Array,
@@ -262,7 +262,7 @@ class _Translator:
             terms[1 : 2 * len(new.strides) : 2] = new.strides
             op.operands = (new.pointer, *(value for term in new.prefix for value in term), *terms)
         root.pointer, root.prefix, root.strides = new.pointer, new.prefix, new.strides
-        memory.note_write(self.e, new)
+        recipes.note_write(self.e, new)
 
     def _over_items(self, core: Core, closure: Closure) -> object:
         request, p, e = self.request, self.parameters, self.e

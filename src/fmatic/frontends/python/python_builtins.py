@@ -9,7 +9,7 @@ import numpy as np
 
 from fmatic.frontends.python.numpy.elementwise import operator, scalar_ufunc
 from fmatic.frontends.python.refusals import BadIndex, BadType, BadValue
-from fmatic.frontends.python.values import recipes as memory
+from fmatic.frontends.python.values import recipes
 from fmatic.frontends.python.values.emitter import Emitter
 from fmatic.frontends.python.values.indexing import checked, row, step_count
 from fmatic.frontends.python.values.kinds import (
@@ -60,7 +60,7 @@ def items_of(e: Emitter, value: object) -> Sequence[object]:
         cause = f"the number of items must be known when compiling, and at most {MOST_UNROLLED}"
         raise e.unknown(items.count, cause, "Write a `for` loop, or an array expression.")
     if isinstance(value, Array):
-        memory.store_if_costly(e, value)
+        recipes.store_if_costly(e, value)
     return [items.item(i64(position)) for position in range(count)]
 
 
@@ -119,7 +119,7 @@ def python_bool(value: Value) -> bool | Scalar:
 def _only_element(e: Emitter, array: Array, advice: str) -> Scalar:
     if any(extent is not ONE for extent in array.shape):
         raise BadValue("an array of several elements is not one number", advice=advice)
-    return memory.load(e, array, [ZERO] * array.rank)
+    return recipes.load(e, array, [ZERO] * array.rank)
 
 
 def _number(e: Emitter, value: object) -> Scalar:
@@ -149,7 +149,7 @@ def zip_(e: Emitter, *iterables: object, strict: object = False) -> object:
     sources = [_counted(e, iterable) for iterable in iterables]
     counts = [source.count for source in sources]
     for count in counts[1:] if static_bool(strict, "`strict`") else ():
-        memory.agreed(e, e.greatest(counts[0], ZERO), e.greatest(count, ZERO), "a strict `zip`")
+        recipes.agreed(e, e.greatest(counts[0], ZERO), e.greatest(count, ZERO), "a strict `zip`")
     count = reduce(e.least, counts) if counts else ZERO
     zipped = Counted(count, lambda at: tuple(source.item(at) for source in sources), sources)
     holds_objects = any(is_sequence(x) and not all(map(is_number, x)) for x in iterables)

@@ -23,7 +23,7 @@ from fmatic.ir.errors import Location
 from fmatic.ir.printer import to_text
 from fmatic.machine.code import MachineCode
 from fmatic.machine.target import Target
-from fmatic.runtime.jit import manifest as sources
+from fmatic.runtime.jit import manifest
 
 try:  # hashlib's own, without the milliseconds that hashlib spends on loading OpenSSL
     from _blake2 import blake2b
@@ -55,10 +55,10 @@ def cached(
     with suppress(OSError):
         if (found := _read(path, key)) is not None:
             compiler, stored = marshal.loads(found)
-            if sources.matches(compiler):
+            if manifest.matches(compiler):
                 return _decoded(stored, lambda: make().assembly())
     code = make()
-    if compiler := sources.manifest():
+    if compiler := manifest.manifest():
         with suppress(OSError):
             _write(path, key, marshal.dumps((compiler, _encoded(code))))
     return code

@@ -1,4 +1,4 @@
-"""The pool of threads, in fmatic's own IR. `fmatic.opt.loops.outlining` says what it is asked to do.
+"""The pool of threads, in fmatic's own IR. `opt.loops.outlining` says what it is asked to do.
 
 A caller that finds the pool free offers its job to the workers, through a semaphore, and works on
 it too. It takes back the offers that nobody has picked up, so it never waits for a thread that

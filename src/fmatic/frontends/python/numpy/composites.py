@@ -11,7 +11,7 @@ from fmatic.frontends.python.numpy.formulas import floored_divmod
 from fmatic.frontends.python.numpy.shapes import axis_number, diagonal, part_of, ravel
 from fmatic.frontends.python.python_builtins import python_number, range_, rounded
 from fmatic.frontends.python.refusals import BadType
-from fmatic.frontends.python.values import recipes as memory
+from fmatic.frontends.python.values import recipes
 from fmatic.frontends.python.values.emitter import Emitter, evaluated
 from fmatic.frontends.python.values.indexing import EVERYTHING, Selection, nonzero
 from fmatic.frontends.python.values.kinds import (
@@ -108,7 +108,7 @@ def conjugated(e: Emitter, a: object) -> Operand:
 
 
 def fill(e: Emitter, a: object, value: object) -> None:
-    memory.assign(e, as_array(e, a), as_scalar(value))
+    recipes.assign(e, as_array(e, a), as_scalar(value))
 
 
 def copyto(e: Emitter, dst: object, src: object) -> None:
@@ -119,7 +119,7 @@ def take(e: Emitter, a: object, indices: object, axis: object = None) -> Operand
     array = ravel(e, a) if axis is None else as_array(e, a)
     before = [EVERYTHING] * axis_number(e, axis or 0, array.rank)
     picked = Selection(e, array, (*before, indices)).read()
-    return memory.snapshot(e, picked) if isinstance(picked, Array) else picked
+    return recipes.snapshot(e, picked) if isinstance(picked, Array) else picked
 
 
 def at(name: str, e: Emitter, a: object, indices: object, b: object) -> None:
@@ -135,7 +135,7 @@ def outer(name: str, e: Emitter, a: object, b: object) -> Operand:
 def fill_diagonal(e: Emitter, a: object, val: object) -> None:
     if as_array(e, a).rank != 2:
         raise BadType("in a kernel, `fill_diagonal` takes a matrix")
-    memory.assign(e, diagonal(e, a), as_operand(e, val))
+    recipes.assign(e, diagonal(e, a), as_operand(e, val))
 
 
 def _triangle(keeps: str, e: Emitter, m: object, k: object = 0) -> Operand:
@@ -238,4 +238,4 @@ def _ramp(e: Emitter, element: Element, count: object, item: Callable[[Value], o
         value = as_scalar(item(index[0]))
         return convert(e, Scalar(value.element, *value.parts), element)
 
-    return memory.deferred(e, element, as_shape(e, count), compute)
+    return recipes.deferred(e, element, as_shape(e, count), compute)

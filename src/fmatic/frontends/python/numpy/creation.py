@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 
 from fmatic.frontends.python.refusals import BadValue
-from fmatic.frontends.python.values import recipes as memory
+from fmatic.frontends.python.values import recipes
 from fmatic.frontends.python.values.emitter import Emitter
 from fmatic.frontends.python.values.kinds import (
     ZERO,
@@ -82,13 +82,13 @@ def _filled(e: Emitter, shape: Shape, value: object, dtype: object) -> Array:
     fill = as_operand(e, value)
     element = _element(dtype, fill.element)
     if isinstance(fill, Array):
-        return converted(e, memory.broadcast_to(e, fill, shape), element)
+        return converted(e, recipes.broadcast_to(e, fill, shape), element)
     scalar = convert(e, fill, element)
-    return memory.deferred(e, element, shape, lambda index: scalar, cost=0)
+    return recipes.deferred(e, element, shape, lambda index: scalar, cost=0)
 
 
 def empty(e: Emitter, shape: object, dtype: object = None) -> Array:
-    return memory.allocate(e, _element(dtype), as_shape(e, shape))
+    return recipes.allocate(e, _element(dtype), as_shape(e, shape))
 
 
 def full(e: Emitter, shape: object, fill_value: object, dtype: object = None) -> Array:
@@ -109,7 +109,7 @@ def _like(e: Emitter, a: object, dtype: object, shape: object) -> tuple[Element,
 
 
 def empty_like(e: Emitter, a: object, dtype: object = None, *, shape: object = None) -> Array:
-    return memory.allocate(e, *_like(e, a, dtype, shape))
+    return recipes.allocate(e, *_like(e, a, dtype, shape))
 
 
 def full_like(
@@ -138,8 +138,8 @@ def eye(e: Emitter, N: object, M: object = None, k: object = 0, dtype: object = 
     shape = as_shape(e, (N, N if M is None else M))
     rows, columns, offset = map(known_int, (*shape, diagonal))
     if rows is None or columns is None or offset is None or rows * columns > 4096:
-        return memory.deferred(e, element, shape, compute)
-    return memory.snapshot(e, table(e, np.eye(rows, columns, offset, dtype_of(element))))
+        return recipes.deferred(e, element, shape, compute)
+    return recipes.snapshot(e, table(e, np.eye(rows, columns, offset, dtype_of(element))))
 
 
 def identity(e: Emitter, n: object, dtype: object = None) -> Array:
@@ -154,7 +154,7 @@ def table(e: Emitter, values: np.ndarray[tuple[int, ...], np.dtype[np.generic]])
 def table_at(e: Emitter, pointer: Table, element: Element, shape: tuple[int, ...]) -> Array:
     root = Root(element, tuple(map(i64, shape)), 0)
     root.pointer = pointer
-    root.strides = memory.dense_strides(e, root.element, root.shape)
+    root.strides = recipes.dense_strides(e, root.element, root.shape)
     root.read_only = "this array is a constant\nWrite to a `.copy()` of it."
     return whole(root)
 
@@ -175,14 +175,14 @@ def in_type(e: Emitter, value: Operand, element: Element) -> Operand:
 
 def converted(e: Emitter, source: Array, element: Element) -> Array:
     def compute(index: Index) -> Scalar:
-        return convert(e, memory.load(e, source, index), element)
+        return convert(e, recipes.load(e, source, index), element)
 
-    return memory.deferred(e, element, source.shape, compute, [source], 0)
+    return recipes.deferred(e, element, source.shape, compute, [source], 0)
 
 
 def copy(e: Emitter, a: object) -> Operand:
     source = as_operand(e, a)
-    return memory.snapshot(e, source) if isinstance(source, Array) else source
+    return recipes.snapshot(e, source) if isinstance(source, Array) else source
 
 
 def asarray(e: Emitter, a: object, dtype: object = None) -> Array:
@@ -199,14 +199,14 @@ def array(e: Emitter, object: object, dtype: object = None) -> Array:
     outer, leaves = _leaves(object)
     if all(map(is_number, leaves)) and not 0 < len(leaves) <= FEW_ELEMENTS:
         values = np.array(leaves, None if dtype is None else dtype_of(element_named(dtype)))
-        return memory.snapshot(e, table(e, values.reshape(outer)))
+        return recipes.snapshot(e, table(e, values.reshape(outer)))
     operands = [as_operand(e, leaf) for leaf in leaves]
     inner = _common_shape(e, operands)
     strong = [Scalar(x.element) for x in operands]
-    result = memory.allocate(e, _element(dtype, promoted(strong)), (*map(i64, outer), *inner))
+    result = recipes.allocate(e, _element(dtype, promoted(strong)), (*map(i64, outer), *inner))
     for position, operand in zip(product(*map(range, outer)), operands, strict=True):
         offsets = (*map(i64, position), *result.offsets[len(outer) :])
-        memory.assign(e, result.viewed(inner, result.steps[len(outer) :], offsets), operand)
+        recipes.assign(e, result.viewed(inner, result.steps[len(outer) :], offsets), operand)
     return result
 
 
@@ -217,8 +217,8 @@ def collected(e: Emitter, items: Counted) -> tuple[Array, bool]:
     with e.inside(e.counting(items.count).regions[0]) as (position,):
         number = as_scalar(items.item(position))
         with e.at(before):
-            result = memory.allocate(e, number.element, [count])
-        memory.store(e, result, [position], number)
+            result = recipes.allocate(e, number.element, [count])
+        recipes.store(e, result, [position], number)
     e.loop_depth -= 1
     return result, number.weak
 
@@ -239,5 +239,7 @@ def _common_shape(e: Emitter, operands: list[Operand]) -> Shape:
     for other in others:
         if len(other) != len(shape):
             raise BadValue("the rows of this array differ in their number of axes")
-        shape = tuple(memory.agreed(e, a, b, "an array") for a, b in zip(shape, other, strict=True))
+        shape = tuple(
+            recipes.agreed(e, a, b, "an array") for a, b in zip(shape, other, strict=True)
+        )
     return shape

@@ -10,7 +10,7 @@ import numpy as np
 from fmatic.frontends.python.numpy import rules
 from fmatic.frontends.python.numpy.creation import as_operand
 from fmatic.frontends.python.refusals import BadType
-from fmatic.frontends.python.values import recipes as memory
+from fmatic.frontends.python.values import recipes
 from fmatic.frontends.python.values.emitter import Emitter
 from fmatic.frontends.python.values.kinds import Array, Index, Operand, Scalar
 from fmatic.frontends.python.values.scalars import (
@@ -46,13 +46,13 @@ def mapped(
     arrays = [x for x in operands if isinstance(x, Array)]
     if not arrays:
         return function(*operands)
-    shape = memory.broadcast_shape(e, [array.shape for array in arrays])
-    views = [memory.stretched(e, x, shape) if isinstance(x, Array) else x for x in operands]
+    shape = recipes.broadcast_shape(e, [array.shape for array in arrays])
+    views = [recipes.stretched(e, x, shape) if isinstance(x, Array) else x for x in operands]
 
     def compute(index: Index) -> Scalar:
-        return function(*(memory.load(e, x, index) if isinstance(x, Array) else x for x in views))
+        return function(*(recipes.load(e, x, index) if isinstance(x, Array) else x for x in views))
 
-    return memory.deferred(e, element, shape, compute, arrays, cost) if shape else compute(())
+    return recipes.deferred(e, element, shape, compute, arrays, cost) if shape else compute(())
 
 
 def ufunc(e: Emitter, name: str, *values: object) -> Operand:
@@ -81,11 +81,11 @@ def ufunc(e: Emitter, name: str, *values: object) -> Operand:
         for x, to in zip(operands, inputs, strict=True)
     ]
     is_costly = name in rules.COSTLY and not (name == "power" and values[1] in (1, 2))
-    result = mapped(e, output, compute, operands, memory.COSTLY if is_costly else 1)
+    result = mapped(e, output, compute, operands, recipes.COSTLY if is_costly else 1)
     if isinstance(result, Array) and name in rules.FALLIBLE and is_integer(output):
         last = operands[-1]
         if not (isinstance(last, Scalar) and (known_integer(last) or 0) > 0):
-            memory.materialise(e, result.root)
+            recipes.materialise(e, result.root)
     return result
 
 
@@ -126,7 +126,7 @@ def into(e: Emitter, out: object, result: Operand) -> Operand:
             f"{out.element.numpy_name}",
             advice="Convert one of them with `astype`.",
         )
-    memory.assign(e, out, result)
+    recipes.assign(e, out, result)
     return out
 
 

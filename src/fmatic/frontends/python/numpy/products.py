@@ -12,7 +12,7 @@ from fmatic.frontends.python.numpy.creation import as_array, as_operand, in_type
 from fmatic.frontends.python.numpy.elementwise import into, ufunc
 from fmatic.frontends.python.numpy.shapes import moveaxis, ravel, stack
 from fmatic.frontends.python.refusals import BadType, BadValue
-from fmatic.frontends.python.values import recipes as memory
+from fmatic.frontends.python.values import recipes
 from fmatic.frontends.python.values.emitter import Emitter
 from fmatic.frontends.python.values.indexing import EVERYTHING, Selection, item_at
 from fmatic.frontends.python.values.kinds import REAL, ZERO, Array, Index, Operand, Scalar, whole
@@ -51,14 +51,14 @@ def _contracted(
     is_complex = any(tensor.is_complex for tensor in tensors)
     shape = [extents[label] for label in subscripts.output]
     stored = element if is_complex or element.parts == 1 else real
-    result = memory.allocate(e, stored, shape)
+    result = recipes.allocate(e, stored, shape)
     totals: list[Value] = []
 
     def store(index: Index, value: Value) -> None:
         if is_complex:
-            e.store(memory.address(e, result.root, index[:-1], index[-1]), value)
+            e.store(recipes.address(e, result.root, index[:-1], index[-1]), value)
         elif shape:
-            memory.store(e, result, index, Scalar(real, value))
+            recipes.store(e, result, index, Scalar(real, value))
         else:
             totals.append(value)
 
@@ -66,7 +66,7 @@ def _contracted(
     contract(e, subscripts, tensors, store, real.part, estimates)
     if shape:
         return in_type(e, result, element)
-    return convert(e, Scalar(real, *totals) if totals else memory.load(e, result, ()), element)
+    return convert(e, Scalar(real, *totals) if totals else recipes.load(e, result, ()), element)
 
 
 def _sized(
@@ -76,7 +76,7 @@ def _sized(
         return i64(extent) if isinstance(extent, int) else extent
 
     def on_unequal(a: Value | int, b: Value | int) -> None:
-        memory.agreed(e, as_value(a), as_value(b), what)
+        recipes.agreed(e, as_value(a), as_value(b), what)
 
     shapes = [[n if (k := known_int(n)) is None else k for n in array.shape] for array in arrays]
     try:
@@ -92,15 +92,15 @@ def _tensor(
 ) -> Tensor:
     root, is_complex = array.root, array.element.parts == 2
     if is_complex or any(known_int(n) != 1 for x, n in extents.items() if x not in term):
-        memory.materialise(e, root)
-    memory.store_shared(e, array)
+        recipes.materialise(e, root)
+    recipes.store_shared(e, array)
 
     def load(index: Index) -> Value:
         if not is_complex:
-            return convert(e, memory.load(e, array, index), real).value
-        subscripts = memory.locate(e, array, index[:-1])
-        memory.note_load(e, root, subscripts)
-        part = e.load(root.element.part, memory.address(e, root, subscripts, index[-1]))
+            return convert(e, recipes.load(e, array, index), real).value
+        subscripts = recipes.locate(e, array, index[:-1])
+        recipes.note_load(e, root, subscripts)
+        part = e.load(root.element.part, recipes.address(e, root, subscripts, index[-1]))
         return cast(e, ops.FCONVERT, part, real.part)
 
     shape = [n if known_int(n) == 1 else extents[x] for x, n in zip(term, array.shape, strict=True)]
@@ -175,8 +175,8 @@ def outer(e: Emitter, a: object, b: object, out: object = None) -> Operand:
 def cross(e: Emitter, a: object, b: object, *, axis: object = -1) -> Operand:
     vectors = [moveaxis(e, vector, axis, 0) for vector in (a, b)]
     for vector in vectors:
-        memory.agreed(e, vector.shape[0], i64(3), "`cross`, which takes vectors of 3,")
-        memory.store_if_costly(e, vector, 2)
+        recipes.agreed(e, vector.shape[0], i64(3), "`cross`, which takes vectors of 3,")
+        recipes.store_if_costly(e, vector, 2)
     u, v = ([item_at(e, vector, [i64(n)]) for n in range(3)] for vector in vectors)
     components = [
         ufunc(e, "subtract", ufunc(e, "multiply", u[i], v[j]), ufunc(e, "multiply", u[j], v[i]))

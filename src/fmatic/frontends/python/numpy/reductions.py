@@ -17,7 +17,7 @@ from fmatic.frontends.python.numpy.shapes import (
     ravel,
 )
 from fmatic.frontends.python.refusals import BadValue
-from fmatic.frontends.python.values import recipes as memory
+from fmatic.frontends.python.values import recipes
 from fmatic.frontends.python.values.emitter import Emitter
 from fmatic.frontends.python.values.kinds import (
     ONE,
@@ -61,12 +61,12 @@ def _folded(
     """The result is the last of the state, converted to `element`."""
     axes = sorted(axis_numbers(e, axis, array.rank))
     kept = [number for number in range(array.rank) if number not in axes]
-    memory.store_shared(e, array)
+    recipes.store_shared(e, array)
     source = permuted(array, kept + axes)
 
     def run(index: list[Value], state: State) -> State:
         if len(index) == array.rank:
-            return step(state, memory.load(e, source, index), index[len(kept) :])
+            return step(state, recipes.load(e, source, index), index[len(kept) :])
         name = f"axis{(kept + axes)[len(index)]}"
         loop = e.counting(source.shape[len(index)], [p for x in state for p in x.parts], name)
         with e.inside(loop.regions[0]) as (position, *carried):
@@ -81,7 +81,7 @@ def _folded(
     if not kept and not keeps:
         return compute(())
     shape = source.shape[: len(kept)]
-    result = memory.deferred(e, element, shape, compute, [array], memory.COSTLY)
+    result = recipes.deferred(e, element, shape, compute, [array], recipes.COSTLY)
     if not keeps:
         return result
     steps = dict(zip(kept, result.steps, strict=True))
@@ -165,7 +165,7 @@ def var(
     e: Emitter, a: object, axis: object = None, *, ddof: object = 0, keepdims: object = False
 ) -> Operand:
     array = as_array(e, a)
-    memory.store_if_costly(e, array)
+    recipes.store_if_costly(e, array)
     deviation = ufunc(e, "subtract", array, mean(e, array, axis, keepdims=axis is not None))
     total = sum_(e, _squared_size(e, deviation), axis, keepdims=keepdims)
     freedom = scalar_ufunc(e, "subtract", python_int(_count(e, array, axis)), ddof)
@@ -235,7 +235,7 @@ def _place_of_extreme(
         return _folded(e, array, axis, keepdims, start, step, Element.i64)
 
     # Two reductions that vectorise, in place of one recurrence that does not.
-    memory.store_unless_repeatable(e, array)
+    recipes.store_unless_repeatable(e, array)
     extreme = (min_ if is_least else max_)(e, array, axis, keepdims=axis is not None)
     hits = as_array(e, mapped(e, Element.bool, is_unbeaten, [array, extreme]))
     last = Scalar(Element.i64, e.sub(e.product(extents), 1))
@@ -299,16 +299,16 @@ def norm(
 def _running(name: str, e: Emitter, a: object, axis: object = None, dtype: object = None) -> Array:
     array = ravel(e, a) if axis is None else as_array(e, a)
     along = axis_number(e, axis or 0, array.rank)
-    result = memory.allocate(e, _total_type(array, dtype), array.shape)
+    result = recipes.allocate(e, _total_type(array, dtype), array.shape)
     # Unlike +0, -0 leaves any first element as it is.
     start = literal(result.element, 1 if name == "multiply" else complex(-0.0, -0.0))
     with e.nest(array.shape[:along] + array.shape[along + 1 :]) as outer:
         loop = e.counting(array.shape[along], start.parts)
         with e.inside(loop.regions[0]) as (position, *carried):
             index = [*outer[:along], position, *outer[along:]]
-            x = convert(e, memory.load(e, array, index), result.element)
+            x = convert(e, recipes.load(e, array, index), result.element)
             total = scalar_ufunc(e, name, Scalar(result.element, *carried), x)
-            memory.store(e, result, index, total)
+            recipes.store(e, result, index, total)
             e.yield_(*total.parts)
     return result
 

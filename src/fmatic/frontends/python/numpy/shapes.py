@@ -12,7 +12,7 @@ from fmatic.frontends.python.numpy.creation import (
     zeros_like,
 )
 from fmatic.frontends.python.refusals import BadType, BadValue
-from fmatic.frontends.python.values import recipes as memory
+from fmatic.frontends.python.values import recipes
 from fmatic.frontends.python.values.emitter import Emitter
 from fmatic.frontends.python.values.indexing import EVERYTHING, Selection, row
 from fmatic.frontends.python.values.kinds import (
@@ -101,7 +101,7 @@ def squeeze(e: Emitter, a: object, axis: object = None) -> Array:
     array = as_array(e, a)
     chosen = axis_numbers(e, axis, array.rank)
     for number in () if axis is None else chosen:
-        memory.agreed(e, array.shape[number], ONE, "`squeeze`")
+        recipes.agreed(e, array.shape[number], ONE, "`squeeze`")
     dropped = [n for n in chosen if axis is not None or array.shape[n] is ONE]
     return permuted(array, [n for n in range(array.rank) if n not in dropped])
 
@@ -115,7 +115,7 @@ def flip(e: Emitter, m: object, axis: object = None) -> Array:
 
 
 def broadcast_to(e: Emitter, array: object, shape: object) -> Array:
-    return memory.broadcast_to(e, as_array(e, array), as_shape(e, shape))
+    return recipes.broadcast_to(e, as_array(e, array), as_shape(e, shape))
 
 
 def diagonal(
@@ -135,11 +135,11 @@ def diag(e: Emitter, v: object) -> Array:
         return diagonal(e, array)
 
     def compute(index: Index) -> Scalar:
-        on = memory.load(e, array, index[:1])
+        on = recipes.load(e, array, index[:1])
         return choose(e, e.compare(ops.EQ, *index), on, literal(array.element, 0))
 
-    memory.store_if_costly(e, array)
-    return memory.deferred(e, array.element, array.shape * 2, compute, [array])
+    recipes.store_if_costly(e, array)
+    return recipes.deferred(e, array.element, array.shape * 2, compute, [array])
 
 
 def part_of(e: Emitter, value: object, part: int) -> object:
@@ -162,24 +162,24 @@ def reshape(e: Emitter, a: object, *more: object, shape: object = None) -> Array
     steps = _split_steps(e, array, wanted)
     if steps is not None:
         return array.viewed(wanted, steps)
-    pointer, strides = memory.pinned(e, array)
+    pointer, strides = recipes.pinned(e, array)
     source = array.root
     if _gaps(e, array, strides):
-        source = memory.snapshot(e, array).root
-        pointer = memory.pinned(e, whole(source))[0]
+        source = recipes.snapshot(e, array).root
+        pointer = recipes.pinned(e, whole(source))[0]
         source.read_only = (
             "a reshape of an array with gaps may be a view or a copy, and so cannot be written\n"
             "Reshape a `.copy()` of it."
         )
     root = Root(array.element, wanted, source.serial, source.storage)
-    root.pointer, root.strides = pointer, memory.dense_strides(e, array.element, wanted)
+    root.pointer, root.strides = pointer, recipes.dense_strides(e, array.element, wanted)
     root.read_only, root.original = source.read_only, source.original
     return whole(root)
 
 
 def _gaps(e: Emitter, array: Array, strides: Shape) -> list[tuple[Value, Value, Value]]:
     """The extent, stride and dense stride of each axis that may not be in C order."""
-    dense = memory.dense_strides(e, array.element, array.shape)
+    dense = recipes.dense_strides(e, array.element, array.shape)
     axes = zip(array.shape, strides, dense, strict=True)
     return [(n, s, d) for n, s, d in axes if not e.same(s, d) and n is not ONE]
 
@@ -187,10 +187,10 @@ def _gaps(e: Emitter, array: Array, strides: Shape) -> list[tuple[Value, Value, 
 def ascontiguousarray(e: Emitter, a: object, dtype: object = None) -> Array:
     """The array itself if it is in C order, so that a write to one is a write to both."""
     array = asarray(e, a, dtype)
-    gaps = _gaps(e, array, memory.pinned(e, array)[1])
+    gaps = _gaps(e, array, recipes.pinned(e, array)[1])
     if not gaps:
         return array if array.rank else ravel(e, array)
-    copy = memory.snapshot(e, array)
+    copy = recipes.snapshot(e, array)
     if not any(
         (known_int(n) is not None or n in e.extents) and None not in map(known_int, strides)
         for n, *strides in gaps
@@ -214,7 +214,7 @@ def _completed(e: Emitter, array: Array, extents: list[object]) -> Shape:
             else:
                 del old[match]
         shape[free[0]] = _quotient(e, e.product(old), e.product(given))
-    memory.agreed(e, e.product(array.shape), e.product(shape), "a reshape")
+    recipes.agreed(e, e.product(array.shape), e.product(shape), "a reshape")
     return tuple(shape)
 
 
@@ -250,7 +250,7 @@ def ravel(e: Emitter, a: object) -> Array:
 
 
 def flatten(e: Emitter, a: object) -> Array:
-    return ravel(e, memory.snapshot(e, as_array(e, a)))
+    return ravel(e, recipes.snapshot(e, as_array(e, a)))
 
 
 def _pieces(e: Emitter, arrays: object) -> list[Array]:
@@ -273,12 +273,12 @@ def concatenate(e: Emitter, arrays: object, axis: object = 0) -> Array:
             raise BadValue("arrays that are joined must have the same number of axes")
         starts.append(shape[along])
         shape = [
-            e.add(a, b) if n == along else memory.agreed(e, a, b, "joining arrays")
+            e.add(a, b) if n == along else recipes.agreed(e, a, b, "joining arrays")
             for n, (a, b) in enumerate(zip(shape, piece.shape, strict=True))
         ]
-    result = memory.allocate(e, promoted(pieces), shape)
+    result = recipes.allocate(e, promoted(pieces), shape)
     for piece, start in zip(pieces, starts, strict=True):
-        memory.assign(e, _span(e, result, along, start, piece.shape[along]), piece)
+        recipes.assign(e, _span(e, result, along, start, piece.shape[along]), piece)
     return result
 
 
@@ -322,9 +322,9 @@ def roll(e: Emitter, a: object, shift: object, axis: object = None) -> Array:
     else:
         moved = e.apply(ops.SREM, e.add(e.apply(ops.SREM, distance, size), size), size)
     kept = e.sub(extent, moved)
-    result = memory.allocate(e, array.element, array.shape)
+    result = recipes.allocate(e, array.element, array.shape)
     for count, source, target in ((kept, ZERO, moved), (moved, kept, ZERO)):
-        memory.assign(
+        recipes.assign(
             e, _span(e, result, along, target, count), _span(e, array, along, source, count)
         )
     return result
@@ -334,4 +334,4 @@ def _span(e: Emitter, array: Array, axis: int, start: Value, count: Value) -> Ar
     """`count` elements along `axis`, which are known to be there."""
     first = [start if n == axis else ZERO for n in range(array.rank)]
     shape = [count if n == axis else extent for n, extent in enumerate(array.shape)]
-    return array.viewed(shape, array.steps, memory.locate(e, array, first))
+    return array.viewed(shape, array.steps, recipes.locate(e, array, first))

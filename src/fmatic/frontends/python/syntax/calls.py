@@ -10,8 +10,7 @@ from types import FunctionType, MethodType
 
 import numpy as np
 
-from fmatic.frontends.python import callables as library
-from fmatic.frontends.python import gufunc
+from fmatic.frontends.python import callables, gufunc
 from fmatic.frontends.python.kernels import KernelSource
 from fmatic.frontends.python.refusals import BadType
 from fmatic.frontends.python.syntax.expressions import Expressions, folded
@@ -79,14 +78,14 @@ class Calls:
             return self.inline(function, args, named, self.e.flags)
         if isinstance(function, KernelSource):
             return self._kernel(function, args, named)
-        if callable(function) and library.can_fold(function):
-            args = library.as_types(function, args)
+        if callable(function) and callables.can_fold(function):
+            args = callables.as_types(function, args)
             is_known = all(map(is_constant, [*args, *named.values()]))
             result = folded(function, *args, **named) if is_known else NotImplemented
             if result is not NotImplemented:
                 return result
-        package, name = library.origin(function)
-        found = library.lookup(function)
+        package, name = callables.origin(function)
+        found = callables.lookup(function)
         if found:
             return self._library(name, found, args, named)
         if package == "numpy" and getattr(np.linalg, name, None) is function:
@@ -139,13 +138,13 @@ class Calls:
         advice = "docs/language.md lists what it can. Call this one before or after the kernel."
         raise CompileError(
             f"a kernel cannot call {describe(function)}",
-            advice=_ADVICE.get(library.origin(function)[1], advice),
+            advice=_ADVICE.get(callables.origin(function)[1], advice),
         )
 
     def _library(
         self,
         name: str,
-        function: library.Function,
+        function: callables.Function,
         args: Sequence[object],
         named: Mapping[str, object],
     ) -> object:

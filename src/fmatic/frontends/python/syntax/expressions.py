@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from fmatic.frontends.python import callables as library
+from fmatic.frontends.python import callables
 from fmatic.frontends.python.numpy import elementwise, products
 from fmatic.frontends.python.numpy.creation import as_array, collected
 from fmatic.frontends.python.python_builtins import (
@@ -280,10 +280,10 @@ class Expressions(Control):
         owner, name = self.visit(node.value), node.attr
         if isinstance(owner, (Scalar, Array)) or is_number(owner):
             operand = owner if isinstance(owner, Array) else as_scalar(owner)
-            if name in library.ATTRIBUTES:
-                return library.ATTRIBUTES[name](self.e, operand)
-            if name in library.METHODS:
-                return Method(library.METHODS[name], operand, name)
+            if name in callables.ATTRIBUTES:
+                return callables.ATTRIBUTES[name](self.e, operand)
+            if name in callables.METHODS:
+                return Method(callables.METHODS[name], operand, name)
         elif not isinstance(owner, (tuple, list, Counted, slice)):
             return self.calls.outside.attribute(owner, name)
         elif name in getattr(owner, "_fields", ()):

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from fmatic.frontends.python.numpy.creation import zeros_like
 from fmatic.frontends.python.refusals import BadType
 from fmatic.frontends.python.syntax.flow import RESULT
-from fmatic.frontends.python.values import recipes as memory
+from fmatic.frontends.python.values import recipes
 from fmatic.frontends.python.values.emitter import Emitter, defined_in
 from fmatic.frontends.python.values.kinds import (
     Array,
@@ -147,7 +147,7 @@ class _Reference(Slot):
         self.form = self.storage, *(size is None for size in self.fixed)
 
     def _layout(self, array: Array) -> list[Value]:
-        pointer, strides = memory.pinned(self.e, array)
+        pointer, strides = recipes.pinned(self.e, array)
         return [pointer, *array.shape, *strides]
 
     def pack(self, value: object) -> Sequence[Value]:
@@ -196,7 +196,7 @@ class _Copy(Slot):
                 advice="Make the array before it, and fill it in place.",
             )
         with self.merge.e.at(self.merge.gap):
-            return memory.allocate(self.merge.e, self.element, list(filter(None, shape)))
+            return recipes.allocate(self.merge.e, self.element, list(filter(None, shape)))
 
     def pack(self, value: object) -> Sequence[Value]:
         e = self.merge.e
@@ -205,11 +205,11 @@ class _Copy(Slot):
                 raise BadType(f"{self.name} is an array on one path and a number on another")
             value = zeros_like(e, self.array)
         if value is self.array:
-            memory.note_load(e, value.root, value.offsets)
+            recipes.note_load(e, value.root, value.offsets)
             return ()
         for own, wanted in zip(value.shape, self.array.shape, strict=True):
-            memory.agreed(e, own, wanted, f"{self.name}, which has one shape on all paths,")
-        source = memory.snapshot(e, value.viewed(self.array.shape, value.steps))
+            recipes.agreed(e, own, wanted, f"{self.name}, which has one shape on all paths,")
+        source = recipes.snapshot(e, value.viewed(self.array.shape, value.steps))
         self.merge.copies.append((self.array, source))
         return ()
 
@@ -218,7 +218,7 @@ class _Copy(Slot):
             self.array.root.original = self.originals, len(self.merge.e.writes)
             self.array.root.read_only = (
                 f"{self.name} is written, and is another array on only some of the paths to here\n"
-                + memory.COPY_ADVICE
+                + recipes.COPY_ADVICE
             )
         return self.array
 
@@ -272,7 +272,7 @@ class Merge:
         copies, self.copies = self.copies, []
         for target, source in copies:
             reason, target.root.read_only = target.root.read_only, ""
-            memory.assign(self.e, target, source)
+            recipes.assign(self.e, target, source)
             target.root.read_only = reason
         return values
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from fmatic.frontends.python.numpy.creation import as_array, as_operand
 from fmatic.frontends.python.refusals import BadIndex
-from fmatic.frontends.python.values import recipes as memory
+from fmatic.frontends.python.values import recipes
 from fmatic.frontends.python.values.emitter import FARTHEST, Emitter
 from fmatic.frontends.python.values.kinds import (
     ONE,
@@ -122,7 +122,7 @@ def _expanded(e: Emitter, array: Array, key: object) -> list[object]:
         if isinstance(item, bool) or (isinstance(item, Scalar) and item.element is Element.bool):
             raise BadIndex("a single bool is no index in a kernel", advice="Convert it with `int`.")
         items.append(
-            memory.load(e, item, ()) if isinstance(item, Array) and not item.rank else item
+            recipes.load(e, item, ()) if isinstance(item, Array) and not item.rank else item
         )
     used = sum(
         item.rank if isinstance(item, Array) and _is_mask(item) else 1
@@ -175,8 +175,8 @@ class Selection:
             elif item is not ...:
                 starts.append(checked(e, as_index(e, item), array.shape[axis], axis))
         if any(item is not None and item is not ... and item != EVERYTHING for item in items):
-            memory.store_if_costly(e, array)
-        return array.viewed(shape, steps, memory.locate(e, array, starts))
+            recipes.store_if_costly(e, array)
+        return array.viewed(shape, steps, recipes.locate(e, array, starts))
 
     def _positions(self, item: Array, extents: Shape) -> Sequence[Array]:
         if _is_mask(item):
@@ -191,12 +191,12 @@ class Selection:
         e = self.e
         places = [n for n, x in enumerate(items) if not (x is None or x is ... or type(x) is slice)]
         self.place = min(self.picks) if places[-1] - places[0] < len(places) else 0
-        self.common = memory.broadcast_shape(e, [p.shape for p in self.picks.values()], "indexing")
+        self.common = recipes.broadcast_shape(e, [p.shape for p in self.picks.values()], "indexing")
         for axis, pick in self.picks.items():
-            memory.store_if_costly(e, pick)
+            recipes.store_if_costly(e, pick)
             with e.nest(pick.shape) as index:
-                checked(e, as_index(e, memory.load(e, pick, index)), self.view.shape[axis], axis)
-            self.picks[axis] = memory.stretched(e, pick, self.common)
+                checked(e, as_index(e, recipes.load(e, pick, index)), self.view.shape[axis], axis)
+            self.picks[axis] = recipes.stretched(e, pick, self.common)
         kept = [n for axis, n in enumerate(self.view.shape) if axis not in self.picks]
         self.shape = (*kept[: self.place], *self.common, *kept[self.place :])
 
@@ -205,7 +205,9 @@ class Selection:
         e, end = self.e, self.place + len(self.common)
         kept = iter([*index[: self.place], *index[end:]])
         return [
-            wrapped(e, as_index(e, memory.load(e, self.picks[axis], index[self.place : end])), size)
+            wrapped(
+                e, as_index(e, recipes.load(e, self.picks[axis], index[self.place : end])), size
+            )
             if axis in self.picks
             else next(kept)
             for axis, size in enumerate(self.view.shape)
@@ -214,39 +216,39 @@ class Selection:
     def read(self) -> Operand:
         e, view = self.e, self.view
         if not self.picks:
-            return memory.load(e, view, ()) if self.is_element else view
-        return memory.deferred(
+            return recipes.load(e, view, ()) if self.is_element else view
+        return recipes.deferred(
             e,
             view.element,
             self.shape,
-            lambda index: memory.load(e, view, self._reach(index)),
+            lambda index: recipes.load(e, view, self._reach(index)),
             [view, *self.picks.values()],
-            memory.COSTLY // 3,
+            recipes.COSTLY // 3,
         )
 
     def write(self, value: object, combine: Combine | None = None) -> None:
         """With `combine`, each element in turn becomes a function of itself and the value."""
         e, view, source = self.e, self.view, as_operand(self.e, value)
         if not self.picks:
-            memory.assign(e, view, combine(view, source) if combine else source)
+            recipes.assign(e, view, combine(view, source) if combine else source)
             return
-        memory.prepare_write(e, view, source.element)
+        recipes.prepare_write(e, view, source.element)
         self.picks = {axis: self._apart(pick) for axis, pick in self.picks.items()}
         if isinstance(source, Array):
-            source = memory.broadcast_to(e, self._apart(source), self.shape)
+            source = recipes.broadcast_to(e, self._apart(source), self.shape)
         with e.nest(self.shape) as index:
-            scalar = memory.load(e, source, index) if isinstance(source, Array) else source
+            scalar = recipes.load(e, source, index) if isinstance(source, Array) else source
             place = self._reach(index)
             if combine:
-                scalar = as_scalar(combine(memory.load(e, view, place), scalar))
-            memory.store(e, view, place, scalar)
-        memory.note_write(e, view.root)
+                scalar = as_scalar(combine(recipes.load(e, view, place), scalar))
+            recipes.store(e, view, place, scalar)
+        recipes.note_write(e, view.root)
 
     def _apart(self, array: Array) -> Array:
         """`array`, or a copy if writing the selection could change it."""
-        if not memory.reads(array).isdisjoint(self.view.root.storage):
-            array = memory.snapshot(self.e, array)
-            memory.materialise(self.e, array.root)
+        if not recipes.reads(array).isdisjoint(self.view.root.storage):
+            array = recipes.snapshot(self.e, array)
+            recipes.materialise(self.e, array.root)
         return array
 
 
@@ -264,21 +266,21 @@ def set_item(e: Emitter, array: Array, key: object, value: object) -> None:
         Selection(e, array, key).write(source)
         return
     _match_mask(e, key, array.shape)
-    memory.prepare_write(e, array, source.element)
+    recipes.prepare_write(e, array, source.element)
     fill = convert(e, source, array.element)
 
     def compute(index: Index) -> Scalar:
-        is_set, old = memory.load(e, key, index).value, memory.load(e, array, index)
+        is_set, old = recipes.load(e, key, index).value, recipes.load(e, array, index)
         pairs = zip(fill.parts, old.parts, strict=True)
         return Scalar(array.element, *(e.select(is_set, a, b) for a, b in pairs))
 
-    memory.assign(e, array, memory.deferred(e, array.element, array.shape, compute, [key, array]))
+    recipes.assign(e, array, recipes.deferred(e, array.element, array.shape, compute, [key, array]))
 
 
 def nonzero(e: Emitter, a: object) -> tuple[Array, ...]:
     """The positions of the true elements, in an array for each axis."""
     source = as_array(e, a)
-    lists = [memory.allocate(e, Element.i64, [e.product(source.shape)]) for _ in source.shape]
+    lists = [recipes.allocate(e, Element.i64, [e.product(source.shape)]) for _ in source.shape]
 
     def scan(index: list[Value], count: Value) -> Value:
         if len(index) < source.rank:
@@ -287,8 +289,8 @@ def nonzero(e: Emitter, a: object) -> tuple[Array, ...]:
                 e.yield_(scan([*index, position], so_far))
             return loop.result
         for positions, position in zip(lists, index, strict=True):
-            memory.store(e, positions, [count], Scalar(Element.i64, position))
-        is_set = convert(e, memory.load(e, source, index), Element.bool)
+            recipes.store(e, positions, [count], Scalar(Element.i64, position))
+        is_set = convert(e, recipes.load(e, source, index), Element.bool)
         return e.add(count, convert(e, is_set, Element.i64).value)
 
     count = scan([], ZERO)
@@ -297,11 +299,11 @@ def nonzero(e: Emitter, a: object) -> tuple[Array, ...]:
 
 def item_at(e: Emitter, stack: Array, index: Index) -> Array:
     """`stack[*index, ...]`, where that is known to be in range."""
-    offsets = memory.locate(e, stack, [*index, *[ZERO] * (stack.rank - len(index))])
+    offsets = recipes.locate(e, stack, [*index, *[ZERO] * (stack.rank - len(index))])
     return stack.viewed(stack.shape[len(index) :], stack.steps[len(index) :], offsets)
 
 
 def row(e: Emitter, array: Array, position: Value) -> Operand:
     """The same for one subscript, but a number where no axis is left."""
     view = item_at(e, array, [position])
-    return view if view.rank else memory.load(e, view, ())
+    return view if view.rank else recipes.load(e, view, ())
