@@ -10,7 +10,7 @@ demo: $(VENV)/.has-fmatic
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses auto $(ARGS)
 
 # What runs compiled code, in an arm64 Python under qemu-aarch64.
 test-arm: build/arm/python $(VENV)/.has-test

@@ -1,9 +1,7 @@
 """The cost model against the clock: its cycles for a call, and its choice among plans."""
 
 from dataclasses import dataclass
-from functools import partial
 from statistics import median
-from unittest.mock import patch
 
 import numpy as np
 
@@ -12,9 +10,8 @@ from benchmarks import probes
 from benchmarks.peers import side_of
 from benchmarks.problem import Call, check
 from benchmarks.results import Verdict
-from fmatic import pipeline
 from fmatic.cli.timing import best_times
-from fmatic.plan.planner import plan_loops
+from fmatic.pipeline.options import Options, by_default
 
 RIVALS = 10
 
@@ -69,7 +66,7 @@ def compiled_call(problem, rival):
     """The row's call with every extent compiled in, so that there is a prediction."""
     call = problem.fmatic()
     source, *args = call.args if call.function is fm.einsum else (call.function, *call.args)
-    with patch.object(pipeline, "plan_loops", partial(plan_loops, rival=rival)):
+    with by_default(Options(rival=rival)):
         return Call(fm.compile(source, *args), args, call.kwargs)
 
 

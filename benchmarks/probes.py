@@ -6,12 +6,12 @@ from functools import cache, partial
 
 import numpy as np
 
-from fmatic import pipeline
 from fmatic.cli.timing import best_times
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Access, Function, Module, Region, constant
 from fmatic.ir.types import F64, I64, PTR, vector
+from fmatic.pipeline import driver
 from fmatic.runtime.platform.host import host_target
 from fmatic.runtime.platform.pages import Executable
 
@@ -35,7 +35,7 @@ def vector_loop(write_body, array, target):
     with builder.inside(builder.for_(times).regions[0]):
         write_body(builder, pointer, vector(F64, target.vector_sizes[-1] // 8))
     builder.return_()
-    code = Executable(pipeline.emit(Module({"probe": Function("probe", body)}), target))
+    code = Executable(driver.emit(Module({"probe": Function("probe", body)}), target))
     prototype = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_void_p)
 
     def repeat(times):

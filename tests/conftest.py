@@ -2,17 +2,22 @@
 
 import os
 import re
+from contextlib import suppress
 from functools import partial
 
 import pytest
 
-from fmatic import pipeline
 from fmatic.targets import lookup
 from tests.harness.guarded import SIDES, guarded
 from tests.harness.running import TARGETS, X86_TARGETS
 
+# gmpy2 takes SIGFPE for itself when it is imported. Wasmtime needs it for its traps, and passes on
+# what is not its own, so it must come second.
+with suppress(ImportError):
+    import gmpy2  # noqa: F401
+
 os.environ["FMATIC_CACHE_DIR"] = ""
-pipeline.self_checks = True
+os.environ["FMATIC_VERIFY"] = "1"
 
 
 def pytest_configure(config):

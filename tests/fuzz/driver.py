@@ -15,7 +15,6 @@ from typing import NamedTuple
 import pytest
 
 import fmatic as fm
-from fmatic import pipeline
 from tests.fuzz.machines import HandedOver, Machine
 from tests.fuzz.readers import Refused
 
@@ -98,7 +97,7 @@ def verdicts(kinds, numbers, most_seconds=20):
 def _work(kinds, numbers, most_seconds, output, writing):
     try:
         os.environ["FMATIC_CACHE_DIR"] = ""
-        pipeline.self_checks = True
+        os.environ["FMATIC_VERIFY"] = "1"
         output.reconfigure(line_buffering=True)
         faulthandler.enable(output)
         faulthandler.register(signal.SIGPROF, output, chain=True)

@@ -18,9 +18,8 @@ import pytest
 from numpy.lib.array_utils import byte_bounds
 
 import fmatic as fm
-from fmatic import pipeline, targets
+from fmatic import targets
 from fmatic.api.einsum.dropins import DropIn, EinsumConvention
-from fmatic.plan.planner import plan_loops
 from fmatic.runtime.entry import dispatch, native
 from fmatic.runtime.jit import specialisation
 from fmatic.runtime.jit.frame import THUNK
@@ -28,6 +27,7 @@ from fmatic.runtime.platform import host
 from fmatic.runtime.platform.cpuid import Processor
 from tests.harness import cuda
 from tests.harness.guarded import SIDES, guarded, guarded_bytes, relocated
+from tests.harness.passes import with_options
 from tests.harness.running import EMULATORS, X86_TARGETS
 
 _USERS_ERRORS = (ArithmeticError, IndexError, fm.Trap)
@@ -93,6 +93,7 @@ class Machine:
                 self._cupy.einsum = _hand_over
             else:
                 self._pose_as_host(patch)
+                stack.enter_context(with_options(rival=self.rival))
                 stack.callback(host.host_target.cache_clear)
             yield self
 
@@ -103,7 +104,6 @@ class Machine:
         patch.setattr(targets, "lookup", lambda name: self.target)
         patch.setenv("FMATIC_TARGET", self.name)
         host.host_target.cache_clear()
-        patch.setattr(pipeline, "plan_loops", partial(plan_loops, rival=self.rival))
         patch.setattr(specialisation, "THREADED_WORK", 0 if self.threaded else 1 << 62)
         if self.general:
             patch.setattr(dispatch, "_TINY_BYTES", 0)

@@ -5,8 +5,8 @@ import itertools
 
 import pytest
 
-from fmatic import pipeline
 from fmatic.ir import ops
+from fmatic.runtime.jit import specialisation
 from tests.fuzz import programs, readers
 from tests.fuzz.driver import CLEAN, FAILED, REFUSED, SKIPPED, case_of, verdicts
 from tests.harness.needs import missing
@@ -31,13 +31,15 @@ def test_each_kind(kinds):
 
 
 def test_a_wrong_instruction_is_noticed(monkeypatch):
-    def miscompile(module, target, emit=pipeline.emit):
-        for op in (op for function in module.functions.values() for op in function.body.walk()):
+    def miscompile(program, *args, compile_program=specialisation.compile_program):
+        for op in (
+            op for function in program.module.functions.values() for op in function.body.walk()
+        ):
             if op.code in (ops.FMA, ops.FMULADD):
                 op.operands = op.operands[::-1]
-        return emit(module, target)
+        return compile_program(program, *args)
 
-    monkeypatch.setattr(pipeline, "emit", miscompile)
+    monkeypatch.setattr(specialisation, "compile_program", miscompile)
     found = verdicts(programs.KINDS, first_of(programs.KINDS, "einsum", 6))
     assert any(verdict.status == FAILED and "not equal" in verdict.report for verdict in found)
 

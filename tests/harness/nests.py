@@ -16,9 +16,9 @@ from fmatic.ir.core import Function, Module, Region, Site, constant, i64
 from fmatic.ir.interpret import CheckFailed, interpret
 from fmatic.ir.types import F64, I32, I64, PTR
 from fmatic.ir.verify import verify
-from fmatic.opt.nests import prepare_nests
 from fmatic.opt.scalar.mem2reg import promote_buffers
 from fmatic.opt.scalar.simplify import simplify
+from tests.harness.passes import prepare_nests
 
 SIDE = 6  # every array has room for SIDE * SIDE elements
 

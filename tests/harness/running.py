@@ -8,7 +8,7 @@ from importlib import import_module
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from fmatic import pipeline, targets
+from fmatic import targets
 from fmatic.ir.clone import clone_function
 from fmatic.ir.core import Function, Module
 from fmatic.ir.evaluate import DTYPES
@@ -17,6 +17,7 @@ from fmatic.ir.parameters import returned_type
 from fmatic.ir.parser import parse_module
 from fmatic.ir.signature import ArrayType, evaluate
 from fmatic.ir.types import PTR
+from fmatic.pipeline import driver
 from fmatic.runtime.platform.host import can_run
 from fmatic.runtime.platform.pages import Executable
 from tests.harness.guarded import guarded
@@ -84,10 +85,10 @@ def compiled(source, target, name=None, optimise=True):
         return lambda *arguments: interpret(module, name, *arguments)
     target = _resolved(target)
     if optimise:
-        code = pipeline.compile_module(module, target)
+        code = driver.compile_module(module, target)
     else:
         copy = Module({key: clone_function(f) for key, f in module.functions.items()})
-        code = pipeline.emit(copy, target)
+        code = driver.emit(copy, target)
     return Runnable(code, target, module.functions[name])
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import fmatic as fm
-from fmatic import pipeline
 from fmatic.ir import ops
+from fmatic.pipeline import driver
 from fmatic.targets import lookup
 from tests.harness.guarded import guarded
 from tests.harness.running import run_program
@@ -33,7 +33,7 @@ def test_any_number_of_taps(length, counts, target):
 @pytest.mark.parametrize("length", [21, "k"])
 def test_each_load_serves_several_taps(length):
     program = correlate.program(["f64[m]", f"f64[{length}]", "f64[n]"])
-    (function,) = pipeline.optimise(program.module, lookup("znver3")).functions.values()
+    (function,) = driver.optimise(program.module, lookup("znver3")).functions.values()
     loops = [op for op in function.body.walk() if op.code is ops.FOR]
     codes = max(([op.code for op in loop.regions[0].ops] for loop in loops), key=_products)
     assert 2 * codes.count(ops.LOAD) <= _products(codes)

@@ -1,15 +1,13 @@
 """Every plan that the search can think of computes what the plain loops do."""
 
-import functools
 import random
 
 import numpy as np
 import pytest
 
-from fmatic import pipeline
 from fmatic.frontends.einsum.program import einsum_program
-from fmatic.plan.planner import plan_loops
 from tests.harness.guarded import guarded
+from tests.harness.passes import with_options
 from tests.harness.running import run_program
 
 TYPES = {"f4": "f32", "f8": "f64", "c8": "c64", "c16": "c128"}
@@ -33,11 +31,7 @@ SUBSCRIPTS = [
 ]
 
 
-def with_rival(monkeypatch, rival):
-    monkeypatch.setattr(pipeline, "plan_loops", functools.partial(plan_loops, rival=rival))
-
-
-def check_einsum(seed, target, monkeypatch):
+def check_einsum(seed, target):
     rng, numbers = random.Random(seed), np.random.default_rng(seed)
     subscripts, dtype = SUBSCRIPTS[seed % len(SUBSCRIPTS)], rng.choice(["f4", "f8"] * 2 + [*TYPES])
     extents = {label: rng.choice([2, 2, 3, 3, 4, 5, 6, 7, 9, 17]) for label in "ijklab"}
@@ -53,12 +47,13 @@ def check_einsum(seed, target, monkeypatch):
         arrays = [
             array + 1j * numbers.integers(-4, 5, array.shape).astype(dtype) for array in arrays
         ]
-    with_rival(monkeypatch, rng.choice([0, rng.randrange(1000)]))
+    rival = rng.choice([0, rng.randrange(1000)])
     side = rng.choice(["start", "end"])
-    result = run_program(program, target, *(guarded(array, side) for array in arrays))
+    with with_options(rival=rival):
+        result = run_program(program, target, *(guarded(array, side) for array in arrays))
     np.testing.assert_array_equal(result, np.einsum(subscripts, *arrays))
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_any_plan_for_an_einsum(seed, target, monkeypatch):
-    check_einsum(seed, target, monkeypatch)
+def test_any_plan_for_an_einsum(seed, target):
+    check_einsum(seed, target)

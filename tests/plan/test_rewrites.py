@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import fmatic as fm
-from fmatic import pipeline
 from fmatic.frontends.einsum.program import einsum_program
 from fmatic.ir import ops
+from fmatic.pipeline import driver
 from fmatic.targets import lookup
 from tests.harness.guarded import guarded
 from tests.harness.running import run_program
@@ -19,7 +19,7 @@ def integers(*shape, dtype="f8"):
 
 
 def planned(program, target):
-    return list(pipeline.optimise(program.module, target).functions["einsum"].body.walk())
+    return list(driver.optimise(program.module, target).functions["einsum"].body.walk())
 
 
 @pytest.mark.parametrize("size", [2, 3, 13])

@@ -1,17 +1,15 @@
 """A small item's row sums keep partial sums, and every plan adds them up in the same order."""
 
-from functools import partial
-
 import numpy as np
 import pytest
 
 import fmatic as fm
-from fmatic import pipeline
 from fmatic.frontends.einsum.program import einsum_program
 from fmatic.ir import ops, remarks
-from fmatic.plan.planner import plan_loops
+from fmatic.pipeline import driver
 from fmatic.plan.schedule.describe import PlanRemark
 from tests.harness.guarded import guarded
+from tests.harness.passes import with_options
 from tests.harness.running import run_program
 
 
@@ -30,13 +28,13 @@ def by_halves(a, x, ways):
 
 @pytest.mark.parametrize("rival", [0, 9, 17, 31])
 @pytest.mark.parametrize(("element", "rows", "columns", "ways"), [(8, 7, 11, 4), (4, 13, 42, 8)])
-def test_every_plan_gives_the_same_bits(element, rows, columns, ways, rival, target, monkeypatch):
-    monkeypatch.setattr(pipeline, "plan_loops", partial(plan_loops, rival=rival))
+def test_every_plan_gives_the_same_bits(element, rows, columns, ways, rival, target):
     name, random = f"f{8 * element}", np.random.default_rng(columns)
     program = einsum_program("nij,nj->ni", f"{name}[n,{rows},{columns}]", f"{name}[n,{columns}]")
     a = random.standard_normal((19, rows, columns)).astype(f"f{element}")
     x = random.standard_normal((19, columns)).astype(a.dtype)
-    result = run_program(program, target, guarded(a, "end"), guarded(x, "end"))
+    with with_options(rival=rival):
+        result = run_program(program, target, guarded(a, "end"), guarded(x, "end"))
     np.testing.assert_array_equal(result, by_halves(a, x, ways))
 
 
@@ -45,7 +43,7 @@ def test_every_plan_gives_the_same_bits(element, rows, columns, ways, rival, tar
 )
 def test_the_sums_of_several_rows_are_stored_as_a_vector(name, columns, ways, target):
     program = einsum_program("nij,nj->ni", f"{name}[n,8,{columns}]", f"{name}[n,{columns}]")
-    (function,) = pipeline.optimise(program.module, target).functions.values()
+    (function,) = driver.optimise(program.module, target).functions.values()
     stored = [op.operands[1].type for op in function.body.walk() if op.code is ops.STORE]
     assert max(type.lanes for type in stored) > 1
     values = np.random.default_rng(3).standard_normal((5, 9, columns)).astype(f"float{name[1:]}")
@@ -70,7 +68,7 @@ def test_neither_layout_nor_batch_length_changes_a_bit(subscripts):
 def test_a_stack_in_memory_is_read_in_four_parts(target):
     program = einsum_program("nij,nj->ni", "f64[n,5,9]", "f64[n,9]", estimates={"n": 10**7})
     with remarks.collecting() as found:
-        pipeline.optimise(program.module, target)
+        driver.optimise(program.module, target)
     assert [remark.runs for remark in found if isinstance(remark, PlanRemark)] == [10**7 / 4]
     random = np.random.default_rng(2)
     for count in (0, 1, 3, 4, 11):

@@ -13,8 +13,6 @@ from pathlib import Path
 
 import pytest
 
-from fmatic import pipeline
-
 if sys.platform != "linux":
     pytest.skip("memory is measured through /proc", allow_module_level=True)
 
@@ -49,7 +47,7 @@ def _run_child(test, writing):
     try:
         faulthandler.enable(writing)
         faulthandler.register(signal.SIGPROF, writing, chain=True)
-        pipeline.self_checks = False
+        os.environ["FMATIC_VERIFY"] = "0"
         test()
         code = 0
     except BaseException:

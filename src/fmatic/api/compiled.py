@@ -17,6 +17,7 @@ from fmatic.ir.parameters import returned_type
 from fmatic.ir.signature import Argument, ArrayType, Element, Program
 from fmatic.machine.code import MachineCode
 from fmatic.machine.target import Target
+from fmatic.pipeline.options import Options, default_options
 from fmatic.runtime.arrays import dtype_of, has_device_array, overlap
 from fmatic.runtime.entry.dispatch import Dispatcher
 from fmatic.runtime.entry.sources import Call, Held, Source
@@ -52,18 +53,20 @@ class Compiled(Dispatcher):
         finish: Callable[[Any], object] | None = None,
         errors: Errors | None = None,
         held: Mapping[int, object] | None = None,
+        options: Options | None = None,
     ) -> None:
         """`held` has, by index, the arguments that callers never pass."""
         super().__init__()
         self.program = program
         self.signature = program.signature
         self.target = target
+        self.options = options or default_options()
         self.__name__ = program.signature.name
         self._held = held or {}
         self._answering = returns, finish, errors
         self._runnable = None
         if can_run(target):
-            self._runnable = Specialisation(program, returns, finish, errors, target)
+            self._runnable = Specialisation(program, returns, finish, errors, target, self.options)
             self._runnable.variant(dict.fromkeys(self.signature.names, 1))
         else:
             _ = self.code  # so that a fault in the source shows now
@@ -81,7 +84,7 @@ class Compiled(Dispatcher):
         unsigned = any(result.type in (Element.u8, Element.u16) for result in signature.results)
         entry = replace(module.functions[signature.name], unsigned_result=unsigned)
         module = replace(module, functions=module.functions | {signature.name: entry})
-        return compile_exported(module, self.target)
+        return compile_exported(module, self.target, self.options)
 
     @cached_property
     def asm(self) -> str:
@@ -110,9 +113,9 @@ class Compiled(Dispatcher):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes assembly (`.s`), a C header (`.h`), an object (`.o`), a shared library (`.so`)
         or IR (`.fm`). A failure leaves an existing file as it was."""
-        from fmatic.api.output.formats import save
+        from fmatic.api.output.formats import Output, save
 
-        save(self.program, self.target, path)
+        save(Output([self.program], self.target, self.options), path)
 
     def _require_runnable(self) -> Specialisation:
         if self._runnable is None:

@@ -7,6 +7,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -19,6 +20,9 @@ from fmatic.cli.sources import open_source
 from fmatic.ir.errors import CompileError, Location
 from fmatic.ir.printer import to_text
 from fmatic.ir.signature import Program
+from fmatic.pipeline import driver
+from fmatic.pipeline.options import Options, default_options
+from fmatic.pipeline.passes import OPTIMISING
 from fmatic.runtime.platform.host import can_run, host_target
 
 
@@ -40,9 +44,19 @@ def compile_command(options: Namespace) -> None:
     kind = options.emit or SUFFIXES.get(os.path.splitext(options.output or "")[1], "asm")
     if kind in ("obj", "so") and options.output is None and sys.stdout.isatty():
         raise ValueError(f"--emit {kind} is not for a terminal; give -o FILE")
-    data = KINDS[kind](Output(programs, target))
+    data = KINDS[kind](Output(programs, target, _compiler_options(options)))
     with output(options.output) as stream:
         stream.write(data)
+
+
+def _compiler_options(options: Namespace) -> Options:
+    skip, print_after = _names(options.skip), _names(options.print_after)
+    driver.rows_named(skip + print_after)  # a mistake shows even where no pass runs
+    return replace(default_options(), skip=skip, print_after=print_after)
+
+
+def _names(lists: Sequence[str]) -> tuple[str, ...]:
+    return tuple(",".join(lists).replace(",", " ").split())
 
 
 def _named(programs: Sequence[Program], name: str) -> Program:
@@ -70,13 +84,11 @@ def explain_command(options: Namespace) -> None:
 
 
 def opt_command(options: Namespace) -> None:
-    from fmatic.cli.passes import named_passes
-
-    passes, target = named_passes(options.passes), resolve_target(options.target)
+    rows = OPTIMISING if options.passes is None else driver.rows_named(_names([options.passes]))
+    target = resolve_target(options.target)
     programs = open_source(options.source).programs(options.arg, options.fastmath)
     module = merged(programs)
-    for step in passes:
-        step(module, target)
+    driver.run_passes(rows, module, target, _compiler_options(options))
     # A signature no longer describes a function whose parameters have been lowered.
     kept = [
         program.signature
@@ -121,6 +133,10 @@ def _read_input(text: str) -> object:
             return np.lib.format.read_array(stream, allow_pickle=False)
         except (ValueError, EOFError, MemoryError) as error:
             raise CompileError(f"not a .npy file of numbers ({error})", Location(text)) from None
+
+
+def passes_command(options: Namespace) -> None:
+    print(driver.listing())
 
 
 def targets_command(options: Namespace) -> None:

@@ -39,17 +39,38 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "help": "flags to add to every operation: contract, reassoc, nsz, arcp, afn, nnan, ninf",
     },
     "--emit": {"choices": list(KINDS), "help": "default: as the suffix of -o says, or asm"},
-    "--passes": {"metavar": "NAME,NAME", "default": "", "help": "an unknown name lists them"},
+    "--passes": {
+        "metavar": "NAME,NAME",
+        "help": "from `fmatic passes`; default: all that optimise",
+    },
+    "--print-after": {
+        "metavar": "NAME",
+        "action": "append",
+        "default": [],
+        "help": "print the IR each time that this pass has run",
+    },
+    "--skip": {"metavar": "NAME", "action": "append", "default": [], "help": "leave this pass out"},
     "--html": {"metavar": "FILE", "help": "write a page there, in place of the text"},
     "--name": {"help": "of the exported function"},
     "-o --output": {"metavar": "FILE", "help": "write there, not to standard output"},
 }
 
+_DEBUGGING = ("--print-after", "--skip")
+
 _COMMANDS: dict[str, tuple[Callable[[Namespace], None], str, Sequence[str]]] = {
     "compile": (
         commands.compile_command,
         "print the code for a source",
-        ["source", "--arg", "--target", "--fastmath", "--emit", "--name", "-o --output"],
+        [
+            "source",
+            "--arg",
+            "--target",
+            "--fastmath",
+            "--emit",
+            "--name",
+            *_DEBUGGING,
+            "-o --output",
+        ],
     ),
     "run": (
         commands.run_command,
@@ -69,8 +90,9 @@ _COMMANDS: dict[str, tuple[Callable[[Namespace], None], str, Sequence[str]]] = {
     "opt": (
         commands.opt_command,
         "run named passes on a source, and print its IR",
-        ["source", "--passes", "--arg", "--target", "--fastmath", "-o --output"],
+        ["source", "--passes", "--arg", "--target", "--fastmath", *_DEBUGGING, "-o --output"],
     ),
+    "passes": (commands.passes_command, "list the passes, in the order in which they run", []),
     "targets": (commands.targets_command, "list the targets and mark the host's", []),
 }
 

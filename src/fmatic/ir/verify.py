@@ -31,9 +31,9 @@ class MalformedError(CompileError):
     """IR that breaks a rule. From a pass it is a bug; from a text file it is the user's."""
 
 
-def verify(module: Module) -> None:
+def verify(module: Module, only: Function | None = None) -> None:
     seen: set[Op | Value] = set()
-    for name, function in module.functions.items():
+    for name, function in [(only.name, only)] if only else module.functions.items():
         if name != function.name:
             raise MalformedError(f"@{function.name} is listed as @{name}")
         if not function.noalias <= {param for param in function.params if param.type is PTR}:

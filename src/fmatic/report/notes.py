@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from fmatic import pipeline
 from fmatic.analysis.work import THREADED_WORK, work_of
 from fmatic.ir import ops, remarks
 from fmatic.ir.errors import Location
@@ -15,6 +15,8 @@ from fmatic.ir.signature import Program, evaluate
 from fmatic.machine.backend import CpuTarget
 from fmatic.machine.target import Target
 from fmatic.opt.lowering.convention import POOL
+from fmatic.pipeline import driver
+from fmatic.pipeline.options import default_options
 from fmatic.report.census import TYPICAL_EXTENT
 from fmatic.report.wording import counted, figure, place
 
@@ -103,7 +105,8 @@ def thread_remarks(
             reason = "is not known to be long: the source gives its loops no count"
         return [remarks.Remark("threads", f"one thread, since a call {reason}")]
     with remarks.collecting() as found:
-        module = pipeline.optimise(program.module, target, threaded=program.signature)
+        options = replace(default_options(), threaded=program.signature)
+        module = driver.optimise(program.module, target, options)
     splits = any(POOL in op.operands for f in module.functions.values() for op in f.body.walk())
     notes = [remark for remark in found if remark.topic == "threads"]
     arguments = program.signature.arguments

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
 
-from fmatic import pipeline
 from fmatic.analysis.dependence import Dependences
 from fmatic.codegen.summary import CodeSummary
 from fmatic.ir import ops, remarks
@@ -19,6 +18,7 @@ from fmatic.machine.cost import Work, cost, level_holding
 from fmatic.machine.cpu import Cpu, Kind
 from fmatic.machine.overlap import LOOP_EXIT, WAITING_SHARE, core_cycles, with_memory
 from fmatic.machine.target import Target
+from fmatic.pipeline import driver
 from fmatic.plan.schedule.describe import PartsRemark, PlanRemark
 from fmatic.report.census import Census, Owner
 
@@ -71,11 +71,11 @@ class Prediction:
         self.program = program
         self.target = target
         with remarks.collecting() as self.remarks:
-            module = pipeline.optimise(program.module, target)
+            module = driver.optimise(program.module, target)
             plans = [remark for remark in self.remarks if isinstance(remark, PlanRemark)]
             self.census = Census(program, module, plans)
             self.obstacles = dict(_obstacles(module, plans))
-            self.code = pipeline.emit(module, target)
+            self.code = driver.emit(module, target)
         self.sizes = self.census.sizes
         self._wholes = [
             (whole, inside)

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import fmatic as fm
-from fmatic import pipeline
 from fmatic.api.einsum import dropins
 from fmatic.api.einsum.decision import Handover, choose_route
+from fmatic.runtime.jit import specialisation
 from fmatic.runtime.platform.host import host_target
 from tests.harness.einsums import laid_out, random_einsum, random_values
 from tests.harness.needs import require_module
@@ -27,13 +27,13 @@ STACK = "nij,njk->nik"
 @pytest.fixture
 def compilations(monkeypatch):
     """A list that grows by one for each einsum that is compiled."""
-    seen, optimise = [], pipeline.optimise
+    seen, compile_program = [], specialisation.compile_program
 
-    def counting(module, *args, **kwargs):
-        seen.extend(name for name in module.functions if name == "einsum")
-        return optimise(module, *args, **kwargs)
+    def counting(program, *args):
+        seen.extend(name for name in program.module.functions if name == "einsum")
+        return compile_program(program, *args)
 
-    monkeypatch.setattr(pipeline, "optimise", counting)
+    monkeypatch.setattr(specialisation, "compile_program", counting)
     fm.einsum.forget()
     fm.matmul.forget()
     return seen

@@ -10,8 +10,8 @@ import pytest
 import fmatic as fm
 from fmatic.api.output.formats import renamed
 from fmatic.cli.main import main
-from fmatic.cli.passes import PASSES
 from fmatic.ir.parser import parse_module
+from fmatic.pipeline.passes import BY_NAME
 from tests.harness.clang import load_text
 from tests.harness.needs import require_module, require_tool
 
@@ -219,10 +219,10 @@ def test_opt_runs_the_named_passes(folder, capsys):
     assert main(["opt", "input.ll", "--passes", "inline,simplify"]) == 0
     assert list(parse_module(capsys.readouterr().out).functions) == ["first", "second"]
     assert main(["opt", "input.ll", "--passes", "inline,fast"]) == 1
-    assert all(f"\n  {name} " in said for said in [capsys.readouterr().err] for name in PASSES)
+    assert all(f"\n{name} " in said for said in [capsys.readouterr().err] for name in BY_NAME)
 
 
-@pytest.mark.parametrize("name", [*PASSES, ",".join(PASSES)])
+@pytest.mark.parametrize("name", [*BY_NAME, ",".join(BY_NAME)])
 def test_each_pass_gives_ir_that_reads_back(name, folder, capsys):
     (folder / "a.py").write_text("def f(x, y):\n    for i in range(len(x)):\n        y[i] += x[i]")
     assert main(["opt", "a.py:f", "--arg", "f32[n]", "--arg", "f32[m]", "--passes", name]) == 0

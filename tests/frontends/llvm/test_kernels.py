@@ -4,8 +4,9 @@ import pytest
 
 import fmatic as fm
 from benchmarks.c_programs import KERNELS, SOURCE, outcome, typed_like
-from fmatic import pipeline, targets
+from fmatic import targets
 from fmatic.ir import remarks
+from fmatic.pipeline import driver
 from tests.harness.clang import load_c, reference
 
 
@@ -44,7 +45,7 @@ def test_loops_are_recovered_and_get_lanes(level, tmp_path):
     scalar = []
     for name in KERNELS:
         with remarks.collecting() as said:
-            pipeline.optimise(unit.program(name).module, targets.lookup("avx2"))
+            driver.optimise(unit.program(name).module, targets.lookup("avx2"))
         if not any(re.search(r"\d lanes", remark.text) for remark in said):
             scalar.append(name)
     assert scalar == ["biquad"]  # a recurrence

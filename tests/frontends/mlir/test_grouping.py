@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from fmatic import pipeline
+from fmatic.pipeline import driver
 from fmatic.targets import lookup
 from tests.harness.halves import DTYPES, HALVES, inner_loops
 from tests.harness.mlir import file_of
@@ -52,7 +52,7 @@ def function(half, body, parameters="", results=""):
 
 
 def assembly(program):
-    return pipeline.compile_module(program.module, lookup("arrowlake")).assembly()
+    return driver.compile_module(program.module, lookup("arrowlake")).assembly()
 
 
 def vector_lines(program):

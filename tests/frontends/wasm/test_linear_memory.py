@@ -7,8 +7,8 @@ import pytest
 
 import fmatic as fm
 from benchmarks import wasm as benchmark
-from fmatic import pipeline
 from fmatic.ir import ops
+from fmatic.pipeline import driver
 from tests.harness.needs import require_tool
 from tests.harness.wasm import Pair, inner_loops, load
 from tests.harness.wasm_modules import PAGE
@@ -70,8 +70,7 @@ def test_a_load_and_a_splat_are_one_value_however_spelt(bits, shape, reading, or
     both = [f"(v128.load{bits}_splat (local.get 0))", f"({shape}.splat ({reading} (local.get 0)))"]
     function = load(storing(f"({shape}.add {' '.join(both[::order])})"))["f"]
     (body,) = (
-        f.body
-        for f in pipeline.optimise(function.program.module, function.target).functions.values()
+        f.body for f in driver.optimise(function.program.module, function.target).functions.values()
     )
     (total,) = (
         op for op in body.walk() if op.code in (ops.ADD, ops.FADD) and op.result.type.lanes > 1

@@ -19,9 +19,9 @@ from fmatic.opt.loops.checks.peeling import split_edges
 from fmatic.opt.loops.checks.range_folding import decide_by_ranges
 from fmatic.opt.loops.checks.versioning import version_loops
 from fmatic.opt.loops.reductions.promotion import carry_accumulators
-from fmatic.opt.nests import prepare_nests
 from fmatic.opt.scalar.simplify import simplify
 from tests.harness.nests import assert_keeps_meaning
+from tests.harness.passes import prepare_nests
 from tests.harness.programs import assert_agrees, interpreted, random_module
 
 SEEDS = int(os.environ.get("FMATIC_TEST_SEEDS", "40"))

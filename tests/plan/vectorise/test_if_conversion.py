@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 import fmatic as fm
-from fmatic import pipeline
 from fmatic.ir import remarks
+from fmatic.pipeline import driver
 from fmatic.plan import planner
 from fmatic.plan.schedule.search import search
 from fmatic.targets import lookup as target_named
 from tests.harness.guarded import guarded
+from tests.harness.passes import with_options
 from tests.harness.running import CheckFailed, run_program
-from tests.plan.test_planner import with_rival
 
 
 def branches(x, k, out):
@@ -124,11 +124,11 @@ def inputs(size):
 
 @pytest.mark.parametrize("rival", [0, 1, 3])
 @pytest.mark.parametrize("function", KERNELS)
-def test_any_plan_gives_pythons_answer(function, rival, target, monkeypatch):
-    with_rival(monkeypatch, rival)
+def test_any_plan_gives_pythons_answer(function, rival, target):
     x, k, expected = inputs(37)
     out = guarded(expected, "end")
-    run_program(program_of(function), target, guarded(x, "end"), guarded(k, "end"), out)
+    with with_options(rival=rival):
+        run_program(program_of(function), target, guarded(x, "end"), guarded(k, "end"), out)
     function(x, k, expected)
     np.testing.assert_array_equal(out, expected)
 
@@ -136,7 +136,7 @@ def test_any_plan_gives_pythons_answer(function, rival, target, monkeypatch):
 @pytest.mark.parametrize("function", [branches, escape_time, ragged, lookup])
 def test_divergent_loops_are_put_in_lanes(function):
     with remarks.collecting() as found:
-        pipeline.optimise(program_of(function).module, target_named("avx512"))
+        driver.optimise(program_of(function).module, target_named("avx512"))
     assert any("lanes over i" in remark.text for remark in found if remark.topic == "plan")
 
 

@@ -253,7 +253,8 @@ def test_processes_share_code_until_the_compiler_changes(tmp_path):
     import sys
     import numpy as np
     from tests.harness.dispatching import Adder, warmed
-    print(warmed(Adder(), np.full(3, 3.0), np.ones(3)).sum(), "fmatic.pipeline" in sys.modules)
+    total = warmed(Adder(), np.full(3, 3.0), np.ones(3)).sum()
+    print(total, "fmatic.pipeline.driver" in sys.modules)
     """
     package = shutil.copytree(Path(fmatic.__file__).parent, tmp_path / "fmatic")
     environment = {"FMATIC_CACHE_DIR": str(tmp_path / "cache"), "PYTHONPATH": str(tmp_path)}

@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 
 import fmatic as fm
-from fmatic import pipeline, targets
+from fmatic import targets
 from fmatic.cli.main import main
 from fmatic.ir.parser import parse_module
 from fmatic.machine.gpu import DevicePlan
 from fmatic.opt.lowering.convention import lower_convention
 from fmatic.opt.lowering.legalise import legalise
+from fmatic.pipeline import driver
 from fmatic.targets.ptx.module import ptx_code
 from tests.harness.cuda import assemble
 from tests.harness.needs import require_module
@@ -100,7 +101,7 @@ def test_any_name_is_safe(name, tmp_path):
     module = parse_module(f"function @f(%0: ptr, %1: bool) {{\n {check}\n store %0, f32 1.0\n}}")
     module.functions["f"].name = name
     module.functions = {name: module.functions["f"]}
-    code = pipeline.compile_module(module, targets.lookup("sm_90"))
+    code = driver.compile_module(module, targets.lookup("sm_90"))
     assemble(code.assembly(), tmp_path)
     assert [*Evaluator(code.assembly()).functions] == [code.launches[0].name]
     runnable(code, module.functions[name])(x := np.zeros(1, "f4"), True)
@@ -120,4 +121,4 @@ def test_the_command_line_writes_every_function_of_a_file(tmp_path, capsys):
 def test_a_call_that_stays_is_refused():
     module = parse_module("function @f(%0: f64) -> f64 {\n %1: f64 = call @j0, %0\n return %1\n}")
     with pytest.raises(fm.CompileError, match="cannot call `j0`"):
-        pipeline.compile_module(module, targets.lookup("sm_90"))
+        driver.compile_module(module, targets.lookup("sm_90"))

@@ -32,6 +32,7 @@ class Compiler(Target):
         from fmatic.api.output.formats import KINDS, Output
         from fmatic.frontends.mlir.reader import File
         from fmatic.ir.errors import CompileError
+        from fmatic.pipeline.options import default_options
 
         text = StringIO()
         Printer(text, print_generic_format=True).print_op(module)
@@ -39,7 +40,9 @@ class Compiler(Target):
             if self.output not in ("asm", "header", "ir"):
                 raise ValueError(f"`output` must be asm, header or ir, not {self.output!r}")
             file = File(text.getvalue(), "<generic form>")
-            compiled = Output([*map(file.program, file.names)], resolve_target(self.cpu))
+            compiled = Output(
+                [*map(file.program, file.names)], resolve_target(self.cpu), default_options()
+            )
             output.write(KINDS[self.output](compiled).decode())
         except (CompileError, ValueError) as error:
             raise SystemExit(f"fmatic: {error}") from None

@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from fmatic import pipeline
 from fmatic.api.output.files import replacing
 from fmatic.api.output.header import Export, header
 from fmatic.api.output.toolchain import assemble, link
@@ -17,6 +16,8 @@ from fmatic.ir.printer import to_text
 from fmatic.ir.signature import Program
 from fmatic.machine.code import MachineCode
 from fmatic.machine.target import Target
+from fmatic.pipeline import driver
+from fmatic.pipeline.options import Options
 from fmatic.runtime.jit.lock import compiling
 
 
@@ -49,15 +50,16 @@ def merged(programs: Sequence[Program]) -> Module:
 
 
 class Output:
-    def __init__(self, programs: Sequence[Program], target: Target) -> None:
+    def __init__(self, programs: Sequence[Program], target: Target, options: Options) -> None:
         self.programs = programs
+        self.options = options
         self.target = target
 
     @cached_property
     def _compiled(self) -> tuple[Module, MachineCode]:
         with compiling():
-            module = pipeline.optimise(merged(self.programs), self.target)
-            return module, pipeline.emit(module, self.target)
+            module = driver.optimise(merged(self.programs), self.target, self.options)
+            return module, driver.emit(module, self.target, self.options)
 
     def assembly(self) -> str:
         return self._compiled[1].assembly()
@@ -90,10 +92,10 @@ KINDS: dict[str, Callable[[Output], bytes]] = {
 SUFFIXES = {".s": "asm", ".ptx": "asm", ".fm": "ir", ".h": "header", ".o": "obj", ".so": "so"}
 
 
-def save(program: Program, target: Target, path: str | os.PathLike[str]) -> None:
+def save(output: Output, path: str | os.PathLike[str]) -> None:
     suffix = os.path.splitext(path)[1]
     if suffix not in SUFFIXES:
         raise ValueError(f"`save` writes files that end in {', '.join(SUFFIXES)}, not {suffix!r}")
-    data = KINDS[SUFFIXES[suffix]](Output([program], target))
+    data = KINDS[SUFFIXES[suffix]](output)
     with replacing(path) as stream:
         stream.write(data)

@@ -1,1 +1,1 @@
-"""The passes that bring loops into the form that the planner takes. `opt.nests` lists them."""
+"""The passes that bring loops into the form that the planner takes."""

@@ -21,7 +21,8 @@ from fmatic.ir.builder import Builder
 from fmatic.ir.clone import Cloner
 from fmatic.ir.core import Function, Module, Op, Region, Symbol, Value, known_int
 from fmatic.ir.ops import Effect, Opcode
-from fmatic.ir.signature import evaluate
+from fmatic.ir.parameters import result_pointers
+from fmatic.ir.signature import Signature, evaluate
 from fmatic.ir.types import I64, PTR
 from fmatic.opt.lowering.convention import POOL
 
@@ -29,10 +30,17 @@ _LEAST_SHARE = 20  # a loop with less than this part of the function's work stay
 _AMPLE_COUNT = 65  # iterations that are enough to share, so that no inner loop is a better choice
 
 
+def outline_for_threads(module: Module, signature: Signature) -> None:
+    """`signature` is the one by which Python calls the module."""
+    for function in list(module.functions.values()):
+        results = result_pointers(signature, function) if function.name == signature.name else ()
+        outline_parallel_loops(function, module, results)
+
+
 def outline_parallel_loops(
     function: Function, module: Module, results: Collection[Value] = ()
 ) -> list[Function]:
-    """Gives the new functions that hold loops. Their unpacking thunks need no optimising.
+    """Gives the new functions that hold loops.
 
     `results` point to arrays that nobody sees if a check fails.
     """

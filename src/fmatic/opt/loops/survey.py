@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from fmatic.analysis.linear import Forms
 from fmatic.analysis.nesting import index_of
-from fmatic.ir import ops
+from fmatic.ir import ops, remarks
 from fmatic.ir.core import Function, Op, Region, Value, known_int
 from fmatic.ir.ops import Effect, Opcode
 from fmatic.ir.signature import LONG_EXTENT
@@ -83,7 +83,13 @@ class Survey:
         carried = (result.type for loop in self.loops for result in loop.results)
         if any(type is PTR or type.is_int for type in carried):
             return True
+        return self.has_while_loops()
+
+    def has_while_loops(self) -> bool:
         return ops.LOOP in self.codes
+
+    def has_checks_to_report(self) -> bool:
+        return remarks.wanted() and ops.CHECK in self.codes
 
     def has_little_vectors(self) -> bool:
         sizes = (known_int(buffer.op.operands[0]) for buffer in self.buffers if buffer.op)

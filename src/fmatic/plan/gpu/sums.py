@@ -33,13 +33,19 @@ def keep_sums_unblocked(function: Function) -> None:
             loop.attr = replace(loop.attr, running=True)
 
 
-def write_out_ways(region: Region) -> None:
+def write_out_sums(function: Function) -> bool:
     """A loop with `ways` becomes one that carries each partial sum, so a GPU has the CPU's bits."""
+    found = any(op.code is ops.FOR and op.attr.ways for op in function.body.walk())
+    _write_out_ways(function.body)
+    return found
+
+
+def _write_out_ways(region: Region) -> None:
     block, region.ops = region.ops, []
     builder = Builder(region)
     for op in block:
         for inner in op.regions:
-            write_out_ways(inner)
+            _write_out_ways(inner)
         if op.code is ops.FOR and op.attr.ways:
             builder.location = op.location
             # A block that gives the total keeps the loop's result for its users.

@@ -14,6 +14,7 @@ from fmatic.ir.parameters import returned_type
 from fmatic.ir.signature import Argument, ArrayType, Element, Program, evaluate
 from fmatic.machine.gpu import DeviceCode
 from fmatic.machine.target import Target
+from fmatic.pipeline.options import default_options
 from fmatic.runtime.arrays import Array, device_library, supported_element
 from fmatic.runtime.entry.sources import Call, Held, Source
 from fmatic.runtime.failures import Errors, raise_failure
@@ -41,7 +42,7 @@ class DeviceProgram:
         finish: Callable[[Any], object] | None = None,
         errors: Errors | None = None,
     ) -> None:
-        code = compile_exported(program.module, target)
+        code = compile_exported(program.module, target, default_options())
         assert isinstance(code, DeviceCode)
         self.code = code
         self.target = target

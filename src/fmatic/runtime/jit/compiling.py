@@ -11,25 +11,25 @@ from fmatic.ir.core import Module
 from fmatic.ir.signature import Program
 from fmatic.machine.code import MachineCode
 from fmatic.machine.target import Target
+from fmatic.pipeline.options import Options, default_options
 from fmatic.runtime.jit.frame import thunk
 from fmatic.runtime.jit.lock import compiling
 from fmatic.runtime.platform.host import host_target
 
 
-def compile_program(program: Program, target: Target, threaded: bool) -> MachineCode:
+def compile_program(program: Program, target: Target, options: Options) -> MachineCode:
     """The program's code, with the thunk that calls it."""
 
     def make() -> MachineCode:
-        from fmatic import pipeline
+        from fmatic.pipeline import driver
 
-        signature = program.signature if threaded else None
-        module = pipeline.optimise(program.module, target, threaded=signature)
+        module = driver.optimise(program.module, target, options)
         for function in module.functions.values():
             function.large_frame = False  # a thread of Python's may have a small stack
         module.add(thunk(program.signature, module.functions[program.signature.name]))
-        return pipeline.emit(module, target)
+        return driver.emit(module, target, options)
 
-    return _cached(program.module, target, (program.signature, threaded), make)
+    return _cached(program.module, target, (program.signature, options), make)
 
 
 def compile_plainly(module: Module) -> MachineCode:
@@ -38,19 +38,19 @@ def compile_plainly(module: Module) -> MachineCode:
     assert target is not None
 
     def make() -> MachineCode:
-        from fmatic import pipeline
+        from fmatic.pipeline import driver
 
-        return pipeline.emit(module, target)
+        return driver.emit(module, target, Options(verify=default_options().verify))
 
     return _cached(module, target, "plain", make)
 
 
-def compile_exported(module: Module, target: Target) -> MachineCode:
+def compile_exported(module: Module, target: Target, options: Options) -> MachineCode:
     """With nothing of the runtime in it, and never from the cache, which keeps no assembly."""
     with compiling():
-        from fmatic import pipeline
+        from fmatic.pipeline import driver
 
-        return pipeline.compile_module(module, target)
+        return driver.compile_module(module, target, options)
 
 
 def _cached(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
@@ -12,6 +13,7 @@ import numpy as np
 from fmatic.analysis.work import THREADED_WORK, work_of
 from fmatic.ir.signature import ArrayType, Element, Program, Signature, evaluate
 from fmatic.machine.target import Target
+from fmatic.pipeline.options import Options, default_options
 from fmatic.runtime.arrays import Array, dtype_of
 from fmatic.runtime.failures import Errors, raise_failure
 from fmatic.runtime.jit.binding import bind_sizes, scalar_bytes
@@ -32,8 +34,11 @@ _Thunk = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)  # which relea
 class Variant:
     """A program's code in memory, with or without threads."""
 
-    def __init__(self, program: Program, target: Target, errors: Errors, threaded: bool) -> None:
-        code = compile_program(program, target, threaded)
+    def __init__(
+        self, program: Program, target: Target, errors: Errors, options: Options, threaded: bool
+    ) -> None:
+        options = replace(options, threaded=program.signature if threaded else None)
+        code = compile_program(program, target, options)
         if threaded:
             from fmatic.runtime.threads.workers import resolve
 
@@ -57,6 +62,7 @@ class Specialisation:
         finish: Callable[[Any], object] | None = None,
         errors: Errors | None = None,
         target: Target | None = None,
+        options: Options | None = None,
     ) -> None:
         target = target or host_target()
         assert target is not None, "callers go to NumPy where no code can be generated"
@@ -67,7 +73,9 @@ class Specialisation:
         self.finish = finish
         self.calls = 0
         self.work = work_of(program)
-        self._compile = partial(Variant, program, target, errors or {})
+        self._compile = partial(
+            Variant, program, target, errors or {}, options or default_options()
+        )
         self._variants: dict[bool, Variant] = {}
 
     def work_condition(self, sizes: Mapping[str, int]) -> Condition:

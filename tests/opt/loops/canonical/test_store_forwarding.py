@@ -5,9 +5,9 @@ import pytest
 
 import fmatic as fm
 from fmatic.ir import ops
-from fmatic.opt.nests import prepare_nests
 from fmatic.opt.scalar.simplify import simplify
 from tests.harness.guarded import guarded
+from tests.harness.passes import prepare_nests
 from tests.harness.running import run_program
 
 

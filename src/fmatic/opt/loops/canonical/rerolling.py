@@ -17,6 +17,7 @@ from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import TRUE, Constant, Function, Op, Region, Value, constant_from_bytes
 from fmatic.ir.types import PTR
+from fmatic.machine.target import Target
 from fmatic.opt.loops.checks.guard import Guard
 from fmatic.opt.loops.checks.overlap import require_apart
 from fmatic.opt.loops.editing import build, choose, fill, instead_of, mark_cold
@@ -29,9 +30,9 @@ _LEAST_BYTES = 128  # written by a loop, below which its tails would cost more t
 _ACROSS_LANES = frozenset((ops.SHUFFLE, ops.EXTRACT, ops.INSERT, ops.ANY))
 
 
-def reroll_loops(function: Function, widest: int) -> bool:
-    """Leaves alone a loop whose vectors already have `widest` bytes."""
-    return transform_loops(function, partial(_reroll, widest=widest))
+def reroll_loops(function: Function, target: Target) -> bool:
+    """Leaves alone a loop whose vectors are already the target's widest."""
+    return transform_loops(function, partial(_reroll, widest=target.vector_sizes[-1]))
 
 
 def _reroll(loop: Op, analysis: Dependences, widest: int) -> bool:

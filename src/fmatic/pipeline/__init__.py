@@ -1,0 +1,1 @@
+"""The whole compiler: `passes` is the table of what runs, and `driver` runs it."""
