@@ -22,6 +22,7 @@ from fmatic.ir.core import Module
 from fmatic.ir.known import Handle, Known
 from fmatic.ir.signature import ArrayType, Element, Program
 from fmatic.machine.target import Target
+from fmatic.pipeline.options import Options, default_options
 from fmatic.runtime.arrays import type_of
 from fmatic.runtime.platform.host import host_target
 
@@ -42,15 +43,19 @@ def compile(
     *args: object,
     target: str | None = None,
     fastmath: Fastmath = None,
+    schedule: str | None = None,
+    tune: bool = False,
 ) -> Compiled:
     """Compiles a kernel or einsum subscripts.
 
     Each of `args` is an example value, which fixes every extent, or a type such as `"f32"` or
     `"f64[n,4,4]"`, which is in C order and whose names are run-time extents. `fastmath` has flags
-    to add to every operation's own.
+    to add to every operation's own. `schedule` has steps for the planner to take, as
+    `Compiled.schedule` gives them; `tune` times the best few schedules here instead.
     """
+    options = _options(schedule, tune)
     args = tuple(map(example, args))
-    compiled = _compiled(source, args, resolve_target(target), fastmath)
+    compiled = _compiled(source, args, resolve_target(target), fastmath, options)
     # Types stand in for example arrays, which must not be kept alive.
     with suppress(TypeError):  # from a dtype that has no type, such as a byte-swapped one
         types = [type_of(arg) if type(arg) is np.ndarray else arg for arg in args]
@@ -58,20 +63,35 @@ def compile(
     return compiled
 
 
+def _options(schedule: str | None, tune: bool) -> Options:
+    options = default_options()
+    if schedule is None:
+        return replace(options, tune=tune or options.tune)
+    if not isinstance(schedule, str):
+        raise TypeError(f"`schedule` must be text, not {type(schedule).__name__}")
+    if tune:
+        raise ValueError("`tune` chooses a schedule, so it cannot be given one")
+    return replace(options, schedule=schedule, tune=False)
+
+
 def _compiled(
-    source: str | Kernel[..., Any], args: Sequence[object], machine: Target, fastmath: Fastmath
+    source: str | Kernel[..., Any],
+    args: Sequence[object],
+    machine: Target,
+    fastmath: Fastmath,
+    options: Options,
 ) -> Compiled:
     if isinstance(source, str):
         if not any(isinstance(arg, Handle) for arg in args):
-            return Compiled(program_of(source, args, fastmath), machine)
+            return Compiled(program_of(source, args, fastmath), machine, options=options)
         from fmatic.api.einsum.constant_compiled import CompiledWithConstants
 
-        return CompiledWithConstants(program_of(source, args, fastmath), machine, args)
+        return CompiledWithConstants(program_of(source, args, fastmath), machine, args, options)
     from fmatic.api.kernel.decorator import Kernel
 
     if not isinstance(source, Kernel):
         raise TypeError(f"compile takes a kernel or einsum subscripts, not {type(source).__name__}")
-    return source.compile(args, machine, partial(with_flags, fastmath=fastmath))
+    return source.compile(args, machine, partial(with_flags, fastmath=fastmath), options)
 
 
 def resolve_target(name: str | None) -> Target:

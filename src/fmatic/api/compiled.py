@@ -92,6 +92,11 @@ class Compiled(Dispatcher):
         return self.code.assembly()
 
     @cached_property
+    def schedule(self) -> str:
+        """The steps that the planner took, which `compile(..., schedule=...)` takes again."""
+        return self.code.schedule
+
+    @cached_property
     def ir(self) -> str:
         """The program as the front end gave it, in the text form of a `.fm` file."""
         from fmatic.ir.printer import to_text

@@ -8,6 +8,7 @@ from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -52,7 +53,8 @@ def compile_command(options: Namespace) -> None:
 def _compiler_options(options: Namespace) -> Options:
     skip, print_after = _names(options.skip), _names(options.print_after)
     driver.rows_named(skip + print_after)  # a mistake shows even where no pass runs
-    return replace(default_options(), skip=skip, print_after=print_after)
+    schedule = "" if options.schedule is None else Path(options.schedule).read_text("utf-8")
+    return replace(default_options(), skip=skip, print_after=print_after, schedule=schedule)
 
 
 def _names(lists: Sequence[str]) -> tuple[str, ...]:

@@ -50,12 +50,13 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "help": "print the IR each time that this pass has run",
     },
     "--skip": {"metavar": "NAME", "action": "append", "default": [], "help": "leave this pass out"},
+    "--schedule": {"metavar": "FILE", "help": "steps for the planner, as `--emit schedule` writes"},
     "--html": {"metavar": "FILE", "help": "write a page there, in place of the text"},
     "--name": {"help": "of the exported function"},
     "-o --output": {"metavar": "FILE", "help": "write there, not to standard output"},
 }
 
-_DEBUGGING = ("--print-after", "--skip")
+_DEBUGGING = ("--print-after", "--skip", "--schedule")
 
 _COMMANDS: dict[str, tuple[Callable[[Namespace], None], str, Sequence[str]]] = {
     "compile": (

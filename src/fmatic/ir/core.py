@@ -260,6 +260,7 @@ class Module:
 
     functions: dict[str, Function] = field(default_factory=dict)
     sites: tuple[Site, ...] = ()  # once checks are lowered, status n stands for site n - 1
+    schedule: str = ""  # once loops are planned, the steps that were taken
 
     def add(self, function: Function) -> Function:
         self.functions[function.name] = function

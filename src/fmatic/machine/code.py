@@ -18,3 +18,4 @@ class MachineCode:
     sites: tuple[Site, ...]  # a failed check's status is its place here, counted from 1
     assembly: Callable[[], str]  # printing costs more than encoding, so it waits to be asked
     largest_frame: int = 0  # bytes of stack that any one function takes, beside saved registers
+    schedule: str = ""  # the steps that the planner took; the cache does not keep them

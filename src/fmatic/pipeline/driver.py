@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,7 @@ from fmatic.opt.loops.survey import Survey
 from fmatic.pipeline import passes
 from fmatic.pipeline.options import Options, default_options
 from fmatic.pipeline.table import Devices, Group, Pass, Row, named_rows
+from fmatic.plan.schedule.script import Script
 
 if TYPE_CHECKING:
     from fmatic.machine.gpu import DevicePlan
@@ -39,14 +41,17 @@ def emit(module: Module, target: Target, options: Options | None = None) -> Mach
     options = options or default_options()
     if target.architecture == "ptx":
         exported = [function for function in module.functions.values() if function.exported]
-        plans = [_plan_for_gpu(function, target, options) for function in exported]
+        script = Script(options.schedule)
+        plans = [_plan_for_gpu(function, target, options, script) for function in exported]
         code: MachineCode = load("targets.ptx.module:ptx_code")(plans, target)
-        return code
+        return replace(code, schedule=script.finish())
     run_passes(passes.LOWERING, module, target, options)
-    return generate(module, target, check=options.verify)
+    return replace(generate(module, target, check=options.verify), schedule=module.schedule)
 
 
-def _plan_for_gpu(function: Function, target: Target, options: Options) -> DevicePlan:
+def _plan_for_gpu(
+    function: Function, target: Target, options: Options, script: Script
+) -> DevicePlan:
     alone = Module({function.name: function})
     if all(param.type is not PTR for param in function.params):
         run_passes([passes.CONVENTION, passes.LEGALISE], alone, target, options)
@@ -97,6 +102,8 @@ def run_passes(
         else:
             for function in list(module.functions.values()):
                 run.row(row, function)
+    if run.script:
+        module.schedule = run.script.finish()
 
 
 class _Run:
@@ -104,6 +111,7 @@ class _Run:
         self.module = module
         self.options = options
         self.target = target
+        self.script: Script | None = None  # once the planner has run
         self._idle_devices = Devices.CPU if target.architecture == "ptx" else Devices.GPU
         self._survey: Survey | None = None  # of a function that no pass has touched since
         self._printed: set[tuple[str, int]] = set()
@@ -124,8 +132,8 @@ class _Run:
 
     def _applies(self, row: Row, subject: Function | Module) -> bool:
         if isinstance(row, Pass):
-            unset = any(self._argument(name) is None for name in row.takes)
-            return row.on is not self._idle_devices and not unset
+            is_idle = row.on is self._idle_devices
+            return not is_idle and all(self._argument(name) is not None for name in row.takes)
         if row.when is None:
             return True
         assert isinstance(subject, Function)
@@ -134,7 +142,9 @@ class _Run:
         return row.when(self._survey)
 
     def _argument(self, name: str) -> object:
-        return self.target if name == "target" else getattr(self.options, name)
+        if name == "script" and self.script is None:
+            self.script = Script(self.options.schedule, threaded=bool(self.options.threaded))
+        return getattr(self if name in ("target", "script") else self.options, name)
 
     def _group(self, group: Group, subject: Function | Module) -> bool:
         rounds = 0

@@ -6,9 +6,13 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import TYPE_CHECKING
 
 from fmatic.ir.records import record
 from fmatic.ir.signature import Signature
+
+if TYPE_CHECKING:
+    from fmatic.plan.schedule.script import Chooser
 
 
 @record
@@ -17,6 +21,8 @@ class Options:
     print_after: tuple[str, ...] = ()
     verify: bool = False  # the IR after each pass, and each register allocation
     threaded: Signature | None = None  # by which Python calls code that may use threads
+    schedule: str | Chooser = ""  # steps for the planner; it chooses for nests that have none
+    tune: bool = False  # code that runs here is first timed under several schedules
     rival: int = 0  # how many of each nest's best plans to pass over
 
 
@@ -25,7 +31,9 @@ _default: ContextVar[Options | None] = ContextVar("options", default=None)
 
 def default_options() -> Options:
     """For calls that have no way to state any, such as `einsum`."""
-    return _default.get() or Options(verify=os.environ.get("FMATIC_VERIFY") == "1")
+    return _default.get() or Options(
+        verify=os.environ.get("FMATIC_VERIFY") == "1", tune=os.environ.get("FMATIC_TUNE") == "1"
+    )
 
 
 @contextmanager

@@ -285,7 +285,7 @@ OPTIMISING: list[Row] = [
         "plan",
         "plan.planner:plan_loops",
         "schedule each nest: tile, vectorise, unroll and jam",
-        takes=("target", "rival"),
+        takes=("target", "script", "rival"),
         on=Devices.CPU,
     ),
     Pass(

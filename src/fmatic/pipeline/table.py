@@ -28,7 +28,7 @@ class Pass:
     name: str
     home: str
     summary: str
-    takes: tuple[str, ...] = ()  # after the IR: "target" or fields of `Options`. A None skips it
+    takes: tuple[str, ...] = ()  # "target", "script" or fields of `Options`; a None skips the pass
     settings: tuple[tuple[str, object], ...] = ()  # further keyword arguments
     on: Devices = Devices.ALL
     whole_module: bool = False  # it takes the module, and not each function in turn

@@ -23,6 +23,7 @@ from fmatic.plan.nest.rewrite import Rewrite
 from fmatic.plan.schedule.copy_in_out import gathered
 from fmatic.plan.schedule.packing import packed
 from fmatic.plan.schedule.prefetch import prefetch
+from fmatic.plan.schedule.script import Script
 from fmatic.plan.schedule.search import search
 from fmatic.plan.schedule.spreading import with_rows_spread
 from fmatic.plan.schedule.stages import Staging
@@ -57,7 +58,7 @@ class Choice(NamedTuple):
         return with_size(self.cycles, self.size)
 
 
-def plan_loops(function: Function, target: Target, rival: int = 0) -> None:
+def plan_loops(function: Function, target: Target, script: Script, rival: int = 0) -> None:
     """`rival` passes over that many of each nest's best plans, to test the others or the model."""
     if not any(op.code is ops.FOR for op in function.body.walk()):
         return

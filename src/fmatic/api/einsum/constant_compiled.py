@@ -9,14 +9,17 @@ from fmatic.api.compiled import Compiled
 from fmatic.ir.known import Handle
 from fmatic.ir.signature import Program
 from fmatic.machine.target import Target
+from fmatic.pipeline.options import Options
 from fmatic.runtime.entry.sources import Source
 
 
 class CompiledWithConstants(Compiled):
     """Takes every operand, or only those that are not compiled in."""
 
-    def __init__(self, program: Program, target: Target, operands: Sequence[object]) -> None:
-        super().__init__(program, target)
+    def __init__(
+        self, program: Program, target: Target, operands: Sequence[object], options: Options
+    ) -> None:
+        super().__init__(program, target, options=options)
         self._knowns = [x.known if isinstance(x, Handle) else None for x in operands]
 
     def _sources(self, args: Sequence[object], kwargs: Mapping[str, Any]) -> list[Source | None]:

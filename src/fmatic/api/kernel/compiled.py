@@ -10,6 +10,7 @@ from fmatic.api.kernel.arguments import Binding
 from fmatic.api.kernel.serving import answer_of, for_types
 from fmatic.ir.signature import Element, Program
 from fmatic.machine.target import Target
+from fmatic.pipeline.options import Options
 from fmatic.runtime.entry.sources import Held, Source
 
 if TYPE_CHECKING:
@@ -27,11 +28,19 @@ class CompiledKernel(Compiled):
         args: Sequence[object],
         target: Target,
         adjust: Callable[[Program], Program],
+        options: Options,
     ) -> None:
         translation, binding = for_types(kernel, args)
         returns, finish = answer_of(translation.result)
         program = adjust(translation.program)
-        super().__init__(program, target, returns=returns, finish=finish, errors=translation.errors)
+        super().__init__(
+            program,
+            target,
+            returns=returns,
+            finish=finish,
+            errors=translation.errors,
+            options=options,
+        )
         self._kernel = kernel
         self._form, self._sizing = binding.form, kernel.sizing
         self._scalars = {x.name for x in binding.passed if isinstance(x.type, Element)}

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from fmatic.api.compiled import Compiled
     from fmatic.ir.signature import Program
     from fmatic.machine.target import Target
+    from fmatic.pipeline.options import Options
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -34,7 +35,11 @@ class Kernel(Dispatcher, KernelSource, Generic[P, R]):
     __qualname__: str
 
     def __init__(
-        self, function: Callable[P, R], signature: str | None = None, fastmath: Fastmath = False
+        self,
+        function: Callable[P, R],
+        signature: str | None = None,
+        fastmath: Fastmath = False,
+        tune: bool = False,
     ) -> None:
         Dispatcher.__init__(self)
         plain = function.py_func if isinstance(function, KernelSource) else function
@@ -45,6 +50,7 @@ class Kernel(Dispatcher, KernelSource, Generic[P, R]):
             )
         update_wrapper(self, plain, updated=())
         KernelSource.__init__(self, plain, signature, parse_flags(fastmath))
+        self.tune = tune
         self.sizing: frozenset[str] = frozenset()  # integer arguments whose values are compiled in
         if self.core:
             _check_parameters(self, len(self.core.inputs))
@@ -104,12 +110,16 @@ class Kernel(Dispatcher, KernelSource, Generic[P, R]):
         return for_types(self, args)[0].program
 
     def compile(
-        self, args: Sequence[object], target: Target, adjust: Callable[[Program], Program]
+        self,
+        args: Sequence[object],
+        target: Target,
+        adjust: Callable[[Program], Program],
+        options: Options,
     ) -> Compiled:
         """Takes `args` as `program` does, and applies `adjust` before generating code."""
         from fmatic.api.kernel.compiled import CompiledKernel
 
-        return CompiledKernel(self, args, target, adjust)
+        return CompiledKernel(self, args, target, adjust, options)
 
 
 def _check_parameters(kernel: Kernel[..., Any], inputs: int) -> None:
@@ -128,32 +138,34 @@ def _check_parameters(kernel: Kernel[..., Any], inputs: int) -> None:
 
 @overload
 def kernel(
-    fn: Callable[P, R], *, signature: None = None, fastmath: Fastmath = False
+    fn: Callable[P, R], *, signature: None = None, fastmath: Fastmath = False, tune: bool = False
 ) -> Kernel[P, R]: ...
 @overload
 def kernel(
-    fn: Callable[..., Any], *, signature: str, fastmath: Fastmath = False
+    fn: Callable[..., Any], *, signature: str, fastmath: Fastmath = False, tune: bool = False
 ) -> Kernel[..., Any]: ...
 @overload
 def kernel(
-    *, signature: None = None, fastmath: Fastmath = False
+    *, signature: None = None, fastmath: Fastmath = False, tune: bool = False
 ) -> Callable[[Callable[P, R]], Kernel[P, R]]: ...
 @overload
 def kernel(
-    *, signature: str, fastmath: Fastmath = False
+    *, signature: str, fastmath: Fastmath = False, tune: bool = False
 ) -> Callable[[Callable[..., Any]], Kernel[..., Any]]: ...
 def kernel(
     fn: Callable[..., Any] | None = None,
     *,
     signature: str | None = None,
     fastmath: Fastmath = False,
+    tune: bool = False,
 ) -> Kernel[..., Any] | Callable[[Callable[..., Any]], Kernel[..., Any]]:
     """Compiles a function of arrays and numbers at its first call. Use it as a decorator.
 
     With a `signature` such as `"(n,n),(n)->(n)"`, the function is written for one item, and runs
     over any stack of items as a NumPy gufunc does. `fastmath` is True, or names of flags such as
-    `{"contract"}`; without it, arithmetic is evaluated exactly as written.
+    `{"contract"}`; without it, arithmetic is evaluated exactly as written. With `tune`, each
+    compile times the best few schedules on copies of the arguments, and keeps the fastest.
     """
     if fn is None:
-        return lambda function: Kernel(function, signature, fastmath)
-    return Kernel(fn, signature, fastmath)
+        return lambda function: Kernel(function, signature, fastmath, tune)
+    return Kernel(fn, signature, fastmath, tune)

@@ -35,7 +35,7 @@ def by_value(kernel: Kernel[..., Any]) -> str | tuple[Any, ...]:
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, value: object) -> Any:
             if isinstance(value, Kernel) and not value.is_importable:
-                state = value.py_func, value.signature, value.flags
+                state = value.py_func, value.signature, value.flags, value.tune
                 return Kernel.__new__, (Kernel,), state, None, None, _initialise
             reduced = super().reducer_override(value)
             if isinstance(value, FunctionType) and reduced is not NotImplemented:
@@ -50,7 +50,9 @@ def by_value(kernel: Kernel[..., Any]) -> str | tuple[Any, ...]:
     return _restored, (stream.getvalue(),)
 
 
-def _initialise(kernel: Kernel[..., Any], state: tuple[FunctionType, str | None, Flags]) -> None:
+def _initialise(
+    kernel: Kernel[..., Any], state: tuple[FunctionType, str | None, Flags, bool]
+) -> None:
     Kernel.__init__(kernel, *state)
 
 

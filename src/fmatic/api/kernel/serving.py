@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -14,6 +15,7 @@ from fmatic.frontends.python.refusals import NeedsValues
 from fmatic.frontends.python.syntax.outside import MISSING, Assumption, Entry, Field
 from fmatic.frontends.typenames import parse_type
 from fmatic.ir.signature import Element, evaluate
+from fmatic.pipeline.options import default_options
 from fmatic.runtime.arrays import Array, blank, dtype_of, overlap, self_overlapping, type_of
 from fmatic.runtime.entry.sources import Held, mapped
 from fmatic.runtime.entry.watches import ABSENT, Attribute, Holds, Item
@@ -29,13 +31,16 @@ T = TypeVar("T")
 class _Variant:
     """One translation of a kernel, with its code."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, tune: bool) -> None:
         translation = translate(request)
         self.held, self.extents = translation.held, translation.extents
         self.arguments = translation.program.signature.arguments
         self.watches = list(map(watch, translation.assumptions))
         returns, finish = answer_of(translation.result)
-        self.code = Specialisation(translation.program, returns, finish, translation.errors)
+        options = replace(default_options(), tune=True) if tune else None
+        self.code = Specialisation(
+            translation.program, returns, finish, translation.errors, options=options
+        )
 
     def is_current(self) -> bool:
         hidden = self.arguments[len(self.arguments) - len(self.held) :]
@@ -97,7 +102,7 @@ def _variant(binding: Binding, layout: Layout, overlapping: bool) -> _Variant:
     kernel, key = binding.kernel, (binding.key, layout.key, overlapping)
 
     def make() -> _Variant:
-        return _Variant(binding.request(layout, overlapping))
+        return _Variant(binding.request(layout, overlapping), kernel.tune)
 
     variant = kernel.specialise(key, make)
     if not variant.is_current():

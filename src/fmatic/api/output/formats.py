@@ -64,6 +64,9 @@ class Output:
     def assembly(self) -> str:
         return self._compiled[1].assembly()
 
+    def schedule(self) -> str:
+        return self._compiled[1].schedule
+
     def shared_library(self) -> bytes:
         return link(self.assembly(), self.target, imports=bool(self._compiled[1].imports))
 
@@ -85,6 +88,7 @@ class Output:
 KINDS: dict[str, Callable[[Output], bytes]] = {
     "asm": lambda output: output.assembly().encode(),
     "ir": lambda output: output.ir().encode(),
+    "schedule": lambda output: output.schedule().encode(),
     "header": lambda output: output.header().encode(),
     "obj": lambda output: assemble(output.assembly(), output.target, ["-c"]),
     "so": Output.shared_library,

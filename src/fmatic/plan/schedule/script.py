@@ -1,0 +1,94 @@
+"""A module's schedule while it is planned: the steps that a caller gave, and those that were taken.
+
+A planner goes through its nests like this:
+
+    name = script.next_nest()
+    with script.blaming(name):
+        steps = script.given(name) or propose(nest)
+        plan = checked(nest, steps)  # which may raise IllegalStepError
+    script.record(name, steps, "i, j, at line 4")
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from fmatic.ir.errors import CompileError
+from fmatic.plan.schedule.steps import IllegalStepError, Steps
+from fmatic.plan.schedule.text import nest_text, parse, step_text
+
+
+class Candidate(NamedTuple):
+    """Legal steps for a nest, with the model's price for all its runs in one call."""
+
+    steps: Steps
+    cycles: float
+
+
+class Offer(NamedTuple):
+    """What a chooser is told of a nest. Both functions take time, so it calls what it needs."""
+
+    nest: str
+    candidates: Callable[[], Sequence[Candidate]]  # best first, all with the same rounding
+    is_legal: Callable[[Steps], bool]
+
+
+# Stands in for a text where the steps are chosen as planning goes on. None leaves a nest alone.
+Chooser = Callable[[Offer], Steps | None]
+
+
+class Script:
+    def __init__(self, schedule: str | Chooser = "", *, threaded: bool = False) -> None:
+        """Code that may use threads has other nests, and so headings of its own."""
+        self._heading = "threaded nest " if threaded else "nest "
+        written = parse(schedule) if isinstance(schedule, str) else {}
+        self._written = {name: x for name, x in written.items() if name.startswith(self._heading)}
+        self._chooser = None if isinstance(schedule, str) else schedule
+        self._taken: dict[str, str] = {}
+        self._count = 0
+
+    def next_nest(self) -> str:
+        """The name of the next outermost nest. Those inside `nest 1` are `nest 1.1`, and so on."""
+        self._count += 1
+        return f"{self._heading}{self._count}"
+
+    def given(
+        self,
+        nest: str,
+        candidates: Callable[[], Sequence[Candidate]] = tuple,
+        is_legal: Callable[[Steps], bool] = lambda steps: False,
+    ) -> Steps | None:
+        """None where the planner is to choose."""
+        if self._chooser:
+            return self._chooser(Offer(nest, candidates, is_legal))
+        return self._written[nest].steps if nest in self._written else None
+
+    def speaks_inside(self, nest: str) -> bool:
+        """Whether steps may be given for the nests inside this one."""
+        return bool(self._chooser) or any(name.startswith(f"{nest}.") for name in self._written)
+
+    @contextmanager
+    def blaming(self, nest: str) -> Iterator[None]:
+        """Turns an illegal step into an error at its line of the text."""
+        try:
+            yield
+        except IllegalStepError as error:
+            written, step = self._written.get(nest), error.step
+            place = written.heading if written else None
+            if written and step:
+                place = written.places.get(step, place)
+            what = f"`{step_text(step)}` is not legal in" if step else "these steps do not suit"
+            raise CompileError(f"{what} {nest}: {error.reason}", place) from None
+
+    def record(self, nest: str, steps: Steps, comment: str = "") -> None:
+        self._taken[nest] = nest_text(nest, steps, comment)
+
+    def finish(self) -> str:
+        """The text of the steps that were taken, once every nest has been planned."""
+        for name, written in self._written.items():
+            if name not in self._taken:
+                there = f"It has {', '.join(self._taken)}." if self._taken else "It has no loops."
+                raise CompileError(f"this program has no {name}", written.heading, there)
+        return "".join(self._taken.values())

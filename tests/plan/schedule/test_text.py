@@ -1,0 +1,48 @@
+import pytest
+
+import fmatic as fm
+from fmatic.plan.schedule import steps
+from fmatic.plan.schedule.text import nest_text, parse
+
+SAMPLES = (
+    steps.Keep(),
+    steps.Split("j", 256, overlap=True),
+    steps.Reorder(("j/256", "i", "j.2")),
+    steps.Distribute("n"),
+    steps.Stage("arg1", at="j/256", layout=("k", "j"), pad=64),
+    steps.Stream("arg2", "n/16"),
+    steps.Vectorise(("j", "i"), 8, span=2),
+    steps.Unroll("k", 4),
+    steps.PartialSums("k", 32),
+    steps.Tail("j", masked=True),
+    steps.Prefetch("arg0", "n", 3),
+    steps.Bind(("i",), "threads", count=256),
+)
+
+
+def test_every_kind_of_step_is_read_back():
+    assert parse(nest_text("nest 1.2", SAMPLES, "a\ncomment"))["nest 1.2"].steps == SAMPLES
+
+
+def test_spacing_comments_and_line_ends_do_not_matter():
+    text = "\ufeff# mine\r\n\r\nnest   1\r\n\tstage a  at = i layout=k , j # packed\r\n"
+    assert parse(text)["nest 1"].steps == (steps.Stage("a", "i", ("k", "j")),)
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "words"),
+    [
+        ("split i 4", 1, "must follow a heading"),
+        ("nest 1\nfuse i j", 2, "`fuse` is no step"),
+        ("nest 1\nsplit i", 2, "split LOOP SIZE"),
+        ("nest 1\nsplit i 0", 2, "`size` must be from 1"),
+        ("nest 1\nsplit i -4", 2, "`size` must be from 1"),
+        ("nest 1\nsplit i 4 overlap=1", 2, "does not belong"),
+        ("nest 1\nkeep\nkeep", 3, "stands twice"),
+        ("nest 1\nnest 1", 2, "stands twice"),
+    ],
+)
+def test_a_bad_line_is_named(text, line, words):
+    with pytest.raises(fm.CompileError, match=words) as raised:
+        parse(text)
+    assert raised.value.location.line == line
