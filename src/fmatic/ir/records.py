@@ -17,7 +17,7 @@ T = TypeVar("T")
 def record(cls: type[T]) -> type[T]:
     """One that is compared and hashed by its fields."""
     made: Any = entity(cls, slots=True)
-    values = attrgetter(*(f.name for f in fields(made) if f.compare))
+    values = attrgetter("__class__", *(f.name for f in fields(made) if f.compare))
 
     def equals(self: object, other: object) -> Any:
         return values(self) == values(other) if type(other) is type(self) else NotImplemented
