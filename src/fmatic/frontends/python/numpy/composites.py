@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from fmatic.frontends.python.numpy.creation import as_array, as_operand, as_shape
-from fmatic.frontends.python.numpy.elementwise import into, mapped, operator, scalar_ufunc, ufunc
+from fmatic.frontends.python.numpy.elementwise import into, operator, scalar_ufunc, ufunc
 from fmatic.frontends.python.numpy.formulas import floored_divmod
 from fmatic.frontends.python.numpy.shapes import axis_number, diagonal, part_of, ravel
 from fmatic.frontends.python.python_builtins import python_number, range_, rounded
@@ -24,6 +24,7 @@ from fmatic.frontends.python.values.kinds import (
     Scalar,
     python_int,
 )
+from fmatic.frontends.python.values.maps import mapped
 from fmatic.frontends.python.values.scalars import (
     as_index,
     as_scalar,

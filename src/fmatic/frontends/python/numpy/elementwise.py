@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
@@ -12,7 +12,8 @@ from fmatic.frontends.python.numpy.creation import as_operand
 from fmatic.frontends.python.refusals import BadType
 from fmatic.frontends.python.values import recipes
 from fmatic.frontends.python.values.emitter import Emitter
-from fmatic.frontends.python.values.kinds import Array, Index, Operand, Scalar
+from fmatic.frontends.python.values.kinds import Array, Operand, Scalar
+from fmatic.frontends.python.values.maps import mapped
 from fmatic.frontends.python.values.scalars import (
     KINDS,
     PYTHON_TYPES,
@@ -33,26 +34,6 @@ from fmatic.ir.dtypes import dtype_of
 from fmatic.ir.signature import Element
 
 _KEEPS_BOOL = {"bitwise_and", "bitwise_or", "bitwise_xor", *rules.COMPARISONS}
-
-
-def mapped(
-    e: Emitter,
-    element: Element,
-    function: Callable[..., Scalar],
-    operands: Sequence[Operand],
-    cost: int = 1,
-) -> Operand:
-    """`function` of scalars, broadcast over whichever operands are arrays."""
-    arrays = [x for x in operands if isinstance(x, Array)]
-    if not arrays:
-        return function(*operands)
-    shape = recipes.broadcast_shape(e, [array.shape for array in arrays])
-    views = [recipes.stretched(e, x, shape) if isinstance(x, Array) else x for x in operands]
-
-    def compute(index: Index) -> Scalar:
-        return function(*(recipes.load(e, x, index) if isinstance(x, Array) else x for x in views))
-
-    return recipes.deferred(e, element, shape, compute, arrays, cost) if shape else compute(())
 
 
 def ufunc(e: Emitter, name: str, *values: object) -> Operand:

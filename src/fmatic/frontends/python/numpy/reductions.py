@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from fmatic.frontends.python.numpy.creation import as_array, converted, in_type
-from fmatic.frontends.python.numpy.elementwise import into, mapped, scalar_ufunc, ufunc
+from fmatic.frontends.python.numpy.elementwise import into, scalar_ufunc, ufunc
 from fmatic.frontends.python.numpy.shapes import (
     axis_number,
     axis_numbers,
@@ -28,6 +28,7 @@ from fmatic.frontends.python.values.kinds import (
     Scalar,
     python_int,
 )
+from fmatic.frontends.python.values.maps import mapped
 from fmatic.frontends.python.values.scalars import (
     KINDS,
     choose,

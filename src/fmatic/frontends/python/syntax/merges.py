@@ -1,19 +1,17 @@
 """Gives each variable one form where paths meet: after a branch, or at the head of a loop.
 
-A number takes the promoted type. An array whose memory outlives the meeting point is passed as
-a pointer, so that it stays the same array. One made on the way is copied to memory that does.
+A number takes the promoted type. `array_slots.py` says what becomes of an array.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import permutations
-from typing import NamedTuple
 
-from fmatic.frontends.python.numpy.creation import zeros_like
 from fmatic.frontends.python.refusals import BadType
+from fmatic.frontends.python.syntax.array_slots import Copy, Reference
 from fmatic.frontends.python.syntax.flow import RESULT
+from fmatic.frontends.python.syntax.slots import Arrival, Slot
 from fmatic.frontends.python.values import recipes
 from fmatic.frontends.python.values.emitter import Emitter, defined_in
 from fmatic.frontends.python.values.kinds import (
@@ -28,7 +26,6 @@ from fmatic.frontends.python.values.kinds import (
     is_number,
     is_sequence,
     regrouped,
-    whole,
 )
 from fmatic.frontends.python.values.scalars import (
     as_scalar,
@@ -41,9 +38,8 @@ from fmatic.frontends.python.values.scalars import (
     register_type,
 )
 from fmatic.ir.core import FALSE, TRUE, Region, Value, constant
-from fmatic.ir.errors import CompileError
 from fmatic.ir.signature import Element
-from fmatic.ir.types import BOOL, I64, PTR, Type
+from fmatic.ir.types import BOOL, Type
 
 Variables = dict[str, object]
 UNBOUND = object()
@@ -52,29 +48,6 @@ CHOICE = "if"  # the variable that holds a conditional expression's value
 
 class Transient:
     """A value that may refer to what is computed around it, and so cannot cross a merge."""
-
-
-class Arrival(NamedTuple):
-    """One variable's value on one path, with all the live variables there."""
-
-    value: object
-    variables: Mapping[str, object]
-
-
-class Slot:
-    """How one variable crosses. This base is for a value that is the same on every path."""
-
-    types: Sequence[Type] = ()
-    form: Hashable = None  # equal for slots that are interchangeable
-
-    def __init__(self, value: object) -> None:
-        self.value = value
-
-    def pack(self, value: object) -> Sequence[Value]:
-        return ()
-
-    def unpack(self, values: Iterator[Value]) -> object:
-        return self.value
 
 
 class _Number(Slot):
@@ -131,98 +104,6 @@ class _Optional(Slot):
         return MaybeBound(self.slot.unpack(values), bound)
 
 
-class _Reference(Slot):
-    """A pointer, and whichever extents and strides differ between paths."""
-
-    def __init__(self, merge: Merge, arrays: Sequence[Array]) -> None:
-        self.e, self.arrays = merge.e, arrays
-        self.storage = frozenset().union(*(array.root.storage for array in arrays))
-        for storage in self.storage:
-            storage.escapes = True
-        merge.regions.append(scratch := Region())
-        with self.e.at(scratch):
-            layouts = [self._layout(array)[1:] for array in arrays]
-        self.fixed = [merge.common(sizes) for sizes in zip(*layouts, strict=True)]
-        self.types = [PTR, *(I64 for size in self.fixed if size is None)]
-        self.form = self.storage, *(size is None for size in self.fixed)
-
-    def _layout(self, array: Array) -> list[Value]:
-        pointer, strides = recipes.pinned(self.e, array)
-        return [pointer, *array.shape, *strides]
-
-    def pack(self, value: object) -> Sequence[Value]:
-        assert isinstance(value, Array)
-        pointer, *sizes = self._layout(value)
-        return [pointer, *(s for s, fixed in zip(sizes, self.fixed, strict=True) if fixed is None)]
-
-    def unpack(self, values: Iterator[Value]) -> object:
-        pointer, *sizes = (size or next(values) for size in (None, *self.fixed))
-        roots, rank = [array.root for array in self.arrays], self.arrays[0].rank
-        serial = max(root.serial for root in roots)
-        root = Root(self.arrays[0].element, tuple(sizes[:rank]), serial, self.storage)
-        root.pointer, root.strides = pointer, tuple(sizes[rank:])
-        root.read_only = max(source.read_only for source in roots)
-        root.original = next((source.original for source in roots if source.original), None)
-        return whole(root)
-
-
-class _Copy(Slot):
-    """Memory of its own. Where Python would have shared the array, writing it is refused."""
-
-    def __init__(
-        self, merge: Merge, name: str, arrivals: Sequence[Arrival], zero: object = False
-    ) -> None:
-        """`zero` is the number that a sum of arrays starts from."""
-        self.merge, self.name = merge, name
-        self.arrays = [value for value, _ in arrivals if isinstance(value, Array)]
-        self.element = promoted([*self.arrays, as_scalar(zero)])
-        self.originals = frozenset[Storage]()
-        self.is_shared = False
-        for array, (_, variables) in zip(self.arrays, arrivals, strict=True):
-            is_shared = merge.is_shared(array.root, variables)
-            if array.root.original:
-                self.originals |= {x for x in array.root.original[0] if merge.outlives(x)}
-            if is_shared and merge.outlives(array.root):
-                self.originals |= array.root.storage
-            self.is_shared |= is_shared or array.root.original is not None
-        self.form = self.element, self.originals, self.is_shared
-
-    @cached_property
-    def array(self) -> Array:
-        shape = [self.merge.common([extent]) for extent in self.arrays[0].shape]
-        if None in shape:
-            raise CompileError(
-                f"{self.name} is an array whose size is found inside a branch or loop",
-                advice="Make the array before it, and fill it in place.",
-            )
-        with self.merge.e.at(self.merge.gap):
-            return recipes.allocate(self.merge.e, self.element, list(filter(None, shape)))
-
-    def pack(self, value: object) -> Sequence[Value]:
-        e = self.merge.e
-        if not isinstance(value, Array):
-            if not (is_number(value) and value == 0):
-                raise BadType(f"{self.name} is an array on one path and a number on another")
-            value = zeros_like(e, self.array)
-        if value is self.array:
-            recipes.note_load(e, value.root, value.offsets)
-            return ()
-        for own, wanted in zip(value.shape, self.array.shape, strict=True):
-            recipes.agreed(e, own, wanted, f"{self.name}, which has one shape on all paths,")
-        source = recipes.snapshot(e, value.viewed(self.array.shape, value.steps))
-        self.merge.copies.append((self.array, source))
-        return ()
-
-    def unpack(self, values: Iterator[Value]) -> object:
-        if self.is_shared:
-            self.array.root.original = self.originals, len(self.merge.e.writes)
-            self.array.root.read_only = (
-                f"{self.name} is written, and is another array on only some of the paths to here\n"
-                + recipes.COPY_ADVICE
-            )
-        return self.array
-
-
 class Merge:
     """Made where the branch or loop begins. Its regions are to be added to `regions`."""
 
@@ -246,12 +127,14 @@ class Merge:
 
     def plan(self, names: Sequence[str], paths: Sequence[Mapping[str, object]]) -> bool:
         """Finds slots that suit all `paths`. Gives whether those so far did not."""
+        if self.is_loop:
+            recipes.check_next_round(self.e, self.serial)
         slots = {}
         for name in names:
             title = {RESULT: "the result", CHOICE: "this expression"}.get(name, f"`{name}`")
             arrivals = [Arrival(path.get(name, UNBOUND), path) for path in paths]
             slots[name] = self._slot(title, arrivals, self.before.get(name, UNBOUND))
-        references = {n: s.arrays for n, s in slots.items() if isinstance(s, _Reference)}
+        references = {n: s.arrays for n, s in slots.items() if isinstance(s, Reference)}
         apart = [
             (a, b)
             for a, b in permutations(references, 2)
@@ -307,11 +190,11 @@ class Merge:
         arrays = [x for x in values if isinstance(x, Array)]
         if len(arrays) == len(values) and len({array.rank for array in arrays}) == 1:
             if all(self.outlives(x.root) and x.element is arrays[0].element for x in arrays):
-                return _Reference(self, arrays)
-            return _Copy(self, name, arrivals)
+                return Reference(self, arrays)
+            return Copy(self, name, arrivals)
         is_sum = self.is_loop and is_number(first) and first == 0
         if is_sum and len({array.rank for array in arrays}) == 1:
-            return _Copy(self, name, [a for a in arrivals if isinstance(a.value, Array)], first)
+            return Copy(self, name, [a for a in arrivals if isinstance(a.value, Array)], first)
         other = next((x for x in values if describe(x) != describe(first)), values[-1])
         raise BadType(
             f"{name} is {describe(first)} on one path and {describe(other)} on another",

@@ -11,6 +11,7 @@ from fmatic.analysis.linear import Forms, Linear
 from fmatic.analysis.ranges import GREATEST
 from fmatic.analysis.wrapping import Modesty
 from fmatic.frontends.python.refusals import NeedsValues
+from fmatic.frontends.python.values.guards import Guards
 from fmatic.frontends.python.values.kinds import ONE, ZERO, Root, Storage
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
@@ -50,6 +51,7 @@ class Emitter(Builder):
         # The count of each slice whose length is a constant unless it passes its array's end:
         # that length, the slice's end and the array's.
         self.windows: dict[Value, tuple[int, Value, Value]] = {}
+        self.joined: dict[Value, Sequence[Value]] = {}  # the extents that broadcast to each
         self.forms = Forms()
         self.modesty = Modesty(self.forms, lambda x: x in self.indices or x in self.extents)
         self.nesting = 0
@@ -57,6 +59,8 @@ class Emitter(Builder):
         self.writes: list[frozenset[Storage]] = []  # in the order of the source
         self.earlier: int | None = None  # how many precede the gap that is being filled
         self.loads: list[tuple[Root, Sequence[Value]]] = []
+        self.doubts: dict[Root, int] = {}  # copies that may be views in NumPy, and when last read
+        self.guards = Guards()
         self.serial = 0
         self.steps = 0
 

@@ -179,12 +179,25 @@ def load(e: Emitter, array: Array, index: Index) -> Scalar:
     return Scalar(array.element, *values)
 
 
-def note_load(e: Emitter, root: Root, subscripts: Index) -> None:
+def _require_current(e: Emitter, root: Root) -> None:
     if root.original and _written_since(e, root.original[1], root.original[0]):
         raise CompileError(
             "this reads an array that, on only some paths, is another that has since been written",
             advice=COPY_ADVICE,
         )
+
+
+def check_next_round(e: Emitter, loop: int) -> None:
+    """A read in the loop with this serial also comes after the writes that follow it there."""
+    for root, read in e.doubts.items():
+        if root.serial < loop <= read:
+            _require_current(e, root)
+
+
+def note_load(e: Emitter, root: Root, subscripts: Index) -> None:
+    if root.original:
+        _require_current(e, root)
+        e.doubts[root] = e.serial
     root.is_read = True
     e.loads.append((root, subscripts))
 
