@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from fmatic.ir import ops
-from fmatic.ir.builder import Builder
-from fmatic.ir.core import Flags, Value, constant
-from fmatic.ir.ops import Opcode
-from fmatic.ir.types import BOOL, F32, F64, Type, vector
+from collections.abc import Callable
+from math import inf
+from typing import NamedTuple, TypeVar
 
-_BELOW_A_HALF = {F32: 0.5 - 2.0**-25, F64: 0.5 - 2.0**-54}
+from fmatic.ir import ops
+from fmatic.ir.core import Flags, Value, constant, known_int
+from fmatic.ir.ops import Opcode
+from fmatic.ir.terms import Number, Term, copysign, select
+from fmatic.ir.types import BOOL, I64, Type, vector
+
+Factor = TypeVar("Factor", Term, "Complex")
+
 _COMPARISONS = {"oeq": ops.FEQ, "une": ops.FNE, "olt": ops.FLT, "ole": ops.FLE}
 _OPPOSITES = {
     "true": "false", "ord": "uno", "ueq": "one",
@@ -16,64 +21,159 @@ _OPPOSITES = {
 }  # fmt: skip
 
 
-def compare_floats(b: Builder, predicate: str, x: Value, y: Value, flags: Flags) -> Value:
+def is_nan(x: Term) -> Term:
+    return x.differs(x)
+
+
+def is_finite(x: Term) -> Term:
+    return abs(x) < inf
+
+
+def is_infinite(x: Term) -> Term:
+    return abs(x).equals(inf)
+
+
+def compare_floats(predicate: str, x: Term, y: Term) -> Term:
     """By any of the sixteen predicates that LLVM and MLIR have."""
-
-    def test(predicate: str, x: Value, y: Value) -> Value:
-        return compare_floats(b, predicate, x, y, flags)
-
     if predicate in _COMPARISONS:
-        return b.apply(_COMPARISONS[predicate], x, y, flags=flags)
+        return x.apply(_COMPARISONS[predicate], x, y)
     if predicate in _OPPOSITES:
-        return b.invert(test(_OPPOSITES[predicate], x, y))
+        return ~compare_floats(_OPPOSITES[predicate], x, y)
     if predicate == "one":
-        return b.apply(ops.OR, test("olt", x, y), test("olt", y, x))
+        return (x < y) | (y < x)
     if predicate == "uno":
-        return b.apply(ops.OR, test("une", x, x), test("une", y, y))
+        return is_nan(x) | is_nan(y)
     if predicate == "false":
-        return constant(vector(BOOL, x.type.lanes), False)
-    return test(predicate.replace("g", "l"), y, x)
+        return Term(x.builder, constant(vector(BOOL, x.value.type.lanes), False))
+    return compare_floats(predicate.replace("g", "l"), y, x)
 
 
-def round_half_away(b: Builder, x: Value) -> Value:
+def round_half_away(x: Term) -> Term:
     """With the float just below a half added, nothing less than a half reaches one."""
-    below_half = constant(x.type, _BELOW_A_HALF[x.type.element])
-    return b.apply(ops.TRUNC, b.apply(ops.FADD, x, b.apply(ops.COPYSIGN, below_half, x)))
+    with x.builder.strictly():
+        return x.apply(ops.TRUNC, x + copysign(0.5 - 2.0 ** -(x.format.fraction + 2), x))
 
 
-def ignoring_nan(b: Builder, code: Opcode, x: Value, y: Value, flags: Flags) -> Value:
+def ignoring_nan(code: Opcode, x: Term, y: Term) -> Term:
     """`fmin` or `fmax`, where a NaN stands for a missing number."""
-    if not flags & Flags.NNAN:
-        x, y = (
-            b.apply(ops.SELECT, b.apply(ops.FNE, own, own, flags=flags), other, own)
-            for own, other in ((x, y), (y, x))
-        )
-    return b.apply(code, x, y, flags=flags)
+    if not x.builder.flags & Flags.NNAN:
+        x, y = select(is_nan(x), y, x), select(is_nan(y), x, y)
+    return x.apply(code, x, y)
 
 
-def saturated(b: Builder, x: Value, type: Type, bits: int, signed: bool) -> Value:
+def saturated(element: Type, bits: int, signed: bool, x: Term) -> Term:
     """A float as the nearest integer towards zero that has `bits`, and NaN as 0."""
     least = -(1 << bits - 1) * signed
     beyond = least + (1 << bits)
-    floor, ceiling = constant(x.type, least), constant(x.type, beyond)
-    raised = b.apply(ops.SELECT, b.apply(ops.FLT, floor, x), x, floor)
-    result = b.convert(ops.FPTOSI if signed else ops.FPTOUI, raised, type)
-    result = b.apply(ops.SELECT, b.apply(ops.FLE, ceiling, x), constant(type, beyond - 1), result)
-    if not signed:
-        return result
-    return b.apply(ops.SELECT, b.apply(ops.FEQ, x, x), result, constant(type, 0))
+    with x.builder.strictly():
+        result = select(x > least, x, least).convert(ops.FPTOSI if signed else ops.FPTOUI, element)
+        result = select(x >= beyond, beyond - 1, result)
+        return select(x.equals(x), result, 0) if signed else result
 
 
-def high_product(b: Builder, x: Value, y: Value, *, signed: bool = False) -> Value:
+def high_product(x: Term, y: Term, *, signed: bool = False) -> Term:
     """The upper half, by long multiplication with two digits, none of whose sums can wrap."""
-    half = x.type.bits // 2
+    half = x.width // 2
 
-    def digits(value: Value) -> tuple[Value, Value]:
-        return b.integer(ops.AND, value, (1 << half) - 1), b.integer(ops.LSHR, value, half)
+    def digits(value: Term) -> tuple[Term, Term]:
+        return value & (1 << half) - 1, value >> half
 
     (x0, x1), (y0, y1) = digits(x), digits(y)
-    low, carry = digits(b.add(b.mul(x1, y0), digits(b.mul(x0, y0))[1]))
-    high = b.add(b.add(b.mul(x1, y1), carry), digits(b.add(b.mul(x0, y1), low))[1])
-    for factor, other in ((x, y), (y, x)) if signed else ():
-        high = b.sub(high, b.apply(ops.AND, b.integer(ops.ASHR, factor, 2 * half - 1), other))
-    return high
+    low, carry = digits(x1 * y0 + (x0 * y0 >> half))
+    high = x1 * y1 + carry + (x0 * y1 + low >> half)
+    return high - (_signs(x) & y) - (_signs(y) & x) if signed else high
+
+
+def _signs(x: Term) -> Term:
+    """All ones where the integer is negative."""
+    return x.apply(ops.ASHR, x, x.width - 1)
+
+
+def truncated_divmod(a: Term, b: Term, *, positive: bool = False) -> tuple[Term, Term]:
+    """`b` is not zero, and may be known to be `positive`.
+
+    The least integer over -1 wraps, where the machine's own division would fault.
+    """
+    if positive:
+        return a.apply(ops.SDIV, a, b), a.apply(ops.SREM, a, b)
+    negates = b.equals(-1)
+    quotient, rest = truncated_divmod(a, select(negates, 1, b), positive=True)
+    return select(negates, -a, quotient), rest
+
+
+def floored_divmod(a: Term, b: Term, *, positive: bool = False) -> tuple[Term, Term]:
+    """As `truncated_divmod`, but the remainder has the divisor's sign."""
+    known = known_int(b.value) or 0
+    if known > 0 and known.bit_count() == 1:
+        return a.apply(ops.ASHR, a, known.bit_length() - 1), a & known - 1
+    positive |= known > 0
+    quotient, rest = truncated_divmod(a, b, positive=positive)
+    adjust = _signs(rest) if positive else select(rest.equals(0), 0, _signs(rest ^ b))
+    return quotient + adjust, rest + (adjust & b)
+
+
+def multiplied_out(x: Factor, n: int) -> Factor:
+    """`x` to a positive power, by squaring."""
+    total = x
+    for bit in f"{n:b}"[1:]:
+        total = total * total * x if bit == "1" else total * total
+    return total
+
+
+def integer_power(x: Term, n: Term) -> Term:
+    """By squaring, with `n` read as unsigned. The product wraps."""
+    builder = x.builder
+    count: Value | int = n.width
+    if n.value.type.lanes == 1:
+        count = (64 - n.apply(ops.CLZ, n.convert(ops.ZEXT, I64))).value
+    loop = builder.for_(count, [x.like(1).value, x.value, n.value])
+    with builder.inside(loop.regions[0]) as (_, *carried):
+        total, square, bits = (Term(builder, value) for value in carried)
+        total = select((bits & 1).differs(0), total * square, total)
+        builder.yield_(total.value, (square * square).value, (bits >> 1).value)
+    return Term(builder, loop.results[0])
+
+
+class Complex(NamedTuple):
+    """The textbook's arithmetic. Each language has its own rules for infinities on top of it."""
+
+    real: Term
+    imag: Term
+
+    def each(self, compute: Callable[[Term], Term]) -> Complex:
+        return Complex(compute(self.real), compute(self.imag))
+
+    def like(self, real: Number, imag: Number = 0) -> Complex:
+        return Complex(self.real.like(real), self.real.like(imag))
+
+    def both(self, test: Callable[[Term], Term]) -> Term:
+        return test(self.real) & test(self.imag)
+
+    def either(self, test: Callable[[Term], Term]) -> Term:
+        return test(self.real) | test(self.imag)
+
+    def is_zero(self) -> Term:
+        return self.both(lambda part: part.equals(0))
+
+    def conjugate(self) -> Complex:
+        return Complex(self.real, -self.imag)
+
+    def where(self, condition: Term, otherwise: Complex) -> Complex:
+        return Complex(*(select(condition, *pair) for pair in zip(self, otherwise, strict=True)))
+
+    def __mul__(self, other: Complex) -> Complex:  # type: ignore[override]
+        (a, b), (c, d) = self, other
+        return Complex(a * c - b * d, a * d + b * c)
+
+    def over(self, divisor: Complex) -> tuple[Complex, Term]:
+        """The quotient as a numerator and a real denominator.
+
+        This is Smith's method, which divides through by the divisor's larger part and so never
+        squares it.
+        """
+        upright = abs(divisor.real) < abs(divisor.imag)
+        large, small = Complex(*divisor[::-1]).where(upright, divisor)
+        p, q = Complex(*self[::-1]).where(upright, self)
+        ratio = small / large
+        cross = p * ratio
+        return Complex(p + q * ratio, select(upright, cross - q, q - cross)), large + small * ratio

@@ -34,6 +34,8 @@ PLAIN = Access()
 class Builder:
     """New operations go to the end of `region`, and take `location`."""
 
+    flags = STRICT  # that `real` gives, and so formulas on a `Term` too
+
     def __init__(self, region: Region, location: Location | None = None) -> None:
         self.region = region
         self.location = location
@@ -59,6 +61,19 @@ class Builder:
         if code.typing[-1] == "M":
             type = vector(BOOL, type.lanes)
         return self.op(code, operands, (type,), attr, flags).results[0]
+
+    def real(self, code: Opcode, *operands: Value, attr: object = None) -> Value:
+        """A floating-point operation, with the current flags."""
+        return self.apply(code, *operands, flags=self.flags, attr=attr)
+
+    @contextmanager
+    def strictly(self) -> Iterator[None]:
+        """For a formula that is right only as it is written, whatever the program's flags."""
+        flags, self.flags = self.flags, STRICT
+        try:
+            yield
+        finally:
+            self.flags = flags
 
     def convert(self, code: Opcode, value: Value, type: Type, flags: Flags = STRICT) -> Value:
         if value.type is type:

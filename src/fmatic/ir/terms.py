@@ -1,6 +1,9 @@
 """IR values with Python's operators, so that a formula reads as a formula.
 
-Each operator appends one strict operation. A Python number takes the other operand's type.
+    lambda x, y: select(x < 0, -x, x) * y + 1
+
+Each operator appends one operation, which has the builder's flags if it is on floats. A Python
+number takes the other operand's type. Front ends and passes write all their formulas this way.
 """
 
 from __future__ import annotations
@@ -45,20 +48,12 @@ class Format(NamedTuple):
 FORMATS = {32: Format(F32, I32, 23, 127), 64: Format(F64, I64, 52, 1023)}
 
 
-class Sheet(Builder):
-    """Builds in one region, and remembers the work that two functions of one operand can share."""
-
-    def __init__(self, region: Region) -> None:
-        super().__init__(region)
-        self.reduced_angles: dict[Value, tuple[Term, Term]] = {}
-
-
 class Term:
     """A float, an integer or a condition, in any number of lanes."""
 
     __slots__ = ("builder", "value")
 
-    def __init__(self, builder: Sheet, value: Value) -> None:
+    def __init__(self, builder: Builder, value: Value) -> None:
         self.builder = builder
         self.value = value
 
@@ -77,7 +72,18 @@ class Term:
 
     def apply(self, code: Opcode, *operands: Number) -> Term:
         values = [self.like(operand).value for operand in operands]
-        return Term(self.builder, self.builder.apply(code, *values))
+        build = self.builder.real if "F" in code.typing else self.builder.apply
+        return Term(self.builder, build(code, *values))
+
+    def _either(self, real: Opcode, integer: Opcode, other: Number) -> Term:
+        return self.apply(real if self.value.type.is_float else integer, self, other)
+
+    def _arithmetic(
+        self, real: Opcode, integer: Callable[[Value, Value], Value], other: Number
+    ) -> Term:
+        if self.value.type.is_float:
+            return self.apply(real, self, other)
+        return Term(self.builder, integer(self.value, self.like(other).value))
 
     def convert(self, code: Opcode, element: Type) -> Term:
         type = vector(element, self.value.type.lanes)
@@ -91,25 +97,34 @@ class Term:
         return self.convert(ops.BITCAST, self.format.real)
 
     def equals(self, other: Number) -> Term:
-        return self.apply(ops.FEQ if self.value.type.is_float else ops.EQ, self, other)
+        return self._either(ops.FEQ, ops.EQ, other)
+
+    def differs(self, other: Number) -> Term:
+        return self._either(ops.FNE, ops.NE, other)
+
+    def __le__(self, other: Number) -> Term:
+        return self._either(ops.FLE, ops.SLE, other)
+
+    def __ge__(self, other: Number) -> Term:
+        return self.like(other) <= self
 
     def __lt__(self, other: Number) -> Term:
-        return self.apply(ops.FLT if self.value.type.is_float else ops.SLT, self, other)
+        return self._either(ops.FLT, ops.SLT, other)
 
     def __gt__(self, other: Number) -> Term:
         return self.like(other) < self
 
     def __add__(self, other: Number) -> Term:
-        return self.apply(ops.FADD if self.value.type.is_float else ops.ADD, self, other)
+        return self._arithmetic(ops.FADD, self.builder.add, other)
 
     def __sub__(self, other: Number) -> Term:
-        return self.apply(ops.FSUB if self.value.type.is_float else ops.SUB, self, other)
+        return self._arithmetic(ops.FSUB, self.builder.sub, other)
 
     def __rsub__(self, other: float) -> Term:
         return self.like(other) - self
 
     def __mul__(self, other: Number) -> Term:
-        return self.apply(ops.FMUL, self, other)
+        return self._arithmetic(ops.FMUL, self.builder.mul, other)
 
     def __truediv__(self, other: Number) -> Term:
         return self.apply(ops.FDIV, self, other)
@@ -118,10 +133,14 @@ class Term:
         return self.like(other) / self
 
     def __neg__(self) -> Term:
-        return self.apply(ops.FNEG, self)
+        return self.apply(ops.FNEG, self) if self.value.type.is_float else 0 - self
 
     def __abs__(self) -> Term:
-        return self.apply(ops.FABS, self)
+        return (
+            self.apply(ops.FABS, self)
+            if self.value.type.is_float
+            else self.apply(ops.SMAX, self, -self)
+        )
 
     def __and__(self, other: Number) -> Term:
         return self.apply(ops.AND, self, other)
@@ -144,6 +163,20 @@ class Term:
 
     __radd__ = __add__
     __rmul__ = __mul__
+
+
+def on_values(formula: Callable[..., Term]) -> Callable[..., Value]:
+    """`formula`, for a caller that has a builder and plain values."""
+    return lambda builder, *values: formula(*(Term(builder, value) for value in values)).value
+
+
+def elementary(name: str, *operands: Term) -> Term:
+    builder = operands[0].builder
+    return Term(builder, builder.real(ops.MATH, *(x.value for x in operands), attr=name))
+
+
+def copysign(size: Number, sign: Term) -> Term:
+    return sign.apply(ops.COPYSIGN, size, sign)
 
 
 def fma(a: Term, b: Number, c: Number) -> Term:
@@ -199,6 +232,19 @@ def rarely(
         if is_vector:
             terms = [select(condition, *pair) for pair in zip(terms, usual, strict=True)]
         builder.yield_(*(term.value for term in terms))
+    return [Term(builder, result) for result in branch.results]
+
+
+def either_way(
+    condition: Term, chosen: Callable[[], Sequence[Term]], otherwise: Callable[[], Sequence[Term]]
+) -> list[Term]:
+    """As `select` on a scalar condition, but only one side runs."""
+    builder, regions = condition.builder, (Region(), Region())
+    for region, side in zip(regions, (chosen, otherwise), strict=True):
+        with builder.inside(region):
+            values = [term.value for term in side()]
+            builder.yield_(*values)
+    branch = builder.op(ops.IF, (condition.value,), [x.type for x in values], regions=regions)
     return [Term(builder, result) for result in branch.results]
 
 

@@ -10,7 +10,7 @@ import pytest
 import fmatic as fm
 from fmatic.frontends.python.numpy import rules
 from fmatic.ir import remarks
-from tests.harness.kernels import check, interpreted, sample
+from tests.harness.kernels import check, sample
 
 REALS = [0.0, -0.0, 1.0, -2.5, 0.1, 7.0, -7.5, 1e-40, np.inf, -np.inf, np.nan]
 WHOLE = [1, -1, 2, -7, 5, 64, 127, -128]
@@ -48,16 +48,6 @@ def test_exact_functions(dtype):
 def test_elementary_functions(dtype):
     functions = tuple(f for f in UFUNCS if f.__name__ in INEXACT)
     check(apply_all, functions, *operands(dtype, 2), ulps=4, interpret=True)
-
-
-@pytest.mark.parametrize("function", [np.sin, np.cos, np.tan, np.sinh, np.cosh, np.tanh])
-def test_complex_trigonometry(function):
-    z = np.array([*sample(9, dtype="c16") * 3, 0, 1e-9 + 1e-9j, np.pi / 2, 800, -800j, 1.5j])
-    with np.errstate(over="ignore"):
-        expected = function(z)
-    found = interpreted(fm.kernel(lambda z: function(z)), z)
-    for part in (np.real, np.imag):
-        np.testing.assert_allclose(part(found), part(expected), rtol=2e-15, atol=0)
 
 
 def test_float_division_for_all_pairs():

@@ -11,6 +11,7 @@ from fmatic.frontends.llvm.values import Emitter, Operand
 from fmatic.ir import ops
 from fmatic.ir.core import Constant, Flags, Value, constant, known_int
 from fmatic.ir.ops import Opcode
+from fmatic.ir.terms import on_values
 from fmatic.ir.types import BOOL, PTR
 
 # The flags that an exact operation gets if it has none, so that its neighbours' flags decide.
@@ -81,7 +82,7 @@ def compare_whole(e: Emitter, predicate: str, a: Operand, b: Operand) -> Value:
 
 
 def compare_real(e: Emitter, predicate: str, a: Value, b: Value) -> Value:
-    return e.widened(partial(compare_floats, e, predicate, flags=e.flags), (a, b))
+    return e.widened(partial(on_values(partial(compare_floats, predicate)), e), (a, b))
 
 
 def cast(e: Emitter, name: str, operand: Operand, type: Simple) -> Value:

@@ -16,6 +16,7 @@ from fmatic.ir import ops
 from fmatic.ir.core import Constant, Flags, Value, constant, known_int
 from fmatic.ir.errors import CompileError
 from fmatic.ir.ops import Opcode
+from fmatic.ir.terms import Term, on_values
 from fmatic.ir.types import BF16, BOOL, F32, F64, I8, I64, INTEGERS
 
 # Takes the result's type and the arguments, and gives the result's leaves.
@@ -37,11 +38,6 @@ def _number(code: Opcode, e: Emitter, a: Value, b: Value) -> Value:
         a, b = b, a
     better = e.real(ops.FLT, b, a) if code is ops.FMIN else e.real(ops.FLT, a, b)
     return e.select(e.real(ops.FNE, a, a), b, e.select(better, b, a))
-
-
-def _signed_number(code: Opcode, e: Emitter, a: Value, b: Value) -> Value:
-    """The same, with -0 below +0."""
-    return ignoring_nan(e, code, a, b, e.flags)
 
 
 def _powi(e: Emitter, x: Value, n: Value) -> Value:
@@ -88,7 +84,7 @@ _IN_LIBRARY: dict[str, Formula] = {
     **{c.name: _op(c) for c in (ops.SQRT, ops.FABS, ops.COPYSIGN, ops.FMA)},
     **{c.name: _op(c) for c in (ops.FLOOR, ops.CEIL, ops.TRUNC, ops.RINT)},
     **dict.fromkeys(("nearbyint", "roundeven"), _op(ops.RINT)),
-    "round": round_half_away,
+    "round": on_values(round_half_away),
     "exp10": lambda e, x: e.real(ops.MATH, constant(x.type, 10), x, attr="power"),
     "fmin": partial(_number, ops.FMIN),
     "fmax": partial(_number, ops.FMAX),
@@ -102,8 +98,8 @@ _FORMULAS: dict[str, Formula] = {
     "maxnum": _IN_LIBRARY["fmax"],
     "minimum": _op(ops.FMIN),
     "maximum": _op(ops.FMAX),
-    "minimumnum": partial(_signed_number, ops.FMIN),
-    "maximumnum": partial(_signed_number, ops.FMAX),
+    "minimumnum": on_values(partial(ignoring_nan, ops.FMIN)),
+    "maximumnum": on_values(partial(ignoring_nan, ops.FMAX)),
     "powi": _powi,
 }
 
@@ -126,7 +122,7 @@ def _saturated(signed: bool, e: Emitter, result: Type, arguments: Sequence[Opera
     type = simple(result)
 
     def compute(x: Value) -> Value:
-        return saturated(e, x, like(x, I64), type.width, signed)
+        return saturated(I64, type.width, signed, Term(e, x)).value
 
     return [e.truncated(e.widened(compute, [arguments[0].value]), type)]
 

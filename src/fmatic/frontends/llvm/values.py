@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fmatic.frontends.llvm.types import Simple, Type, simple
 from fmatic.ir import ops, types
 from fmatic.ir.builder import Builder
-from fmatic.ir.core import STRICT, Access, Flags, Value, constant, i64, known_int
+from fmatic.ir.core import Access, Flags, Value, constant, i64, known_int
 from fmatic.ir.errors import CompileError
 from fmatic.ir.ops import Opcode
 from fmatic.ir.types import BOOL, F32, I8, I64, INTEGERS, PTR, vector
@@ -38,11 +38,6 @@ def like(value: Value, element: types.Type) -> types.Type:
 
 class Emitter(Builder):
     """`flags` are those of the instruction at hand."""
-
-    flags = STRICT
-
-    def real(self, code: Opcode, *operands: Value, attr: object = None) -> Value:
-        return self.apply(code, *operands, flags=self.flags, attr=attr)
 
     def select(self, condition: Value, chosen: Value, other: Value) -> Value:
         if condition.type.lanes != chosen.type.lanes:

@@ -2,11 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from math import inf, nan
 
-from fmatic.frontends.formulas import compare_floats, high_product, ignoring_nan, round_half_away
+from fmatic.frontends.formulas import (
+    compare_floats,
+    floored_divmod,
+    high_product,
+    ignoring_nan,
+    integer_power,
+    is_finite,
+    is_infinite,
+    is_nan,
+    round_half_away,
+    truncated_divmod,
+)
 from fmatic.frontends.halves import on_the_way_to_half, with_telling_addend
 from fmatic.frontends.libc import call_maths
 from fmatic.frontends.mlir.formats import FLOAT_PREDICATES
@@ -16,26 +27,32 @@ from fmatic.ir.core import STRICT, Constant, Flags, Site, Value, constant
 from fmatic.ir.errors import CompileError
 from fmatic.ir.fold import fold
 from fmatic.ir.ops import Opcode
+from fmatic.ir.terms import Term, on_values, select, sqrt
 from fmatic.ir.types import BF16, BOOL, F16, F32, F64, I8, Type, vector
 
 _LEAST_NORMAL = {F16: 2.0**-14, BF16: 2.0**-126, F32: 2.0**-126, F64: 2.0**-1022}
 
 
 class Calculator(Builder):
-    """Builds formulas. A number stands for a constant, and arithmetic on constants folds."""
+    """A builder on which arithmetic on integer constants folds. `flags` are the operation's own."""
 
-    flags = STRICT  # of the operation that is being translated
     given = F64  # the type of its operands' elements, before any widening
 
-    def __call__(self, code: Opcode, *operands: Value | float, attr: object = None) -> Value:
-        type = next(x.type for x in operands[code is ops.SELECT :] if isinstance(x, Value))
-        values = [x if isinstance(x, Value) else constant(type, x) for x in operands]
-        flagged = "F" in code.typing or code in (ops.ADD, ops.SUB, ops.MUL, ops.SHL)
-        result = self.apply(code, *values, flags=self.flags if flagged else STRICT, attr=attr)
-        known = fold(result.op) if result.op and type.is_int else None
+    def apply(
+        self, code: Opcode, *operands: Value, flags: Flags = STRICT, attr: object = None
+    ) -> Value:
+        result = super().apply(code, *operands, flags=flags, attr=attr)
+        known = fold(result.op) if result.op and operands[-1].type.is_int else None
         if known is not None:
             self.region.ops.pop()
         return known or result
+
+    def __call__(self, code: Opcode, *operands: Value | float, attr: object = None) -> Value:
+        """One operation. A number stands for a constant."""
+        type = next(x.type for x in operands[code is ops.SELECT :] if isinstance(x, Value))
+        values = [x if isinstance(x, Value) else constant(type, x) for x in operands]
+        flagged = "F" in code.typing or code in (ops.ADD, ops.SUB, ops.MUL, ops.SHL)
+        return self.apply(code, *values, flags=self.flags if flagged else STRICT, attr=attr)
 
     def compute(self, name: str, *operands: Value, flags: Flags = STRICT) -> Value:
         """A named formula. Types that take no arithmetic go through a wider one."""
@@ -96,60 +113,43 @@ def _swapped(code: Opcode, c: Calculator, a: Value, b: Value) -> Value:
     return c(code, b, a)
 
 
-def _compared(predicate: str, c: Calculator, a: Value, b: Value) -> Value:
-    return compare_floats(c, predicate, a, b, c.flags)
+def _divisor(b: Term) -> Term:
+    """MLIR leaves a zero divisor undefined, and the processor would trap."""
+    if not (isinstance(b.value, Constant) and all(b.value.values)):
+        c = b.builder
+        is_zero = c.convert(ops.ANY, b.equals(0).value, BOOL)
+        c.check(
+            c.invert(is_zero), Site("ZeroDivisionError", "integer division by zero", c.location)
+        )
+    return b
 
 
-def _divide(code: Opcode, c: Calculator, a: Value, b: Value) -> Value:
-    """MLIR leaves a zero divisor and an overflow undefined, and the processor would trap."""
-    if isinstance(b, Constant) and not {0, -1} & {*b.values}:
-        return c(code, a, b)
-    zero = c(ops.EQ, b, 0)
-    zero = c.convert(ops.ANY, zero, BOOL)
-    c.check(c.invert(zero), Site("ZeroDivisionError", "integer division by zero", c.location))
-    if code in (ops.UDIV, ops.UREM):
-        return c(code, a, b)
-    negates = c(ops.EQ, b, -1)
-    result = c(code, a, c(ops.SELECT, negates, 1, b))
-    return c(ops.SELECT, negates, c(ops.SUB, 0, a), result) if code is ops.SDIV else result
+def _truncated(a: Term, b: Term) -> tuple[Term, Term]:
+    is_positive = isinstance(b.value, Constant) and min(b.value.values) > 0
+    return truncated_divmod(a, _divisor(b), positive=is_positive)
 
 
-def _rounded_quotient(up: bool, c: Calculator, a: Value, b: Value) -> Value:
-    divisor = b.values[0] if isinstance(b, Constant) and b.type.lanes == 1 else 0
-    if not up and divisor > 0 and divisor.bit_count() == 1:
-        return c(ops.ASHR, a, divisor.bit_length() - 1)
-    quotient = _divide(ops.SDIV, c, a, b)
-    inexact = c(ops.NE, c(ops.MUL, quotient, b), a)
-    negative = c(ops.SLT, c(ops.XOR, a, b), 0)
-    moves = c(ops.AND, inexact, c.invert(negative) if up else negative)
-    return c(ops.ADD, quotient, c.cast(moves, a.type.element, signed=not up))
+def _ceiling(a: Term, b: Term) -> Term:
+    quotient, rest = floored_divmod(a, _divisor(b))
+    return select(rest.equals(0), quotient, quotient + 1)
 
 
-def _unsigned_ceiling(c: Calculator, a: Value, b: Value) -> Value:
-    quotient = _divide(ops.UDIV, c, c(ops.SUB, a, 1), b)
-    return c(ops.SELECT, c(ops.EQ, a, 0), a, c(ops.ADD, quotient, 1))
+def _unsigned_ceiling(a: Term, b: Term) -> Term:
+    return select(a.equals(0), a, a.apply(ops.UDIV, a - 1, _divisor(b)) + 1)
 
 
-def _integer_power(c: Calculator, x: Value, n: Value) -> Value:
-    return c.cast(c(ops.MATH, c.cast(x, F64), c.cast(n, F64), attr="power"), x.type.element)
+def _float_power(c: Calculator, x: Value, n: Value) -> Value:
+    return c.cast(c.real(ops.MATH, c.cast(x, F64), c.cast(n, F64), attr="power"), x.type.element)
 
 
-def _whole_power(c: Calculator, x: Value, n: Value) -> Value:
-    """By squaring. A negative power is a quotient, which leaves only 1 and -1 other than zero."""
-
-    def step(_: Value, state: Sequence[Value]) -> list[Value]:
-        power, base, bits = state
-        factor = c(ops.SELECT, c(ops.NE, c(ops.AND, bits, 1), 0), base, 1)
-        return [c(ops.MUL, power, factor), c(ops.MUL, base, base), c(ops.LSHR, bits, 1)]
-
-    power = c.counted(x.type.bits, [constant(x.type, 1), x, n], step)[0]
-    vanishes = c(ops.AND, c(ops.SLT, n, 0), c(ops.ULT, 2, c(ops.ADD, x, 1)))
-    return c(ops.SELECT, vanishes, 0, power)
+def _whole_power(x: Term, n: Term) -> Term:
+    """A negative power is a quotient, which leaves only 1 and -1 other than zero."""
+    return select((n < 0) & x.apply(ops.ULT, 2, x + 1), 0, integer_power(x, n))
 
 
 def _is_normal(c: Calculator, x: Value) -> Value:
-    size = c(ops.FABS, x)
-    return c(ops.AND, c(ops.FLE, _LEAST_NORMAL[c.given], size), c(ops.FLT, size, inf))
+    size = abs(Term(c, x))
+    return ((size >= _LEAST_NORMAL[c.given]) & (size < inf)).value
 
 
 _LOGICAL = {"arith.andi": ops.AND, "arith.ori": ops.OR, "arith.xori": ops.XOR}
@@ -173,43 +173,47 @@ _ELEMENTARY = {
     if name != "hypot"
 }
 
+_ON_TERMS: dict[str, Callable[..., Term]] = {
+    "arith.divsi": lambda a, b: _truncated(a, b)[0],
+    "arith.remsi": lambda a, b: _truncated(a, b)[1],
+    "arith.divui": lambda a, b: a.apply(ops.UDIV, a, _divisor(b)),
+    "arith.remui": lambda a, b: a.apply(ops.UREM, a, _divisor(b)),
+    "arith.floordivsi": lambda a, b: floored_divmod(a, _divisor(b))[0],
+    "arith.ceildivsi": _ceiling,
+    "arith.ceildivui": _unsigned_ceiling,
+    "arith.minnumf": partial(ignoring_nan, ops.FMIN),
+    "arith.maxnumf": partial(ignoring_nan, ops.FMAX),
+    "math.absi": abs,
+    "math.rsqrt": lambda x: 1 / sqrt(x),
+    "math.round": round_half_away,
+    "math.ipowi": _whole_power,
+    "math.clampf": lambda x, low, high: x.apply(ops.FMAX, x.apply(ops.FMIN, x, high), low),
+    "math.isnan": is_nan,
+    "math.isinf": is_infinite,
+    "math.isfinite": is_finite,
+}
+
 FORMULAS: dict[str, Formula] = {
     **{name: partial(_plain, code) for name, code in _OPCODES.items()},
     **{name: partial(_plain, ops.MATH, attr=attr) for name, attr in _ELEMENTARY.items()},
-    "arith.divsi": partial(_divide, ops.SDIV),
-    "arith.divui": partial(_divide, ops.UDIV),
-    "arith.remsi": partial(_divide, ops.SREM),
-    "arith.remui": partial(_divide, ops.UREM),
-    "arith.floordivsi": partial(_rounded_quotient, False),
-    "arith.ceildivsi": partial(_rounded_quotient, True),
-    "arith.ceildivui": _unsigned_ceiling,
-    "arith.minnumf": lambda c, a, b: ignoring_nan(c, ops.FMIN, a, b, c.flags),
-    "arith.maxnumf": lambda c, a, b: ignoring_nan(c, ops.FMAX, a, b, c.flags),
-    "math.absi": lambda c, x: c(ops.SMAX, x, c(ops.SUB, 0, x)),
-    "math.rsqrt": lambda c, x: c(ops.FDIV, 1, c(ops.SQRT, x)),
-    "math.round": round_half_away,
-    "math.fpowi": _integer_power,
-    "math.ipowi": _whole_power,
+    **{name: on_values(formula) for name, formula in _ON_TERMS.items()},
+    "math.fpowi": _float_power,
     "math.erfc": lambda c, x: call_maths(c, "erfc", x),
     "math.isnormal": _is_normal,
-    "math.clampf": lambda c, x, low, high: c(ops.FMAX, c(ops.FMIN, x, high), low),
-    "math.isnan": lambda c, x: c(ops.FNE, x, x),
-    "math.isinf": lambda c, x: c(ops.FEQ, c(ops.FABS, x), inf),
-    "math.isfinite": lambda c, x: c(ops.FLT, c(ops.FABS, x), inf),
 }
 OPERATION_NAMES = tuple(FORMULAS)
 
 # Comparisons go by their predicates, and second results by what they are.
 FORMULAS |= {
-    "signed high": partial(high_product, signed=True),
-    "unsigned high": high_product,
+    "signed high": on_values(partial(high_product, signed=True)),
+    "unsigned high": on_values(high_product),
     "carry": lambda c, a, b: c(ops.ULT, c(ops.ADD, a, b), a),
     **{name: partial(_plain, ops.named(name)) for name in ("eq", "ne", "slt", "sle", "ult", "ule")},
     "sgt": partial(_swapped, ops.SLT),
     "sge": partial(_swapped, ops.SLE),
     "ugt": partial(_swapped, ops.ULT),
     "uge": partial(_swapped, ops.ULE),
-    **{f"f.{name}": partial(_compared, name) for name in FLOAT_PREDICATES},
+    **{f"f.{name}": on_values(partial(compare_floats, name)) for name in FLOAT_PREDICATES},
 }
 
 # The operation behind each way to combine two numbers: for floats, and for integers.

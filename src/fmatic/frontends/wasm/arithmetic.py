@@ -12,6 +12,7 @@ from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Site, Value, constant, known_int
 from fmatic.ir.ops import Opcode
+from fmatic.ir.terms import Term
 from fmatic.ir.types import F32, F64, I32, I64, INTEGERS, Type, vector
 
 Build = Callable[..., Value]  # of a builder, the operands, and the immediate if there is one
@@ -131,7 +132,7 @@ def _truncate(type: Type, sign: str, b: Builder, x: Value) -> Value:
 
 
 def saturate(type: Type, sign: str, b: Builder, x: Value) -> Value:
-    return saturated(b, x, type, type.bits, sign == "s")
+    return saturated(type.element, type.bits, sign == "s", Term(b, x)).value
 
 
 def _extend_low_bits(low: Type, b: Builder, x: Value) -> Value:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from fmatic.ir import ops
+from fmatic.ir.pairs import exact_product
 from fmatic.ir.terms import (
     Term,
     at_least,
@@ -18,7 +19,6 @@ from fmatic.ir.terms import (
     sqrt,
 )
 from fmatic.opt.maths.logarithmic import decompose
-from fmatic.opt.maths.pairs import exact_product
 from fmatic.opt.maths.polynomials import polynomial
 
 

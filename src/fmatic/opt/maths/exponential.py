@@ -8,9 +8,9 @@ from __future__ import annotations
 import math
 
 from fmatic.ir import ops
+from fmatic.ir.pairs import Pair, ordered_sum
 from fmatic.ir.terms import Term, at_least, at_most, flip_sign, fma, select
 from fmatic.opt.maths.coefficients import CONSTANTS, POLYNOMIALS
-from fmatic.opt.maths.pairs import Pair, ordered_sum
 from fmatic.opt.maths.polynomials import horner, odd_series, polynomial
 
 LN2 = math.log(2)

@@ -6,10 +6,11 @@ from collections.abc import Callable
 
 from fmatic.ir import ops
 from fmatic.ir.core import Region, Value
-from fmatic.ir.terms import Sheet, Term
+from fmatic.ir.terms import Term
 from fmatic.opt.maths.algebraic import cbrt, fmod, hypot
 from fmatic.opt.maths.exponential import cosh, erf, exp, exp2, expm1, sinh, tanh
 from fmatic.opt.maths.logarithmic import arccosh, arcsinh, arctanh, log, log1p, log2, log10, power
+from fmatic.opt.maths.quadrants import Sheet
 from fmatic.opt.maths.trigonometric import arccos, arcsin, arctan, arctan2, cos, sin, tan
 
 _ALL: tuple[Callable[..., Term], ...] = (

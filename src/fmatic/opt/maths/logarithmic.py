@@ -8,13 +8,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from fmatic.ir import ops
+from fmatic.ir import ops, pairs
 from fmatic.ir.core import Constant
+from fmatic.ir.pairs import Pair, exact_product, exact_sum, ordered_sum
 from fmatic.ir.terms import Number, Term, flip_sign, fma, outside, rarely, select
-from fmatic.opt.maths import pairs
 from fmatic.opt.maths.coefficients import CONSTANTS
 from fmatic.opt.maths.exponential import exp_of_pair
-from fmatic.opt.maths.pairs import Pair, exact_product, exact_sum, ordered_sum
 from fmatic.opt.maths.polynomials import polynomial
 
 # Constant exponents that a few operations serve within the same bound.

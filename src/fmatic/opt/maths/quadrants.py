@@ -11,20 +11,29 @@ from functools import cache
 
 import numpy as np
 
-from fmatic.ir import ops
-from fmatic.ir.core import Table
+from fmatic.ir import ops, pairs
+from fmatic.ir.builder import Builder
+from fmatic.ir.core import Region, Table, Value
 from fmatic.ir.evaluate import DTYPES
+from fmatic.ir.pairs import Pair, exact_product, exact_sum, ordered_sum
 from fmatic.ir.terms import Format, Term, at_least, fma, look_up, rarely
-from fmatic.opt.maths import pairs
 from fmatic.opt.maths.coefficients import CONSTANTS, TWO_OVER_PI, TWO_OVER_PI_BITS
-from fmatic.opt.maths.pairs import Pair, exact_product, exact_sum, ordered_sum
 
 _GROUP_BITS = 3  # a row of the table serves 2³ exponents
 _WORD_BITS = 2  # and has 2² words
 
 
+class Sheet(Builder):
+    """Builds in one region, and remembers the work that two functions of one operand can share."""
+
+    def __init__(self, region: Region) -> None:
+        super().__init__(region)
+        self.reduced_angles: dict[Value, tuple[Term, Term]] = {}
+
+
 def reduce_angle(x: Term) -> tuple[Term, Term]:
     """The quadrant and r of |x|. Value numbering would not merge two of these, for their branch."""
+    assert isinstance(x.builder, Sheet)
     known = x.builder.reduced_angles
     if x.value not in known:
         known[x.value] = _reduce(abs(x))

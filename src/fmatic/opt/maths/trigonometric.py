@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
+from fmatic.ir.pairs import ordered_sum
 from fmatic.ir.terms import Term, flip_sign, fma, select, sqrt
 from fmatic.opt.maths.coefficients import CONSTANTS
-from fmatic.opt.maths.pairs import ordered_sum
 from fmatic.opt.maths.polynomials import odd_series, polynomial
 from fmatic.opt.maths.quadrants import reduce_angle, reduce_angle_precisely
 

@@ -6,16 +6,21 @@ A rule takes the parts of its operands, already in the types that NumPy computes
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
+from fmatic.frontends.formulas import Complex, ignoring_nan, is_finite, is_infinite, is_nan
+from fmatic.frontends.python.numpy import complex_functions as cf
 from fmatic.frontends.python.numpy import formulas as f
 from fmatic.frontends.python.numpy.formulas import like
 from fmatic.frontends.python.values.emitter import Emitter
 from fmatic.ir import ops
 from fmatic.ir.core import FALSE, TRUE, Value
 from fmatic.ir.ops import Opcode
+from fmatic.ir.terms import Term, on_values
 from fmatic.ir.types import F32, F64
 
 Rule = Callable[..., Value | tuple[Value, ...]]
@@ -42,12 +47,17 @@ def _elementary(name: str) -> Rule:
     return lambda e, *operands: e.math(name, *operands)
 
 
+def _of_complex(formula: Callable[..., Complex | Term]) -> Rule:
+    def rule(e: Emitter, *parts: Value) -> tuple[Value, ...]:
+        terms = [Term(e, part) for part in parts]
+        result = formula(*map(Complex, terms[::2], terms[1::2]))
+        return (result.value,) if isinstance(result, Term) else tuple(x.value for x in result)
+
+    return rule
+
+
 def _by_part(code: Opcode) -> Callable[..., f.Pair]:
     return lambda e, a, b, c, d: (e.real(code, a, c), e.real(code, b, d))
-
-
-def _of_parts(code: Opcode, test: Callable[[Emitter, Value], Value]) -> Rule:
-    return lambda e, x, y: e.apply(code, test(e, x), test(e, y))
 
 
 def _scaled(over: float, under: float) -> Rule:
@@ -56,29 +66,13 @@ def _scaled(over: float, under: float) -> Rule:
     return lambda e, x: e.real(ops.FMUL, x, like(x, ratios[x.type]))
 
 
-def _ignoring_nan(code: Opcode) -> Rule:
-    def rule(e: Emitter, a: Value, b: Value) -> Value:
-        return e.select(f.is_nan(e, a), b, e.select(f.is_nan(e, b), a, e.real(code, a, b)))
-
-    return rule
-
-
 def _unchanged(e: Emitter, *parts: Value) -> tuple[Value, ...]:
     return parts
 
 
-# The keys are NumPy's letters: bool, signed, unsigned, float, complex.
-_OF_COMPLEX: dict[str, Rule] = {
-    "exp": f.complex_exp,
-    "log": f.complex_log,
-    "sin": f.complex_sin,
-    "cos": f.complex_cos,
-    "tan": f.complex_tan,
-    "sinh": f.complex_sinh,
-    "cosh": f.complex_cosh,
-    "tanh": f.complex_tanh,
-}
+_OF_COMPLEX = (cf.exp, cf.log, cf.sin, cf.cos, cf.tan, cf.sinh, cf.cosh, cf.tanh)
 
+# The keys are NumPy's letters: bool, signed, unsigned, float, complex.
 _TABLE: dict[str, dict[str, Rule]] = {
     "add": {"b": _plain(ops.OR), "iu": Emitter.add, "f": _real(ops.FADD), "c": _by_part(ops.FADD)},
     "subtract": {"iu": Emitter.sub, "f": _real(ops.FSUB), "c": _by_part(ops.FSUB)},
@@ -86,44 +80,49 @@ _TABLE: dict[str, dict[str, Rule]] = {
         "b": _plain(ops.AND),
         "iu": Emitter.mul,
         "f": _real(ops.FMUL),
-        "c": f.complex_product,
+        "c": _of_complex(operator.mul),
     },
-    "divide": {"f": _real(ops.FDIV), "c": f.complex_quotient},
+    "divide": {"f": _real(ops.FDIV), "c": _of_complex(cf.divide)},
     "floor_divide": {
         "i": lambda e, a, b: f.floored_divmod(e, a, b)[0],
         "u": lambda e, a, b: e.apply(ops.UDIV, a, f.require_divisor(e, b)),
-        "f": lambda e, a, b: f.float_divmod(e, a, b)[0],
+        "f": on_values(lambda a, b: f.float_divmod(a, b)[0]),
     },
     "remainder": {
         "i": lambda e, a, b: f.floored_divmod(e, a, b)[1],
         "u": lambda e, a, b: e.apply(ops.UREM, a, f.require_divisor(e, b)),
-        "f": lambda e, a, b: f.float_divmod(e, a, b)[1],
+        "f": on_values(lambda a, b: f.float_divmod(a, b)[1]),
     },
     "fmod": {
         "i": lambda e, a, b: f.truncated_divmod(e, a, b)[1],
         "u": lambda e, a, b: e.apply(ops.UREM, a, f.require_divisor(e, b)),
         "f": _elementary("fmod"),
     },
-    "power": {"i": f.signed_power, "u": f.unsigned_power, "f": f.float_power, "c": f.complex_power},
+    "power": {
+        "i": f.signed_power,
+        "u": f.unsigned_power,
+        "f": on_values(f.float_power),
+        "c": _of_complex(cf.power),
+    },
     "square": {
         "iu": lambda e, x: e.mul(x, x),
         "f": lambda e, x: e.real(ops.FMUL, x, x),
-        "c": lambda e, x, y: f.complex_product(e, x, y, x, y),
+        "c": _of_complex(lambda z: z * z),
     },
     "reciprocal": {
-        "f": lambda e, x: e.real(ops.FDIV, like(x, 1), x),
-        "c": lambda e, x, y: f.complex_quotient(e, like(x, 1), like(x, 0), x, y),
+        "f": on_values(lambda x: 1 / x),
+        "c": _of_complex(cf.reciprocal),
     },
     "negative": {
         "iu": lambda e, x: e.sub(0, x),
         "f": _real(ops.FNEG),
-        "c": lambda e, x, y: (e.real(ops.FNEG, x), e.real(ops.FNEG, y)),
+        "c": _of_complex(lambda z: z.each(operator.neg)),
     },
     "positive": {"iufc": _unchanged},
-    "conjugate": {"iuf": _unchanged, "c": lambda e, x, y: (x, e.real(ops.FNEG, y))},
+    "conjugate": {"iuf": _unchanged, "c": _of_complex(Complex.conjugate)},
     "absolute": {
         "bu": _unchanged,
-        "i": lambda e, x: e.apply(ops.SMAX, x, e.sub(0, x)),
+        "i": on_values(abs),
         "f": _real(ops.FABS),
         "c": _elementary("hypot"),
     },
@@ -131,17 +130,17 @@ _TABLE: dict[str, dict[str, Rule]] = {
     "sign": {
         "i": lambda e, x: e.integer(ops.SMAX, e.integer(ops.SMIN, x, 1), -1),
         "u": lambda e, x: e.integer(ops.UMIN, x, 1),
-        "f": f.float_sign,
+        "f": on_values(f.float_sign),
     },
     "copysign": {"f": _real(ops.COPYSIGN)},
-    "signbit": {"f": f.sign_bit},
-    "sqrt": {"f": _real(ops.SQRT), "c": f.complex_sqrt},
+    "signbit": {"f": on_values(lambda x: x.bits() < 0)},
+    "sqrt": {"f": _real(ops.SQRT), "c": _of_complex(cf.square_root)},
     "deg2rad": {"f": _scaled(math.pi, 180)},
     "radians": {"f": _scaled(math.pi, 180)},
     "rad2deg": {"f": _scaled(180, math.pi)},
     "degrees": {"f": _scaled(180, math.pi)},
     **{name: {"f": _elementary(name)} for name in ELEMENTARY},
-    **{name: {"f": _elementary(name), "c": rule} for name, rule in _OF_COMPLEX.items()},
+    **{g.__name__: {"f": _elementary(g.__name__), "c": _of_complex(g)} for g in _OF_COMPLEX},
     **{
         code.name: {"biu": _unchanged, "f": _real(code)}
         for code in (ops.FLOOR, ops.CEIL, ops.TRUNC, ops.RINT)
@@ -151,13 +150,25 @@ _TABLE: dict[str, dict[str, Rule]] = {
         for name, logical, signed, unsigned, real in (
             ("minimum", ops.AND, ops.SMIN, ops.UMIN, _real(ops.FMIN)),
             ("maximum", ops.OR, ops.SMAX, ops.UMAX, _real(ops.FMAX)),
-            ("fmin", ops.AND, ops.SMIN, ops.UMIN, _ignoring_nan(ops.FMIN)),
-            ("fmax", ops.OR, ops.SMAX, ops.UMAX, _ignoring_nan(ops.FMAX)),
+            ("fmin", ops.AND, ops.SMIN, ops.UMIN, on_values(partial(ignoring_nan, ops.FMIN))),
+            ("fmax", ops.OR, ops.SMAX, ops.UMAX, on_values(partial(ignoring_nan, ops.FMAX))),
         )
     },
-    "isnan": {"biu": lambda e, x: FALSE, "f": f.is_nan, "c": _of_parts(ops.OR, f.is_nan)},
-    "isinf": {"biu": lambda e, x: FALSE, "f": f.is_infinite, "c": _of_parts(ops.OR, f.is_infinite)},
-    "isfinite": {"biu": lambda e, x: TRUE, "f": f.is_finite, "c": _of_parts(ops.AND, f.is_finite)},
+    "isnan": {
+        "biu": lambda e, x: FALSE,
+        "f": on_values(is_nan),
+        "c": _of_complex(lambda z: z.either(is_nan)),
+    },
+    "isinf": {
+        "biu": lambda e, x: FALSE,
+        "f": on_values(is_infinite),
+        "c": _of_complex(lambda z: z.either(is_infinite)),
+    },
+    "isfinite": {
+        "biu": lambda e, x: TRUE,
+        "f": on_values(is_finite),
+        "c": _of_complex(lambda z: z.both(is_finite)),
+    },
     "bitwise_and": {"biu": _plain(ops.AND)},
     "bitwise_or": {"biu": _plain(ops.OR)},
     "bitwise_xor": {"biu": _plain(ops.XOR)},

@@ -15,7 +15,7 @@ from fmatic.frontends.python.values.guards import Guards
 from fmatic.frontends.python.values.kinds import ONE, ZERO, Root, Storage
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
-from fmatic.ir.core import FALSE, STRICT, TRUE, Loop, Op, Region, Site, Value, i64, known_int
+from fmatic.ir.core import FALSE, TRUE, Loop, Op, Region, Site, Value, i64, known_int
 from fmatic.ir.errors import CompileError
 from fmatic.ir.fold import fold
 from fmatic.ir.ops import Opcode
@@ -42,7 +42,6 @@ _DEEPEST = 12  # bounds the time that a question about one integer takes
 class Emitter(Builder):
     def __init__(self, region: Region, estimates: Mapping[str, int]) -> None:
         super().__init__(region)
-        self.flags = STRICT  # of floating-point operations
         self.estimates = estimates
         self.extents: dict[Value, str] = {}  # the parameters that are run-time extents
         self.least_extents: Mapping[str, int] = {}
@@ -76,12 +75,8 @@ class Emitter(Builder):
                 advice="A helper counts at each call, and a loop over a tuple for each item.",
             )
 
-    def real(self, code: Opcode, *operands: Value) -> Value:
-        """A floating-point operation, with the current flags."""
-        return self.apply(code, *operands, flags=self.flags)
-
     def math(self, name: str, *operands: Value) -> Value:
-        return self.apply(ops.MATH, *operands, flags=self.flags, attr=name)
+        return self.real(ops.MATH, *operands, attr=name)
 
     def select(self, condition: Value, chosen: Value, other: Value) -> Value:
         if condition is TRUE or chosen is other:
