@@ -25,7 +25,7 @@ from tests.harness.needs import require_module
 
 __all__ = ["TARGETS", "X86_TARGETS", "CheckFailed", "Runnable", "compiled", "run_program"]
 
-# Bochs and the x86 encoder have no build for an Arm host.
+# Bochs has no build for an Arm host.
 X86_TARGETS = () if platform.machine() in ("aarch64", "arm64") else ("x86-64-v3", "x86-64-v4")
 TARGETS = (*X86_TARGETS, "aarch64")
 EMULATORS = {"x86-64": "tests.harness.bochs", "aarch64": "tests.harness.arm"}

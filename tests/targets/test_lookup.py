@@ -60,13 +60,15 @@ def test_nearest_arm_model(part, features, name):
     assert nearest_aarch64(0x41, part, set(features.split())).name == name
 
 
-def test_without_iced_only_x86_targets_are_refused():
+def test_any_target_needs_nothing_but_numpy():
     script = """
 import sys
-sys.modules["iced_x86"] = None
+import numpy
+before = set(sys.modules)
 import fmatic as fm
-assert "fmla" in fm.compile("ij,j", "f32[8,8]", "f32[8]", target="aarch64").asm
-fm.compile("ij,j", "f32[8,8]", "f32[8]", target="avx2")
+for target, mnemonic in (("aarch64", "fmla"), ("avx2", "vfmadd"), ("sm_80", "fma.rn")):
+    assert mnemonic in fm.compile("nij,nj->ni", "f32[n,8,8]", "f32[n,8]", target=target).asm
+print(*{name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert "pip install 'fmatic[x86]'" in done.stderr
+    assert (done.stderr, set(done.stdout.split()) - {"numpy"}) == ("", {"fmatic"})

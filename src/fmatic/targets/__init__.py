@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Set
 from functools import cache
 
-from fmatic.ir.errors import CompileError
 from fmatic.machine.target import Target
 from fmatic.targets.aarch64 import cpus as arm
 from fmatic.targets.models import describe
@@ -37,13 +36,8 @@ def nearest_aarch64(implementer: int, part: int, features: Set[str]) -> Target |
 @cache
 def _made(name: str) -> Target:
     if name in x86.MODELS:
-        try:
-            from fmatic.targets.x86.target import x86_target
-        except ModuleNotFoundError as error:
-            if error.name != "iced_x86":
-                raise
-            advice = "Install it with: pip install 'fmatic[x86]'"
-            raise CompileError(f"the target {name} needs iced-x86", advice=advice) from None
+        from fmatic.targets.x86.target import x86_target
+
         return x86_target(describe(name, x86.MODELS[name]))
     if name in arm.MODELS:
         from fmatic.targets.aarch64.target import arm_target

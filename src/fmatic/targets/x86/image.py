@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from fmatic.machine.instructions import Inst
 from fmatic.machine.routine import Branch, Label
 from fmatic.targets.sections import FUNCTION_ALIGNMENT, LOOP_ALIGNMENT, Destination, Sections
+from fmatic.targets.x86.assembler.encode import encode
+from fmatic.targets.x86.assembler.table import CONDITION_CODES
 from fmatic.targets.x86.conditions import OPPOSITES
-from fmatic.targets.x86.encode import instructions
-from fmatic.targets.x86.iced import Code, Encoder, Instruction
 from fmatic.targets.x86.prologue import Line
 
 _NOPS = [
@@ -20,6 +20,11 @@ _NOPS = [
     )
 ]
 _BREAKPOINT = b"\xcc"
+# The opcodes before a distance of 8 bits, and of 32.
+_JUMPS = {"jmp": (b"\xeb", b"\xe9"), "call": (b"", b"\xe8")} | {
+    f"j{name}": (bytes([0x70 + code]), bytes([0x0F, 0x80 + code]))
+    for name, code in CONDITION_CODES.items()
+}
 
 
 def jump_name(branch: Branch) -> str:
@@ -39,24 +44,21 @@ class Image(Sections):
     def __init__(self, functions: Mapping[str, Sequence[Line]]) -> None:
         super().__init__(functions)
         self.functions = functions
-        self._encoder = Encoder(64)
-        self._size = 0
+        self._code = code = bytearray()
         # Where each 32-bit distance lies, where it counts from, and where it leads.
         self._fixups: list[tuple[int, int, Destination]] = []
         for name, lines in functions.items():
-            self._write(_BREAKPOINT * (-self._size % FUNCTION_ALIGNMENT))
-            self.offsets[name] = self._size
+            code += _BREAKPOINT * (-len(code) % FUNCTION_ALIGNMENT)
+            self.offsets[name] = len(code)
             for line in lines:
                 self._line(line)
-        self.data = self._finish()
-        del self._encoder  # iced-x86's objects must die on the thread that made them
-
-    def _write(self, data: bytes) -> None:
-        for byte in data:
-            self._encoder.write_u8(byte)
-        self._size += len(data)
+        self.append_data(code, [fixup[2] for fixup in self._fixups], _BREAKPOINT)
+        for at, origin, target in self._fixups:
+            code[at : at + 4] = (self.offsets[target] - origin).to_bytes(4, "little", signed=True)
+        self.data = bytes(code)
 
     def _line(self, line: Line) -> None:
+        code = self._code
         if isinstance(line, Inst):
             self._inst(line)
         elif isinstance(line, Branch):
@@ -64,37 +66,25 @@ class Image(Sections):
                 self._inst(line.test)
             self._jump(jump_name(line), line.label)
         elif isinstance(line, Label):
-            while line.hot and self._size % LOOP_ALIGNMENT:
-                self._write(_NOPS[min(-self._size % LOOP_ALIGNMENT, len(_NOPS) - 1)])
-            self.offsets[line] = self._size
+            while line.hot and len(code) % LOOP_ALIGNMENT:
+                code += _NOPS[min(-len(code) % LOOP_ALIGNMENT, len(_NOPS) - 1)]
+            self.offsets[line] = len(code)
 
     def _inst(self, inst: Inst) -> None:
-        address, encoder = inst.address, self._encoder
+        address = inst.address
         if address is None or not isinstance(address.base, (bytes, str)):
-            for instruction in instructions(inst):
-                self._size += encoder.encode(instruction, self._size)
+            encode(inst, self._code)
         elif callee := direct_callee(inst, self.functions):
             self._jump("call", callee)
         else:
-            for instruction in instructions(inst, self._size):
-                start = self._size
-                self._size += encoder.encode(instruction, start)
-                if instruction.is_ip_rel_memory_operand:
-                    at = start + encoder.get_constant_offsets().displacement_offset
-                    self._fixups.append((at, self._size - address.offset, address.base))
+            for at, end in encode(inst, self._code):
+                self._fixups.append((at, end - address.offset, address.base))
 
     def _jump(self, mnemonic: str, destination: Label | str) -> None:
         """Only a jump backwards knows that it is short."""
-        known = self.offsets.get(destination)
-        is_short = known is not None and mnemonic != "call" and self._size + 2 - known <= 128
-        code = getattr(Code, f"{mnemonic.upper()}_REL{8 if is_short else 32}_64")
-        self._size += self._encoder.encode(Instruction.create_branch(code, known or 0), self._size)
-        if not is_short:
-            self._fixups.append((self._size - 4, self._size, destination))
-
-    def _finish(self) -> bytes:
-        image = bytearray(self._encoder.take_buffer())
-        self.append_data(image, [fixup[2] for fixup in self._fixups], _BREAKPOINT)
-        for at, origin, target in self._fixups:
-            image[at : at + 4] = (self.offsets[target] - origin).to_bytes(4, "little", signed=True)
-        return bytes(image)
+        code, known, (short, long) = self._code, self.offsets.get(destination), _JUMPS[mnemonic]
+        if short and known is not None and (distance := known - len(code) - 2) >= -128:
+            code += short + distance.to_bytes(1, "little", signed=True)
+        else:
+            code += long + bytes(4)
+            self._fixups.append((len(code) - 4, len(code), destination))

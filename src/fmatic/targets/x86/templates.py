@@ -1,4 +1,4 @@
-"""x86 instructions written as templates, and matched against iced-x86's table of encodings.
+"""x86 instructions written as templates, and matched against the table of encodings.
 
 A template is a mnemonic and its operands, in Intel order. `;` joins instructions that count as
 one, and `|` separates alternatives that differ in which operand is overwritten or in memory.
@@ -9,7 +9,7 @@ one, and `|` separates alternatives that differ in which operand is overwritten 
     {1} {1z}      use 1 masks the instruction, merging or zeroing
     m m32 my      the address; of that many bits; with a ymm index
     i8 i32 #1     the immediate, of that many bits; a literal one
-    RAX           that very register
+    RAX XMM6      that very register
 
 Which operand may be memory, how many bytes it reads and whether it can broadcast all come from the
 table. So does whether the CPU has the instruction: with AVX-512 each vector instruction needs an
@@ -18,24 +18,12 @@ EVEX encoding, so that any of the 32 registers will do, and without it a VEX one
 
 from __future__ import annotations
 
-import re
-from bisect import bisect_left
 from collections.abc import Iterator
-from functools import cache
 
 from fmatic.machine.cpu import Kind
 from fmatic.machine.instructions import INTEGER, MASK, NOWHERE, PURE, VECTOR, Form
 from fmatic.machine.selection import UnsupportedError
-from fmatic.targets.x86.iced import Code
-
-VECTOR_BYTES = {"x": 16, "y": 32, "z": 64}
-_REGISTER_CLASSES = {
-    **{"XMM": "x", "YMM": "y", "ZMM": "z", "KR": "k", "K": "k"},
-    **{"R8": "b", "R16": "w", "R32": "d", "R64": "q"},
-}
-_NAMED_CLASSES = {"R": "q", "E": "d"}
-_DECORATIONS = ("K1", "K1Z", "ER", "SAE")
-_FIELD = re.compile(r"([XYZ]MM|KR?|R\d*)?(?:M(\d*))?(?:B(\d+))?")
+from fmatic.targets.x86.assembler.encodings import EVEX, VECTOR_BYTES, Encoding, Field, encodings
 
 # Templates use the EVEX name where the two differ.
 _VEX_NAMES = {
@@ -44,42 +32,7 @@ _VEX_NAMES = {
     "vbroadcastf32x4": "vbroadcastf128",
     **{f"vrndscale{suffix}": f"vround{suffix}" for suffix in ("ps", "pd", "ss", "sd")},
 }
-_VEX_CAME_LATER = ("vcvtneps2bf16",)  # so a CPU may have only the EVEX encoding
-_OTHER_NAMES = {"ret": "retnq", "leave": "leaveq"}
-
-
-class Field:
-    """One operand of an encoding: a class of register, a size of memory, or either."""
-
-    def __init__(self, text: str) -> None:
-        self.register = ""
-        self.memory: int | None = None  # bytes; 0 where the instruction reads none
-        self.broadcast = 0
-        if text.startswith("IMM"):
-            self.register = "i" + text[3:]
-        elif text.startswith("VM"):
-            self.register = "m" + text[-1].lower()
-        elif match := _FIELD.fullmatch(text):
-            register, memory, broadcast = match.groups()
-            self.register = _REGISTER_CLASSES.get(f"R{memory}" if register == "R" else register, "")
-            self.memory = None if memory is None else int(memory or 0) // 8
-            self.broadcast = int(broadcast or 0) // 8
-        self.is_memory = self.memory is not None or text.startswith("VM")
-
-    def accepts(self, operand: str) -> bool:
-        if operand[0] == "m" and operand[1:] not in VECTOR_BYTES:
-            return self.memory is not None and operand[1:] in ("", str(self.memory * 8))
-        if operand[0] in "im":
-            return operand == self.register
-        if operand[0] == "#":
-            return self.register == "i8"
-        return self.register == _NAMED_CLASSES.get(operand[0], operand[0])
-
-
-class Encoding:
-    def __init__(self, name: str, fields: list[Field]) -> None:
-        self.code: int = getattr(Code, name)
-        self.fields = fields
+VEX_CAME_LATER = ("vcvtneps2bf16",)  # so a CPU may have only the EVEX encoding
 
 
 class Part:
@@ -88,56 +41,33 @@ class Part:
     def __init__(self, text: str, *, evex: bool) -> None:
         words = text.split()
         self.locked = words[0] == "lock"
-        self.mnemonic, *operands = words[self.locked :]
+        name, *operands = words[self.locked :]
         self.operands = [operand for operand in operands if operand[0] != "{"]
         self.mask = next((operand[1:-1] for operand in operands if operand[0] == "{"), "")
-        name = _OTHER_NAMES.get(self.mnemonic, self.mnemonic)
-        self.short = self._find(name) or self._find("vex_" + _VEX_NAMES.get(name, name))
-        self.long = self._find("evex_" + name) if evex else None
+        self.short = self._find(_VEX_NAMES.get(name, name), evex=False)
+        self.long = self._find(name, evex=True) if evex else None
         has_vectors = any(operand[0] in VECTOR_BYTES for operand in self.operands)
-        widest = self.long if evex and has_vectors else self.short
+        widest = self.long if evex and has_vectors else self.short or self.long
         if widest is None:
             raise UnsupportedError(text)
         self.fields = widest.fields
-        if self.mask or (evex and name in _VEX_CAME_LATER):
+        if self.mask or (evex and name in VEX_CAME_LATER):
             self.short = None
 
-    def _find(self, name: str) -> Encoding | None:
-        """Of two that fit, takes the one that can have a later operand in memory."""
-        found = [
-            encoding
-            for encoding in _encodings(name.upper())
-            if len(encoding.fields) == len(self.operands)
-            and all(map(Field.accepts, encoding.fields, self.operands))
-        ]
-        return max(found, key=_last_memory_field, default=None)
+    def _find(self, name: str, *, evex: bool) -> Encoding | None:
+        for encoding in encodings(name):
+            if (
+                (encoding.scheme == EVEX) == evex
+                and len(encoding.fields) == len(self.operands)
+                and all(map(Field.accepts, encoding.fields, self.operands))
+            ):
+                return encoding
+        return None
 
     def foldable(self) -> Iterator[tuple[int, Field]]:
         for operand, field in zip(self.operands, self.fields, strict=True):
             if field.memory and operand[0] in "xyzkbwdq" and operand[1] != "=":
                 yield int(operand[1]), field
-
-
-def _last_memory_field(encoding: Encoding) -> int:
-    return max([at for at, field in enumerate(encoding.fields) if field.memory], default=-1)
-
-
-@cache
-def _code_names() -> list[str]:
-    return sorted(vars(Code))
-
-
-@cache
-def _encodings(name: str) -> list[Encoding]:
-    names = _code_names()
-    found = [Encoding(name, [])] if hasattr(Code, name) else []
-    for full in names[bisect_left(names, name + "_") : bisect_left(names, name + "`")]:
-        words = full[len(name) + 1 :].split("_")
-        found.append(Encoding(full, [_field(word) for word in words if word not in _DECORATIONS]))
-    return found
-
-
-_field = cache(Field)
 
 
 class X86Form(Form):
