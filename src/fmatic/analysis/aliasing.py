@@ -9,7 +9,7 @@ from __future__ import annotations
 from fmatic.analysis.linear import Forms, Term
 from fmatic.analysis.nesting import jump_receivers
 from fmatic.ir import ops
-from fmatic.ir.core import Constant, Function, Op, Region, Table, Value
+from fmatic.ir.core import Constant, Function, Op, Region, Symbol, Table, Value
 from fmatic.ir.ops import Effect
 from fmatic.ir.types import PTR
 
@@ -81,6 +81,8 @@ class Aliasing:
         first, second = self.origin(a), self.origin(b)
         if first is second or disjoint:
             return first is second
+        if type(first.pointer) is Symbol and type(second.pointer) is Symbol:
+            return first.pointer.name == second.pointer.name
         if first.opaque or second.opaque:
             return first.exposed and second.exposed
         return first.shared and second.shared

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 
+from fmatic.codegen.passing import Seat, argument_seats, result_places
 from fmatic.ir import ops
-from fmatic.ir.core import Function, Op, Region, Value, i64, known_int
+from fmatic.ir.core import Function, Op, Passing, Region, Role, Value, i64, known_int
 from fmatic.ir.ops import BUFFER_ALIGNMENT
 from fmatic.ir.types import BOOL, I8, I16, I32, I64, Type
 from fmatic.machine.backend import CpuTarget
@@ -15,8 +17,10 @@ from fmatic.machine.instructions import (
     BANKS,
     JUMP,
     NOWHERE,
+    ORDERED,
     RETURN,
     TRAP,
+    VECTOR,
     Address,
     Fixed,
     Inst,
@@ -27,7 +31,6 @@ from fmatic.machine.routine import Block, Edge, MachineLoop, Routine
 from fmatic.machine.selection import Selector
 
 _EVERY_PLACE = (1 << len(BANKS) * BANK_SIZE) - 1
-_STACK_WORD = 8
 
 
 def flatten(function: Function, selector: Selector, target: CpuTarget) -> Routine:
@@ -51,7 +54,7 @@ class _Flattener:
         self.buffer_bytes = 0
         self.block: Block | None = None
         self.start(Block())
-        self.receive(function.params)
+        self.receive(function.params, function.passing)
 
     def start(self, block: Block) -> None:
         block.loop, block.cold = self.loop, self.cold
@@ -118,7 +121,7 @@ class _Flattener:
         elif op.code is ops.RETURN:
             results = [self.extended(value, self.unsigned_result) for value in op.operands]
             self.selector.perform(RETURN, *results)
-            places = [self.target.convention.results[reg.bank] for reg in results]
+            places = result_places(self.target.convention, [reg.bank for reg in results])
             self.selector.insts[-1].fixed = Fixed(places)
             for reg, place in zip(results, places, strict=True):
                 reg.wish = 1 << place
@@ -206,40 +209,43 @@ class _Flattener:
         self.loop, self.selector.nearby = outer, nearby
 
     def buffer(self, op: Op) -> None:
-        """Buffers stack up, and each region gives its own back."""
-        size, buffers = known_int(op.operands[0]), self.routine.buffers
+        size = known_int(op.operands[0])
         assert size is not None
-        self.selector.frame[op.result] = buffers, self.buffer_bytes
+        self.selector.frame[op.result] = self.reserve(size)
+
+    def reserve(self, size: int) -> tuple[Slot, int]:
+        """Buffers stack up, and each region gives its own back."""
+        buffers, start = self.routine.buffers, self.buffer_bytes
         self.buffer_bytes += max(size, 1) + -max(size, 1) % BUFFER_ALIGNMENT
         buffers.size = max(buffers.size, self.buffer_bytes)
+        return buffers, start
 
-    def passing(self, types: Sequence[Type]) -> Iterator[tuple[int, int, int]]:
-        """For each argument, its place, or else `NOWHERE` and its offset and size on the stack."""
-        convention = self.target.convention
-        left = [list(places) for places in convention.arguments]
-        offset = 0
-        for type in types:
-            places = left[self.selector.fresh(type).bank]
-            if places:
-                yield places.pop(0), 0, 0
-            else:
-                size = max(type.size, 1) if convention.packs_stack else _STACK_WORD
-                offset += -offset % size
-                yield NOWHERE, offset, size
-                offset += size
+    def pin(self, op: Op) -> None:
+        selector = self.selector
+        reg, selector.op = selector.carried(op.operands[0]), op
+        form = copy(self.target.copy_form(reg.bank, reg.size))
+        form.effect = ORDERED
+        selector.regs[op.result] = selector.emit(form, reg)
 
-    def receive(self, params: Sequence[Value]) -> None:
-        passing = self.passing([param.type for param in params])
-        for param, (place, offset, size) in zip(params, passing, strict=True):
+    def seats(self, values: Sequence[Value], passing: Passing | None) -> list[Seat]:
+        types = [value.type for value in values]
+        banks = [self.selector.fresh(type).bank for type in types]
+        return argument_seats(self.target.convention, types, banks, passing)
+
+    def receive(self, params: Sequence[Value], passing: Passing | None) -> None:
+        for param, seat in zip(params, self.seats(params, passing), strict=True):
             reg = self.selector.fresh(param.type)
-            if place == NOWHERE:
-                address = Address(Slot(size, offset, incoming=True))
-                load = Inst(self.target.load_form(reg.bank, size), address=address)
-                reg = Reg(reg.bank, reg.size, load)
-                self.routine.reads_stack_arguments = True
+            if seat.place != NOWHERE:
+                self.routine.arrivals[reg] = seat.place
+                self.selector.regs[param] = reg
+                continue
+            slot = Slot(seat.size, seat.offset, incoming=True)
+            self.routine.reads_stack_arguments = True
+            if seat.role & Role.REST:
+                self.selector.frame[param] = slot, 0
             else:
-                self.routine.arrivals[reg] = place
-            self.selector.regs[param] = reg
+                load = Inst(self.target.load_form(reg.bank, seat.size), address=Address(slot))
+                self.selector.regs[param] = Reg(reg.bank, reg.size, load)
 
     def extended(self, value: Value, unsigned: bool = False) -> Reg:
         """C compilers count on a `bool` filling 32 bits, and Apple's on any narrow integer."""
@@ -250,37 +256,59 @@ class _Flattener:
         return self.selector.reg(value)
 
     def call(self, op: Op) -> None:
-        selector, convention, outgoing = (
-            self.selector,
-            self.target.convention,
-            self.routine.outgoing,
-        )
+        selector, convention = self.selector, self.target.convention
         callee, *arguments = op.operands
-        regs, places = [], []
-        passing = self.passing([argument.type for argument in arguments])
-        for argument, (place, offset, size) in zip(arguments, passing, strict=True):
-            reg = self.extended(argument)
-            if place == NOWHERE:
-                selector.op = None
-                store = self.target.store_form(reg.bank, size)
-                selector.perform(store, reg, address=Address(outgoing, offset))
-                outgoing.size = max(outgoing.size, offset + size)
-            else:
-                regs.append(reg)
-                places.append(place)
-                reg.wish = 1 << place
-        inst = selector.call(callee, regs)
-        places += [convention.callee] * (len(inst.uses) - len(regs))
+        passed = self.send(arguments, op.attr)
+        inst = selector.call(callee, [*passed.values()])
+        places = [*passed] + [convention.callee] * (len(inst.uses) - len(passed))
         inst.op, inst.fixed = op, Fixed(places, clobbers=_EVERY_PLACE & ~convention.preserved)
         inst.fixed.vector_bytes = convention.preserved_vector_bytes
-        if op.results:
-            inst.result = selector.regs[op.result] = selector.fresh(op.result.type)
-            inst.fixed.result = convention.results[inst.result.bank]
         selector.insts.append(inst)
+        self.collect(inst, inst.fixed, op.results)
         self.routine.calls = True
+        self.routine.shares_slots &= not (op.attr and op.attr.returns_twice)
         assert self.block is not None
         for loop in self.block.loops():
             loop.calls |= not self.cold
+
+    def send(self, arguments: Sequence[Value], passing: Passing | None) -> dict[int, Reg]:
+        """Stores the arguments that go on the stack, and gives the others by their places."""
+        selector, routine, passed = self.selector, self.routine, {}
+        seats = self.seats(arguments, passing)
+        for argument, (place, offset, size, role) in zip(arguments, seats, strict=True):
+            reg = self.extended(argument, bool(role & Role.UNSIGNED))
+            if place == NOWHERE:
+                selector.op = None
+                store = self.target.store_form(reg.bank, size)
+                selector.perform(store, reg, address=Address(routine.outgoing, offset))
+                routine.outgoing.size = max(routine.outgoing.size, offset + size)
+                routine.frame_alignment = max(routine.frame_alignment, size)
+            else:
+                passed[place], reg.wish = reg, 1 << place
+        counter = self.target.convention.vector_count
+        if counter != NOWHERE and any(seat.role & Role.VARIADIC for seat in seats):
+            passed[counter] = selector.reg(i64(sum(r.bank == VECTOR for r in passed.values())))
+        return passed
+
+    def collect(self, call: Inst, fixed: Fixed, results: Sequence[Value]) -> None:
+        """An instruction has one result, so the others reach theirs through the frame."""
+        selector, stores = self.selector, []
+        regs = [selector.fresh(result.type) for result in results]
+        places = result_places(self.target.convention, [reg.bank for reg in regs])
+        selector.op = None
+        for result, reg, place in zip(results, regs, places, strict=True):
+            if call.result is None:
+                call.result, fixed.result = reg, place
+            else:
+                home = self.reserve(reg.size)
+                store = self.target.store_form(reg.bank, reg.size)
+                stores.append(Inst(store, None, [reg], Address(*home)))
+                stores[-1].places = [place]
+                load = copy(self.target.load_form(reg.bank, reg.size))
+                load.effect = ORDERED
+                reg = selector.emit(load, address=Address(*home))
+            selector.regs[result] = reg
+        call.sequel = stores
 
 
 _LOWERINGS = {
@@ -289,5 +317,6 @@ _LOWERINGS = {
     ops.LOOP: _Flattener.loop_,
     ops.FOR: _Flattener.for_,
     ops.BUFFER: _Flattener.buffer,
+    ops.PIN: _Flattener.pin,
     ops.CALL: _Flattener.call,
 }

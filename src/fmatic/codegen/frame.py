@@ -18,7 +18,7 @@ def lay_out_frame(routine: Routine, spills: Sequence[tuple[float, float, Slot]])
         taken: list[tuple[float, int]] = []
         alike = [spill for spill in spills if spill[2].size == size]
         for birth, death, slot in sorted(alike, key=lambda spill: spill[0]):
-            if taken and taken[0][0] < birth:
+            if routine.shares_slots and taken and taken[0][0] < birth:
                 slot.offset = heappop(taken)[1]
             else:
                 slot.offset, top = top, top + size

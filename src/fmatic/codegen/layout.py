@@ -18,7 +18,8 @@ def lay_out(routine: Routine) -> None:
     listing = routine.listing
     stubs: list[Inst | Label | Branch] = []
     for rank, block in enumerate(order):
-        listing += [labels[block], *block.insts[:-1]]
+        listing.append(labels[block])
+        listing += [part for inst in block.insts[:-1] for part in (inst, *inst.sequel)]
         last, exits = block.insts[-1], block.exits
         if not exits:
             listing.append(last)

@@ -79,7 +79,7 @@ class Table(Value):
 
 
 class Symbol(Value):
-    """A pointer to the module's function of that name, or else to the C library's."""
+    """A pointer to the module's function of that name, or else to what the linker finds."""
 
     __slots__ = ("name",)
 
@@ -159,6 +159,27 @@ class Loop:
     estimate: int | None = None  # a typical count, where the count is no constant
     running: bool = False  # the source spelled out its sums, so they need not be taken in blocks
     ways: int = 0  # partial sums that take the terms in turn, and are then added by halves
+
+
+class Role(IntFlag):
+    """What C's convention must know of an argument, beside its type."""
+
+    PLAIN = 0
+    UNSIGNED = auto()  # a narrow integer that is extended with zeros
+    MEMORY = auto()  # goes on the stack, even if registers are left
+    JOINED = auto()  # is part of one aggregate with the argument before it
+    ALIGNED = auto()  # starts an aggregate that is aligned to 16 bytes
+    RESULT = auto()  # points to memory for the result
+    VARIADIC = auto()  # stands for `...` in a call
+    REST = auto()  # of a parameter: nobody passes it, and it points past those on the stack
+
+
+@record
+class Passing:
+    """Of a `call` or a function whose vectors and several results go in registers, as in C."""
+
+    roles: tuple[Role, ...] = ()  # one for each argument
+    returns_twice: bool = False  # as `setjmp` does
 
 
 class Op:
@@ -245,6 +266,8 @@ class Function:
     exported: bool = True
     unsigned_result: bool = False  # a narrow one is extended with zeros, and not with its sign
     takes_status: bool = False  # lowering has added a last parameter, `int32_t *status`
+    aborts: bool = False  # it calls `abort` where another would fail, and so takes no status
+    passing: Passing | None = None
 
     @property
     def params(self) -> tuple[Value, ...]:

@@ -254,6 +254,7 @@ _EFFECTS: dict[Opcode, Callable[..., list[Lanes]]] = {
     ops.CHECK: _Machine._check,
     ops.CALL: _Machine._call,
     ops.CLAIM: lambda machine, op, pointer: [pointer],
+    ops.PIN: lambda machine, op, value: [value],
     ops.PREFETCH: lambda machine, op, pointer: [],
     ops.DRAIN: lambda machine, op: [],
 }

@@ -187,10 +187,13 @@ ACCESSES = frozenset((LOAD, MASKED_LOAD, GATHER, STORE, MASKED_STORE, SCATTER, P
 # Sequentially consistent, without an attribute; gives the old value.
 ATOMIC_ADD = Opcode("atomic_add", "ptr i64 -> i64", effect=Effect.CALL)
 DRAIN = Opcode("drain", "->", effect=Effect.CALL)  # orders earlier streaming stores
+# Its operand, as a value that is unknown until here and must be ready by here. Arithmetic between
+# two of these keeps its place among the calls that change or read the floating-point environment.
+PIN = Opcode("pin", "T -> T", effect=Effect.CALL)
 
 # Unless the condition holds, leaves the function and its callers with the attribute, a `Site`.
 CHECK = Opcode("check", "bool ->", effect=Effect.ORDERED)
-# The callee is a `Symbol`, or any pointer to a C function.
+# The callee is a `Symbol`, or any pointer to a C function. The attribute may be a `Passing`.
 CALL = Opcode("call", "ptr * -> *", effect=Effect.CALL)
 
 # `for count, initial...` runs its region (index, carried...) for index 0 to count - 1, or never.

@@ -18,7 +18,9 @@ from fmatic.ir.core import (
     Loop,
     Module,
     Op,
+    Passing,
     Region,
+    Role,
     Site,
     Symbol,
     Table,
@@ -137,9 +139,13 @@ class _Parser:
         if tokens.accept("->"):
             function.results = tuple(tokens.separated(self.type))
         if tokens.next.text == "[":
-            known = {word: word for word in ("internal", *TRAITS)}
-            words = tokens.enclosed("[]", lambda: tokens.choice(known, " or ".join(known)))
+            known: _Readers = {**dict.fromkeys(("internal", *TRAITS)), "roles": _roles}
+            words = dict(tokens.enclosed("[]", lambda: self.setting(known, [])))
             function.exported = "internal" not in words
+            if "roles" in words:
+                function.passing = Passing(words["roles"])
+                if len(words["roles"]) != len(params):
+                    raise tokens.error("each parameter needs one role")
             for trait in TRAITS:
                 setattr(function, trait, trait in words)
         function.body = self.region(params, 0)
@@ -279,6 +285,8 @@ class _Parser:
             op.attr = replace(Site("Trap", "a check failed", op.location), **settings)
             if op.attr.error not in _ERRORS:
                 raise tokens.error("a check's error is one of Python's own, LinAlgError or Trap")
+        elif op.code is ops.CALL and settings:
+            op.attr = Passing(**settings)
         elif settings:
             op.attr = settings[""]
 
@@ -292,8 +300,11 @@ class _Parser:
             return "", self.angled(tokens.integer)
         if code is ops.MATH:
             return "", tokens.name()
-        known = _SETTINGS.get(code, {})
-        read = tokens.choice(known, " or ".join(["a flag", *(f"`{name}`" for name in known)]))
+        return self.setting(_SETTINGS.get(code, {}), ["a flag"])
+
+    def setting(self, known: _Readers, others: list[str]) -> tuple[str, Any]:
+        tokens = self.tokens
+        read = tokens.choice(known, " or ".join([*others, *(f"`{name}`" for name in known)]))
         name = tokens.last.text
         if read is None:
             return name, True
@@ -315,12 +326,21 @@ def _string(parser: _Parser) -> str:
     return parser.tokens.string()
 
 
+def _roles(parser: _Parser) -> tuple[Role, ...]:
+    words = parser.tokens.string().upper().split()
+    try:
+        return tuple(Role(sum({Role[name] for name in word.split("|")})) for word in words)
+    except KeyError as error:
+        raise parser.tokens.error(f"there is no role `{error.args[0].lower()}`") from None
+
+
 # How each field of an attribute is read. One without a reader is true where it is named.
 _Readers = dict[str, Callable[[_Parser], object] | None]
 _ACCESS: _Readers = {"offset": _integer, "volatile": None, "streaming": None}
 _SITE: _Readers = {"error": _string, "message": _string}
 _SETTINGS: dict[Opcode, _Readers] = {
     **dict.fromkeys(ops.ACCESSES, _ACCESS),
+    ops.CALL: {"roles": _roles, "returns_twice": None},
     ops.CHECK: _SITE,
     ops.IF: _SITE,
     ops.FOR: {

@@ -17,6 +17,7 @@ from fmatic.ir.core import (
     Loop,
     Module,
     Op,
+    Passing,
     Region,
     Site,
     Symbol,
@@ -115,6 +116,7 @@ class _Printer:
         if function.results:
             text += " -> " + ", ".join(type.name for type in function.results)
         traits = [trait for trait in TRAITS if getattr(function, trait)]
+        traits += _passing(function.passing) if function.passing else []
         self.lines.append(text + _bracketed(["internal"] * (not function.exported) + traits))
         self.region(function.body, "")
         return "\n".join(self.lines) + "\n"
@@ -145,6 +147,8 @@ class _Printer:
         attr = op.attr
         if attr is None or op.code is ops.JUMP:
             return []
+        if isinstance(attr, Passing):
+            return _passing(attr)
         if not isinstance(attr, (Access, Loop, Site)):
             return [attr if op.code is ops.MATH else _setting(attr)]
         given = ((f.name, getattr(attr, f.name), f.default) for f in fields(attr))
@@ -165,6 +169,11 @@ class _Printer:
         if isinstance(value, Table):
             return self.tables.setdefault(value, f"${len(self.tables)}")
         return self.names.setdefault(value, f"%{len(self.names)}")
+
+
+def _passing(passing: Passing) -> list[str]:
+    roles = " ".join(str(role.name).lower() for role in passing.roles)
+    return [f'roles="{roles}"'] + ["returns_twice"] * passing.returns_twice
 
 
 def _bracketed(notes: list[str]) -> str:

@@ -13,6 +13,7 @@ from fmatic.ir.core import (
     Loop,
     Module,
     Op,
+    Passing,
     Region,
     Site,
     Symbol,
@@ -102,7 +103,7 @@ class _Verifier:
     def call(self, op: Op) -> None:
         pointer = op.operands[0]
         callee = self.module.functions.get(pointer.name) if isinstance(pointer, Symbol) else None
-        if callee is not None:
+        if callee is not None and (op.attr, callee.passing) == (None, None):
             self.match(op, "passes", op.operands[1:], types_of(callee.params))
             self.match(op, "gives", op.results, callee.results)
 
@@ -221,12 +222,17 @@ def _has_picks(op: Op) -> bool:
     )
 
 
+def _describes(passing: object, arguments: Sequence[Value]) -> bool:
+    return isinstance(passing, Passing) and len(passing.roles) == len(arguments)
+
+
 _ATTRIBUTES: dict[Opcode, Callable[[Op], bool]] = {
     **dict.fromkeys(ops.ACCESSES, lambda op: isinstance(op.attr, Access)),
     ops.EXTRACT: _has_lane,
     ops.INSERT: _has_lane,
     ops.SHUFFLE: _has_picks,
     ops.MATH: lambda op: ops.ELEMENTARY.get(op.attr) == len(op.operands),
+    ops.CALL: lambda op: op.attr is None or _describes(op.attr, op.operands[1:]),
     ops.CHECK: lambda op: isinstance(op.attr, Site),
     ops.IF: lambda op: op.attr is None or isinstance(op.attr, Site),
     ops.FOR: lambda op: isinstance(op.attr, Loop),

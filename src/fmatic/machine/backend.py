@@ -9,12 +9,12 @@ from typing import ClassVar, Literal
 
 from fmatic.ir.builder import PLAIN
 from fmatic.ir.core import Constant, Op, Site, Value
-from fmatic.ir.ops import BUFFER, CALL, CHECK, SHUFFLE, Opcode
+from fmatic.ir.ops import BUFFER, CALL, CHECK, PIN, SHUFFLE, Opcode
 from fmatic.ir.records import entity
 from fmatic.ir.types import Type, vector
 from fmatic.machine.code import MachineCode
 from fmatic.machine.cpu import Kind
-from fmatic.machine.instructions import Form
+from fmatic.machine.instructions import NOWHERE, Form
 from fmatic.machine.routine import Block, Routine
 from fmatic.machine.selection import Selector, UnsupportedError
 from fmatic.machine.target import Target
@@ -28,11 +28,14 @@ class Convention:
         *,
         allocatable: Sequence[Sequence[int]],
         arguments: Sequence[Sequence[int]],
-        results: Sequence[int],
+        results: Sequence[Sequence[int]],
         callee: int,
         preserved: int,
         preserved_vector_bytes: int = 0,
         packs_stack: bool = False,
+        fills_in_order: bool = False,
+        result_pointer: int = NOWHERE,
+        vector_count: int = NOWHERE,
     ) -> None:
         self.allocatable = allocatable  # a target with fewer registers takes the first ones
         self.arguments = arguments
@@ -41,6 +44,9 @@ class Convention:
         self.preserved = preserved  # a mask of those that outlast a call
         self.preserved_vector_bytes = preserved_vector_bytes  # how much of each vector does
         self.packs_stack = packs_stack  # a stack argument takes its own size, and not a word
+        self.fills_in_order = fills_in_order  # a register that an argument passes over stays unused
+        self.result_pointer = result_pointer  # where that is not an argument like the others
+        self.vector_count = vector_count  # tells a variadic function how many registers to save
 
 
 @entity
@@ -99,7 +105,7 @@ class CpuTarget(Target):
 
 
 # These are lowered without a rule.
-_SHARED = {BUFFER: (), CALL: (Kind.BRANCH,), CHECK: (Kind.BRANCH,)}
+_SHARED = {BUFFER: (), CALL: (Kind.BRANCH,), CHECK: (Kind.BRANCH,), PIN: (Kind.MOVE,)}
 
 
 @lru_cache(maxsize=4096)

@@ -149,6 +149,7 @@ class Inst:
     folded = NOWHERE  # the operand that `address` stands for
     spread = False  # and whether it is broadcast
     reloaded: Reg | None = None  # the value there, if the allocator folded it
+    sequel: Sequence[Inst] = ()  # with their places set; nothing may come before them
 
     def __init__(
         self,

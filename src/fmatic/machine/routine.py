@@ -117,6 +117,7 @@ class Routine:
         self.outgoing = Slot(0)
         self.buffers = Slot(0)
         self.calls = False
+        self.shares_slots = True  # between spills whose lifetimes are apart
         self.reads_stack_arguments = False
         self.touched = 0  # the places that it writes
         self.frame_size = 0  # a multiple of the alignment

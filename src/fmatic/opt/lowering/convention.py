@@ -4,7 +4,8 @@ A function that needs any of this gets one exit: its body becomes a `block`, to 
 and every failed check jumps with a status and the results. What follows frees the heap buffers.
 
 The parameters become: those given (a vector by its address), a pointer for each result unless
-there is just one scalar, and `int32_t *status` if the function can fail.
+there is just one scalar, and `int32_t *status` if the function can fail. A function or call with a
+`Passing` keeps its parameters and results, which the back end puts in registers.
 """
 
 from __future__ import annotations
@@ -39,7 +40,7 @@ _DEEPEST_SIZE = 10  # steps of arithmetic behind a size
 _NULL = constant(PTR, 0)
 _EMPTY = constant(I64, 0)
 _SUCCESS = constant(I32, 0)
-_MALLOC, _FREE = Symbol("malloc"), Symbol("free")
+_MALLOC, _FREE, _ABORT = Symbol("malloc"), Symbol("free"), Symbol("abort")
 _CALLEE_FAILED = Site("Trap", "a callee failed")  # marks the branch as rare; the status is theirs
 
 
@@ -51,11 +52,11 @@ def lower_convention(module: Module) -> None:
             f"a function is named `{taken[0]}`, and a temporary here needs the C library's",
             advice="Give the function another name.",
         )
-    can_fail = _failing(needs)
+    can_fail = _failing({name: n for name, n in needs.items() if not module.functions[name].aborts})
     codes: dict[Site, int] = {}
     for name, function in module.functions.items():
         function.takes_status = name in can_fail
-        if function.takes_status or needs[name].passes_in_memory:
+        if function.takes_status or needs[name].is_lowered:
             _Lowering(function, needs[name].heap, can_fail, codes).run()
     module.sites = tuple(codes)
 
@@ -64,7 +65,7 @@ class _Needs:
     def __init__(self, function: Function) -> None:
         self.checks = False
         self.callees: set[str] = set()
-        self.passes_in_memory = _needs_memory(function.params, function.results)
+        in_memory = not function.passing and _needs_memory(function.params, function.results)
         buffers = []
         for op in function.body.walk():
             if op.code is ops.CHECK:
@@ -72,12 +73,15 @@ class _Needs:
             elif op.code is ops.BUFFER:
                 buffers.append(op)
             elif op.code is ops.CALL:
-                self.passes_in_memory |= _needs_memory(op.operands, [r.type for r in op.results])
+                in_memory |= not op.attr and _needs_memory(
+                    op.operands, [r.type for r in op.results]
+                )
                 if isinstance(op.operands[0], Symbol):
                     self.callees.add(op.operands[0].name)
         self.heap = _beyond_the_stack(
             buffers, LARGE_FRAME if function.large_frame else STACK_BUDGET
         )
+        self.is_lowered = in_memory or self.checks or bool(self.heap)
 
 
 def _needs_memory(arguments: Sequence[Value], results: Sequence[Type]) -> bool:
@@ -149,7 +153,7 @@ class _Lowering:
         for record in self.records.values():
             b.call(_FREE, [b.load(PTR, record)])
         code, *results = self.exit.results
-        if not _is_returned(function.results):
+        if not (function.passing or _is_returned(function.results)):
             for result in results:
                 params.append(Value(PTR))
                 b.save(params[-1], result)
@@ -162,7 +166,7 @@ class _Lowering:
         function.body.params = tuple(params)
 
     def parameter(self, param: Value) -> Value:
-        if param.type.lanes == 1:
+        if param.type.lanes == 1 or self.function.passing:
             return param
         pointer = Value(PTR)
         self.replaced[param] = self.entry.restore(param.type, pointer)
@@ -189,7 +193,7 @@ class _Lowering:
             self.check(b, op.operands[0], op.attr)
         elif op.code is ops.RETURN:
             b.jump(self.exit, _SUCCESS, *op.operands)
-        elif op.code is ops.CALL:
+        elif op.code is ops.CALL and not op.attr:
             return self.call(b, op)
         elif op in self.records:
             return [self.heap_buffer(b, op)]
@@ -200,9 +204,13 @@ class _Lowering:
         return op.results
 
     def check(self, b: Builder, condition: Value, site: Site, code: Value | None = None) -> None:
-        code = code or constant(I32, self.codes.setdefault(site, len(self.codes) + 1))
         with b.inside(_unless(b, condition, site)):
-            b.jump(self.exit, code, *self.zeros)
+            if self.function.aborts:
+                b.call(_ABORT, [])
+                b.op(ops.UNREACHABLE)
+            else:
+                code = code or constant(I32, self.codes.setdefault(site, len(self.codes) + 1))
+                b.jump(self.exit, code, *self.zeros)
 
     def call(self, b: Builder, op: Op) -> Sequence[Value]:
         callee, *arguments = op.operands

@@ -67,6 +67,13 @@ def _drop_idle(module: Module) -> None:
     module.functions = {name: f for name, f in module.functions.items() if name in reached}
 
 
+def _fits(call: Op, callee: Function) -> bool:
+    """C lets a call disagree with its callee, as every call of a variadic function does."""
+    given = [value.type for value in (*call.operands[1:], *call.results)]
+    wanted = [*(param.type for param in callee.params), *callee.results]
+    return call.attr == callee.passing and given == wanted
+
+
 def _depth(region: Region) -> int:
     return max((1 + _depth(inner) for op in region.ops for inner in op.regions), default=0)
 
@@ -103,6 +110,8 @@ class _Inliner:
         if type(symbol) is not Symbol or symbol.name not in self.offered:
             return None
         callee = self.module.functions[symbol.name]
+        if not _fits(call, callee):
+            return None
         size, nesting = self.offered[symbol.name]
         if depth + nesting > _DEEPEST or (callee.ordered_sums and not caller.ordered_sums):
             return None

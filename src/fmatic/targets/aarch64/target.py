@@ -31,11 +31,13 @@ def _convention(*, packs_stack: bool) -> Convention:
     return Convention(
         allocatable=(_INTEGERS, _VECTORS, ()),
         arguments=(_INTEGERS[:8], _VECTORS[:8]),
-        results=(0, _VECTORS[0]),
+        results=(_INTEGERS[:8], _VECTORS[:8]),
         callee=9,
         preserved=mask_of(CALLEE_SAVED),
         preserved_vector_bytes=8,
         packs_stack=packs_stack,
+        fills_in_order=True,
+        result_pointer=8,
     )
 
 

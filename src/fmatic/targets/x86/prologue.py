@@ -42,11 +42,11 @@ class Framing:
             if not isinstance(item, Inst):
                 lines.append(item)
             elif item.form is RETURN:
-                lines += [*clear, *self.epilogue()]
+                lines += [*clear * _is_narrow(item), *self.epilogue()]
             elif item.form is TRAP:
                 lines.append(self.inst("ud2"))
             elif item.form.name == "call":
-                lines += [*clear, item]
+                lines += [*clear * _is_narrow(item), item]
             else:
                 lines.append(item)
         return lines
@@ -83,3 +83,8 @@ class Framing:
             yield from (self.inst("pop q0", place) for place in reversed(self.saved))
         yield self.inst("pop RBP" if self.saved else "leave")
         yield from (".cfi_def_cfa 7, 8", self.inst("ret"), ".cfi_restore_state")
+
+
+def _is_narrow(inst: Inst) -> bool:
+    """Whether a call or return passes nothing in the upper halves."""
+    return all(reg.size <= 16 for reg in inst.uses)

@@ -28,9 +28,10 @@ class X86Target(CpuTarget):
     convention = Convention(
         allocatable=(_INTEGERS, _VECTORS, places_of(MASK, range(1, 8))),  # k0 cannot mask
         arguments=((RDI, RSI, RDX, RCX, R8, R9), _VECTORS[:8]),
-        results=(RAX, _VECTORS[0]),
+        results=((RAX, RDX, RCX), _VECTORS[:4]),
         callee=R11,
         preserved=mask_of(CALLEE_SAVED),
+        vector_count=RAX,
     )
 
     isa: Isa = field(kw_only=True, repr=False)
