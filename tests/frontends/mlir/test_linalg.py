@@ -69,10 +69,10 @@ def test_tiled_and_vectorised_by_mlir(options, target):
 
 
 @pytest.mark.parametrize("options", ["", "--linalg-generalize-named-ops"])
-def test_a_contraction_may_fuse_and_reorder(options):
+def test_a_contraction_is_fused(options):
     module = file_of(mlir_opt(matmul(3, 3, 3), options)).program("matmul").module
     (fused,) = (op for op in module.functions["matmul"].body.walk() if op.code is ops.FMULADD)
-    assert fused.flags == Flags.CONTRACT | Flags.REASSOC
+    assert fused.flags == Flags.CONTRACT  # so small a sum has one order, as in `einsum`
 
 
 @pytest.mark.parametrize("options", ["", "--linalg-generalize-named-ops"])

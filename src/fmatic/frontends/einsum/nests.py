@@ -12,11 +12,19 @@ from functools import cached_property, partial
 from math import prod
 from typing import TYPE_CHECKING, NamedTuple
 
-from fmatic.frontends.einsum.path import Step, contraction_steps, has_small_items, with_partial_sums
+from fmatic.frontends.einsum.path import (
+    Step,
+    contraction_steps,
+    has_fixed_order,
+    has_small_items,
+    with_partial_sums,
+)
+from fmatic.frontends.einsum.rows import row_sums
 from fmatic.frontends.einsum.subscripts import Label, Subscripts, Term, loop_name
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
-from fmatic.ir.core import FREE_ORDER, Loop, Table, Value, constant, i64, known_int
+from fmatic.ir.core import FREE_ORDER, Flags, Loop, Table, Value, constant, i64, known_int
+from fmatic.ir.signature import Element
 from fmatic.ir.types import Type, vector
 
 if TYPE_CHECKING:
@@ -29,6 +37,7 @@ BATCH_BUFFER_LIMIT = 256
 BUFFER_LIMIT = 8192
 
 Store = Callable[[Sequence[Value], Value], None]
+Load = Callable[[Sequence[Value]], Value]
 Point = Mapping[Label, Value]  # the index of each enclosing loop
 
 
@@ -36,8 +45,8 @@ class Tensor(NamedTuple):
     """An operand. A complex one takes one more subscript, for the real or imaginary part."""
 
     shape: tuple[Value, ...]
-    is_complex: bool
-    load: Callable[[Sequence[Value]], Value]
+    element: Element
+    load: Load
     sparse: Known | None = None  # its entries, if it is a constant with zeros to skip
 
 
@@ -57,16 +66,30 @@ def contract(
     store: Store,
     part: Type,
     estimates: Mapping[Value, int] | None = None,
-    ways: Mapping[Label, int] | None = None,
+    *,
+    initial: Load | None = None,
+    fixed_order: bool | None = None,
 ) -> None:
-    """Builds loops that `store` each element of the result once. They compute in type `part`."""
+    """Builds loops that `store` each element of the result once. They compute in type `part`.
+
+    Every front end's contraction is built here, so all give the same code and the same bits. A real
+    sum may start from the `initial` element. A caller that has merged axes says whether the
+    subscripts had a `fixed_order` as they were written.
+    """
     extents: dict[Label, Value] = {}
     for term, operand in zip(subscripts.inputs, operands, strict=True):
         for label, extent in zip(term, operand.shape, strict=True):
             if label not in extents or known_int(extent) != 1:
                 extents[label] = extent
-    nests = _Nests(builder, part, extents, estimates or {}, ways or {})
-    nests.build(subscripts, list(map(_operand, subscripts.inputs, operands)), store)
+    nests = _Nests(builder, part, extents, estimates or {})
+    if fixed_order is None:
+        is_known = nests.run_time <= {*subscripts.batch}
+        fixed_order = is_known and has_fixed_order(subscripts, nests.sizes)
+    if fixed_order:
+        nests.flags = Flags.CONTRACT | builder.flags & Flags.REASSOC
+        if all(x.element in (Element.f32, Element.f64) and not x.sparse for x in operands):
+            nests.ways = row_sums(subscripts, nests.sizes, part.size)
+    nests.build(subscripts, list(map(_operand, subscripts.inputs, operands)), store, initial)
 
 
 def _operand(term: Term, tensor: Tensor) -> _Source:
@@ -76,7 +99,7 @@ def _operand(term: Term, tensor: Tensor) -> _Source:
         return tensor.load([*(point[label] if varies else i64(0) for label, varies in axes), *part])
 
     labels = dict.fromkeys(label for label, varies in axes if varies)
-    source = _Source(tuple(labels), tensor.is_complex, read)
+    source = _Source(tuple(labels), tensor.element.parts == 2, read)
     if tensor.sparse is None:
         return source
     from fmatic.frontends.einsum.sparse import Entries
@@ -91,9 +114,10 @@ class _Nests:
         part: Type,
         extents: Mapping[Label, Value],
         estimates: Mapping[Value, int],
-        ways: Mapping[Label, int],
     ) -> None:
-        self.ways = ways
+        self.flags = FREE_ORDER  # of the sums
+        self.ways: Mapping[Label, int] = {}
+        self.estimates = estimates
         self.builder = builder
         self.part = part
         self.extents = extents
@@ -101,7 +125,13 @@ class _Nests:
         self.sizes = {label: known_int(extent) or 0 for label, extent in extents.items()}
         self.sizes |= {x: estimates.get(extents[x], UNKNOWN_EXTENT) for x in self.run_time}
 
-    def build(self, subscripts: Subscripts, operands: Sequence[_Source], store: Store) -> None:
+    def build(
+        self,
+        subscripts: Subscripts,
+        operands: Sequence[_Source],
+        store: Store,
+        initial: Load | None,
+    ) -> None:
         steps = contraction_steps(subscripts, [o.labels for o in operands], self.sizes)
         # Code is made for each index of a sparse operand, so no loop over one can be shared.
         sparse = {label for operand in operands if operand.entries for label in operand.labels}
@@ -136,11 +166,15 @@ class _Nests:
             for number in sorted(waiting):
                 finish(number)
 
+            def index(at: Point) -> list[Value]:
+                return [at.get(label, i64(0)) for label in subscripts.output]
+
             def write(at: Point, part: Sequence[Value], value: Value) -> None:
-                store([*(at.get(label, i64(0)) for label in subscripts.output), *part], value)
+                store([*index(at), *part], value)
 
             factors = [sources[source] for source in last.sources]
-            self._nest(last._replace(output=tuple(output)), factors, point, write)
+            start = None if initial is None else lambda at: initial(index(at))
+            self._nest(last._replace(output=tuple(output)), factors, point, write, start)
 
     def _volume(self, labels: Sequence[Label]) -> int:
         return prod(self.sizes[label] for label in labels)
@@ -184,6 +218,7 @@ class _Nests:
         factors: Sequence[_Source],
         outer: Point,
         write: Callable[[Point, Sequence[Value], Value], None],
+        start: Callable[[Point], Value] | None = None,
     ) -> None:
         if any(factor.entries for factor in factors):
             self._sparse_nests(step, factors, outer, write)
@@ -197,7 +232,7 @@ class _Nests:
             if any(factor.is_complex for factor in factors):
                 body = builder.for_(2, loop=Loop("part")).regions[0]
                 part += loops.enter_context(builder.inside(body))
-            write(point, part, self._element(step, factors, point, part))
+            write(point, part, self._element(step, factors, point, part, start and start(point)))
 
     def _sparse_nests(
         self,
@@ -225,7 +260,12 @@ class _Nests:
         SparseNests(self.builder, self.part, self.extents, self.sizes, product).build()
 
     def _element(
-        self, step: Step, factors: Sequence[_Source], point: Point, part: Sequence[Value]
+        self,
+        step: Step,
+        factors: Sequence[_Source],
+        point: Point,
+        part: Sequence[Value],
+        start: Value | None = None,
     ) -> Value:
         """One real number of the step's result."""
         if sum(factor.is_complex for factor in factors) == 2:
@@ -234,7 +274,10 @@ class _Nests:
         def terms(at: Point) -> list[list[Value]]:
             return [[factor.read(at, part if factor.is_complex else ()) for factor in factors]]
 
-        return self._sums(step.summed, point, terms, [constant(self.part, 0)])[0]
+        if start and not self.ways:
+            return self._sums(step.summed, point, terms, [start])[0]
+        (total,) = self._sums(step.summed, point, terms, [constant(self.part, 0)])
+        return self._accumulate([total], start) if start else total
 
     def _complex_element(
         self, step: Step, factors: Sequence[_Source], point: Point, part: Value
@@ -283,7 +326,7 @@ class _Nests:
         if self.part.is_int:
             return builder.add(total, builder.mul(*factors) if factors[1:] else factors[0])
         code = ops.FMULADD if factors[1:] else ops.FADD
-        return builder.apply(code, *factors, total, flags=FREE_ORDER)
+        return builder.apply(code, *factors, total, flags=FREE_ORDER if self.ways else self.flags)
 
     @contextmanager
     def _loop(self, label: Label) -> Iterator[Value]:
@@ -292,5 +335,5 @@ class _Nests:
             yield index
 
     def _described(self, label: Label) -> Loop:
-        estimate = self.sizes[label] if label in self.run_time else None
+        estimate = self.estimates.get(self.extents[label]) if label in self.run_time else None
         return Loop(loop_name(label), estimate=estimate, ways=self.ways.get(label, 0))

@@ -16,6 +16,8 @@ from fmatic.frontends.einsum.subscripts import Label, Subscripts, Term, is_stack
 
 SMALL_ITEM = 64  # the largest extent of an item that gives the same bits in any batch
 NOMINAL_BATCH = 256
+# Subscripts with no batch axis promise nothing, but this many points still sum as in a batch.
+_LONE_ITEM = 1024
 EXHAUSTIVE_OPERANDS = 4  # beyond that many, trying every order takes longer than compiling
 PARALLEL_SUMS = 16  # enough to fill a vector
 LONG_SUM = 8  # terms, from which partial sums repay the step that adds them up
@@ -31,6 +33,12 @@ class Step(NamedTuple):
 
 def has_small_items(subscripts: Subscripts, sizes: Mapping[Label, int]) -> bool:
     return all(size <= SMALL_ITEM or label in subscripts.batch for label, size in sizes.items())
+
+
+def has_fixed_order(subscripts: Subscripts, sizes: Mapping[Label, int]) -> bool:
+    """Whether the order of the sums is settled here, so that an item has the same bits anywhere."""
+    is_item = subscripts.batch or any(subscripts.stacked) or prod(sizes.values()) <= _LONE_ITEM
+    return bool(is_item) and has_small_items(subscripts, sizes)
 
 
 def changing_labels(subscripts: Subscripts, sizes: Mapping[Label, int]) -> Term:

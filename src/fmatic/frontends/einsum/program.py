@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
-from math import prod
 
 import numpy as np
 
 from fmatic.frontends.einsum.axes import in_memory_order
 from fmatic.frontends.einsum.nests import UNKNOWN_EXTENT, Tensor, contract
-from fmatic.frontends.einsum.path import has_small_items
-from fmatic.frontends.einsum.rows import row_sums
-from fmatic.frontends.einsum.subscripts import Label, Subscripts, label_extents, parse
+from fmatic.frontends.einsum.path import has_fixed_order
+from fmatic.frontends.einsum.subscripts import Subscripts, label_extents, parse
 from fmatic.frontends.typenames import parse_type
 from fmatic.ir import ops
 from fmatic.ir.core import Module, Table, Value
@@ -23,8 +21,6 @@ from fmatic.ir.parameters import Parameters
 from fmatic.ir.signature import Argument, ArrayType, Element, Program, Signature, evaluate
 from fmatic.ir.types import F32, F64, Type
 
-# Subscripts with no batch axis promise nothing, but this many points still sum as in a batch.
-_LONE_ITEM = 1024
 # What a mixture of elements is promoted to, by the size of a part and the number of parts.
 _MIXED = {(4, 1): Element.f32, (8, 1): Element.f64, (4, 2): Element.c64, (8, 2): Element.c128}
 _ELEMENTS = {element.numpy_name: element for element in Element}
@@ -60,15 +56,12 @@ def einsum_program(
     )
     typical = partial(evaluate, values=parameters.estimates)
     sizes = {label: typical(size) for label, size in extents.items()}
-    is_item = subscripts.batch or any(subscripts.stacked) or prod(sizes.values()) <= _LONE_ITEM
-    small_items = bool(is_item) and has_small_items(subscripts, sizes)
+    small_items = has_fixed_order(subscripts, sizes)
     parameters.function.ordered_sums = small_items
     types.append(as_array(result))
     sparse = {n for n, x in enumerate(given) if isinstance(x, Known) and x.has_gaps}
     arrange = partial(in_memory_order, extents=extents, typical=typical, small_items=small_items)
-    is_plain = not sparse and all(type.element in (Element.f32, Element.f64) for type in types)
-    ways = row_sums(subscripts, sizes, element.size) if small_items and is_plain else {}
-    _build(parameters, given, *_arranged(arrange, subscripts, types, sparse), ways)
+    _build(parameters, given, *_arranged(arrange, subscripts, types, sparse), small_items)
     return Program(Module({name: parameters.function}), signature)
 
 
@@ -138,7 +131,7 @@ def _build(
     given: Sequence[Argument | Known],
     subscripts: Subscripts,
     types: Sequence[ArrayType],
-    ways: Mapping[Label, int],
+    small_items: bool,
 ) -> None:
     builder, function = parameters.builder, parameters.function
     part = F64 if any(type.element.part is F64 for type in types) else F32
@@ -150,10 +143,10 @@ def _build(
     *operands, result = (
         _Array(parameters, values, type, part) for values, type in zip(places, types, strict=True)
     )
-    tensors = [Tensor(x.shape, x.element.parts == 2, x.load, x.sparse) for x in operands]
+    tensors = [Tensor(x.shape, x.element, x.load, x.sparse) for x in operands]
     extents = [extent for type in types for extent in type.shape]
     estimates = {parameters.size(size): evaluate(size, parameters.estimates) for size in extents}
-    contract(builder, subscripts, tensors, result.store, part, estimates, ways)
+    contract(builder, subscripts, tensors, result.store, part, estimates, fixed_order=small_items)
     builder.return_(*(builder.load(type, result.pointer) for type in function.results))
 
 

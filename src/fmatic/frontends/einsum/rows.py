@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from fmatic.frontends.einsum.subscripts import Label, Subscripts, is_stack_axis
+from fmatic.frontends.einsum.subscripts import Label, Subscripts, Term, is_stack_axis
 
 _VECTOR_BYTES = 32
 _FEWEST_WAYS = 4
@@ -19,19 +19,24 @@ _FEWEST_WAYS = 4
 def row_sums(subscripts: Subscripts, sizes: Mapping[Label, int], size: int) -> dict[Label, int]:
     """The one summed index and its number of partial sums, for elements of `size` bytes.
 
-    Each operand must have that index last, and one must have all of the result's. Otherwise a row
-    serves several sums, which repays transposing it.
+    Each operand must have that index last, and one that changes from item to item must have all of
+    the result's. Otherwise a row serves several sums, which repays transposing it.
     """
-    inputs, output = subscripts.inputs, subscripts.output
-    summed = {label for term in inputs for label in term}.difference(output)
+
+    def own(term: Term) -> Term:
+        """An item's axes, less those of one element."""
+        kept = (x for x in term if not is_stack_axis(x))
+        return tuple(x for x in kept if sizes.get(x, 1) != 1 or x in subscripts.batch)
+
+    inputs, output = list(map(own, subscripts.inputs)), set(own(subscripts.output))
+    summed = {label for term in inputs for label in term} - output
     if len(inputs) > 2 or len(summed) != 1:
         return {}
     (label,) = summed
     if any(term[-1:] != (label,) or term.count(label) > 1 for term in inputs):
         return {}
-    own = {x for x in output if not is_stack_axis(x)}
-    is_stack = any(map(is_stack_axis, output))
-    if not any(own.issubset(t) and is_stack == any(map(is_stack_axis, t)) for t in inputs):
+    stacked = [term for term, changes in zip(inputs, subscripts.stacked, strict=True) if changes]
+    if not any(map(output.issubset, stacked or inputs)):
         return {}
     ways = _VECTOR_BYTES // size
     if sizes[label] < 2 * ways and sizes[label] % _FEWEST_WAYS == 0:

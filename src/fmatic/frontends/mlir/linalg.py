@@ -142,7 +142,9 @@ def _add_product(b: Calculator, factors: Values, total: Value, flags: Flags = ST
 
 def _contraction(t: Translation, op: Operation) -> Payload:
     convert = _converter(t, op)
-    return Payload(lambda _, xs, totals: _add_product(t.b, [*map(convert, xs)], totals[0]), True)
+    return Payload(
+        lambda _, xs, totals: _add_product(t.b, [*map(convert, xs)], totals[0]), True, convert
+    )
 
 
 def _pool(kind: str, t: Translation, op: Operation) -> Payload:
@@ -223,7 +225,9 @@ def _body(t: Translation, op: Operation) -> Payload:
         flags = attrs.flags_of(found[0]) & attrs.flags_of(found[1])
         return _add_product(t.b, t.scalars(found[0].operands), outputs[0], flags)
 
-    return Payload(step, found is not None)
+    is_plain = found and len(block.ops) == 3 and {*found[0].operands} == {*block.args[:-1]}
+    factor = _converter(t, op) if is_plain and len(block.args) == 3 else None
+    return Payload(step, found is not None, factor)
 
 
 _Spaces = Callable[[Operation], Space]

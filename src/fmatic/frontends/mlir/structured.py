@@ -8,12 +8,16 @@ own lowering.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import MemRefType
 from xdsl.ir import Operation
 from xdsl.ir.affine import AffineDimExpr, AffineMap
 
+from fmatic.frontends.einsum.nests import Tensor, contract
+from fmatic.frontends.einsum.subscripts import Subscripts
 from fmatic.frontends.mlir.affine import apply_map
 from fmatic.frontends.mlir.control import Values, nest
 from fmatic.frontends.mlir.memrefs import require_equal
@@ -24,6 +28,7 @@ from fmatic.frontends.mlir.views import ZERO, View
 from fmatic.ir import ops
 from fmatic.ir.core import FALSE, Loop, Site, Value, known_int
 from fmatic.ir.errors import CompileError
+from fmatic.ir.signature import Element
 
 
 class Space(NamedTuple):
@@ -39,6 +44,7 @@ class Payload(NamedTuple):
 
     step: Callable[[Values, Values, Values], Values]
     contracts: bool = False  # then it takes and gives a 16-bit output as f32
+    factor: Callable[[Value], Value] | None = None  # of an input, where a step adds their product
 
 
 class Nest:
@@ -54,6 +60,9 @@ class Nest:
         extents = self._extents()
         axes = range(len(extents))
         carried = any(self.space.reduced) and self._may_carry()
+        if carried and self._is_contraction():
+            self._contract(extents)
+            return
         inner = [axis for axis in axes if carried and self.space.reduced[axis]]
         outer = [axis for axis in axes if axis not in inner]
 
@@ -74,6 +83,41 @@ class Nest:
             return ()
 
         nest(self.b, loops(outer, carried), (), each)
+
+    def _is_contraction(self) -> bool:
+        """Whether einsum subscripts could say it."""
+        subscripts = [result for map in self.space.maps[:-1] for result in map.results]
+        return (
+            self.payload.factor is not None
+            and self.outputs[0].element.is_float
+            and all(isinstance(x, View) and x.element.is_float for x in self.inputs)
+            and set(subscripts) == set(map(AffineDimExpr, range(len(self.space.reduced))))
+        )
+
+    def _contract(self, extents: Sequence[Value]) -> None:
+        b, (output,), factor = self.b, self.outputs, self.payload.factor
+        part = summing_type(output.element)
+        *terms, result = (tuple(map(str, map_.results)) for map_ in self.space.maps)
+        sizes = {str(AffineDimExpr(axis)): extent for axis, extent in enumerate(extents)}
+
+        def load(view: View, index: Sequence[Value]) -> Value:
+            assert factor is not None
+            return b.cast(factor(read(b, view, Span(view.address(b, index)))), part)
+
+        def store(index: Sequence[Value], value: Value) -> None:
+            write(b, output, Span(output.address(b, index)), b.cast(value, output.element))
+
+        operands = [
+            Tensor(tuple(map(sizes.__getitem__, term)), Element[x.element.name], partial(load, x))
+            for x, term in zip(self.inputs, terms, strict=True)
+            if isinstance(x, View)
+        ]
+        subscripts = Subscripts(tuple(terms), result, (False,) * len(terms), result[:1])
+        start = len(b.region.ops)
+        contract(b, subscripts, operands, store, part, initial=partial(load, output))
+        for op in b.region.ops[start:]:
+            if op.code is ops.FOR:
+                op.attr = replace(op.attr, disjoint=True)
 
     def _span(self, view: View, map: AffineMap, point: Values) -> Span:
         return Span(view.address(self.b, apply_map(self.b, map, point)))

@@ -50,6 +50,7 @@ class Sizes:
             item = variables[name]
             shape = self.match(f"`{name}`", item.shape if isinstance(item, Array) else (), axes)
             if isinstance(item, Array):
+                self.e.items.add(item.root)
                 item = item.viewed(shape, item.steps)
                 variables[name] = item if shape else recipes.load(self.e, item, ())
 

@@ -48,7 +48,7 @@ def _contracted(
         _tensor(e, array, term, extents, real)
         for array, term in zip(arrays, subscripts.inputs, strict=True)
     ]
-    is_complex = any(tensor.is_complex for tensor in tensors)
+    is_complex = any(tensor.element.parts == 2 for tensor in tensors)
     shape = [extents[label] for label in subscripts.output]
     stored = element if is_complex or element.parts == 1 else real
     result = recipes.allocate(e, stored, shape)
@@ -63,10 +63,21 @@ def _contracted(
             totals.append(value)
 
     estimates = {n: typical for n in extents.values() if (typical := e.typical(n)) is not None}
+    shared = [_is_shared(e, array) for array in arrays]
+    if any(shared) and not all(shared):
+        subscripts = subscripts._replace(stacked=tuple(not x for x in shared))
     contract(e, subscripts, tensors, store, real.part, estimates)
     if shape:
         return in_type(e, result, element)
     return convert(e, Scalar(real, *totals) if totals else recipes.load(e, result, ()), element)
+
+
+def _is_shared(e: Emitter, array: Array) -> bool:
+    """Whether it is an argument or a global that one item after another is multiplied by."""
+    root = array.root
+    if not (e.items or e.loop_depth) or root.recipe or root in e.items:
+        return False
+    return root.pointer.op is None and all(known_int(x) is not None for x in array.offsets)
 
 
 def _sized(
@@ -104,7 +115,7 @@ def _tensor(
         return cast(e, ops.FCONVERT, part, real.part)
 
     shape = [n if known_int(n) == 1 else extents[x] for x, n in zip(term, array.shape, strict=True)]
-    return Tensor(tuple(shape), is_complex, load, _sparse(array, real))
+    return Tensor(tuple(shape), array.element, load, _sparse(array, real))
 
 
 def _sparse(array: Array, real: Element) -> Known | None:

@@ -55,6 +55,7 @@ class Emitter(Builder):
         self.modesty = Modesty(self.forms, lambda x: x in self.indices or x in self.extents)
         self.nesting = 0
         self.loop_depth = 0  # in the user's own loops
+        self.items: set[Root] = set()  # the stacks that a signature takes an item at a time
         self.writes: list[frozenset[Storage]] = []  # in the order of the source
         self.earlier: int | None = None  # how many precede the gap that is being filled
         self.loads: list[tuple[Root, Sequence[Value]]] = []
