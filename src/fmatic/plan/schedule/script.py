@@ -4,7 +4,8 @@ A planner goes through its nests like this:
 
     name = script.next_nest()
     with script.blaming(name):
-        steps = script.given(name) or propose(nest)
+        steps = script.given(name)
+        steps = propose(nest) if steps is None else steps
         plan = checked(nest, steps)  # which may raise IllegalStepError
     script.record(name, steps, "i, j, at line 4")
 """

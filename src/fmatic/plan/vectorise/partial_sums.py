@@ -11,6 +11,7 @@ from fmatic.analysis.linear import Linear
 from fmatic.analysis.reductions import Reduction
 from fmatic.ir import ops
 from fmatic.ir.core import STRICT, Flags, Value, i64, known_int
+from fmatic.ir.loops import by_halves
 from fmatic.machine.patterns import is_zero
 from fmatic.plan.nest.band import Axis
 from fmatic.plan.schedule.tile import Key, Plan
@@ -112,9 +113,5 @@ class Split:
             owners = instances.tile.project(varies).keys
             for key, number in instances.keys(param).items():
                 shares[owners[number]].append(instances.values[param][key])
-            for parts in shares.values():
-                while half := len(parts) // 2:
-                    halved = map(self._merger(reduction), parts[:half], parts[-half:])
-                    parts = [*halved, *parts[half:-half]]
-                merged += parts
+            merged += [by_halves(parts, self._merger(reduction)) for parts in shares.values()]
         return merged

@@ -13,6 +13,7 @@ from fmatic.analysis.nesting import index_of
 from fmatic.ir import ops, remarks
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Function, Op, Region, Value
+from fmatic.ir.loops import strip_mined
 from fmatic.ir.types import I64
 from fmatic.opt.loops.editing import instead_of, substitute
 from fmatic.opt.loops.rounds import transform_loops
@@ -85,21 +86,16 @@ def _is_streamed(access: Footprint, order: list[Op]) -> bool:
 
 def _strip(builder: Builder, loop: Op, count: Value, body: list[Op]) -> Value:
     """Goes on building in a new loop over strips of `loop`, and gives the count of one strip."""
-    strips = builder.integer(ops.SDIV, builder.add(count, _STRIP - 1), _STRIP)
-    estimate = loop.attr.estimate
-    attr = replace(loop.attr, estimate=estimate and estimate // _STRIP + 1)
-    outer = builder.for_(strips, (), attr)
-    builder.region = outer.regions[0]
-    start = builder.mul(index_of(outer), _STRIP)
-    length = builder.integer(ops.SMIN, builder.sub(count, start), _STRIP)
-    builder.yield_()
+    with strip_mined(builder, count, _STRIP, loop.attr) as strip:
+        pass
+    builder.region = strip.loop.regions[0]
     inside = Builder(Region(), loop.location)
-    position = inside.add(start, fresh := Value(I64))
+    position = inside.add(strip.first, fresh := Value(I64))
     substitute(body, {index_of(loop): position})
     body[:0] = inside.region.ops
     loop.regions[0].params = (fresh,)
     loop.attr = replace(loop.attr, estimate=_STRIP)
-    return length
+    return strip.length
 
 
 def _perfect_chain(loop: Op, analysis: Dependences) -> list[Op]:

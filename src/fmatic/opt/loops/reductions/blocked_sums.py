@@ -16,6 +16,7 @@ from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.clone import Cloner
 from fmatic.ir.core import Flags, Function, Op, Value, i64, known_int
+from fmatic.ir.loops import strip_mined
 from fmatic.ir.signature import LONG_EXTENT
 from fmatic.opt.loops.editing import fill, instead_of, splice, substitute
 from fmatic.opt.loops.survey import may_be_long_sum, most_trips, terms_per_iteration, typical_extent
@@ -115,31 +116,20 @@ class _Blocks:
         usual: int | None,
         first: Sequence[Value],
     ) -> Sequence[Value]:
-        """The `count` iterations from `start`, in blocks of `sizes[0]`, which is a power of two."""
-        builder, size, known = self.builder, sizes[0], known_int(count)
-
-        def step(index: Value, carried: Sequence[Value]) -> Sequence[Value]:
-            done = builder.mul(index, size)
+        """The `count` iterations from `start`, in blocks of `sizes[0]`."""
+        builder, size, attr = self.builder, sizes[0], replace(self.loop.attr, estimate=usual)
+        with strip_mined(builder, count, size, attr, first) as (loop, done, length, carried):
             position = builder.add(start, done)
-            if size == 1 and not self.deep:
-                return splice(builder, self.loop.regions[0], [position, *carried])
             fresh = [self.sums[s].identity if s in self.sums else v for s, v in enumerate(carried)]
-            if size == 1:
+            if size > 1:
+                parts = self._level(sizes[1:], position, length, min(usual or size, size), fresh)
+                builder.yield_(*self._gathered(carried, parts))
+            elif self.deep:
                 parts = splice(builder, self.loop.regions[0], [position, *fresh])
-                return self._gathered(carried, parts)
-            length: Value = i64(size)
-            if known is None or known % size:
-                length = builder.integer(ops.SMIN, builder.sub(count, done), size)
-            parts = list(self._level(sizes[1:], position, length, min(usual or size, size), fresh))
-            return self._gathered(carried, parts)
-
-        blocks = count
-        if size > 1:
-            last = builder.add(count, size - 1)
-            blocks = builder.integer(ops.LSHR, last, size.bit_length() - 1)
-            blocks = blocks if known is None else i64(-(-known // size))
-        attr = replace(self.loop.attr, estimate=usual and -(-usual // size))
-        return builder.counted(blocks, first, step, attr)
+                builder.yield_(*self._gathered(carried, parts))
+            else:
+                builder.yield_(*splice(builder, self.loop.regions[0], [position, *carried]))
+        return loop.results
 
     def _gathered(self, totals: Sequence[Value], parts: Sequence[Value]) -> list[Value]:
         return [
