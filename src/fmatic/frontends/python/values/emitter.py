@@ -45,12 +45,15 @@ class Emitter(Builder):
         self.estimates = estimates
         self.extents: dict[Value, str] = {}  # the parameters that are run-time extents
         self.least_extents: Mapping[str, int] = {}
+        self.strides: dict[Value, str] = {}  # those that are strides
         self.integers: dict[Value, str] = {}  # and those that are integer arguments
         self.indices: dict[Value, Value] = {}  # of `for` loops, each with its count
         # The count of each slice whose length is a constant unless it passes its array's end:
         # that length, the slice's end and the array's.
         self.windows: dict[Value, tuple[int, Value, Value]] = {}
         self.joined: dict[Value, Sequence[Value]] = {}  # the extents that broadcast to each
+        # Each step that is 0 if its axis has an extent of 1: that extent, and the step otherwise.
+        self.stretches: dict[Value, tuple[Value, Value]] = {}
         self.forms = Forms()
         self.modesty = Modesty(self.forms, lambda x: x in self.indices or x in self.extents)
         self.nesting = 0
@@ -175,7 +178,7 @@ class Emitter(Builder):
         if known is not None:
             return known
         if op is None or not depth or len(op.operands) != 2:
-            return self.extents.get(value)
+            return self.extents.get(value) or self.strides.get(value)
         left, right = (self.size_of(operand, depth - 1) for operand in op.operands)
         if left is None or right is None:
             return None

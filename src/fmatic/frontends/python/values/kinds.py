@@ -44,10 +44,11 @@ class Scalar:
 class Storage:
     """The identity of a block of memory. Two roots may overlap only if they share one."""
 
-    __slots__ = ("escapes", "is_argument", "is_pinned", "serial", "written")
+    __slots__ = ("escapes", "is_argument", "is_pinned", "owner", "serial", "written")
 
     def __init__(self, serial: int = 0, *, is_argument: bool = False) -> None:
-        self.serial = serial
+        self.serial = serial  # an argument's is negative
+        self.owner: Root | None = None  # the array that it was made for
         self.is_argument = is_argument
         self.written = False
         self.is_pinned = False  # a second root has its address, so it cannot move
@@ -80,8 +81,9 @@ class Root:
     """A whole array, in memory at `pointer` or else still a `recipe`."""
 
     __slots__ = (
-        "accesses", "apart", "element", "is_read", "known", "original", "pointer", "prefix",
-        "read_only", "recipe", "serial", "shape", "storage", "strides",
+        "accesses", "apart", "element", "has_unknown_order", "is_dense", "is_read", "kin", "known",
+        "may_be_view", "original", "pointer", "prefix", "read_only", "recipe", "serial", "shape",
+        "storage", "strides",
     )  # fmt: skip
 
     pointer: Value
@@ -93,7 +95,12 @@ class Root:
         self.element = element
         self.shape = shape
         self.serial = serial  # orders roots by age, and so by how long their memory lives
-        self.storage = frozenset(storage) or frozenset([Storage(serial)])
+        self.storage = frozenset(storage)
+        if not self.storage:
+            own = Storage(serial)
+            own.owner, self.storage = self, frozenset([own])
+        self.is_dense = True  # in C order, with no gaps
+        self.has_unknown_order = False  # NumPy may lay it out in another way
         self.recipe: Recipe | None = None
         self.prefix: Sequence[tuple[Value, Value]] = ()  # the terms that reach a stack's item
         self.accesses: list[Op] = []  # every `element` of it
@@ -102,6 +109,8 @@ class Root:
         self.read_only = ""  # why it may not be written
         # Where this is a copy that Python would not have made: what of, and at which time.
         self.original: tuple[frozenset[Storage], int] | None = None
+        self.may_be_view = False  # whether it is such a copy cannot be told, even at run time
+        self.kin: frozenset[Storage] = frozenset()  # what it and other such copies were made from
         # Roots that share its storage but never its memory, as two buffers that are swapped do.
         self.apart: list[Root] = []
 
@@ -109,10 +118,18 @@ class Root:
         return not self.storage.isdisjoint(other.storage) and other not in self.apart
 
 
+class Placement(NamedTuple):
+    """Where NumPy would have an array: the serial of a storage, and distances in bytes there."""
+
+    home: Value
+    start: Value
+    strides: Shape
+
+
 class Array:
     """A view, whose root's subscripts are `offsets` plus a multiple of each of its own."""
 
-    __slots__ = ("offsets", "part", "root", "shape", "steps")
+    __slots__ = ("offsets", "part", "placement", "read_only", "root", "shape", "steps")
 
     def __init__(
         self,
@@ -127,6 +144,8 @@ class Array:
         self.offsets = offsets
         self.steps = steps
         self.part = part  # of a complex root, for `.real` and `.imag`
+        self.read_only = ""  # why this view may not be written
+        self.placement: Placement | None = None  # of the root, unless it is its storage's owner
 
     @property
     def element(self) -> Element:
@@ -147,7 +166,12 @@ class Array:
         self, shape: Iterable[Value], steps: Iterable[Steps], offsets: Shape | None = None
     ) -> Array:
         offsets = self.offsets if offsets is None else offsets
-        return Array(self.root, tuple(shape), offsets, tuple(steps), self.part)
+        view = Array(self.root, tuple(shape), offsets, tuple(steps), self.part)
+        view.read_only, view.placement = self.read_only, self.placement
+        return view
+
+    def permuted(self, order: Sequence[int]) -> Array:
+        return self.viewed([self.shape[n] for n in order], [self.steps[n] for n in order])
 
 
 def whole(root: Root) -> Array:
