@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test fuzz stress test-arm test-install test-gpu bench bench-gpu lint accuracy
+.PHONY: demo test refresh fuzz stress test-arm test-install test-gpu bench bench-gpu lint accuracy
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.has-fmatic
@@ -11,6 +11,10 @@ demo: $(VENV)/.has-fmatic
 
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest --numprocesses auto $(ARGS)
+
+# Writes what the file tests expect anew.
+refresh: $(VENV)/.has-test
+	FMATIC_TEST_REFRESH=1 $(BIN)/python -m pytest tests/passes tests/test_docs.py $(ARGS)
 
 # What runs compiled code, in an arm64 Python under qemu-aarch64.
 test-arm: build/arm/python $(VENV)/.has-test

@@ -1,4 +1,4 @@
-"""Moves loads into the instructions that use them.
+"""Load folding: moves loads into the instructions that use them.
 
 A load moves only within its block, so it is never made conditional, never enters a loop and never
 leaves its check. It keeps its address and width, and crosses no write that may alias. A load with

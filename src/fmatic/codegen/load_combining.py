@@ -1,5 +1,6 @@
-"""Loads neighbouring scalars as one vector, where a multiplication can take any lane of it, and
-neighbouring vectors side by side, where the target can make one instruction of the two.
+"""Load combining: loads neighbouring scalars as one vector, where a multiplication can take any
+lane of it, and neighbouring vectors side by side, where the target makes one instruction of the
+two.
 
 That saves loads, but keeps a register from the first load to the last use of any. So it is done
 only where the scheduled block has a register to spare throughout. No load rises above a write.

@@ -1,4 +1,4 @@
-"""Repeats loads, and the broadcasts that will merge with them, where registers are short.
+"""Rematerialisation: repeats loads, and broadcasts that merge with them, where registers are short.
 
 Stores part a block into stretches, such as the tiles of a product. A value that several stretches
 share is loaded afresh in each, as long as no write that may alias lies between. So are pairs

@@ -1,4 +1,4 @@
-"""Orders a block for register pressure first and latency second.
+"""Instruction scheduling: orders a block for register pressure first and latency second.
 
 Loads, and the cheap instructions that only prepare an operand, *float*: each is issued just before
 its first consumer. What is left is a few whole orders to choose from, of which the first that fits

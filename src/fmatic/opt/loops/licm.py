@@ -1,4 +1,8 @@
-"""Moves what a loop never changes to just before it, innermost loops first.
+"""Loop-invariant code motion (LICM): moves what a loop never changes to just before it.
+
+    for i in range(n):   →   t = a * b
+        x[i] *= a * b        for i in range(n):
+                                 x[i] *= t
 
 A load must not fault where the program did not. It moves if its bytes are known to exist, or if
 the first iteration would certainly have reached it; a loop that may not run at all is then put

@@ -1,4 +1,9 @@
-"""Outlines long loops whose iterations are independent, for a pool of threads to run in chunks.
+"""Outlining: makes functions of long independent loops, for a pool of threads to run in chunks.
+
+    for i in range(n):   →   def chunk(start, count):
+        y[i] = f(x[i])           for i in range(start, start + count):
+                                     y[i] = f(x[i])
+                             parallel(chunk, n)
 
 A loop becomes a function of a range of its iterations, and a call
 

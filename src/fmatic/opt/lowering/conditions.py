@@ -1,4 +1,7 @@
-"""Tests the halves of a condition one after the other.
+"""Short-circuit lowering: tests the halves of a condition one after the other.
+
+    if (0 < x) & (x < 1): A   →   if 0 < x:
+                                      if x < 1: A
 
 A comparison fuses with its branch, while two that meet in an `and` must each become a number first.
 """

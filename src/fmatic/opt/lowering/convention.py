@@ -1,4 +1,7 @@
-"""Lowers checks, multiple results and large buffers to what a C function can do.
+"""Calling-convention lowering: checks, multiple results and large buffers become what C can do.
+
+    check(k < n)   →   if k >= n: *status = 1; return
+    return x[k]        *status = 0; return x[k]
 
 A function that needs any of this gets one exit: its body becomes a `block`, to which every return
 and every failed check jumps with a status and the results. What follows frees the heap buffers.

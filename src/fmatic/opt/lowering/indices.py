@@ -1,4 +1,7 @@
-"""Tests each scalar index with one unsigned comparison.
+"""Range-check folding: tests each scalar index with one unsigned comparison.
+
+    k = k + n if k < 0 else k   →   if unsigned(k) >= n:
+    check(0 <= k < n)                   k += n; check(0 <= k < n)
 
 An index is seldom negative, so counting from the end moves into the rare arm of its bounds check.
 """

@@ -1,4 +1,8 @@
-"""Turns addresses that are linear in a loop's index into carried pointers.
+"""Strength reduction: turns addresses that are linear in a loop's index into carried pointers.
+
+    for i in range(n):             →   p = x
+        store(x + i * stride, 0)       for _ in range(n):
+                                           store(p, 0); p += stride
 
 Every address is built afresh from its linear form. In each `for`, the addresses with one root and
 one step share a carried pointer, which starts from the enclosing loop's. They differ from it by a

@@ -1,4 +1,7 @@
-"""Replaces each `math` operation by the basic operations that compute it.
+"""Maths expansion: replaces each `math` operation by the basic operations that compute it.
+
+    y = exp(x)   →   n = rint(x / ln 2)
+                     y = scale(polynomial(x - n * ln 2), n)
 
 It runs before planning, so the planner vectorises and costs them like any other code. They are
 strict whatever the flags, and the same for every target, so their results are too.

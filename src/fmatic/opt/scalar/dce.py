@@ -1,4 +1,9 @@
-"""Removes what no effect depends on: operations, carried values, whole loops and buffers.
+"""Dead code elimination: removes the operations, carried values, loops and buffers that no
+effect depends on.
+
+    for i in range(n):   →   for i in range(n):
+        t = x[i] * 2             y[i] = x[i]
+        y[i] = x[i]
 
 A store into a buffer counts only once something else needs the buffer's address.
 """

@@ -1,4 +1,7 @@
-"""Replaces calls within a module by copies of their callees, and drops functions that fall idle.
+"""Inlining: replaces calls within a module by copies of their callees, and drops idle functions.
+
+    for i in range(n):        →   for i in range(n):
+        y[i] = square(x[i])           y[i] = x[i] * x[i]
 
 Callees are done before their callers, so each copy is final. A function that reaches a recursive
 one keeps its calls to it, and is itself never copied.

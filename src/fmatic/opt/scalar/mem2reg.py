@@ -1,4 +1,8 @@
-"""Turns small buffers that are only accessed at constant offsets into values.
+"""mem2reg: turns small buffers that are only accessed at constant offsets into SSA values.
+
+    t = buffer(1); t[0] = 0       s = 0
+    for i in range(n):        →   for i in range(n):
+        t[0] = t[0] + x[i]            s = s + x[i]
 
 Each offset is a *slot*. A nested operation carries the slots that are written inside it, and
 `simplify` later drops those that nobody reads, with the buffer itself.

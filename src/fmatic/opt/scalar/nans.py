@@ -1,4 +1,6 @@
-"""Finds the roundings to bf16 that need no test for NaN.
+"""NaN analysis: finds the roundings to bf16 that need no test for NaN.
+
+    y[i] = to_bf16(widen(a[i]) * widen(b[i]))   →   the same, marked `nanfits`
 
 Rounding adds to a float's bits, which can carry a NaN over into a zero or leave it an infinity.
 But a CPU's arithmetic gives either an operand's NaN or one whose low half is clear. So whatever is

@@ -1,4 +1,8 @@
-"""Makes every choice that flags leave open and that can change a bit, before loops are planned.
+"""FMA contraction and the other fast-math rewrites: every choice that can change a bit.
+
+    for i in range(n):               →   r = 1 / d
+        y[i] = a * x[i] + y[i] / d       for i in range(n):
+                                             y[i] = fma(a, x[i], y[i] * r)
 
 The rules say what is allowed, and this walk decides what pays. It keeps each value's uses, and the
 cycle at which it is ready if loads took no time. Where sums are ordered, no choice looks at which

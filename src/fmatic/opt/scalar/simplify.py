@@ -1,4 +1,8 @@
-"""Folds constants, applies exact identities, numbers values and prunes control flow, in one walk.
+"""Constant folding, exact identities, value numbering (GVN) and store-to-load forwarding.
+
+    for i in range(n):                 for i in range(n):
+        y[i] = x[i] + 2 * 3        →       y[i] = t = x[i] + 6
+        z[i] = y[i] * (x[i] + 6)           z[i] = t * t
 
 No result changes by a bit, so it may run after rounding is settled. When an operation is met, its
 operands are final, and `numbers` and `contents` hold only values that dominate it.

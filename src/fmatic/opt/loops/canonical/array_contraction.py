@@ -1,4 +1,10 @@
-"""Shrinks a buffer to what one iteration uses, where no iteration needs another's part of it."""
+"""Array contraction: shrinks a buffer to what one iteration uses, where none needs another's part.
+
+t = buffer(n)                for i in range(n):
+for i in range(n):       →       t = buffer(1)
+    t[i] = x[i] * x[i]           t[0] = x[i] * x[i]
+    y[i] = t[i] + 1              y[i] = t[0] + 1
+"""
 
 from __future__ import annotations
 

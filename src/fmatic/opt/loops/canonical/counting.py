@@ -1,4 +1,11 @@
-"""Makes a `for` of a `loop` whose one exit compares an induction variable with a fixed bound."""
+"""Counted-loop recovery: makes a `for` of a `loop` whose trip count can be worked out on entry.
+
+Its one exit must compare an induction variable with a fixed bound.
+
+    i = 0                  →   for _ in range((n + 1) // 2):
+    while i < n:                   x[i] = 0; i += 2
+        x[i] = 0; i += 2
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Splits a loop in two, where one part is held back only by the other.
+"""Loop distribution (fission): splits a loop in two, where one part only holds the other back.
+
+    for i in range(1, n):       for i in range(1, n):
+        s[i] += s[i - 1]    →       s[i] += s[i - 1]
+        y[i] = sqrt(x[i])       for i in range(1, n):
+                                    y[i] = sqrt(x[i])
 
 That is so where a recurrence shares a loop with independent work, and where a loop that sums into
 memory holds two nests, which it could be moved into one at a time.

@@ -1,4 +1,9 @@
-"""Fuses a loop that produces an array into a later one that uses it, element for element.
+"""Loop fusion: joins a loop that produces an array to a later one that uses it element for element.
+
+    for i in range(n):           for i in range(n):
+        t[i] = x[i] * x[i]   →       t[i] = x[i] * x[i]
+    for i in range(n):               y[i] = t[i] + 1
+        y[i] = t[i] + 1
 
 A call fuses one level of loops. The loops inside then stand side by side, for the next call.
 """

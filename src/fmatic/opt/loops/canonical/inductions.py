@@ -1,4 +1,10 @@
-"""Computes from the index what a loop carried only to add a fixed step to it."""
+"""Induction-variable substitution: computes from the index what a loop only steps by a fixed
+amount.
+
+    for i in range(n):     →   for i in range(n):
+        x[k] = 0; k += 3           x[k + 3 * i] = 0
+                               k += 3 * n
+"""
 
 from __future__ import annotations
 

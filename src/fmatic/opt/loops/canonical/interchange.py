@@ -1,4 +1,8 @@
-"""Moves the loops that sum into an element inside the loops that choose the element.
+"""Loop interchange: moves the loops that sum into an element inside those that choose the element.
+
+    for i in range(m):            for j in range(n):
+        for j in range(n):    →       for i in range(m):
+            y[j] += a[i, j]               y[j] += a[i, j]
 
 Each element still gets its updates in the order written, so no rounding changes.
 """

@@ -1,4 +1,7 @@
-"""Undoes another compiler's unrolling and vectorising of an elementwise loop.
+"""Loop rerolling: undoes another compiler's unrolling and vectorising of an elementwise loop.
+
+    for i in range(n):                            →   for i in range(4 * n):
+        y[4*i : 4*i + 4] = 2 * x[4*i : 4*i + 4]           y[i] = 2 * x[i]
 
 The planner can then choose for the real machine: WebAssembly's vectors have 16 bytes, and the CPU's
 may have 64. Every element keeps its own arithmetic, so no bit changes. The elements change order,

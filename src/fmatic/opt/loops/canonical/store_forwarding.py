@@ -1,4 +1,9 @@
-"""Carries in registers what one iteration stores and the next few load.
+"""Loop-carried store forwarding: keeps in registers what one iteration stores and the next few
+load.
+
+    for i in range(1, n):            →   last = y[0]
+        y[i] = a * y[i - 1] + x[i]       for i in range(1, n):
+                                             y[i] = last = a * last + x[i]
 
 A recurrence such as `y[i] = a * y[i - 1] + x[i]` then no longer waits for memory at each step.
 """

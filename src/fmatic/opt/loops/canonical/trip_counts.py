@@ -1,4 +1,4 @@
-"""How often a comparison of an induction variable holds before it first fails."""
+"""Trip counts: how often a comparison of an induction variable holds before it first fails."""
 
 from __future__ import annotations
 

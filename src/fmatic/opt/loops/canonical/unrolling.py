@@ -1,4 +1,9 @@
-"""Unrolls the loops over little vectors inside a larger loop, so that their elements become values.
+"""Full unrolling of the loops over little vectors in a larger loop, whose elements become values.
+
+    for i in range(n):                 for i in range(n):
+        for k in range(2):         →       v[0] = x[i, 0] ** 2
+            v[k] = x[i, k] ** 2            v[1] = x[i, 1] ** 2
+        y[i] = sqrt(v[0] + v[1])           y[i] = sqrt(v[0] + v[1])
 
 Nests of small loops are matrices, and stay for the planner.
 """

@@ -1,4 +1,10 @@
-"""Clears branches from between the loops of a nest."""
+"""Loop unswitching: clears branches from between the loops of a nest.
+
+for i in range(n):         if up:
+    if up: x[i] += 1   →       for i in range(n): x[i] += 1
+    else: x[i] -= 1        else:
+                               for i in range(n): x[i] -= 1
+"""
 
 from __future__ import annotations
 

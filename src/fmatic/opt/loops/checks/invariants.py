@@ -1,4 +1,10 @@
-"""What stays the same all through a nest: integer arithmetic, and the branches that it decides."""
+"""Speculative hoisting: lifts out of a nest's branches the integer arithmetic that never changes.
+
+for i in range(n):            at = k + 1
+    if x[i] > 0:          →   for i in range(n):
+        x[i] = t[k + 1]           if x[i] > 0:
+                                      x[i] = t[at]
+"""
 
 from __future__ import annotations
 

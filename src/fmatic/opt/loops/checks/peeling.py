@@ -1,4 +1,8 @@
-"""Splits a few iterations off either end of a loop, where its tests come out differently.
+"""Loop peeling: takes the first or last iterations out, where that decides a branch.
+
+    for i in range(n):                →   y[0] = 0
+        y[i] = x[i - 1] if i else 0       for i in range(1, n):
+                                              y[i] = x[i - 1]
 
 Periodic and clamped stencils and padded filters test their index, and the tests all go one way in
 the interior. `decide_by_ranges` then removes them there.

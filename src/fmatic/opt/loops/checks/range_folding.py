@@ -1,4 +1,9 @@
-"""Settles the comparisons, extremes and remainders in loops that the ranges of values decide.
+"""Bounds-check elimination by value ranges: folds the comparisons, extremes and remainders in
+loops.
+
+    for i in range(len(x)):   →   for i in range(len(x)):
+        check(i < len(x))             x[i] = 0
+        x[i % len(x)] = 0
 
 This is how most bounds checks and wrap-arounds of negative indices go, with no guard at all.
 """

@@ -1,4 +1,9 @@
-"""Puts one guard in front of a nest, which picks a copy with less in its way, or the plain one.
+"""Loop versioning: one guard in front of a nest picks a copy without checks, or the plain one.
+
+    for i in range(n):          if n <= len(y) and apart(x, y):
+        check(i < len(y))   →       for i in range(n): y[i] = x[i]
+        y[i] = x[i]             else:
+                                    the loop as it was
 
 The guard tests what is *hoped* for: that checks pass, that no index is negative, that narrow
 arithmetic does not wrap, and that arrays do not overlap. It has no effects, and the plain copy is

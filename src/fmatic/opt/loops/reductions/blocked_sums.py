@@ -1,4 +1,7 @@
-"""Takes long float sums in blocks, and the blocks' sums in blocks, to keep their error small.
+"""Blocked summation: takes long float sums in blocks, and those in blocks, to keep the error small.
+
+    for i in range(n):   →   for start in range(0, n, B):
+        s += x[i]                s += sum(x[start : start + B])
 
 A running sum of n terms has an error that grows with n. With three levels, no sum has more than a
 few hundred terms in each lane until the whole has a billion. Each block starts from zero, so it is

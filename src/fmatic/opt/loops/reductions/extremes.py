@@ -1,4 +1,7 @@
-"""Turns `if x > m: m = x` into a reduction by a maximum, and likewise a minimum.
+"""Min/max idiom recognition: turns a comparison and an assignment into a reduction.
+
+    for x in xs:          →   for x in xs:
+        if x > m: m = x           m = max(m, x)
 
 For floats, the comparison passes over a NaN in `x`, so that is first replaced by an infinity. It
 also keeps the first of two zeros, so their signs must not matter, or must all be positive.

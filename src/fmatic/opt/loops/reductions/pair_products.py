@@ -1,4 +1,7 @@
-"""Takes a sum of 16-bit products two terms at a time, and lays its constants out in those pairs.
+"""Dot-product pairing: takes a sum of 16-bit products two terms at a time, with constants to match.
+
+    for k in range(n):     →   for k in range(0, n, 2):
+        s += a[k] * b[k]           s = pair_dot(a[k : k + 2], b[k : k + 2], s)
 
 `pair_dot` flushes subnormals and swaps its two terms, so it needs `afn` and `reassoc`, and a CPU
 where it is quick. Without it the terms keep their order, and the pairs only make widening cheaper.

@@ -1,4 +1,9 @@
-"""Keeps in a value an element that a loop updates again and again.
+"""Register promotion: keeps in a value an element that a loop updates again and again.
+
+    for k in range(n):   →   t = y[i]
+        y[i] += x[k]         for k in range(n):
+                                 t += x[k]
+                             y[i] = t
 
 The element moves to a buffer of its own while the loop runs, and `promote_buffers` does the rest.
 """

@@ -1,4 +1,7 @@
-"""Unrolls the short scalar recurrences that planning leaves.
+"""Partial unrolling of the short scalar recurrences that planning leaves.
+
+    for i in range(16):    →   for i in range(0, 16, 2):
+        p = p * x + c[i]           p = (p * x + c[i]) * x + c[i + 1]
 
 Nothing shortens such a chain, but the fewer instructions each step takes, the further the CPU sees
 past it, to the work that follows and that could start meanwhile.

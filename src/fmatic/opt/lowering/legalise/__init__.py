@@ -1,4 +1,6 @@
-"""Rewrites the operations that a target refuses into ones that it takes.
+"""Legalisation: rewrites the operations that a target refuses into ones that it takes.
+
+    y = fadd(a, b) in f64x8   →   y0 = fadd(a0, b0); y1 = fadd(a1, b1) in f64x4
 
 Two steps take turns until neither has work. Splitting leaves only vectors that fit a register.
 Expansion replaces a refused operation with simpler ones, whose vectors may need splitting again.
