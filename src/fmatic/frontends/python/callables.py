@@ -10,7 +10,15 @@ from functools import partial
 import numpy as np
 
 from fmatic.frontends.python import python_builtins as python
-from fmatic.frontends.python.numpy import composites, creation, products, reductions, rules, shapes
+from fmatic.frontends.python.numpy import (
+    composites,
+    creation,
+    linear_algebra,
+    products,
+    reductions,
+    rules,
+    shapes,
+)
 from fmatic.frontends.python.numpy.creation import as_operand, astype
 from fmatic.frontends.python.numpy.elementwise import into, operator, ufunc
 from fmatic.frontends.python.refusals import BadType
@@ -155,7 +163,6 @@ FUNCTIONS: dict[object, Function] = {
     np.allclose: lambda e, *a, **named: reductions.all_(e, composites.isclose(e, *a, **named)),
     np.amax: reductions.max_,
     np.amin: reductions.min_,
-    np.linalg.norm: reductions.norm,
     abs: lambda e, x: operator(e, "absolute", x),
     all: python.all_,
     any: python.any_,
@@ -187,6 +194,7 @@ BY_NAME: dict[tuple[str, str], Function] = {
     ("fmatic", "fma"): lambda e, a, b, c: operator(e, "fma", a, b, c),
     ("fmatic", "fmuladd"): lambda e, a, b, c: operator(e, "fmuladd", a, b, c),
     ("fmatic", "fence"): lambda e, x: operator(e, "fence", x),
+    ("fmatic", "binade"): linear_algebra.binade,
     ("numpy", "erf"): partial(_universal, "erf", 1),  # SciPy's, whose type is NumPy's ufunc
     ("numba", "prange"): python.range_,
 }

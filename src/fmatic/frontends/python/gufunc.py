@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from fmatic.frontends.python.kernels import Axes, Core, batch_rank, spelt
 from fmatic.frontends.python.numpy.creation import as_operand
@@ -74,29 +74,42 @@ def apply(
     e: Emitter, core: Core, run: Callable[[Variables], object], variables: Variables, out: object
 ) -> object:
     """A call from inside another kernel. `run` translates the function for one item."""
+    sizes = Sizes(e)
+    results = over_stacks(e, core.inputs, lambda x: sizes.outputs(core, run(x)), variables, sizes)
+    outs = out if is_sequence(out) else [out] * len(results)
+    results = [into(e, target, result) for target, result in zip(outs, results, strict=True)]
+    return results[0] if len(results) == 1 else tuple(results) or None
+
+
+def over_stacks(
+    e: Emitter,
+    inputs: Sequence[Axes],
+    run: Callable[[Variables], Sequence[Operand]],
+    variables: Variables,
+    sizes: Sizes,
+) -> Sequence[Operand]:
+    """The stack of each result that `run` gives for one item of the first few `variables`."""
     stacks = {}
-    for name, axes in zip(list(variables), core.inputs, strict=False):
+    for name, axes in zip(list(variables), inputs, strict=False):
         value = variables[name]
         value = as_operand(e, value) if is_sequence(value) else value
         if isinstance(value, Array):
             stacks[name] = value, batch_rank(name, value.rank, axes)
     batch = recipes.broadcast_shape(e, [(), *(x.shape[:rank] for x, rank in stacks.values())])
-    sizes, before = Sizes(e), Merge(e, {}, ())
+    before = Merge(e, {}, ())
     before.regions.append(loops := Region())
     e.loop_depth += bool(batch)
     with e.at(loops), e.nest(batch) as index:
         for name, (array, rank) in stacks.items():
             stretched = recipes.stretched(e, array, batch + array.shape[rank:])
             variables[name] = item_at(e, stretched, index)
-        sizes.inputs(core, variables)
-        results = sizes.outputs(core, run(variables))
+        sizes.inputs(Core(tuple(inputs), ()), variables)
+        results = run(variables)
         if batch:
             results = [_stacked(e, before, batch, index, item) for item in results]
     e.loop_depth -= bool(batch)
     e.region.ops += loops.ops
-    outs = out if is_sequence(out) else [out] * len(results)
-    results = [into(e, target, result) for target, result in zip(outs, results, strict=True)]
-    return results[0] if len(results) == 1 else tuple(results) or None
+    return results
 
 
 def _stacked(e: Emitter, before: Merge, batch: Shape, index: Index, item: Operand) -> Array:

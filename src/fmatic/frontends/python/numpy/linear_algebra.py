@@ -1,76 +1,314 @@
-"""Calls of `numpy.linalg`: NumPy's types and stacking, around the functions for one matrix."""
+"""Calls of `numpy.linalg` and `scipy.linalg`: types and stacking, around the library's entries."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import inspect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 
 from fmatic.frontends.python import gufunc
-from fmatic.frontends.python.kernels import parse_signature
+from fmatic.frontends.python.kernels import Axes
+from fmatic.frontends.python.numpy import reductions
 from fmatic.frontends.python.numpy.creation import as_array, as_operand, in_type
-from fmatic.frontends.python.refusals import BadType
+from fmatic.frontends.python.numpy.elementwise import ufunc
+from fmatic.frontends.python.numpy.shapes import axis_numbers, expand_dims, moveaxis
+from fmatic.frontends.python.refusals import BadType, BadValue
 from fmatic.frontends.python.syntax.merges import Variables
+from fmatic.frontends.python.values import recipes
 from fmatic.frontends.python.values.emitter import Emitter
-from fmatic.frontends.python.values.kinds import Scalar
-from fmatic.frontends.python.values.scalars import computing_type, promoted
-from fmatic.ir.core import Flags, known_int
+from fmatic.frontends.python.values.kinds import (
+    REAL,
+    ZERO,
+    Array,
+    Operand,
+    Scalar,
+    describe,
+    is_sequence,
+    regrouped,
+)
+from fmatic.frontends.python.values.scalars import (
+    as_scalar,
+    computing_type,
+    convert,
+    is_integer,
+    promoted,
+    static_bool,
+    static_int,
+)
+from fmatic.ir import ops
+from fmatic.ir.core import Flags, constant, known_int
+from fmatic.ir.dtypes import dtype_of
 from fmatic.ir.errors import CompileError
 from fmatic.ir.signature import Element
-from fmatic.library import factorisations
+from fmatic.ir.types import INTEGERS
+from fmatic.library.linalg import functions
 
-# Translates a call of one of the functions for one matrix.
-Inline = Callable[[Callable[..., object], Variables], object]
+# Translates a call of a library function, writing out its loops of up to that many steps.
+Inline = Callable[[Callable[..., object], Variables, int], object]
 
-_SIGNATURES: dict[Callable[..., object], str] = {
-    factorisations.solve: "(n,n),(n,k)->(n,k)",
-    factorisations.solve_one: "(n,n),(n)->(n)",
-    factorisations.inv: "(n,n)->(n,n)",
-    factorisations.det: "(n,n)->()",
-    factorisations.cholesky: "(n,n)->(n,n)",
-}
+TINY_MATRIX = 4  # rows and columns, up to which an algorithm becomes straight code
+
+_SQUARE, _ANY = ("n", "n"), ("n", "m")
+_TOLERANCES = ("rcond", "rtol", "tol")  # each is a number, or one for each item
+_MATRIX_NORMS = (None, "fro", "f", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
+_TRIANGLES = ("L", "U", "l", "u")
 
 
 class BadMatrix(CompileError, np.linalg.LinAlgError):
-    """An array that is no stack of square matrices."""
+    """An array that is no stack of matrices of the kind that is needed."""
 
 
-def _apply(function: Callable[..., object], inline: Inline, e: Emitter, **given: object) -> object:
-    arrays = {name: as_array(e, value) for name, value in given.items()}
-    sizes = {known_int(extent) for extent in arrays["a"].shape[-2:]}
-    if arrays["a"].rank < 2 or len(sizes - {None}) > 1:
-        raise BadMatrix("the last two axes of the array must be those of a square matrix")
-    if any(computing_type(x.element) is not x.element for x in arrays.values()):
+def _numpy_type(array: Array) -> Element:
+    if computing_type(array.element) is not array.element:
         raise BadType("`numpy.linalg` takes no 16-bit floats", advice="Convert with `astype`.")
-    kinds = [Scalar(x.element if x.element.part.is_float else Element.f64) for x in arrays.values()]
-    result = promoted(kinds)
-    # NumPy works in double precision whatever it is given.
-    working = result if e.flags & Flags.AFN else promoted([*kinds, Scalar(Element.f64)])
-
-    def for_item(items: Variables) -> object:
-        wide: Variables = {
-            name: in_type(e, as_operand(e, item), working) for name, item in items.items()
-        }
-        return in_type(e, as_operand(e, inline(function, wide)), result)
-
-    return gufunc.apply(e, parse_signature(_SIGNATURES[function]), for_item, {**arrays}, None)
+    return _inexact_type(array)
 
 
-def _solve(inline: Inline, e: Emitter, a: object, b: object) -> object:
-    is_vector = as_array(e, b).rank == 1
-    return _apply(
-        factorisations.solve_one if is_vector else factorisations.solve, inline, e, a=a, b=b
-    )
+def _inexact_type(array: Array) -> Element:
+    return array.element if array.element.part.is_float else Element.f64
 
 
-def _of_one(function: Callable[..., object], inline: Inline, e: Emitter, a: object) -> object:
-    return _apply(function, inline, e, a=a)
+def _scipy_type(array: Array) -> Element:
+    return promoted([array, Scalar(Element.f32)])
 
 
-FUNCTIONS: dict[str, Callable[..., object]] = {
-    "solve": _solve,
-    "inv": partial(_of_one, factorisations.inv),
-    "det": partial(_of_one, factorisations.det),
-    "cholesky": partial(_of_one, factorisations.cholesky),
+@dataclass(frozen=True)
+class _Entry:
+    """A function of the library. Its first parameter is a matrix, and `b` is a right-hand side."""
+
+    function: Callable[..., object]
+    axes: Axes = _SQUARE
+    choices: Mapping[str, Sequence[object]] = field(default_factory=dict)  # of its keywords
+    type_of: Callable[[Array], Element] = _numpy_type
+    widens: bool = True  # to double precision, as NumPy does for whatever LAPACK computes
+
+    def __call__(self, inline: Inline, e: Emitter, *args: object, **named: object) -> object:
+        variables = self._bound(e, args, named)
+        first = next(iter(variables))
+        matrices = {n: as_array(e, variables[n]) for n in (first, "b") if n in variables}
+        self._check_shape(matrices[first], _SQUARE if variables.get("hermitian") else self.axes)
+        given = promoted([Scalar(self.type_of(x)) for x in matrices.values()])
+        is_widened = self.widens and not e.flags & Flags.AFN
+        working = promoted([Scalar(given), Scalar(Element.f64)]) if is_widened else given
+        if "eps" in variables:
+            variables["eps"] = float(np.finfo(dtype_of(given)).eps)
+        stacks: dict[str, Axes] = {first: _SQUARE if variables.get("hermitian") else self.axes}
+        if "b" in matrices:
+            stacks["b"] = ("n", "k")[: max(matrices["b"].rank, 1)]
+        stacks |= {name: () for name in _TOLERANCES if name in variables}
+        shapes: list[object] = []
+
+        def for_item(items: Variables) -> Sequence[Operand]:
+            wide = {name: in_type(e, as_operand(e, items[name]), working) for name in matrices}
+            limit = _most_unrolled(as_array(e, items[first]))
+            shapes.append(result := inline(self.function, variables | items | wide, limit))
+            return [_delivered(e, x, given) for x in (result if is_sequence(result) else [result])]
+
+        stacked = {name: (variables | matrices)[name] for name in stacks}
+        results = gufunc.over_stacks(e, [*stacks.values()], for_item, stacked, gufunc.Sizes(e))
+        return regrouped(type(shapes[-1]), results) if is_sequence(shapes[-1]) else results[0]
+
+    def _bound(self, e: Emitter, args: Sequence[object], named: Mapping[str, object]) -> Variables:
+        signature = inspect.signature(self.function)
+        hidden = {"eps": None} if "eps" in signature.parameters else {}
+        bound = signature.bind(*args, **named, **hidden)
+        bound.apply_defaults()
+        variables: Variables = dict(bound.arguments)
+        for name, value in variables.items():
+            if isinstance(signature.parameters[name].default, bool):
+                variables[name] = static_bool(value, f"`{name}`")
+            elif name in self.choices:
+                variables[name] = value = _static(e, value, name)
+                if value not in self.choices[name]:
+                    listed = ", ".join(map(repr, self.choices[name]))
+                    raise BadValue(f"`{name}` must be one of {listed}, not {value!r}")
+        tolerances = [name for name in _TOLERANCES if variables.get(name) not in (None, ...)]
+        if tolerances[1:]:
+            raise BadValue("`{}` and `{}` cannot both be given".format(*tolerances))
+        return variables
+
+    def _check_shape(self, a: Array, axes: Axes) -> None:
+        if a.rank < 2:
+            raise BadMatrix(f"a matrix has two axes, and this array has {a.rank}")
+        if axes == _SQUARE and len({known_int(extent) for extent in a.shape[-2:]} - {None}) > 1:
+            raise BadMatrix("the last two axes of the array must be those of a square matrix")
+
+
+def _static(e: Emitter, value: object, name: str) -> object:
+    if isinstance(value, Scalar) and is_integer(value.element):
+        return static_int(e, value, f"`{name}`")
+    if isinstance(value, (Scalar, Array)):
+        raise CompileError(f"`{name}` must be known when the kernel is compiled")
+    return value
+
+
+def _most_unrolled(a: Array) -> int:
+    """A loop may run over the columns of two matrices side by side."""
+    is_tiny = all(known_int(extent) in range(TINY_MATRIX + 1) for extent in a.shape)
+    return 2 * TINY_MATRIX if is_tiny else 0
+
+
+def _delivered(e: Emitter, value: object, given: Element) -> Operand:
+    """In the user's precision. A copy keeps the work out of the caller's array, and in lanes."""
+    operand = as_operand(e, value)
+    if operand.element.part.is_float:
+        operand = in_type(
+            e, operand, given if operand.element.parts == 2 else REAL.get(given, given)
+        )
+    if isinstance(operand, Scalar):
+        return convert(e, operand, operand.element)
+    return recipes.snapshot(e, operand)
+
+
+_MATRIX_NORM = _Entry(functions.matrix_norm, _ANY, {"ord": _MATRIX_NORMS}, _inexact_type, False)
+_RANK = _Entry(functions.matrix_rank, _ANY)
+_CHO_FACTOR = _Entry(functions.cho_factor, type_of=_scipy_type)
+_CHO_SOLVE = _Entry(functions.cho_solve, type_of=_scipy_type)
+
+
+def _vector_norm(
+    inline: Inline,
+    e: Emitter,
+    x: object,
+    /,
+    *,
+    axis: object = None,
+    keepdims: object = False,
+    ord: object = 2,
+) -> object:
+    if isinstance(ord, str):
+        raise BadValue(f"{ord!r} is no norm of a vector")
+    array = as_array(e, x)
+    variables = {"x": in_type(e, array, _inexact_type(array)), "axis": axis, "keepdims": keepdims}
+    if isinstance(ord, Scalar) or ord != 2:
+        return inline(functions.vector_norm, variables | {"ord": ord}, 0)
+    return ufunc(e, "sqrt", reductions.sum_of_squares(e, **variables))
+
+
+def _matrix_norm(
+    inline: Inline, e: Emitter, x: object, /, *, keepdims: object = False, ord: object = "fro"
+) -> object:
+    return _norm(inline, e, x, ord, (-2, -1), keepdims)
+
+
+def _norm(
+    inline: Inline,
+    e: Emitter,
+    x: object,
+    ord: object = None,
+    axis: object = None,
+    keepdims: object = False,
+) -> object:
+    array = as_array(e, x)
+    axes = axis_numbers(e, axis, array.rank)
+    if len(axes) not in (1, 2) and not (ord is None and axis is None):
+        raise BadValue(f"a norm is of one axis or two, not {len(axes)}")
+    is_euclidean = ord is None or (len(axes) == 2 and ord in ("fro", "f"))
+    if is_euclidean or len(axes) == 1:
+        order = 2 if is_euclidean else ord
+        return _vector_norm(inline, e, array, axis=axis, keepdims=keepdims, ord=order)
+    norms = _MATRIX_NORM(inline, e, moveaxis(e, array, axes, (-2, -1)), ord)
+    return expand_dims(e, norms, axes) if static_bool(keepdims, "`keepdims`") else norms
+
+
+def _cond(inline: Inline, e: Emitter, x: object, p: object = None) -> object:
+    axes = _ANY if _static(e, p, "p") in (None, 2, -2) else _SQUARE
+    if ZERO in as_array(e, x).shape[-2:]:
+        raise BadMatrix("an empty matrix has no condition number")
+    return _Entry(functions.cond, axes, {"p": _MATRIX_NORMS})(inline, e, x, p)
+
+
+def _matrix_rank(inline: Inline, e: Emitter, A: object, *args: object, **named: object) -> object:
+    if as_array(e, A).rank < 2:
+        return convert(e, as_scalar(reductions.any_(e, A)), Element.i64, weak=True)
+    return _RANK(inline, e, A, *args, **named)
+
+
+def _matrix_power(inline: Inline, e: Emitter, a: object, n: object) -> object:
+    if not (is_integer(n.element) if isinstance(n, Scalar) else isinstance(n, (int, np.integer))):
+        raise BadType(f"the exponent must be an integer, not {describe(n)}")
+    array = as_array(e, a)
+    if not array.element.part.is_float:  # whose inverse has another type
+        n = _static(e, n, "n")
+    is_inverted = isinstance(n, (int, np.integer)) and n < 0
+    type_of = _numpy_type if is_inverted else lambda x: x.element
+    return _Entry(functions.matrix_power, type_of=type_of, widens=False)(inline, e, array, n)
+
+
+def _lstsq(inline: Inline, e: Emitter, a: object, b: object, rcond: object = None) -> object:
+    matrix = as_array(e, a)
+    if matrix.rank != 2 or as_array(e, b).rank not in (1, 2):
+        raise BadMatrix("`lstsq` takes one matrix, and one vector or matrix")
+    found = _Entry(functions.lstsq, _ANY)(inline, e, matrix, b, rcond)
+    assert isinstance(found, tuple)
+    x, residuals, rank, s = found
+    # NumPy gives residuals only for a tall matrix of full rank.
+    rows, columns = matrix.shape
+    is_full = e.compare(ops.EQ, convert(e, rank, Element.i64).value, columns)
+    count = e.select(is_full, residuals.shape[0], ZERO)
+    count = e.select(e.compare(ops.SLT, columns, rows), count, ZERO)
+    return x, residuals.viewed([count], residuals.steps), rank, s
+
+
+def _cho_factor(
+    inline: Inline, e: Emitter, a: object, lower: object = False, *args: object, **named: object
+) -> object:
+    return _CHO_FACTOR(inline, e, a, lower, *args, **named), lower
+
+
+def _cho_solve(
+    inline: Inline, e: Emitter, c_and_lower: object, b: object, *args: object, **named: object
+) -> object:
+    if not is_sequence(c_and_lower) or len(c_and_lower) != 2:
+        raise BadType("`cho_solve` takes the pair that `cho_factor` gives")
+    c, lower = c_and_lower
+    return _CHO_SOLVE(inline, e, c, b, lower, *args, **named)
+
+
+# Each takes an `Inline`, the emitter, and then the arguments of the function that it stands for.
+_NUMPY: dict[str, Callable[..., object]] = {
+    "cholesky": _Entry(functions.cholesky),
+    "cond": _cond,
+    "det": _Entry(functions.det),
+    "eigh": _Entry(functions.eigh, choices={"UPLO": _TRIANGLES}),
+    "eigvalsh": _Entry(functions.eigvalsh, choices={"UPLO": _TRIANGLES}),
+    "inv": _Entry(functions.inv),
+    "lstsq": _lstsq,
+    "matrix_norm": _matrix_norm,
+    "matrix_power": _matrix_power,
+    "matrix_rank": _matrix_rank,
+    "norm": _norm,
+    "pinv": _Entry(functions.pinv, _ANY),
+    "qr": _Entry(functions.qr, _ANY, {"mode": ("reduced", "complete", "r", "raw")}),
+    "slogdet": _Entry(functions.slogdet),
+    "solve": _Entry(functions.solve),
+    "svd": _Entry(functions.svd, _ANY),
+    "svdvals": _Entry(functions.svdvals, _ANY),
+    "vector_norm": _vector_norm,
 }
+_SCIPY: dict[str, Callable[..., object]] = {
+    "cho_factor": _cho_factor,
+    "cho_solve": _cho_solve,
+    "expm": _Entry(functions.expm, type_of=lambda x: computing_type(_inexact_type(x))),
+    "solve_triangular": _Entry(
+        functions.solve_triangular, choices={"trans": (0, 1, 2, "N", "T", "C")}, type_of=_scipy_type
+    ),
+}
+_BY_MODULE = {"numpy.linalg": _NUMPY, "scipy.linalg": _SCIPY, "fmatic.linalg": _NUMPY | _SCIPY}
+
+
+def binade(e: Emitter, x: Scalar) -> Scalar:
+    integer = INTEGERS[x.value.type.bits]
+    exponent = e.convert(ops.BITCAST, constant(x.value.type, math.inf), integer)
+    bits = e.apply(ops.AND, e.convert(ops.BITCAST, x.value, integer), exponent)
+    return Scalar(x.element, e.convert(ops.BITCAST, bits, x.value.type))
+
+
+def lookup(function: object, inline: Inline) -> Callable[..., object] | None:
+    module = ".".join(str(getattr(function, "__module__", "")).split(".")[:2])
+    found = _BY_MODULE.get(module, {}).get(getattr(function, "__name__", ""))
+    return found and partial(found, inline)

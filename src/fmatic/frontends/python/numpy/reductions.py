@@ -16,7 +16,6 @@ from fmatic.frontends.python.numpy.shapes import (
     permuted,
     ravel,
 )
-from fmatic.frontends.python.refusals import BadValue
 from fmatic.frontends.python.values import recipes
 from fmatic.frontends.python.values.emitter import Emitter
 from fmatic.frontends.python.values.kinds import (
@@ -271,30 +270,12 @@ def trace(
     return sum_(e, diagonal(e, a, offset, axis1, axis2), -1)
 
 
-def norm(
-    e: Emitter, x: object, ord: object = None, axis: object = None, keepdims: object = False
-) -> Operand:
-    array = as_array(e, x)
-    array = as_array(e, in_type(e, array, _mean_type(array)))
-    axes = axis_numbers(e, axis, array.rank)
-    if ord is None or (ord, len(axes)) in ((2, 1), ("fro", 2)):
-        flags = e.flags
-        e.flags |= FREE_ORDER
-        squares = _squared_size(e, array)
-        e.flags = flags
-        return ufunc(e, "sqrt", sum_(e, squares, axis, keepdims=keepdims))
-    folds = {1: sum_, math.inf: max_, -math.inf: min_}
-    if len(axes) != 1 or not isinstance(ord, (int, float)) or ord == 0:
-        raise BadValue(
-            "this norm is not available in kernels",
-            advice="Vectors take any constant `ord` but 0, and matrices None or 'fro'.",
-        )
-    sizes = ufunc(e, "absolute", array)
-    if ord in folds:
-        return folds[ord](e, sizes, axis, keepdims=keepdims)
-    return ufunc(
-        e, "power", sum_(e, ufunc(e, "power", sizes, ord), axis, keepdims=keepdims), 1 / ord
-    )
+def sum_of_squares(e: Emitter, x: object, axis: object, keepdims: object) -> Operand:
+    flags = e.flags
+    e.flags |= FREE_ORDER
+    squares = _squared_size(e, as_array(e, x))
+    e.flags = flags
+    return sum_(e, squares, axis, keepdims=keepdims)
 
 
 def _running(name: str, e: Emitter, a: object, axis: object = None, dtype: object = None) -> Array:

@@ -8,10 +8,9 @@ from functools import partial
 from inspect import Parameter
 from types import FunctionType, MethodType
 
-import numpy as np
-
 from fmatic.frontends.python import callables, gufunc
 from fmatic.frontends.python.kernels import KernelSource
+from fmatic.frontends.python.numpy import linear_algebra
 from fmatic.frontends.python.refusals import BadType
 from fmatic.frontends.python.syntax.expressions import Expressions, folded
 from fmatic.frontends.python.syntax.flow import Body, Definition
@@ -57,6 +56,7 @@ class Calls:
         self.e = e
         self.outside = outside
         self.is_in_library = False  # whose code counts as the line that called it
+        self.most_unrolled = 0  # steps of a loop of the library's that is written out
         self.waiting: list[Variables] = []
         self.errors: dict[str, type[BaseException]] = {}
         self._bodies: dict[Definition, Body] = {}
@@ -85,27 +85,25 @@ class Calls:
             if result is not NotImplemented:
                 return result
         package, name = callables.origin(function)
-        found = callables.lookup(function)
+        found = callables.lookup(function) or linear_algebra.lookup(function, self._own)
         if found:
             return self._library(name, found, args, named)
-        if package == "numpy" and getattr(np.linalg, name, None) is function:
-            from fmatic.frontends.python.numpy.linear_algebra import FUNCTIONS
-
-            if name in FUNCTIONS:
-                return self._library(name, partial(FUNCTIONS[name], self._own), args, named)
         if isinstance(function, FunctionType) and package not in ("numpy", "scipy"):
             flags = self.e.flags if self.is_in_library else STRICT
             return self.inline(self.closure(function), args, named, flags)
         return self._wrapped(function, args, named)
 
-    def _own(self, function: Callable[..., object], variables: Variables) -> object:
+    def _own(
+        self, function: Callable[..., object], variables: Variables, most_unrolled: int = 0
+    ) -> object:
         """A library function that is written in the kernel language. NumPy's own would fuse."""
         assert isinstance(function, FunctionType)
-        assumptions, self.outside.assumptions = self.outside.assumptions, {}
-        self.is_in_library = True
-        result = self.run(self.closure(function), self.e.flags | Flags.CONTRACT, variables)
-        self.is_in_library, self.outside.assumptions = False, assumptions
-        return result
+        outer = self.is_in_library, self.most_unrolled, self.outside.assumptions
+        self.is_in_library, self.most_unrolled, self.outside.assumptions = True, most_unrolled, {}
+        try:
+            return self.run(self.closure(function), self.e.flags | Flags.CONTRACT, variables)
+        finally:
+            self.is_in_library, self.most_unrolled, self.outside.assumptions = outer
 
     def _wrapped(
         self, function: object, args: Sequence[object], named: Mapping[str, object]

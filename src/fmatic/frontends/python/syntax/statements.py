@@ -26,8 +26,6 @@ from fmatic.ir.errors import CompileError
 if TYPE_CHECKING:
     from fmatic.frontends.python.syntax.calls import Calls, Closure
 
-TINY_MATRIX = 4  # rows, up to which the library's own triangular loops become straight code
-
 
 class Frame(Expressions):
     def __init__(self, calls: Calls, closure: Closure, variables: Variables) -> None:
@@ -186,9 +184,10 @@ class Frame(Expressions):
     def _for(self, node: ast.For) -> None:
         items = iterated(self.e, self.visit(node.iter))
         rounds = self._counted if isinstance(items, Counted) else self._unrolled
-        if self.calls.is_in_library and isinstance(items, Counted):
+        if self.calls.most_unrolled and isinstance(items, Counted):
             count = known_int(items.count)
-            rounds = self._unrolled if count is not None and count <= TINY_MATRIX else rounds
+            if count is not None and count <= self.calls.most_unrolled:
+                rounds = self._unrolled
         outer, self.callers = self.callers, [*self.callers, {"for": items}]
         try:
             self._breakable(node, partial(rounds, node, items))

@@ -1,0 +1,18 @@
+"""What the library needs and NumPy lacks. The translator knows each by its package and name."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+
+def fence(x: Any) -> Any:
+    """`fmatic.fence`."""
+    return x
+
+
+def binade(x: Any) -> Any:
+    """`x` with its sign and fraction cleared: the power of two at or below a normal `abs(x)`."""
+    bits = f"i{x.itemsize}"
+    return (x.view(bits) & x.dtype.type(np.inf).view(bits)).view(x.dtype)
