@@ -19,7 +19,7 @@ from numpy.lib.array_utils import byte_bounds
 
 import fmatic as fm
 from fmatic import targets
-from fmatic.api.einsum.dropins import DropIn, EinsumConvention
+from fmatic.api.einsum.dropins import EinsumConvention, Product
 from fmatic.runtime.entry import dispatch, native
 from fmatic.runtime.jit import specialisation
 from fmatic.runtime.jit.frame import THUNK
@@ -146,7 +146,7 @@ class Machine:
     @staticmethod
     def einsum(subscripts):
         """`fm.einsum` as it is in a new process."""
-        return partial(DropIn(EinsumConvention(), ""), subscripts)
+        return partial(Product(EinsumConvention(), ""), subscripts)
 
     def spread(self, arrays):
         """On some machines, copies with a huge stride, at which 32-bit offsets would wrap."""

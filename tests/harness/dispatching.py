@@ -13,8 +13,14 @@ from fmatic.ir.core import Module
 from fmatic.ir.parameters import Parameters
 from fmatic.ir.parser import parse_program
 from fmatic.ir.signature import Argument, Program, Signature, dense
+from fmatic.pipeline.options import default_options
 from fmatic.runtime.entry.dispatch import Dispatcher
 from fmatic.runtime.jit.specialisation import Specialisation
+from fmatic.runtime.platform.host import host_target
+
+
+def specialised(program, **answering):
+    return Specialisation(program, host_target(), default_options(), **answering)
 
 
 def sum_program(layout, order=None):
@@ -55,10 +61,10 @@ class Adder(Dispatcher):
 
         def build():
             self.compiles += 1
-            return Specialisation(sum_program(layout, self.order), returns=2)
+            return specialised(sum_program(layout, self.order), returns=2)
 
         code = self.specialise(layout.key, build)
-        return self.run(code, args, kwargs, sources, layout, self.watches)
+        return self.run(code, args, kwargs, sources, layout.conditions, self.watches)
 
 
 class Fixed(Dispatcher):
@@ -67,7 +73,7 @@ class Fixed(Dispatcher):
     def __init__(self, program, sources=None, **options):
         super().__init__()
         program = parse_program(program) if isinstance(program, str) else program
-        self.code = Specialisation(program, **options)
+        self.code = specialised(program, **options)
         self.sources = sources or range(len(program.signature.arguments))
         self.visits = 0
 

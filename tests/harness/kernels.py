@@ -7,7 +7,6 @@ import numpy as np
 
 import fmatic as fm
 from fmatic.api.kernel.decorator import Kernel
-from fmatic.api.kernel.serving import for_types
 from fmatic.frontends.python.program import Output
 from fmatic.frontends.python.values.kinds import regrouped
 from fmatic.ir.interpret import CheckFailed
@@ -17,10 +16,11 @@ from tests.harness.running import run_program
 
 def interpreted(kernel, *args):
     """Runs the front end's IR as it stands, which tells its faults from those of later stages."""
-    translation, binding = for_types(kernel, args)
+    run = kernel.for_types(args, {})
+    translation = run.routine.translation
     program = translation.program
     verify(program.module)
-    values = [*(passed.value for passed in binding.passed), *translation.held]
+    values = [operand.value for operand in run.operands]
     try:
         answer = run_program(program, None, *values)
     except CheckFailed as failure:

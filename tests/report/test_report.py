@@ -8,8 +8,8 @@ import pytest
 
 import fmatic as fm
 from fmatic import targets
-from fmatic.api.explain import explain
 from fmatic.machine.backend import CpuTarget
+from fmatic.report.explaining import explain
 from tests.report.kernels import axpy, collatz, crowded, dot, horner, line_of, substitute, widen
 
 STACK = "nij,njk->nik"

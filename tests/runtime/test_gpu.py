@@ -48,7 +48,7 @@ def test_a_repeat_decides_nothing_and_a_new_length_compiles_nothing(xp, driver, 
     fm.matmul(xp.put(STACK), xp.put(STACK))
     monkeypatch.setattr(gpu, "DeviceProgram", None)
     assert np.allclose(fm.matmul(xp.put(STACK[:9]), xp.put(STACK[:9])).host, (STACK @ STACK)[:9])
-    monkeypatch.setattr(gpu, "choose_route", None)
+    monkeypatch.setattr(gpu, "Gpu", None)
     assert np.allclose(fm.matmul(xp.put(-STACK), xp.put(STACK)).host, -STACK @ STACK)
     assert len(driver.modules) == 1 and len(driver.launches) == 3
 

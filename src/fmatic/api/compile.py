@@ -2,40 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fmatic import targets
 from fmatic.api.compiled import Compiled
-from fmatic.api.foreign import example
-from fmatic.frontends.einsum.program import einsum_program
-from fmatic.frontends.flags import Fastmath, parse_flags
-from fmatic.frontends.typenames import parse_type
-from fmatic.ir import ops
-from fmatic.ir.clone import clone_function
-from fmatic.ir.core import Module
-from fmatic.ir.known import Handle, Known
-from fmatic.ir.signature import ArrayType, Element, Program
+from fmatic.api.foreign.libraries import example
+from fmatic.api.origin import Origin, program_of
+from fmatic.frontends.flags import Fastmath
+from fmatic.frontends.python.kernels import KernelSource
+from fmatic.ir.known import Handle
+from fmatic.ir.signature import Program
+from fmatic.late import Late
 from fmatic.machine.target import Target
 from fmatic.pipeline.options import Options, default_options
 from fmatic.runtime.arrays import type_of
+from fmatic.runtime.entry.sources import Source
 from fmatic.runtime.platform.host import host_target
 
 if TYPE_CHECKING:
+    from fmatic.api import explain
+    from fmatic.api.kernel import compiled as kernels
     from fmatic.api.kernel.decorator import Kernel
-
-
-class Origin(NamedTuple):
-    """What a program was translated from."""
-
-    source: str | Kernel[..., Any]
-    args: Sequence[object]
-    fastmath: Fastmath
+else:
+    explain, kernels = Late("fmatic.api.explain"), Late("fmatic.api.kernel.compiled")
 
 
 def compile(
@@ -54,12 +48,19 @@ def compile(
     `Compiled.schedule` gives them; `tune` times the best few schedules here instead.
     """
     options = _options(schedule, tune)
-    args = tuple(map(example, args))
-    compiled = _compiled(source, args, resolve_target(target), fastmath, options)
+    args, machine = tuple(map(example, args)), resolve_target(target)
+    compiled: Compiled
+    if isinstance(source, str):
+        compiled = _CompiledEinsum(program_of(source, args, fastmath), machine, options, args)
+    elif isinstance(source, KernelSource):
+        compiled = kernels.CompiledKernel(source, args, machine, fastmath, options)
+    else:
+        raise TypeError(f"compile takes a kernel or einsum subscripts, not {type(source).__name__}")
     # Types stand in for example arrays, which must not be kept alive.
     with suppress(TypeError):  # from a dtype that has no type, such as a byte-swapped one
         types = [type_of(arg) if type(arg) is np.ndarray else arg for arg in args]
-        compiled.origin = Origin(source, types, fastmath)
+        origin = Origin(source, types, fastmath)
+        compiled.explainer = lambda program, machine: explain.with_origin(origin, program, machine)
     return compiled
 
 
@@ -74,24 +75,22 @@ def _options(schedule: str | None, tune: bool) -> Options:
     return replace(options, schedule=schedule, tune=False)
 
 
-def _compiled(
-    source: str | Kernel[..., Any],
-    args: Sequence[object],
-    machine: Target,
-    fastmath: Fastmath,
-    options: Options,
-) -> Compiled:
-    if isinstance(source, str):
-        if not any(isinstance(arg, Handle) for arg in args):
-            return Compiled(program_of(source, args, fastmath), machine, options=options)
-        from fmatic.api.einsum.constant_compiled import CompiledWithConstants
+class _CompiledEinsum(Compiled):
+    """Takes every operand, or only those that are no constants."""
 
-        return CompiledWithConstants(program_of(source, args, fastmath), machine, args, options)
-    from fmatic.api.kernel.decorator import Kernel
+    def __init__(
+        self, program: Program, target: Target, options: Options, operands: Sequence[object]
+    ) -> None:
+        super().__init__(program, target, options=options)
+        self._knowns = [x.known if isinstance(x, Handle) else None for x in operands]
 
-    if not isinstance(source, Kernel):
-        raise TypeError(f"compile takes a kernel or einsum subscripts, not {type(source).__name__}")
-    return source.compile(args, machine, partial(with_flags, fastmath=fastmath), options)
+    def _sources(self, args: Sequence[object], kwargs: Mapping[str, Any]) -> list[Source | None]:
+        given = [x.known if isinstance(x, Handle) else None for x in args]
+        if any(given) and given != self._knowns[: len(given)]:
+            raise ValueError(f"{self.__name__} was compiled for other constant operands")
+        places = [place for place, known in enumerate(given) if known is None]
+        sources = super()._sources([args[place] for place in places], kwargs)
+        return [places[source] if isinstance(source, int) else source for source in sources]
 
 
 def resolve_target(name: str | None) -> Target:
@@ -101,33 +100,3 @@ def resolve_target(name: str | None) -> Target:
     if host is None:
         raise ValueError("this machine is no target of fmatic's; name one, such as 'x86-64-v3'")
     return host
-
-
-def program_of(
-    source: str | Kernel[..., Any], args: Sequence[object], fastmath: Fastmath
-) -> Program:
-    if isinstance(source, str):
-        return with_flags(einsum_program(source, *map(_operand_type, args)), fastmath)
-    return with_flags(source.program(args), fastmath)
-
-
-def with_flags(program: Program, fastmath: Fastmath) -> Program:
-    """A copy in which every floating-point operation has these flags as well as its own."""
-    flags = parse_flags(fastmath)
-    if not flags:
-        return program
-    module = Module()
-    for function in program.module.functions.values():
-        for op in module.add(clone_function(function)).body.walk():
-            if op.code is not ops.FENCE and not {"F", "H"}.isdisjoint(op.code.typing):
-                op.flags |= flags
-    return replace(program, module=module)
-
-
-def _operand_type(operand: object) -> ArrayType | Element | Known:
-    if isinstance(operand, Handle):
-        return operand.known
-    if isinstance(operand, (str, ArrayType)):
-        return parse_type(operand) if isinstance(operand, str) else operand
-    type = type_of(np.asarray(operand))
-    return type if type.shape or isinstance(operand, np.ndarray) else type.element

@@ -6,20 +6,25 @@ import ctypes
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from fmatic.api.foreign import library_of
+from fmatic.api.call.callee import Device
+from fmatic.api.call.host import specialisation_of
+from fmatic.api.call.request import Operand, Request, Routine, Run
+from fmatic.api.function import Function
 from fmatic.ir import types
 from fmatic.ir.parameters import returned_type
-from fmatic.ir.signature import Argument, ArrayType, Element, Program
+from fmatic.ir.printer import to_text
+from fmatic.ir.signature import Element, Program
+from fmatic.late import Late
 from fmatic.machine.code import MachineCode
 from fmatic.machine.target import Target
 from fmatic.pipeline.options import Options, default_options
-from fmatic.runtime.arrays import dtype_of, has_device_array, overlap
-from fmatic.runtime.entry.dispatch import Dispatcher
+from fmatic.runtime.arrays import dtype_of
 from fmatic.runtime.entry.sources import Call, Held, Source
 from fmatic.runtime.failures import Errors
 from fmatic.runtime.jit.compiling import compile_exported
@@ -28,13 +33,16 @@ from fmatic.runtime.platform.host import can_run
 from fmatic.runtime.platform.pages import Executable
 
 if TYPE_CHECKING:
-    from fmatic.api.call.gpu import Decision
-    from fmatic.api.compile import Origin
+    from fmatic.api.call import gpu
+    from fmatic.api.output import formats
+    from fmatic.report import explaining
     from fmatic.report.report import Report
-    from fmatic.runtime.gpu.device_call import DeviceCall
+else:
+    gpu, formats = Late("fmatic.api.call.gpu"), Late("fmatic.api.output.formats")
+    explaining = Late("fmatic.report.explaining")
 
 
-class Compiled(Dispatcher):
+class Compiled(Function):
     """Machine code for fixed types. Call it like its source, where this machine runs the target.
 
     Arguments go by position or by name, and `out=` supplies the arrays for the results.
@@ -42,7 +50,7 @@ class Compiled(Dispatcher):
 
     __module__ = "fmatic"
     _arrays_are_apart = False  # whether the front end assumed so even of those without `noalias`
-    origin: Origin | None = None
+    explainer: Callable[[Program, Target], Report] | None = None  # one that knows the source
 
     def __init__(
         self,
@@ -63,11 +71,11 @@ class Compiled(Dispatcher):
         self.options = options or default_options()
         self.__name__ = program.signature.name
         self._held = held or {}
-        self._answering = returns, finish, errors
-        self._runnable = None
-        if can_run(target):
-            self._runnable = Specialisation(program, returns, finish, errors, target, self.options)
-            self._runnable.variant(dict.fromkeys(self.signature.names, 1))
+        shared = () if self._arrays_are_apart else _aliasing_operands(program)
+        self._routine = Routine(program, self.options, returns, finish, errors, shared)
+        self._is_runnable = can_run(target)
+        if self._is_runnable:
+            self._require_runnable().variant(dict.fromkeys(self.signature.names, 1))
         else:
             _ = self.code  # so that a fault in the source shows now
 
@@ -99,8 +107,6 @@ class Compiled(Dispatcher):
     @cached_property
     def ir(self) -> str:
         """The program as the front end gave it, in the text form of a `.fm` file."""
-        from fmatic.ir.printer import to_text
-
         return to_text(self.program)
 
     @cached_property
@@ -111,55 +117,43 @@ class Compiled(Dispatcher):
 
     def explain(self) -> Report:
         """What bounds each loop, the predicted cycles, and what would make it faster."""
-        from fmatic.api.explain import explain
-
-        return explain(self.program, self.target, self.origin)
+        return (self.explainer or explaining.explain)(self.program, self.target)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes assembly (`.s`), a C header (`.h`), an object (`.o`), a shared library (`.so`)
         or IR (`.fm`). A failure leaves an existing file as it was."""
-        from fmatic.api.output.formats import Output, save
-
-        save(Output([self.program], self.target, self.options), path)
+        formats.save(formats.Output([self.program], self.target, self.options), path)
 
     def _require_runnable(self) -> Specialisation:
-        if self._runnable is None:
+        if not self._is_runnable:
             how = "; call it with CuPy or PyTorch arrays on a GPU" * (
                 self.target.architecture == "ptx"
             )
             raise RuntimeError(f"this machine cannot run code for {self.target.name}{how}")
-        return self._runnable
+        return specialisation_of(self._routine, self.target)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if self.target.architecture == "ptx" and has_device_array((*args, *kwargs.values())):
-            from fmatic.api.call import gpu
+    def bind(self, call: Call) -> Request:
+        sources = self._sources(call.args, call.kwargs)
+        taken, count = (
+            (*self.signature.arguments, *self.signature.results),
+            len(self.signature.arguments),
+        )
+        found = enumerate(zip(taken, sources, call.values(sources), strict=False))
+        return Request(
+            call, [Operand(a.name, source, x, n >= count) for n, (a, source, x) in found]
+        )
 
-            return gpu.serve(self, args, kwargs, self._decide_launch)
-        if library := library_of(args, kwargs):
-            return library.call(self, args, kwargs)
-        code = self._require_runnable()
-        sources = self._sources(args, kwargs)
-        self.note_writes(x for x, a in zip(sources, code.frame.values, strict=False) if a.written)
-        values = Call(args, kwargs).values(sources)
-        clashes = self._clashes(code, values)
-        if not clashes:
-            return self.run(code, args, kwargs, sources)
-        code.bind(values)
-        count = len(self.signature.arguments)
-        for a, b in clashes:
-            first, second = code.frame.values[a], code.frame.values[b]
-            if first.written or b < count:
-                raise ValueError(f"`{first.name}` and `{second.name}` must not share memory")
-            values[a] = _copy_as_laid_out(values[a])
-        return code(*values)
-
-    def _decide_launch(self, _: object, call: DeviceCall) -> Decision:
-        from fmatic.runtime.gpu.launch import DeviceProgram, Launcher
-
-        make = partial(DeviceProgram, self.program, self.target, *self._answering)
-        twin = call.twin()
-        sources = self._sources(twin.args, twin.kwargs)
-        return Launcher(self.specialise("device", make), call, twin, sources), ()
+    def decide(self, request: Request, device: Device) -> Run:
+        if device.is_gpu and self.target.architecture != "ptx":
+            raise TypeError(f"code for {self.target.name} cannot take arrays on a GPU")
+        if not device.is_gpu:
+            self._require_runnable()
+        elif self._routine.loaded is None:
+            gpu.load(self._routine, self.target)
+        if request.overlap:
+            first, second = request.overlap
+            raise ValueError(f"`{first.name}` and `{second.name}` must not share memory")
+        return Run(self._routine, request.operands)
 
     def _sources(self, args: Sequence[object], kwargs: Mapping[str, Any]) -> list[Source | None]:
         arguments, name = self.signature.arguments, self.__name__
@@ -198,32 +192,14 @@ class Compiled(Dispatcher):
             sources.append(None if array is None else path)
         return sources
 
-    def _clashes(self, code: Specialisation, values: Sequence[object]) -> list[tuple[int, int]]:
-        """The pairs of arrays that overlap, though the code was compiled for them not to."""
-        function = self.program.module.functions[self.signature.name]
-        arrays, position = [], 0
-        for index, (argument, value) in enumerate(zip(code.frame.values, values, strict=False)):
-            if isinstance(argument.type, ArrayType) and isinstance(value, np.ndarray):
-                is_alone = self._arrays_are_apart or function.params[position] in function.noalias
-                arrays.append((index, argument, value, is_alone))
-            position += _parameter_count(argument, index < len(self.signature.arguments))
-        return [
-            (i, j)
-            for place, (i, a, x, x_alone) in enumerate(arrays)
-            for j, b, y, y_alone in arrays[place + 1 :]
-            if (a.written or b.written) and (x_alone or y_alone) and overlap(x, y)
-        ]
 
-
-def _parameter_count(value: Argument, is_argument: bool) -> int:
-    return value.type.parts if is_argument and isinstance(value.type, Element) else 1
-
-
-def _copy_as_laid_out(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-    """A copy with the same strides, which the code may have compiled in."""
-    low, high = np.lib.array_utils.byte_bounds(array)
-    memory = bytearray(ctypes.string_at(low, high - low))
-    return np.ndarray(array.shape, array.dtype, memory, array.ctypes.data - low, array.strides)
+def _aliasing_operands(program: Program) -> set[int]:
+    """The arguments and results that are not marked `noalias`."""
+    function, signature = program.module.functions[program.signature.name], program.signature
+    counts = [x.type.parts if isinstance(x.type, Element) else 1 for x in signature.arguments]
+    firsts = accumulate(counts + [1] * len(signature.results), initial=0)
+    alone = {n for n, param in enumerate(function.params) if param in function.noalias}
+    return {n for n, first in enumerate(firsts) if first not in alone}
 
 
 def _function_pointer(program: Program, code: MachineCode) -> Any:

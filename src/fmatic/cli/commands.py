@@ -15,6 +15,7 @@ import numpy as np
 
 from fmatic import targets
 from fmatic.api.compile import resolve_target
+from fmatic.api.explain import explain_source
 from fmatic.api.output.files import replacing
 from fmatic.api.output.formats import KINDS, SUFFIXES, Output, merged, renamed
 from fmatic.cli.sources import open_source
@@ -24,6 +25,7 @@ from fmatic.ir.signature import Program
 from fmatic.pipeline import driver
 from fmatic.pipeline.options import Options, default_options
 from fmatic.pipeline.passes import OPTIMISING
+from fmatic.report.explaining import explain
 from fmatic.runtime.platform.host import can_run, host_target
 
 
@@ -73,8 +75,6 @@ def _named(programs: Sequence[Program], name: str) -> Program:
 
 
 def explain_command(options: Namespace) -> None:
-    from fmatic.api.explain import explain, explain_source
-
     target, source = resolve_target(options.target), open_source(options.source)
     if origin := source.origin(options.arg, options.fastmath):
         report = explain_source(origin, target)

@@ -15,10 +15,13 @@ from typing import Any
 import numpy as np
 
 import fmatic as fm
-from fmatic.api.compile import Origin, program_of, resolve_target, with_flags
+from fmatic.api.compile import resolve_target
+from fmatic.api.kernel.decorator import Kernel
 from fmatic.api.loading.load import FORMATS, open_library, read_unit
-from fmatic.frontends.flags import Fastmath
+from fmatic.api.origin import Origin, program_of
+from fmatic.frontends.flags import Fastmath, with_flags
 from fmatic.ir.errors import CompileError, Location
+from fmatic.ir.parser import read_program
 from fmatic.ir.signature import Program
 
 Function = Callable[..., Any]
@@ -78,8 +81,6 @@ class PythonFile(Source):
     """The file is run as a module, so code under `if __name__ == "__main__"` is not."""
 
     def __init__(self, path: str, name: str | None) -> None:
-        from fmatic.api.kernel.decorator import Kernel
-
         namespace = _run_module(path)
         kernels = [key for key, value in namespace.items() if isinstance(value, Kernel)]
         if name is None and len(kernels) == 1:
@@ -127,8 +128,6 @@ def _run_module(path: str) -> dict[str, Any]:
 
 class IrFile(Source):
     def __init__(self, path: str, name: str | None) -> None:
-        from fmatic.ir.parser import read_program
-
         self.path = path
         self.parsed = read_program(path, name)
 

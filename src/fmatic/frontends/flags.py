@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 
-from fmatic.ir.core import FREE_ORDER, STRICT, Flags
+from fmatic.ir import ops
+from fmatic.ir.clone import clone_function
+from fmatic.ir.core import FREE_ORDER, STRICT, Flags, Module
+from fmatic.ir.signature import Program
 
 NAMED = {name.lower(): flag for name, flag in Flags.__members__.items() if flag < Flags.NSW}
 FAST = FREE_ORDER | Flags.NSZ | Flags.ARCP | Flags.AFN
@@ -30,3 +34,16 @@ def parse_flags(given: object) -> Flags:
             raise ValueError(f"{name!r} is not a fastmath flag; they are {', '.join(NAMED)}")
         flags |= FAST if name is True else NAMED[name]
     return flags
+
+
+def with_flags(program: Program, fastmath: Fastmath) -> Program:
+    """A copy in which every floating-point operation has these flags as well as its own."""
+    flags = parse_flags(fastmath)
+    if not flags:
+        return program
+    module = Module()
+    for function in program.module.functions.values():
+        for op in module.add(clone_function(function)).body.walk():
+            if op.code is not ops.FENCE and not {"F", "H"}.isdisjoint(op.code.typing):
+                op.flags |= flags
+    return replace(program, module=module)

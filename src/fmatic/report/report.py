@@ -33,19 +33,19 @@ class Report:
         prediction: Prediction | None,
         *,
         source: str = "",
-        route: str = "",
+        handover: str = "",
         remarks: Sequence[Remark] = (),
         variants: Sequence[Variant] = (),
         lock: AbstractContextManager[object] | None = None,
     ) -> None:
-        """Without a prediction there is no code, and `route` says what runs instead.
+        """Without a prediction there is no code, and `handover` says what runs instead.
 
         `lock` is held whenever the report goes back to the compiler.
         """
         self.title = title
         self.prediction = prediction
         self.source = source  # where it is no file's text
-        self.route = route
+        self.handover = handover
         self._remarks = remarks
         self._variants = variants
         self._lock = lock or nullcontext()
@@ -107,7 +107,7 @@ class Report:
     @property
     def summary(self) -> list[str]:
         """Sentences about the whole call."""
-        sentences = [self.route] if self.route else []
+        sentences = [self.handover] if self.handover else []
         if (prediction := self.prediction) and not prediction.parts:
             sentences.append(f"There is no model of cycles for {prediction.target.name}.")
         elif prediction:

@@ -27,6 +27,10 @@ def type_of(array: Array) -> ArrayType:
     return ArrayType(supported_element(array), array.shape, strides)
 
 
+def is_narrow(dtype: np.dtype[Any]) -> bool:
+    return element_of(dtype) in (Element.f16, Element.bf16)
+
+
 def blank(shape: Sequence[int], dtype: Any) -> Array:
     """Zeros that take no memory."""
     return np.broadcast_to(np.zeros((), dtype), shape)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import fmatic as fm
-from fmatic.api.einsum import dropins
+from fmatic.api.call import host
 from fmatic.runtime.platform.host import can_run
 from tests.harness.needs import outside_data, require_module
 
@@ -146,7 +146,7 @@ def test_random_einsums(seed):
     expected = np.einsum(form, *arrays)
     same(fm.einsum(form, *operands), expected, strict=True)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(dropins, "host_target", lambda: None)
+        patch.setattr(host, "host_target", lambda: None)
         same(fm.einsum(form, *operands), expected, strict=True)
 
 

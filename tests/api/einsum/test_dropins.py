@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 
 import fmatic as fm
-from fmatic.api.einsum import dropins
-from fmatic.api.einsum.decision import Handover, choose_route
+from fmatic.api.call import host
+from fmatic.api.call.request import Handover
+from fmatic.runtime.entry.sources import Call
 from fmatic.runtime.jit import specialisation
-from fmatic.runtime.platform.host import host_target
 from tests.harness.einsums import laid_out, random_einsum, random_values
 from tests.harness.needs import require_module
 
@@ -57,8 +57,8 @@ def assert_drop_in(name, *args, **kwargs):
 
 
 def reason(function, *args, **kwargs):
-    route = choose_route(function.convention, args, kwargs, host_target())
-    return route.reason if isinstance(route, Handover) else None
+    decision = host.Host(function).decided(Call(args, kwargs))
+    return decision.reason if isinstance(decision, Handover) else None
 
 
 @pytest.mark.parametrize("seed", range(1000, 1050))
@@ -358,7 +358,7 @@ def test_each_handover_has_its_reason():
 
 @pytest.mark.parametrize("seed", range(2000, 2030))
 def test_without_a_code_generator_numpy_does_the_work(seed, monkeypatch, compilations):
-    monkeypatch.setattr(dropins, "host_target", lambda: None)
+    monkeypatch.setattr(host, "host_target", lambda: None)
     case = random_einsum(seed, most_work=100_000)
     np.testing.assert_array_equal(fm.einsum(case.text, *case.operands), case.exact(), repr(case))
     assert not compilations

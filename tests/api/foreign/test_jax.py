@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fmatic as fm
-from fmatic.api.foreign import library_of
+from fmatic.api.foreign.libraries import library_of
 from tests.harness.needs import require_module
 
 jax = require_module("jax")

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import fmatic as fm
-from fmatic.api.kernel import serving
+from fmatic.api.kernel import decision
 from tests.harness.kernels import assert_same, check, sample
 
 OFTEN = 4  # calls, so that the last ones go through the machine-code entry
@@ -37,8 +37,8 @@ def smooth(x, out):
 
 @pytest.fixture
 def translations(monkeypatch):
-    made, translate = [], serving.translate
-    monkeypatch.setattr(serving, "translate", lambda r: made.append(r) or translate(r))
+    made, translate = [], decision.translate
+    monkeypatch.setattr(decision, "translate", lambda r: made.append(r) or translate(r))
     return made
 
 
@@ -49,7 +49,7 @@ def test_a_list_of_arrays_is_served_by_the_entry(monkeypatch):
         first(arrays)
     arrays[0] = sample(3, seed=1)
     with monkeypatch.context() as patch:
-        patch.delattr(serving, "call")
+        patch.setattr(type(first), "bind", None)
         assert_same(first(arrays), 2 * arrays[0])
     arrays.append(arrays[1])
     assert_same(first(arrays), 3 * arrays[0])

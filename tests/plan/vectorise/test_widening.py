@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fmatic as fm
-from fmatic.api.compile import program_of
+from fmatic.api.origin import program_of
 from fmatic.frontends.einsum.program import einsum_program
 from fmatic.ir import ops, remarks
 from fmatic.ir.signature import ArrayType, Element

@@ -1,1 +1,1 @@
-"""What every call goes through, whatever is called."""
+"""What every call goes through, whatever is called. `api/function.py` joins the steps."""

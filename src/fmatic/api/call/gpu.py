@@ -1,94 +1,107 @@
-"""Calls whose arrays lie on a GPU. What is decided for one serves all with the same key."""
+"""A GPU as a device. What is decided for one call serves all with the same key."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
-from fmatic.api.einsum.decision import Contraction, choose_route
+from fmatic.api.call.callee import Arguments, Callee, Convention, Keywords, LiveDevice
+from fmatic.api.call.copies import with_spare_outs
+from fmatic.api.call.request import Handover, Routine, Run
 from fmatic.ir.errors import CompileError
 from fmatic.ir.signature import Element
 from fmatic.machine.target import Target
-from fmatic.runtime.arrays import Array, device_library, self_overlapping
-from fmatic.runtime.entry.dispatch import Dispatcher
-from fmatic.runtime.entry.sources import Source
+from fmatic.runtime.arrays import Array, device_library
 from fmatic.runtime.entry.watches import Holds
 from fmatic.runtime.gpu.device_call import DeviceCall
 from fmatic.runtime.gpu.driver import device
-from fmatic.runtime.gpu.launch import DeviceProgram, Launcher
-from fmatic.runtime.jit.layout import UNBOUNDED, describe
-
-if TYPE_CHECKING:
-    from fmatic.api.einsum.dropins import DropIn
-
-LARGEST_EXTENT = 32  # of an item; the array library's own products are made for larger ones
+from fmatic.runtime.gpu.launch import DeviceProgram, Launcher, Overlapping
+from fmatic.runtime.jit.layout import UNBOUNDED, Layout, describe
 
 Server = Callable[[DeviceCall], Any]
-Decision = tuple[Server, Sequence[Holds]]  # and what must hold for it to stay right
 
 
-def serve(
-    owner: Dispatcher,
-    args: Sequence[object],
-    kwargs: Mapping[str, object],
-    decide: Callable[[Any, DeviceCall], Decision],
-) -> Any:
+def serve(function: Callee, args: Arguments, kwargs: Keywords) -> Any:
     call = DeviceCall(args, kwargs)
 
     def make() -> tuple[Server, Sequence[Holds], object]:
-        return *decide(owner, call), call.objects
+        return *Gpu(function, device(call.device).targets[-1]).server(call), call.objects
 
-    server, watches, _ = owner.specialise(call.key, make)
+    server, watches, _ = function.specialise(call.key, make)
     if not all(watches):
-        owner.forget()
-        server, _, _ = owner.specialise(call.key, make)
+        function.forget()
+        server, _, _ = function.specialise(call.key, make)
     return server(call)
 
 
-def target_of(call: DeviceCall) -> Target:
-    return device(call.device).targets[-1]
+class Gpu(LiveDevice):
+    target: Target
 
+    def layout(
+        self,
+        arrays: Sequence[Array],
+        loose: Sequence[Collection[int]],
+        family: Hashable,
+        fixed: Collection[int],
+    ) -> Layout:
+        return describe(arrays, loose, UNBOUNDED, fixed)
 
-def decide_dropin(dropin: DropIn, call: DeviceCall) -> Decision:
-    convention, twin, target = dropin.convention, call.twin(), target_of(call)
-    args, places = tuple(twin.args), convention.operand_places(tuple(twin.args))
-    out, out_path = convention.out(args, twin.kwargs)
-    sources: list[Source] = [*places, *[out_path] * (out is not None)]
-    arrays: list[Array] = twin.values(sources)
-    handover: Decision = partial(_hand_over, dropin), ()
-    if not all(map(device_library, call.values(sources))):
-        return handover
-    route = choose_route(convention, args, twin.kwargs, target)
-    if not isinstance(route, Contraction) or (out is not None and self_overlapping(out)):
-        return handover
-    subscripts, count = route.subscripts, len(places)
-    if any(n > LARGEST_EXTENT and x not in subscripts.batch for x, n in route.sizes.items()):
-        return handover
-    terms = [*subscripts.inputs, subscripts.output][: len(arrays)]
-    batches = [{n for n, label in enumerate(term) if label in subscripts.batch} for term in terms]
-    layout = describe(arrays, batches, UNBOUNDED)
-
-    def build() -> DeviceProgram | None:
-        program = route.program(layout.types, layout.estimates)
+    def server(self, call: DeviceCall) -> tuple[Server, Sequence[Holds]]:
+        """What serves calls like this one, and what must hold for it to stay right."""
+        twin, convention = call.twin(), self.function.convention
+        decision = self.decided(twin)
+        if isinstance(decision, Handover):
+            if convention is None:
+                raise ValueError(f"this call cannot run on a GPU: {decision.reason}")
+            return partial(_hand_over, convention), ()
+        if convention and any(operand.converter for operand in decision.operands):
+            return partial(_hand_over, convention), ()
         try:
-            return DeviceProgram(program, target, returns=count)
-        except CompileError:  # an item's temporaries outgrow a block
-            return None
+            program = load(decision.routine, self.target)
+        except CompileError:  # as where an item's temporaries outgrow a block
+            if convention is None:
+                raise
+            return partial(_hand_over, convention), ()
+        launcher = Launcher(program, call, twin, [x.source for x in decision.operands])
+        watches = [Holds(decision.routine.is_current), *decision.watches]
+        return partial(self._launch, launcher, decision), watches
 
-    built = dropin.specialise((target, subscripts, route.element, route.order, layout.types), build)
-    return (Launcher(built, call, twin, sources, outs=[count]), ()) if built else handover
+    def _launch(self, launcher: Launcher, run: Run, call: DeviceCall) -> Any:
+        try:
+            return launcher(call)
+        except Overlapping as found:
+            pairs = [(run.operands[a], run.operands[b]) for a, b in found.pairs]
+        library = call.library
+
+        def spare(array: Any) -> Any:
+            return library.empty(call.device, library.placement(array))
+
+        if separating := with_spare_outs(self.function, pairs, spare):
+            with library.on(call.device):
+                return separating(*call.args, **call.kwargs)
+        first, second = (operand.name for operand in pairs[0])
+        raise ValueError(f"on a GPU, `{first}` and `{second}` must not share memory or interleave")
 
 
-def _hand_over(dropin: DropIn, call: DeviceCall) -> Any:
+def load(routine: Routine, target: Target) -> DeviceProgram:
+    if routine.loaded is None:
+        answering = routine.returns, routine.finish, routine.errors
+        routine.loaded = DeviceProgram(routine.program, target, routine.options, *answering)
+    loaded: DeviceProgram = routine.loaded
+    return loaded
+
+
+def _hand_over(convention: Convention, call: DeviceCall) -> Any:
     """To the array library's function of the same name. Neither `einsum` takes an `out`."""
-    function = getattr(call.library.module, dropin.__name__)
-    out, path = dropin.convention.out(tuple(call.args), call.kwargs)
+    function = attrgetter(convention.name)(call.library.module)
+    out, path = convention.out(tuple(call.args), call.kwargs)
     args = call.args if isinstance(path[0], str) else call.args[: path[0]]
     kwargs = {name: x for name, x in call.kwargs.items() if name not in ("out", "optimize")}
-    if dropin.__name__ == "einsum" and call.library.name == "cupy":
+    if convention.name == "einsum" and call.library.name == "cupy":
         kwargs["optimize"] = call.kwargs.get("optimize", True)  # or it contracts from left to right
     if out is not None and not device_library(out):
         raise TypeError(f"`out` must be an array on the operands' GPU, not {type(out).__name__}")

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from fmatic.api.einsum.dropins import einsum, matmul
+from fmatic.api.einsum.handovers import dense_call
 from fmatic.ir.known import Handle, Known, Numbers
 from fmatic.runtime.arrays import element_of
 
@@ -152,14 +153,3 @@ class Constant(Handle, NDArrayOperatorsMixin):
 
 def _restored(shape: tuple[int, ...], values: Numbers, coordinates: Numbers | None) -> Constant:
     return Constant(Known(shape, values, coordinates))
-
-
-def dense_call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """With a dense array for each constant."""
-    return function(*_dense(args), **{name: _dense(value) for name, value in kwargs.items()})
-
-
-def _dense(tree: Any) -> Any:
-    if type(tree) in (list, tuple):
-        return type(tree)(map(_dense, tree))
-    return tree.known.dense() if isinstance(tree, Handle) else tree

@@ -1,69 +1,44 @@
-"""Whether a call of `einsum` or `matmul` is compiled or handed to NumPy, and why.
+"""Whether a call of `einsum` or `matmul` is compiled or handed over, and why.
 
-NumPy stays the authority on what a call means: it first runs the call on a corner of each array.
-That checks the keywords and shows the result's memory order. Whatever looks wrong is handed to it
-whole, so that the error is its own.
+Whatever looks wrong goes to NumPy whole, so that the error is its own.
 """
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from itertools import pairwise
 from math import prod
-from typing import Any, ClassVar, NamedTuple
+from types import EllipsisType, NoneType
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from fmatic.api.call.callee import Arguments, Device, Keywords, ProductConvention
+from fmatic.api.call.request import Decision, Handover, Operand, Request, Routine, Run
+from fmatic.api.einsum.rehearsal import rehearse, result_dtype
 from fmatic.api.einsum.stepwise import Sizes, Stepwise
-from fmatic.frontends.einsum.path import has_small_items
+from fmatic.frontends.einsum.path import changing_labels, has_small_items
 from fmatic.frontends.einsum.program import einsum_program, promoted
 from fmatic.frontends.einsum.subscripts import LETTERS, Subscripts, label_extents
-from fmatic.ir.known import Known
-from fmatic.ir.signature import ArrayType, Element, Program, dense
-from fmatic.machine.target import Target
-from fmatic.runtime.arrays import Array, dtype_of, element_of
-from fmatic.runtime.jit.layout import SMALL_EXTENT, size_class
+from fmatic.ir.known import Handle, Known
+from fmatic.ir.signature import ArrayType, Derived, Element, Program, Size, dense
+from fmatic.late import Late
+from fmatic.pipeline.options import default_options
+from fmatic.runtime.arrays import Array, element_of, inner_first, is_narrow, self_overlapping
+from fmatic.runtime.jit.layout import SMALL_EXTENT, UNBOUNDED, Condition, size_class
+
+if TYPE_CHECKING:
+    from fmatic.api.einsum import handovers
+else:
+    handovers = Late("fmatic.api.einsum.handovers")
 
 MAX_OPERANDS = 24
 MAX_AXES = 32  # distinct ones, in all
-REHEARSED_SUMS = 10  # with more summed axes than this, even a corner of extent 2 takes too long
+LARGEST_ON_GPU = 32  # extent of an item; the array library's own products are made for larger ones
 # Below this many multiplications, NumPy's single loop beats a call of NumPy for each pair.
 STEPWISE_WORK = 20_000
-
-Arguments = tuple[Any, ...]
-Keywords = Mapping[str, Any]
-
-
-class Convention(ABC):
-    """How one of NumPy's functions takes its arguments."""
-
-    reference: ClassVar[Callable[..., Any]]
-    calls_blas: ClassVar[bool]
-
-    @abstractmethod
-    def operand_places(self, args: Arguments) -> range: ...
-
-    @abstractmethod
-    def subscripts(self, args: Arguments, kwargs: Keywords) -> Subscripts:
-        """Raises ValueError for anything that only NumPy should judge."""
-
-    def out(self, args: Arguments, kwargs: Keywords) -> tuple[Any, tuple[int | str, ...]]:
-        """The argument that takes the result, or None, and the path to it."""
-        return kwargs.get("out"), ("out",)
-
-    def with_out(
-        self, args: Arguments, kwargs: Keywords, out: Array
-    ) -> tuple[list[Any], dict[str, Any]]:
-        """The same call with another `out` in place of its own."""
-        return list(args), {**kwargs, "out": out}
-
-
-class Handover(NamedTuple):
-    """`function` takes the call's own arguments."""
-
-    reason: str
-    function: Callable[..., Any]
-    any_shape: bool = False  # other shapes would be handed over too
 
 
 class Contraction(NamedTuple):
@@ -87,18 +62,115 @@ class Contraction(NamedTuple):
         )
 
 
-def choose_route(
-    convention: Convention,
+def decide_product(convention: ProductConvention, request: Request, device: Device) -> Decision:
+    operands, kwargs = request.operands, request.call.kwargs
+    inputs = {x.source: x.value for x in operands if not x.is_out}
+    constants = [x.known for x in inputs.values() if isinstance(x, Handle)]
+    is_sparse = any(known.has_gaps for known in constants)
+    if not all(map(_is_plain, operands)):
+        reason = "an operand is no plain array, or `out` is no plain, writeable one"
+        if any(isinstance(operand.given, Handle) for operand in operands):
+            return Handover(reason, partial(handovers.dense_call, convention.reference))
+        return Handover(reason, convention.reference)
+    inexact = inexact_dtype([*inputs.values()]) if constants else None
+    inputs |= {n: _stand_in(x.known, inexact) for n, x in inputs.items() if isinstance(x, Handle)}
+    args = tuple(inputs.get(n, x) for n, x in enumerate(request.call.args))
+    found = _contraction(convention, args, kwargs, device, allow_blas=not is_sparse)
+    if isinstance(found, Contraction):
+        return _run(found, operands, device)
+    function = found.function
+    if is_sparse and all(x.value.dtype.kind in "biufc" for x in operands if not x.is_out):
+        function = partial(handovers.sparse_call, convention)
+    elif constants:
+        function = partial(handovers.dense_call, function)
+    repeats = _is_compared_by_value([*request.call.args, *kwargs.values()])
+    return Handover(found.reason, function, operands, repeats, found.any_shape and not constants)
+
+
+def _is_plain(operand: Operand) -> bool:
+    """Anything else may have its own idea of the call, which NumPy honours."""
+    value = operand.value
+    if operand.is_out:
+        return type(value) is np.ndarray and value.flags.writeable and not self_overlapping(value)
+    return type(value) is np.ndarray or isinstance(value, Handle)
+
+
+def _is_compared_by_value(argument: Any, depth: int = 2) -> bool:
+    """Whether the entry, before it forwards a call, tells this from others of its type."""
+    if type(argument) in (list, tuple):
+        return depth > 0 and all(_is_compared_by_value(item, depth - 1) for item in argument)
+    exact = (np.ndarray, str, int, bool, NoneType, EllipsisType)
+    return type(argument) in exact or isinstance(argument, (type, np.dtype, Handle))
+
+
+def _run(product: Contraction, operands: Sequence[Operand], device: Device) -> Run:
+    subscripts = product.subscripts
+    in_place = len(operands) > len(subscripts.inputs)
+    knowns = {n: x.value.known for n, x in enumerate(operands) if isinstance(x.value, Handle)}
+    passed = [operand for n, operand in enumerate(operands) if n not in knowns]
+    arrays = [operand.value for operand in passed]
+    terms = [*subscripts.inputs, subscripts.output][: len(operands)]
+    changing = subscripts.batch if device.is_gpu else changing_labels(subscripts, product.sizes)
+    loose = [
+        {axis for axis, label in enumerate(term) if label in changing}
+        for position, term in enumerate(terms)
+        if position not in knowns
+    ]
+    fixed = {extent for known in knowns.values() for extent in known.shape}
+    layout = device.layout(arrays, loose, subscripts, fixed)
+    conditions = [*layout.conditions]
+    for type, array in zip(layout.types, arrays, strict=True):
+        conditions += _same_stride_order(type, array)
+
+    def make() -> Routine:
+        supply = iter(layout.types)
+        types = [knowns.get(n) or next(supply) for n in range(len(operands))]
+        program = product.program(types, layout.estimates)
+        spelt = ",".join(map("".join, subscripts.inputs)) + "->" + "".join(subscripts.output)
+        source = re.sub(r"(\.\d+)+", "...", spelt)  # the labels of axes that have no letter
+        finish = None if in_place or subscripts.output or device.is_gpu else _scalar
+        returns = len(arrays) - in_place
+        return Routine(program, default_options(), returns, finish, source=source)
+
+    orders = [tuple(inner_first(array)) for array in arrays]
+    key = subscripts, product.element, product.order, layout.key, *orders, *knowns.items()
+    return Run(device.routine(key, make), passed, conditions)
+
+
+def _scalar(array: Array) -> Any:
+    return array[()]
+
+
+def _same_stride_order(type: ArrayType, array: Array) -> Iterator[Condition]:
+    """The order of the strides sets that of the result and of long sums, and may change."""
+    if type.strides is None:
+        return
+    steps = [
+        (abs(actual), abs(stride) if isinstance(stride, int) else _magnitude(stride))
+        for actual, stride, extent in zip(array.strides, type.strides, array.shape, strict=True)
+        if extent > 1
+    ]
+    steps.sort(key=lambda step: step[0])
+    for (low, inner), (high, outer) in pairwise([(0, 0), *steps]):
+        if not (isinstance(inner, int) and isinstance(outer, int)):
+            yield Derived("-", outer, inner), *((1, UNBOUNDED) if high > low else (0, 0))
+
+
+def _magnitude(size: Size) -> Size:
+    return Derived("max", size, Derived("-", 0, size))
+
+
+def _contraction(
+    convention: ProductConvention,
     args: Arguments,
     kwargs: Keywords,
-    target: Target | None,
-    *,
-    allow_blas: bool = True,
+    device: Device,
+    allow_blas: bool,
 ) -> Contraction | Handover:
     """The operands and any `out` must be plain arrays, and `out` writeable."""
 
     def numpy(reason: str, any_shape: bool = False) -> Handover:
-        return Handover(reason, type(convention).reference, any_shape)
+        return Handover(reason, convention.reference, any_shape=any_shape)
 
     operands = [args[place] for place in convention.operand_places(args)]
     shapes = [operand.shape for operand in operands]
@@ -119,47 +191,48 @@ def choose_route(
     if out is not None and out.shape != shape:
         return numpy("the shape of `out` is not the result's")
     try:
-        dtype = _result_dtype(operands, kwargs.get("dtype"), out)
-        order = _rehearse(convention, args, kwargs, subscripts, dtype)
+        dtype = result_dtype(operands, kwargs.get("dtype"), out)
+        order = rehearse(convention, args, kwargs, subscripts, dtype)
     except (TypeError, ValueError, KeyError, IndexError, RuntimeError) as error:
         return numpy(str(error))
 
     steps = Stepwise(subscripts, shapes, sizes, tuple(subscripts.output[axis] for axis in order))
-    stepwise = _stepwise_function(convention, steps, dtype, order)
     element = element_of(dtype)
-    reason = _reason_not_to_compile(operands, element, steps, target)
+    reason = _reason_not_to_compile(operands, element, steps, device)
     if not reason:
-        assert element is not None and target is not None
-        reason = blas_reason(subscripts, steps, element, target) if allow_blas else None
+        assert element is not None
+        reason = _reason_of_size(subscripts, steps, element, device) if allow_blas else None
         if not reason:
             return Contraction(subscripts, sizes, element, order)
-    if any(map(is_narrow, [dtype, *(operand.dtype for operand in operands)])):
-        return Handover(reason, stepwise)
-    if len(operands) <= 2 and dtype.kind not in "fc":
-        return numpy(reason, any_shape=True)
-    pairs_gain = len(operands) > 2 or bool(steps.products)
-    if pairs_gain and not convention.calls_blas and prod(sizes.values()) > STEPWISE_WORK:
-        return Handover(reason, stepwise)
-    return numpy(reason)
+    if not any(map(is_narrow, [dtype, *(operand.dtype for operand in operands)])):
+        if len(operands) <= 2 and dtype.kind not in "fc":
+            return numpy(reason, any_shape=True)
+        pairs_gain = len(operands) > 2 or bool(steps.products)
+        if not pairs_gain or convention.calls_blas or prod(sizes.values()) <= STEPWISE_WORK:
+            return numpy(reason)
+    return Handover(reason, handovers.stepwise_function(convention, steps, dtype, order))
 
 
-def blas_reason(
-    subscripts: Subscripts, steps: Stepwise, element: Element, target: Target
+def _reason_of_size(
+    subscripts: Subscripts, steps: Stepwise, element: Element, device: Device
 ) -> str | None:
+    """Why the array library's own product would be faster."""
+    assert device.target is not None
+    if device.is_gpu:
+        extents = (n for label, n in steps.sizes.items() if label not in subscripts.batch)
+        is_large = max(extents, default=0) > LARGEST_ON_GPU
+        return f"an item has an extent over {LARGEST_ON_GPU}" if is_large else None
     if has_small_items(subscripts, steps.sizes):
         return None
-    # A whole class of extents takes one route, so that no result depends on earlier calls.
+    # A whole class of extents is decided alike, so that no result depends on earlier calls.
     sizes = {x: n if n <= SMALL_EXTENT else size_class(n).start for x, n in steps.sizes.items()}
-    if steps.suits_blas(max(element.size, 4), target.cpu, sizes):
+    if steps.suits_blas(max(element.size, 4), device.target.cpu, sizes):
         return "its matrices outgrow the nearest cache, and BLAS is faster on such products"
     return None
 
 
 def _reason_not_to_compile(
-    operands: Sequence[Array],
-    element: Element | None,
-    steps: Stepwise,
-    target: Target | None,
+    operands: Sequence[Array], element: Element | None, steps: Stepwise, device: Device
 ) -> str | None:
     elements = [element_of(operand.dtype) for operand in operands]
     floats = [e for e in elements if e is not None and e.part.is_float]
@@ -171,91 +244,28 @@ def _reason_not_to_compile(
         return "an operand is empty"
     if len(operands) > MAX_OPERANDS or len(steps.sizes) > MAX_AXES:
         return f"there are over {MAX_OPERANDS} operands or {MAX_AXES} axes"
-    if target is None:
+    if device.target is None:
         return "fmatic has no code generator for this machine"
     return None
 
 
-def is_narrow(dtype: np.dtype[Any]) -> bool:
-    return element_of(dtype) in (Element.f16, Element.bf16)
+def is_inexact(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind not in "biu" and dtype.isnative
 
 
-def _result_dtype(operands: Sequence[Array], asked: Any, out: Array | None) -> np.dtype[Any]:
-    """Raises TypeError unless the result is the sums' own type, and every operand fits in it."""
-    given = [np.dtype(asked)] if asked is not None else []
-    given += [out.dtype] if out is not None else []
-    dtypes = [operand.dtype for operand in operands] + given
-    elements = [element_of(dtype) for dtype in dtypes]
-    floats = [element for element in elements if element is not None and element.part.is_float]
-    common = dtype_of(promoted(floats)) if floats == elements else np.result_type(*dtypes)
-    if any(dtype != common for dtype in given):
-        raise TypeError("`dtype` or `out` asks for a narrowing or a second conversion")
-    if common.kind not in "biufc" and not is_narrow(common):
-        raise TypeError(f"{common} is not a number")
-    return common
+def inexact_dtype(operands: Sequence[Any]) -> np.dtype[Any] | None:
+    """What integers are converted to, if they meet floats."""
+    dtypes = [operand.dtype for operand in operands]
+    if any(dtype.kind not in "biufc" for dtype in dtypes):
+        return None
+    common = np.result_type(*dtypes)
+    return common if common.kind in "fc" else None
 
 
-def _rehearse(
-    convention: Convention,
-    args: Arguments,
-    kwargs: Keywords,
-    subscripts: Subscripts,
-    dtype: np.dtype[Any],
-) -> tuple[int, ...]:
-    """Raises what NumPy would raise for these keywords, or gives its result's memory order."""
-    places = convention.operand_places(args)
-    summed = {label for term in subscripts.inputs for label in term} - {*subscripts.output}
-    thin = summed if len(summed) > REHEARSED_SUMS else set()
-    corners, keywords = list(args), dict(kwargs)
-    for place, term in zip(places, subscripts.inputs, strict=True):
-        corners[place] = _corner(args[place], [1 if label in thin else 2 for label in term])
-    if keywords.get("dtype") is not None:
-        keywords["dtype"] = _stand_in(dtype)
-    if keywords.get("order") in ("A", "a"):
-        keywords["order"] = "F" if all(args[place].flags.f_contiguous for place in places) else "C"
-    out, _ = convention.out(args, kwargs)
-    if out is not None:
-        spare = np.empty_like(_corner(out, [2] * out.ndim))
-        corners, keywords = convention.with_out(tuple(corners), keywords, spare)
-    reference = type(convention).reference
-    with np.errstate(all="ignore"):
-        if keywords.get("optimize", False) is not False:
-            reference(*corners, **keywords)
-            del keywords["optimize"]
-        result = np.asarray(reference(*corners, **keywords))
-    # An axis of extent 1 has the stride of the axis outside it.
-    return tuple(sorted(range(result.ndim), key=lambda a: (-result.strides[a], -result.shape[a])))
-
-
-def _corner(array: Array, extents: Sequence[int]) -> Array:
-    index: Any = *map(slice, extents), ...
-    corner: Array = array[index]
-    return corner.view(_stand_in(array.dtype))
-
-
-def _stand_in(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """NumPy's einsum refuses bfloat16."""
-    return np.dtype(np.float16) if is_narrow(dtype) else dtype
-
-
-def _stepwise_function(
-    convention: Convention, steps: Stepwise, dtype: np.dtype[Any], order: Sequence[int]
-) -> Callable[..., Any]:
-    wide = np.dtype(np.float32) if is_narrow(dtype) else dtype
-    inverse = sorted(order, key=order.__getitem__)
-    in_c_order = inverse == sorted(order)
-
-    @np.errstate(all="ignore")
-    def stepwise(*args: Any, **kwargs: Any) -> Any:
-        from fmatic.api.call.conversions import converted, copy_into
-
-        result = steps([converted(args[p], wide) for p in convention.operand_places(args)])
-        out, _ = convention.out(args, kwargs)
-        if out is not None:
-            return copy_into(out, result)
-        if in_c_order:
-            result = np.asarray(converted(result, dtype), order="C")
-            return result if order else result[()]
-        return np.asarray(converted(result, dtype).transpose(order), order="C").transpose(inverse)
-
-    return stepwise
+def _stand_in(known: Known, inexact: np.dtype[Any] | None) -> Array:
+    """Zeros with the constant's shape and order of axes, in little memory."""
+    dtype = known.values.dtype
+    dtype = dtype if is_inexact(dtype) or inexact is None else inexact
+    steps = range(len(known.shape), 0, -1)
+    zeros = np.zeros(len(steps) * sum(known.shape) + 1, dtype)
+    return np.ndarray(known.shape, dtype, zeros.view("u1"), 0, [n * dtype.itemsize for n in steps])

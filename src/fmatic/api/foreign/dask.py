@@ -4,23 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from inspect import signature
 from math import isnan
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import dask.array as da
 import numpy as np
 
-from fmatic.api.einsum.decision import Arguments, Keywords, is_narrow
+from fmatic.api.call.callee import (
+    Arguments,
+    Callee,
+    Convention,
+    Keywords,
+    ProductConvention,
+    outline,
+)
 from fmatic.api.foreign.library import Library, leaves
 from fmatic.frontends.einsum.subscripts import label_extents
-from fmatic.frontends.python.kernels import batch_rank
+from fmatic.frontends.python.kernels import KernelSource, batch_rank
 from fmatic.ir.known import Handle
-from fmatic.runtime.arrays import Array, blank
-
-if TYPE_CHECKING:
-    from fmatic.api.einsum.dropins import DropIn
-    from fmatic.api.kernel.decorator import Kernel
-    from fmatic.runtime.entry.dispatch import Dispatcher
+from fmatic.runtime.arrays import Array, blank, is_narrow
 
 
 class _OnBlocks:
@@ -52,14 +55,17 @@ class Dask(Library):
     def example(self, array: Any) -> Array:
         return np.empty(array.chunksize, array.dtype)
 
-    def call(self, function: Dispatcher, args: Arguments, kwargs: Keywords) -> Any:
+    def call(self, function: Callee, args: Arguments, kwargs: Keywords) -> Any:
         raise TypeError(
             f"{function!r} cannot take a Dask array: only `einsum`, `matmul` and kernels with a "
             "`signature` can be split into blocks. Use `map_blocks`, or `compute` the array"
         )
 
-    def call_dropin(self, dropin: DropIn, args: Arguments, kwargs: Keywords) -> Any:
-        convention = dropin.convention
+    def call_dropin(
+        self, dropin: Callee, convention: Convention, args: Arguments, kwargs: Keywords
+    ) -> Any:
+        if not isinstance(convention, ProductConvention):
+            return self.call(dropin, args, kwargs)
         _refuse_out(convention.out(args, kwargs)[0])
         places = convention.operand_places(args)
         args = tuple(
@@ -108,14 +114,14 @@ class Dask(Library):
             return parts
         return parts.sum(tuple(range(len(subscripts.output), rank)), dtype=wide).astype(dtype)
 
-    def call_kernel(self, kernel: Kernel[..., Any], args: Arguments, kwargs: Keywords) -> Any:
-        from fmatic.api.kernel.serving import outline
-
-        if not (core := kernel.core) or not core.outputs:
+    def call_kernel(
+        self, kernel: Callee, source: KernelSource, args: Arguments, kwargs: Keywords
+    ) -> Any:
+        if not (core := source.core) or not core.outputs:
             return self.call(kernel, args, kwargs)
         _refuse_out(kwargs.get("out"))
         given: dict[int | str, Any] = dict([*enumerate(args), *kwargs.items()])
-        names = list(kernel.parameters.parameters)
+        names = list(signature(source.py_func, follow_wrapped=False).parameters)
         ranks: dict[int | str, int] = {}  # of the item of each array that Dask is to split
         for place, value in given.items():
             number = names.index(place) if place in names else place

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from operator import attrgetter
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fmatic.api.einsum.decision import Arguments, Keywords
+from fmatic.api.call.callee import Arguments, Callee, Keywords, outline
 from fmatic.api.foreign.library import Opaque, Viewable, leaves
+from fmatic.frontends.python.kernels import KernelSource
 from fmatic.runtime.arrays import Array, blank
 from fmatic.runtime.entry.sources import mapped
-
-if TYPE_CHECKING:
-    from fmatic.api.kernel.decorator import Kernel
 
 
 class Jax(Viewable):
@@ -37,12 +36,14 @@ class Jax(Viewable):
         dtype = kwargs.pop("dtype", None)
         for place in operands:
             args[place] = jnp.asarray(args[place], dtype)
-        return getattr(jnp, name)(*args, precision="highest", **kwargs)
+        if name in ("einsum", "matmul"):
+            kwargs["precision"] = "highest"
+        return attrgetter(name)(jnp)(*args, **kwargs)
 
-    def call_kernel(self, kernel: Kernel[..., Any], args: Arguments, kwargs: Keywords) -> Any:
+    def call_kernel(
+        self, kernel: Callee, source: KernelSource, args: Arguments, kwargs: Keywords
+    ) -> Any:
         """Among tracers, the kernel becomes a callback of the traced program."""
-        from fmatic.api.kernel.serving import outline
-
         tracers = list(filter(_is_traced, leaves(args, kwargs)))
         if not tracers:
             return self.call(kernel, args, kwargs)

@@ -4,19 +4,15 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from fmatic.api.einsum.decision import Arguments, Keywords
+from fmatic.api.call.callee import Arguments, Callee, Convention, Keywords
+from fmatic.frontends.python.kernels import KernelSource
 from fmatic.ir.known import Handle
 from fmatic.runtime.arrays import Array
 from fmatic.runtime.entry.sources import mapped
-
-if TYPE_CHECKING:
-    from fmatic.api.einsum.dropins import DropIn
-    from fmatic.api.kernel.decorator import Kernel
-    from fmatic.runtime.entry.dispatch import Dispatcher
 
 
 class Opaque(TypeError):
@@ -24,18 +20,29 @@ class Opaque(TypeError):
 
 
 class Library(ABC):
+    def serve(self, function: Callee, args: Arguments, kwargs: Keywords) -> Any:
+        if function.convention:
+            return self.call_dropin(function, function.convention, args, kwargs)
+        if isinstance(function, KernelSource):
+            return self.call_kernel(function, function, args, kwargs)
+        return self.call(function, args, kwargs)
+
     @abstractmethod
     def example(self, array: Any) -> Array:
         """One of the type that compiled code would get. Its elements mean nothing."""
 
     @abstractmethod
-    def call(self, function: Dispatcher, args: Arguments, kwargs: Keywords) -> Any:
+    def call(self, function: Callee, args: Arguments, kwargs: Keywords) -> Any:
         """Of any compiled function."""
 
     @abstractmethod
-    def call_dropin(self, dropin: DropIn, args: Arguments, kwargs: Keywords) -> Any: ...
+    def call_dropin(
+        self, dropin: Callee, convention: Convention, args: Arguments, kwargs: Keywords
+    ) -> Any: ...
 
-    def call_kernel(self, kernel: Kernel[..., Any], args: Arguments, kwargs: Keywords) -> Any:
+    def call_kernel(
+        self, kernel: Callee, source: KernelSource, args: Arguments, kwargs: Keywords
+    ) -> Any:
         return self.call(kernel, args, kwargs)
 
 
@@ -53,12 +60,12 @@ class Viewable(Library):
 
     @abstractmethod
     def own_function(self, name: str, operands: range, args: list[Any], **kwargs: Any) -> Any:
-        """The library's `einsum` or `matmul`. `operands` are places in `args`."""
+        """The library's function of that name. `operands` are places in `args`."""
 
     def example(self, array: Any) -> Array:
         return self.view(array)
 
-    def call(self, function: Dispatcher, args: Arguments, kwargs: Keywords) -> Any:
+    def call(self, function: Callee, args: Arguments, kwargs: Keywords) -> Any:
         viewed: list[Any] = []
         originals: dict[int, object] = {}
 
@@ -77,21 +84,23 @@ class Viewable(Library):
             return self.wrap(np.asarray(value), viewed[0])
 
         plain, named = mapped(view, args), {name: mapped(view, x) for name, x in kwargs.items()}
-        return mapped(wrap, function(*plain, **named))  # type: ignore[operator]
+        return mapped(wrap, function(*plain, **named))
 
-    def call_dropin(self, dropin: DropIn, args: Arguments, kwargs: Keywords) -> Any:
+    def call_dropin(
+        self, dropin: Callee, convention: Convention, args: Arguments, kwargs: Keywords
+    ) -> Any:
         try:
             return self.call(dropin, args, kwargs)
         except Opaque as error:
-            if dropin.convention.out(args, kwargs)[0] is not None:
+            if convention.out(args, kwargs)[0] is not None:
                 raise TypeError(f"`out` cannot be used where {error}") from None
-        return self.hand_over(dropin, args, kwargs)
+        return self.hand_over(convention, args, kwargs)
 
-    def hand_over(self, dropin: DropIn, args: Arguments, kwargs: Keywords) -> Any:
+    def hand_over(self, convention: Convention, args: Arguments, kwargs: Keywords) -> Any:
         options = {name: x for name, x in kwargs.items() if name not in _IDLE_KEYWORDS}
         dense = [np.asarray(x) if isinstance(x, Handle) else x for x in args]
-        places = dropin.convention.operand_places(args)
-        return self.own_function(dropin.__name__, places, dense, **options)
+        places = convention.operand_places(args)
+        return self.own_function(convention.name, places, dense, **options)
 
 
 _IDLE_KEYWORDS = ("out", "optimize", "order", "casting", "subok")  # which change no value

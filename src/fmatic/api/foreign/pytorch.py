@@ -5,23 +5,20 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from operator import attrgetter
+from typing import Any
 
 import numpy as np
 import torch
 from torch.autograd.forward_ad import unpack_dual
 
-from fmatic.api.einsum.decision import Arguments, Keywords
+from fmatic.api.call.callee import Arguments, Callee, Convention, Keywords, ProductConvention
 from fmatic.api.foreign.library import Opaque, Viewable, leaves
 from fmatic.frontends.einsum.subscripts import Subscripts, Term
 from fmatic.ir.known import Handle
 from fmatic.ir.signature import Element
 from fmatic.runtime.arrays import Array, dtype_of, element_of
 from fmatic.runtime.entry.sources import Call
-
-if TYPE_CHECKING:
-    from fmatic.api.einsum.dropins import DropIn
-    from fmatic.runtime.entry.dispatch import Dispatcher
 
 
 def _untraced(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -80,13 +77,13 @@ class Torch(Viewable):
                 args[place] = self.wrap(np.array(args[place]), None)
             if dtype is not None:
                 args[place] = args[place].to(getattr(torch, np.dtype(dtype).name))
-        return getattr(torch, name)(*args, **kwargs)
+        return attrgetter(name)(torch)(*args, **kwargs)
 
     def example(self, array: Any) -> Array:
         return self.view(array.detach())
 
     @_untraced
-    def call(self, function: Dispatcher, args: Arguments, kwargs: Keywords) -> Any:
+    def call(self, function: Callee, args: Arguments, kwargs: Keywords) -> Any:
         try:
             return super().call(function, args, kwargs)
         finally:
@@ -98,24 +95,27 @@ class Torch(Viewable):
                 _note_writes([kwargs["out"]])
 
     @_untraced
-    def call_dropin(self, dropin: DropIn, args: Arguments, kwargs: Keywords) -> Any:
-        out, _ = dropin.convention.out(args, kwargs)
+    def call_dropin(
+        self, dropin: Callee, convention: Convention, args: Arguments, kwargs: Keywords
+    ) -> Any:
+        out, _ = convention.out(args, kwargs)
         if not any(map(_needs_gradient, (*args, out))):
-            answer = super().call_dropin(dropin, args, kwargs)
+            answer = super().call_dropin(dropin, convention, args, kwargs)
             if out is not None:
                 _note_writes([out])
             return answer
         if out is not None:
             raise RuntimeError("`out` passes no gradients, and a tensor requires them")
-        places = dropin.convention.operand_places(args)
+        places = convention.operand_places(args)
         with torch.no_grad():
             is_viewable = len(places) > 1 and self._can_view(args)
-        if not is_viewable:  # of one operand the result may be a view, which PyTorch must make
-            return self.hand_over(dropin, args, kwargs)
+        # Of one operand the result may be a view, which PyTorch must make.
+        if not is_viewable or not isinstance(convention, ProductConvention):
+            return self.hand_over(convention, args, kwargs)
         # What is no tensor is copied, since nothing would notice a change before `backward`.
         operands = [args[place] for place in places]
         operands = [x if isinstance(x, (torch.Tensor, Handle)) else np.array(x) for x in operands]
-        return _Contraction.apply(dropin, args, kwargs, *operands)
+        return _Contraction.apply(dropin, convention, args, kwargs, *operands)
 
     def _can_view(self, args: Arguments) -> bool:
         try:
@@ -142,15 +142,21 @@ class _Contraction(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def forward(
-        context: Any, dropin: DropIn, args: Arguments, kwargs: Keywords, *given: Any
+        context: Any,
+        dropin: Callee,
+        convention: ProductConvention,
+        args: Arguments,
+        kwargs: Keywords,
+        *given: Any,
     ) -> Any:
         answer = dropin(*args, **kwargs)
-        operands = dict(zip(dropin.convention.operand_places(args), given, strict=True))
+        operands = dict(zip(convention.operand_places(args), given, strict=True))
         call = tuple(operands.get(place, x) for place, x in enumerate(args))
         try:
-            context.subscripts = dropin.convention.subscripts(call, kwargs)
+            context.subscripts = convention.subscripts(call, kwargs)
         except ValueError as error:
             raise RuntimeError(f"no gradient can be passed where {error}") from None
+        context.einsum = convention.einsum()
         context.others = [None if isinstance(x, torch.Tensor) else x for x in given]
         context.save_for_backward(*(x if isinstance(x, torch.Tensor) else None for x in given))
         return answer
@@ -160,16 +166,18 @@ class _Contraction(torch.autograd.Function):  # type: ignore[misc]
         pairs = zip(context.saved_tensors, context.others, strict=True)
         operands = [other if tensor is None else tensor for tensor, other in pairs]
         gradients = [
-            _gradient(context.subscripts, operands, n, upstream) if is_needed else None
-            for n, is_needed in enumerate(context.needs_input_grad[3:])
+            _gradient(context.einsum, context.subscripts, operands, n, upstream)
+            if is_needed
+            else None
+            for n, is_needed in enumerate(context.needs_input_grad[4:])
         ]
-        return None, None, None, *gradients
+        return None, None, None, None, *gradients
 
 
-def _gradient(subscripts: Subscripts, operands: Sequence[Any], index: int, upstream: Any) -> Any:
+def _gradient(
+    einsum: Callee, subscripts: Subscripts, operands: Sequence[Any], index: int, upstream: Any
+) -> Any:
     """The upstream gradient, contracted with the conjugate of every other operand."""
-    from fmatic.api.einsum.dropins import einsum
-
     operand, term = operands[index], subscripts.inputs[index]
     factors = [(upstream, subscripts.output)]
     for n, (other, labels) in enumerate(zip(operands, subscripts.inputs, strict=True)):

@@ -4,37 +4,42 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
-from inspect import Parameter
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from inspect import Parameter, Signature, signature
 
 import numpy as np
 
-from fmatic.frontends.python.program import Request
+from fmatic.api.call.request import Operand, Request
+from fmatic.frontends.python import program
+from fmatic.frontends.python.kernels import KernelSource
 from fmatic.frontends.python.values.kinds import regrouped
 from fmatic.frontends.python.values.scalars import PYTHON_TYPES, limits
+from fmatic.frontends.typenames import parse_type
 from fmatic.ir.known import Handle
 from fmatic.ir.signature import Argument, ArrayType, Element
 from fmatic.runtime.arrays import Array, element_of
-from fmatic.runtime.entry.sources import Held, Path, Source, mapped
+from fmatic.runtime.entry.sources import Call, Held, Path, Source, mapped
 from fmatic.runtime.entry.watches import Attribute, Holds, Item
-
-if TYPE_CHECKING:
-    from fmatic.api.kernel.decorator import Kernel
-    from fmatic.runtime.jit.layout import Layout
+from fmatic.runtime.jit.layout import Layout
 
 MOST_PASSED = 256  # arrays and numbers in one call, counting those inside tuples
 
 _WEAK = {kind: element for element, kind in PYTHON_TYPES.items()}
 
 
-class Passed:
-    """An array or number that the code takes. `given` is `value` before any conversion."""
+def parameters_of(kernel: KernelSource) -> Signature:
+    return signature(kernel.py_func, follow_wrapped=False)
 
-    def __init__(self, name: str, given: object, source: Source, core_rank: int | None) -> None:
-        self.name = name
-        self.given = given
-        self.value: Any = given
-        self.source = source
+
+def parsed_types(args: Iterable[object]) -> list[object]:
+    return [parse_type(x) if isinstance(x, str) else x for x in args]
+
+
+class Passed(Operand):
+    """An array or number that the code takes."""
+
+    def __init__(self, name: str, source: Source, given: object, core_rank: int | None) -> None:
+        super().__init__(name, source, given)
         self.core_rank = core_rank  # None where the signature does not cover it
         self.type: ArrayType | Element | None = None  # an array's is settled with the others'
         self.weak = False
@@ -45,35 +50,35 @@ class Passed:
         return Argument(self.name, self.type, weak=self.weak)
 
 
-class Binding:
+class Binding(Request):
     """`tree` has each parameter's value, with a `Passed` for each array and number."""
+
+    operands: list[Passed]
 
     def __init__(
         self,
-        kernel: Kernel[..., Any],
-        args: Sequence[object],
-        kwargs: Mapping[str, object],
+        kernel: KernelSource,
+        call: Call,
         sizing: Collection[str],
         scalars: Collection[str] = (),
     ) -> None:
         """Integers named in `sizing` are compiled in, and any number in `scalars` is passed."""
-        self._sizing, self._scalars = sizing, scalars
+        super().__init__(call, [])
+        self.sizing, self._scalars = sizing, scalars
         self.kernel = kernel
-        self.passed: list[Passed] = []
         self.watches: list[Holds] = []
         self.tree: dict[str, object] = {}
-        self.is_repeatable = True  # whether the call entry could serve the call as it stands
         self.form: list[Hashable] = []  # the tuples and constants, with None for each `Passed`
-        self._bind(args, kwargs)
-        self.outs = self._outs(kwargs.get("out")) if kernel.core else []
+        self._bind(call.args, call.kwargs)
+        self.outs = self._outs(call.kwargs.get("out")) if kernel.core else []
 
     @property
     def key(self) -> Hashable:
-        return *self.form, *((x.type, x.weak) for x in self.passed)
+        return *self.form, *((x.type, x.weak) for x in self.operands)
 
     @property
     def arrays(self) -> list[Passed]:
-        return [x for x in self.passed if isinstance(x.value, np.ndarray)]
+        return [x for x in self.operands if isinstance(x.value, np.ndarray)]
 
     @property
     def batch_axes(self) -> list[range]:
@@ -82,31 +87,27 @@ class Binding:
             range(0 if x.core_rank is None else x.value.ndim - x.core_rank) for x in self.arrays
         ]
 
-    @property
-    def sources(self) -> list[Source]:
-        return [passed.source for passed in self.passed]
-
     def settle(self, types: Iterable[ArrayType]) -> None:
         """Gives each array its type."""
         for passed, type in zip(self.arrays, types, strict=True):
             passed.type = type
 
-    def request(self, layout: Layout | None = None, overlapping: bool = False) -> Request:
-        kernel, conditions = self.kernel, layout.conditions if layout else ()
-        return Request(
+    def to_translate(self, layout: Layout) -> program.Request:
+        kernel, conditions = self.kernel, layout.conditions
+        return program.Request(
             kernel.py_func,
             {name: mapped(_typed, value) for name, value in self.tree.items()},
             kernel.flags,
             kernel.core,
             [out.argument if out else None for out in self.outs],
-            layout.estimates if layout else {},
+            layout.estimates,
             {size: least for size, least, _ in conditions if isinstance(size, str) and least > 0},
-            overlapping,
+            self.overlap is not None,
         )
 
     def _bind(self, args: Sequence[object], kwargs: Mapping[str, object]) -> None:
         function, core = self.kernel.py_func, self.kernel.core
-        signature = self.kernel.parameters
+        signature = parameters_of(self.kernel)
         named = {name: name for name in kwargs if name != "out" or not core}
         try:
             places = signature.bind(*range(len(args)), **named).arguments
@@ -150,6 +151,8 @@ class Binding:
             rank = None if given is None else len(axes)
             found = self._sorted(f"out{number or ''}", given, path, rank)
             outs.append(found if isinstance(found, Passed) else None)
+        for passed in filter(None, outs):
+            passed.is_out = True
         return outs
 
     def _sorted(self, name: str, value: object, path: Path | None, rank: int | None) -> object:
@@ -162,17 +165,19 @@ class Binding:
                 for n, item in enumerate(value)
             )
             return regrouped(type(value), items)
-        while any(name == other.name for other in self.passed):
+        while any(name == other.name for other in self.operands):
             name += "_"
-        passed = Passed(name, value, path or Held(value), rank)
+        passed = Passed(name, path or Held(value), value, rank)
         if not self._classify(passed):
             self.form.append(_key(value))
             return value
-        if len(self.passed) == MOST_PASSED:
+        if len(self.operands) == MOST_PASSED:
             raise TypeError(f"a kernel takes at most {MOST_PASSED} arrays and numbers")
-        self.is_repeatable &= passed.value is value
+        if passed.converter and not path:
+            passed.source = Held(passed.value)
+            self.watches.append(Holds(partial(_is_unchanged, passed)))
         self.form.append(None)
-        self.passed.append(passed)
+        self.operands.append(passed)
         return passed
 
     def _classify(self, passed: Passed) -> bool:
@@ -180,7 +185,7 @@ class Binding:
         value = passed.given
         if passed.name in self._scalars:
             return True
-        if isinstance(value, (int, np.integer)) and passed.name in self._sizing:
+        if isinstance(value, (int, np.integer)) and passed.name in self.sizing:
             return False
         if isinstance(value, Handle) and passed.core_rank in (None, len(value.known.shape)):
             return False
@@ -193,10 +198,15 @@ class Binding:
         elif isinstance(value, np.generic) and element_of(value.dtype):
             passed.type = element_of(value.dtype)
         elif passed.core_rank is not None or isinstance(value, list) or _is_array(value):
-            passed.value = _readable(passed.name, value)
+            passed.convert(partial(_readable, passed.name))
         else:
             return False
         return True
+
+
+def _is_unchanged(default: Passed) -> bool:
+    now, then = _readable(default.name, default.given), default.value
+    return (now.dtype, now.shape, now.tobytes()) == (then.dtype, then.shape, then.tobytes())
 
 
 def _key(value: object) -> Hashable:

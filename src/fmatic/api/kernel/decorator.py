@@ -3,35 +3,41 @@
 from __future__ import annotations
 
 import inspect
-import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import update_wrapper
 from types import FunctionType, MethodType
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
-from fmatic.api.foreign import library_of
+from fmatic.api.call.callee import Device, Keywords
+from fmatic.api.call.request import Decision, Handover, Request, Run
+from fmatic.api.function import Function
+from fmatic.api.kernel.arguments import Binding, parameters_of, parsed_types
+from fmatic.api.kernel.decision import decide_kernel
+from fmatic.api.kernel.reference import over_items
 from fmatic.frontends.flags import Fastmath, parse_flags
 from fmatic.frontends.python.kernels import KernelSource
+from fmatic.frontends.python.refusals import NeedsValues
 from fmatic.frontends.python.syntax.source import keep_source
 from fmatic.ir.errors import CompileError
-from fmatic.runtime.arrays import has_device_array
-from fmatic.runtime.entry.dispatch import Dispatcher
-from fmatic.runtime.platform.host import host_target
+from fmatic.ir.signature import Program
+from fmatic.late import Late
+from fmatic.pipeline.options import default_options
+from fmatic.runtime.arrays import self_overlapping
+from fmatic.runtime.entry.sources import Call
 
 if TYPE_CHECKING:
-    from fmatic.api.compiled import Compiled
-    from fmatic.ir.signature import Program
-    from fmatic.machine.target import Target
-    from fmatic.pipeline.options import Options
+    from fmatic.api.kernel import pickling
+else:
+    pickling = Late("fmatic.api.kernel.pickling")
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
-class Kernel(Dispatcher, KernelSource, Generic[P, R]):
+class Kernel(Function, KernelSource, Generic[P, R]):
     """A function with compiled specialisations. `py_func` is the function as it was written."""
 
-    __name__: str
     __qualname__: str
 
     def __init__(
@@ -41,7 +47,7 @@ class Kernel(Dispatcher, KernelSource, Generic[P, R]):
         fastmath: Fastmath = False,
         tune: bool = False,
     ) -> None:
-        Dispatcher.__init__(self)
+        Function.__init__(self)
         plain = function.py_func if isinstance(function, KernelSource) else function
         if not isinstance(plain, FunctionType):
             raise CompileError(
@@ -56,17 +62,36 @@ class Kernel(Dispatcher, KernelSource, Generic[P, R]):
             _check_parameters(self, len(self.core.inputs))
         keep_source(plain)
 
-    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        if has_device_array((*args, *kwargs.values())):
-            from fmatic.api.kernel.gpu import call_on_gpu
+    if TYPE_CHECKING:
 
-            return cast("R", call_on_gpu(self, args, kwargs))
-        if library := library_of(args, kwargs):
-            return cast("R", library.call_kernel(self, args, kwargs))
-        from fmatic.api.kernel.serving import call
+        def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
-        answer: R = call(self, args, kwargs) if host_target() else self.reference(*args, **kwargs)
-        return answer
+    def bind(self, call: Call) -> Binding:
+        return Binding(self, call, self.sizing)
+
+    def decide(self, request: Request, device: Device) -> Decision:
+        assert isinstance(request, Binding)
+        if device.target is None:
+            return Handover("fmatic has no code generator for this machine", self.reference)
+        run = self._translated(request, device)
+        for operand in run.written:
+            if self_overlapping(operand.value):
+                reason = f"`{operand.name}` is written, and its elements overlap each other"
+                return Handover(reason, self.reference)
+        return run
+
+    def _translated(self, binding: Binding, device: Device) -> Run:
+        """Tries again with each integer argument that turns out to set a size compiled in."""
+        options = replace(default_options(), tune=True) if self.tune else default_options()
+        try:
+            return decide_kernel(binding, device, options)
+        except NeedsValues as error:
+            if error.names <= {*binding.sizing}:
+                raise
+            self.sizing |= error.names
+        again = self.bind(binding.call)
+        again.overlap = binding.overlap
+        return self._translated(again, device)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -76,50 +101,24 @@ class Kernel(Dispatcher, KernelSource, Generic[P, R]):
 
     @property
     def parameters(self) -> inspect.Signature:
-        return inspect.signature(self.py_func, follow_wrapped=False)
-
-    @property
-    def is_named(self) -> bool:
-        """Whether its module and name lead to it."""
-        found: object = sys.modules.get(self.__module__)
-        for name in self.__qualname__.split("."):
-            found = getattr(found, name, None)
-        return found is self
-
-    @property
-    def is_importable(self) -> bool:
-        return self.is_named and self.__module__ != "__main__"
+        return parameters_of(self)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        from fmatic.api.kernel.pickling import by_value
-
-        return self.__qualname__ if self.is_importable else by_value(self)
+        return pickling.reduced(self)
 
     def reference(self, /, *args: Any, **kwargs: Any) -> Any:
         """The answer without compiling: `py_func`, on each item where there is a signature."""
-        from fmatic.api.kernel.reference import over_items
-
         if self.core is None:
             return self.py_func(*args, **kwargs)
         return over_items(self, self.core, args, kwargs)
 
+    def for_types(self, args: Sequence[object], kwargs: Keywords) -> Run:
+        """Each argument is an `ArrayType`, an `Element` or an example value."""
+        return self._translated(self.bind(Call(args, kwargs)), Device(self, None))
+
     def program(self, args: Sequence[object]) -> Program:
-        """Each of `args` is an `ArrayType`, an `Element`, a type's text or an example value."""
-        from fmatic.api.kernel.serving import for_types
-
-        return for_types(self, args)[0].program
-
-    def compile(
-        self,
-        args: Sequence[object],
-        target: Target,
-        adjust: Callable[[Program], Program],
-        options: Options,
-    ) -> Compiled:
-        """Takes `args` as `program` does, and applies `adjust` before generating code."""
-        from fmatic.api.kernel.compiled import CompiledKernel
-
-        return CompiledKernel(self, args, target, adjust, options)
+        """An argument may be a type's text too."""
+        return self.for_types(parsed_types(args), {}).routine.program
 
 
 def _check_parameters(kernel: Kernel[..., Any], inputs: int) -> None:

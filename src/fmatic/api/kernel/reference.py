@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from fmatic.api.kernel.decorator import Kernel
-from fmatic.frontends.python.kernels import Core, batch_rank, spelt
+from fmatic.api.kernel.arguments import parameters_of
+from fmatic.frontends.python.kernels import Core, KernelSource, batch_rank, spelt
 from fmatic.ir.known import Handle
 from fmatic.runtime.arrays import Array
 
 
 def over_items(
-    kernel: Kernel[..., Any], core: Core, args: Sequence[object], kwargs: Mapping[str, Any]
+    kernel: KernelSource, core: Core, args: Sequence[object], kwargs: Mapping[str, Any]
 ) -> Any:
     """Calls the function on each item. An empty stack takes its types from one item of zeros."""
     named = {name: value for name, value in kwargs.items() if name != "out"}
-    call = kernel.parameters.bind(*args, **named)
+    call = parameters_of(kernel).bind(*args, **named)
     call.apply_defaults()
     out = kwargs.get("out")
     outs = list(out) if isinstance(out, tuple) else [out] * len(core.outputs)

@@ -7,9 +7,9 @@ import pkgutil
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, NoReturn
 
-from fmatic.api.compile import resolve_target, with_flags
+from fmatic.api.compile import resolve_target
 from fmatic.api.compiled import Compiled
-from fmatic.frontends.flags import Fastmath, parse_flags
+from fmatic.frontends.flags import Fastmath, parse_flags, with_flags
 from fmatic.frontends.unit import Unit
 from fmatic.ir.errors import CompileError, Location
 from fmatic.ir.signature import Program

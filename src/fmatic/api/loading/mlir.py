@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from fmatic.api.compile import with_flags
 from fmatic.api.compiled import Compiled
 from fmatic.api.loading.load import Library
+from fmatic.frontends.flags import with_flags
 from fmatic.frontends.mlir.reader import File, Translated
 from fmatic.ir.signature import Program
 from fmatic.machine.target import Target

@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from fmatic.api.compile import with_flags
 from fmatic.api.compiled import Compiled
 from fmatic.api.loading.load import Library
-from fmatic.frontends.flags import Fastmath
+from fmatic.frontends.flags import Fastmath, with_flags
 from fmatic.frontends.wasm import state
 from fmatic.frontends.wasm.linear_memory import OUT_OF_BOUNDS
 from fmatic.frontends.wasm.program import VECTOR_BYTES, argument_of, program_of

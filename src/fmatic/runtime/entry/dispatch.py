@@ -100,9 +100,8 @@ class Dispatcher(_Vectorcall):
         args: Sequence[object],
         kwargs: Mapping[str, object],
         sources: Sequence[Source | None],
-        layout: Layout | None = None,
-        watches: Sequence[Holds] = (),
         conditions: Sequence[Condition] = (),
+        watches: Sequence[Holds] = (),
     ) -> Any:
         """Serves this call with `code`, and those like it while the watches and conditions hold.
 
@@ -116,8 +115,7 @@ class Dispatcher(_Vectorcall):
         if code.calls > 1:
             from fmatic.runtime.entry.routing import running_route
 
-            tests = [*(layout.conditions if layout else ()), *conditions]
-            self._remember(lambda n: running_route(n, call, code, sources, tests, watches))
+            self._remember(lambda n: running_route(n, call, code, sources, conditions, watches))
         return code.run(values, sizes)
 
     def note_writes(self, sources: Iterable[Source | None]) -> None:

@@ -25,8 +25,19 @@ def mapped(function: Callable[[Any], object], tree: Any) -> Any:
     """`function` of everything in nested tuples and lists."""
     if not isinstance(tree, (tuple, list)):
         return function(tree)
-    items = [mapped(function, x) if isinstance(x, (tuple, list)) else function(x) for x in tree]
+    return _like(tree, [mapped(function, x) for x in tree])
+
+
+def _like(tree: Any, items: list[object]) -> Any:
     return tree._make(items) if hasattr(tree, "_make") else type(tree)(items)
+
+
+def _replaced(tree: Any, path: Sequence[Any], value: object) -> object:
+    if not path:
+        return value
+    items = [*tree]
+    items[path[0]] = _replaced(items[path[0]], path[1:], value)
+    return _like(tree, items)
 
 
 class Call:
@@ -36,6 +47,14 @@ class Call:
 
     def values(self, sources: Sequence[Source | None]) -> list[Any]:
         return [None if source is None else self._value(source) for source in sources]
+
+    def replaced(self, paths: Sequence[Path], values: Sequence[object]) -> Call:
+        """The same call with other values at these paths."""
+        args, kwargs = [*self.args], {**self.kwargs}
+        for (first, *rest), value in zip(paths, values, strict=True):
+            holder: Any = kwargs if isinstance(first, str) else args
+            holder[first] = _replaced(holder[first], rest, value)
+        return Call(args, kwargs)
 
     def _value(self, source: Source) -> object:
         if isinstance(source, Held):

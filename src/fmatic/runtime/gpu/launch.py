@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import threading
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from itertools import permutations
 from typing import Any, Literal
 
@@ -14,7 +14,7 @@ from fmatic.ir.parameters import returned_type
 from fmatic.ir.signature import Argument, ArrayType, Element, Program, evaluate
 from fmatic.machine.gpu import DeviceCode
 from fmatic.machine.target import Target
-from fmatic.pipeline.options import default_options
+from fmatic.pipeline.options import Options
 from fmatic.runtime.arrays import Array, device_library, supported_element
 from fmatic.runtime.entry.sources import Call, Held, Source
 from fmatic.runtime.failures import Errors, raise_failure
@@ -38,11 +38,12 @@ class DeviceProgram:
         self,
         program: Program,
         target: Target,
+        options: Options,
         returns: Returns | Literal["results"] = DEFAULT,
         finish: Callable[[Any], object] | None = None,
         errors: Errors | None = None,
     ) -> None:
-        code = compile_exported(program.module, target, default_options())
+        code = compile_exported(program.module, target, options)
         assert isinstance(code, DeviceCode)
         self.code = code
         self.target = target
@@ -54,12 +55,15 @@ class DeviceProgram:
         self.errors = errors or {}
 
 
-class Launcher:
-    """Serves calls with the key of `call`. `sources` are as for `Dispatcher.run`.
+class Overlapping(Exception):
+    """These pairs of arrays overlap, and the code needs them apart. Nothing was launched."""
 
-    `outs` are the arguments that are only ever written, whole. Like a result, one of those may
-    overlap an input.
-    """
+    def __init__(self, pairs: Sequence[tuple[int, int]]) -> None:
+        self.pairs = pairs
+
+
+class Launcher:
+    """Serves calls with the key of `call`. `sources` are as for `Dispatcher.run`."""
 
     def __init__(
         self,
@@ -67,14 +71,12 @@ class Launcher:
         call: DeviceCall,
         twin: Call,
         sources: Sequence[Source | None],
-        outs: Collection[int] = (),
     ) -> None:
         self.program, self.library, self.device = program, call.library, device(call.device)
         if program.target not in self.device.targets:
             raise RuntimeError(f"GPU {call.device} cannot run code for {program.target.name}")
         self._count = count = len(program.signature.arguments)
         self.sources = [*sources, *[None] * (len(program.values) - len(sources))]
-        self.outs = {*outs, *range(count, len(program.values))}
         self._given, self._held = self._arrays(call)
         values = twin.values(self.sources)
         sizes = bind_sizes([(program.values[n], values[n]) for n in (*self._given, *self._held)])
@@ -144,40 +146,28 @@ class Launcher:
         library, ordinal, program = self.library, call.device, self.program
         values = call.values(self.sources)
         addresses = {n: library.address(values[n]) for n in self._given}
+        if pairs := self._overlapping(addresses):
+            raise Overlapping(pairs)
         with library.on(ordinal):
-            passed = values.copy()
-            for n in self._overlapping(addresses):
-                passed[n] = None
             for n in self._held:
-                passed[n], addresses[n] = self._uploaded(values[n])
+                values[n], addresses[n] = self._uploaded(values[n])
             for n, placement in self._placements.items():
-                if passed[n] is None:
-                    passed[n] = library.empty(ordinal, placement)
-                    addresses[n] = library.address(passed[n])
+                if values[n] is None:
+                    values[n] = library.empty(ordinal, placement)
+                    addresses[n] = library.address(values[n])
                 elif addresses[n] % placement.element.part.size:
                     raise _misaligned(program.values[n])
             for n in self._written:
                 library.note_write(values[n])
             self._launch(values, addresses)
-            for n in self._placements:
-                if values[n] is None:
-                    values[n] = passed[n]
-                elif values[n] is not passed[n]:
-                    values[n][...] = passed[n]
         return answer_from(values, program.returns, program.finish)
 
-    def _overlapping(self, addresses: dict[int, int]) -> list[int]:
-        """The outputs that must go through a temporary."""
-        found = []
-        for a, b, low, high, other_low, other_high in self._pairs:
-            if other_low - high < addresses[a] - addresses[b] < other_high - low:
-                if a not in self.outs and b not in self.outs:
-                    first, second = self.program.values[a].name, self.program.values[b].name
-                    raise ValueError(
-                        f"on a GPU, `{first}` and `{second}` must not share memory or interleave"
-                    )
-                found.append(a if a in self.outs else b)
-        return found
+    def _overlapping(self, addresses: dict[int, int]) -> list[tuple[int, int]]:
+        return [
+            (a, b)
+            for a, b, low, high, other_low, other_high in self._pairs
+            if other_low - high < addresses[a] - addresses[b] < other_high - low
+        ]
 
     def _uploaded(self, array: Array) -> tuple[object, int]:
         """Copied for each call, since nothing tells when the host changes it."""

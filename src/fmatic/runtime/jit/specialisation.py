@@ -13,7 +13,7 @@ import numpy as np
 from fmatic.analysis.work import THREADED_WORK, work_of
 from fmatic.ir.signature import ArrayType, Element, Program, Signature, evaluate
 from fmatic.machine.target import Target
-from fmatic.pipeline.options import Options, default_options
+from fmatic.pipeline.options import Options
 from fmatic.runtime.arrays import Array, dtype_of
 from fmatic.runtime.failures import Errors, raise_failure
 from fmatic.runtime.jit.binding import bind_sizes, scalar_bytes
@@ -21,7 +21,6 @@ from fmatic.runtime.jit.compiling import compile_program
 from fmatic.runtime.jit.frame import STATUS, THUNK, Frame
 from fmatic.runtime.jit.layout import UNBOUNDED, Condition
 from fmatic.runtime.jit.lock import LOCK
-from fmatic.runtime.platform.host import host_target
 from fmatic.runtime.platform.pages import Executable
 
 # Indices into a signature's arguments and results: of the answer, or of each item of a tuple.
@@ -58,14 +57,12 @@ class Specialisation:
     def __init__(
         self,
         program: Program,
+        target: Target,
+        options: Options,
         returns: Returns | Literal["results"] = DEFAULT,
         finish: Callable[[Any], object] | None = None,
         errors: Errors | None = None,
-        target: Target | None = None,
-        options: Options | None = None,
     ) -> None:
-        target = target or host_target()
-        assert target is not None, "callers go to NumPy where no code can be generated"
         self.program = program
         self.signature = signature = program.signature
         self.frame = Frame(signature)
@@ -73,9 +70,7 @@ class Specialisation:
         self.finish = finish
         self.calls = 0
         self.work = work_of(program)
-        self._compile = partial(
-            Variant, program, target, errors or {}, options or default_options()
-        )
+        self._compile = partial(Variant, program, target, errors or {}, options)
         self._variants: dict[bool, Variant] = {}
 
     def work_condition(self, sizes: Mapping[str, int]) -> Condition:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fmatic as fm
-from fmatic.api.call.conversions import converted, copy_into
+from fmatic.api.einsum.conversions import converted, copy_into
 from tests.harness.halves import DTYPES, HALVES, assert_same_floats, every, whole
 
 LAYOUTS = {

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from fmatic.api.compiled import Compiled
+from fmatic.ir.parser import parse_program
 from fmatic.ir.signature import Element
 from fmatic.machine.target import Target
 from fmatic.runtime.arrays import Array, element_of
@@ -56,7 +58,4 @@ def _copier(
     old, new = element_of(source), element_of(result)
     if target is None or old is None or new is None or {old, new} not in _COMPILED:
         return None
-    from fmatic.api.compiled import Compiled
-    from fmatic.ir.parser import parse_program
-
     return Compiled(parse_program(_COPY.format(old=old, new=new)), target)
