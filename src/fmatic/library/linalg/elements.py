@@ -39,6 +39,13 @@ def times(x: Number, factor: Number) -> Number:
     return x * factor
 
 
+def over(x: Number, divisor: Number) -> Number:
+    """By a real divisor."""
+    if x.dtype.kind == "c":
+        return x.dtype.type(complex(x.real / divisor, x.imag / divisor))
+    return x / divisor
+
+
 def quotient(x: Number, divisor: Number) -> Number:
     """`x / divisor`. NumPy's complex division overflows for a subnormal divisor."""
     if divisor.dtype.kind != "c":

@@ -12,7 +12,7 @@ from numpy.linalg import LinAlgError
 from numpy.linalg._linalg import EighResult, QRResult, SlogdetResult, SVDResult
 
 from fmatic.library.linalg import householder, spectral, triangular
-from fmatic.library.linalg.elements import Matrix, Number, Vector, mirrored, quotient, real, size
+from fmatic.library.linalg.elements import Matrix, Number, Vector, mirrored, over, real, size
 from fmatic.library.linalg.exponential import exponential
 
 _NOT_FINITE = "array must not contain infs or NaNs"
@@ -50,7 +50,7 @@ def _sign_and_logarithm(sign: Number, pivots: Vector) -> tuple[Number, Number]:
         is_zero |= magnitude == 0
         logarithm += np.log(magnitude)
         if pivots.dtype.kind == "c":
-            sign *= quotient(pivot, pivots.dtype.type(magnitude))
+            sign *= over(pivot, magnitude)
         elif pivot < 0:
             sign = -sign
     if is_zero:
@@ -138,7 +138,7 @@ def _largest(values: Vector) -> Number:
     return largest
 
 
-def _over(rows: Matrix, s: Vector, tolerance: Number) -> Matrix:
+def _divided(rows: Matrix, s: Vector, tolerance: Number) -> Matrix:
     """Each row over its singular value, or zero where that is within `tolerance` of none."""
     cutoff, scaled = tolerance * _largest(s), np.empty(rows.shape, rows.dtype)
     for i in range(len(s)):
@@ -154,7 +154,7 @@ def pinv(
     if rcond is None:
         rcond = 1e-15 if rtol is ... else max(a.shape) * eps if rtol is None else rtol
     u, s, vh = svd(a, False, True, hermitian)
-    inverse: Matrix = vh.T.conj() @ _over(u.T.conj(), s, rcond)
+    inverse: Matrix = vh.T.conj() @ _divided(u.T.conj(), s, rcond)
     return inverse
 
 
@@ -164,7 +164,7 @@ def lstsq(a: Matrix, b: Matrix, rcond: Any = None, *, eps: float) -> Any:
     tolerance = np.float64(tolerance) if 0 < tolerance < 1 else np.float64(2.0**-53)  # as LAPACK
     u, s, vh = svd(a, False)
     columns = _as_columns(b)
-    x = (vh.T.conj() @ _over(u.T.conj() @ columns, s, tolerance)).copy()
+    x = (vh.T.conj() @ _divided(u.T.conj() @ columns, s, tolerance)).copy()
     misses = columns - a @ x
     rank = np.int32(np.count_nonzero(s > tolerance * _largest(s)))
     return _shaped_like(b, x), (misses * misses.conj()).real.sum(axis=0), rank, s

@@ -13,6 +13,7 @@ from fmatic.library.linalg.elements import (
     Number,
     Vector,
     larger_part,
+    over,
     real,
     squared,
     times,
@@ -44,7 +45,7 @@ def _clear_column(h: Matrix, column: int, first: int) -> Number:
     for i in range(first + 1, len(h)):
         h[i, column] = times(h[i, column], shrink) * inverse
     h[first, column] = head.real if is_clear else beta * unit
-    tau = times(gap, -1 / beta)
+    tau = over(gap, -beta)
     return h.dtype.type(0) if is_clear else tau
 
 

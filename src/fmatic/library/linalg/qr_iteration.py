@@ -7,12 +7,14 @@ until `e[last]` is negligible. Vectors are rows, and may have no elements if the
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from fmatic.library.linalg.elements import Matrix, Number, Vector, exchange, headroom, real
 
 _MOST_SWEEPS = 60  # for one value; it takes two or three
-_PATIENCE = 4  # sweeps, after which a singular value that is lost in its block counts as zero
+_PATIENCE = 4  # sweeps, after which more counts as negligible
 
 
 def _rotation(f: Number, g: Number) -> tuple[Number, Number, Number]:
@@ -26,31 +28,40 @@ def _rotation(f: Number, g: Number) -> tuple[Number, Number, Number]:
 
 
 def _rotate(vectors: Matrix, i: int, cosine: Number, sine: Number) -> None:
+    # Just above a power of two a square root rounds down, which a cluster would add up.
+    excess = (cosine * cosine - 1 + sine * sine) / 2
+    cosine, sine = cosine - cosine * excess, sine - sine * excess
     for j in range(vectors.shape[1]):
         x, y = vectors[i, j], vectors[i + 1, j]
         vectors[i, j], vectors[i + 1, j] = cosine * x + sine * y, cosine * y - sine * x
 
 
-def _couples(d: Vector, e: Vector, i: int) -> Number:
+def _tolerance(d: Vector, sweep: int) -> Number:
+    """Squared. In a cluster, the shift's own rounding can hold `e` at a few ulps, so it widens."""
+    ulps = real(d, 0.5) if sweep < _PATIENCE else real(d, sweep - _PATIENCE + 1)
+    return np.square(ulps * np.finfo(d.dtype).eps)
+
+
+def _couples(d: Vector, e: Vector, i: int, tolerance: Number) -> Number:
     """Whether `e[i]` matters beside its neighbours. The floor keeps a bulge from underflowing."""
-    rounding = np.finfo(d.dtype).eps / 2
-    return e[i] * e[i] > abs(d[i - 1] * d[i]) * (rounding * rounding) + 1 / headroom(d)
+    return e[i] * e[i] > abs(d[i - 1] * d[i]) * tolerance + 1 / headroom(d)
 
 
-def _block_start(d: Vector, e: Vector, last: int) -> tuple[int, Number, Number]:
+def _block_start(d: Vector, e: Vector, last: int, tolerance: Number) -> tuple[int, Number, Number]:
     """Where the block that ends at `last` starts, and its first `d` and `e`. Splits it off."""
     start, diagonal, coupling = 0, d[0], e[1]
     for i in range(1, last):
-        if not _couples(d, e, i):
+        if not _couples(d, e, i, tolerance):
             start, diagonal, coupling = i, d[i], e[i + 1]
             e[i] = 0
     return start, diagonal, coupling
 
 
-def _tridiagonal_sweep(d: Vector, e: Vector, last: int, vectors: Matrix) -> None:
-    start, g, _ = _block_start(d, e, last)
+def _tridiagonal_sweep(d: Vector, e: Vector, last: int, sweep: int, vectors: Matrix) -> None:
+    """With Wilkinson's shift, which finishes a block of two at once."""
+    start, first, _ = _block_start(d, e, last, _tolerance(d, sweep))
     half, square = (d[last - 1] - d[last]) / 2, e[last] * e[last]
-    g -= d[last] - square / (half + np.copysign(np.sqrt(half * half + square), half))  # Wilkinson's
+    g = (first - d[last]) + square / (half + np.copysign(np.sqrt(half * half + square), half))
     cosine, sine, moved = real(d, 1), real(d, 1), real(d, 0)
     for i in range(last):
         if i >= start:
@@ -63,20 +74,24 @@ def _tridiagonal_sweep(d: Vector, e: Vector, last: int, vectors: Matrix) -> None
             d[i] = diagonal + moved
             _rotate(vectors, i, cosine, sine)
     d[last] -= moved
-    e[last] = g
+    e[last] = g if start < last - 1 else real(d, 0)
 
 
-def diagonalise_tridiagonal(d: Vector, e: Vector, vectors: Matrix) -> Number:
-    """Leaves the eigenvalues in `d`. Gives whether they all converged."""
+def _iterate(run_sweep: Callable[..., None], d: Vector, e: Vector, *vectors: Matrix) -> Number:
+    """Leaves the values in `d`. Gives whether they all converged."""
     has_converged = np.True_
     for step in range(len(d) - 1):
         last = len(d) - 1 - step
-        for _ in range(_MOST_SWEEPS):
-            if not _couples(d, e, last):
+        for sweep in range(_MOST_SWEEPS):
+            if not _couples(d, e, last, _tolerance(d, sweep)):
                 break
-            _tridiagonal_sweep(d, e, last, vectors)
-        has_converged &= ~_couples(d, e, last)
+            run_sweep(d, e, last, sweep, *vectors)
+        has_converged &= ~_couples(d, e, last, _tolerance(d, _MOST_SWEEPS))
     return has_converged
+
+
+def diagonalise_tridiagonal(d: Vector, e: Vector, vectors: Matrix) -> Number:
+    return _iterate(_tridiagonal_sweep, d, e, vectors)
 
 
 def _is_near_singular(d: Vector, e: Vector, start: int, last: int, clears: bool) -> Number:
@@ -102,15 +117,15 @@ def _least_singular_value(f: Number, g: Number, h: Number) -> Number:
 
 
 def _bidiagonal_sweep(
-    d: Vector, e: Vector, last: int, is_late: bool, left: Matrix, right: Matrix
+    d: Vector, e: Vector, last: int, sweep: int, left: Matrix, right: Matrix
 ) -> None:
     """Golub and Kahan's sweep, or for a nearly singular block Demmel and Kahan's without a shift.
 
     That one knows which element cancels exactly, and keeps the next rotation's direction apart from
     its `weight`, which may be zero.
     """
-    start, f, g = _block_start(d, e, last)
-    is_unshifted = _is_near_singular(d, e, start, last, is_late)
+    start, f, g = _block_start(d, e, last, _tolerance(d, sweep))
+    is_unshifted = _is_near_singular(d, e, start, last, sweep >= _PATIENCE)
     shift = _least_singular_value(d[last - 1], e[last], d[last])
     shifted = abs(f) - shift, g * f / (abs(f) + shift)
     if not is_unshifted:
@@ -135,15 +150,7 @@ def _bidiagonal_sweep(
 
 def diagonalise_bidiagonal(d: Vector, e: Vector, left: Matrix, right: Matrix) -> Number:
     """Leaves the singular values in `d`, with any signs. `e` has a spare element at its end."""
-    has_converged = np.True_
-    for step in range(len(d) - 1):
-        last = len(d) - 1 - step
-        for sweep in range(_MOST_SWEEPS):
-            if not _couples(d, e, last):
-                break
-            _bidiagonal_sweep(d, e, last, sweep >= _PATIENCE, left, right)
-        has_converged &= ~_couples(d, e, last)
-    return has_converged
+    return _iterate(_bidiagonal_sweep, d, e, left, right)
 
 
 def sort(keys: Vector, vectors: Matrix) -> None:
