@@ -1,8 +1,9 @@
 """fmatic compiles small dense kernels to fused multiply-add code."""
 
-from importlib import import_module
 from time import time as _time
 from typing import TYPE_CHECKING
+
+from fmatic.late import load as _load
 
 if TYPE_CHECKING:
     from fmatic.api.arithmetic import fastmath, fence, fma, fmuladd
@@ -65,10 +66,7 @@ if not TYPE_CHECKING:
     def __getattr__(name):
         if name not in _HOMES:
             raise AttributeError(f"module 'fmatic' has no attribute {name!r}")
-        from fmatic.runtime.jit.lock import collector_paused
-
-        with collector_paused():
-            value = globals()[name] = getattr(import_module(f"fmatic.{_HOMES[name]}"), name)
+        value = globals()[name] = _load(f"{_HOMES[name]}:{name}")
         return value
 
     def __dir__():

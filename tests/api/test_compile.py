@@ -58,6 +58,9 @@ def test_errors(args, kwargs, error, cause):
         fm.compile(*args, **kwargs)
 
 
-def test_importing_the_package_imports_nothing_else():
+def test_importing_the_package_imports_only_its_loader():
     script = "import sys, fmatic; print([m for m in sys.modules if m.startswith('fmatic.')])"
-    assert subprocess.check_output([sys.executable, "-c", script]) == b"[]\n"
+    assert (
+        subprocess.check_output([sys.executable, "-c", script])
+        == b"['fmatic.lock', 'fmatic.late']\n"
+    )

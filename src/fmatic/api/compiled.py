@@ -6,7 +6,6 @@ import ctypes
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -21,6 +20,7 @@ from fmatic.ir.parameters import returned_type
 from fmatic.ir.printer import to_text
 from fmatic.ir.signature import Element, Program
 from fmatic.late import Late
+from fmatic.lock import locked_property
 from fmatic.machine.code import MachineCode
 from fmatic.machine.target import Target
 from fmatic.pipeline.options import Options, default_options
@@ -33,13 +33,15 @@ from fmatic.runtime.platform.host import can_run
 from fmatic.runtime.platform.pages import Executable
 
 if TYPE_CHECKING:
+    from numpy import ctypeslib
+
     from fmatic.api.call import gpu
     from fmatic.api.output import formats
     from fmatic.report import explaining
     from fmatic.report.report import Report
 else:
     gpu, formats = Late("fmatic.api.call.gpu"), Late("fmatic.api.output.formats")
-    explaining = Late("fmatic.report.explaining")
+    explaining, ctypeslib = Late("fmatic.report.explaining"), Late("numpy.ctypeslib")
 
 
 class Compiled(Function):
@@ -85,7 +87,7 @@ class Compiled(Function):
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError("a Compiled cannot be pickled; pickle its source, and compile that")
 
-    @cached_property
+    @locked_property
     def code(self) -> MachineCode:
         """The exported function alone, with nothing of the runtime."""
         module, signature = self.program.module, self.program.signature
@@ -94,22 +96,22 @@ class Compiled(Function):
         module = replace(module, functions=module.functions | {signature.name: entry})
         return compile_exported(module, self.target, self.options)
 
-    @cached_property
+    @locked_property
     def asm(self) -> str:
         """The assembly."""
         return self.code.assembly()
 
-    @cached_property
+    @locked_property
     def schedule(self) -> str:
         """The steps that the planner took, which `compile(..., schedule=...)` takes again."""
         return self.code.schedule
 
-    @cached_property
+    @locked_property
     def ir(self) -> str:
         """The program as the front end gave it, in the text form of a `.fm` file."""
         return to_text(self.program)
 
-    @cached_property
+    @locked_property
     def ctypes(self) -> Any:
         """A C function pointer, with the exported function's parameters."""
         self._require_runnable()
@@ -224,4 +226,4 @@ def _c_type(element: Element) -> Any:
     if element.part in (types.F16, types.BF16):
         raise TypeError(f"ctypes has no type for a scalar of {element.name}")
     dtype = dtype_of(element)
-    return np.ctypeslib.as_ctypes_type(np.finfo(dtype).dtype if element.parts == 2 else dtype)
+    return ctypeslib.as_ctypes_type(np.finfo(dtype).dtype if element.parts == 2 else dtype)

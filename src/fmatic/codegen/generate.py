@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from fmatic.analysis.aliasing import Aliasing
 from fmatic.codegen.allocate import allocate_registers
@@ -16,10 +17,18 @@ from fmatic.codegen.rematerialisation import repeat_loads
 from fmatic.codegen.schedule import schedule
 from fmatic.ir import remarks
 from fmatic.ir.core import Function, Module
+from fmatic.late import Late
 from fmatic.machine.backend import CpuTarget
 from fmatic.machine.code import MachineCode
 from fmatic.machine.routine import Routine
 from fmatic.machine.target import Target
+
+if TYPE_CHECKING:
+    from fmatic.codegen import check as checker
+    from fmatic.codegen import summary
+else:
+    checker = Late("fmatic.codegen.check")
+    summary = Late("fmatic.codegen.summary")
 
 
 def generate(module: Module, target: Target, *, check: bool) -> MachineCode:
@@ -28,13 +37,9 @@ def generate(module: Module, target: Target, *, check: bool) -> MachineCode:
     routines = [allocated(function, module, target) for function in module.functions.values()]
     for routine in routines:
         if check:
-            from fmatic.codegen.check import check_allocation
-
-            check_allocation(routine, target)
+            checker.check_allocation(routine, target)
         if remarks.wanted():
-            from fmatic.codegen.summary import summarise
-
-            summarise(routine, target)
+            summary.summarise(routine, target)
         lay_out(routine)
     largest = max([r.frame_size + r.frame_alignment for r in routines], default=0)
     return replace(target.assemble(routines, tuple(module.sites)), largest_frame=largest)

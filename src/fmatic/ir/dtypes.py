@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fmatic import late
 from fmatic.ir.signature import Element
 
 _BY_NAME = {element.numpy_name: element for element in Element}
@@ -26,7 +27,7 @@ def dtype_of(element: Element) -> np.dtype[Any]:
     if element is not Element.bf16:
         return np.dtype(element.numpy_name)
     try:
-        import ml_dtypes
+        ml_dtypes = late.module("ml_dtypes")
     except ImportError:
         raise ImportError("bf16 arrays need ml_dtypes: pip install ml_dtypes") from None
     dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)

@@ -8,6 +8,7 @@ from dataclasses import fields
 
 import numpy as np
 
+from fmatic import late
 from fmatic.ir import ops
 from fmatic.ir.core import (
     TRAITS,
@@ -47,9 +48,8 @@ def _name(name: str) -> str:
 def _quoted(text: str) -> str:
     if text.isascii() and text.isprintable() and '"' not in text and "\\" not in text:
         return f'"{text}"'
-    import json  # which takes longer than printing does
-
-    return json.dumps(text)
+    quoted: str = late.module("json").dumps(text)  # which takes longer to load than printing does
+    return quoted
 
 
 def _signature(signature: Signature) -> str:

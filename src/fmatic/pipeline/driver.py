@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import cache
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from fmatic.codegen.generate import generate
 from fmatic.ir.clone import clone_function
 from fmatic.ir.core import Function, Module
 from fmatic.ir.types import PTR
+from fmatic.late import load
 from fmatic.machine.code import MachineCode
 from fmatic.machine.target import Target
 from fmatic.opt.loops.survey import Survey
@@ -75,14 +74,6 @@ def rows_named(names: Iterable[str]) -> list[Row]:
 
 def listing() -> str:
     return "\n".join(f"{name:<17}{row.summary}" for name, row in passes.BY_NAME.items())
-
-
-@cache
-def load(home: str) -> Callable[..., Any]:
-    """The one place where a part of the compiler is imported late."""
-    module, _, name = home.partition(":")
-    found: Callable[..., Any] = getattr(import_module(f"fmatic.{module}"), name)
-    return found
 
 
 def run_passes(

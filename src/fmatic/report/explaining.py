@@ -8,12 +8,12 @@ from functools import partial
 from fmatic.frontends.flags import parse_flags, with_flags
 from fmatic.ir import ops, remarks
 from fmatic.ir.signature import Program
+from fmatic.lock import LOCK
 from fmatic.machine.target import Target
 from fmatic.report.gains import SUMS, Variant
 from fmatic.report.prediction import Prediction
 from fmatic.report.report import Report
 from fmatic.report.wording import type_words
-from fmatic.runtime.jit.lock import LOCK
 
 # Flags to try, fewest first, and the operations that they could change.
 _TRIALS = {

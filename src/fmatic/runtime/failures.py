@@ -5,6 +5,8 @@ from __future__ import annotations
 import builtins
 from collections.abc import Mapping, Sequence
 
+from numpy.linalg import LinAlgError
+
 from fmatic.ir.core import Site
 
 
@@ -36,8 +38,6 @@ def _exception(site: Site, errors: Errors) -> BaseException:
     if site.error == "Trap":
         return Trap(site.message, place.offset if place else None)
     if site.error == "LinAlgError":
-        from numpy.linalg import LinAlgError
-
         errors = {site.error: LinAlgError, **errors}
     kind = errors.get(site.error) or getattr(builtins, site.error, RuntimeError)
     error: BaseException = kind(site.message) if site.message else kind()

@@ -4,11 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Set
 from functools import cache
+from typing import TYPE_CHECKING
 
+from fmatic.late import Late
 from fmatic.machine.target import Target
 from fmatic.targets.aarch64 import cpus as arm
 from fmatic.targets.models import describe
 from fmatic.targets.x86 import cpus as x86
+
+if TYPE_CHECKING:
+    from fmatic.targets.aarch64 import target as aarch64_family
+    from fmatic.targets.ptx import target as ptx_family
+    from fmatic.targets.x86 import target as x86_family
+else:
+    aarch64_family = Late("fmatic.targets.aarch64.target")
+    ptx_family = Late("fmatic.targets.ptx.target")
+    x86_family = Late("fmatic.targets.x86.target")
 
 CPUS = (*x86.MODELS, *arm.MODELS)
 GPUS = ("sm_80", "sm_90")
@@ -36,16 +47,10 @@ def nearest_aarch64(implementer: int, part: int, features: Set[str]) -> Target |
 @cache
 def _made(name: str) -> Target:
     if name in x86.MODELS:
-        from fmatic.targets.x86.target import x86_target
-
-        return x86_target(describe(name, x86.MODELS[name]))
+        return x86_family.x86_target(describe(name, x86.MODELS[name]))
     if name in arm.MODELS:
-        from fmatic.targets.aarch64.target import arm_target
-
-        return arm_target(describe(name, arm.MODELS[name]))
+        return aarch64_family.arm_target(describe(name, arm.MODELS[name]))
     if name in GPUS:
-        from fmatic.targets.ptx.target import ptx_target
-
-        return ptx_target(name)
+        return ptx_family.ptx_target(name)
     known = ", ".join(["native", *NAMES, *ALIASES])
     raise ValueError(f"unknown target {name!r}; the targets are {known}")

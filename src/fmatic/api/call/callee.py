@@ -11,6 +11,7 @@ import numpy as np
 from fmatic.api.call.request import Decision, Request, Routine, Run
 from fmatic.frontends.einsum.subscripts import Subscripts
 from fmatic.ir.signature import Element, evaluate
+from fmatic.lock import LOCK
 from fmatic.machine.target import Target
 from fmatic.runtime.arrays import Array, blank, dtype_of, type_of
 from fmatic.runtime.entry.dispatch import Dispatcher
@@ -87,7 +88,11 @@ class Device:
         return self.target is not None and self.target.architecture == "ptx"
 
     def decided(self, call: Call) -> Decision:
-        return self.function.decide(self.function.bind(call), self)
+        return self.decision(self.function.bind(call))
+
+    def decision(self, request: Request) -> Decision:
+        with LOCK:
+            return self.function.decide(request, self)
 
     def layout(
         self,

@@ -11,10 +11,10 @@ import numpy as np
 from fmatic.api.call.callee import Callee, LiveDevice
 from fmatic.api.call.copies import with_conversions, with_spare_outs
 from fmatic.api.call.request import Handover, Operand, Request, Routine, Run
+from fmatic.lock import LOCK
 from fmatic.machine.target import Target
 from fmatic.runtime.arrays import Array, overlap
 from fmatic.runtime.jit.layout import Layout
-from fmatic.runtime.jit.lock import LOCK
 from fmatic.runtime.jit.specialisation import Specialisation
 from fmatic.runtime.platform.host import host_target
 
@@ -34,7 +34,7 @@ class Host(LiveDevice):
 
     def serve(self, request: Request) -> Any:
         function, args, kwargs = self.function, request.call.args, request.call.kwargs
-        decision = function.decide(request, self)
+        decision = self.decision(request)
         function.note_writes(operand.source for operand in decision.written)
         if converting := with_conversions(function, decision):
             return converting(*args, **kwargs)

@@ -22,6 +22,7 @@ from fmatic.frontends.python.syntax.source import keep_source
 from fmatic.ir.errors import CompileError
 from fmatic.ir.signature import Program
 from fmatic.late import Late
+from fmatic.lock import LOCK
 from fmatic.pipeline.options import default_options
 from fmatic.runtime.arrays import self_overlapping
 from fmatic.runtime.entry.sources import Call
@@ -114,7 +115,8 @@ class Kernel(Function, KernelSource, Generic[P, R]):
 
     def for_types(self, args: Sequence[object], kwargs: Keywords) -> Run:
         """Each argument is an `ArrayType`, an `Element` or an example value."""
-        return self._translated(self.bind(Call(args, kwargs)), Device(self, None))
+        with LOCK:
+            return self._translated(self.bind(Call(args, kwargs)), Device(self, None))
 
     def program(self, args: Sequence[object]) -> Program:
         """An argument may be a type's text too."""

@@ -14,6 +14,7 @@ from functools import lru_cache
 from types import FunctionType
 from typing import Any
 
+from fmatic import late
 from fmatic.frontends.python.kernels import KernelSource
 from fmatic.frontends.python.syntax.source import keep_source, kept_source
 from fmatic.ir.core import Flags
@@ -39,7 +40,7 @@ def reduced(kernel: Any) -> str | tuple[Any, ...]:
     if _is_importable(kernel):
         return name
     try:
-        import cloudpickle  # type: ignore[import-untyped, unused-ignore]
+        cloudpickle = late.module("cloudpickle")
     except ImportError:
         if _is_named(kernel):  # which serves a forked process
             return name
@@ -48,7 +49,7 @@ def reduced(kernel: Any) -> str | tuple[Any, ...]:
         ) from None
     functions: list[FunctionType] = []
 
-    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc, name-defined]
         def reducer_override(self, value: Any) -> Any:
             if KernelSource in type(value).__mro__ and not _is_importable(value):
                 state = value.py_func, value.signature, value.flags, value.tune

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import os
-import pkgutil
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, NoReturn
 
+from fmatic import late
 from fmatic.api.compile import resolve_target
 from fmatic.api.compiled import Compiled
 from fmatic.frontends.flags import Fastmath, parse_flags, with_flags
 from fmatic.frontends.unit import Unit
 from fmatic.ir.errors import CompileError, Location
 from fmatic.ir.signature import Program
+from fmatic.lock import LOCK
 from fmatic.machine.target import Target
-from fmatic.runtime.jit.lock import compiling
 
 
 class Format(NamedTuple):
@@ -22,23 +22,17 @@ class Format(NamedTuple):
 
     reader: str  # takes the path, and gives a `Unit`
     extra: str  # of fmatic's, which installs what the reader imports
-    library: str = "fmatic.api.loading.load:Library"
+    library: str = "api.loading.load:Library"
 
 
-_LLVM = Format("fmatic.frontends.llvm.reader:read", "llvm")
+_LLVM = Format("frontends.llvm.reader:read", "llvm")
 
 FORMATS = {
     ".ll": _LLVM,
     ".bc": _LLVM,
-    ".mlir": Format(
-        "fmatic.frontends.mlir.reader:read", "mlir", "fmatic.api.loading.mlir:Functions"
-    ),
-    ".wasm": Format(
-        "fmatic.frontends.wasm.reader:read_binary", "wasm", "fmatic.api.loading.wasm:Instance"
-    ),
-    ".wat": Format(
-        "fmatic.frontends.wasm.reader:read_text", "wasm", "fmatic.api.loading.wasm:Instance"
-    ),
+    ".mlir": Format("frontends.mlir.reader:read", "mlir", "api.loading.mlir:Functions"),
+    ".wasm": Format("frontends.wasm.reader:read_binary", "wasm", "api.loading.wasm:Instance"),
+    ".wat": Format("frontends.wasm.reader:read_text", "wasm", "api.loading.wasm:Instance"),
 }
 
 
@@ -77,7 +71,7 @@ class Library(Mapping[str, Compiled]):
         return Compiled(self._program(name), self.target)
 
     def _program(self, name: str) -> Program:
-        with compiling():
+        with LOCK:
             return with_flags(self.unit.program(name), self.flags)
 
 
@@ -97,7 +91,8 @@ def load(
 def read_unit(path: str) -> Unit:
     format = _format_of(path)
     try:
-        unit: Unit = pkgutil.resolve_name(format.reader)(path)
+        with LOCK:
+            unit: Unit = late.load(format.reader)(path)
     except ModuleNotFoundError as error:
         if (error.name or "").startswith("fmatic"):
             raise
@@ -109,7 +104,7 @@ def read_unit(path: str) -> Unit:
 
 
 def open_library(path: str, unit: Unit, target: Target, fastmath: Fastmath) -> Library:
-    library: Library = pkgutil.resolve_name(_format_of(path).library)(path, unit, target, fastmath)
+    library: Library = late.load(_format_of(path).library)(path, unit, target, fastmath)
     return library
 
 

@@ -13,9 +13,9 @@ from fmatic.api.loading.load import Library
 from fmatic.frontends.flags import with_flags
 from fmatic.frontends.mlir.reader import File, Translated
 from fmatic.ir.signature import Program
+from fmatic.lock import LOCK
 from fmatic.machine.target import Target
 from fmatic.runtime.arrays import overlap
-from fmatic.runtime.jit.lock import compiling
 
 
 class _Reducing(Compiled):
@@ -55,6 +55,6 @@ class Functions(Library):
         return _Reducing(program, self.target, apart, careful)
 
     def _translated(self, name: str, overlapping: bool) -> Translated:
-        with compiling():
+        with LOCK:
             program, apart = self.unit.translate(name, overlapping)
             return Translated(with_flags(program, self.flags), apart)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from fmatic.frontends.wasm.reader import WasmUnit
 from fmatic.frontends.wasm.sections import PAGE, Pages, Sections
 from fmatic.ir.errors import CompileError, Location
 from fmatic.ir.signature import Argument, Element, Program
+from fmatic.lock import locked_property
 from fmatic.machine.target import Target
 from fmatic.runtime.arrays import Array, dtype_of
 from fmatic.runtime.entry.sources import mapped
@@ -104,7 +104,7 @@ class Export(Compiled):
         self._own = [a for a in signature.arguments if a.name.startswith("arg")]
         self._is_guarded = any(a.name == "stack_floor" for a in signature.arguments)
 
-    @cached_property
+    @locked_property
     def _headroom(self) -> int:
         """A call is checked from anywhere in the caller's frame, and the callee's comes next."""
         return 2 * self._require_runnable().variant({}).largest_frame + _STACK_MARGIN

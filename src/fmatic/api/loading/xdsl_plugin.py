@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from io import StringIO
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -16,6 +16,23 @@ from xdsl.printer import Printer
 from xdsl.universe import Universe
 from xdsl.utils.frontend import Frontend
 from xdsl.utils.target import Target
+
+from fmatic.ir.errors import CompileError
+from fmatic.late import Late
+
+if TYPE_CHECKING:
+    from fmatic.api import compile
+    from fmatic.api.output import formats
+    from fmatic.frontends import unit
+    from fmatic.frontends.mlir import extension, reader
+    from fmatic.pipeline import options
+else:
+    compile = Late("fmatic.api.compile")
+    formats = Late("fmatic.api.output.formats")
+    extension = Late("fmatic.frontends.mlir.extension")
+    reader = Late("fmatic.frontends.mlir.reader")
+    unit = Late("fmatic.frontends.unit")
+    options = Late("fmatic.pipeline.options")
 
 
 @dataclass(frozen=True)
@@ -28,22 +45,18 @@ class Compiler(Target):
     output: str = "asm"
 
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
-        from fmatic.api.compile import resolve_target
-        from fmatic.api.output.formats import KINDS, Output
-        from fmatic.frontends.mlir.reader import File
-        from fmatic.ir.errors import CompileError
-        from fmatic.pipeline.options import default_options
-
         text = StringIO()
         Printer(text, print_generic_format=True).print_op(module)
         try:
             if self.output not in ("asm", "header", "ir"):
                 raise ValueError(f"`output` must be asm, header or ir, not {self.output!r}")
-            file = File(text.getvalue(), "<generic form>")
-            compiled = Output(
-                [*map(file.program, file.names)], resolve_target(self.cpu), default_options()
+            file = reader.File(text.getvalue(), "<generic form>")
+            compiled = formats.Output(
+                [*map(file.program, file.names)],
+                compile.resolve_target(self.cpu),
+                options.default_options(),
             )
-            output.write(KINDS[self.output](compiled).decode())
+            output.write(formats.KINDS[self.output](compiled).decode())
         except (CompileError, ValueError) as error:
             raise SystemExit(f"fmatic: {error}") from None
 
@@ -58,16 +71,11 @@ class Reader(Frontend):
     name = "fmatic"
 
     def parse(self, ctx: Context, input: IO[bytes], input_name: str) -> ModuleOp:
-        from fmatic.frontends.mlir.extension import parse_module
-        from fmatic.frontends.unit import decode
-
-        return parse_module(ctx, decode(input.read(), input_name), input_name)
+        return extension.parse_module(ctx, unit.decode(input.read(), input_name), input_name)
 
 
 def _x86vector() -> Dialect:
-    from fmatic.frontends.mlir.extension import dialect
-
-    return dialect("x86vector")
+    return extension.dialect("x86vector")
 
 
 UNIVERSE = Universe(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 
 from fmatic.api.output.files import replacing
 from fmatic.api.output.header import Export, header
@@ -14,11 +13,11 @@ from fmatic.ir.clone import clone_function
 from fmatic.ir.core import Module, Symbol
 from fmatic.ir.printer import to_text
 from fmatic.ir.signature import Program
+from fmatic.lock import locked_property
 from fmatic.machine.code import MachineCode
 from fmatic.machine.target import Target
 from fmatic.pipeline import driver
 from fmatic.pipeline.options import Options
-from fmatic.runtime.jit.lock import compiling
 
 
 def renamed(program: Program, names: Mapping[str, str]) -> Program:
@@ -55,11 +54,10 @@ class Output:
         self.options = options
         self.target = target
 
-    @cached_property
+    @locked_property
     def _compiled(self) -> tuple[Module, MachineCode]:
-        with compiling():
-            module = driver.optimise(merged(self.programs), self.target, self.options)
-            return module, driver.emit(module, self.target, self.options)
+        module = driver.optimise(merged(self.programs), self.target, self.options)
+        return module, driver.emit(module, self.target, self.options)
 
     def assembly(self) -> str:
         return self._compiled[1].assembly()

@@ -26,10 +26,14 @@ from fmatic.ir.builder import Builder
 from fmatic.ir.core import FREE_ORDER, Flags, Loop, Table, Value, constant, i64, known_int
 from fmatic.ir.signature import Element
 from fmatic.ir.types import Type, vector
+from fmatic.late import Late
 
 if TYPE_CHECKING:
+    from fmatic.frontends.einsum import sparse as entrywise
     from fmatic.frontends.einsum.sparse import Entries
     from fmatic.ir.known import Known
+else:
+    entrywise = Late("fmatic.frontends.einsum.sparse")
 
 UNKNOWN_EXTENT = 1000  # stands in for a run-time extent that has no estimate
 # An intermediate of more elements than this is made a slice at a time, along a batch axis or any.
@@ -102,9 +106,7 @@ def _operand(term: Term, tensor: Tensor) -> _Source:
     source = _Source(tuple(labels), tensor.element.parts == 2, read)
     if tensor.sparse is None:
         return source
-    from fmatic.frontends.einsum.sparse import Entries
-
-    return source._replace(entries=Entries.of(tensor.sparse, term))
+    return source._replace(entries=entrywise.Entries.of(tensor.sparse, term))
 
 
 class _Nests:
@@ -242,22 +244,22 @@ class _Nests:
         write: Callable[[Point, Sequence[Value], Value], None],
     ) -> None:
         """The two parts of a complex number are one more axis. Of two sparse factors, the first."""
-        from fmatic.frontends.einsum.sparse import FACTOR_PART, PART, Product, SparseNests
-
         one = _Source((), False, lambda at, part: constant(self.part, 1))
         sparse, other, *_ = sorted([*factors, one], key=lambda factor: factor.entries is None)
         assert sparse.entries is not None
         entries = sparse.entries.real(other.is_complex) if sparse.is_complex else sparse.entries
-        read_parts = (FACTOR_PART if sparse.is_complex else PART,) * other.is_complex
-        parts = (PART,) * (sparse.is_complex or other.is_complex)
-        product = Product(
+        read_parts = (
+            entrywise.FACTOR_PART if sparse.is_complex else entrywise.PART,
+        ) * other.is_complex
+        parts = (entrywise.PART,) * (sparse.is_complex or other.is_complex)
+        product = entrywise.Product(
             entries,
             (*other.labels, *read_parts),
             lambda at: other.read({**outer, **at}, [at[part] for part in read_parts]),
             (*(label for label in step.output if label not in outer), *parts),
             lambda at, value: write({**outer, **at}, [at[part] for part in parts], value),
         )
-        SparseNests(self.builder, self.part, self.extents, self.sizes, product).build()
+        entrywise.SparseNests(self.builder, self.part, self.extents, self.sizes, product).build()
 
     def _element(
         self,

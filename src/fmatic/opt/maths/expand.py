@@ -9,12 +9,18 @@ strict whatever the flags, and the same for every target, so their results are t
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from fmatic.ir import ops
 from fmatic.ir.core import Function
+from fmatic.late import Late
+
+if TYPE_CHECKING:
+    from fmatic.opt.maths import functions
+else:
+    functions = Late("fmatic.opt.maths.functions")
 
 
 def expand_maths(function: Function) -> None:
     if any(op.code is ops.MATH for op in function.body.walk()):
-        from fmatic.opt.maths.functions import expand_region  # most programs never need it
-
-        expand_region(function.body, {})
+        functions.expand_region(function.body, {})

@@ -13,22 +13,24 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import numpy as np
 
 from fmatic.ir.known import Handle, Known
+from fmatic.late import Late
+from fmatic.lock import LOCK
+from fmatic.runtime.arrays import Array
 from fmatic.runtime.entry import objects
 from fmatic.runtime.entry.sources import Call, Held, Source
-from fmatic.runtime.jit.lock import LOCK
+from fmatic.runtime.entry.watches import Holds
+from fmatic.runtime.jit.layout import Condition, Layout, describe
+from fmatic.runtime.jit.specialisation import Specialisation
 from fmatic.runtime.platform.host import host_target
 
 if TYPE_CHECKING:
-    from fmatic.runtime.arrays import Array
-    from fmatic.runtime.entry.native import Native
+    from fmatic.runtime.entry import native, routing, table
     from fmatic.runtime.entry.route import Route
-    from fmatic.runtime.entry.table import Table
-    from fmatic.runtime.entry.watches import Holds
-    from fmatic.runtime.jit.layout import Condition, Layout
-    from fmatic.runtime.jit.specialisation import Specialisation
 
     _Vectorcall = object
 else:
+    native, routing = Late("fmatic.runtime.entry.native"), Late("fmatic.runtime.entry.routing")
+    table = Late("fmatic.runtime.entry.table")
     _Vectorcall = objects.vectorcall_base()
 
 MOST_KEPT = 512  # specialisations, and routes, of one dispatcher
@@ -41,7 +43,7 @@ class Dispatcher(_Vectorcall):
     __slots__ = ("__dict__", "__weakref__", "_table")
 
     def __init__(self) -> None:
-        self._table: Table | None = None
+        self._table: table.Table | None = None
         self._routes: dict[Hashable, Route] = {}
         self._compiled: dict[Hashable, Any] = {}
         self._first_sizes: dict[Hashable, Hashable] = {}
@@ -72,8 +74,6 @@ class Dispatcher(_Vectorcall):
         Those are run-time values, but for the first extents that tiny arrays of a `family` have.
         An extent in `fixed` never is.
         """
-        from fmatic.runtime.jit.layout import describe
-
         target = host_target()
         assert target is not None, "callers go to NumPy where no code can be generated"
         capacity = target.cpu.last_cache.capacity
@@ -113,9 +113,9 @@ class Dispatcher(_Vectorcall):
         sizes = code.bind(values)
         code.calls += 1
         if code.calls > 1:
-            from fmatic.runtime.entry.routing import running_route
-
-            self._remember(lambda n: running_route(n, call, code, sources, conditions, watches))
+            self._remember(
+                lambda n: routing.running_route(n, call, code, sources, conditions, watches)
+            )
         return code.run(values, sizes)
 
     def note_writes(self, sources: Iterable[Source | None]) -> None:
@@ -137,9 +137,9 @@ class Dispatcher(_Vectorcall):
             first = shapes not in self._forwarded
             _recall(self._forwarded, shapes, bool)
         if not first:
-            from fmatic.runtime.entry.routing import forwarding_route
-
-            self._remember(lambda n: forwarding_route(n, Call(args, kwargs), function, any_shape))
+            self._remember(
+                lambda n: routing.forwarding_route(n, Call(args, kwargs), function, any_shape)
+            )
         return answer
 
     def forget(self) -> None:
@@ -168,29 +168,23 @@ class Dispatcher(_Vectorcall):
             self._publish()
 
     def _publish(self) -> None:
-        from fmatic.runtime.entry.native import native
-        from fmatic.runtime.entry.table import table_of
-
         routes = list(self._routes.values())
-        if routes and (entry := native()):
-            self._table = table_of(routes)
+        if routes and (entry := native.native()):
+            self._table = table.table_of(routes)
             if objects.word(id(self) + objects.TABLE).value == id(self._table):
                 objects.set_vectorcall(self, entry.entry)
         elif self._table:
             objects.set_vectorcall(self, 0)
             self._table = None
 
-    def _remember(self, write: Callable[[Native], Route]) -> None:
-        from fmatic.runtime.entry.native import native
-        from fmatic.runtime.entry.route import Unroutable
-
+    def _remember(self, write: Callable[[native.Native], Route]) -> None:
         with LOCK:
-            entry = native()
+            entry = native.native()
             if entry is None:
                 return
             try:
                 route = write(entry)
-            except Unroutable:
+            except routing.Unroutable:
                 return
             if route.watches:
                 self._routes = {k: r for k, r in self._routes.items() if all(r.watches)}

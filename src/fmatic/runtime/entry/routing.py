@@ -17,7 +17,8 @@ from fmatic.ir.signature import Argument, ArrayType, Derived, Element, Size, eva
 from fmatic.runtime.arrays import Array, dtype_of, element_of, overlap
 from fmatic.runtime.entry import objects, rows
 from fmatic.runtime.entry.native import Native, c_address
-from fmatic.runtime.entry.route import ANY, Place, Range, Route, Unroutable, exactly, in_slot
+from fmatic.runtime.entry.route import ANY, Place, Range, Route, exactly, in_slot
+from fmatic.runtime.entry.route import Unroutable as Unroutable
 from fmatic.runtime.entry.rows import Row
 from fmatic.runtime.entry.sources import Call, Held, Path, Source, path_of
 from fmatic.runtime.entry.watches import Holds

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import ctypes
-import importlib
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from fmatic import targets
+from fmatic import late, targets
 from fmatic.machine.gpu import DeviceCode
 from fmatic.machine.target import Target
 
@@ -25,7 +24,7 @@ _ADVICE = {
 def bindings() -> Any:
     """The module `cuda.bindings.driver`, ready for use."""
     try:
-        cuda = importlib.import_module("cuda.bindings.driver")
+        cuda = late.module("cuda.bindings.driver")
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
             "arrays on a GPU need NVIDIA's bindings: pip install 'fmatic[cuda]'", name=error.name

@@ -14,6 +14,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import astuple, fields
+from importlib.util import source_hash
 
 import numpy as np
 
@@ -25,14 +26,9 @@ from fmatic.machine.code import MachineCode
 from fmatic.machine.target import Target
 from fmatic.runtime.jit import manifest
 
-try:  # hashlib's own, without the milliseconds that hashlib spends on loading OpenSSL
-    from _blake2 import blake2b
-except ImportError:
-    from hashlib import blake2b
-
 SHARD_BYTES = 4 << 20  # of 64 shards
 _BLOCK = 4096  # the least that a file takes
-_DIGEST = 32
+_DIGEST = 16
 _PREFIX = "fmatic-"  # no file without it is ever removed
 
 
@@ -81,11 +77,13 @@ def _key(module: Module, target: Target, recipe: object) -> bytes:
     ]
     facts = (settings, target.cpu.name, sorted(target.cpu.features), recipe, places, switches)
     text = f"{installation!a}\n{facts!a}\n{to_text(module)}"
-    return blake2b(text.encode(), digest_size=_DIGEST).digest()
+    return _digest(text.encode())
 
 
-def _checksum(key: bytes, contents: bytes) -> bytes:
-    return blake2b(contents, digest_size=_DIGEST, key=key).digest()
+def _digest(data: bytes) -> bytes:
+    """128 bits of SipHash, as Python checks bytecode by. They guard against accidents, and the
+    file's owner against anything else."""
+    return source_hash(b"1" + data) + source_hash(b"2" + data)
 
 
 def _encoded(code: MachineCode) -> bytes:
@@ -109,7 +107,7 @@ def _read(path: str, key: bytes) -> bytes | None:
         if not stat.S_ISREG(found.st_mode) or found.st_uid != os.geteuid() or found.st_mode & 0o022:
             return None
         checksum, contents = file.read(_DIGEST), file.read(SHARD_BYTES)
-    if checksum != _checksum(key, contents):
+    if checksum != _digest(key + contents):
         return None
     with suppress(OSError):
         os.utime(path)
@@ -117,7 +115,7 @@ def _read(path: str, key: bytes) -> bytes | None:
 
 
 def _write(path: str, key: bytes, contents: bytes) -> None:
-    entry = _checksum(key, contents) + contents
+    entry = _digest(key + contents) + contents
     if len(entry) > SHARD_BYTES:
         return
     shard = os.path.dirname(path)
@@ -131,7 +129,8 @@ def _write(path: str, key: bytes, contents: bytes) -> None:
             file.write(entry)
         os.replace(partial, path)
     except BaseException:
-        os.unlink(partial)
+        with suppress(FileNotFoundError):  # which would take the place of a KeyboardInterrupt
+            os.unlink(partial)
         raise
 
 

@@ -5,24 +5,31 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from fmatic.ir import remarks
 from fmatic.ir.core import Module
 from fmatic.ir.signature import Program
+from fmatic.late import Late
+from fmatic.lock import LOCK
 from fmatic.machine.code import MachineCode
 from fmatic.machine.target import Target
 from fmatic.pipeline.options import Options, default_options
 from fmatic.runtime.jit.frame import thunk
-from fmatic.runtime.jit.lock import compiling
 from fmatic.runtime.platform.host import host_target
+
+if TYPE_CHECKING:
+    from fmatic.pipeline import driver
+    from fmatic.runtime.jit import cache
+else:
+    driver = Late("fmatic.pipeline.driver")
+    cache = Late("fmatic.runtime.jit.cache")
 
 
 def compile_program(program: Program, target: Target, options: Options) -> MachineCode:
     """The program's code, with the thunk that calls it."""
 
     def make() -> MachineCode:
-        from fmatic.pipeline import driver
-
         module = driver.optimise(program.module, target, options)
         for function in module.functions.values():
             function.large_frame = False  # a thread of Python's may have a small stack
@@ -38,8 +45,6 @@ def compile_plainly(module: Module) -> MachineCode:
     assert target is not None
 
     def make() -> MachineCode:
-        from fmatic.pipeline import driver
-
         return driver.emit(module, target, Options(verify=default_options().verify))
 
     return _cached(module, target, "plain", make)
@@ -47,18 +52,14 @@ def compile_plainly(module: Module) -> MachineCode:
 
 def compile_exported(module: Module, target: Target, options: Options) -> MachineCode:
     """With nothing of the runtime in it, and never from the cache, which keeps no assembly."""
-    with compiling():
-        from fmatic.pipeline import driver
-
+    with LOCK:
         return driver.compile_module(module, target, options)
 
 
 def _cached(
     module: Module, target: Target, recipe: object, make: Callable[[], MachineCode]
 ) -> MachineCode:
-    with compiling():
+    with LOCK:
         if os.environ.get("FMATIC_CACHE_DIR") == "" or remarks.wanted():
             return make()
-        from fmatic.runtime.jit import cache
-
         return cache.cached(module, target, recipe, make) if cache.folder() else make()

@@ -6,12 +6,14 @@ import ctypes
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from fmatic.analysis.work import THREADED_WORK, work_of
 from fmatic.ir.signature import ArrayType, Element, Program, Signature, evaluate
+from fmatic.late import Late
+from fmatic.lock import LOCK
 from fmatic.machine.target import Target
 from fmatic.pipeline.options import Options
 from fmatic.runtime.arrays import Array, dtype_of
@@ -20,8 +22,12 @@ from fmatic.runtime.jit.binding import bind_sizes, scalar_bytes
 from fmatic.runtime.jit.compiling import compile_program
 from fmatic.runtime.jit.frame import STATUS, THUNK, Frame
 from fmatic.runtime.jit.layout import UNBOUNDED, Condition
-from fmatic.runtime.jit.lock import LOCK
 from fmatic.runtime.platform.pages import Executable
+
+if TYPE_CHECKING:
+    from fmatic.runtime.threads import workers
+else:
+    workers = Late("fmatic.runtime.threads.workers")
 
 # Indices into a signature's arguments and results: of the answer, or of each item of a tuple.
 Returns = int | tuple[int, ...] | None
@@ -39,9 +45,7 @@ class Variant:
         options = replace(options, threaded=program.signature if threaded else None)
         code = compile_program(program, target, options)
         if threaded:
-            from fmatic.runtime.threads.workers import resolve
-
-            self._executable = Executable(code, resolve)
+            self._executable = Executable(code, workers.resolve)
         else:
             self._executable = Executable(code)
         self.address = self._executable.address(THUNK)

@@ -5,23 +5,19 @@ from __future__ import annotations
 import os
 import warnings
 from functools import cache
-from typing import TYPE_CHECKING
 
-from fmatic.runtime.jit.lock import collector_paused
-
-if TYPE_CHECKING:
-    from fmatic.machine.target import Target
-    from fmatic.runtime.platform.cpuid import Processor
+from fmatic import targets
+from fmatic.machine.target import Target
+from fmatic.runtime.platform import cpuid
+from fmatic.runtime.platform.cpuid import Processor
 
 
 @cache
 def processor() -> Processor:
-    from fmatic.runtime.platform import cpuid
-
     try:
         return cpuid.identify()
     except OSError:
-        return cpuid.Processor("a system that forbids executable memory")
+        return Processor("a system that forbids executable memory")
 
 
 def host_features() -> frozenset[str]:
@@ -34,11 +30,8 @@ def can_run(target: Target) -> bool:
 
 
 @cache
-@collector_paused()
 def host_target() -> Target | None:
     """`FMATIC_TARGET`, or the nearest model. None, after one warning, if there is none."""
-    from fmatic import targets
-
     host = processor()
     name = os.environ.get("FMATIC_TARGET") or "native"
     if name != "native":

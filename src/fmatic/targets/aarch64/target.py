@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Container, Sequence
+from typing import TYPE_CHECKING
 
 from fmatic.ir.core import Site
 from fmatic.ir.records import entity
+from fmatic.late import Late
 from fmatic.machine.backend import Convention, CpuTarget
 from fmatic.machine.code import MachineCode
 from fmatic.machine.cpu import Cpu
@@ -21,6 +23,13 @@ from fmatic.targets.aarch64.pairing import combine_accesses
 from fmatic.targets.aarch64.prologue import CALLEE_SAVED, Framing
 from fmatic.targets.aarch64.select import ArmSelector
 from fmatic.targets.aarch64.structures import use_structures
+
+if TYPE_CHECKING:
+    from fmatic.targets import listing
+    from fmatic.targets.aarch64 import text as printing
+else:
+    listing = Late("fmatic.targets.listing")
+    printing = Late("fmatic.targets.aarch64.text")
 
 # x16 and x17 are scratch, x18 is the platform's, and x29 and x30 make the frame record.
 _INTEGERS = (*range(16), *range(19, 29))
@@ -68,13 +77,10 @@ class ArmTarget(CpuTarget):
         exported = {routine.name for routine in routines if routine.exported}
 
         def text() -> str:
-            from fmatic.targets.aarch64.text import assembly
-            from fmatic.targets.listing import ELF, MACH_O
-
             features = self.cpu.features
             extensions = [name for feature, name in EXTENSIONS.items() if feature in features]
-            format = MACH_O if APPLE_ABI in features else ELF
-            return assembly(image, exported, format, "+".join(["armv8-a", *extensions]))
+            format = listing.MACH_O if APPLE_ABI in features else listing.ELF
+            return printing.assembly(image, exported, format, "+".join(["armv8-a", *extensions]))
 
         return image.machine_code(sites, text)
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Container, Sequence
 from dataclasses import field
+from typing import TYPE_CHECKING
 
 from fmatic.ir.core import Site
 from fmatic.ir.records import entity
+from fmatic.late import Late
 from fmatic.machine.backend import Convention, CpuTarget
 from fmatic.machine.code import MachineCode
 from fmatic.machine.cpu import Cpu
@@ -17,6 +19,11 @@ from fmatic.targets.x86.forms import R8, R9, R10, R11, RAX, RCX, RDI, RDX, RSI, 
 from fmatic.targets.x86.image import Image
 from fmatic.targets.x86.prologue import CALLEE_SAVED, Framing
 from fmatic.targets.x86.select import X86Selector
+
+if TYPE_CHECKING:
+    from fmatic.targets.x86 import text as printing
+else:
+    printing = Late("fmatic.targets.x86.text")
 
 _INTEGERS = (RAX, RCX, RDX, RSI, RDI, R8, R9, R10, R11, *CALLEE_SAVED)
 _VECTORS = places_of(VECTOR, range(32))
@@ -53,9 +60,7 @@ class X86Target(CpuTarget):
         exported = {routine.name for routine in routines if routine.exported}
 
         def text() -> str:
-            from fmatic.targets.x86.text import assembly
-
-            return assembly(image, exported)
+            return printing.assembly(image, exported)
 
         return image.machine_code(sites, text)
 

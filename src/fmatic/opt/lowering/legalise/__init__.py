@@ -9,11 +9,20 @@ Most functions need neither, and then the modules that do the work are not even 
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from fmatic.ir.core import Function, Op
 from fmatic.ir.errors import CompileError
 from fmatic.ir.ops import ELEMENT, Effect
 from fmatic.ir.types import Type
+from fmatic.late import Late
 from fmatic.machine.target import Target
+
+if TYPE_CHECKING:
+    from fmatic.opt.lowering.legalise import expand, split
+else:
+    expand = Late("fmatic.opt.lowering.legalise.expand")
+    split = Late("fmatic.opt.lowering.legalise.split")
 
 _MOST_ROUNDS = 32  # twice the longest chain of expansions
 
@@ -23,13 +32,9 @@ def legalise(function: Function, target: Target) -> None:
         operations = list(function.body.walk())
         types = {value.type for op in operations for value in op.operands + op.results}
         if any(register_lanes(type, target) != type.lanes for type in types):
-            from fmatic.opt.lowering.legalise.split import split_vectors
-
-            split_vectors(function, target)
+            split.split_vectors(function, target)
         elif refused := {op for op in operations if is_refused(op, target)}:
-            from fmatic.opt.lowering.legalise.expand import expand_operations
-
-            expand_operations(function, refused, target)
+            expand.expand_operations(function, refused, target)
         else:
             return
     raise CompileError(f"{target.name} lacks basic operations that @{function.name} needs")
