@@ -140,6 +140,10 @@ class Access:
     streaming: bool = False  # a store past the caches, aligned to its own size
 
 
+# How a warning's message begins, by the name that `np.errstate` has for its event.
+FLAGGED = {"over": "overflow", "divide": "divide by zero"}
+
+
 @record
 class Site:
     """The attribute of a check: what its failure means."""
@@ -147,6 +151,11 @@ class Site:
     error: str  # the exception's name: "IndexError", "ZeroDivisionError", "Trap"
     message: str
     location: Location | None = None
+
+    @property
+    def is_warning(self) -> bool:
+        """Such a check stands just before the function returns, and lets it give its results."""
+        return self.error == "warning"
 
 
 @record

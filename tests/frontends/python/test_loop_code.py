@@ -295,8 +295,7 @@ def first(x, index):
 
 def test_integer_division_by_zero():
     check(bits, 5, 0, raises=ZeroDivisionError)
-    with pytest.raises(ZeroDivisionError):
-        fm.kernel(lambda a: (7 % a).size)(np.arange(3))
+    check(lambda a: (7 % a, 7 // a, np.fmod(7, a), a[1] // a[0]), np.arange(3))
 
 
 class TooLarge(Exception):

@@ -116,16 +116,6 @@ def test_sums_of_16_bit_floats_are_rounded_once(dtype):
     assert {result.dtype for result in results} == {x.dtype}
 
 
-def test_math_means_numpy():
-    def kernel(x):
-        return math.exp(x[0]), math.atan2(x[0], x[1]), math.erf(x[1]), math.log(x[1] + 3, 2)
-
-    x = sample(2, dtype="f4")
-    results = fm.kernel(kernel)(x)
-    np.testing.assert_allclose(results, kernel(x), rtol=1e-6)
-    assert {type(result) for result in results} == {np.float32}
-
-
 def test_widening_to_float64_is_remarked_on():
     @fm.kernel
     def scaled(x, n):

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import cmath
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 
 from fmatic.frontends.python import python_builtins as python
+from fmatic.frontends.python.numbers import functions
 from fmatic.frontends.python.numpy import (
     composites,
     creation,
@@ -25,9 +24,8 @@ from fmatic.frontends.python.refusals import BadType
 from fmatic.frontends.python.values.emitter import Emitter
 from fmatic.frontends.python.values.indexing import nonzero
 from fmatic.frontends.python.values.kinds import Array, Operand, Scalar, Shape, python_int
-from fmatic.frontends.python.values.scalars import PYTHON_TYPES, as_scalar, convert, is_weak
+from fmatic.frontends.python.values.scalars import PYTHON_TYPES, is_weak
 from fmatic.ir.dtypes import dtype_of
-from fmatic.ir.signature import Element
 
 # Each takes the emitter, and then the arguments of the function that it stands for.
 Function = Callable[..., object]
@@ -84,7 +82,7 @@ _BOTH: dict[str, Function] = {
 
 METHODS: dict[str, Function] = {
     **_BOTH,
-    "bit_length": composites.bit_length,
+    "bit_length": functions.bit_length,
     "conj": composites.conjugated,
     "conjugate": composites.conjugated,
     "fill": composites.fill,
@@ -110,49 +108,13 @@ def _universal(name: str, count: int, e: Emitter, *values: object, out: object =
     return into(e, values[count] if values[count:] else out, ufunc(e, name, *values[:count]))
 
 
-def _of_math(name: str, count: int, e: Emitter, *values: object) -> object:
-    """`math.f` is `np.f`, but takes only real numbers, and gives Python's own for those."""
-    if name == "log" and len(values) == 2:
-        return operator(e, "divide", *(_of_math(name, 1, e, value) for value in values))
-    if name == "hypot" and len(values) > 2:
-        return _of_math(name, 2, e, _of_math(name, 2, e, *values[:-1]), values[-1])
-    if len(values) != count:
-        raise BadType(f"`{name}` takes {count} arguments, not {len(values)}")
-    reals = [
-        x
-        if x.element.part.is_float or isinstance(x, Array)
-        else convert(e, x, Element.f64, weak=True)
-        for x in (as_operand(e, value) for value in values)
-    ]
-    result = operator(e, name, *reals)
-    is_test = isinstance(result, Scalar) and result.element is Element.bool
-    return python.python_bool(python.condition(e, result)) if is_test else result
-
-
-def _of_cmath(name: str, e: Emitter, z: object) -> object:
-    number = as_scalar(z)
-    return operator(e, name, number if number.element.parts == 2 else python.complex_(e, z))
-
-
-_MATH_NAMES = {"pow": "power", "atan2": "arctan2"} | {
-    f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
-}
-_MATH = [(f, _MATH_NAMES.get(name, name)) for name, f in vars(math).items() if name != "remainder"]
-_CMATH = ("exp", "log", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh")
-
 FUNCTIONS: dict[object, Function] = {
     **{
         function: partial(_universal, function.__name__, function.nin)
         for function in (getattr(np, name, None) for name in rules.NAMES)
         if isinstance(function, np.ufunc)
     },
-    **{
-        function: partial(_of_math, name, getattr(np, name, np.exp).nin if name != "fma" else 3)
-        for function, name in _MATH
-        if name in rules.NAMES
-    },
-    **{getattr(cmath, name): partial(_of_cmath, name) for name in _CMATH},
-    **{getattr(math, name): partial(python.rounded, name) for name in ("floor", "ceil", "trunc")},
+    **functions.FUNCTIONS,
     **{getattr(np, name): function for name, function in _BOTH.items() if hasattr(np, name)},
     **{getattr(np, name): ATTRIBUTES[name] for name in ("shape", "size", "ndim", "real", "imag")},
     **{
@@ -163,24 +125,17 @@ FUNCTIONS: dict[object, Function] = {
     np.allclose: lambda e, *a, **named: reductions.all_(e, composites.isclose(e, *a, **named)),
     np.amax: reductions.max_,
     np.amin: reductions.min_,
-    abs: lambda e, x: operator(e, "absolute", x),
     all: python.all_,
     any: python.any_,
-    bool: lambda e, x=False: python.python_bool(python.condition(e, x)),
-    complex: python.complex_,
-    divmod: lambda e, a, b: (operator(e, "floor_divide", a, b), operator(e, "remainder", a, b)),
     enumerate: python.enumerate_,
-    float: partial(python.python_number, Element.f64),
-    int: partial(python.python_number, Element.i64),
     isinstance: python.isinstance_,
     len: python.len_,
     list: lambda e, items=(): list(python.items_of(e, items)),
     max: python.max_,
     min: python.min_,
-    pow: lambda e, base, exp: operator(e, "power", base, exp),
     range: python.range_,
     reversed: python.reversed_,
-    round: composites.round_,
+    round: partial(functions.round_, composites.around),
     slice: lambda e, *bounds: slice(*bounds),
     sum: python.sum_,
     tuple: lambda e, items=(): tuple(python.items_of(e, items)),

@@ -14,6 +14,7 @@ import numpy as np
 from fmatic.frontends.einsum.path import SMALL_ITEM
 from fmatic.frontends.python import gufunc
 from fmatic.frontends.python.kernels import Core, batch_rank
+from fmatic.frontends.python.numbers.overflow import place_checks
 from fmatic.frontends.python.numpy.elementwise import into
 from fmatic.frontends.python.refusals import BadType, BadValue
 from fmatic.frontends.python.syntax.calls import Calls, Closure
@@ -98,6 +99,9 @@ def translate(request: Request) -> Translation:
         error.location = error.location or translator.e.location
         error.args = error.cause, error.location, error.advice
         raise
+    except Exception as error:  # from an object of the user's, or from a fault of ours
+        cause = f"this cannot be compiled: {type(error).__name__}: {error}"
+        raise CompileError(cause, translator.e.location) from error
 
 
 class _Translator:
@@ -340,6 +344,7 @@ class _Translator:
         pointers = [] if returned else self.result_values
         inputs = [value for group in self.inputs for value in group]
         function.body.params = (*inputs, *pointers, *self.names)
+        place_checks(e, function)
         function.bounds_checked, function.unbounded = True, set(e.integers)
         function.results = (returned,) if returned else ()
         function.noalias = {*pointers} | {

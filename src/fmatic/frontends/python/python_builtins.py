@@ -4,12 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
+from types import UnionType
 
 import numpy as np
 
+from fmatic.analysis.intervals import Interval
+from fmatic.frontends.python.numbers import integers, reals
 from fmatic.frontends.python.numpy.elementwise import operator, scalar_ufunc
 from fmatic.frontends.python.refusals import BadIndex, BadType, BadValue
 from fmatic.frontends.python.values import recipes
+from fmatic.frontends.python.values.either import (
+    Layout,
+    by_case,
+    by_value,
+    either,
+    final_values,
+    only_if,
+)
 from fmatic.frontends.python.values.emitter import Emitter
 from fmatic.frontends.python.values.indexing import checked, row, step_count
 from fmatic.frontends.python.values.kinds import (
@@ -27,9 +38,10 @@ from fmatic.frontends.python.values.scalars import (
     PYTHON_TYPES,
     as_index,
     as_scalar,
-    choose,
+    cases_of,
     convert,
-    promoted,
+    holds_every,
+    limits,
     static_bool,
     truth,
 )
@@ -40,6 +52,7 @@ from fmatic.ir.errors import CompileError
 from fmatic.ir.signature import Element
 
 MOST_UNROLLED = 4096  # items that are taken one by one while compiling
+_ABSENT = object()
 
 
 def iterated(e: Emitter, value: object) -> Counted | Sequence[object]:
@@ -87,7 +100,7 @@ def picked(e: Emitter, items: Sequence[object], position: Value) -> object:
         )
     found, *others = map(as_scalar, items or [0])
     for place, item in enumerate(others, 1):
-        found = choose(e, e.integer(ops.EQ, position, place), item, found)
+        found = either(e, e.integer(ops.EQ, position, place), item, found)
     return found
 
 
@@ -122,27 +135,52 @@ def _only_element(e: Emitter, array: Array, advice: str) -> Scalar:
     return recipes.load(e, array, [ZERO] * array.rank)
 
 
-def _number(e: Emitter, value: object) -> Scalar:
+def number_in(e: Emitter, value: object) -> Scalar:
     return _only_element(e, value, "") if isinstance(value, Array) else as_scalar(value)
 
 
 def range_(e: Emitter, *bounds: object) -> Counted:
     if not 1 <= len(bounds) <= 3:
         raise BadType(f"`range` takes one to three arguments, not {len(bounds)}")
-    given = [as_index(e, bound, "an argument of `range`") for bound in bounds]
+    given = [_bound(e, bound) for bound in bounds]
     start, stop, step = [*(given if given[1:] else [ZERO, *given]), ONE][:3]
     if step is ZERO:
         raise BadValue("the step of a range must not be zero")
     e.require(e.compare(ops.NE, step, ZERO), "ValueError", "range() arg 3 must not be zero")
     count = step_count(e, start, stop, step)
-    return Counted(count, lambda position: python_int(e.add(start, e.mul(position, step))))
+    ends = [e.intervals.of(end) for end in (start, stop)]
+    least, most = e.intervals.of(step)
+    low = ends[0].low if least > 0 else min(ends[0].low, ends[1].low + 1)
+    high = ends[0].high if most < 0 else max(ends[0].high, ends[1].high - 1)
+    if least > 0 or most < 0:
+        low, high = (low, ends[1].high - 1) if least > 0 else (ends[1].low + 1, high)
+
+    def item(position: Value) -> object:
+        value = e.add(start, e.mul(position, step))
+        if value.op and value is not position and value is not start:
+            e.ledger.bounds[value] = Interval(low, high)
+        return python_int(value)
+
+    return Counted(count, item)
+
+
+def _bound(e: Emitter, value: object) -> Value:
+    if isinstance(value, (int, np.integer)) and int(value) in limits(Element.i64):
+        return i64(int(value))
+    as_index(e, value, "an argument of `range`")
+    return convert(e, python_number(Element.i64, e, value), Element.i64).value
 
 
 def enumerate_(e: Emitter, iterable: object, start: object = 0) -> object:
-    items, first = iterated(e, iterable), as_index(e, start)
+    items, first = iterated(e, iterable), integers.python(_bound(e, start))
+
+    def number(position: Value) -> object:
+        total = integers.add(e, first, integers.python(position))
+        return python_int(total.value) if total.element is Element.i64 else total
+
     if not isinstance(items, Counted):
-        return [(python_int(e.add(first, n)), item) for n, item in enumerate(items)]
-    return Counted(items.count, lambda at: (python_int(e.add(first, at)), items.item(at)), [items])
+        return [(number(i64(n)), item) for n, item in enumerate(items)]
+    return Counted(items.count, lambda at: (number(at), items.item(at)), [items])
 
 
 def zip_(e: Emitter, *iterables: object, strict: object = False) -> object:
@@ -171,43 +209,60 @@ def len_(e: Emitter, value: object) -> object:
 def _fold(
     e: Emitter, items: Counted, start: Scalar, step: Callable[[Scalar, object], Scalar]
 ) -> Scalar:
-    """In order, in the type that the first step gives."""
-    with e.at(Region()):
-        e.loop_depth += 1
-        model = step(start, items.item(ZERO))
-    first = convert(e, start, model.element)
-    loop = e.counting(items.count, first.parts)
-    with e.inside(loop.regions[0]) as (position, *carried):
-        total = step(Scalar(model.element, *carried, weak=model.weak), items.item(position))
-        e.yield_(*total.parts)
+    """In order. The loop is built again until the types that it carries have settled."""
+    seen, own = [start], set[Value]()
+    e.loop_depth += 1
+    while True:
+        layout = Layout(seen, [start], own)
+        with e.at(attempt := Region()):
+            loop = e.counting(items.count, layout.pack(e, start))
+        position, *carried = loop.regions[0].params
+        own.update(carried)
+        with e.at(loop.regions[0]):
+            seen.append(step(layout.unpack(iter(carried)), items.item(position)))
+            if Layout(seen, [start], own).form == layout.form:
+                e.yield_(*layout.pack(e, seen[-1]))
+                break
     e.loop_depth -= 1
-    return Scalar(model.element, *loop.results, weak=model.weak)
+    e.region.ops += attempt.ops
+    return layout.unpack(iter(final_values(e, loop)))
 
 
 def _is_long(value: object) -> bool:
     return isinstance(value, Counted) or (isinstance(value, Array) and value.rank == 1)
 
 
-def _extreme(beats: str, e: Emitter, *values: object) -> object:
+def _extreme(beats: str, e: Emitter, *values: object, default: object = _ABSENT) -> object:
     """The first of the least or greatest, as Python finds it."""
 
     def better(best: Scalar, item: object) -> Scalar:
         other = as_scalar(item)
-        element, weak = promoted([best, other]), best.weak and other.weak
-        if element is Element.i64:
+        found = either(e, condition(e, operator(e, beats, other, best)), other, best)
+        elements = {case.element for x in (best, other) for case in cases_of(x)}
+        if found.element is Element.i64 and all(holds_every(Element.i64, x) for x in elements):
             pick = e.least if beats == "less" else e.greatest
-            wide = [convert(e, x, element).value for x in (best, other)]
-            return Scalar(element, pick(*wide), weak=weak)
-        return choose(e, scalar_ufunc(e, beats, other, best).value, other, best)
+            found.parts = (pick(*(convert(e, x, Element.i64).value for x in (best, other))),)
+        return found
 
+    if len(values) != 1 and (not values or default is not _ABSENT):
+        raise BadType("`min` and `max` take several numbers, or one sequence and a default")
     if len(values) == 1 and _is_long(values[0]):
         items = _counted(e, values[0])
-        e.require(e.compare(ops.SLT, ZERO, items.count), "ValueError", "the sequence is empty")
-        return _fold(e, items, as_scalar(items.item(ZERO)), better)
-    first, *others = (items_of(e, values[0]) if len(values) == 1 else values) or [None]
-    if isinstance(first, Array) or any(isinstance(other, Array) for other in others):
+        has_items = e.compare(ops.SLT, ZERO, items.count)
+
+        def found() -> Scalar:
+            return _fold(e, items, as_scalar(items.item(ZERO)), better)
+
+        if default is _ABSENT:
+            e.require(has_items, "ValueError", "the sequence is empty")
+            return found()
+        return either(e, has_items, only_if(e, has_items, found), as_scalar(default))
+    candidates = items_of(e, values[0]) if len(values) == 1 else values
+    if not candidates and default is _ABSENT:
+        raise BadValue("the sequence is empty")
+    if any(isinstance(x, Array) for x in candidates):
         raise BadType("`min` and `max` compare numbers", advice="Use `np.minimum`, `np.maximum`.")
-    return reduce(better, others, as_scalar(first))
+    return reduce(better, candidates[1:], as_scalar(candidates[0])) if candidates else default
 
 
 min_ = partial(_extreme, "less")
@@ -220,7 +275,10 @@ def sum_(e: Emitter, iterable: object, start: object = 0) -> object:
 
     if _is_long(iterable):
         return _fold(e, _counted(e, iterable), as_scalar(start), add)
-    return reduce(partial(operator, e, "add"), items_of(e, iterable), start)
+    terms = items_of(e, iterable)
+    if any(map(is_sequence, [start, *terms])):
+        raise BadType("in a kernel, `sum` adds numbers and arrays", advice="Write a `for` loop.")
+    return reduce(partial(operator, e, "add"), terms, start)
 
 
 def _quantifier(code: ops.Opcode, e: Emitter, iterable: object) -> object:
@@ -237,11 +295,13 @@ any_ = partial(_quantifier, ops.OR)
 all_ = partial(_quantifier, ops.AND)
 
 
-def python_number(element: Element, e: Emitter, value: object = 0) -> Scalar:
+def python_number(element: Element, e: Emitter, value: object = 0, /) -> Scalar:
     """`int`, `float` and `bool`."""
-    number = _number(e, value)
+    number = number_in(e, value)
     if number.element.parts > element.parts and element is not Element.bool:
         raise BadType("a complex number has no one real value", advice="Use `.real` or `abs`.")
+    if element is Element.i64:
+        return by_case(e, partial(reals.whole_part, e), [by_value(e, number)])
     return convert(e, number, element, weak=True)
 
 
@@ -253,23 +313,36 @@ def complex_(e: Emitter, real: object = 0, imag: object = None) -> Scalar:
 
 
 def item(e: Emitter, a: object) -> Scalar:
-    number = _number(e, a)
-    kind = type(np.zeros((), dtype_of(number.element)).item())
-    return python_number(next(x for x, type in PYTHON_TYPES.items() if type is kind), e, number)
+    def converted(number: Scalar) -> Scalar:
+        kind = type(np.zeros((), dtype_of(number.element)).item())
+        return python_number(next(x for x, type in PYTHON_TYPES.items() if type is kind), e, number)
+
+    return by_case(e, converted, [number_in(e, a)])
 
 
 def rounded(name: str, e: Emitter, x: object) -> Scalar:
     """`round`, `math.floor` and their like, which give a Python integer."""
-    number = _number(e, x)
-    if number.element.part.is_float:
-        number = scalar_ufunc(e, name, number)
-    return python_number(Element.i64, e, number)
+
+    def whole(number: Scalar) -> Scalar:
+        is_float = number.element.part.is_float
+        return python_number(Element.i64, e, scalar_ufunc(e, name, number) if is_float else number)
+
+    return by_case(e, whole, [by_value(e, number_in(e, x))])
 
 
-def isinstance_(e: Emitter, value: object, kinds: object) -> bool:
-    if not isinstance(kinds, (type, tuple)):
+def isinstance_(e: Emitter, value: object, kinds: object, /) -> object:
+    if not isinstance(kinds, (type, tuple, UnionType)):
         raise CompileError("`isinstance` takes a class or a tuple of classes")
-    kind = type(value)
-    if isinstance(value, Scalar):
-        kind = PYTHON_TYPES.get(value.element, int) if value.weak else dtype_of(value.element).type
-    return issubclass(np.ndarray if isinstance(value, Array) else kind, kinds)
+    if not isinstance(value, Scalar):
+        return issubclass(np.ndarray if isinstance(value, Array) else type(value), kinds)
+    cases = cases_of(value)
+    matches = [
+        case.when
+        for case in cases
+        if issubclass(
+            PYTHON_TYPES.get(case.element, int) if case.weak else dtype_of(case.element).type, kinds
+        )
+    ]
+    if len(matches) in (0, len(cases)):
+        return bool(matches)
+    return python_bool(reduce(partial(e.apply, ops.OR), matches))

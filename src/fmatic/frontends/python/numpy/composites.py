@@ -92,13 +92,6 @@ def around(e: Emitter, a: object, decimals: object = 0) -> Operand:
     return ufunc(e, back, ufunc(e, "rint", ufunc(e, there, value, scale)), scale)
 
 
-def round_(e: Emitter, number: object, ndigits: object = None) -> Operand:
-    if ndigits is None:
-        return rounded("rint", e, number)
-    value = as_scalar(number)
-    return convert(e, as_scalar(around(e, value, ndigits)), value.element, weak=value.weak)
-
-
 def angle(e: Emitter, z: object) -> Operand:
     return ufunc(e, "arctan2", part_of(e, z, 1), part_of(e, z, 0))
 
@@ -169,11 +162,6 @@ def ndindex(e: Emitter, *shape: object) -> Counted:
         return tuple(map(python_int, [position, *index[::-1]][: len(extents)]))
 
     return Counted(e.product(extents), item)
-
-
-def bit_length(e: Emitter, n: object) -> object:
-    size = as_index(e, operator(e, "absolute", n), "the operand of `bit_length`")
-    return python_int(evaluated(e.sub(64, e.apply(ops.CLZ, size))))
 
 
 def diff(e: Emitter, a: object, n: object = 1, axis: object = -1) -> Array:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from fmatic.frontends import formulas
 from fmatic.frontends.formulas import integer_power, is_finite, is_nan, multiplied_out
 from fmatic.frontends.python.values.emitter import Emitter
 from fmatic.ir import ops
-from fmatic.ir.core import TRUE, Constant, Flags, Value, constant, known_int
+from fmatic.ir.core import Constant, Flags, Value, constant, known_int
 from fmatic.ir.pairs import exact_product
 from fmatic.ir.terms import Term, copysign, elementary, fma, select, sqrt
 from fmatic.ir.types import F32, F64, I64
@@ -95,38 +96,51 @@ def signed_power(e: Emitter, x: Value, exponent: Value) -> Value:
     return unsigned_power(e, x, exponent)
 
 
-def require_divisor(e: Emitter, b: Value) -> Value:
-    is_nonzero = e.compare(ops.NE, b, like(b, 0))
-    e.require(is_nonzero, "ZeroDivisionError", "integer division or modulo by zero")
-    return b if is_nonzero is TRUE or known_int(b) is None else like(b, 1)
-
-
-def truncated_divmod(e: Emitter, a: Value, b: Value) -> Pair:
-    b = require_divisor(e, b)
-    quotient, rest = formulas.truncated_divmod(Term(e, a), Term(e, b), positive=_is_natural(e, b))
-    return quotient.value, rest.value
-
-
 def floored_divmod(e: Emitter, a: Value, b: Value) -> Pair:
-    b = require_divisor(e, b)
+    """`b` is not zero."""
     if _is_natural(e, a) and _is_natural(e, b) and (known_int(b) or 0).bit_count() != 1:
         return e.apply(ops.SDIV, a, b), e.apply(ops.SREM, a, b)
     quotient, rest = formulas.floored_divmod(Term(e, a), Term(e, b), positive=_is_natural(e, b))
     return quotient.value, rest.value
 
 
+def truncated_remainder(e: Emitter, a: Value, b: Value) -> Value:
+    return formulas.truncated_divmod(Term(e, a), Term(e, b), positive=_is_natural(e, b))[1].value
+
+
+def zero_by_zero(divide: Callable[..., Value], is_remainder: bool = False) -> Callable[..., Value]:
+    """`divide`, which like NumPy's gives 0 where the divisor is. So does a remainder by 1."""
+
+    def rule(e: Emitter, a: Value, b: Value) -> Value:
+        low, high = e.intervals.of(b)
+        if not low <= 0 <= high:
+            return divide(e, a, b)
+        is_zero = e.compare(ops.EQ, b, like(b, 0))
+        safe = e.integer(ops.SMAX, b, 1) if low == 0 else e.select(is_zero, like(b, 1), b)
+        result = divide(e, a, safe)
+        return result if is_remainder else e.select(is_zero, like(a, 0), result)
+
+    return rule
+
+
 def _is_natural(e: Emitter, x: Value) -> bool:
-    return x.type is I64 and e.is_nonnegative(x)
+    return e.intervals.of(x).low >= 0 or (x.type is I64 and e.is_nonnegative(x))
+
+
+def _is_in_range(e: Emitter, count: Value) -> bool:
+    low, high = e.intervals.of(count)
+    return low >= 0 and high < count.type.bits
 
 
 def logical_shift(e: Emitter, code: ops.Opcode, a: Value, count: Value) -> Value:
-    known = known_int(count)
-    if known is not None:
-        return e.apply(code, a, count) if 0 <= known < a.type.bits else like(a, 0)
+    if _is_in_range(e, count):
+        return e.apply(code, a, count)
+    if known_int(count) is not None:
+        return like(a, 0)
     return e.select(e.integer(ops.ULT, count, a.type.bits), e.apply(code, a, count), like(a, 0))
 
 
 def arithmetic_shift(e: Emitter, a: Value, count: Value) -> Value:
-    if known_int(count) not in range(a.type.bits):
+    if not _is_in_range(e, count):
         count = e.integer(ops.UMIN, count, a.type.bits - 1)
     return e.apply(ops.ASHR, a, count)

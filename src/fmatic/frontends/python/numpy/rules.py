@@ -31,15 +31,13 @@ ELEMENTARY = (
     "hypot", "cbrt",
 )  # fmt: skip
 COSTLY = {*ELEMENTARY, "divide", "floor_divide", "remainder", "fmod", "power", "sqrt", "reciprocal"}
-# With integers these can fail, and so are never put off.
-FALLIBLE = {"floor_divide", "remainder", "fmod", "power"}
 
 
 def _real(code: Opcode) -> Rule:
     return lambda e, *operands: e.real(code, *operands)
 
 
-def _plain(code: Opcode) -> Rule:
+def _plain(code: Opcode) -> Callable[..., Value]:
     return lambda e, *operands: e.apply(code, *operands)
 
 
@@ -84,18 +82,18 @@ _TABLE: dict[str, dict[str, Rule]] = {
     },
     "divide": {"f": _real(ops.FDIV), "c": _of_complex(cf.divide)},
     "floor_divide": {
-        "i": lambda e, a, b: f.floored_divmod(e, a, b)[0],
-        "u": lambda e, a, b: e.apply(ops.UDIV, a, f.require_divisor(e, b)),
+        "i": f.zero_by_zero(lambda e, a, b: f.floored_divmod(e, a, b)[0]),
+        "u": f.zero_by_zero(_plain(ops.UDIV)),
         "f": on_values(lambda a, b: f.float_divmod(a, b)[0]),
     },
     "remainder": {
-        "i": lambda e, a, b: f.floored_divmod(e, a, b)[1],
-        "u": lambda e, a, b: e.apply(ops.UREM, a, f.require_divisor(e, b)),
+        "i": f.zero_by_zero(lambda e, a, b: f.floored_divmod(e, a, b)[1], is_remainder=True),
+        "u": f.zero_by_zero(_plain(ops.UREM), is_remainder=True),
         "f": on_values(lambda a, b: f.float_divmod(a, b)[1]),
     },
     "fmod": {
-        "i": lambda e, a, b: f.truncated_divmod(e, a, b)[1],
-        "u": lambda e, a, b: e.apply(ops.UREM, a, f.require_divisor(e, b)),
+        "i": f.zero_by_zero(f.truncated_remainder, is_remainder=True),
+        "u": f.zero_by_zero(_plain(ops.UREM), is_remainder=True),
         "f": _elementary("fmod"),
     },
     "power": {

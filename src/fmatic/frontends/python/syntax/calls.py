@@ -12,14 +12,15 @@ from fmatic.frontends.python import callables, gufunc
 from fmatic.frontends.python.kernels import KernelSource
 from fmatic.frontends.python.numpy import linear_algebra
 from fmatic.frontends.python.refusals import BadType
-from fmatic.frontends.python.syntax.expressions import Expressions, folded
+from fmatic.frontends.python.syntax.expressions import Expressions
 from fmatic.frontends.python.syntax.flow import Body, Definition
 from fmatic.frontends.python.syntax.merges import Transient, Variables
+from fmatic.frontends.python.syntax.operators import BY_METHOD, folded, is_slow_call, special_method
 from fmatic.frontends.python.syntax.outside import Outside
 from fmatic.frontends.python.syntax.source import body_of
 from fmatic.frontends.python.syntax.statements import Frame
 from fmatic.frontends.python.values.emitter import Emitter
-from fmatic.frontends.python.values.kinds import Method, describe, is_constant
+from fmatic.frontends.python.values.kinds import Method, describe, is_constant, is_sequence
 from fmatic.ir.core import STRICT, Flags
 from fmatic.ir.errors import CompileError
 
@@ -78,9 +79,13 @@ class Calls:
             return self.inline(function, args, named, self.e.flags)
         if isinstance(function, KernelSource):
             return self._kernel(function, args, named)
+        for builtin, name in BY_METHOD if args and is_sequence(args[0]) else ():
+            if function is builtin and (method := special_method(args[0], name)):
+                return self.call(method, args, named)
         if callable(function) and callables.can_fold(function):
             args = callables.as_types(function, args)
             is_known = all(map(is_constant, [*args, *named.values()]))
+            is_known = is_known and not is_slow_call(function, [*args, *named.values()])
             result = folded(function, *args, **named) if is_known else NotImplemented
             if result is not NotImplemented:
                 return result

@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from fmatic.frontends.python.syntax.flow import Names
 from fmatic.frontends.python.syntax.merges import Merge, Variables
-from fmatic.frontends.python.values.emitter import Emitter, without_gaps
+from fmatic.frontends.python.values.either import final_values, types_only
+from fmatic.frontends.python.values.emitter import Emitter, is_total, without_gaps
 from fmatic.frontends.python.values.kinds import Scalar
 from fmatic.ir import ops
 from fmatic.ir.core import FALSE, TRUE, Op, Region, Value
 from fmatic.ir.errors import CompileError
-from fmatic.ir.types import PTR
+from fmatic.ir.types import BOOL, PTR
 
 MOST_NESTED = 100  # branches, loops and calls, one inside the other
 MOST_SPECULATED = 8  # operations of a branch that is turned into selects
@@ -129,13 +130,15 @@ class Control:
         arms = [list(without_gaps(region)) for region in op.regions]
         inner = [each for arm in arms for each in arm[:-1]]
         if (
-            len(inner) > MOST_SPECULATED
+            sum(not _is_logic(each) for each in inner) > MOST_SPECULATED
             or any(result.type is PTR for result in op.results)
-            or not all(self.e.is_total(each) and each.code not in _SLOW for each in inner)
+            or not all(is_total(each) and each.code not in ops.SLOW for each in inner)
         ):
             return
         self.e.region.ops[-1:] = inner
         (condition,), yielded = op.operands, [arm[-1].operands for arm in arms]
+        for arm, holds in zip(arms, (True, False), strict=True):
+            self.e.ledger.speculate(arm, condition, holds)
         for result, chosen, other in zip(op.results, *yielded, strict=True):
             code = ops.SELECT
             operands: tuple[Value, ...] = (condition, chosen, other)
@@ -211,10 +214,12 @@ class Control:
         if op.code is ops.LOOP:
             region.ops[-1].operands = region.params
             op.set_result_types(merge.types)
-        self.restore(merge.before, merge.unpack(op.results), without=assigned)
+        self.restore(merge.before, merge.unpack(final_values(e, op)), without=assigned)
 
 
-_SLOW = (ops.MATH, ops.FDIV, ops.SQRT)
+def _is_logic(op: Op) -> bool:
+    """Mostly of the flags that tell a number's type, which are mostly dead."""
+    return all(value.type is BOOL for value in op.operands)
 
 
 def _among(variables: Variables, names: Names) -> Variables:
@@ -223,4 +228,5 @@ def _among(variables: Variables, names: Names) -> Variables:
 
 def _as_settled(start: Mapping[str, object], head: Variables) -> Variables:
     """`start`, with the numbers' types that an earlier translation of the same loop found."""
-    return {**start, **{n: x for n, x in head.items() if isinstance(x, Scalar) and n in start}}
+    numbers = {n: types_only(x) for n, x in head.items() if isinstance(x, Scalar) and n in start}
+    return {**start, **numbers}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import operator
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import partial, reduce
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -11,10 +10,10 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from fmatic.frontends.python import callables
+from fmatic.frontends.python.numbers.reals import stored
 from fmatic.frontends.python.numpy import elementwise, products
 from fmatic.frontends.python.numpy.creation import as_array, collected
 from fmatic.frontends.python.python_builtins import (
-    MOST_UNROLLED,
     condition,
     indexed,
     items_of,
@@ -24,6 +23,16 @@ from fmatic.frontends.python.python_builtins import (
 from fmatic.frontends.python.refusals import BadType, BadValue
 from fmatic.frontends.python.syntax.control import Control, NeverReturns
 from fmatic.frontends.python.syntax.merges import CHOICE, Variables
+from fmatic.frontends.python.syntax.operators import (
+    OPERATORS,
+    REFLECTED,
+    folded,
+    is_huge,
+    limited,
+    special_method,
+    special_name,
+)
+from fmatic.frontends.python.values.either import by_case
 from fmatic.frontends.python.values.indexing import Selection, set_item
 from fmatic.frontends.python.values.kinds import (
     Array,
@@ -37,39 +46,21 @@ from fmatic.frontends.python.values.kinds import (
     is_sequence,
 )
 from fmatic.frontends.python.values.recipes import agreed, load
-from fmatic.frontends.python.values.scalars import as_scalar, static_int
+from fmatic.frontends.python.values.scalars import (
+    Either,
+    as_scalar,
+    cases_of,
+    is_integer,
+    static_int,
+    truth,
+)
 from fmatic.ir import ops
 from fmatic.ir.core import FALSE, TRUE, Value, i64, known_int
 from fmatic.ir.errors import CompileError
+from fmatic.ir.signature import Element
 
 if TYPE_CHECKING:
     from fmatic.frontends.python.syntax.calls import Calls, Closure
-
-# NumPy's name for each operator, and Python's function.
-OPERATORS: dict[type[ast.AST], tuple[str, Callable[..., object]]] = {
-    ast.Add: ("add", operator.add),
-    ast.Sub: ("subtract", operator.sub),
-    ast.Mult: ("multiply", operator.mul),
-    ast.Div: ("divide", operator.truediv),
-    ast.FloorDiv: ("floor_divide", operator.floordiv),
-    ast.Mod: ("remainder", operator.mod),
-    ast.Pow: ("power", operator.pow),
-    ast.LShift: ("left_shift", operator.lshift),
-    ast.RShift: ("right_shift", operator.rshift),
-    ast.BitAnd: ("bitwise_and", operator.and_),
-    ast.BitOr: ("bitwise_or", operator.or_),
-    ast.BitXor: ("bitwise_xor", operator.xor),
-    ast.USub: ("negative", operator.neg),
-    ast.UAdd: ("positive", operator.pos),
-    ast.Invert: ("invert", operator.invert),
-    ast.Eq: ("equal", operator.eq),
-    ast.NotEq: ("not_equal", operator.ne),
-    ast.Lt: ("less", operator.lt),
-    ast.LtE: ("less_equal", operator.le),
-    ast.Gt: ("greater", operator.gt),
-    ast.GtE: ("greater_equal", operator.ge),
-}
-_MOST_BITS = 4096  # of an integer that is computed while compiling
 
 # What to write in place of the constructs that kernels lack.
 _INSTEAD: dict[type[ast.AST], tuple[str, str]] = {
@@ -89,16 +80,6 @@ _INSTEAD: dict[type[ast.AST], tuple[str, str]] = {
     ast.Match: ("`match`", "Use `if` and `elif`."),
     ast.Delete: ("`del`", "Leave it out: a kernel frees its own arrays."),
 }
-
-
-def folded(function: Callable[..., object], *values: object, **named: object) -> object:
-    """What Python makes of a call, or `NotImplemented` if it would raise or warn."""
-    try:
-        with np.errstate(all="raise"):
-            result = function(*values, **named)
-    except (ArithmeticError, TypeError, ValueError):
-        return NotImplemented
-    return NotImplemented if isinstance(result, np.ndarray) else result
 
 
 class Expressions(Control):
@@ -135,6 +116,11 @@ class Expressions(Control):
             value = self.visit(part.value if isinstance(part, ast.FormattedValue) else part)
             if isinstance(part, ast.FormattedValue) and not is_constant(value):
                 value = f"{{{ast.unparse(part.value)}}}"
+            elif isinstance(part, ast.FormattedValue):
+                conversion = f"!{chr(part.conversion)}" if part.conversion > 0 else ""
+                spec = self.visit(part.format_spec) if part.format_spec else ""
+                written = folded(f"{{0{conversion}:{{1}}}}".format, value, spec)
+                value = value if written is NotImplemented else written
             text += str(value)
         return text
 
@@ -174,10 +160,10 @@ class Expressions(Control):
         return values
 
     def _tuple(self, node: ast.Tuple) -> object:
-        return tuple(self.items(node.elts))
+        return limited(tuple(self.items(node.elts)))
 
     def _list(self, node: ast.List) -> object:
-        return self.items(node.elts)
+        return limited(self.items(node.elts))
 
     def _slice(self, node: ast.Slice) -> slice:
         return slice(*(part and self.visit(part) for part in (node.lower, node.upper, node.step)))
@@ -271,7 +257,14 @@ class Expressions(Control):
         if not isinstance(owner, Array):
             advice = "Make it an array, with `np.array` or `np.zeros`."
             raise BadType(f"a kernel cannot change an item of {describe(owner)}", advice=advice)
-        set_item(self.e, owner, key, value)
+        set_item(self.e, owner, key, self.fitted(value, owner))
+
+    def fitted(self, value: object, target: Array) -> object:
+        """A single number is tested before it is stored in an array of integers."""
+        if is_integer(target.element) and (isinstance(value, Scalar) or is_number(value)):
+            number = as_scalar(value)
+            return stored(self.e, number, target.element) if number.element.parts == 1 else number
+        return value
 
     def _lambda(self, node: ast.Lambda | ast.FunctionDef) -> object:
         return self.calls.nested(self, node)
@@ -280,6 +273,9 @@ class Expressions(Control):
         owner, name = self.visit(node.value), node.attr
         if isinstance(owner, (Scalar, Array)) or is_number(owner):
             operand = owner if isinstance(owner, Array) else as_scalar(owner)
+            if isinstance(operand, Either) and name in ("real", "imag"):
+                part = partial(callables.ATTRIBUTES[name], self.e)
+                return by_case(self.e, lambda x: as_scalar(part(x)), [operand])
             if name in callables.ATTRIBUTES:
                 return callables.ATTRIBUTES[name](self.e, operand)
             if name in callables.METHODS:
@@ -298,6 +294,8 @@ class Expressions(Control):
 
     def subscripted(self, owner: object, key: object) -> object:
         e = self.e
+        if (item := self.special(owner, "__getitem__", key)) is not NotImplemented:
+            return item
         if isinstance(owner, Array) or (isinstance(owner, Scalar) and not owner.weak):
             return Selection(e, as_array(e, owner), key).read()
         if is_sequence(owner) and isinstance(key, slice):
@@ -336,17 +334,39 @@ class Expressions(Control):
             value = self.operate(link.op, value, self.visit(link.right))
         return value
 
+    def special(self, owner: object, name: str, *arguments: object) -> object:
+        """What the method `name` gives, if the class of `owner` defines it in Python."""
+        method = special_method(owner, name)
+        return self.calls.call(method, [owner, *arguments], {}) if method else NotImplemented
+
+    def _overloaded(self, op: ast.AST, first: object, *others: object) -> object:
+        name = special_name(op)
+        result = self.special(first, f"__{name}__", *others)
+        for other in others if result is NotImplemented else ():
+            # NumPy's own operands would rather take a named tuple for an array.
+            is_numpy = isinstance(first, (Array, np.generic)) or (
+                isinstance(first, Scalar) and not first.weak
+            )
+            if not is_numpy or getattr(other, "__array_ufunc__", ...) is None:
+                result = self.special(other, f"__{REFLECTED.get(name, 'r' + name)}__", first)
+        return result
+
     def operate(self, op: ast.AST, *values: Any) -> object:
+        is_known = all(map(is_constant, values))
+        if not is_known or any(map(is_sequence, values)):
+            result = self._overloaded(op, *values)
+            if result is not NotImplemented:
+                return result
         if isinstance(op, ast.MatMult):
             return products.matmul(self.e, *values)
         name, function = OPERATORS[type(op)]
         if name == "multiply" and any(map(is_sequence, values)) and int in map(type, values):
-            if max(x for x in values if isinstance(x, int)) > MOST_UNROLLED:
+            if is_huge(name, values):
                 raise CompileError("this list is too long", advice="Use `np.full`.")
-            return function(*values)
-        if all(map(is_sequence, values)) and name == "add" and type(values[0]) is type(values[1]):
-            return function(*values)
-        if all(map(is_constant, values)) and not _is_huge(name, values):
+            return limited(function(*values))
+        if all(map(is_sequence, values)) and name == "add" and type(values[0]) is type(values[-1]):
+            return limited(function(*values))
+        if is_known and not is_huge(name, values):
             result = folded(function, *values)
             if result is not NotImplemented:
                 return result
@@ -386,13 +406,40 @@ class Expressions(Control):
 
     def _related(self, op: ast.cmpop, left: object, right: object) -> object:
         if isinstance(op, (ast.Is, ast.IsNot)):
-            if not is_constant(left) and not is_constant(right):
-                raise CompileError("in a kernel, `is` compares only with None and other constants")
-            return (left is right) == isinstance(op, ast.Is)
+            same = self._identical(*sorted((left, right), key=is_constant))
+            return python_bool(same if isinstance(op, ast.Is) else self.negated(same))
         if not isinstance(op, (ast.In, ast.NotIn)):
             return self.operate(op, left, right)
-        found = self._joined(ops.OR, [self._equal(left, x) for x in items_of(self.e, right)])
+        answer = self.special(right, "__contains__", left)
+        if answer is NotImplemented:
+            found = self._joined(ops.OR, [self._equal(left, x) for x in items_of(self.e, right)])
+        else:
+            found = self.holds(answer)
         return python_bool(found if isinstance(op, ast.In) else self.negated(found))
+
+    def _identical(self, value: object, known: object) -> Value:
+        is_flag = isinstance(known, (bool, np.bool))
+        if not is_constant(known) or (
+            isinstance(value, Scalar) and is_number(known) and not is_flag
+        ):
+            raise CompileError(
+                "in a kernel, `is` compares only with None, True, False and other constant objects",
+                advice="Compare numbers, and members of an `IntEnum`, with `==`.",
+            )
+        if not (isinstance(value, Scalar) and is_flag):
+            return TRUE if value is known else FALSE
+        kind = Element.bool, isinstance(known, bool)
+        has_type = [case.when for case in cases_of(value) if (case.element, case.weak) == kind]
+        is_set = truth(self.e, value)
+        tests = [*has_type, is_set if known else self.negated(is_set)]
+        return self._joined(ops.AND, tests) if has_type else FALSE
+
+    def holds(self, value: object) -> Value:
+        """Whether `value` is true."""
+        for name in ("__bool__", "__len__") if is_sequence(value) else ():
+            if (answer := self.special(value, name)) is not NotImplemented:
+                return condition(self.e, answer)
+        return condition(self.e, value)
 
     def choose(
         self, test: Value, then: Callable[[], object], other: Callable[[], object]
@@ -417,7 +464,7 @@ class Expressions(Control):
     def test(self, node: ast.expr) -> Value:
         """Whether `node` is true, where its value does not matter."""
         value = self._boolop(node, True) if isinstance(node, ast.BoolOp) else self.visit(node)
-        return condition(self.e, value)
+        return self.holds(value)
 
     def _boolop(self, node: ast.BoolOp, is_test: bool = False, place: int = 0) -> object:
         operand = node.values[place]
@@ -427,13 +474,4 @@ class Expressions(Control):
         is_and = isinstance(node.op, ast.And)
         decided = not is_and if is_test else value
         arms = [lambda: self._boolop(node, is_test, place + 1), lambda: decided]
-        return self.choose(condition(self.e, value), *(arms if is_and else arms[::-1]))
-
-
-def _is_huge(name: str, values: Sequence[object]) -> bool:
-    sizes = [x for x in values if isinstance(x, int)]
-    if len(sizes) < 2 or name not in ("power", "left_shift", "multiply"):
-        return False
-    bits = sizes[0].bit_length()
-    growth = {"power": bits * sizes[1], "left_shift": sizes[1], "multiply": bits}
-    return growth[name] > _MOST_BITS
+        return self.choose(self.holds(value), *(arms if is_and else arms[::-1]))

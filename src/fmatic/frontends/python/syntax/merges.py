@@ -1,10 +1,11 @@
 """Gives each variable one form where paths meet: after a branch, or at the head of a loop.
 
-A number takes the promoted type. `array_slots.py` says what becomes of an array.
+`values/either.py` says what becomes of a number, and `array_slots.py` of an array.
 """
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import permutations
 
@@ -13,7 +14,8 @@ from fmatic.frontends.python.syntax.array_slots import Copy, Reference
 from fmatic.frontends.python.syntax.flow import RESULT
 from fmatic.frontends.python.syntax.slots import Arrival, Slot
 from fmatic.frontends.python.values import recipes
-from fmatic.frontends.python.values.emitter import Emitter, defined_in
+from fmatic.frontends.python.values.either import Layout
+from fmatic.frontends.python.values.emitter import Emitter, defined_in, is_total
 from fmatic.frontends.python.values.kinds import (
     Array,
     Counted,
@@ -29,16 +31,9 @@ from fmatic.frontends.python.values.kinds import (
 )
 from fmatic.frontends.python.values.scalars import (
     as_scalar,
-    convert,
-    is_integer,
-    known_integer,
-    limits,
     note_widening,
-    promoted,
-    register_type,
 )
-from fmatic.ir.core import FALSE, TRUE, Region, Value, constant
-from fmatic.ir.signature import Element
+from fmatic.ir.core import FALSE, TRUE, Constant, Region, Value, constant
 from fmatic.ir.types import BOOL, Type
 
 Variables = dict[str, object]
@@ -51,23 +46,20 @@ class Transient:
 
 
 class _Number(Slot):
-    def __init__(self, e: Emitter, scalars: Sequence[Scalar], is_loop: bool) -> None:
-        self.e = e
-        self.element, self.weak = promoted(scalars), all(scalar.weak for scalar in scalars)
-        note_widening(e, scalars, self.element)
-        python = [known_integer(x) for x in scalars if x.weak and is_integer(x.element)]
-        if is_integer(self.element) and not all(
-            is_loop if known is None else known in limits(self.element) for known in python
-        ):
-            self.element = Element.u64 if self.element is Element.u64 else Element.i64
-        self.types = [register_type(self.element)] * self.element.parts
-        self.form = self.element, self.weak
+    def __init__(self, merge: Merge, name: str, values: Sequence[object], before: object) -> None:
+        self.e, self.own = merge.e, merge.own[name]
+        scalars = list(map(as_scalar, values))
+        self.layout = Layout(scalars, [before] if isinstance(before, Scalar) else (), self.own)
+        note_widening(self.e, scalars, self.layout.element)
+        self.types, self.form = self.layout.types, self.layout.form
 
     def pack(self, value: object) -> Sequence[Value]:
-        return convert(self.e, as_scalar(value), self.element).parts
+        return self.layout.pack(self.e, as_scalar(value))
 
     def unpack(self, values: Iterator[Value]) -> object:
-        return Scalar(self.element, *(next(values) for _ in self.types), weak=self.weak)
+        given = [next(values) for _ in self.types]
+        self.own.update(value for value in given if type(value) is not Constant)
+        return self.layout.unpack(iter(given))
 
 
 class _Group(Slot):
@@ -118,6 +110,7 @@ class Merge:
         self.serial = e.next_serial()
         self.regions: list[Region] = []
         self.slots: dict[str, Slot] = {}
+        self.own: dict[str, set[Value]] = defaultdict(set)  # what each number has been unpacked to
         self.apart: list[tuple[str, str]] = []  # variables that overlap on no path
         self.copies: list[tuple[Array, Array]] = []
 
@@ -183,7 +176,7 @@ class Merge:
             ]
             return _Optional(self._slot(name, bound, UNBOUND))
         if all(map(_is_numeric, values)):
-            return _Number(self.e, list(map(as_scalar, values)), self.is_loop)
+            return _Number(self, name, values, before)
         groups = [x for x in values if is_sequence(x) and type(x) is type(first)]
         if len(groups) == len(values) and len(set(map(len, groups))) == 1:
             return self._group(name, groups, arrivals, before)
@@ -249,7 +242,7 @@ class Merge:
         if value not in inner:
             return value
         op = value.op
-        if op is None or op.code.evaluate is None or not depth or not self.e.is_total(op):
+        if op is None or op.code.evaluate is None or not depth or not is_total(op):
             return None
         operands = [self._hoisted(operand, inner, depth - 1) for operand in op.operands]
         if None in operands:

@@ -9,6 +9,7 @@ import linecache
 import warnings
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from types import CodeType, FunctionType
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
@@ -17,6 +18,12 @@ from fmatic.ir.errors import CompileError, Location
 
 # How a call or a jump is encoded depends on the rest of the file.
 _INCIDENTAL = {"PUSH_NULL", "NOP", "EXTENDED_ARG", "PRECALL", "RESUME", "NOT_TAKEN"}
+_NAME_FIELDS: dict[type, str] = {
+    ast.Name: "id",
+    ast.Attribute: "attr",
+    ast.arg: "arg",
+    ast.FunctionDef: "name",
+}
 
 
 class _Text(list[str]):
@@ -34,7 +41,7 @@ def keep_source(function: FunctionType, lines: Sequence[str] | None = None) -> N
     file = function.__code__.co_filename
     if lines is None:
         linecache.checkcache(file)
-        lines = linecache.getlines(file, function.__globals__)
+        lines = _lines_of(function)
     known = _latest.get(file)
     _kept[function] = _latest[file] = known if known and known == lines else _Text(lines)
 
@@ -49,7 +56,16 @@ def _versions(function: FunctionType) -> Iterator[Sequence[str]]:
     yield _latest.get(file, ())
     yield linecache.getlines(file, function.__globals__)
     linecache.checkcache(file)
-    yield linecache.getlines(file, function.__globals__)
+    yield _lines_of(function)
+
+
+def _lines_of(function: FunctionType) -> Sequence[str]:
+    """From Python 3.13 on, `inspect` also has what was typed at the prompt or given to `-c`."""
+    lines = linecache.getlines(function.__code__.co_filename, function.__globals__)
+    try:
+        return lines or inspect.findsource(function.__code__)[0]
+    except OSError:
+        return ()
 
 
 def body_of(function: FunctionType) -> Body:
@@ -63,6 +79,7 @@ def body_of(function: FunctionType) -> Body:
         for node in _candidates(code, lines):
             if _compiles_to(node, code):
                 _kept[function] = lines
+                _mangle(node, _class_around(code))
                 _parsed[function] = code, Body(node, code.co_filename, lines)
                 return _parsed[function][1]
     place = Location(code.co_filename, code.co_firstlineno)
@@ -98,9 +115,9 @@ def _compiles_to(node: ast.FunctionDef | ast.Lambda, code: CodeType) -> bool:
     if any(name.startswith("@") for name in code.co_names):
         # A test runner has rewritten its assertions.
         return isinstance(node, ast.Lambda) or node.name == code.co_name
-    module = ast.parse(f"def outer({', '.join(code.co_freevars)}): pass")
-    outer = module.body[0]
-    assert isinstance(outer, ast.FunctionDef)
+    parameters = ", ".join(code.co_freevars)
+    module = ast.parse(f"class {_class_around(code)}:\n def outer({parameters}): pass")
+    outer = next(n for n in ast.walk(module) if isinstance(n, ast.FunctionDef))
     outer.body = [node if isinstance(node, ast.stmt) else ast.copy_location(ast.Expr(node), node)]
     if isinstance(node, ast.FunctionDef) and node.name not in code.co_freevars:
         outer.body.insert(0, ast.copy_location(ast.Global([node.name]), node))
@@ -110,7 +127,24 @@ def _compiles_to(node: ast.FunctionDef | ast.Lambda, code: CodeType) -> bool:
     except SyntaxError:
         return False
     # The lambdas among its defaults and decorators come before the function itself.
-    return _essence(_nested(_nested(compiled)[-1])[-1]) == _essence(code)
+    return _essence(_nested(_nested(_nested(compiled)[-1])[-1])[-1]) == _essence(code)
+
+
+def _class_around(code: CodeType) -> str:
+    """The name of the nearest one. Where there is none it is `_`, which changes no name."""
+    scopes = pairwise(code.co_qualname.split("."))
+    classes = [name for name, inner in scopes if name.isidentifier() and inner != "<locals>"]
+    return classes[-1] if classes else "_"
+
+
+def _mangle(tree: ast.AST, owner: str) -> None:
+    """Spells private names as Python does inside the class `owner`: `__x` is `_owner__x`."""
+    owner = owner.lstrip("_")
+    for node in ast.walk(tree) if owner else ():
+        field = _NAME_FIELDS.get(type(node)) if node is not tree else None
+        name = getattr(node, field) if field else ""
+        if field and name.startswith("__") and not name.endswith("__"):
+            setattr(node, field, f"_{owner}{name}")
 
 
 def _nested(code: CodeType) -> list[CodeType]:

@@ -17,6 +17,7 @@ from fmatic.frontends.python.syntax.control import Action, Exit, NeverReturns
 from fmatic.frontends.python.syntax.expressions import Expressions
 from fmatic.frontends.python.syntax.flow import RESULT
 from fmatic.frontends.python.syntax.merges import Variables
+from fmatic.frontends.python.syntax.operators import special_name
 from fmatic.frontends.python.values.indexing import Selection
 from fmatic.frontends.python.values.kinds import Array, Counted, is_constant
 from fmatic.ir import ops
@@ -90,12 +91,14 @@ class Frame(Expressions):
         selection = Selection(self.e, owner, key)
         new = self._updated(node, selection.read())
         if selection.picks or selection.is_element:
-            selection.write(new)
+            selection.write(self.fitted(new, owner))
 
     def _updated(self, node: ast.AugAssign, old: object) -> object:
         if isinstance(old, list):
             raise CompileError("a list cannot change in a kernel", advice="Fill an array instead.")
-        new = self.operate(node.op, old, self.visit(node.value))
+        value = self.visit(node.value)
+        new = self.special(old, f"__i{special_name(node.op)}__", value)
+        new = self.operate(node.op, old, value) if new is NotImplemented else new
         return into(self.e, old, as_operand(self.e, new)) if isinstance(old, Array) else new
 
     def _return(self, node: ast.Return) -> None:
@@ -114,7 +117,7 @@ class Frame(Expressions):
         self.branch(self.test(node.test), arms, assigned, live)
 
     def _with(self, node: ast.With) -> None:
-        e, outer = self.e, self.e.flags
+        e, outer, warns = self.e, self.e.flags, self.e.ledger.warns
         for item in node.items:
             call = item.context_expr
             made_by = origin(self.visit(call.func)) if isinstance(call, ast.Call) else None
@@ -123,12 +126,16 @@ class Frame(Expressions):
                     e.flags = parse_flags(self.items(call.args))
                 except (TypeError, ValueError) as error:
                     raise BadValue(str(error)) from None
-            elif made_by != ("numpy", "errstate"):
+            elif isinstance(call, ast.Call) and made_by == ("numpy", "errstate"):
+                given = self.keywords(call)
+                chosen = {x: given.get(x) or given.get("all") for x in ("over", "divide")}
+                e.ledger.warns -= {event for event, way in chosen.items() if way == "ignore"}
+            else:
                 raise CompileError("in a kernel, `with` takes only `fmatic.fastmath(...)`")
         try:
             self._sequence(node.body)
         finally:
-            e.flags = outer
+            e.flags, e.ledger.warns = outer, warns
 
     def _raise(self, node: ast.Raise) -> None:
         call = node.exc if isinstance(node.exc, ast.Call) else None

@@ -7,12 +7,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from math import prod
 
+from fmatic.analysis.intervals import MOST_ROUNDS, Interval, Intervals
 from fmatic.analysis.linear import Forms, Linear
 from fmatic.analysis.ranges import GREATEST
 from fmatic.analysis.wrapping import Modesty
 from fmatic.frontends.python.refusals import NeedsValues
 from fmatic.frontends.python.values.guards import Guards
 from fmatic.frontends.python.values.kinds import ONE, ZERO, Root, Storage
+from fmatic.frontends.python.values.ledger import Ledger
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import FALSE, TRUE, Loop, Op, Region, Site, Value, i64, known_int
@@ -56,6 +58,8 @@ class Emitter(Builder):
         self.stretches: dict[Value, tuple[Value, Value]] = {}
         self.forms = Forms()
         self.modesty = Modesty(self.forms, lambda x: x in self.indices or x in self.extents)
+        self.ledger = Ledger()
+        self.intervals = Intervals(self._given)
         self.nesting = 0
         self.loop_depth = 0  # in the user's own loops
         self.items: set[Root] = set()  # the stacks that a signature takes an item at a time
@@ -66,6 +70,14 @@ class Emitter(Builder):
         self.guards = Guards()
         self.serial = 0
         self.steps = 0
+
+    def _given(self, value: Value) -> Interval | None:
+        if value in self.indices:
+            count = self.intervals.of(self.indices[value]).high
+            return Interval(0, min(max(count, 1), MOST_ROUNDS) - 1)
+        if value in self.extents:
+            return Interval(self.least_extents.get(self.extents[value], 0), MOST_ROUNDS)
+        return self.ledger.bounds.get(value)
 
     def next_serial(self) -> int:
         self.serial += 1
@@ -264,22 +276,23 @@ class Emitter(Builder):
         self.op(ops.BLOCK, attr=GAP, regions=(region,))
         return region
 
-    def is_total(self, op: Op) -> bool:
-        """Whether `op` may run where the source would not have run it."""
-        divides_safely = op.code is ops.SDIV and (known_int(op.operands[1]) or 0) > 0
-        return op.code.effect is ops.Effect.PURE or divides_safely
-
     def constant_index(self, value: int) -> Value:
         """Beyond every array, one index is as far out of range as another."""
         return i64(max(-FARTHEST, min(value, FARTHEST)))
 
 
-def evaluated(value: Value, depth: int = _DEEPEST) -> Value:
-    """The constant that `value` is, or else itself."""
+def is_total(op: Op) -> bool:
+    """Whether `op` may run where the source would not have run it."""
+    divides_safely = op.code is ops.SDIV and (known_int(op.operands[1]) or 0) > 0
+    return op.code.effect is ops.Effect.PURE or divides_safely
+
+
+def evaluated(value: Value, depth: int = _DEEPEST, given: Mapping[Value, Value] = {}) -> Value:
+    """The constant that `value` is, or else itself. Some values may be `given`."""
     op = value.op
-    if op is None or not depth or op.code.effect is not ops.Effect.PURE:
-        return value
-    operands = [evaluated(operand, depth - 1) for operand in op.operands]
+    if value in given or op is None or not depth or op.code.effect is not ops.Effect.PURE:
+        return given.get(value, value)
+    operands = [evaluated(operand, depth - 1, given) for operand in op.operands]
     return fold(Op(op.code, operands, [value.type], op.attr)) or value
 
 

@@ -1,24 +1,29 @@
-"""Numbers: NumPy 2's rules for their types, and conversions between those."""
+"""Numbers: NumPy 2's rules for their types, and conversions between those.
+
+A Python integer is an i64, or a u64 where it may be from 2**63 up to 2**64.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from fmatic.analysis.intervals import Interval, as_unsigned
 from fmatic.frontends.halves import on_the_way_to_half
 from fmatic.frontends.python.refusals import BadType
-from fmatic.frontends.python.values.emitter import Emitter
+from fmatic.frontends.python.values.emitter import Emitter, evaluated
 from fmatic.frontends.python.values.kinds import Array, Operand, Scalar, describe, is_number
 from fmatic.ir import ops, remarks
-from fmatic.ir.core import FALSE, STRICT, TRUE, Constant, Value, constant, known_int
+from fmatic.ir.core import FALSE, STRICT, TRUE, Constant, Flags, Value, constant, known_int
 from fmatic.ir.dtypes import dtype_of, element_of
 from fmatic.ir.errors import CompileError
 from fmatic.ir.fold import fold
 from fmatic.ir.ops import Opcode
 from fmatic.ir.signature import Element
+from fmatic.ir.terms import Term, rarely
 from fmatic.ir.types import BOOL, F32, F64, I32, I64, Type
 
 # NumPy's letter for each kind of number: bool, signed, unsigned, float and complex.
@@ -26,6 +31,44 @@ KINDS = {element: "f" if element is Element.bf16 else element.name[0] for elemen
 PYTHON_TYPES: dict[Element, type] = {
     Element.bool: bool, Element.i64: int, Element.f64: float, Element.c128: complex,
 }  # fmt: skip
+_ROUNDED_ONCE = (ops.FADD, ops.FSUB, ops.FMUL, ops.FDIV, ops.SQRT, ops.FABS, ops.COPYSIGN)
+EXACT_IN_FLOAT = Interval(-(1 << 53), 1 << 53)  # the integers that a float64 surely holds
+
+
+class Case(NamedTuple):
+    """One of the types that an `Either` may have."""
+
+    element: Element
+    weak: bool
+    when: Value
+    parts: tuple[Value, ...] | None  # None where the promoted type holds the number exactly
+    minor: bool = False  # a rare case, which has no say in that type
+
+
+class Either(Scalar):
+    """A number whose type depends on the path that led here. Just one of its cases holds.
+
+    As a `Scalar` it is that number converted to the promoted type, which is all that is needed
+    where it next meets a NumPy value of that type.
+    """
+
+    __slots__ = ("cases",)
+
+    def __init__(self, element: Element, parts: Sequence[Value], cases: Sequence[Case]) -> None:
+        super().__init__(element, *parts, weak=all(case.weak for case in cases))
+        self.cases = cases
+
+
+def cases_of(scalar: Scalar) -> Sequence[Case]:
+    if isinstance(scalar, Either):
+        return scalar.cases
+    return [Case(scalar.element, scalar.weak, TRUE, scalar.parts)]
+
+
+def in_case(e: Emitter, scalar: Scalar, case: Case) -> Scalar:
+    """The number where `case` holds."""
+    parts = case.parts or recast(e, Scalar(scalar.element, *scalar.parts), case.element)
+    return Scalar(case.element, *parts, weak=case.weak)
 
 
 def element_named(dtype: Any) -> Element:
@@ -61,6 +104,16 @@ def limits(element: Element) -> range:
     return range(1 << bits) if KINDS[element] == "u" else range(-(1 << bits - 1), 1 << bits - 1)
 
 
+def interval_of(e: Emitter, scalar: Scalar) -> Interval:
+    """Of an integer or a bool."""
+    found = e.intervals.of(scalar.value)
+    return as_unsigned(found, scalar.value.type) if KINDS[scalar.element] == "u" else found
+
+
+def surely_fits(e: Emitter, scalar: Scalar, element: Element) -> bool:
+    return all(end in limits(element) for end in interval_of(e, scalar))
+
+
 def literal(element: Element, number: complex, *, weak: bool = False) -> Scalar:
     parts = (number.real, number.imag)[: element.parts]
     return Scalar(element, *(constant(register_type(element), part) for part in parts), weak=weak)
@@ -74,8 +127,9 @@ def as_scalar(value: object) -> Scalar:
     if isinstance(value, np.generic):
         number: Any = value.item()
         return literal(element_named(value.dtype), number)
-    if isinstance(value, int) and value not in limits(Element.i64):
-        if value in limits(Element.u64):
+    # A range searches for a subclass of `int`, such as an `IntEnum`, one item at a time.
+    if isinstance(value, int) and int(value) not in limits(Element.i64):
+        if int(value) in limits(Element.u64):
             return literal(Element.u64, value, weak=True)
         raise CompileError(
             "this integer does not fit in 64 bits", advice="Write it as a float, such as `1e30`."
@@ -124,29 +178,117 @@ def note_widening(e: Emitter, operands: Sequence[Operand], result: Element) -> N
             remarks.record(remarks.Remark("widening", text, e.location))
 
 
+@cache
+def holds_every(wide: Element, element: Element) -> bool:
+    """Whether no number of type `element` changes when it is converted to `wide`."""
+    if is_integer(element) and element.part is I64:
+        return wide is element
+    return promoted_pair(wide, False, element, False) is wide and (
+        wide is not Element.bf16 or element in (wide, Element.bool)
+    )
+
+
+def holds(wide: Element, scalar: Scalar, case: Case) -> bool:
+    """The same for one case of `scalar`, whose value may be known."""
+    if holds_every(wide, case.element):
+        return True
+    if case.parts is None:
+        return holds_every(wide, scalar.element)
+    numbers = [part.values[0] for part in case.parts if isinstance(part, Constant)]
+    if len(numbers) < len(case.parts) or len(numbers) > wide.parts:
+        return False
+    if KINDS[case.element] == "u":
+        numbers[0] %= 1 << case.element.part.bits
+    if not wide.part.is_float:
+        return is_integer(wide) and is_integer(case.element) and numbers[0] in limits(wide)
+    return all(x != x or constant(wide.part, x).values[0] == x for x in numbers)
+
+
 def convert(e: Emitter, scalar: Scalar, to: Element, *, weak: bool = False) -> Scalar:
-    """As `astype`, but a Python integer has to fit."""
+    """As `astype`, but a Python number has to fit an integer type."""
+    if scalar.element is to and scalar.weak == weak and not isinstance(scalar, Either):
+        return scalar
+    for case in cases_of(scalar) if is_integer(to) else ():
+        if case.minor and to is scalar.element:
+            e.require(e.invert(case.when), "ValueError", NEGATIVE_POWER)
+        elif case.weak and case.element is not to:
+            require_fit(e, in_case(e, scalar, case), to, case.when)
+    return Scalar(to, *recast(e, scalar, to), weak=weak)
+
+
+NEGATIVE_POWER = "a negative power of an integer is a float, and an integer is needed here"
+
+
+def require_fit(e: Emitter, scalar: Scalar, to: Element, when: Value = TRUE) -> None:
+    """That a real number, without its fraction, is in the range of an integer type."""
+    if scalar.value.type.is_float:
+        require_whole_part(e, widened(e, scalar).value, limits(to), to.numpy_name, when)
+        return
+    allowed, found = limits(to), interval_of(e, scalar)
+    message = f"an integer is out of bounds for {to.numpy_name}"
+    order = ops.ULE if KINDS[scalar.element] == "u" else ops.SLE
+    if found.low > allowed[-1] or found.high < allowed[0]:
+        _require_when(e, when, FALSE, "OverflowError", message)
+        return
+    if found.low < allowed[0] and not e.is_nonnegative(scalar.value):
+        _require_when(e, when, e.integer(order, allowed[0], scalar.value), "OverflowError", message)
+    if found.high > allowed[-1]:
+        _require_when(
+            e, when, e.integer(order, scalar.value, allowed[-1]), "OverflowError", message
+        )
+
+
+def require_whole_part(e: Emitter, x: Value, allowed: range, name: str, when: Value = TRUE) -> None:
+    """That the float `x` is a number whose whole part is `allowed`."""
+    below, above = (constant(x.type, end) for end in (allowed[0] - 1, allowed[-1] + 1))
+    if allowed[0] == -(1 << 63) == -allowed.stop and type(x) is not Constant:
+        fits = e.apply(ops.FLT, e.apply(ops.FABS, x), above)  # one test, at the cost of -2**63
+    else:
+        order = ops.FLT if below.values[0] < allowed[0] else ops.FLE
+        fits = e.apply(ops.AND, e.apply(order, below, x), e.apply(ops.FLT, x, above))
+    fits = evaluated(fits, 2)
+    if fits is TRUE:
+        return
+
+    def fail() -> list[Term]:
+        """Both checks may pass for all that the passes know, so that lanes can go through."""
+        e.require(e.apply(ops.FEQ, x, x), "ValueError", "cannot convert float NaN to integer")
+        e.require(e.apply(ops.FNE, x, x), "OverflowError", f"a float is out of bounds for {name}")
+        return []
+
+    rarely(~Term(e, fits) & Term(e, when), fail, [])
+
+
+def _require_when(e: Emitter, when: Value, condition: Value, error: str, message: str) -> None:
+    if when is not TRUE and condition is not TRUE:
+        condition = e.apply(ops.OR, condition, e.invert(when))
+    e.require(condition, error, message)
+
+
+def recast(e: Emitter, scalar: Scalar, to: Element) -> Sequence[Value]:
+    """The parts of the number in another type, with no test that it fits."""
+    if isinstance(scalar, Either):
+        return _recast_cases(e, scalar, to)
     source = scalar.element
     if source is to:
-        return scalar if scalar.weak == weak else Scalar(to, *scalar.parts, weak=weak)
+        return scalar.parts
     if to is Element.bool:
-        return Scalar(to, truth(e, scalar), weak=weak)
-    if scalar.weak and is_integer(source) and is_integer(to):
-        _require_fit(e, scalar, to)
+        return [truth(e, scalar)]
+    is_long = scalar.weak and is_integer(source) and to.part.is_float and to.part is not F64
+    if is_long and not interval_of(e, scalar).within(EXACT_IN_FLOAT):  # NumPy rounds it twice
+        return recast(e, Scalar(Element.f64, *recast(e, scalar, Element.f64)), to)
     parts = [_converted(e, part, source, to) for part in scalar.parts[: to.parts]]
-    return Scalar(to, *parts, *[constant(to.part, 0)] * (to.parts - len(parts)), weak=weak)
+    return [*parts, *[constant(to.part, 0)] * (to.parts - len(parts))]
 
 
-def _require_fit(e: Emitter, scalar: Scalar, to: Element) -> None:
-    allowed, known = limits(to), known_integer(scalar)
-    message = f"a Python integer is out of bounds for {to.numpy_name}"
-    if known is not None:
-        e.require(TRUE if known in allowed else FALSE, "OverflowError", message)
-        return
-    if not e.is_nonnegative(scalar.value):
-        e.require(e.integer(ops.SLE, allowed.start, scalar.value), "OverflowError", message)
-    if to.part is not I64:
-        e.require(e.integer(ops.SLT, scalar.value, allowed.stop), "OverflowError", message)
+def _recast_cases(e: Emitter, either: Either, to: Element) -> Sequence[Value]:
+    parts = recast(e, Scalar(either.element, *either.parts), to)
+    for case in either.cases if to is not either.element else ():
+        same_bits = case.element.part is either.element.part is I64 and is_integer(to)
+        if not (case.parts is None or same_bits or holds(either.element, either, case)):
+            own = recast(e, in_case(e, either, case), to)
+            parts = [e.select(case.when, a, b) for a, b in zip(own, parts, strict=True)]
+    return parts
 
 
 def _converted(e: Emitter, value: Value, source: Element, to: Element) -> Value:
@@ -176,12 +318,33 @@ def cast(e: Emitter, code: Opcode, value: Value, to: Type) -> Value:
         return value
     if code is ops.FCONVERT and value.type.bits == to.bits:  # neither 16-bit float holds the other
         value = cast(e, code, value, F32)
+    if code is ops.FCONVERT and to is F32 and (narrow := _in_float32(e, value)):
+        return narrow
     op = e.op(code, (value,), (to,), flags=e.flags if code is ops.FCONVERT else STRICT)
     folded = fold(op) if type(value) is Constant else None
     if folded is None:
         return op.result
     e.region.ops.pop()
     return folded
+
+
+def _in_float32(e: Emitter, value: Value) -> Value | None:
+    """`value` rounded to float32, if it is one operation on widened float32 numbers.
+
+    A float64 has over twice the digits, so for these operations rounding twice changes nothing.
+    """
+    op = value.op
+    if op is None or value.type is not F64:
+        return None
+    if op.code is ops.FCONVERT:
+        return op.operands[0] if op.operands[0].type is F32 else None
+    may_round = op.code is ops.MATH and op.flags & Flags.AFN
+    if op.code not in _ROUNDED_ONCE and not may_round:
+        return None
+    sources = [x.op.operands[0] for x in op.operands if x.op and x.op.code is ops.FCONVERT]
+    if len(sources) < len(op.operands) or any(x.type is not F32 for x in sources):
+        return None
+    return e.apply(op.code, *sources, flags=op.flags, attr=op.attr)
 
 
 def widened(e: Emitter, scalar: Scalar) -> Scalar:
@@ -194,6 +357,8 @@ def computing_type(element: Element) -> Element:
 
 
 def truth(e: Emitter, scalar: Scalar) -> Value:
+    if isinstance(scalar, Either):
+        return recast(e, scalar, Element.bool)[0]
     if scalar.element is Element.bool:
         return scalar.value
     if is_integer(scalar.element):
@@ -203,6 +368,7 @@ def truth(e: Emitter, scalar: Scalar) -> Value:
 
 
 def choose(e: Emitter, condition: Value, chosen: Scalar, other: Scalar) -> Scalar:
+    """In the promoted type, as `np.where` chooses."""
     element, weak = promoted([chosen, other]), chosen.weak and other.weak
     pairs = zip(convert(e, chosen, element).parts, convert(e, other, element).parts, strict=True)
     return Scalar(element, *(e.select(condition, a, b) for a, b in pairs), weak=weak)
@@ -212,12 +378,19 @@ def as_index(e: Emitter, value: object, what: str = "an index") -> Value:
     """An integer of any type as an i64."""
     if isinstance(value, (int, np.integer)):
         return e.constant_index(int(value))
-    if not (isinstance(value, Scalar) and is_integer(value.element)):
+    cases = cases_of(value) if isinstance(value, Scalar) else ()
+    whole = [x for x in cases if is_integer(x.element) or (x.weak and x.element is Element.bool)]
+    if not (isinstance(value, Scalar) and whole):
         advice = "" if isinstance(value, Array) else "Use `//` for `/`, or convert with `int`."
         raise BadType(f"{what} must be an integer, not {describe(value)}", advice=advice)
-    index = convert(e, value, Element.i64).value
-    if value.element is Element.u64:  # must not turn negative, and so wrap round
-        return e.integer(ops.UMIN, index, limits(Element.i64)[-1])
+    for case in cases:
+        if case not in whole:
+            e.require(e.invert(case.when), "TypeError", f"{what} must be an integer")
+    usable = Either(value.element, value.parts, whole) if cases[1:] else value
+    (index,) = recast(e, usable, Element.i64)
+    for case in whole:
+        if case.element is Element.u64:  # must not turn negative, and so wrap round
+            index = e.select(case.when, e.integer(ops.UMIN, index, limits(Element.i64)[-1]), index)
     return index
 
 

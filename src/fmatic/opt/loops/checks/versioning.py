@@ -246,6 +246,8 @@ class _Hopes:
         if op.code is (ops.AND if holds else ops.OR):
             a, b = (self._ensure(part, holds, at, fixed, depth - 1) for part in op.operands)
             return None if a is None or b is None else a + b
+        if op.code is ops.OR and holds and not self.nesting.inside(op.operands[1], self.loop):
+            return self._ensure(op.operands[1], holds, at, fixed, depth - 1)
         if op.code not in ORDERINGS:
             return None
         # An unsigned test bounds its operand on both sides, which rules out wrapping by itself.

@@ -1,0 +1,1 @@
+"""Single numbers as Python computes with them: exact integers, `math`, and NumPy's warnings."""
