@@ -28,14 +28,21 @@ def views(bits: int, picks: Picks) -> dict[int, Picks]:
     return found
 
 
-def fields(picks: Picks, period: int, width: int, starts: Sequence[int]) -> int | None:
-    """The immediate in which field `i % period` is how far lane i's pick is from `starts[i]`."""
+def fields(
+    picks: Picks, period: int, width: int, starts: Sequence[int], grain: int = 1
+) -> int | None:
+    """The immediate in which field `i % period` is how far lane i's pick is from `starts[i]`.
+
+    Where any lane will do, each `grain` of lanes, which are one element, stay together.
+    """
     chosen: dict[int, int] = {}
     for lane, (pick, start) in enumerate(zip(picks, starts, strict=True)):
         if pick >= 0:
             field = pick - start
             if not 0 <= field < 1 << width or chosen.setdefault(lane % period, field) != field:
                 return None
+    for position in range(min(period, len(picks))):
+        chosen.setdefault(position, position % grain % (1 << width))
     return sum([field << position * width for position, field in chosen.items()])
 
 

@@ -1,10 +1,14 @@
+import ctypes
 import random
+import sys
 
 import numpy as np
 import pytest
 
+import fmatic as fm
 from fmatic.ir.types import F32, F64, I8, I16, PTR, named, vector
 from fmatic.machine.cpu import Kind
+from fmatic.runtime.platform.host import can_run
 from fmatic.targets import lookup
 from tests.harness.guarded import guarded
 from tests.harness.machine import building, generated, mnemonics
@@ -60,6 +64,27 @@ def test_random_shuffles(element, volatile, target, seed=0):
         wanted = np.flatnonzero(np.array(picks) >= 0)
         expected = data[:, -lanes:].ravel()[picks]
         assert list(result[wanted]) == list(expected[wanted]), (lanes, picks)
+        # Idle lanes too hold whole elements, or zero.
+        assert set(result[: len(picks)]) <= {0, *data.ravel()}, (lanes, picks)
+
+
+@pytest.mark.parametrize("size", [3, 5, 7])
+def test_idle_lanes_make_no_subnormal(size, target):
+    if not can_run(target) or sys.platform != "linux":
+        pytest.skip("reads this CPU's flags as glibc stores them")
+    libc, modes, mxcsr, denormal = ctypes.CDLL(None), (ctypes.c_uint32 * 8)(), 7, 2
+    rng = np.random.default_rng(0)
+    a, x = (rng.random((64, *[size] * n), np.float32).astype(float) for n in (2, 1))
+    a[..., 0] = x[..., 0] = 1 + 2.0**-52  # whose low half, twice, is a subnormal
+    for subscripts, second in (("nij,nj->ni", x), ("nij,ni->nj", x), ("nij,nkj->nik", a)):
+        run = fm.compile(subscripts, a, second, target=target.name)
+        run(a, second)
+        libc.fegetenv(modes)
+        modes[mxcsr] &= ~denormal
+        libc.fesetenv(modes)
+        run(a, second)
+        libc.fegetenv(modes)
+        assert not modes[mxcsr] & denormal, subscripts
 
 
 @pytest.mark.parametrize(

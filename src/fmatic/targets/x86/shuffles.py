@@ -3,6 +3,9 @@
 The wanted picks are first seen at every lane width that can express them. Single instructions are
 then tried, cheapest first, and failing those the cheapest of a few ways to split the problem.
 Within a `Problem` both sources fill a register, so the second's lanes count from the register's.
+
+A lane that nobody wants still gets a whole element. The low half of a float64 twice over is often a
+subnormal, which would set a flag, and cost Intel's CPUs a microcode assist in later arithmetic.
 """
 
 from __future__ import annotations
@@ -138,8 +141,13 @@ class _Problem:
         """Where the lanes of an instruction's second operand start."""
         return 0 if self.a is self.b else n
 
+    def grain(self, bits: int) -> int:
+        """How many lanes of that width make one element."""
+        return max(self.bits // bits, 1)
+
     def indices(self, bits: int, modulus: int) -> bytes:
-        lanes = [max(pick, 0) % modulus for pick in self.views[bits]]
+        picks, grain = self.views[bits], self.grain(bits)
+        lanes = [(pick if pick >= 0 else i % grain) % modulus for i, pick in enumerate(picks)]
         return b"".join([lane.to_bytes(bits // 8, "little") for lane in lanes])
 
     def unary_finders(self) -> tuple[_Finder, ...]:
@@ -217,7 +225,7 @@ class _Problem:
                     i - i % (1 << width) + i // (alternation or 1) % 2 * second
                     for i in range(len(picks))
                 ]
-                number = fields(picks, period, width, starts)
+                number = fields(picks, period, width, starts, self.grain(bits))
                 if number is not None:
                     sources, operands = ("{v}0 {v}1", (a, b)) if alternation else ("{v}0", (a,))
                     form = self.form(f"{name} {{v}}= {sources} i8", kind)
