@@ -9,7 +9,10 @@ Rows = dict[Kind, Row]
 
 
 class Model:
-    """`caches` is (KiB, bytes a cycle) for each level, and `memory` the latter for main memory."""
+    """`caches` is (KiB, bytes a cycle) for each level, and `memory` the latter for main memory.
+
+    `rows_512` and `rows_256` are where instructions of that many bits differ from shorter ones.
+    """
 
     def __init__(
         self,
@@ -20,17 +23,19 @@ class Model:
         rows_512: Rows,
         caches: tuple[tuple[int, float], ...],
         memory: float,
+        rows_256: Rows | None = None,
     ) -> None:
         self.features = features
         self.issue_width = issue_width
         self.window = window
         self.rows = rows
         self.rows_512 = rows_512
+        self.rows_256 = rows_256 or {}
         self.caches = caches
         self.memory = memory
 
 
-def describe(name: str, model: Model) -> Cpu:
+def describe(name: str, model: Model, *more_features: str) -> Cpu:
     timings = {}
     ports, latency = model.rows[Kind.LOGIC][:2]
     usual: Rows = {Kind.BLEND: (ports, 2 * latency, 2, 2), Kind.INSERT: (ports, latency)}
@@ -41,7 +46,9 @@ def describe(name: str, model: Model) -> Cpu:
             base = timings[kind, 16]
             for size in (32, 64):
                 timings[kind, size] = Timing(base.ports, base.latency, base.cycles * size / 16)
-    timings |= {(kind, 64): Timing(*row) for kind, row in model.rows_512.items()}
+    for size, rows in ((32, model.rows_256), (64, model.rows_512)):
+        timings |= {(kind, size): Timing(*row) for kind, row in rows.items()}
     caches = [Level(f"L{n}", kib << 10, rate) for n, (kib, rate) in enumerate(model.caches, 1)]
     levels = (*caches, Level("memory", 1 << 62, model.memory))
-    return Cpu(name, model.features, model.issue_width, timings, levels, model.window)
+    features = model.features.union(more_features)
+    return Cpu(name, features, model.issue_width, timings, levels, model.window)

@@ -184,13 +184,14 @@ def test_gather_and_scatter(index, target):
             assert_matches_interpreter(run, guarded(np.arange(4.0)), np.arange(16.0), places)
 
 
-def test_amd_gathers_every_lane_by_plain_loads():
+def test_plain_loads_stand_in_for_a_gather_that_is_microcode():
     def gathers(target, mask):
         operands = Value(PTR), Value(vector(I64, 4)), mask
         return lookup(target).supports(Op(ops.GATHER, operands, (vector(F64, 4),)))
 
     every, some = constant(vector(BOOL, 4), True), Value(vector(BOOL, 4))
-    assert gathers("skylake", every) and gathers("znver3", some) and not gathers("znver3", every)
+    assert gathers("alderlake", every) and gathers("znver3", some)
+    assert not any(gathers(name, every) for name in ("znver3", "skylake", "tigerlake"))
 
 
 def test_support_follows_the_instruction_set():

@@ -16,12 +16,15 @@ from __future__ import annotations
 
 from collections.abc import Set
 
-from fmatic.machine.cpu import Kind
+from fmatic.machine.cpu import Kind, Timing
 from fmatic.targets.models import Model, Rows
 
 V3 = frozenset(("avx2", "fma", "bmi", "bmi2", "f16c", "lzcnt", "popcnt"))
 V4 = V3 | {"avx512f", "avx512vl", "avx512dq", "avx512bw", "avx512cd"}
 _BF16 = V4 | {"avx512bf16"}
+_CONVERTS = V3 | {"avxneconvert"}
+# The calling convention counts as a feature, so that no host runs code made for the other one.
+SYSTEM_V_ABI, WINDOWS_ABI = "sysv64", "win64"
 
 # Intel's ports have Intel's numbers.
 _SKYLAKE: Rows = {
@@ -41,7 +44,7 @@ _SKYLAKE: Rows = {
     Kind.MOVE: ("", 0),
     Kind.LOAD: ("23", 7),
     Kind.MASKED_LOAD: ("23", 8, 1, 2),
-    Kind.GATHER_LANE: ("23", 20, 1.3),
+    Kind.GATHER_LANE: ("23", 50, 10, 6),  # microcode, since the fix for Downfall
     Kind.STORE: ("4", 1),
     Kind.MASKED_STORE: ("4", 1, 1, 3),
     Kind.SCATTER_LANE: ("4", 1, 1.4, 2),
@@ -52,6 +55,7 @@ _SKYLAKE: Rows = {
     Kind.INTEGER_STORE: ("4", 1),
     Kind.BRANCH: ("06", 1),
 }
+_COOPER_LAKE: Rows = _SKYLAKE | {Kind.PAIR_DOT: ("01", 8, 2, 2)}
 _ICELAKE: Rows = _SKYLAKE | {
     Kind.MASKED_LOAD: ("23", 8),
     Kind.STORE: ("49", 1),
@@ -63,6 +67,7 @@ _GOLDEN_COVE: Rows = _ICELAKE | {
     Kind.PAIR_DOT: ("01", 8, 4, 4),
     Kind.FADD: ("15", 2),
     Kind.LOAD: ("23b", 7),
+    Kind.GATHER_LANE: ("23b", 20, 1.3),
     Kind.MASKED_LOAD: ("23b", 8),
     Kind.INTEGER: ("0156a", 1),
     Kind.INTEGER_LOAD: ("23b", 5),
@@ -83,6 +88,13 @@ _INTEL_512: Rows = {
     Kind.MASKED_LOAD: ("23", 8),
     Kind.STORE: ("49", 1, 2),
     Kind.MASKED_STORE: ("49", 1, 2),
+}
+_SKYLAKE_512: Rows = _INTEL_512 | {Kind.STORE: ("4", 1), Kind.MASKED_STORE: ("4", 1)}
+# Only servers have a second 512-bit FMA unit, on port 5.
+_CLIENT_512: Rows = _INTEL_512 | {
+    Kind.FMA: ("0", 4),
+    Kind.FADD: ("0", 4),
+    Kind.CONVERT: ("0", 5),
 }
 
 # Where vector and integer pipes are apart: a to d are vector pipes, digits integer ones, l to o
@@ -175,29 +187,92 @@ _LION_COVE: Rows = _ZEN5 | {
     Kind.MASKED_STORE: ("st", 1, 1, 3),
     Kind.INTEGER_LOAD: ("lmn", 4),
 }
+# Intel's small cores, whose vector pipes take a 256-bit instruction in two halves.
+_GRACEMONT: Rows = {
+    Kind.FMA: ("ab", 6),
+    Kind.FADD: ("ab", 3),
+    Kind.DIVIDE: ("q", 13, 6.5),
+    Kind.SQRT: ("q", 15, 9),
+    Kind.CONVERT: ("ab", 4),
+    Kind.LOGIC: ("abc", 1),
+    Kind.BLEND: ("abc", 3, 4, 4),
+    Kind.SHIFT: ("abc", 1),
+    Kind.VECTOR_MULTIPLY: ("ab", 4),
+    Kind.SHUFFLE: ("abc", 1),
+    Kind.PERMUTE: ("abc", 6),
+    Kind.PERMUTE_TWO: ("abc", 6),
+    Kind.MASK: ("abc", 1),
+    Kind.TRANSFER: ("x", 5),
+    Kind.MOVE: ("", 0),
+    Kind.LOAD: ("lm", 6),
+    Kind.MASKED_LOAD: ("lm", 8, 2, 2),
+    Kind.GATHER_LANE: ("lm", 40, 8, 8),
+    Kind.STORE: ("st", 1),
+    Kind.MASKED_STORE: ("st", 1, 4, 4),
+    Kind.SCATTER_LANE: ("st", 1, 4, 6),
+    Kind.INTEGER: ("0123", 1),
+    Kind.INTEGER_MULTIPLY: ("12", 5),
+    Kind.INTEGER_DIVIDE: ("12", 20, 16, 4),
+    Kind.INTEGER_LOAD: ("lm", 3),
+    Kind.INTEGER_STORE: ("st", 1),
+    Kind.BRANCH: ("45", 1),
+}
+_GRACEMONT_256: Rows = {
+    kind: (timing.ports, timing.latency, 2 * timing.cycles, 2 * timing.slots)
+    for kind, row in _GRACEMONT.items()
+    for timing in [Timing(*row)]
+    if Kind.FMA <= kind <= Kind.MASKED_STORE
+    and kind not in (Kind.MASK, Kind.TRANSFER, Kind.GATHER_LANE)
+}
 # Code for any AVX2 machine must also suit AMD's, where a masked store is microcode.
 _ANY_AVX2: Rows = _SKYLAKE | {Kind.MASKED_STORE: ("4", 1, 9, 30)}
 
-
 _SKYLAKE_CACHES = ((32, 64), (256, 29), (8192, 16))
+_SKYLAKE_SERVER_CACHES = ((32, 128), (1024, 40), (16384, 9))
 _ICELAKE_CACHES = ((48, 128), (1280, 40), (16384, 9))
+_TIGERLAKE_CACHES = ((48, 128), (1280, 40), (12288, 16))
+_ALDERLAKE_CACHES = ((48, 96), (1280, 44), (24576, 16))
 _GOLDEN_COVE_CACHES = ((48, 128), (2048, 44), (16384, 9))
 _LION_COVE_CACHES = ((48, 96), (3072, 32), (24576, 12))
+_GRACEMONT_CACHES = ((32, 32), (2048, 24), (6144, 10))
+_SIERRA_FOREST_CACHES = ((32, 32), (4096, 24), (16384, 6))
 
 MODELS = {
     "x86-64-v3": Model(V3, 4, 224, _ANY_AVX2, {}, _SKYLAKE_CACHES, 5),
-    "x86-64-v4": Model(V4, 5, 224, _ICELAKE, _INTEL_512, ((32, 128), (1024, 40), (16384, 9)), 4),
+    "x86-64-v4": Model(V4, 5, 224, _ICELAKE, _INTEL_512, _SKYLAKE_SERVER_CACHES, 4),
     "skylake": Model(V3, 4, 224, _SKYLAKE, {}, _SKYLAKE_CACHES, 5),
+    "skylake-avx512": Model(V4, 4, 224, _SKYLAKE, _SKYLAKE_512, _SKYLAKE_SERVER_CACHES, 4),
+    "cooperlake": Model(_BF16, 4, 224, _COOPER_LAKE, _SKYLAKE_512, _SKYLAKE_SERVER_CACHES, 4),
     "icelake-server": Model(V4, 5, 352, _ICELAKE, _INTEL_512, _ICELAKE_CACHES, 4),
+    "tigerlake": Model(V4, 5, 352, _ICELAKE, _CLIENT_512, _TIGERLAKE_CACHES, 5),
+    "alderlake": Model(V3, 6, 512, _GOLDEN_COVE, {}, _ALDERLAKE_CACHES, 6),
     "sapphirerapids": Model(_BF16, 6, 512, _GOLDEN_COVE, _INTEL_512, _GOLDEN_COVE_CACHES, 4),
-    "arrowlake": Model(V3 | {"avxneconvert"}, 8, 576, _LION_COVE, {}, _LION_COVE_CACHES, 6),
+    "arrowlake": Model(_CONVERTS, 8, 576, _LION_COVE, {}, _LION_COVE_CACHES, 6),
+    "gracemont": Model(V3, 5, 256, _GRACEMONT, {}, _GRACEMONT_CACHES, 4, _GRACEMONT_256),
+    "sierraforest": Model(
+        _CONVERTS, 6, 256, _GRACEMONT, {}, _SIERRA_FOREST_CACHES, 4, _GRACEMONT_256
+    ),
     "znver3": Model(V3, 6, 256, _ZEN3, {}, ((32, 64), (512, 32), (32768, 22)), 7),
     "znver4": Model(_BF16, 6, 320, _ZEN4, _ZEN4_512, ((32, 64), (1024, 32), (32768, 24)), 8),
     "znver5": Model(_BF16, 8, 448, _ZEN5, _ZEN5_512, ((48, 128), (1024, 60), (32768, 28)), 9),
 }
 
-
-_ICELAKE_MODELS = (0x6A, 0x6C, 0x7D, 0x7E, 0x8C, 0x8D, 0xA7)
+_BEFORE_SKYLAKE = (0x3C, 0x3F, 0x45, 0x46, 0x3D, 0x47, 0x4F, 0x56)
+# Intel's models of family 6, by the targets to try for them. The last needs only AVX2.
+_INTEL_MODELS = {
+    # Haswell and Broadwell, and then Skylake to Comet Lake
+    ("skylake",): (*_BEFORE_SKYLAKE, 0x4E, 0x5E, 0x8E, 0x9E, 0xA5, 0xA6),
+    # Skylake's servers, Cascade and Cooper Lake
+    ("cooperlake", "skylake-avx512", "skylake"): (0x55,),
+    ("icelake-server", "skylake"): (0x6A, 0x6C),
+    # Cannon Lake, Ice Lake's laptops, Tiger and Rocket Lake
+    ("tigerlake", "skylake"): (0x66, 0x7D, 0x7E, 0x8C, 0x8D, 0xA7),
+    # Alder, Raptor, Meteor and Bartlett Lake, and the Arrow Lake that has Meteor Lake's cores
+    ("alderlake",): (0x97, 0x9A, 0xB7, 0xBA, 0xBF, 0xAA, 0xAC, 0xD7, 0xB5),
+    # Small cores alone: Alder Lake-N, Sierra Forest, Grand Ridge and Clearwater Forest
+    ("sierraforest", "gracemont"): (0xBE, 0xAF, 0xB6, 0xDD),
+}
+_NEWEST_INTEL = ("sapphirerapids", "x86-64-v4", "arrowlake", "alderlake")
 
 
 def nearest(vendor: str, family: int, model: int, features: Set[str]) -> str | None:
@@ -206,7 +281,7 @@ def nearest(vendor: str, family: int, model: int, features: Set[str]) -> str | N
     if vendor == "AuthenticAMD" and family >= 0x17:
         ranked = ["znver5"] * (family >= 0x1A) + ["znver4", "x86-64-v4", "znver3"]
     elif vendor == "GenuineIntel":
-        ranked = ["sapphirerapids"] + ["icelake-server"] * (model in _ICELAKE_MODELS)
-        ranked += ["x86-64-v4", "arrowlake", "skylake"]
+        known = (names for names, models in _INTEL_MODELS.items() if model in models)
+        ranked += next(known, _NEWEST_INTEL) if family == 6 else _NEWEST_INTEL
     ranked += ["x86-64-v4", "x86-64-v3"]
     return next((name for name in ranked if MODELS[name].features <= features), None)
