@@ -7,22 +7,29 @@ import sys
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from fmatic.runtime.platform.pages import reserved
+from fmatic.runtime.platform.system import system
+
 SIDES = ("start", "end")
 PAGE = mmap.PAGESIZE
-PROT_NONE = 0
-_FLAGS = mmap.MAP_PRIVATE | 0x4000 * (sys.platform == "linux")  # MAP_NORESERVE
+_PROT_NONE, _PAGE_NOACCESS = 0, 1
 
-_mprotect = ctypes.CDLL(None, use_errno=True).mprotect
-_mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+
+def _forbid(address):
+    page = ctypes.c_void_p(address), ctypes.c_size_t(PAGE)
+    if sys.platform == "win32":
+        old = ctypes.c_uint32()
+        assert ctypes.windll.kernel32.VirtualProtect(*page, _PAGE_NOACCESS, ctypes.byref(old))
+    else:
+        assert system().libc.mprotect(*page, _PROT_NONE) == 0
 
 
 def guarded_bytes(size, side="end"):
     """Zeros that touch an inaccessible page on that side, and take no room until they are used."""
     room = -(-size // PAGE) * PAGE
-    memory = np.frombuffer(mmap.mmap(-1, room + 2 * PAGE, flags=_FLAGS), np.uint8)
+    memory = reserved(room + 2 * PAGE)
     for fence in (0, PAGE + room):
-        if _mprotect(memory.ctypes.data + fence, PAGE, PROT_NONE):
-            raise OSError(ctypes.get_errno(), "mprotect failed")
+        _forbid(memory.ctypes.data + fence)
     start = {"start": PAGE, "end": PAGE + room - size}[side]
     return np.ndarray(size, np.uint8, memory, start)
 

@@ -13,7 +13,7 @@ AMD, INTEL, BF16 = "AuthenticAMD", "GenuineIntel", V4 | {"avx512bf16"}
 @pytest.mark.parametrize("name", CPUS)
 def test_each_model_times_every_kind(name):
     target = lookup(name)
-    assert target.name == name
+    assert lookup(target.name) is target and target.name.startswith(name)
     kinds = [k for k in Kind if k is not Kind.PAIR_DOT or "avx512bf16" in target.cpu.features]
     assert all(target.cpu.timing(k, size).cycles for k in kinds for size in target.vector_sizes)
 
@@ -22,6 +22,14 @@ def test_aliases_and_unknown_names():
     assert lookup("avx2") is lookup("x86-64-v3")
     with pytest.raises(ValueError, match=r"unknown target 'zen'.*znver5"):
         lookup("zen")
+    with pytest.raises(ValueError, match="unknown target 'aarch64-windows'"):
+        lookup("aarch64-windows")
+
+
+def test_an_x86_target_is_for_this_system_unless_it_names_another():
+    windows, linux = lookup("avx2-windows"), lookup("avx2-linux")
+    assert windows.name == "x86-64-v3-windows" and windows is not linux
+    assert lookup("avx2") is (windows if sys.platform == "win32" else linux)
 
 
 @pytest.mark.parametrize(
@@ -30,7 +38,14 @@ def test_aliases_and_unknown_names():
         (AMD, 0x1A, 0x02, BF16, "znver5"),
         (AMD, 0x1A, 0x02, V3, "znver3"),
         (AMD, 0x19, 0x11, BF16, "znver4"),
-        (INTEL, 6, 0x55, V4, "x86-64-v4"),
+        (INTEL, 6, 0x55, V4, "skylake-avx512"),
+        (INTEL, 6, 0x55, BF16, "cooperlake"),
+        (INTEL, 6, 0x55, V3, "skylake"),
+        *[(INTEL, 6, model, V4, "tigerlake") for model in (0x7E, 0x8C, 0xA7)],
+        *[(INTEL, 6, model, V3, "alderlake") for model in (0x97, 0x9A, 0xB7, 0xBA, 0xAA, 0x8F)],
+        (INTEL, 6, 0xBE, V3, "gracemont"),
+        (INTEL, 6, 0xAF, V3 | {"avxneconvert"}, "sierraforest"),
+        (INTEL, 19, 0x55, BF16, "sapphirerapids"),
         (INTEL, 6, 0x6A, V4, "icelake-server"),
         (INTEL, 6, 0x8F, BF16, "sapphirerapids"),
         (INTEL, 6, 0xC6, V3 | {"avxneconvert"}, "arrowlake"),
@@ -39,7 +54,7 @@ def test_aliases_and_unknown_names():
     ],
 )
 def test_nearest_model(vendor, family, model, features, name):
-    assert nearest_x86(vendor, family, model, features).name == name
+    assert nearest_x86(vendor, family, model, features) is lookup(name)
 
 
 def test_no_model_without_fma():

@@ -146,7 +146,7 @@ def targets_command(options: Namespace) -> None:
     for name in targets.NAMES:
         target = targets.lookup(name)
         aliases = [f"alias {alias}" for alias, meant in targets.ALIASES.items() if meant == name]
-        is_host = host is not None and host.name == name
+        is_host = host is not None and host.name == target.name
         place = ["host"] if is_host else ["runs here"] if can_run(target) else []
         width = f"{8 * target.vector_sizes[-1]}-bit vectors"
         print(f"{'*' if is_host else ' '} {name:<16}{', '.join([width, *aliases, *place])}")

@@ -266,6 +266,7 @@ class _Flattener:
         selector.insts.append(inst)
         self.collect(inst, inst.fixed, op.results)
         self.routine.calls = True
+        self.routine.outgoing.size = max(self.routine.outgoing.size, convention.shadow_space)
         self.routine.shares_slots &= not (op.attr and op.attr.returns_twice)
         assert self.block is not None
         for loop in self.block.loops():

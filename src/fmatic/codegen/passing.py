@@ -47,13 +47,15 @@ class _Seating:
     def __init__(self, convention: Convention) -> None:
         self.convention = convention
         self.left = [list(places) for places in convention.arguments]
-        self.offset = 0
+        self.offset = convention.shadow_space
 
     def seats(self, group: Sequence[_Argument]) -> list[Seat]:
         """A group goes whole into registers, or whole onto the stack."""
         convention, (_, bank, role) = self.convention, group[0]
         if role & Role.RESULT and convention.result_pointer != NOWHERE:
             return [Seat(convention.result_pointer)]
+        if convention.shadow_space:
+            return [self._by_position(argument) for argument in group]
         stacked = Role.MEMORY | Role.REST | (Role.VARIADIC if convention.packs_stack else 0)
         if not role & stacked:
             places = self.left[bank]
@@ -64,6 +66,16 @@ class _Seating:
             if convention.fills_in_order:
                 places.clear()
         return self._on_stack(group)
+
+    def _by_position(self, argument: _Argument) -> Seat:
+        position = len(self.convention.arguments[0]) - len(self.left[0])
+        if argument.role & Role.REST:  # in the shadow space, if it starts among the registers
+            offset = position * _WORD if self.left[0] else self.offset
+            return Seat(NOWHERE, offset, _WORD, argument.role)
+        if not self.left[0]:
+            return self._on_stack([argument])[0]
+        places = [places.pop(0) for places in self.left]
+        return Seat(places[argument.bank], role=argument.role)
 
     def _on_stack(self, group: Sequence[_Argument]) -> list[Seat]:
         type, _, role = group[0]

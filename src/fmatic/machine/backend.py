@@ -36,6 +36,7 @@ class Convention:
         fills_in_order: bool = False,
         result_pointer: int = NOWHERE,
         vector_count: int = NOWHERE,
+        shadow_space: int = 0,
     ) -> None:
         self.allocatable = allocatable  # a target with fewer registers takes the first ones
         self.arguments = arguments
@@ -47,6 +48,9 @@ class Convention:
         self.fills_in_order = fills_in_order  # a register that an argument passes over stays unused
         self.result_pointer = result_pointer  # where that is not an argument like the others
         self.vector_count = vector_count  # tells a variadic function how many registers to save
+        # With this, an argument's position alone picks its register, in whichever bank. The
+        # caller leaves that many bytes of the stack, where those arguments would be, to the callee.
+        self.shadow_space = shadow_space
 
 
 @entity

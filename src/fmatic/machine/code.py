@@ -7,6 +7,9 @@ from collections.abc import Callable, Mapping
 from fmatic.ir.core import Site
 from fmatic.ir.records import record
 
+# An entry of code for Windows that is no function: the table of them, which ends the image.
+FUNCTION_TABLE = "fmatic.function_table"
+
 
 @record
 class MachineCode:

@@ -16,10 +16,12 @@ class ObjectFormat(NamedTuple):
     label_prefix: str
     cells: str  # the section for addresses that the loader fills in
     pool: str
+    unwinding: tuple[str, str] = ".cfi_startproc", ".cfi_endproc"  # around each function
 
 
 ELF = ObjectFormat("ELF", "", ".L", '.data.rel.ro, "aw"', ".rodata")
 MACH_O = ObjectFormat("Mach-O", "_", "L", "__DATA, __const", "__TEXT, __const")
+COFF = ObjectFormat("COFF", "", ".L", ".data", '.rdata, "dr"', (".seh_proc {}", ".seh_endproc"))
 
 
 class Printer(ABC):
@@ -55,8 +57,11 @@ class Printer(ABC):
             yield f"\t.globl {spelt}"
         if self.format is ELF:
             yield f"\t.type {spelt}, @function"
+        elif self.format is COFF:
+            yield f"\t.def {spelt}; .scl {2 if exported else 3}; .type 32; .endef"
         yield from (f"\t.balign {FUNCTION_ALIGNMENT}", f"{spelt}:", f"{self.label(name)}:")
-        yield from ("\t.cfi_startproc", *self.body(name), "\t.cfi_endproc")
+        start, end = self.format.unwinding
+        yield from (f"\t{start.format(self.label(name))}", *self.body(name), f"\t{end}")
         if self.format is ELF:
             yield f"\t.size {spelt}, . - {self.label(name)}"
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from fmatic.ir.core import Site
-from fmatic.machine.code import MachineCode
+from fmatic.machine.code import FUNCTION_TABLE, MachineCode
 from fmatic.machine.cpu import CACHE_LINE
 from fmatic.machine.routine import Label
 
@@ -45,5 +45,7 @@ class Sections:
 
     def machine_code(self, sites: tuple[Site, ...], text: Callable[[], str]) -> MachineCode:
         entries = {name: self.offsets[name] for name in self.names}
+        if FUNCTION_TABLE in self.offsets:
+            entries[FUNCTION_TABLE] = self.offsets[FUNCTION_TABLE]
         imports = {name: self.offsets[name] for name in self.imports}
         return MachineCode(self.data, entries, imports, sites, text)

@@ -7,6 +7,7 @@ from numpy.testing import assert_array_equal
 
 import fmatic as fm
 from fmatic.runtime.jit.specialisation import Specialisation
+from fmatic.runtime.platform.system import system
 from fmatic.runtime.threads import workers
 from fmatic.runtime.threads.workers import get_num_threads, set_num_threads
 from tests.harness.dispatching import Adder, Fixed, in_new_process, warmed
@@ -22,15 +23,12 @@ def restore_count():
 
 
 @pytest.mark.parametrize(
-    ("ours", "openmp", "quota", "expected"),
-    [("3", "5", "max", 3), ("", "5,2", "max", 5), ("", "", "max", 7), ("", "", "150000", 2)],
+    ("ours", "openmp", "expected"), [("3", "5", 3), ("", "5,2", 5), ("", "", 7)]
 )
-def test_the_default_count(monkeypatch, tmp_path, ours, openmp, quota, expected):
-    (tmp_path / "quota").write_text(f"{quota} 100000\n")
-    monkeypatch.setattr(workers, "_QUOTA_FILE", tmp_path / "quota")
+def test_the_default_count(monkeypatch, ours, openmp, expected):
     monkeypatch.setenv("FMATIC_NUM_THREADS", ours)
     monkeypatch.setenv("OMP_NUM_THREADS", openmp)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(7)), raising=False)
+    monkeypatch.setattr(system(), "usable_cores", lambda: 7)
     monkeypatch.setattr(workers, "_chosen", None)
     assert get_num_threads() == expected
 

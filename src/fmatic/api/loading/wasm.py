@@ -25,8 +25,9 @@ from fmatic.runtime.entry.sources import mapped
 from fmatic.runtime.failures import Trap
 from fmatic.runtime.jit.binding import scalar_bytes
 from fmatic.runtime.platform.host import can_run
-from fmatic.runtime.platform.pages import reserved
 from fmatic.runtime.platform.stack import stack_end
+from fmatic.runtime.platform.system import Region, system
+from fmatic.targets.x86.cpus import WINDOWS_ABI
 
 _STACK_MARGIN = 16 << 10  # for the C library, and the frame of any signal that arrives
 
@@ -37,7 +38,9 @@ class Instance(Library):
     def __init__(self, path: str, unit: WasmUnit, target: Target, fastmath: Fastmath) -> None:
         super().__init__(path, unit, target, fastmath)
         sections = unit.sections
-        self._reserved, capacity = _reserve(sections.memory or Pages(0, 0))
+        sections.commits_pages = WINDOWS_ABI in target.cpu.features
+        self._region, capacity = _reserve(sections.memory or Pages(0, 0))
+        self._reserved = np.asarray(self._region)
         self._state = np.frombuffer(state.initial_state(sections, capacity), np.uint8)
         self._sizes = self._state.view(np.int64)
         self.globals = Globals(sections, self._state)
@@ -60,6 +63,7 @@ class Instance(Library):
         room = int(self._sizes[state.CAPACITY // 8]) - size
         if not 0 <= added <= room:
             raise ValueError(f"the memory can grow by 0 to {room // PAGE} pages, not by {pages}")
+        system().commit(self._region, size + added)
         self._sizes[state.SIZE // 8] = size + added
         return size
 
@@ -77,7 +81,7 @@ class Instance(Library):
             raise CompileError(cause, Location(self.path)) from None
 
 
-def _reserve(pages: Pages) -> tuple[Array, int]:
+def _reserve(pages: Pages) -> tuple[Region, int]:
     """Address space for the memory at its largest, which takes no room until it is touched.
 
     Where the system allows less, the capacity that comes with it is less, and growth fails sooner.
@@ -85,13 +89,14 @@ def _reserve(pages: Pages) -> tuple[Array, int]:
     count = pages.most
     while True:
         try:
-            mapping = reserved(PAGE * count)
+            region = system().reserve(PAGE * count)
+            system().commit(region, PAGE * pages.initial)
         except OSError:
             if count == pages.initial:
                 raise MemoryError(f"there is no room for a memory of {count} pages") from None
             count = max(count // 4, pages.initial)
         else:
-            return np.frombuffer(mapping, np.uint8), PAGE * count
+            return region, PAGE * count
 
 
 class Export(Compiled):

@@ -91,7 +91,10 @@ KINDS: dict[str, Callable[[Output], bytes]] = {
     "obj": lambda output: assemble(output.assembly(), output.target, ["-c"]),
     "so": Output.shared_library,
 }
-SUFFIXES = {".s": "asm", ".ptx": "asm", ".fm": "ir", ".h": "header", ".o": "obj", ".so": "so"}
+SUFFIXES = {
+    **{".s": "asm", ".ptx": "asm", ".fm": "ir", ".h": "header"},
+    **{".o": "obj", ".obj": "obj", ".so": "so", ".dll": "so", ".dylib": "so"},
+}
 
 
 def save(output: Output, path: str | os.PathLike[str]) -> None:

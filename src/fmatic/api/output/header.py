@@ -32,7 +32,10 @@ _KEYWORDS = """
     thread_local throw true try typedef typeid typename typeof typeof_unqual union unsigned using
     virtual void volatile while xor xor_eq
 """
-_MACROS = "I NULL EOF NAN INFINITY complex imaginary errno linux unix noreturn stdin stdout stderr"
+_MACROS = """
+    I NULL EOF NAN INFINITY complex imaginary errno linux unix noreturn stdin stdout stderr
+    WIN32 WIN64 WINNT
+"""
 # Those words, the names that belong to compilers, and those that <stdint.h> may have.
 _RESERVED = re.compile(
     "|".join([*_KEYWORDS.split(), *_MACROS.split(), "_[_A-Z].*", ".*_t", ".*_(MIN|MAX|WIDTH)"])
@@ -48,10 +51,11 @@ _TEMPLATE = """\
 #include <stdint.h>
 
 /* A function may have the name of one that the compiler knows. */
+#if defined(__clang__)
 #pragma GCC diagnostic push
-#ifdef __clang__
 #pragma clang diagnostic ignored "-Wincompatible-library-redeclaration"
-#else
+#elif defined(__GNUC__)
+#pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wbuiltin-declaration-mismatch"
 #endif
 #ifdef __cplusplus
@@ -62,7 +66,9 @@ extern "C" {{
 #ifdef __cplusplus
 }}
 #endif
+#if defined(__clang__) || defined(__GNUC__)
 #pragma GCC diagnostic pop
+#endif
 
 #endif
 """

@@ -13,9 +13,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fmatic.machine.target import Target
-from fmatic.targets.aarch64.cpus import APPLE_ABI
+from fmatic.targets.aarch64.cpus import APPLE_ABI, STANDARD_ABI
+from fmatic.targets.x86.cpus import SYSTEM_V_ABI, WINDOWS_ABI
 
-_MACHINES = {"x86-64": "x86_64", "aarch64": "aarch64"}
+# By calling convention: the host whose own `cc` will do, and the name of the toolchain elsewhere.
+_TOOLCHAINS = {
+    SYSTEM_V_ABI: (("linux", "x86_64"), "x86_64-linux-gnu"),
+    WINDOWS_ABI: (("win32", "AMD64"), "x86_64-w64-mingw32"),
+    STANDARD_ABI: (("linux", "aarch64"), "aarch64-linux-gnu"),
+    APPLE_ABI: (("darwin", "arm64"), "arm64-apple-macos11"),
+}
 
 
 def assemble(assembly: str, target: Target, options: Sequence[str]) -> bytes:
@@ -36,8 +43,9 @@ def assemble(assembly: str, target: Target, options: Sequence[str]) -> bytes:
 
 
 def link(assembly: str, target: Target, *, imports: bool) -> bytes:
-    """Code that calls nothing links without the target's C library, except for macOS."""
-    libraries = "-lm" if imports or APPLE_ABI in target.cpu.features else "-nostdlib"
+    """Code that calls nothing links without the target's C library, if it is for Linux."""
+    is_bare = not imports and target.cpu.features.isdisjoint((APPLE_ABI, WINDOWS_ABI))
+    libraries = "-nostdlib" if is_bare else "-lm"
     return assemble(assembly, target, ["-shared", libraries])
 
 
@@ -50,16 +58,13 @@ def _clang() -> str:
 
 
 def _compiler(target: Target) -> list[str]:
-    machine = _MACHINES.get(target.architecture)
-    if machine is None:
+    abi = next((abi for abi in _TOOLCHAINS if abi in target.cpu.features), None)
+    if abi is None:
         raise ValueError(f"code for {target.name} cannot be made into an object or a library")
-    if chosen := shlex.split(os.environ.get("CC", "")):
-        return chosen
-    if APPLE_ABI in target.cpu.features:
-        host, candidates = ("darwin", "arm64"), [[_clang(), "--target=arm64-apple-macos11"]]
-    else:
-        host, triple = ("linux", machine), f"{machine}-linux-gnu"
-        candidates = [[f"{triple}-gcc"], [_clang(), f"--target={triple}"]]
+    if chosen := shlex.split(os.environ.get("CC", ""), posix=os.name != "nt"):
+        return [word.strip('"') for word in chosen] if os.name == "nt" else chosen
+    host, triple = _TOOLCHAINS[abi]
+    candidates = [[f"{triple}-gcc"]] * (abi != APPLE_ABI) + [[_clang(), f"--target={triple}"]]
     if (sys.platform, platform.machine()) == host:
         candidates.insert(0, ["cc"])
     for command in candidates:

@@ -19,11 +19,12 @@ from fmatic.frontends.wasm.stream import V128
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Symbol, Table, Value, constant, i64, known_int
-from fmatic.ir.types import I32, I64, INTEGERS, PTR, SCALARS, Type, vector
+from fmatic.ir.types import BOOL, I32, I64, INTEGERS, PTR, SCALARS, Type, vector
 
 OUT_OF_BOUNDS = "out of bounds memory access"
 
 _PAGE_BITS = PAGE.bit_length() - 1
+_MEM_COMMIT, _PAGE_READWRITE = 0x1000, 0x04
 _ACCESS = re.compile(r"(\w+)\.(load|store)(\d*)(?:x(\d))?_?(\w*)")
 
 
@@ -99,12 +100,25 @@ class Memory:
         return self.b.convert(ops.NARROW, self.b.integer(ops.LSHR, self.size(), _PAGE_BITS), I32)
 
     def grow(self, pages: Value) -> Value:
-        """The whole capacity is mapped from the start, so only the size changes."""
+        """The whole capacity is reserved from the start, so the memory never moves."""
         b, home = self.b, self.pointers["state"]
         wanted = b.add(self.size(), b.mul(self._unsigned(pages), PAGE))
         fits = b.apply(ops.SLE, wanted, b.load(I64, home, state.CAPACITY))
+        if self.sections.commits_pages:
+            fits = self._committed(wanted, fits)
         b.store(home, b.apply(ops.SELECT, fits, wanted, self.size()), state.SIZE)
         return b.apply(ops.SELECT, fits, self.pages(), constant(I32, -1))
+
+    def _committed(self, size: Value, fits: Value) -> Value:
+        """Windows counts pages against its limit when they are committed, and may refuse."""
+        b = self.b
+        grows = b.if_(b.apply(ops.AND, fits, b.integer(ops.SLT, self.size(), size)), [BOOL])
+        with b.inside(grows.regions[0]):
+            operands = self.pointers["memory"], size, i64(_MEM_COMMIT), i64(_PAGE_READWRITE)
+            b.yield_(b.integer(ops.NE, b.call(Symbol("VirtualAlloc"), operands, (I64,))[0], 0))
+        with b.inside(grows.regions[1]):
+            b.yield_(fits)
+        return grows.result
 
     def fill(self, start: Value, byte: Value, length: Value) -> None:
         length = self._unsigned(length)

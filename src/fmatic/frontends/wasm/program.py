@@ -23,7 +23,7 @@ VECTOR_BYTES = ArrayType(Element.u8, (16,))
 
 _LONGEST_UNGUARDED = 16  # calls within calls, which any thread's stack has room for
 # What compiled code may call, and the same with any number of prefixes, so that no two names meet.
-_TAKEN = r"(wasm_)*(memmove|memset|malloc|free|(wasm|fmatic)\..*|)"
+_TAKEN = r"(wasm_)*(memmove|memset|malloc|free|VirtualAlloc|(wasm|fmatic)\..*|)"
 
 
 def program_of(sections: Sections, index: int, name: str) -> Program:

@@ -53,6 +53,7 @@ class Sections:
         self.exported_functions: dict[str, int] = {}
         self.exported_globals: dict[str, int] = {}
         self.start: int | None = None
+        self.commits_pages = False  # as it grows, which its loader asks for on Windows
         stream = self.stream(_PREAMBLE)
         while stream.position < len(data):
             kind, size = stream.byte(), stream.unsigned()

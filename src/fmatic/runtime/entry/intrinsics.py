@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from fmatic.ir import ops
-from fmatic.ir.core import Module, Symbol, Value, constant, i64
+from fmatic.ir.core import Module, Symbol, Value, constant
 from fmatic.ir.types import F32, F64, I32, I64, PTR
+from fmatic.machine.cpu import CACHE_LINE
 from fmatic.runtime.cbuilder import NULL, CBuilder
 from fmatic.runtime.entry.vectorcall import ARRAY_TYPE
 
@@ -84,18 +85,18 @@ def _new_array(module: Module) -> None:
 
 
 def _aligned_malloc(module: Module, huge_pages: bool) -> None:
-    b = CBuilder(module, "fmatic.malloc", [PTR, I64], PTR)
-    size, found = b.params[1], b.buffer(8)
-    b.return_if(b.differs(b.c("posix_memalign", found, i64(64), size, gives=I32), 0), NULL)
+    b = CBuilder(module, "fmatic.malloc", [PTR, I64], I64)
+    size = b.integer(ops.AND, b.add(b.params[1], CACHE_LINE - 1), -CACHE_LINE)
+    found = b.system("aligned_malloc", size, gives=I64)
     if huge_pages:
-        with b.when(b.integer(ops.SLE, _HUGE_FROM, size)):
-            page = b.integer(ops.AND, b.add(b.load(I64, found), _PAGE - 1), -_PAGE)
+        with b.when(b.differs(found, 0)), b.when(b.integer(ops.SLE, _HUGE_FROM, size)):
+            page = b.integer(ops.AND, b.add(found, _PAGE - 1), -_PAGE)
             b.do("madvise", page, b.sub(size, _PAGE), constant(I32, _MADV_HUGEPAGE))
-    b.return_(b.load(PTR, found))
+    b.return_(found)
 
 
 def _pass_to_libc(module: Module) -> None:
     """The rest of a NumPy allocator, whose functions take a context first."""
-    for name, operands in (("calloc", 2), ("realloc", 2), ("free", 1)):
+    for name in ("calloc", "realloc", "free"):
         b = CBuilder(module, f"fmatic.{name}", [PTR, I64, I64], PTR)
-        b.return_(b.c(name, *b.params[1 : 1 + operands]))
+        b.return_(b.system(f"aligned_{name}", *b.params[1:]))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import sys
 from functools import cache
 
 import numpy as np
@@ -15,6 +14,7 @@ from fmatic.runtime.entry.vectorcall import ENTRY, add_entry
 from fmatic.runtime.jit.compiling import compile_plainly
 from fmatic.runtime.platform.host import host_target
 from fmatic.runtime.platform.pages import Executable, symbol_address
+from fmatic.runtime.platform.system import system
 
 _ALLOCATOR_FUNCTIONS = ("malloc", "calloc", "realloc", "free")
 
@@ -63,5 +63,5 @@ def native() -> Native | None:
     module = Module()
     add_entry(module)
     wants_huge_pages = getattr(np._core.multiarray, "_get_madvise_hugepage", bool)  # type: ignore[attr-defined]
-    add_intrinsics(module, huge_pages=sys.platform == "linux" and wants_huge_pages())
+    add_intrinsics(module, huge_pages=system().has_huge_pages and wants_huge_pages())
     return Native(Executable(compile_plainly(module), c_address))

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import marshal
 import os
-import stat
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -25,6 +24,7 @@ from fmatic.ir.printer import to_text
 from fmatic.machine.code import MachineCode
 from fmatic.machine.target import Target
 from fmatic.runtime.jit import manifest
+from fmatic.runtime.platform.system import system
 
 SHARD_BYTES = 4 << 20  # of 64 shards
 _BLOCK = 4096  # the least that a file takes
@@ -37,7 +37,7 @@ def folder() -> str:
     chosen = os.environ.get("FMATIC_CACHE_DIR")
     if chosen is not None:
         return os.path.expanduser(chosen)
-    usual = os.path.expanduser("~/Library/Caches" if sys.platform == "darwin" else "~/.cache")
+    usual = system().cache_root()
     roots = [root for root in (os.environ.get("XDG_CACHE_HOME", ""), usual) if os.path.isabs(root)]
     return os.path.join(roots[0], "fmatic") if roots else ""
 
@@ -75,7 +75,8 @@ def _key(module: Module, target: Target, recipe: object) -> bytes:
         [getattr(function, f.name) for f in fields(function) if isinstance(f.default, bool)]
         for function in module.functions.values()
     ]
-    facts = (settings, target.cpu.name, sorted(target.cpu.features), recipe, places, switches)
+    cpu = target.cpu.name, sorted(target.cpu.features), target.cpu.levels
+    facts = (settings, cpu, recipe, places, switches)
     text = f"{installation!a}\n{facts!a}\n{to_text(module)}"
     return _digest(text.encode())
 
@@ -100,12 +101,7 @@ def _decoded(contents: bytes, assembly: Callable[[], str]) -> MachineCode:
 
 def _read(path: str, key: bytes) -> bytes | None:
     """Only a file that nobody else could have written is run."""
-    with open(
-        path, "rb", opener=lambda p, f: os.open(p, f | os.O_NOFOLLOW | os.O_NONBLOCK)
-    ) as file:
-        found = os.fstat(file.fileno())
-        if not stat.S_ISREG(found.st_mode) or found.st_uid != os.geteuid() or found.st_mode & 0o022:
-            return None
+    with system().open_own(path) as file:
         checksum, contents = file.read(_DIGEST), file.read(SHARD_BYTES)
     if checksum != _digest(key + contents):
         return None

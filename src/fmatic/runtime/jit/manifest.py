@@ -42,14 +42,11 @@ def matches(other: Manifest) -> bool:
 def _fingerprint(path: str, bytecode_path: str) -> Fingerprint | None:
     """None if the file has changed since the package was imported."""
     try:
-        file = os.open(path, os.O_RDONLY)
-        try:
-            text = os.read(file, os.fstat(file).st_size)
-            changed = os.fstat(file).st_ctime
-        finally:
-            os.close(file)
+        with open(path, "rb", buffering=0) as file:
+            text, found = file.read(), os.fstat(file.fileno())
     except OSError:
         return None
+    changed = max(found.st_ctime, found.st_mtime * (os.name == "nt"))  # there, `ctime` is its birth
     if changed + (_TICK if changed % 1 else 2) >= _PACKAGE._IMPORTED_AT:
         return None
     try:

@@ -4,12 +4,18 @@ from __future__ import annotations
 
 import os
 import warnings
+from dataclasses import replace
 from functools import cache
 
 from fmatic import targets
 from fmatic.machine.target import Target
 from fmatic.runtime.platform import cpuid
 from fmatic.runtime.platform.cpuid import Processor
+
+_FALLBACK = (
+    "fmatic cannot compile for this machine ({}). `einsum` and `matmul` go to NumPy. Kernels run "
+    "as plain Python, an item at a time, which can be hundreds of times slower than compiled code"
+)
 
 
 @cache
@@ -45,11 +51,21 @@ def host_target() -> Target | None:
     elif host.architecture == "aarch64":
         nearest = targets.nearest_aarch64(host.family, host.model, host.features)
     if nearest is not None:
-        return nearest
+        return _with_own_caches(nearest, host)
     reason = "x86-64 without AVX2 and FMA" if host.architecture == "x86-64" else host.architecture
-    warnings.warn(
-        f"fmatic cannot generate code for this machine ({reason}); calls go to NumPy",
-        RuntimeWarning,
-        stacklevel=4,
-    )
+    warnings.warn(_FALLBACK.format(reason), RuntimeWarning, stacklevel=4)
     return None
+
+
+def _with_own_caches(target: Target, host: Processor) -> Target:
+    """One model stands for CPUs with caches of many sizes."""
+    *caches, memory = target.cpu.levels
+    if len(host.caches) != len(caches):
+        return target
+    *private, last = host.caches
+    last = min(last, target.cpu.last_cache.capacity) if host.is_virtual else last
+    sizes = *private, max(last, *private)
+    own = [replace(level, capacity=size) for level, size in zip(caches, sizes, strict=True)]
+    if own == caches:
+        return target
+    return replace(target, cpu=replace(target.cpu, levels=(*own, memory)))

@@ -3,16 +3,20 @@
 A caller that finds the pool free offers its job to the workers, through a semaphore, and works on
 it too. It takes back the offers that nobody has picked up, so it never waits for a thread that
 has not started. A caller that finds the pool busy does its own job alone.
+
+A semaphore is a count, which is negative while threads sleep, and one of the system's for them to
+sleep on. So threads that are kept busy never enter the kernel, on any system.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from fmatic.ir import ops
-from fmatic.ir.core import Module, Symbol, Value, constant, i64
-from fmatic.ir.types import I32, I64, PTR
-from fmatic.runtime.cbuilder import NULL, CBuilder
+from fmatic.ir.core import Access, Module, Symbol, Value, constant, i64
+from fmatic.ir.types import BOOL, I32, I64, PTR
+from fmatic.runtime.cbuilder import CBuilder
 
 ENTRY, STATE = "fmatic.parallel", "fmatic.pool"
 
@@ -20,6 +24,7 @@ ENTRY, STATE = "fmatic.parallel", "fmatic.pool"
 THREADS, WORKERS, CALLERS, JOB = 0, 8, 16, 24
 OFFERED, FINISHED = 64, 128  # semaphores
 STATE_SIZE = 192
+HANDLE = 8  # in a semaphore, after its count
 
 # Offsets in a job.
 _CHUNK, _CONTEXT, _COUNT, _STEP, _STATUS, _NEXT, _FLOAT_MODES = 0, 8, 16, 24, 32, 64, 128
@@ -28,26 +33,22 @@ _JOB_SIZE = 256
 
 _CHUNKS_EACH = 4  # for a thread: more would even out the load, but cut rows and tiles short
 _TILE = 48  # iterations, which the usual register tiles and lane counts divide
-_SPINS = 20_000  # tries before sleeping: some tens of microseconds, about the cost of waking
+_SPINS = 150_000  # looks before sleeping: some tens of microseconds, about the cost of waking
 
-_WORK, _WAIT, _WORKER = "fmatic.work", "fmatic.wait", "fmatic.worker"
+_TRUE, _FALSE = constant(BOOL, True), constant(BOOL, False)
+_WORK, _WORKER = "fmatic.work", "fmatic.worker"
 
 
 def pool_module() -> Module:
     module = Module()
     _parallel(CBuilder(module, ENTRY, [PTR, PTR, I64, PTR]))
     _work(CBuilder(module, _WORK, [PTR]))
-    _wait(CBuilder(module, _WAIT, [PTR]))
     _worker(CBuilder(module, _WORKER, [PTR], PTR))
     return module
 
 
 def _state(b: CBuilder, offset: int) -> Value:
     return b.offset(Symbol(STATE), offset)
-
-
-def _succeeds(b: CBuilder, name: str, *arguments: Value) -> Value:
-    return b.equal(b.c(name, *arguments, gives=I32), 0)
 
 
 def _divided_up(b: CBuilder, value: Value, divisor: Value | int) -> Value:
@@ -90,21 +91,21 @@ def _share(b: CBuilder, job: Value, helpers: Value) -> None:
     b.do("fegetenv", b.offset(job, _FLOAT_MODES))
     b.store(_state(b, JOB), job)
     with b.inside(b.for_(helpers).regions[0]):
-        b.do("sem_post", _state(b, OFFERED))
+        _post(b, _state(b, OFFERED))
     with (
         b.inside(b.for_(b.sub(helpers, b.load(I64, workers))).regions[0]),
-        b.when(_succeeds(b, "pthread_create", thread, NULL, Symbol(_WORKER), NULL)),
+        b.when(b.succeeds("start_thread", Symbol(_WORKER), thread)),
     ):
         b.store(workers, b.add(b.load(I64, workers), 1))
     b.do(_WORK, job)
 
     def take_back(_: Value, taken: Sequence[Value]) -> list[Value]:
-        unwanted = _succeeds(b, "sem_trywait", _state(b, OFFERED))
+        unwanted = _take_back(b, _state(b, OFFERED))
         return [b.sub(taken[0], b.convert(ops.ZEXT, unwanted, I64))]
 
     (taken,) = b.counted(helpers, [helpers], take_back)
     with b.inside(b.for_(taken).regions[0]):
-        b.do(_WAIT, _state(b, FINISHED))
+        _wait(b, _state(b, FINISHED), b.waits_briefly)
 
 
 def _work(b: CBuilder) -> None:
@@ -136,7 +137,7 @@ def _fail(b: CBuilder, job: Value, start: Value, status: Value) -> None:
     waiting = b.loop()
     with b.inside(waiting.regions[0]):
         with b.when(b.differs(b.apply(ops.ATOMIC_ADD, served, i64(0)), ticket)):
-            b.do("sched_yield")
+            b.system("yield")
             b.jump(waiting)
         b.yield_()
     with b.when(b.integer(ops.SLT, start, b.load(I64, job, _FAILED_START))):
@@ -145,24 +146,48 @@ def _fail(b: CBuilder, job: Value, start: Value, status: Value) -> None:
     b.apply(ops.ATOMIC_ADD, served, i64(1))
 
 
-def _wait(b: CBuilder) -> None:
-    """Takes a semaphore. A signal only interrupts the sleep: Python sees it after the call."""
-    with b.inside(b.for_(_SPINS).regions[0]):
-        b.return_if(_succeeds(b, "sem_trywait", *b.params))
-    loop = b.loop()
-    with b.inside(loop.regions[0]):
-        b.return_if(_succeeds(b, "sem_wait", *b.params))
-        b.jump(loop)
-    b.op(ops.UNREACHABLE)
+def _count(b: CBuilder, semaphore: Value, change: int) -> Value:
+    """Gives the count from before the change."""
+    return b.apply(ops.ATOMIC_ADD, semaphore, i64(change))
+
+
+def _post(b: CBuilder, semaphore: Value) -> None:
+    with b.when(b.integer(ops.SLT, _count(b, semaphore, 1), 0)):
+        b.system("post", b.load(I64, semaphore, HANDLE))
+
+
+def _take_back(b: CBuilder, semaphore: Value) -> Value:
+    """Whether a post was undone. Only the one thread that posts may do this."""
+    undone = b.block([BOOL])
+    with b.inside(undone.regions[0]):
+        b.leave_if(b.integer(ops.SLT, 0, _count(b, semaphore, -1)), undone, _TRUE)
+        # A sleeper that has not woken yet sleeps on, and is counted again.
+        b.leave_if(b.succeeds("try_wait", b.load(I64, semaphore, HANDLE)), undone, _TRUE)
+        _count(b, semaphore, 1)
+        b.yield_(_FALSE)
+    return undone.result
+
+
+def _wait(b: CBuilder, semaphore: Value, sleep: Callable[[Value], Value]) -> None:
+    """Takes a semaphore. `sleep` tries the system's, and fails at a signal or after a time."""
+    spinning = b.block()
+    with b.inside(spinning.regions[0]), b.inside(b.for_(_SPINS).regions[0]):
+        count = b.op(ops.LOAD, (semaphore,), (I64,), Access(volatile=True)).result
+        b.leave_if(b.integer(ops.SLT, 0, count), spinning)
+    with b.when(b.integer(ops.SLE, _count(b, semaphore, -1), 0)):
+        loop = b.loop()
+        with b.inside(loop.regions[0]):
+            b.leave_if(b.equal(sleep(b.load(I64, semaphore, HANDLE)), _FALSE), loop)
+            b.yield_()
 
 
 def _worker(b: CBuilder) -> None:
     loop = b.loop()
     with b.inside(loop.regions[0]):
-        b.do(_WAIT, _state(b, OFFERED))
+        _wait(b, _state(b, OFFERED), partial(b.succeeds, "wait"))
         job = b.load(PTR, _state(b, JOB))
         b.do("fesetenv", b.offset(job, _FLOAT_MODES))
         b.do(_WORK, job)
-        b.do("sem_post", _state(b, FINISHED))
+        _post(b, _state(b, FINISHED))
         b.jump(loop)
     b.op(ops.UNREACHABLE)

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from fmatic.machine.code import FUNCTION_TABLE
 from fmatic.machine.instructions import Inst
 from fmatic.machine.routine import Branch, Label
 from fmatic.targets.sections import FUNCTION_ALIGNMENT, LOOP_ALIGNMENT, Destination, Sections
 from fmatic.targets.x86.assembler.encode import encode
 from fmatic.targets.x86.assembler.table import CONDITION_CODES
 from fmatic.targets.x86.conditions import OPPOSITES
-from fmatic.targets.x86.prologue import Line
+from fmatic.targets.x86.prologue import Directive, Line
+from fmatic.targets.x86.windows import unwind_info
 
 _NOPS = [
     bytes.fromhex(nop)
@@ -47,17 +49,39 @@ class Image(Sections):
         self._code = code = bytearray()
         # Where each 32-bit distance lies, where it counts from, and where it leads.
         self._fixups: list[tuple[int, int, Destination]] = []
+        self._unwinding: list[tuple[int, int, bytes]] = []
         for name, lines in functions.items():
             code += _BREAKPOINT * (-len(code) % FUNCTION_ALIGNMENT)
-            self.offsets[name] = len(code)
-            for line in lines:
-                self._line(line)
+            self._function(name, lines)
         self.append_data(code, [fixup[2] for fixup in self._fixups], _BREAKPOINT)
         for at, origin, target in self._fixups:
             code[at : at + 4] = (self.offsets[target] - origin).to_bytes(4, "little", signed=True)
+        if self._unwinding:
+            self._append_function_table()
         self.data = bytes(code)
 
-    def _line(self, line: Line) -> None:
+    def _function(self, name: str, lines: Sequence[Line]) -> None:
+        start = self.offsets[name] = len(self._code)
+        steps = []
+        for line in lines:
+            if not isinstance(line, Directive):
+                self._line(line)
+            elif line.unwind_code:
+                steps.append((len(self._code) - start, line.unwind_code))
+        if steps:
+            self._unwinding.append((start, len(self._code), unwind_info(steps)))
+
+    def _append_function_table(self) -> None:
+        """For each function with a frame: its start, its end, and where its unwind data is."""
+        code, words = self._code, []
+        code += bytes(-len(code) % 4)
+        for start, end, info in self._unwinding:
+            words += [start, end, len(code)]
+            code += info
+        self.offsets[FUNCTION_TABLE] = len(code)
+        code += b"".join([word.to_bytes(4, "little") for word in words])
+
+    def _line(self, line: Inst | Branch | Label) -> None:
         code = self._code
         if isinstance(line, Inst):
             self._inst(line)
@@ -65,7 +89,7 @@ class Image(Sections):
             if line.test:
                 self._inst(line.test)
             self._jump(jump_name(line), line.label)
-        elif isinstance(line, Label):
+        else:
             while line.hot and len(code) % LOOP_ALIGNMENT:
                 code += _NOPS[min(-len(code) % LOOP_ALIGNMENT, len(_NOPS) - 1)]
             self.offsets[line] = len(code)

@@ -1,10 +1,10 @@
-"""The x86-64 target, under the System V ABI."""
+"""The x86-64 target, under the System V ABI or that of Windows."""
 
 from __future__ import annotations
 
 from collections.abc import Container, Sequence
 from dataclasses import field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from fmatic.ir.core import Site
 from fmatic.ir.records import entity
@@ -15,31 +15,53 @@ from fmatic.machine.cpu import Cpu
 from fmatic.machine.instructions import MASK, VECTOR, Form, mask_of, places_of
 from fmatic.machine.routine import Routine
 from fmatic.machine.selection import Selector
-from fmatic.targets.x86.forms import R8, R9, R10, R11, RAX, RCX, RDI, RDX, RSI, Isa
+from fmatic.targets.x86.cpus import WINDOWS_ABI
+from fmatic.targets.x86.forms import (
+    R8,
+    R9,
+    R10,
+    R11,
+    R12,
+    R13,
+    R14,
+    R15,
+    RAX,
+    RBX,
+    RCX,
+    RDI,
+    RDX,
+    RSI,
+    Isa,
+)
 from fmatic.targets.x86.image import Image
-from fmatic.targets.x86.prologue import CALLEE_SAVED, Framing
+from fmatic.targets.x86.prologue import Framing
 from fmatic.targets.x86.select import X86Selector
+from fmatic.targets.x86.windows import WindowsFraming
 
 if TYPE_CHECKING:
     from fmatic.targets.x86 import text as printing
 else:
     printing = Late("fmatic.targets.x86.text")
 
-_INTEGERS = (RAX, RCX, RDX, RSI, RDI, R8, R9, R10, R11, *CALLEE_SAVED)
+_SAVED = (RBX, R12, R13, R14, R15)
+_INTEGERS = (RAX, RCX, RDX, RSI, RDI, R8, R9, R10, R11, *_SAVED)
 _VECTORS = places_of(VECTOR, range(32))
+_ALLOCATABLE = _INTEGERS, _VECTORS, places_of(MASK, range(1, 8))  # k0 cannot mask
+_RESULTS = (RAX, RDX, RCX), _VECTORS[:4]
 
 
 @entity
 class X86Target(CpuTarget):
     architecture = "x86-64"
     convention = Convention(
-        allocatable=(_INTEGERS, _VECTORS, places_of(MASK, range(1, 8))),  # k0 cannot mask
+        allocatable=_ALLOCATABLE,
         arguments=((RDI, RSI, RDX, RCX, R8, R9), _VECTORS[:8]),
-        results=((RAX, RDX, RCX), _VECTORS[:4]),
+        results=_RESULTS,
         callee=R11,
-        preserved=mask_of(CALLEE_SAVED),
+        preserved=mask_of(_SAVED),
         vector_count=RAX,
     )
+    framing: ClassVar[type[Framing]] = Framing
 
     isa: Isa = field(kw_only=True, repr=False)
 
@@ -56,18 +78,33 @@ class X86Target(CpuTarget):
         return self.isa.store(bank, size)
 
     def assemble(self, routines: Sequence[Routine], sites: tuple[Site, ...]) -> MachineCode:
-        image = Image({routine.name: Framing(routine, self.isa).lines() for routine in routines})
+        preserved = self.convention.preserved
+        image = Image({r.name: self.framing(r, self.isa, preserved).lines() for r in routines})
         exported = {routine.name for routine in routines if routine.exported}
 
         def text() -> str:
-            return printing.assembly(image, exported)
+            return printing.assembly(image, exported, windows=WINDOWS_ABI in self.cpu.features)
 
         return image.machine_code(sites, text)
 
 
+@entity
+class WindowsTarget(X86Target):
+    convention = Convention(
+        allocatable=_ALLOCATABLE,
+        arguments=((RCX, RDX, R8, R9), _VECTORS[:4]),
+        results=_RESULTS,
+        callee=R11,
+        preserved=mask_of((*_SAVED, RSI, RDI, *_VECTORS[6:16])),
+        preserved_vector_bytes=16,
+        shadow_space=32,
+    )
+    framing = WindowsFraming
+
+
 def x86_target(cpu: Cpu) -> X86Target:
     isa = Isa(cpu)
-    return X86Target(
+    return (WindowsTarget if WINDOWS_ABI in cpu.features else X86Target)(
         cpu.name,
         cpu,
         vector_sizes=(16, 32, 64) if isa.evex else (16, 32),

@@ -11,20 +11,20 @@ from collections.abc import Container, Iterator
 from fmatic.machine.assembly import traced
 from fmatic.machine.instructions import Inst
 from fmatic.machine.routine import Branch, Label
-from fmatic.targets.listing import ELF, Printer
+from fmatic.targets.listing import COFF, ELF, ObjectFormat, Printer
 from fmatic.targets.sections import LOOP_ALIGNMENT, Destination
 from fmatic.targets.x86.assembler.spelling import spelt
 from fmatic.targets.x86.image import Image, direct_callee, jump_name
 from fmatic.targets.x86.prologue import Line
 
 
-def assembly(image: Image, exported: Container[str]) -> str:
-    return _X86Printer(image).module(exported)
+def assembly(image: Image, exported: Container[str], *, windows: bool) -> str:
+    return _X86Printer(image, COFF if windows else ELF).module(exported)
 
 
 class _X86Printer(Printer):
-    def __init__(self, image: Image) -> None:
-        super().__init__(image, ELF)
+    def __init__(self, image: Image, format: ObjectFormat) -> None:
+        super().__init__(image, format)
         self.image = image
         self.wanted: set[Destination] = {
             line.label
@@ -47,7 +47,7 @@ class _X86Printer(Printer):
                 yield from self.inst(line.test)
             yield f"\t{jump_name(line)} {self.label(line.label)}"
         elif not isinstance(line, Label):
-            yield f"\t{line}"
+            yield f"\t{line.text}"
         elif line in self.wanted:
             if line.hot:
                 yield f"\t.balign {LOOP_ALIGNMENT}"
