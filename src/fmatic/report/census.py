@@ -32,6 +32,8 @@ TYPICAL_EXTENT = 1000  # of a run-time extent that the front end gave no estimat
 
 _SAMPLES = 8
 _MOST_VISITS = 20_000  # of regions, beyond which calls are no longer followed
+_SPACING = 1 << 46  # bytes between the made-up addresses of two objects
+_ENDLESS = _SPACING >> 10  # a count from here on comes from those addresses, or from a wrong guess
 _FLOPS = {
     **dict.fromkeys((ops.FADD, ops.FSUB, ops.FMUL, ops.FDIV, ops.SQRT), 1),
     **dict.fromkeys((ops.FMA, ops.FMULADD), 2),
@@ -63,6 +65,8 @@ class Census:
         for plan in plans:
             self._plans.setdefault(plan.region, []).append(plan)
         self._visits = 0
+        self._objects: dict[Value, int] = {}
+        self._addresses: defaultdict[int, list[int]] = defaultdict(list)  # by object
         self._active: set[str] = set()
         given = {param: constant(param.type, size) for param, size in unknowns.values()}
         for self._sample in range(_SAMPLES):
@@ -73,7 +77,10 @@ class Census:
                 self._loop(plan.loop, plan.runs, name, 0, plan.loop)
 
     def _call(self, function: Function, given: Sequence[Constant | None], weight: float) -> None:
-        outer, self._values = self._values, dict(zip(function.params, given, strict=False))
+        outer, self._values = (
+            self._values,
+            {p: x for p, x in zip(function.params, given, strict=False) if x},
+        )
         self._active.add(function.name)
         self.runs[function.name] += weight
         self._region(function.body, weight, function.name, 0, None)
@@ -91,8 +98,9 @@ class Census:
                 type = op.result.type
                 self.flops[nest or owner] += weight * _FLOPS[op.code] * type.lanes
                 self.flop_bytes[nest or owner] += weight * _FLOPS[op.code] * type.size
-            elif (op.code is ops.LOAD or op.code is ops.STORE) and not nest:
-                self.moved += weight * (op.results or op.operands[1:])[0].type.size
+            elif (op.code is ops.LOAD or op.code is ops.STORE) and weight:
+                self._note_address(op)
+                self.moved += 0 if nest else weight * (op.results or op.operands[1:])[0].type.size
             elif op.code is ops.FOR or op.code is ops.LOOP:
                 self._loop(op, weight, owner, depth, nest)
             elif op.regions:
@@ -115,7 +123,7 @@ class Census:
         body, count = loop.regions[0], None
         if loop.code is ops.FOR:
             count = 0 if loop.attr.cold else self._integer(loop.operands[0])
-        if count is None:
+        if count is None or count >= _ENDLESS:
             count = (loop.code is ops.FOR and loop.attr.estimate) or GUESSED_COUNT
             if weight:
                 self.guessed.add(loop)
@@ -155,8 +163,10 @@ class Census:
                     values[value] = values[usual]
                 else:
                     pending += [value, usual]
-            elif op and op.code is ops.BITCAST and op.operands[0].type is PTR:
-                values[value] = i64(0)  # only an address's alignment can matter to a count
+            elif value.type is PTR and not (
+                isinstance(value, Constant) or (op and op.code.evaluate)
+            ):
+                values[value] = self._address_of(value)
             elif op is None or op.code.evaluate is None or value.type.is_float:
                 values[value] = value if isinstance(value, Constant) else None
             elif missing := [operand for operand in op.operands if operand not in values]:
@@ -165,6 +175,20 @@ class Census:
                 operands = [values[operand] or operand for operand in op.operands]
                 values[value] = fold(Op(op.code, operands, (value.type,), op.attr))
         return values[wanted]
+
+    def _address_of(self, pointer: Value) -> Constant:
+        """Objects are taken to be aligned and apart, so a test for overlap picks the fast loop."""
+        return constant(PTR, self._objects.setdefault(pointer, len(self._objects) + 1) * _SPACING)
+
+    def _note_address(self, access: Op) -> None:
+        if (address := self._integer(access.operands[0])) is not None:
+            self._addresses[round(address / _SPACING)].append(address + access.attr.offset)
+
+    @property
+    def reach(self) -> int:
+        """About how many bytes lie between each object's first and last that the call touches."""
+        spans = sum([max(found) - min(found) for found in self._addresses.values()])
+        return spans * _SAMPLES // (_SAMPLES - 1)  # the samples stop short of both ends
 
     def _if_checks_pass(self, value: Value) -> Value | None:
         """A plan's tiles leave the block around them early only for a check that fails."""

@@ -84,7 +84,10 @@ class Prediction:
             and (inside := [p for p in plans if not whole.expansion.isdisjoint(p.expansion)])
         ]
         self.parts = self._parts(plans) if isinstance(target, CpuTarget) else []
-        self.footprint = _footprint(program, self.sizes)
+        self.has_bare_pointers = any(argument.bare for argument in program.signature.arguments)
+        self.footprint = (
+            self.census.reach if self.has_bare_pointers else _footprint(program, self.sizes)
+        )
         for part in self.parts:
             self._price(part)
         if self.parts:
@@ -146,12 +149,22 @@ class Prediction:
             # Only the planner knows which vectors straddle cache lines, and so count twice.
             accesses = {name: plan.bounds.get(name, 0.0) for name in _ACCESSES}
             for name, cycles in (self._memory(plan) | accesses).items():
-                planned[name] += cycles * self.census.entries[plan.loop]
-        if self.footprint and self.census.guessed:  # and so was the planner's idea of the data
+                planned[name] += cycles * self._runs(plan)
+        if self.footprint and not self.is_exact:  # the planner could only guess at the data's size
             for level in cpu.levels[cpu.levels.index(level_holding(self.footprint, cpu)) + 1 :]:
                 planned.pop(level.name, None)
         for name, cycles in planned.items():
             part.bounds[name] = max(part.bounds.get(name, 0.0), cycles)
+
+    def _runs(self, plan: PlanRemark) -> float:
+        """How often the call does the work that the plan's figures are for."""
+        if self.is_exact:
+            return self.census.entries[plan.loop]
+        assumed = dict(plan.counts)
+        for loop, count in plan.counts.items():
+            for inner in plan.counts.keys() & loop.regions[0].walk():
+                assumed[inner] *= count
+        return max(self.census.runs[loop] for loop in assumed) / max(assumed.values())
 
     def _memory(self, plan: PlanRemark) -> dict[str, float]:
         """For one run, with its share of what the nests that it is a piece of must fetch."""
@@ -182,11 +195,10 @@ class Prediction:
         moved = {part: _moved_bytes(part.work) for part in self.parts}
         cycles = min(self.footprint, sum(moved.values())) / level.bytes_per_cycle
         cycles -= sum([part.bounds.get(level.name, 0.0) for part in self.parts])
-        unpriced = {part: n for part, n in moved.items() if n and level.name not in part.bounds}
         if level is not levels[0] and cycles > 0:
-            for part, size in unpriced.items():
-                share = cycles * size / sum(unpriced.values())
-                part.bounds[level.name] = min(share, size / level.bytes_per_cycle)
+            for part, size in moved.items():
+                share = cycles * size / sum(moved.values())
+                part.bounds[level.name] = part.bounds.get(level.name, 0.0) + share
 
 
 def _planned_cycles(plan: PlanRemark) -> float:
@@ -240,11 +252,9 @@ def _title(names: Sequence[str]) -> str:
 
 
 def _footprint(program: Program, sizes: Mapping[str, int]) -> int:
-    """The bytes of the arguments and results, or 0 if a bare pointer leaves that unknown."""
+    """The bytes of the arguments and results."""
     total = 0
     for value in program.signature.arguments + program.signature.results:
-        if value.bare:
-            return 0
         if isinstance(type := value.type, ArrayType):
             axes = zip(type.shape, type.byte_strides, strict=True)
             total += type.element.size * prod([evaluate(n, sizes) for n, step in axes if step])

@@ -118,11 +118,14 @@ class Report:
             sentences.append(f"{call} takes about {figure(prediction.cycles)} cycles{share}.")
             if prediction.census.guessed:
                 sentences.append("That is a guess: some loops' counts are known only at run time.")
-            if not prediction.footprint and prediction.census.moved:
-                sentences.append("Its data is taken to lie in the nearest cache.")
-            elif prediction.footprint:
+            if prediction.footprint:
                 level = level_holding(prediction.footprint, prediction.target.cpu).name
-                sentences.append(f"Its arrays, {prediction.footprint:,} bytes, lie in {level}.")
+                size = f"{prediction.footprint:,}"
+                if prediction.has_bare_pointers:
+                    size = f"about {figure(prediction.footprint)}"
+                sentences.append(f"Its arrays, {size} bytes, lie in {level}.")
+            elif prediction.census.moved:
+                sentences.append("Its data is taken to lie in the nearest cache.")
         return sentences
 
     def heading(self, part: Part) -> str:

@@ -25,6 +25,7 @@ class PlanRemark(Remark):
     memory: dict[str, float]  # and each level that the data comes from
     runs: float  # of the nest in one call
     names: tuple[str, ...]  # of its loops
+    counts: dict[Op, float] = field(repr=False)  # that the figures assume for those loops
     loop: Op = field(repr=False)  # the nest as it was
     region: Region = field(repr=False)  # where it stood
     expansion: frozenset[Op] = field(repr=False)  # all that took its place
@@ -69,6 +70,7 @@ def describe(
         memory=ranked.memory,
         runs=runs,
         names=tuple(dict.fromkeys(axis.name for axis in nest.axes.values())),
+        counts={axis.loop: axis.extent for axis in nest.axes.values()},
         loop=loop,
         region=region,
         expansion=_all_of(region.ops[start:]),
