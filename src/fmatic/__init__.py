@@ -4,8 +4,10 @@ from time import time as _time
 from typing import TYPE_CHECKING
 
 from fmatic.late import load as _load
+from fmatic.late import module as _module
 
 if TYPE_CHECKING:
+    from fmatic import linalg
     from fmatic.api.arithmetic import fastmath, fence, fma, fmuladd
     from fmatic.api.compile import compile
     from fmatic.api.compiled import Compiled
@@ -34,6 +36,7 @@ __all__ = [
     "fmuladd",
     "get_num_threads",
     "kernel",
+    "linalg",
     "load",
     "matmul",
     "set_num_threads",
@@ -64,6 +67,8 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name):
+        if name == "linalg":
+            return _module("fmatic.linalg")
         if name not in _HOMES:
             raise AttributeError(f"module 'fmatic' has no attribute {name!r}")
         value = globals()[name] = _load(f"{_HOMES[name]}:{name}")

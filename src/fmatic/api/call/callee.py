@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from operator import attrgetter
+from types import ModuleType
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
 from fmatic.api.call.request import Decision, Request, Routine, Run
 from fmatic.frontends.einsum.subscripts import Subscripts
+from fmatic.frontends.python.kernels import KernelSource
 from fmatic.ir.signature import Element, evaluate
 from fmatic.lock import LOCK
 from fmatic.machine.target import Target
@@ -36,6 +39,15 @@ class Convention(ABC):
     def out(self, args: Arguments, kwargs: Keywords) -> tuple[Any, Path]:
         """The argument that takes the result, or None, and the path to it."""
         return kwargs.get("out"), ("out",)
+
+    def counterpart(self, library: ModuleType) -> Callable[..., Any]:
+        """What takes the same call in another array library."""
+        found: Callable[..., Any] = attrgetter(self.name)(library)
+        return found
+
+    def item_kernel(self, args: Arguments, kwargs: Keywords) -> KernelSource | None:
+        """The kernel with a signature that this call amounts to, if any."""
+        return None
 
 
 class ProductConvention(Convention):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Sequence
 from functools import partial
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -97,7 +96,7 @@ def load(routine: Routine, target: Target) -> DeviceProgram:
 
 def _hand_over(convention: Convention, call: DeviceCall) -> Any:
     """To the array library's function of the same name. Neither `einsum` takes an `out`."""
-    function = attrgetter(convention.name)(call.library.module)
+    function = convention.counterpart(call.library.module)
     out, path = convention.out(tuple(call.args), call.kwargs)
     args = call.args if isinstance(path[0], str) else call.args[: path[0]]
     kwargs = {name: x for name, x in call.kwargs.items() if name not in ("out", "optimize")}

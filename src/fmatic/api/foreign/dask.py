@@ -57,15 +57,16 @@ class Dask(Library):
 
     def call(self, function: Callee, args: Arguments, kwargs: Keywords) -> Any:
         raise TypeError(
-            f"{function!r} cannot take a Dask array: only `einsum`, `matmul` and kernels with a "
+            f"{function!r} cannot take a Dask array: only the drop-ins and kernels with a "
             "`signature` can be split into blocks. Use `map_blocks`, or `compute` the array"
         )
 
     def call_dropin(
         self, dropin: Callee, convention: Convention, args: Arguments, kwargs: Keywords
     ) -> Any:
-        if not isinstance(convention, ProductConvention):
-            return self.call(dropin, args, kwargs)
+        if source := convention.item_kernel(args, kwargs):
+            return self.call_kernel(dropin, source, args, kwargs)
+        assert isinstance(convention, ProductConvention)
         _refuse_out(convention.out(args, kwargs)[0])
         places = convention.operand_places(args)
         args = tuple(

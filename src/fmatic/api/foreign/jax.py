@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from operator import attrgetter
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fmatic.api.call.callee import Arguments, Callee, Keywords, outline
+from fmatic.api.call.callee import Arguments, Callee, Convention, Keywords, outline
 from fmatic.api.foreign.library import Opaque, Viewable, leaves
 from fmatic.frontends.python.kernels import KernelSource
 from fmatic.runtime.arrays import Array, blank
@@ -32,13 +31,13 @@ class Jax(Viewable):
             return jax.device_put(array, like.device, may_alias=True)
         return jax.device_put(array, may_alias=True)
 
-    def own_function(self, name: str, operands: range, args: list[Any], **kwargs: Any) -> Any:
+    def own_function(self, convention: Convention, args: list[Any], **kwargs: Any) -> Any:
         dtype = kwargs.pop("dtype", None)
-        for place in operands:
+        for place in convention.operand_places(tuple(args)):
             args[place] = jnp.asarray(args[place], dtype)
-        if name in ("einsum", "matmul"):
+        if convention.name in ("einsum", "matmul"):
             kwargs["precision"] = "highest"
-        return attrgetter(name)(jnp)(*args, **kwargs)
+        return convention.counterpart(jnp)(*args, **kwargs)
 
     def call_kernel(
         self, kernel: Callee, source: KernelSource, args: Arguments, kwargs: Keywords

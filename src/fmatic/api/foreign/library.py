@@ -59,8 +59,8 @@ class Viewable(Library):
     def wrap(self, array: Array, like: Any) -> Any: ...
 
     @abstractmethod
-    def own_function(self, name: str, operands: range, args: list[Any], **kwargs: Any) -> Any:
-        """The library's function of that name. `operands` are places in `args`."""
+    def own_function(self, convention: Convention, args: list[Any], **kwargs: Any) -> Any:
+        """The library's counterpart of a drop-in."""
 
     def example(self, array: Any) -> Array:
         return self.view(array)
@@ -99,8 +99,7 @@ class Viewable(Library):
     def hand_over(self, convention: Convention, args: Arguments, kwargs: Keywords) -> Any:
         options = {name: x for name, x in kwargs.items() if name not in _IDLE_KEYWORDS}
         dense = [np.asarray(x) if isinstance(x, Handle) else x for x in args]
-        places = convention.operand_places(args)
-        return self.own_function(convention.name, places, dense, **options)
+        return self.own_function(convention, dense, **options)
 
 
 _IDLE_KEYWORDS = ("out", "optimize", "order", "casting", "subok")  # which change no value

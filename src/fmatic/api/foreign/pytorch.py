@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -70,14 +69,14 @@ class Torch(Viewable):
             return like.as_strided(tensor.shape, tensor.stride())
         return tensor
 
-    def own_function(self, name: str, operands: range, args: list[Any], **kwargs: Any) -> Any:
+    def own_function(self, convention: Convention, args: list[Any], **kwargs: Any) -> Any:
         dtype = kwargs.pop("dtype", None)
-        for place in operands:
+        for place in convention.operand_places(tuple(args)):
             if not isinstance(args[place], torch.Tensor):
                 args[place] = self.wrap(np.array(args[place]), None)
             if dtype is not None:
                 args[place] = args[place].to(getattr(torch, np.dtype(dtype).name))
-        return attrgetter(name)(torch)(*args, **kwargs)
+        return convention.counterpart(torch)(*args, **kwargs)
 
     def example(self, array: Any) -> Array:
         return self.view(array.detach())

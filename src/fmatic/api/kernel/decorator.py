@@ -9,7 +9,10 @@ from functools import update_wrapper
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
+from numpy.linalg import LinAlgError
+
 from fmatic.api.call.callee import Device, Keywords
+from fmatic.api.call.items import Items
 from fmatic.api.call.request import Decision, Handover, Request, Run
 from fmatic.api.function import Function
 from fmatic.api.kernel.arguments import Binding, parameters_of, parsed_types
@@ -24,8 +27,9 @@ from fmatic.ir.signature import Program
 from fmatic.late import Late
 from fmatic.lock import LOCK
 from fmatic.pipeline.options import default_options
-from fmatic.runtime.arrays import self_overlapping
-from fmatic.runtime.entry.sources import Call
+from fmatic.runtime.arrays import has_device_array, self_overlapping
+from fmatic.runtime.entry.sources import Call, Held, path_of
+from fmatic.runtime.jit.specialisation import Specialisation
 
 if TYPE_CHECKING:
     from fmatic.api.kernel import pickling
@@ -63,9 +67,23 @@ class Kernel(Function, KernelSource, Generic[P, R]):
             _check_parameters(self, len(self.core.inputs))
         keep_source(plain)
 
-    if TYPE_CHECKING:
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            answer: R = super().__call__(*args, **kwargs)
+        except LinAlgError as error:
+            is_on_host = not has_device_array((*args, *kwargs.values()))
+            if is_on_host and self._can_repeat(kwargs) and not isinstance(error, CompileError):
+                Items(self, Call(args, kwargs)).name_first(super().__call__, error)
+            raise
+        return answer
 
-        def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R: ...
+    def _can_repeat(self, kwargs: Keywords) -> bool:
+        """Whether parts of a stack can be run again, to find the item that failed."""
+        written = {path_of(x)[0] for x in self.written_sources if not isinstance(x, Held)}
+        return bool(self.core) and "out" not in kwargs and written <= {"out"}
+
+    def examines_failures(self, code: Specialisation, kwargs: Keywords) -> bool:
+        return LinAlgError in code.errors.values() and self._can_repeat(kwargs)
 
     def bind(self, call: Call) -> Binding:
         return Binding(self, call, self.sizing)

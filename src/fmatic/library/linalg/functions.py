@@ -15,6 +15,8 @@ from fmatic.library.linalg import householder, spectral, triangular
 from fmatic.library.linalg.elements import Matrix, Number, Vector, mirrored, over, real, size
 from fmatic.library.linalg.exponential import exponential
 
+NAMED_RESULTS = {"eigh": EighResult, "qr": QRResult, "slogdet": SlogdetResult, "svd": SVDResult}
+
 _NOT_FINITE = "array must not contain infs or NaNs"
 
 

@@ -113,10 +113,13 @@ class Dispatcher(_Vectorcall):
         sizes = code.bind(values)
         code.calls += 1
         if code.calls > 1:
-            self._remember(
-                lambda n: routing.running_route(n, call, code, sources, conditions, watches)
-            )
+            rest = sources, conditions, watches, self.examines_failures(code, kwargs)
+            self._remember(lambda n: routing.running_route(n, call, code, *rest))
         return code.run(values, sizes)
+
+    def examines_failures(self, code: Specialisation, kwargs: Mapping[str, object]) -> bool:
+        """Whether `__call__` must see such a call if it fails. The code then runs twice."""
+        return False
 
     def note_writes(self, sources: Iterable[Source | None]) -> None:
         self.written_sources |= {x for x in sources if x is not None and not isinstance(x, Held)}

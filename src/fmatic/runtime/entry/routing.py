@@ -76,6 +76,7 @@ def running_route(
     sources: Sequence[Source | None],
     conditions: Sequence[Condition],
     watches: Sequence[Holds],
+    repeats_failures: bool,
 ) -> Route:
     route = Route(native, len(call.args), list(call.kwargs), code.frame.size)
     route.kept(code)
@@ -88,7 +89,7 @@ def running_route(
     writer.test_sizes(conditions)
     writer.test_overlaps()
     writer.take_ownership(call, sources)
-    writer.run()
+    writer.run(repeats_failures)
     return route
 
 
@@ -255,7 +256,7 @@ class _Writer:
             route.held(route.native.allocator),
         ]
 
-    def run(self) -> None:
+    def run(self, repeats_failures: bool) -> None:
         route, code = self.route, self.code
         work, long = code.work, route.constant(1)
         if isinstance(work.size, int):
@@ -263,8 +264,9 @@ class _Writer:
         elif work.is_bound:
             long = route.size(Derived("-", work.size, LONG_WORK))
         ready = None if code.finish else self._ready_answer()
-        route.row(Row.RUN, self.variant.address, *(ready or route.constant(0)), *long)
-        if self.variant.can_fail:
+        answer = ready or route.constant(0)
+        route.row(Row.RUN, self.variant.address, *answer, *long, repeats_failures)
+        if self.variant.can_fail and not repeats_failures:
             status = route.invoke(c_address("PyLong_FromLongLong"), [in_slot(STATUS)])
             route.call(self.variant.raise_failure, [in_slot(status)])
         if ready:

@@ -41,8 +41,9 @@ class Row(IntEnum):
     INVOKE = 2
     # two arrays' first slots, 0 or 1: tests whether they overlap
     OVERLAP = 3
-    # thunk, place of the answer, place that is above zero for long work: runs the code and ends
-    # the call, unless a check fails or the answer is still null
+    # thunk, place of the answer, place that is above zero for long work, 0 or 1: runs the code and
+    # ends the call, unless a check fails or the answer is still null. With 1, a call that fails is
+    # made again in Python, so its code must write to no argument.
     RUN = 4
     # place of the answer: ends the call
     END = 5

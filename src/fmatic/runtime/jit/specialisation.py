@@ -72,9 +72,10 @@ class Specialisation:
         self.frame = Frame(signature)
         self.returns = settled(returns, signature)
         self.finish = finish
+        self.errors = errors or {}
         self.calls = 0
         self.work = work_of(program)
-        self._compile = partial(Variant, program, target, errors or {}, options)
+        self._compile = partial(Variant, program, target, self.errors, options)
         self._variants: dict[bool, Variant] = {}
 
     def work_condition(self, sizes: Mapping[str, int]) -> Condition:

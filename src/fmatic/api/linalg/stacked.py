@@ -1,0 +1,169 @@
+"""A function of `fm.linalg`: when it is compiled, and whose verdict a failure gets."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from math import prod
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+from numpy.linalg import LinAlgError
+
+from fmatic.api.call.callee import Arguments, Convention, Device, Keywords
+from fmatic.api.call.items import Items
+from fmatic.api.call.request import Decision, Handover, Request, Run
+from fmatic.api.foreign.library import leaves
+from fmatic.api.function import DropIn
+from fmatic.api.kernel.decorator import Kernel
+from fmatic.api.linalg import counterparts
+from fmatic.frontends.einsum.path import SMALL_ITEM
+from fmatic.ir.errors import CompileError
+from fmatic.library.linalg.functions import NAMED_RESULTS
+from fmatic.runtime.entry.sources import Call
+from fmatic.runtime.jit.specialisation import Specialisation
+
+Options = Mapping[str, Any]  # the value of every parameter, by name
+GufuncSignature = str | Callable[[Options], str]
+
+_PLAIN_ARRAYS = (np.ndarray, list, tuple)  # NumPy gives a subclass's results in that subclass
+_OF_AN_ITEM = ("Singular matrix", "positive definite", "converge")  # errors that are not of shapes
+
+
+class _Convention(Convention):
+    def __init__(self, function: FunctionType, signature: GufuncSignature) -> None:
+        self.function, self._signature = function, signature
+        self.name = f"linalg.{function.__name__}"
+        self.reference = counterparts.reference(function.__name__)
+        self.has_reference = function.__name__ != "expm" or counterparts.has_scipy()
+        self.parameters = inspect.signature(function)
+        self.matrices = [*self.parameters.parameters][: 1 + ("b" in self.parameters.parameters)]
+        self._kernels: dict[tuple[str, str], Kernel[..., Any]] = {}
+
+    def operand_places(self, args: Arguments) -> range:
+        return range(min(len(args), len(self.matrices)))
+
+    def options(self, args: Sequence[object], kwargs: Keywords) -> Options:
+        bound = self.parameters.bind(*args, **kwargs)
+        bound.apply_defaults()
+        return bound.arguments
+
+    def item_kernel(self, args: Sequence[object], kwargs: Keywords) -> Kernel[..., Any]:
+        options, text = self.options(args, kwargs), self._signature
+        text = text if isinstance(text, str) else text(options)
+        # A kernel that has once compiled in the exponent for integers would do so for floats too.
+        key = text, str(getattr(options[self.matrices[0]], "dtype", ""))
+        if key not in self._kernels:
+            self._kernels[key] = Kernel(self.function, text)
+        return self._kernels[key]
+
+    def counterpart(self, library: ModuleType) -> Callable[..., Any]:
+        name = self.function.__name__
+        return lambda *a, **named: counterparts.call(library, name, {**self.options(a, named)})
+
+    def items(self, call: Call) -> Items:
+        return Items(self.item_kernel(call.args, call.kwargs), call)
+
+    def result_kind(self, args: Sequence[object], kwargs: Keywords) -> Any:
+        """NumPy's named tuple for this call, if it has one."""
+        options = self.options(args, kwargs)
+        is_plain = options.get("mode") in ("r", "raw") or not options.get("compute_uv", True)
+        return None if is_plain else NAMED_RESULTS.get(self.function.__name__)
+
+    def named(self, answer: Any, args: Sequence[object], kwargs: Keywords) -> Any:
+        """Another library's results, in that tuple."""
+        kind = isinstance(answer, tuple) and self.result_kind(args, kwargs)
+        return kind._make(answer) if kind else answer
+
+
+class _Doubt(LinAlgError):
+    """Compiled code has failed for some item. Whether that is an error is for NumPy to say."""
+
+
+class Stacked(DropIn):
+    convention: _Convention
+
+    def __init__(self, signature: GufuncSignature, largest: int, function: FunctionType) -> None:
+        home = "scipy" if function.__name__ == "expm" else "numpy"
+        summary = f"`{home}.linalg.{function.__name__}`, with its arguments, results and errors."
+        super().__init__(_Convention(function, signature), summary)
+        self.largest = largest
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        with suppress(_Doubt):
+            return self.convention.named(super().__call__(*args, **kwargs), args, kwargs)
+        return self._with_doubts_settled(Call(args, kwargs))
+
+    def examines_failures(self, code: Specialisation, kwargs: Keywords) -> bool:
+        return True
+
+    def _with_doubts_settled(self, call: Call) -> Any:
+        """NumPy's error, or else its results for the doubtful items and ours for the others."""
+        answer = self._by_reference(*call.args, **call.kwargs)
+        items, compiled = self.convention.items(call), super().__call__
+        sound = np.setdiff1d(np.arange(items.count), [*items.failing(compiled)])
+        if sound.size:
+            ours = items.run(compiled, sound)
+            for whole, part in zip(leaves(answer), leaves(ours), strict=True):
+                whole[np.unravel_index(sound, items.shape)] = part
+        return answer
+
+    def _by_reference(self, /, *args: Any, **kwargs: Any) -> Any:
+        reference = self.convention.reference
+        try:
+            return reference(*args, **kwargs)
+        except LinAlgError as error:
+            if str(error).endswith(_OF_AN_ITEM):
+                self.convention.items(Call(args, kwargs)).name_first(reference, error)
+            raise
+
+    def bind(self, call: Call) -> Request:
+        return Request(call, [])
+
+    def decide(self, request: Request, device: Device) -> Decision:
+        args, kwargs = request.call.args, request.call.kwargs
+        try:
+            if reason := self._obstacle(self.convention.options(args, kwargs), device):
+                return Handover(reason, self._by_reference, repeats=True)
+            kernel = self.convention.item_kernel(args, kwargs)
+            run = kernel.decide(kernel.bind(request.call), device)
+        except (CompileError, TypeError, ValueError) as error:
+            return Handover(f"it is not compiled: {error}", self._by_reference)
+        assert isinstance(run, Run)
+        if kind := self.convention.result_kind(args, kwargs):
+            run.routine.finish = partial(tuple.__new__, kind)
+        if not device.is_gpu:
+            run.routine.errors = {LinAlgError.__name__: _Doubt}
+        return run
+
+    def _obstacle(self, options: Options, device: Device) -> str:
+        """Why the call is not for compiled code, or nothing."""
+        matrices = [options[name] for name in self.convention.matrices]
+        if device.target is None:
+            return "fmatic has no code generator for this machine"
+        if any(type(x) not in _PLAIN_ARRAYS for x in matrices):
+            return "an operand is no plain array"
+        if any(np.ndim(options.get(name, 0)) for name in ("rcond", "rtol")):
+            return "the tolerance is an array"
+        shapes = [np.shape(x)[-2:] for x in matrices]
+        if options.get("mode") == "complete" or (
+            options.get("full_matrices") and options["compute_uv"]
+        ):
+            shapes += [(extent, extent) for extent in shapes[0]]
+        if any(0 in np.shape(x) for x in matrices):
+            return "an operand is empty"
+        if self.convention.has_reference and any(
+            prod(shape) > self.largest**2 or max(shape, default=0) > SMALL_ITEM for shape in shapes
+        ):
+            return f"LAPACK is faster for matrices that are larger than {self.largest} squared"
+        return ""
+
+    def for_types(self, args: Sequence[object], kwargs: Keywords) -> Run:
+        return self.convention.item_kernel(args, kwargs).for_types(args, kwargs)
+
+
+def stacked(signature: GufuncSignature, largest: int) -> Callable[[Any], Stacked]:
+    return partial(Stacked, signature, largest)
