@@ -23,7 +23,6 @@ class Options:
     threaded: Signature | None = None  # by which Python calls code that may use threads
     schedule: str | Chooser = ""  # steps for the planner; it chooses for nests that have none
     tune: bool = False  # code that runs here is first timed under several schedules
-    rival: int = 0  # how many of each nest's best plans to pass over
 
 
 _default: ContextVar[Options | None] = ContextVar("options", default=None)

@@ -285,7 +285,7 @@ OPTIMISING: list[Row] = [
         "plan",
         "plan.planner:plan_loops",
         "schedule each nest: tile, vectorise, unroll and jam",
-        takes=("target", "script", "rival"),
+        takes=("target", "script", "verify"),
         on=Devices.CPU,
     ),
     Pass(

@@ -10,14 +10,14 @@ from fmatic.ir import ops
 from fmatic.ir.types import I64
 from fmatic.machine.cost import Cost, Work, cost
 from fmatic.machine.cpu import Kind
-from fmatic.machine.overlap import LOOP_EXIT, WAITING_SHARE, core_cycles
+from fmatic.machine.overlap import LOOP_EXIT, WAITING_SHARE, core_cycles, with_memory
 from fmatic.plan.cost.lanes import Layout, Spread, spread_offsets
 from fmatic.plan.cost.prices import combining_price, scattered_work
 from fmatic.plan.nest.band import Axis
 from fmatic.plan.nest.summary import FAR, Block, Path, Stream
 from fmatic.plan.schedule.tile import Plan, blocks
 from fmatic.plan.vectorise.network import power_of_two
-from fmatic.plan.vectorise.tails import masks_tail, middle_tile
+from fmatic.plan.vectorise.tails import usual_tails
 
 # A loop is written out if that takes no more instructions than this; or than the second, where it
 # lets loads share shuffles or keeps a buffer in registers.
@@ -30,13 +30,30 @@ _SPILL = 1.5  # cycles lost to each carried value that lives in memory
 _STRAGGLING = 0.1  # how much longer the slowest lane stays in a loop, as the lanes double
 _SHORT_RUN = 0.25  # cycles for each row of a tile, so that of two equal tiles the longer wins
 _MISPREDICTION = 2.0  # cycles that a branch on data loses on average
+# Code is charged up to this share of its cycles, half of that at the knee, and beyond it by size.
+_SIZE_COST, _SIZE_KNEE, _SIZE_TO_DOUBLE = 0.2, 500, 12000
+_HIDDEN = 0.1  # of the core's cycles count even where memory hides them, to decide a tie
+_TAIL_SIZE = 0.4  # of a tile's code, that a tail or a middle tile adds
+_TAIL_STEP = 1.5  # what a step of a tail costs beside its share of a tile, as it reuses nothing
+_OWN_REGISTERS = 3  # integer ones, for a loop's counter, its limit and the stack
+_RELOAD = 0.3  # cycles lost to each address that finds no integer register
+_HALVING = 6  # cycles for one step of adding up a vector's lanes: a shuffle and an addition
+_MOST_POINTERS = 4  # that a loop steps; further streams share an index
+_MASK_STEPS = 3  # operations by which a masked loop finds the lanes that go on
+_LONG_LOOP = 16  # iterations, beyond which a loop is unrolled and not written out
+_UNROLL = 4  # of a short body
 # Prime multiples, so that no sum of such steps meets another address by chance.
 _UNKNOWN_STEP, _PRIVATE_STEP = FAR * 1009, FAR * 1013
 
 
 def with_size(cycles: float, size: float) -> float:
     """Code costs compile time and instruction cache, so it must earn its size."""
-    return cycles * (1 + 0.2 * size / (size + 500) + size / 12000)
+    return cycles * (1 + _SIZE_COST * size / (size + _SIZE_KNEE) + size / _SIZE_TO_DOUBLE)
+
+
+def score(cycles: float, size: float, memory: Mapping[str, float]) -> float:
+    """What plans and schedules are ranked by, from their cycles in the core and in memory."""
+    return with_memory(cycles, memory.values()) + with_size(cycles, size) - (1 - _HIDDEN) * cycles
 
 
 class Estimate(NamedTuple):
@@ -53,18 +70,26 @@ class Estimate(NamedTuple):
 
 
 class Estimator:
-    """Prices one plan."""
+    """Prices one tile. It chooses how to unroll and to run tails, unless a plan is `given`."""
 
-    def __init__(self, layout: Layout, factors: Mapping[Axis, int], split: Axis | None) -> None:
+    def __init__(
+        self, layout: Layout, factors: Mapping[Axis, int], given: Plan | None = None
+    ) -> None:
         self.layout = layout
         self.summary = layout.summary
         self.target = layout.summary.target
         self.factors = factors
-        self.split = split
+        self.given = given
+        nest, lanes = self.summary.nest, layout.lanes
+        self.joined = factors.keys() - nest.band  # loops of the body that join the tile
+        along = factors.get(lanes.axes[-1], 1) if lanes else 1
+        self.tails = given.tails if given else usual_tails(nest, lanes, along, self.target)
         self.work = Work()
         self.unroll: dict[Axis, int] = {}
         self.apart: dict[Axis, int] = {}
-        self.joined: set[Axis | None] = set()  # loops whose factors are loaded a vector at a time
+        self.by_vector: set[Axis | None] = (
+            set()
+        )  # loops whose factors are loaded a vector at a time
         self.steps: dict[Axis, float] = {}  # of the tile along each axis, tails included
         self.periods: dict[Axis, float] = {}  # in an average tile, along each axis
         self.stalls = 0.0  # cycles that overlap with nothing
@@ -92,7 +117,7 @@ class Estimator:
 
     def _cut(self, axis: Axis, factor: int) -> None:
         unit, lanes = self._unit(axis), self.layout.lanes
-        if axis.count is not None and axis is not self.split:
+        if axis.count is not None and axis not in self.joined:
             cuts = blocks(axis.count, factor, unit)
             self.steps[axis] = sum([repeats for _, repeats in cuts])
             self.periods[axis] = -(-axis.count // unit) / self.steps[axis]
@@ -105,15 +130,14 @@ class Estimator:
             whole = max(axis.extent - left, 0) / factor
         # A step of the tail does one period or less, and shares nothing.
         if lanes and axis is lanes.axes[-1]:
-            nest = self.summary.nest
-            middle = middle_tile(nest, lanes, factor, self.target) if axis in nest.band else 0
-            self.copies *= 1 + 0.4 * (middle > unit)
-            if masks_tail(nest, lanes, self.target):
+            middle, masked = self.tails
+            self.copies *= 1 + _TAIL_SIZE if middle > unit else 1
+            if masked:
                 left = -(-left // unit)
             elif middle == unit:
                 left = left // unit + unit / 2
-        self.steps[axis] = whole + left * min(1.0, 1.5 * unit / factor)
-        self.copies *= 1 + 0.4 * bool(left)
+        self.steps[axis] = whole + left * min(1.0, _TAIL_STEP * unit / factor)
+        self.copies *= 1 + _TAIL_SIZE if left else 1
 
     def multiple(self, varies: int) -> float:
         """How many periods' worth of instances a value has."""
@@ -151,15 +175,15 @@ class Estimator:
         if (constants := patterns + len(summary.constants)) > spare:
             uses = permutes + len(summary.constants) * self.instances(-1)
             self.work.add((Kind.LOAD,), self._vector_size, uses * (1 - spare / constants))
-        if (homeless := self.rows + 3 - self.target.integer_registers) > 0:
+        if (homeless := self.rows + _OWN_REGISTERS - self.target.integer_registers) > 0:
             self.work.add((Kind.INTEGER_LOAD, Kind.INTEGER), times=homeless * self._rolled_runs())
-            self.stalls += 0.3 * homeless * self._rolled_runs()
+            self.stalls += _RELOAD * homeless * self._rolled_runs()
         tile = cost(self.work, cpu, self._latency())
         cycles = core_cycles(tile.bounds.values()) + self._exits() + self.stalls
         nest = summary.nest
         tiles = prod([self.steps.get(axis, axis.extent) for axis in nest.band])
-        plan = Plan(
-            tuple(nest.band), self.layout.lanes, self.factors, self.split, self.unroll, self.apart
+        plan = self.given or Plan(
+            tuple(nest.band), self.layout.lanes, self.factors, self.unroll, self.apart, self.tails
         )
         size = (sizes[summary.blocks[-1]] + permutes / self._rolled_runs()) * self.copies
         return Estimate(plan, cycles * tiles, tile, tiles, size, registers)
@@ -190,28 +214,32 @@ class Estimator:
                 elif self.layout.is_shuffled(stream) and 0 < step < self._reach(stream):
                     sharing = max(sharing, power_of_two(self._reach(stream) // step))
                 elif step == stream.first.type.size and self._is_factor(stream):
-                    self.joined.add(axis)
-        if axis is None or axis is self.split or not all(map(self._is_written_out, block.children)):
+                    self.by_vector.add(axis)
+        if axis is None or axis in self.joined or axis.loop in self.summary.nest.masked:
             return size
-        if axis.loop in self.summary.nest.masked:
+        if self.given:
+            self.apart = dict(self.given.apart)
+            self.unroll[axis] = factor = self.given.unroll.get(axis, 1)
+            return size * factor
+        if not all(map(self._is_written_out, block.children)):
             return size
         if self._slides(axis) and size * self._window(axis) <= _WRITTEN_OUT:
             self.apart[axis] = self.layout.width
             self.unroll[axis] = self._window(axis)
             return size * self.unroll[axis]
-        joins = axis in self.joined
+        joins = axis in self.by_vector
         is_short = joins and axis.extent <= _SHORT_SUM
         limit = _WRITTEN_OUT_TO_SHARE if sharing or is_short else _WRITTEN_OUT
         if (
             axis.count is not None
             and size * axis.count <= limit
-            and axis.count <= 2 * max(sharing, 16)
+            and axis.count <= 2 * max(sharing, _LONG_LOOP)
         ):
             self.unroll[axis] = axis.count
             return size * axis.count
         factor = sharing if sharing > 1 and size * sharing <= limit else 1
-        if factor == 1 and (joins or (size < _SHORT_BODY and axis.extent >= 16)):
-            factor = 4
+        if factor == 1 and (joins or (size < _SHORT_BODY and axis.extent >= _LONG_LOOP)):
+            factor = _UNROLL
         self.unroll[axis] = factor = min(factor, axis.count or factor)
         return size * (factor + (1 if axis.count is None else axis.count % factor))
 
@@ -352,13 +380,13 @@ class Estimator:
         registers = sum([n * self._most(varies) for varies, n in block.live.items()])
         # Of two loaded operands, one side stays in registers while the other passes through.
         held = [min(map(self._most, pair)) * (len(pair) > 1) for pair in block.pairs]
-        if axis in self.joined:  # both do
+        if axis in self.by_vector:  # both do
             held = [sum(map(self._most, pair)) - 1 for pair in block.pairs]
         registers += max(held, default=0) + 1
         if axis and axis.loop in self.summary.nest.masked and self.layout.width > 1:
             # Each vector has a mask of the lanes that go on, and keeps the others' values.
             registers += self._most(-1)
-            blends = (3 + len(axis.carried)) * self.instances(-1) * runs
+            blends = (_MASK_STEPS + len(axis.carried)) * self.instances(-1) * runs
             work.add((Kind.LOGIC,), self._vector_size, blends)
         if (spilled := registers - self.target.vector_registers) > 0:
             work.add((Kind.LOAD, Kind.STORE, Kind.LOAD), self._vector_size, spilled * runs)
@@ -367,7 +395,9 @@ class Estimator:
         work.add(tests, times=runs * block.branches * self.instances(-1))
         if not self._is_written_out(block):
             pointers = sum([s.first.path == block.path for s in self.summary.streams])
-            work.add((Kind.INTEGER,), times=self._rolled(block.path) * min(pointers, 4))
+            work.add(
+                (Kind.INTEGER,), times=self._rolled(block.path) * min(pointers, _MOST_POINTERS)
+            )
             work.add((Kind.BRANCH,), times=self._rolled(block.path))
         if axis is not None:
             self._carried(axis)
@@ -379,7 +409,7 @@ class Estimator:
         for number, param in enumerate(axis.carried):
             count = self.instances(varies[param])
             self.work.add((Kind.MOVE,), times=count * entries)
-            if axis is self.split:
+            if axis in self.joined:
                 combine = axis.reductions[number].combine
                 results = self.instances(varies[param] & ~axis.field)
                 halvings = (results - 1 + log2(self._unit(axis))) * (self._unit(axis) > 1)
@@ -395,8 +425,8 @@ class Estimator:
         for block in self.summary.blocks:
             runs, entries = self.runs(block.path), self.runs(block.path[:-1])
             chain = block.depth + block.recurrence * max(runs / entries - 1, 0)
-            if block.axis is not None and block.axis is self.split:
-                chain += 6 * log2(self._unit(block.axis))
+            if block.axis is not None and block.axis in self.joined:
+                chain += _HALVING * log2(self._unit(block.axis))
             if block.continues:
                 total += block.recurrence * runs
                 continue
@@ -412,7 +442,7 @@ class Estimator:
     def _wait_for_mask(self, block: Block) -> float:
         """What a step of a masked loop adds to its recurrence: masks, and any gather."""
         own = [stream for stream in self.summary.streams if stream.first.path == block.path]
-        kinds = [Kind.LOGIC] * 3 + [Kind.GATHER_LANE] * any(map(self._is_gathered, own))
+        kinds = [Kind.LOGIC] * _MASK_STEPS + [Kind.GATHER_LANE] * any(map(self._is_gathered, own))
         return sum([self.target.cpu.timing(kind).latency for kind in kinds])
 
     def _exits(self) -> float:
@@ -422,7 +452,7 @@ class Estimator:
         lanes = self.layout.lanes
         if lanes and (along := lanes.axes[-1]).count is None:
             rows = prod([n for axis, n in self.periods.items() if axis is not along])
-            cycles += _SHORT_RUN * rows * self.runs(along.path if along is self.split else ())
+            cycles += _SHORT_RUN * rows * self.runs(along.path if along in self.joined else ())
         if self.layout.width == 1 and self.summary.nest.divergent:
             cycles += _MISPREDICTION * sum(
                 [self.runs(b.path) * b.branches for b in self.summary.blocks]

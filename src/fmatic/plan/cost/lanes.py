@@ -1,4 +1,8 @@
-"""The price of one period of a choice of lanes. A tile's price is a multiple of it."""
+"""The price of a choice of lanes, for one period: the fewest points after which the lanes repeat.
+
+That is one vector where the lanes follow one loop, and three where rows of 6 run on through vectors
+of 8. A tile is a whole number of periods, so its price is a multiple of this one.
+"""
 
 from __future__ import annotations
 

@@ -8,13 +8,15 @@ So `point & varies` names the one instance of the value that the point needs.
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Protocol
 
 from fmatic.analysis.linear import Forms, Linear
 from fmatic.analysis.reductions import Reduction
 from fmatic.ir import ops
-from fmatic.ir.core import Op, Value, known_int
+from fmatic.ir.core import Function, Op, Value, known_int
 from fmatic.ir.types import F32, F64, I64, Type
+from fmatic.plan.schedule.names import Names, array_names, loop_word
 
 FIELD_BITS = 10
 MOST_POINTS = 1 << FIELD_BITS  # of a tile along one axis
@@ -27,7 +29,7 @@ class Facts(Protocol):
     """What the analyses say at the place where the nest stands."""
 
     forms: Forms
-    ordered_sums: bool
+    function: Function
     disjoint: bool
     enclosing: Op | None  # the loop around the nest
 
@@ -65,7 +67,12 @@ class Axis:
 
     @property
     def name(self) -> str:
-        return str(self.loop.attr.name) if self.loop.code is ops.FOR else "while"
+        return loop_word(self.loop)
+
+    @property
+    def ways(self) -> int:
+        """The partial sums that the program itself asks for, which every plan must keep."""
+        return int(self.loop.attr.ways) if self.loop.code is ops.FOR else 0
 
     def coordinate(self, point: int) -> int:
         return (point & self.field) >> self.shift
@@ -171,6 +178,14 @@ class Nest:
         for value in values:
             total |= varies.get(value, 0)
         return total
+
+    @cached_property
+    def loop_names(self) -> Names[Axis]:
+        return Names("loop", {axis: axis.name for axis in self.axes.values()})
+
+    @cached_property
+    def array_names(self) -> Names[Value]:
+        return array_names([r.root for r in self.references.values()], self.facts.function)
 
     def is_private(self, root: Value) -> bool:
         """Whether `root` is a buffer of which each point has its own."""

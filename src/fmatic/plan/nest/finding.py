@@ -49,6 +49,9 @@ def find_nest(loop: Op, facts: Facts) -> Nest | None:
         summed = set(nest.splittable)
         read = {r.root for r in nest.references.values() if summed.intersection(r.path[1:])}
         nest.rereads |= not written.isdisjoint(read)
+    fixed = [axis for axis in nest.axes.values() if axis.ways]
+    if any(a.field & (nest.rigid | nest.divergent) or not a.reductions for a in fixed):
+        return None  # its partial sums could not join a tile
     return nest if not nest.checks or _can_start_again(nest, inner) else None
 
 
@@ -107,6 +110,8 @@ class _Survey:
         for axis in nest.axes.values():
             if axis not in nest.band and self._is_splittable(axis):
                 nest.splittable.append(axis)
+            if axis.ways and axis not in nest.splittable:
+                axis.reductions = [found for found in reductions(axis.loop) if found]
 
     def _find_widening(self, loop: Op) -> None:
         references = self.nest.references.values()
@@ -257,7 +262,7 @@ class _Survey:
         found = [r for r in reductions(loop) if r is not None and r.reorderable]
         if len(found) < len(loop.results):
             return False
-        is_ordered = nest.facts.ordered_sums and not loop.attr.ways
+        is_ordered = nest.facts.function.ordered_sums and not axis.ways
         if is_ordered and any(r.combine in (ops.FADD, ops.FMUL) for r in found):
             return False
         axis.reductions = found

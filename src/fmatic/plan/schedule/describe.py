@@ -7,10 +7,7 @@ from dataclasses import KW_ONLY, field
 from fmatic.ir.core import Op, Region
 from fmatic.ir.records import record
 from fmatic.ir.remarks import Remark
-from fmatic.machine.target import Target
-from fmatic.plan.cost.traffic import traffic
 from fmatic.plan.nest.band import Nest
-from fmatic.plan.nest.summary import Summary
 from fmatic.plan.schedule.search import Ranked
 from fmatic.plan.schedule.tile import Plan
 
@@ -41,12 +38,7 @@ class PartsRemark(Remark):
     expansion: frozenset[Op] = field(repr=False)
 
 
-def describe_parts(
-    nest: Nest, target: Target, how: str, runs: float, parts: list[Op]
-) -> PartsRemark:
-    # Rebuilding a nest keeps what is wanted again near, as though all of it were one tile.
-    factors = {axis: axis.extent for axis in nest.band if how}
-    memory = traffic(Summary(nest, target), Plan(tuple(nest.band), None, factors, None, {}, {}))
+def describe_parts(how: str, memory: dict[str, float], runs: float, parts: list[Op]) -> PartsRemark:
     return PartsRemark("plan", how, memory=memory, runs=runs, expansion=_all_of(parts))
 
 
@@ -92,8 +84,7 @@ def _phrases(plan: Plan) -> list[str]:
         phrases.append("scalar")
     if plan.factors:
         phrases.append("tile " + " × ".join(f"{n} {axis.name}" for axis, n in plan.factors.items()))
-    if plan.split:
-        phrases.append(f"{plan.split.name} split among lanes or registers")
+    phrases += [f"{axis.name} split among lanes or registers" for axis in plan.joined]
     if unrolled := [f"{axis.name} by {n}" for axis, n in plan.unroll.items() if n > 1]:
         phrases.append("unrolled " + ", ".join(unrolled))
     return phrases

@@ -17,18 +17,21 @@ T = TypeVar("T")
 class Names(Generic[T]):
     """A word for each of some things. A second thing called `i` becomes `i.2`."""
 
-    def __init__(self, kind: str, wanted: Mapping[T, str]) -> None:
+    def __init__(self, kind: str, wanted: Mapping[T, str], *, verbatim: bool = False) -> None:
         self._kind = kind
         self._words: dict[T, str] = {}
         seen: Counter[str] = Counter()
         for thing, name in wanted.items():
-            word = re.sub(r"[^\w/]+", "_", name) or "_"
+            word = name if verbatim else word_for(name)
             seen[word] += 1
             self._words[thing] = word if seen[word] == 1 else f"{word}.{seen[word]}"
         self._things = {word: thing for thing, word in self._words.items()}
 
     def __getitem__(self, thing: T) -> str:
         return self._words[thing]
+
+    def __contains__(self, thing: T) -> bool:
+        return thing in self._words
 
     def __str__(self) -> str:
         return ", ".join(self._things)
@@ -37,6 +40,10 @@ class Names(Generic[T]):
         if word not in self._things:
             raise IllegalStepError(step, f"it has no {self._kind} `{word}`, only {self or 'none'}")
         return self._things[word]
+
+
+def word_for(name: str) -> str:
+    return re.sub(r"[^\w/]+", "_", name) or "_"
 
 
 def loop_word(loop: Op) -> str:

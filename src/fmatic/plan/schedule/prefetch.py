@@ -1,15 +1,16 @@
-"""Asks early for the items that a loop over memory will reach next.
+"""`prefetch`: asks early for the data that a loop over memory will reach next.
 
 The CPU's own prefetcher follows a steady stream, but loses an item that is read out of order, and
-rests while one is being computed. So each item's code fetches a later item, evenly as it runs.
+rests while one is being computed. So each item's code fetches a later item, evenly as it runs. Rows
+that lie far apart are fetched beside the loads of an earlier row. A prefetch is always legal.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from fmatic.analysis.linear import Address, Forms, Linear, atom
-from fmatic.analysis.nesting import index_of
+from fmatic.analysis.nesting import index_of, outermost_loops, walk
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Access, Op, Region, Value
@@ -17,41 +18,83 @@ from fmatic.ir.ops import Effect
 from fmatic.machine.cpu import CACHE_LINE
 from fmatic.machine.target import Target
 from fmatic.plan.nest.band import typical_count
+from fmatic.plan.schedule.names import Names, loop_word, word_for
+from fmatic.plan.schedule.steps import Prefetch, require
 
-_AHEAD = 2 << 10  # bytes, at least
-
-_ROWS_AHEAD = 8
+_AHEAD = 2 << 10  # bytes, at least: what memory delivers while one line is on its way
 _STEADY = 4 * CACHE_LINE  # a step this short looks like a stream
 _MOST_BYTES = 64 << 10  # of one step
+_MANY_STRIPS = 4  # of rows, in a loop that is long enough to look ahead in
 
 
-def prefetch(loop: Op, target: Target) -> None:
-    """For a planned loop that no other loop surrounds."""
+def proposed_prefetches(
+    block: Sequence[Op], arrays: Names[Value], target: Target
+) -> list[Prefetch]:
+    """For the planned code of an outermost nest."""
+    found = [step for loop in _outermost(block) for step in _proposed(loop, arrays, target)]
+    return [*dict.fromkeys(found)]
+
+
+def _proposed(loop: Op, arrays: Names[Value], target: Target) -> Iterator[Prefetch]:
     forms, near, last = Forms(), target.cpu.levels[-3], target.cpu.last_cache
-    body = loop.regions[0]
-    steps = _steps(loop, forms)
-    fetched: set[Value] = set()
-    constant = {key: at for key, at in steps.items() if not key[1].terms and key[1].offset > 0}
-    if typical_count(loop) * sum([step.offset for _, step in constant]) > last.capacity:
-        for (root, step), start in constant.items():
-            size = step.offset
+    body, rows, count = loop.regions[0], target.cpu.strip, typical_count(loop)
+    steps = [(root, step) for root, step in _steps(loop, forms) if root in arrays]
+    constant = [(root, step.offset) for root, step in steps if not step.terms and step.offset > 0]
+    whole: set[Value] = set()
+    if count * sum([size for _, size in constant]) > last.capacity:
+        for root, size in constant:
             if _STEADY < size <= _MOST_BYTES and 2 * _touched(body, root, forms) >= size:
-                ahead = Linear(-(-_AHEAD // size) * size) + step * atom(body.params[0])
-                _spread(body, Address(root, start + ahead), size)
-                fetched.add(root)
-    roots = {root for root, _ in steps}
+                yield Prefetch(arrays[root], _word(loop), -(-_AHEAD // size))
+                whole.add(root)
+    roots = [*dict.fromkeys(root for root, _ in steps)]
     item = sum([_touched(body, root, forms) for root in roots])
-    if typical_count(loop) * item <= near.capacity:
-        return
-    for op, indices in list(_loops_in(body, {body.params[0]})):
-        if typical_count(op) >= 4 * _ROWS_AHEAD:
-            _fetch_ahead(op, op, _ROWS_AHEAD, roots, forms)
-        elif typical_count(op) == _ROWS_AHEAD:  # a strip, unless a loop around it reads it again
-            addresses = map(forms.access, filter(_moves_data, op.regions[0].ops))
-            once = {at.root for at in addresses if indices.issubset(at.distance.atoms())}
-            _fetch_ahead(op, op, _ROWS_AHEAD, roots & once, forms)
-        if op.results and 4 * item <= near.capacity and typical_count(loop) * item > last.capacity:
-            _fetch_ahead(op, loop, 1, roots - fetched, forms)
+    for op, indices in _loops_in(body, {body.params[0]}) if count * item > near.capacity else ():
+        for root in roots:
+            loads = _far_loads(op, op, root, forms)
+            # The next strip is wanted next, unless a loop around this one reads it again.
+            is_read_once = any(indices.issubset(forms.access(x).distance.atoms()) for x in loads)
+            if loads and (
+                typical_count(op) >= _MANY_STRIPS * rows
+                or (typical_count(op) == rows and is_read_once)
+            ):
+                yield Prefetch(arrays[root], _word(op), rows, _word(op))
+            is_small = _MANY_STRIPS * item <= near.capacity and count * item > last.capacity
+            if op.results and is_small and root not in whole and _far_loads(op, loop, root, forms):
+                yield Prefetch(arrays[root], _word(loop), 1, _word(op))
+
+
+def prefetch(step: Prefetch, block: Sequence[Op], arrays: Names[Value]) -> None:
+    root, forms = arrays.find(step.array, step), Forms()
+    words = {_word(op) for op in walk(block) if op.code is ops.FOR}
+    for word in filter(None, (step.along, step.within)):
+        require(word in words, step, f"its planned code has no loop `{word}`")
+    for loop in _outermost(block):
+        inner = [op for op, _ in _loops_in(loop.regions[0], set()) if _word(op) == step.within]
+        is_along = _word(loop) == step.along and typical_count(loop) > step.ahead
+        for op in inner:
+            if step.within == step.along and typical_count(op) >= step.ahead:
+                _fetch_rows(op, op, step.ahead, root, forms)
+            elif step.within != step.along and is_along and op.results:
+                _fetch_rows(op, loop, step.ahead, root, forms)
+        for (array, size), start in _steps(loop, forms).items() if is_along and not inner else ():
+            if (
+                array is root
+                and not step.within
+                and not size.terms
+                and 0 < size.offset <= _MOST_BYTES
+            ):
+                ahead = size * (atom(index_of(loop)) + Linear(step.ahead))
+                _spread(loop.regions[0], Address(root, start + ahead), size.offset)
+
+
+def _word(loop: Op) -> str:
+    return word_for(loop_word(loop))
+
+
+def _outermost(block: Sequence[Op]) -> Iterator[Op]:
+    region = Region()
+    region.ops += block
+    return outermost_loops(region)
 
 
 def _loops_in(region: Region, indices: set[Value]) -> Iterator[tuple[Op, set[Value]]]:
@@ -83,34 +126,31 @@ def _steps(loop: Op, forms: Forms) -> dict[tuple[Value, Linear], Linear]:
     return found
 
 
-def _fetch_ahead(loop: Op, along: Op, steps: int, roots: set[Value], forms: Forms) -> None:
-    """Where `loop` reads a part of some rows, fetch that part of those `steps` further `along`.
+def _far_loads(loop: Op, along: Op, root: Value, forms: Forms) -> dict[Op, Linear]:
+    """A vector load of `loop` for each line that it reads of a row, with the row's step `along`.
 
     That is the loop itself where it goes down the rows, and an outer one where it sums each row.
     """
-    body, inside = loop.regions[0], _defined_in(along)
+    lines: dict[Linear, tuple[Op, Linear]] = {}
+    for op in loop.regions[0].ops:
+        if op.code is ops.LOAD and op.result.type.lanes > 1 and forms.access(op).root is root:
+            distance = forms.access(op).distance
+            step, _ = distance.split(index_of(along))
+            is_far = step.terms or abs(step.offset) >= _AHEAD // 2
+            if is_far and (along is loop or not distance.split(index_of(loop))[0].terms):
+                lines.setdefault(Linear(distance.offset // CACHE_LINE, distance.terms), (op, step))
+    inside = _defined_in(along) if lines else set()
+    return {op: step for op, step in lines.values() if inside.isdisjoint(step.atoms())}
+
+
+def _fetch_rows(loop: Op, along: Op, ahead: int, root: Value, forms: Forms) -> None:
+    body, loads = loop.regions[0], _far_loads(loop, along, root, forms)
     block, body.ops = body.ops, []
-    builder, lines = Builder(body), set()
+    builder = Builder(body)
     for op in block:
-        if op.code is ops.LOAD and op.result.type.lanes > 1:
-            address = forms.access(op)
-            step, _ = address.distance.split(index_of(along))
-            line = (
-                address.root,
-                Linear(address.distance.offset // CACHE_LINE, address.distance.terms),
-            )
-            far = step.terms or abs(step.offset) >= _AHEAD // 2
-            if along is not loop:
-                far = far and not address.distance.split(body.params[0])[0].terms
-            if (
-                address.root in roots
-                and far
-                and inside.isdisjoint(step.atoms())
-                and line not in lines
-            ):
-                lines.add(line)
-                later = builder.offset(op.operands[0], step.scaled(steps).build(builder))
-                builder.op(ops.PREFETCH, [later], (), op.attr)
+        if op in loads:
+            later = builder.offset(op.operands[0], loads[op].scaled(ahead).build(builder))
+            builder.op(ops.PREFETCH, [later], (), op.attr)
         body.ops.append(op)
 
 

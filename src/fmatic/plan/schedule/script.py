@@ -47,6 +47,8 @@ class Script:
         written = parse(schedule) if isinstance(schedule, str) else {}
         self._written = {name: x for name, x in written.items() if name.startswith(self._heading)}
         self._chooser = None if isinstance(schedule, str) else schedule
+        self.is_text = self._chooser is None
+        self.is_given = bool(schedule)
         self._taken: dict[str, str] = {}
         self._count = 0
 

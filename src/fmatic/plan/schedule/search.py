@@ -4,19 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import permutations
-from math import lcm, prod
+from math import inf, lcm, prod
 from typing import NamedTuple
 
 from fmatic.ir.core import known_int
 from fmatic.machine.cost import Work, cost
 from fmatic.machine.overlap import with_memory
-from fmatic.machine.target import Target
-from fmatic.plan.cost.estimate import Estimate, Estimator
+from fmatic.plan.cost.estimate import Estimate, Estimator, score
 from fmatic.plan.cost.lanes import Layout
-from fmatic.plan.cost.traffic import traffic
-from fmatic.plan.nest.band import MOST_POINTS, Axis, Nest
+from fmatic.plan.cost.traffic import traffic, walk_of
+from fmatic.plan.nest.band import MOST_POINTS, Axis
 from fmatic.plan.nest.summary import Summary
-from fmatic.plan.schedule.tile import Lanes
+from fmatic.plan.schedule.tile import Lanes, Plan
 from fmatic.plan.vectorise.network import power_of_two
 
 _FINALISTS = 2  # choices of lanes whose tiles are all tried
@@ -25,7 +24,19 @@ _NEVER_REACHED = 1.25  # how far above its bound a layout with shuffles scores, 
 _LONGEST_PERIOD = 9  # vectors
 _LONG_CHAIN = 64  # cycles
 _MOST_ROWS = 9  # of a row sum at once, each of which the prefetcher must follow
-_WIDEST_MASK = 32  # lanes
+WIDEST_MASK = 32  # lanes
+_MOST_TILES = 14  # that are priced for one choice of lanes
+_HOPELESS = 1.5  # times the best score, beyond which no other tile saves a choice of lanes
+_WORTH_SHUFFLES = 1.15  # how much fuller vectors must get by running on from row to row
+_MOST_LANE_AXES = 4
+_LONGEST_ROW = 5  # vectors; longer rows waste too little to be worth joining
+_MOST_BLOCKS = 6  # of 16 bytes in a row that is taken block by block
+_OPERANDS = 6  # registers that a tile of blocks leaves for what it loads
+_FEWEST_TERMS = 16  # of a sum that is worth partial sums in registers
+# The quick guess at a tile, in loads for each vector of results:
+_WAITING = (0.05, 0.5)  # what a tile waits for short chains, and for long ones
+_PER_VECTOR = 0.004  # for its code, so that the smaller of two equal tiles is tried first
+_PER_TAIL = 0.1  # for each axis along which it leaves a tail at run time
 
 
 class Ranked(NamedTuple):
@@ -39,13 +50,22 @@ class Ranked(NamedTuple):
 
     @property
     def score(self) -> float:
-        estimate = self.estimate
-        return self.cycles + 0.1 * estimate.cycles + (estimate.score - estimate.cycles)
+        return score(self.estimate.cycles, self.estimate.size, self.memory)
 
 
-def search(nest: Nest, target: Target, *, thorough: bool = False) -> list[Ranked]:
-    """The best few plans, best first. A thorough search ranks all that it can think of."""
-    return _Search(Summary(nest, target)).run(thorough)
+def search(summary: Summary, mark: float = inf, *, thorough: bool = False) -> list[Ranked]:
+    """The best few plans, best first, or none if no plan can score under `mark`.
+
+    A thorough search ranks all that it can think of.
+    """
+    return _Search(summary).run(mark, thorough)
+
+
+def priced(summary: Summary, plan: Plan) -> Ranked:
+    """A plan that was given, and not found by the search."""
+    layouts = Layout(summary, plan.lanes and plan.lanes._replace(alternate=False))
+    layout = layouts.variants(plan.factors)[-1] if plan.lanes and plan.lanes.alternate else layouts
+    return Ranked(Estimator(layout, plan.factors, plan).estimate(), traffic(summary, walk_of(plan)))
 
 
 class _Search:
@@ -54,14 +74,14 @@ class _Search:
         self.nest = summary.nest
         self.target = summary.target
         self.free = [a for a in self.nest.band if not a.field & self.nest.rigid and a.count != 1]
-        self.fixed = {a: a.loop.attr.ways for a in self.nest.splittable if a.loop.attr.ways}
+        self.fixed = {axis: axis.ways for axis in self.nest.axes.values() if axis.ways}
         size = self.nest.element.size
         self.widths = [s // size for s in self.target.vector_sizes[::-1] if s // size > 1]
         # Short chains overlap from tile to tile. Long ones need company within their tile.
         chains = [b.depth + b.recurrence * (b.axis.extent if b.axis else 0) for b in summary.blocks]
-        self.waiting = 0.5 if max(chains) > _LONG_CHAIN else 0.05
+        self.waiting = _WAITING[max(chains) > _LONG_CHAIN]
 
-    def run(self, thorough: bool) -> list[Ranked]:
+    def run(self, mark: float, thorough: bool) -> list[Ranked]:
         layouts = [Layout(self.summary, lanes) for lanes in dict.fromkeys(self._lanes())]
         bounded = sorted([(self._least_cycles(x), n, x) for n, x in enumerate(layouts)])
         # The plainest choice goes first, to set the mark for the others.
@@ -70,15 +90,19 @@ class _Search:
         bounded.sort(key=lambda entry: entry[2] is not plain)
         trials: list[tuple[Estimate, Layout, list[dict[Axis, int]]]] = []
         for least, _, layout in bounded:
-            best = min([trial[0].score for trial in trials], default=least * 2)
-            if not thorough and (least * _NEVER_REACHED >= best or len(trials) >= _MOST_LAYOUTS):
-                break
+            best = min([mark, *[trial[0].score for trial in trials]])
+            # The scalar loop is always priced, unless its bound alone shows that it loses.
+            is_extra = layout.lanes and len(trials) >= _MOST_LAYOUTS
+            if not thorough and (least * _NEVER_REACHED >= best or is_extra):
+                continue
             tiles = self._tiles(layout)
             trials.append((self._estimate(layout, tiles[0]), layout, tiles[1:]))
+        if not trials:
+            return []
         trials.sort(key=lambda trial: trial[0].score)
         estimates = [trial[0] for trial in trials]
         for first, layout, tiles in trials if thorough else trials[:_FINALISTS]:
-            if first.score <= 1.5 * estimates[0].score or thorough:
+            if first.score <= _HOPELESS * estimates[0].score or thorough:
                 estimates += [self._estimate(layout, factors) for factors in tiles]
         estimates.sort(key=lambda estimate: estimate.score)
         ranked = [self._ordered(estimates[0])]
@@ -88,8 +112,7 @@ class _Search:
         return sorted(ranked, key=lambda plan: plan.score)
 
     def _estimate(self, layout: Layout, factors: dict[Axis, int]) -> Estimate:
-        split = next((axis for axis in factors if axis not in self.nest.band), None)
-        estimates = [Estimator(x, factors, split).estimate() for x in layout.variants(factors)]
+        estimates = [Estimator(x, factors).estimate() for x in layout.variants(factors)]
         return min(estimates, key=lambda estimate: estimate.score)
 
     def _lanes(self) -> Iterator[Lanes | None]:
@@ -117,7 +140,7 @@ class _Search:
     def _across(self, order: list[Axis], width: int) -> Iterator[Lanes]:
         """Several rows in one vector, or vectors that run on from row to row."""
         row = 1
-        for depth, axis in enumerate(order[:4]):
+        for depth, axis in enumerate(order[:_MOST_LANE_AXES]):
             if depth:
                 axes = tuple(order[: depth + 1])
                 longest = 1 if any(a.field & self.nest.divergent for a in axes) else _LONGEST_PERIOD
@@ -129,7 +152,7 @@ class _Search:
                     if (
                         1 < span <= limit
                         and span * row <= longest * width
-                        and used > 1.15 * wasteful
+                        and used > _WORTH_SHUFFLES * wasteful
                     ):
                         yield Lanes(axes, width, span)
                 if 1 < limit < whole_rows and limit * row > width // 2:
@@ -137,7 +160,7 @@ class _Search:
                 if depth == 1 and longest > 1:
                     yield from self._blocks(axes, width)
             row *= axis.extent
-            if axis.count is None or (depth and row % width == 0) or row > 5 * width:
+            if axis.count is None or (depth and row % width == 0) or row > _LONGEST_ROW * width:
                 return
 
     def _blocks(self, axes: tuple[Axis, ...], width: int) -> Iterator[Lanes]:
@@ -145,12 +168,12 @@ class _Search:
         columns, rows, block = axes[0].extent, axes[1].extent, 16 // self.nest.element.size
         whole, pitch = columns - columns % width, power_of_two(columns % width or width)
         if pitch < width and (whole or columns < pitch):
-            room = (self.target.vector_registers - 6) // (whole // width or 1) - 1
+            room = (self.target.vector_registers - _OPERANDS) // (whole // width or 1) - 1
             span = min(width // pitch, max(room, 1))
             span = -(-rows // -(-rows // span))
             if span > 1:
                 yield Lanes(axes, width, span, pitch, whole)
-        if block < min(columns, width) and columns <= 6 * block and rows > 1:
+        if block < min(columns, width) and columns <= _MOST_BLOCKS * block and rows > 1:
             yield Lanes(axes, width, min(width // block, rows), block)
 
     def _least_cycles(self, layout: Layout) -> float:
@@ -184,7 +207,7 @@ class _Search:
         if outer is not None and outer not in nest.band:
             axes.append(outer)
         elif len(nest.splittable) == 1 and nest.splittable[0].reductions and not axes[1:]:
-            axes += [axis for axis in nest.splittable if axis.extent >= 16]
+            axes += [axis for axis in nest.splittable if axis.extent >= _FEWEST_TERMS]
         axes = [axis for axis in axes if not axis.field & nest.divergent]
         sharing = [axis for axis in axes if axis is not outer and self._shares(axis)][-2:]
         leads = [outer] if outer in axes and outer is not None else axes[-1:]
@@ -205,7 +228,7 @@ class _Search:
             tiles += self._wide_tiles(lanes, budget)
         tiles.append(base)
         distinct = {frozenset(t.items()): t for t in map(self._trimmed, tiles)}
-        return sorted(distinct.values(), key=lambda tile: self._promise(layout, tile))[:14]
+        return sorted(distinct.values(), key=lambda tile: self._promise(layout, tile))[:_MOST_TILES]
 
     def _wide_tiles(self, lanes: Lanes, budget: int) -> list[dict[Axis, int]]:
         """Several vectors that take their branches together, and so hide each other's latency."""
@@ -215,7 +238,7 @@ class _Search:
         sizes = [n * widest for n in (2, 4) if n <= 2 * budget]
         if axis.count is not None:  # a part-filled one would cost as much as a whole
             sizes = [size for size in sizes if axis.count >= 4 * size or axis.count % size == 0]
-        return [{axis: size} for size in sizes if size <= min(axis.extent, _WIDEST_MASK)]
+        return [{axis: size} for size in sizes if size <= min(axis.extent, WIDEST_MASK)]
 
     def _trimmed(self, tile: dict[Axis, int]) -> dict[Axis, int]:
         return {axis: factor for axis, factor in tile.items() if factor > 1} | self.fixed
@@ -277,8 +300,8 @@ class _Search:
         vectors = instances(-1)
         loads = [instances(s.first.varies) for s in self.summary.streams if not s.first.stores]
         crowded = vectors + min(loads, default=0) * (max(loads, default=0) < vectors) + 1
-        penalty = max(crowded - self.target.vector_registers, 0) + 0.004 * vectors
-        tails = sum([axis.count is None for axis in tile]) * 0.1
+        penalty = max(crowded - self.target.vector_registers, 0) + _PER_VECTOR * vectors
+        tails = sum([axis.count is None for axis in tile]) * _PER_TAIL
         return (sum(loads) + self.waiting) / vectors + penalty + tails
 
     def _ordered(self, estimate: Estimate) -> Ranked:
@@ -297,5 +320,7 @@ class _Search:
         options = []
         for order in permutations(last):
             ordered = plan._replace(order=(*fixed, *order, *whole))
-            options.append(Ranked(estimate._replace(plan=ordered), traffic(self.summary, ordered)))
+            options.append(
+                Ranked(estimate._replace(plan=ordered), traffic(self.summary, walk_of(ordered)))
+            )
         return min(options, key=lambda ranked: sum(ranked.memory.values()))

@@ -92,8 +92,17 @@ class Stage(Step):
 
     array: str
     at: str = ""  # or else the buffer is filled once, before all loops
-    layout: tuple[str, ...] = ()  # the buffer's axes, the fastest last; or else the loops' order
+    layout: tuple[str, ...] = ()  # the buffer's last and fastest axes; others keep their order
     pad: int = 0  # bytes between its rows
+    only: int = 0  # which of the ways in which the nest indexes the array, counted from 1
+    prefetch: bool = False  # while a short row is copied, the bytes after it are fetched
+
+
+@step("if_crowded")
+class IfCrowded(Step):
+    """The other steps apply only in calls where the array's rows crowd a few sets of the cache."""
+
+    array: str
 
 
 @step("stream")

@@ -82,15 +82,29 @@ def _repeated(row: list[int | None], axis: Axis, steps: range) -> list[int | Non
     return [None if point is None else point + (c << shift) for c in steps for point in row]
 
 
+class Tails(NamedTuple):
+    """How the points along the lanes run that are left after the last whole tile."""
+
+    middle: int = 0  # points in a smaller tile, which runs first
+    masked: bool = False  # the last few run under a mask, and not one by one
+
+
 class Plan(NamedTuple):
+    """A nest's steps once their names are looked up: what the model prices and `expand` builds."""
+
     order: tuple[Axis, ...]  # of the band's loops, outermost first
     lanes: Lanes | None
     factors: Mapping[Axis, int]  # a tile's points along each axis, where more than one
-    split: Axis | None  # a loop of the body whose iterations join the tile
     unroll: Mapping[Axis, int]  # iterations of the body's other loops that are written out
     # Reorderable loops whose written-out iterations lie this far apart, so that a sliding window
     # meets the same vectors again.
     apart: Mapping[Axis, int]
+    tails: Tails = Tails()
+
+    @property
+    def joined(self) -> list[Axis]:
+        """The loops of the body whose iterations join the tile, as partial sums if they sum."""
+        return [axis for axis in self.factors if axis not in self.order]
 
 
 def blocks(count: int, factor: int, unit: int) -> list[tuple[int, int]]:

@@ -16,7 +16,6 @@ from fmatic.plan.nest.band import Axis, Nest
 from fmatic.plan.schedule.tile import Lanes, Plan, blocks, single_point
 from fmatic.plan.vectorise.emitter import Emitter, State, Step
 from fmatic.plan.vectorise.network import power_of_two
-from fmatic.plan.vectorise.tails import masks_tail, middle_tile
 from fmatic.plan.vectorise.unroll_and_jam import Lockstep
 
 _SHORT_LOOPS = 9  # iterations, all together
@@ -65,11 +64,11 @@ class _Band:
             return
         whole, end, rest = emitter.divide(axis.loop.operands[0], factor)
         emitter.repeat(axis, whole, Linear(), factor, (), tiles(factor))
-        if along and (size := middle_tile(emitter.nest, along, factor, emitter.target)):
+        if along and (size := self.plan.tails.middle):
             whole, further, rest = emitter.divide(rest, size)
             emitter.repeat(axis, whole, end, size, (), tiles(size, tail=True))
             end += further
-        if along and masks_tail(emitter.nest, along, emitter.target):
+        if along and self.plan.tails.masked:
             emitter.masked_tail(axis, along.width, rest, end, (), tiles(along.width, tail=True))
         else:
             emitter.repeat(axis, rest, end, 1, (), tiles(1, tail=tail or along is not None))

@@ -17,12 +17,11 @@ from fmatic.plan.nest.band import Axis
 from fmatic.plan.schedule.tile import Key, Plan
 from fmatic.plan.vectorise.emitter import Emitter, State, Step
 from fmatic.plan.vectorise.horizontal import combined
-from fmatic.plan.vectorise.tails import masks_tail
 
 _FEW_TURNS = 3  # that are written out
 
 
-class Split:
+class JoinedLoop:
     def __init__(self, emitter: Emitter, plan: Plan, axis: Axis, step: Step) -> None:
         self.emitter = emitter
         self.instances = emitter.instances
@@ -30,6 +29,7 @@ class Split:
         self.axis = axis
         self.step = step
         self.lanes = plan.lanes if plan.lanes and axis in plan.lanes.axes else None
+        self.masks_tail = plan.tails.masked
         self.factor = plan.factors.get(axis, 1)
 
     def run(self) -> None:
@@ -72,7 +72,7 @@ class Split:
         with emitter.on(outer.in_lanes(lanes, factor) if lanes else outer.unrolled(axis, factor)):
             state: State = self.instances.flatten(tuple(starts), axis.carried)
             state = self._merge_instances(self._repeat(whole, Linear(), factor, state))
-        if lanes and masks_tail(emitter.nest, lanes, emitter.target):
+        if lanes and self.masks_tail:
             with emitter.on(outer.in_lanes(lanes, lanes.width)):
                 state = emitter.masked_tail(axis, lanes.width, rest, end, state, self._masked)
             return state, end, i64(0)

@@ -6,20 +6,31 @@ from fmatic.machine.cpu import Kind
 from fmatic.machine.target import Target
 from fmatic.plan.cost.prices import has_masked_access
 from fmatic.plan.nest.band import Nest
-from fmatic.plan.schedule.tile import Lanes
+from fmatic.plan.schedule.tile import Lanes, Tails
 
 _LIGHT = 10  # operations for each store, up to which the stores set the pace
 _SLOW = 4  # cycles for a masked store, in which it is worth doing a few points one by one
 _LONG_TILE = 6  # vectors
 
 
-def middle_tile(nest: Nest, lanes: Lanes, factor: int, target: Target) -> int:
+def usual_tails(nest: Nest, lanes: Lanes | None, factor: int, target: Target) -> Tails:
+    """For a tile with `factor` points along the last axis of the lanes."""
+    if lanes is None:
+        return Tails()
+    if (axis := lanes.axes[-1]) not in nest.band:
+        return Tails(masked=_wants_mask(nest, lanes, target))
+    if axis.count is not None:  # the tiles are cut to fit
+        return Tails()
+    return Tails(_middle_tile(nest, lanes, factor, target), _wants_mask(nest, lanes, target))
+
+
+def _middle_tile(nest: Nest, lanes: Lanes, factor: int, target: Target) -> int:
     """The points in a smaller tile that runs before the last few do, or 0 for none."""
     vectors = factor // lanes.span
     if len(lanes.axes) > 1 or vectors == 1:
         return 0
     if _is_light(nest):
-        return 0 if masks_tail(nest, lanes, target) else lanes.span
+        return 0 if _wants_mask(nest, lanes, target) else lanes.span
     # One vector alone would wait on its own sum at every step of the body's loop.
     sums = any(axis.carried for axis in nest.axes.values())
     return vectors // 3 * lanes.span if sums and vectors >= _LONG_TILE else 0
@@ -31,16 +42,19 @@ def _is_light(nest: Nest) -> bool:
     return len(nest.axes) == len(nest.band) and work <= _LIGHT * stores
 
 
-def masks_tail(nest: Nest, lanes: Lanes, target: Target) -> bool:
-    """Whether the last few points along the lanes run under a mask, and not one by one."""
-    if not target.has_masks or len(lanes.axes) > 1 or nest.checks:
-        return False
+def _wants_mask(nest: Nest, lanes: Lanes, target: Target) -> bool:
     if nest.rereads:  # a vector load would wait for the scalar store to reach the cache
         return False
     if _is_light(nest) and target.cpu.timing(Kind.MASKED_STORE, 32).cycles > _SLOW:
         return False
+    return can_mask_tail(nest, lanes, target)
+
+
+def can_mask_tail(nest: Nest, lanes: Lanes, target: Target) -> bool:
+    if not target.has_masks or len(lanes.axes) > 1 or nest.checks:
+        return False
     (axis,) = lanes.axes
-    if axis.loop.attr.ways:  # plans with other lanes must add the last terms in the same order
+    if axis.ways:  # plans with other lanes must add the last terms in the same order
         return False
     types = {r.type for r in nest.references.values() if r.type.bits < 32 and r.varies & axis.field}
     if not all(has_masked_access(target, type, lanes.width) for type in types):

@@ -21,7 +21,7 @@ from fmatic.plan.vectorise.addresses import Accesses
 from fmatic.plan.vectorise.emitter import Emitter, State
 from fmatic.plan.vectorise.if_conversion import Divergence
 from fmatic.plan.vectorise.instances import type_at
-from fmatic.plan.vectorise.partial_sums import Split
+from fmatic.plan.vectorise.partial_sums import JoinedLoop
 
 _BURST = 8  # stores in a row, beyond which the FMA pipes run dry meanwhile
 
@@ -55,8 +55,8 @@ class Lockstep:
             masked.get(code, divergence.branch)(op)
         elif code is ops.FOR:
             axis = self.nest.axes[op]
-            if axis is self.plan.split:
-                Split(self.emitter, self.plan, axis, partial(self._iteration, axis)).run()
+            if axis in self.plan.factors:
+                JoinedLoop(self.emitter, self.plan, axis, partial(self._iteration, axis)).run()
             else:
                 self._sequence(axis)
         elif code is ops.IF:

@@ -1,0 +1,408 @@
+"""Heuristics that propose steps to restructure a nest. The model says which, if any, are taken.
+
+A proposal need not be legal: one that is not is dropped. Its conditions only keep the planner from
+spending time on steps that cannot gain.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from enum import Enum, auto
+from math import prod
+from typing import NamedTuple
+
+from fmatic.analysis.linear import Linear
+from fmatic.analysis.nesting import walk
+from fmatic.ir import ops
+from fmatic.ir.core import known_int
+from fmatic.ir.types import F32
+from fmatic.machine.cpu import CACHE_LINE
+from fmatic.machine.target import Target
+from fmatic.machine.widening import widening_kinds, widens_alternate_lanes
+from fmatic.plan.cost.traffic import crowds
+from fmatic.plan.nest.band import Axis, Nest, Reference
+from fmatic.plan.restructure.build import row_gap
+from fmatic.plan.restructure.distribution import Cut, between_nests, terms_of
+from fmatic.plan.restructure.outline import block_name
+from fmatic.plan.restructure.staging import accesses_to, obstacle_to_staging
+from fmatic.plan.restructure.streaming import item_size
+from fmatic.plan.schedule.steps import (
+    Distribute,
+    IfCrowded,
+    Reorder,
+    Split,
+    Stage,
+    Step,
+    Steps,
+    Stream,
+)
+
+
+def _loads(nest: Nest) -> list[Reference]:
+    return [each for each in nest.references.values() if not each.stores]
+
+
+def _stores(nest: Nest) -> list[Reference]:
+    return [each for each in nest.references.values() if each.stores]
+
+
+def _points(axes: Iterable[Axis]) -> int:
+    return prod([axis.extent for axis in axes])
+
+
+def _is_contiguous(reference: Reference, axis: Axis) -> bool:
+    return reference.steps.get(axis) == Linear(reference.type.size)
+
+
+def _split(nest: Nest, axis: Axis, size: int, **how: bool) -> Split:
+    return Split(nest.loop_names[axis], size, **how)
+
+
+def _word(nest: Nest, loop: Axis | Split) -> str:
+    return block_name(loop) if isinstance(loop, Split) else nest.loop_names[loop]
+
+
+def _reorder(nest: Nest, *loops: Axis | Split) -> Reorder:
+    return Reorder(tuple([_word(nest, loop) for loop in loops]))
+
+
+def _stage(
+    nest: Nest, one: Reference, at: Sequence[Axis | Split], layout: Iterable[Axis], pad: int = 0
+) -> Stage:
+    """For one way of indexing an array, inside the last of `at`."""
+    ways = accesses_to(one.root, nest)
+    only = next(n for n, way in enumerate(ways, 1) if one in way) if ways[1:] else 0
+    words = tuple([nest.loop_names[axis] for axis in layout])
+    return Stage(nest.array_names[one.root], _word(nest, at[-1]) if at else "", words, pad, only)
+
+
+def _can_stage(reference: Reference, nest: Nest) -> bool:
+    way = next(way for way in accesses_to(reference.root, nest) if reference in way)
+    return obstacle_to_staging(way, nest) is None
+
+
+_PARTS = 4  # streams, which are enough to keep memory busy
+_SHARED_ROW = 64  # terms; shorter rows may share vectors
+_LONG_ROW = 16 << 10  # bytes, which are a long stream already
+_ITEMS = range(256, (2 << 10) + 1)  # bytes of a stack's item that stands for a row
+
+
+def _spread_rows(nest: Nest, target: Target) -> Iterator[Steps]:
+    """Neighbouring rows are short streams, which end before the prefetcher has caught up."""
+    summed = [axis for axis in nest.axes.values() if axis not in nest.band]
+    if len(summed) != 1 or nest.masked or any(store.path for store in _stores(nest)):
+        return
+    (rows, *inner), (terms,) = nest.band, summed
+    for load in _loads(nest):
+        size = load.type.size * terms.extent * _points(inner)
+        suits = size in _ITEMS if inner else terms.extent > _SHARED_ROW and size < _LONG_ROW
+        is_read_once = _is_contiguous(load, terms) and load.steps.keys() >= set(nest.band)
+        if suits and is_read_once and size * rows.extent > target.cpu.last_cache.capacity:
+            yield (_split(nest, rows, _PARTS, spread=True),)
+            return
+
+
+_STREAMED_BLOCK = 1 << 10  # bytes: long against the lines at its ends, and short of a burst
+_LANES = 16  # items, of which a block has whole multiples in case items go in lanes
+
+
+def _stream_result(nest: Nest, target: Target) -> Iterator[Steps]:
+    """A result that would crowd the last cache need not be read before it is written."""
+    axis, room = nest.band[0], target.cpu.last_cache.capacity // 2
+    for store in _stores(nest) if not nest.masked else ():
+        size = store.steps.get(axis, Linear()).offset
+        if size * axis.extent > room and item_size(store.root, nest):
+            items = -(-_STREAMED_BLOCK // size)
+            split = _split(nest, axis, items + (-items % _LANES if 2 * items > _LANES else 0))
+            yield split, Stream(nest.array_names[store.root], block_name(split))
+            return
+
+
+_COLUMNS = 4096  # at a time, whose totals stay in the cache
+_NARROW_ROW = 512  # bytes, which a tile takes whole
+_SPARSEST = 32  # bytes from one column to the next
+_FAR_BEYOND = 4  # times the second cache
+
+
+def _sum_in_strips(nest: Nest, target: Target) -> Iterator[Steps]:
+    """A tile would go down all the rows of a large matrix, for a few cache lines of each."""
+    rows, large = target.cpu.strip, _FAR_BEYOND * target.cpu.levels[1].capacity
+    for load in _loads(nest) if not nest.masked else ():
+        axes = (*nest.band, *load.path)
+        if not load.path or load.path[-1].extent <= 2 * rows or not load.steps.keys() >= set(axes):
+            continue
+        is_sum = all(axis.loop.results for axis in load.path) and len(axes) == len(nest.axes)
+        if is_sum and _points(axes) * load.type.size > large and (across := _row_of(nest, load)):
+            columns = _split(nest, across[0], _COLUMNS // _points(across[1:]))
+            strips = _split(nest, load.path[-1], rows)
+            outer = [axis for axis in nest.band if axis not in across]
+            yield columns, strips, _reorder(nest, *outer, columns, *load.path[:-1], strips, *across)
+            return
+
+
+def _row_of(nest: Nest, load: Reference) -> list[Axis]:
+    """The band's axes that make a row too wide for a tile, outermost first; or none."""
+    known = [axis for axis in nest.band if not load.steps[axis].terms]
+    across: list[Axis] = []
+    reach, elements = _SPARSEST, 1
+    for axis in sorted(known, key=lambda axis: abs(load.steps[axis].offset)):
+        if abs(load.steps[axis].offset) > reach or elements > _COLUMNS:
+            break
+        across.insert(0, axis)
+        reach = max(reach, abs(load.steps[axis].offset) * axis.extent)
+        elements *= axis.extent
+        if axis.count is None:
+            break
+    down = load.steps[load.path[-1]]
+    if not down.terms and 2 * abs(down.offset) < reach:  # the rows overlap, as a filter's do
+        return []
+    totals = elements * load.type.size * len(load.path)  # each level of a sum may have its own
+    return across if totals > _NARROW_ROW else []
+
+
+_RUN = 256  # bytes of each row at a time
+_SHORTEST_BATCH = 4 * _RUN
+
+
+def _compact_batch(nest: Nest, target: Target) -> Iterator[Steps]:
+    """With a batch along the fastest axis, each element of an item is a row of its own.
+
+    A tile visits more rows than the prefetcher follows, and rows that crowd the cache evict each
+    other before they are used again. So a stretch of each row is copied once, in or out.
+    """
+    cpu, shared = target.cpu, [r for r in nest.references.values() if r.root not in nest.varies]
+    for batch in nest.band:
+        moving = [each for each in shared if batch in each.steps]
+        if not any(each.stores for each in moving) or not all(
+            _is_contiguous(x, batch) for x in moving
+        ):
+            continue
+        ways = [
+            way for root in dict.fromkeys(x.root for x in moving) for way in accesses_to(root, nest)
+        ]
+        rows = sum([_points(way[0].steps.keys() - {batch}) for way in ways])
+        size, others = nest.element.size, [a for a in nest.axes.values() if a is not batch]
+        is_reused = any(set(nest.band).union(x.path) > x.steps.keys() for x in moving)
+        fits = (
+            cpu.streams < rows <= cpu.levels[1].capacity // 2 // _RUN
+            or cpu.streams < rows <= _MOST_ROWS
+        )
+        if not (fits and is_reused and all(a.count for a in others)) or size < F32.size:
+            continue
+        length = batch.extent * size
+        in_memory = rows > 2 * cpu.streams and rows * length > cpu.last_cache.capacity // 2
+        widest = max(moving, key=lambda each: (each.stores, len(each.steps)))
+        gap = row_gap(widest.steps)
+        if length < _SHORTEST_BATCH or not (
+            in_memory or gap.terms or crowds(gap.offset, cpu.crowding)
+        ):
+            continue
+        split = _split(nest, batch, _RUN // size, overlap=True)
+        steps: list[Step] = [
+            split,
+            _reorder(nest, split, batch, *[a for a in nest.band if a is not batch]),
+        ]
+        for root in dict.fromkeys(each.root for each in moving):
+            # A line between the rows spreads them over the cache's sets.
+            name = nest.array_names[root]
+            steps.append(
+                Stage(name, block_name(split), (split.loop,), CACHE_LINE, prefetch=in_memory)
+            )
+        if gap.terms and not in_memory:
+            steps.append(IfCrowded(nest.array_names[widest.root]))
+        yield tuple(steps)
+
+
+_MOST_ROWS = 1280  # whose buffers still fit a small second cache
+_MOST_PACKED = 256 << 10  # bytes
+_FEWEST_USES = 16  # of each element; fewer are all served by one tile
+
+
+def _row_axis(nest: Nest) -> Axis | None:
+    """That along which the results lie side by side, and which the lanes had best follow."""
+    stores = [each for each in _stores(nest) if not nest.is_private(each.root)]
+    return next(
+        (a for a in nest.band if stores and all(_is_contiguous(x, a) for x in stores)), None
+    )
+
+
+def _pack_operand(nest: Nest, target: Target) -> Iterator[Steps]:
+    """Copies an operand once into the order that many tiles would each have to give it."""
+    row = _row_axis(nest)
+    for load in _short_loads(nest):
+        if not row or not row.count or row not in load.steps or _is_contiguous(load, row):
+            continue
+        axes = [*[axis for axis in load.path if axis in load.steps], row]
+        uses = _points({*nest.band, *load.path} - load.steps.keys())
+        suits = load.held.size * _points(axes) <= _MOST_PACKED and uses >= _FEWEST_USES
+        if suits and not _is_in_pairs(load, row, target) and _can_stage(load, nest):
+            outer = [axis for axis in nest.band if axis in load.steps and axis is not row]
+            order = _reorder(nest, *outer, *[axis for axis in nest.band if axis not in outer])
+            yield order, _stage(nest, load, outer, axes, -row.extent * load.held.size % CACHE_LINE)
+            return
+
+
+def _short_loads(nest: Nest) -> list[Reference]:
+    """Those within loops of the body whose counts are known."""
+    return [x for x in _loads(nest) if not nest.masked and all(axis.count for axis in x.path)]
+
+
+def _is_in_pairs(load: Reference, row: Axis, target: Target) -> bool:
+    """Whether it is laid out as `[k/2][n][2]`, and one instruction widens each half of that."""
+    return (
+        load.widens
+        and load.steps[row] == Linear(2 * load.type.size)
+        and any(_is_contiguous(load, axis) for axis in load.path)
+        and widens_alternate_lanes(target, load.type, target.vector_sizes[-1] // F32.size)
+    )
+
+
+def _draws_lanes(load: Reference, row: Axis) -> bool:
+    """A matrix-vector product has no such load."""
+    step = load.steps.get(row)
+    return step is not None and not step.terms and abs(step.offset) <= 2 * load.type.size
+
+
+_FEWEST_BROADCASTS = 6  # the lanes that each element must fill
+_MOST_WIDENED = 4096  # elements at a time, which leave room in the first cache
+_FEWEST_WIDENED = 1024  # elements at a time, to pay for the loops
+_FEWEST_ROWS = 48  # at a time, where they share another operand
+
+
+def _widen_operand(nest: Nest, target: Target) -> Iterator[Steps]:
+    """Only what is broadcast: elsewhere one instruction widens a vector for a tile's column."""
+    halves, width = [x for x in _short_loads(nest) if x.widens], target.vector_sizes[-1] // F32.size
+    row = _row_axis(nest) if halves and not any(_pack_operand(nest, target)) else None
+    if row and row.extent >= _FEWEST_BROADCASTS and any(_draws_lanes(x, row) for x in _loads(nest)):
+        for load in halves:
+            is_costly = row not in load.steps and widening_kinds(target, load.type, (0,) * width)
+            if is_costly and _can_stage(load, nest):
+                yield from _widen(nest, load)
+                return
+
+
+def _widen(nest: Nest, load: Reference) -> Iterator[Steps]:
+    """Takes whole as many of the load's loops as fit, and a block of the next."""
+
+    def is_shared(axis: Axis) -> bool:
+        return any(axis not in reference.steps for reference in nest.references.values())
+
+    outer = [axis for axis in (*nest.band, *load.path) if axis in load.steps]
+    whole: list[Axis] = []
+    while outer and outer[-1].count and _points(whole) * outer[-1].extent <= _MOST_WIDENED:
+        whole.append(outer.pop())
+        if _points(whole) >= _FEWEST_WIDENED and outer and not is_shared(outer[-1]):
+            break
+    if not whole or not set(outer).issubset(nest.band):
+        return
+    whole.sort(key=lambda axis: (bool(load.steps[axis].terms), abs(load.steps[axis].offset)))
+    size = -(-_FEWEST_WIDENED // _points(whole))
+    if outer and is_shared(outer[-1]):
+        size = max(size, min(_FEWEST_ROWS, _MOST_WIDENED // _points(whole)))
+    splits = [_split(nest, axis, size) for axis in outer[-1:]]
+    inner = [axis for axis in nest.band if axis not in outer]
+    order = _reorder(nest, *outer[:-1], *splits, *outer[-1:], *inner)
+    yield *splits, order, _stage(nest, load, splits, reversed(whole))
+
+
+_STAGE_ROOM = 12 << 10  # bytes for the temporaries of a block, well inside the first cache
+_STAGED_ITEMS = range(6, 49)  # fewer fill no tile, and more gain nothing
+
+
+def _distribute_items(nest: Nest, target: Target) -> Iterator[Steps]:
+    """Where an item is a chain of nests, each gets the items as an axis to fill its tile with."""
+    cut, axis = Cut(nest, nest.body, between_nests), nest.band[-1]
+    sizes = [known_int(op.operands[0]) for op in cut.buffers]
+    if None in sizes or sum([part[-1].code is ops.FOR for part in cut.parts]) < 2:
+        return
+    each = sum(filter(None, sizes)) + nest.element.size * len(cut.passed())
+    items = min(_STAGE_ROOM // max(each, 1), _STAGED_ITEMS[-1])
+    if items in _STAGED_ITEMS:
+        unit = _LANES if items >= _LANES else 2
+        items -= items % unit
+        if axis.count is not None:  # the blocks had best be nearly equal
+            items = min(-(-axis.count // (-(-axis.count // items) * unit)) * unit, axis.count)
+        yield _split(nest, axis, items), Distribute(nest.loop_names[axis])
+
+
+_TERMS = range(4, 65)  # of a sum whose terms are loops
+
+
+def _separate_terms(nest: Nest, target: Target) -> Iterator[Steps]:
+    """The terms of a sum that must stay in order can still go in lanes."""
+    steps: list[Step] = []
+    for axis in nest.axes.values():
+        if axis.loop.results and axis not in nest.splittable and axis.count in _TERMS:
+            terms = terms_of(axis.loop)
+            if len(terms) == 1 and any(op.code is ops.FOR for op in walk(terms)):
+                steps.append(Distribute(nest.loop_names[axis]))
+    yield from [tuple(steps)] if steps and nest.facts.function.ordered_sums else ()
+
+
+class Scope(Enum):
+    """The nests that a heuristic looks at."""
+
+    WHOLE = auto()  # any that is no part of a restructured one, and so sees all of its data
+    PLAIN = auto()  # with at most a sum in the body
+    CHAINS = auto()  # with nests in the body
+    ANY = auto()  # even with no independent loop
+
+
+class Proposer(NamedTuple):
+    propose: Callable[[Nest, Target], Iterator[Steps]]
+    scope: Scope
+    purpose: str  # in the words of `explain`
+    # The model's price for its steps is multiplied by this, where timings show the model too shy.
+    trust: float = 1.0
+
+
+# The model charges a copy through a buffer as though it overlapped with nothing, and knows little
+# of what memory loses on a bad pattern. On Zen 5 these steps win until it prices them 20% higher.
+_TRUSTED = 0.82
+
+PROPOSERS = (
+    Proposer(
+        _spread_rows,
+        Scope.WHOLE,
+        "rows are taken from far apart, so that memory sees a few long streams",
+        _TRUSTED,
+    ),
+    Proposer(
+        _stream_result,
+        Scope.WHOLE,
+        "a few items at a time go to a buffer, and from there past the caches",
+        _TRUSTED,
+    ),
+    Proposer(
+        _sum_in_strips,
+        Scope.WHOLE,
+        "columns are summed a few rows at a time, with their totals in a buffer",
+        _TRUSTED,
+    ),
+    Proposer(
+        _compact_batch,
+        Scope.WHOLE,
+        "where rows lie in memory or crowd the cache, they go through buffers",
+        _TRUSTED,
+    ),
+    Proposer(
+        _pack_operand,
+        Scope.PLAIN,
+        "an operand is first copied to a buffer, in the order that the lanes want",
+    ),
+    Proposer(
+        _widen_operand,
+        Scope.PLAIN,
+        "an operand is first copied to a buffer, in the precision that the lanes want",
+        _TRUSTED,
+    ),
+    Proposer(
+        _distribute_items, Scope.CHAINS, "a few items at a time go through each stage in turn"
+    ),
+    Proposer(
+        _separate_terms,
+        Scope.ANY,
+        "the terms of a sum are computed first, and then added in order",
+        _TRUSTED,
+    ),
+)

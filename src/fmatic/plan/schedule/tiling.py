@@ -1,0 +1,222 @@
+"""The steps that shape a register tile, to and from the `Plan` that they stand for.
+
+    reorder i, j            for i in range(0, m, 6):            # 6 rows of 4 vectors are
+    vectorise j 8               for j in range(0, n, 32):       # 24 sums in registers
+    unroll j 4                      for k in range(p):
+    unroll i 6                          s[:6, :32] += a[i:i+6, k] * b[k, j:j+32]
+
+A nest with no steps is its scalar loops. The search proposes only legal plans, so the checks here
+are for steps that somebody wrote.
+"""
+
+from __future__ import annotations
+
+from math import prod
+
+from fmatic.analysis.nesting import walk
+from fmatic.machine.target import Target
+from fmatic.plan.nest.band import MOST_POINTS, Axis, Nest, fields
+from fmatic.plan.schedule.search import WIDEST_MASK
+from fmatic.plan.schedule.steps import (
+    IllegalStepError,
+    PartialSums,
+    Reorder,
+    Step,
+    Steps,
+    Tail,
+    Unroll,
+    Vectorise,
+    require,
+)
+from fmatic.plan.schedule.tile import Lanes, Plan, Tails
+from fmatic.plan.vectorise.tails import can_mask_tail
+
+_LONGEST_PERIOD = 16  # vectors
+_MOST_OPERATIONS = 40_000  # in a tile, which take seconds to compile
+_BRANCHES_APART = "its iterations may take different branches"
+
+
+def steps_of(plan: Plan, nest: Nest) -> Steps:
+    names, lanes = nest.loop_names, plan.lanes
+    steps: list[Step] = []
+    if plan.order[1:]:
+        steps.append(Reorder(tuple([names[axis] for axis in plan.order])))
+    if lanes:
+        loops, span = tuple([names[axis] for axis in lanes.axes]), lanes.span
+        steps.append(Vectorise(loops, lanes.width, 0 if span == lanes.width else span, *lanes[3:]))
+    for axis, factor in plan.factors.items():
+        if axis.reductions:
+            steps.append(PartialSums(names[axis], factor))
+        elif (times := factor // _unit(lanes, axis)) > 1:
+            steps.append(Unroll(names[axis], times))
+    unrolled = [(axis, times) for axis, times in plan.unroll.items() if times > 1]
+    steps += [Unroll(names[axis], times, plan.apart.get(axis, 0)) for axis, times in unrolled]
+    if lanes and plan.tails != Tails():
+        steps.append(Tail(names[lanes.axes[-1]], *plan.tails))
+    return tuple(steps)
+
+
+def _unit(lanes: Lanes | None, axis: Axis) -> int:
+    """The iterations of `axis` that the lanes alone take."""
+    if not lanes or axis not in lanes.axes:
+        return 1
+    return lanes.span if axis is lanes.axes[-1] else axis.extent
+
+
+def plan_of(steps: Steps, nest: Nest, target: Target) -> Plan:
+    """Raises `IllegalStepError` unless the plan computes what the nest does."""
+    reader = _Reader(nest, target)
+    seen: set[object] = set()
+    # Other steps count in vectors, and a tail's size depends on the tile's.
+    for step in sorted(steps, key=lambda s: (not isinstance(s, Vectorise), isinstance(s, Tail))):
+        subject = step.loop if isinstance(step, (Unroll, PartialSums)) else type(step)
+        require(subject not in seen, step, "an earlier step has decided that already")
+        seen.add(subject)
+        reader.take(step)
+    return reader.finished()
+
+
+class _Reader:
+    def __init__(self, nest: Nest, target: Target) -> None:
+        self.nest = nest
+        self.target = target
+        self.order = tuple(nest.band)
+        self.lanes: Lanes | None = None
+        self.factors: dict[Axis, int] = {}
+        self.unroll = {axis: 1 for axis in nest.axes.values() if axis not in nest.band}
+        self.apart: dict[Axis, int] = {}
+        self.tails = Tails()
+
+    def take(self, step: Step) -> None:
+        find = self.nest.loop_names.find
+        if isinstance(step, Reorder):
+            self._reorder(step, tuple([find(word, step) for word in step.loops]))
+        elif isinstance(step, Vectorise):
+            self._vectorise(step, tuple([find(word, step) for word in step.loops]))
+        elif isinstance(step, Unroll):
+            self._unroll(step, find(step.loop, step))
+        elif isinstance(step, PartialSums):
+            self._partial_sums(step, find(step.loop, step))
+        elif isinstance(step, Tail):
+            self._tail(step, find(step.loop, step))
+        else:
+            raise IllegalStepError(step, "a CPU's loops take no such step")
+
+    def finished(self) -> Plan:
+        nest = self.nest
+        for axis in nest.axes.values():
+            if axis.ways and self.factors.get(axis) != axis.ways:
+                wanted = f"`partial_sums {nest.loop_names[axis]} {axis.ways}`"
+                raise IllegalStepError(None, f"its rounding is that of {wanted}")
+        width = self.lanes.width if self.lanes else 1
+        copies = max([prod([self.unroll.get(x, 1) for x in a.path]) for a in nest.axes.values()])
+        size = sum(map(nest.runs, walk(nest.body))) * copies * prod(self.factors.values()) // width
+        is_large = size > _MOST_OPERATIONS and (copies > 1 or prod(self.factors.values()) > width)
+        require(not is_large, None, f"its tile would have over {_MOST_OPERATIONS:,} operations")
+        return Plan(self.order, self.lanes, self.factors, self.unroll, self.apart, self.tails)
+
+    def _reorder(self, step: Reorder, order: tuple[Axis, ...]) -> None:
+        band = ", ".join(self.nest.loop_names[axis] for axis in self.nest.band) or "none"
+        is_whole = len(order) == len(self.order) and set(order) == set(self.order)
+        require(is_whole, step, f"it must name each independent outer loop once: {band}")
+        self.order = order
+
+    def _require_independent(self, step: Step, axis: Axis) -> None:
+        """So that several of its iterations can run side by side."""
+        nest, name = self.nest, self.nest.loop_names[axis]
+        if axis not in nest.band and axis not in nest.splittable:
+            raise IllegalStepError(step, f"the iterations of `{name}` must run in their order")
+        reason = f"a pointer, a count or the size of an array changes with `{name}`"
+        require(not axis.field & nest.rigid, step, reason)
+
+    def _vectorise(self, step: Vectorise, axes: tuple[Axis, ...]) -> None:
+        nest, (*inner, last), width = self.nest, axes, step.width
+        widths = [n for size in self.target.vector_sizes if (n := size // nest.element.size) > 1]
+        known = ", ".join(map(str, widths))
+        require(width in widths, step, f"the target's vectors of {nest.element} hold {known}")
+        require(len(set(axes)) == len(axes), step, "it names a loop twice")
+        for axis in axes:
+            self._require_independent(step, axis)
+        lanes = Lanes(
+            axes, width, step.span or width, step.pitch, step.whole, step.overlap, step.alternate
+        )
+        if inner:
+            self._check_rows(step, lanes)
+        else:
+            is_plain = lanes.span == width and not lanes.pitch and not lanes.whole
+            require(is_plain, step, "`span`, `pitch` and `whole` are for lanes over several loops")
+        if lanes.overlapped or lanes.alternate:
+            require(not fields(axes) & nest.divergent, step, _BRANCHES_APART)
+            can_overlap = not inner and last in nest.band
+            require(can_overlap or not step.overlap, step, "only one outer loop can `overlap`")
+            can_alternate = not inner or lanes.pitch
+            require(can_alternate or not step.alternate, step, "rows that run on cannot alternate")
+        self.lanes = lanes
+        self.factors = {axis: n for axis in axes if (n := _unit(lanes, axis)) > 1}
+
+    def _check_rows(self, step: Vectorise, lanes: Lanes) -> None:
+        """For lanes over several loops."""
+        nest, (*inner, last), width = self.nest, lanes.axes, lanes.width
+        require(set(lanes.axes) <= set(nest.band), step, "only outer loops can share vectors")
+        require(all(a.count for a in inner), step, "only its last loop may have a run-time count")
+        require(1 < lanes.span <= (last.count or width), step, "`span` does not fit its last loop")
+        points, pitch = lanes.points(lanes.span), lanes.pitch
+        branches = fields(lanes.axes) & nest.divergent
+        require(not branches or (points <= width and not pitch), step, _BRANCHES_APART)
+        if pitch:
+            fits = not inner[1:] and pitch.bit_count() == 1 and pitch * lanes.span <= width
+            require(fits, step, "`pitch` must be a power of two, of which `span` fit in a vector")
+            require(inner[0].extent < MOST_POINTS, step, "its rows are too long")
+        else:
+            require(points <= _LONGEST_PERIOD * width, step, "its rows are too long")
+        is_whole = not lanes.whole % width and lanes.whole < inner[0].extent * bool(pitch)
+        require(is_whole or not lanes.whole, step, "`whole` must be whole vectors of a row")
+
+    def _jam(self, step: Step, axis: Axis, factor: int) -> None:
+        lanes, unit = self.lanes, _unit(self.lanes, axis)
+        require(factor < MOST_POINTS, step, f"a tile has under {MOST_POINTS} iterations of a loop")
+        if axis.field & self.nest.divergent and factor > unit:
+            # Several vectors can take their branches together, under one wide mask.
+            is_wide = lanes and lanes.axes == (axis,) and axis in self.nest.band
+            fits = factor.bit_count() == 1 and factor <= WIDEST_MASK
+            require(is_wide and fits, step, _BRANCHES_APART)
+        if factor > 1:
+            self.factors[axis] = factor
+
+    def _unroll(self, step: Unroll, axis: Axis) -> None:
+        nest, in_lanes = self.nest, self.lanes.axes if self.lanes else ()
+        require(axis not in in_lanes[:-1], step, "the lanes hold the whole of that loop")
+        if axis in nest.band or axis in in_lanes:
+            require(not axis.carried, step, "a sum in lanes takes `partial_sums` instead")
+            require(not step.apart, step, "`apart` is for a loop whose iterations are not jammed")
+            self._require_independent(step, axis)
+            self._jam(step, axis, step.times * _unit(self.lanes, axis))
+            return
+        require(axis.loop not in nest.masked, step, "its count differs from lane to lane")
+        require(step.times <= (axis.count or step.times), step, "it has fewer iterations")
+        self.unroll[axis] = step.times
+        if step.apart > 1 and step.times > 1:
+            self._require_independent(step, axis)
+            self.apart[axis] = step.apart
+
+    def _partial_sums(self, step: PartialSums, axis: Axis) -> None:
+        require(axis.carried, step, "that loop sums nothing")
+        is_free = axis.ways or axis in self.nest.splittable
+        require(is_free, step, "it would change the rounding of a sum that must stay whole")
+        unit = _unit(self.lanes, axis)
+        require(step.count % unit == 0, step, f"they must fill whole vectors of {unit}")
+        self._jam(step, axis, step.count)
+
+    def _tail(self, step: Tail, axis: Axis) -> None:
+        nest, lanes = self.nest, self.lanes
+        if not lanes or axis is not lanes.axes[-1] or (axis in nest.band and axis.count):
+            raise IllegalStepError(step, "only a vectorised loop whose tiles may not fit has one")
+        can_mask = can_mask_tail(nest, lanes, self.target)
+        require(can_mask or not step.masked, step, "the target has no masks for these accesses")
+        if middle := step.middle:
+            fits = axis in nest.band and not middle % lanes.span and middle < self.factors[axis]
+            require(fits, step, "`middle` must be whole vectors of an outer loop, and under a tile")
+            require(
+                middle.bit_count() == 1 or not axis.field & nest.divergent, step, _BRANCHES_APART
+            )
+        self.tails = Tails(step.middle, step.masked)
