@@ -66,7 +66,12 @@ def compiled_call(problem, rival):
     """The row's call with every extent compiled in, so that there is a prediction."""
     call = problem.fmatic()
     source, *args = call.args if call.function is fm.einsum else (call.function, *call.args)
-    with by_default(Options(rival=rival)):
+
+    def choose(offer):
+        candidates = offer.candidates()
+        return candidates[rival % len(candidates)].steps
+
+    with by_default(Options(schedule=choose)):
         return Call(fm.compile(source, *args), args, call.kwargs)
 
 

@@ -1,7 +1,7 @@
 """Makes fmatic take any target for the host, so that the public interface is tested on each.
 
 Small problems stand in for large ones: a machine may have tiny caches, and split any loop among
-threads. It may also pass over the best plans, as another CPU's table would.
+threads. It may also give each nest a random legal schedule.
 """
 
 import ctypes
@@ -29,6 +29,7 @@ from tests.harness import cuda
 from tests.harness.guarded import SIDES, guarded, guarded_bytes, relocated
 from tests.harness.passes import with_options
 from tests.harness.running import EMULATORS, X86_TARGETS
+from tests.harness.schedules import RandomSteps
 
 _USERS_ERRORS = (ArithmeticError, IndexError, fm.Trap)
 
@@ -48,7 +49,7 @@ class Machine:
     tiny_caches: bool = False
     general: bool = False  # whether even a tiny call's batch length is a run-time value
     threaded: bool = False
-    rival: int = 0
+    schedule: RandomSteps | str = ""
     far: int = 0  # the seed of `spread`
 
     @classmethod
@@ -66,7 +67,7 @@ class Machine:
             tiny_caches=source.random() < 0.4,
             general=source.random() < 0.6,
             threaded=source.random() < 0.3 and name in here,
-            rival=(source.random() < 0.2) * source.randrange(1, 30),
+            schedule=RandomSteps(seed) if source.random() < 0.35 else "",
             far=(source.random() < 0.1) * (seed + 1),
         )
 
@@ -93,7 +94,7 @@ class Machine:
                 self._cupy.einsum = _hand_over
             else:
                 self._pose_as_host(patch)
-                stack.enter_context(with_options(rival=self.rival))
+                stack.enter_context(with_options(schedule=self.schedule))
                 stack.callback(host.host_target.cache_clear)
             yield self
 

@@ -9,6 +9,7 @@ from fmatic.frontends.einsum.program import einsum_program
 from tests.harness.guarded import guarded
 from tests.harness.passes import with_options
 from tests.harness.running import run_program
+from tests.harness.schedules import NthBest
 
 TYPES = {"f4": "f32", "f8": "f64", "c8": "c64", "c16": "c128"}
 SUBSCRIPTS = [
@@ -49,7 +50,7 @@ def check_einsum(seed, target):
         ]
     rival = rng.choice([0, rng.randrange(1000)])
     side = rng.choice(["start", "end"])
-    with with_options(rival=rival):
+    with with_options(schedule=NthBest(rival)):
         result = run_program(program, target, *(guarded(array, side) for array in arrays))
     np.testing.assert_array_equal(result, np.einsum(subscripts, *arrays))
 

@@ -11,6 +11,7 @@ from fmatic.plan.schedule.describe import PlanRemark
 from tests.harness.guarded import guarded
 from tests.harness.passes import with_options
 from tests.harness.running import run_program
+from tests.harness.schedules import NthBest
 
 
 def by_halves(a, x, ways):
@@ -33,7 +34,7 @@ def test_every_plan_gives_the_same_bits(element, rows, columns, ways, rival, tar
     program = einsum_program("nij,nj->ni", f"{name}[n,{rows},{columns}]", f"{name}[n,{columns}]")
     a = random.standard_normal((19, rows, columns)).astype(f"f{element}")
     x = random.standard_normal((19, columns)).astype(a.dtype)
-    with with_options(rival=rival):
+    with with_options(schedule=NthBest(rival)):
         result = run_program(program, target, guarded(a, "end"), guarded(x, "end"))
     np.testing.assert_array_equal(result, by_halves(a, x, ways))
 

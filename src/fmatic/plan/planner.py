@@ -205,7 +205,9 @@ class _Site:
     def chosen(self) -> Choice:
         script = self.planner.script
         given = (
-            script.given(self.name, self._candidates, self._is_legal) if self.place.obeys else None
+            script.given(self.name, self._candidates, self._is_legal, self._words)
+            if self.place.obeys
+            else None
         )
         if given is not None:
             with script.blaming(self.name):
@@ -229,6 +231,12 @@ class _Site:
         if arrays:
             planned = out.region.ops[start:]
             self.planner.finishing.append(partial(self._prefetch, choice, given, planned, arrays))
+
+    def _words(self) -> list[list[str]]:
+        if (nest := self.nest) is None:
+            return []
+        band = [nest.loop_names[axis] for axis in nest.band]
+        return [nest.loop_names.words, band, nest.array_names.words]
 
     def _arrays(self) -> Names[Value]:
         accesses = [op for op in self.loop.regions[0].walk() if op.code in ops.ACCESSES]

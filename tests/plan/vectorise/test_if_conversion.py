@@ -6,12 +6,12 @@ import pytest
 import fmatic as fm
 from fmatic.ir import remarks
 from fmatic.pipeline import driver
-from fmatic.plan import planner
-from fmatic.plan.schedule.search import search
+from fmatic.plan.schedule.steps import Unroll, Vectorise
 from fmatic.targets import lookup as target_named
 from tests.harness.guarded import guarded
 from tests.harness.passes import with_options
 from tests.harness.running import CheckFailed, run_program
+from tests.harness.schedules import NthBest
 
 
 def branches(x, k, out):
@@ -127,7 +127,7 @@ def inputs(size):
 def test_any_plan_gives_pythons_answer(function, rival, target):
     x, k, expected = inputs(37)
     out = guarded(expected, "end")
-    with with_options(rival=rival):
+    with with_options(schedule=NthBest(rival)):
         run_program(program_of(function), target, guarded(x, "end"), guarded(k, "end"), out)
     function(x, k, expected)
     np.testing.assert_array_equal(out, expected)
@@ -153,17 +153,12 @@ def test_a_failed_check_leaves_what_came_before_it(place, target):
 
 
 @pytest.mark.parametrize("function", KERNELS)
-def test_several_vectors_under_one_mask(function, target, monkeypatch):
-    def widest(nest, target, thorough):
-        plans = search(nest, target, thorough=True)
-        plans = [ranked for ranked in plans if ranked.estimate.plan.lanes] or plans
-        return [
-            max(plans, key=lambda ranked: max(ranked.estimate.plan.factors.values(), default=1))
-        ]
-
-    monkeypatch.setattr(planner, "search", widest)
+def test_several_vectors_under_one_mask(function, target):
+    width = target.vector_sizes[-1] // 8
+    wide = (Vectorise(("i",), width), Unroll("i", 4))
     x, k, expected = inputs(75)
     out = guarded(expected, "end")
-    run_program(program_of(function), target, guarded(x, "end"), guarded(k, "end"), out)
+    with with_options(schedule=lambda offer: wide if offer.is_legal(wide) else None):
+        run_program(program_of(function), target, guarded(x, "end"), guarded(k, "end"), out)
     function(x, k, expected)
     np.testing.assert_array_equal(out, expected)

@@ -76,6 +76,10 @@ class Outline:
         self.outer = self.order[: max([*last, *[depth for depth, _ in stages]], default=0)]
         self.inner = [piece.axis for piece in self.order[len(self.outer) :]]
         self._check_order()
+        is_cut_alone = (
+            all(isinstance(step, (Split, Distribute)) for step in steps) and not self.outer
+        )
+        require(nest.band or is_cut_alone, steps[0], "the nest has no independent outer loop")
         self.stages: dict[int, list[Staged]] = {}  # by how many outer loops lie around them
         for depth, stage in stages:
             around = [p.axis for p in self.outer[:depth] if p.axis not in nest.band]
@@ -153,6 +157,9 @@ class Outline:
             is_alone = all(isinstance(step, (Split, Reorder)) for step in self.steps)
             is_alone &= axis in self.inner and all(p.axis in nest.band for p in self.outer)
             require(is_alone or not split.spread, split, "a spread block cannot use buffers")
+            before = self.order[: self.order.index(Piece(axis, split))]
+            is_outside = all(piece.axis in nest.band for piece in before)
+            require(is_outside, split, "an iteration may run twice, and so add its terms twice")
             require(split.size <= (axis.count or split.size), split, "it has fewer iterations")
             require(
                 can_run_twice(nest), split, "an iteration may run twice, and reads what it writes"

@@ -33,6 +33,10 @@ class Names(Generic[T]):
     def __contains__(self, thing: T) -> bool:
         return thing in self._words
 
+    @property
+    def words(self) -> list[str]:
+        return [*self._things]
+
     def __str__(self) -> str:
         return ", ".join(self._things)
 

@@ -12,7 +12,7 @@ A planner goes through its nests like this:
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -34,6 +34,9 @@ class Offer(NamedTuple):
     nest: str
     candidates: Callable[[], Sequence[Candidate]]  # best first, all with the same rounding
     is_legal: Callable[[Steps], bool]
+    loops: Sequence[str] = ()
+    band: Sequence[str] = ()  # the outer loops whose iterations are independent
+    arrays: Sequence[str] = ()
 
 
 # Stands in for a text where the steps are chosen as planning goes on. None leaves a nest alone.
@@ -62,10 +65,11 @@ class Script:
         nest: str,
         candidates: Callable[[], Sequence[Candidate]] = tuple,
         is_legal: Callable[[Steps], bool] = lambda steps: False,
+        words: Callable[[], Iterable[Sequence[str]]] = tuple,
     ) -> Steps | None:
-        """None where the planner is to choose."""
+        """None where the planner is to choose. The functions make up a chooser's `Offer`."""
         if self._chooser:
-            return self._chooser(Offer(nest, candidates, is_legal))
+            return self._chooser(Offer(nest, candidates, is_legal, *words()))
         return self._written[nest].steps if nest in self._written else None
 
     def speaks_inside(self, nest: str) -> bool:
