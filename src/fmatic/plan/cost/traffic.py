@@ -7,6 +7,7 @@ from itertools import pairwise
 from math import prod
 from typing import NamedTuple
 
+from fmatic.analysis.linear import Linear
 from fmatic.ir.core import Value
 from fmatic.machine.cpu import CACHE_LINE, Cpu
 from fmatic.plan.nest.band import Axis
@@ -41,6 +42,17 @@ def walk_of(plan: Plan) -> Walk:
 def crowds(distance: int, period: int) -> bool:
     """Whether rows this far apart keep falling into the same few sets of a cache."""
     return (distance + NEARLY) % period <= 2 * NEARLY
+
+
+def row_gap(steps: Mapping[Axis, Linear]) -> Linear:
+    """The bytes from one row of an array to the next: its second shortest step."""
+
+    def length(step: Linear) -> tuple[int, int]:
+        return max(map(len, step.terms), default=0), abs(step.offset) + sum(
+            map(abs, step.terms.values())
+        )
+
+    return sorted([*steps.values()] or [Linear()], key=length)[:2][-1]
 
 
 class _Shape(NamedTuple):

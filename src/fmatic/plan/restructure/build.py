@@ -16,27 +16,27 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial, reduce
 
-from fmatic.analysis.linear import Address, Linear
+from fmatic.analysis.linear import Address
 from fmatic.analysis.nesting import walk
 from fmatic.ir import ops
 from fmatic.ir.clone import Cloner
 from fmatic.ir.core import TRUE, Flags, Op, Region, Value, i64
 from fmatic.ir.loops import strip_mined
 from fmatic.machine.target import Target
-from fmatic.plan.cost.traffic import NEARLY
-from fmatic.plan.nest.band import Axis
+from fmatic.plan.cost.traffic import NEARLY, row_gap
+from fmatic.plan.nest.band import Axis, Nest
 from fmatic.plan.restructure.copying import Copier, Span
 from fmatic.plan.restructure.distribution import Cut, between_nests, inputs, separate_terms
-from fmatic.plan.restructure.outline import Outline, Piece, block_name
+from fmatic.plan.restructure.outline import Outline, Piece
 from fmatic.plan.restructure.staging import through_buffers
 from fmatic.plan.restructure.streaming import Streamer
-from fmatic.plan.schedule.steps import Split
+from fmatic.plan.schedule.steps import Split, Steps
 
 
 class Rebuilt:
-    def __init__(self, outline: Outline, target: Target) -> None:
-        self.outline = outline
-        self.nest = nest = outline.nest
+    def __init__(self, nest: Nest, steps: Steps, target: Target) -> None:
+        self.outline = Outline(nest, steps)
+        self.nest = nest
         self.target = target
         self.copier = Copier(nest)
         self.builder = self.copier.builder
@@ -121,7 +121,7 @@ class Rebuilt:
     @contextmanager
     def _blocks(self, axis: Axis, span: Span, split: Split) -> Iterator[Span]:
         builder, size, count = self.builder, split.size, span.length
-        attr = replace(axis.loop.attr, name=block_name(split), estimate=span.typical)
+        attr = replace(axis.loop.attr, name=split.blocks, estimate=span.typical)
         apart: Value = i64(1)
         if split.spread:  # the parts overlap by a few iterations, so that there is no tail
             count = builder.integer(ops.SMAX, count, 0)
@@ -233,17 +233,6 @@ class Rebuilt:
                     if origins.get(op) is axis.loop:
                         _keep_order([op])
                         origins |= separate_terms(region, op, sizes.get(axis))
-
-
-def row_gap(steps: Mapping[Axis, Linear]) -> Linear:
-    """The bytes from one row of an array to the next: its second shortest step."""
-
-    def length(step: Linear) -> tuple[int, int]:
-        return max(map(len, step.terms), default=0), abs(step.offset) + sum(
-            map(abs, step.terms.values())
-        )
-
-    return sorted([*steps.values()] or [Linear()], key=length)[:2][-1]
 
 
 def _keep_order(block: Sequence[Op]) -> None:

@@ -23,6 +23,7 @@ from fmatic.plan.restructure.staging import Staged, staged_by
 from fmatic.plan.restructure.streaming import Streamed, streamed_by
 from fmatic.plan.schedule.names import Names
 from fmatic.plan.schedule.steps import (
+    RESTRUCTURING,
     Distribute,
     IfCrowded,
     Reorder,
@@ -34,7 +35,6 @@ from fmatic.plan.schedule.steps import (
     require,
 )
 
-RESTRUCTURING = (Split, Distribute, Stage, Stream, IfCrowded)
 _MOST_STEPS = 32
 
 
@@ -47,10 +47,6 @@ class Piece(NamedTuple):
     @property
     def size(self) -> int:
         return self.split.size if self.split else 1
-
-
-def block_name(split: Split) -> str:
-    return f"{split.loop}/{split.size}"
 
 
 class Outline:
@@ -68,7 +64,7 @@ class Outline:
         self.splits = [Piece(find(s.loop, s), s) for s in steps if isinstance(s, Split)]
         self.distributed = {find(s.loop, s): s for s in steps if isinstance(s, Distribute)}
         words = {Piece(axis): nest.loop_names[axis] for axis in nest.axes.values()}
-        words |= {piece: block_name(piece.split) for piece in self.splits if piece.split}
+        words |= {piece: piece.split.blocks for piece in self.splits if piece.split}
         self._names = Names("loop", words, verbatim=True)
         self.order = self._order()
         stages = [(self._depth(s.at, s), s) for s in steps if isinstance(s, Stage)]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Generic, TypeVar
@@ -47,7 +46,7 @@ class Names(Generic[T]):
 
 
 def word_for(name: str) -> str:
-    return re.sub(r"[^\w/]+", "_", name) or "_"
+    return "".join([x if x.isalnum() or x == "/" else "_" for x in name]) or "_"
 
 
 def loop_word(loop: Op) -> str:

@@ -9,23 +9,19 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum, auto
 from math import prod
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from fmatic.analysis.linear import Linear
 from fmatic.analysis.nesting import walk
 from fmatic.ir import ops
 from fmatic.ir.core import known_int
 from fmatic.ir.types import F32
+from fmatic.late import Late
 from fmatic.machine.cpu import CACHE_LINE
 from fmatic.machine.target import Target
 from fmatic.machine.widening import widening_kinds, widens_alternate_lanes
-from fmatic.plan.cost.traffic import crowds
+from fmatic.plan.cost.traffic import crowds, row_gap
 from fmatic.plan.nest.band import Axis, Nest, Reference
-from fmatic.plan.restructure.build import row_gap
-from fmatic.plan.restructure.distribution import Cut, between_nests, terms_of
-from fmatic.plan.restructure.outline import block_name
-from fmatic.plan.restructure.staging import accesses_to, obstacle_to_staging
-from fmatic.plan.restructure.streaming import item_size
 from fmatic.plan.schedule.steps import (
     Distribute,
     IfCrowded,
@@ -36,6 +32,13 @@ from fmatic.plan.schedule.steps import (
     Steps,
     Stream,
 )
+
+if TYPE_CHECKING:
+    from fmatic.plan.restructure import distribution, staging, streaming
+else:
+    distribution = Late("fmatic.plan.restructure.distribution")
+    staging = Late("fmatic.plan.restructure.staging")
+    streaming = Late("fmatic.plan.restructure.streaming")
 
 
 def _loads(nest: Nest) -> list[Reference]:
@@ -59,7 +62,7 @@ def _split(nest: Nest, axis: Axis, size: int, **how: bool) -> Split:
 
 
 def _word(nest: Nest, loop: Axis | Split) -> str:
-    return block_name(loop) if isinstance(loop, Split) else nest.loop_names[loop]
+    return loop.blocks if isinstance(loop, Split) else nest.loop_names[loop]
 
 
 def _reorder(nest: Nest, *loops: Axis | Split) -> Reorder:
@@ -70,15 +73,15 @@ def _stage(
     nest: Nest, one: Reference, at: Sequence[Axis | Split], layout: Iterable[Axis], pad: int = 0
 ) -> Stage:
     """For one way of indexing an array, inside the last of `at`."""
-    ways = accesses_to(one.root, nest)
+    ways = staging.accesses_to(one.root, nest)
     only = next(n for n, way in enumerate(ways, 1) if one in way) if ways[1:] else 0
     words = tuple([nest.loop_names[axis] for axis in layout])
     return Stage(nest.array_names[one.root], _word(nest, at[-1]) if at else "", words, pad, only)
 
 
 def _can_stage(reference: Reference, nest: Nest) -> bool:
-    way = next(way for way in accesses_to(reference.root, nest) if reference in way)
-    return obstacle_to_staging(way, nest) is None
+    way = next(way for way in staging.accesses_to(reference.root, nest) if reference in way)
+    return staging.obstacle_to_staging(way, nest) is None
 
 
 _PARTS = 4  # streams, which are enough to keep memory busy
@@ -111,10 +114,10 @@ def _stream_result(nest: Nest, target: Target) -> Iterator[Steps]:
     axis, room = nest.band[0], target.cpu.last_cache.capacity // 2
     for store in _stores(nest) if not nest.masked else ():
         size = store.steps.get(axis, Linear()).offset
-        if size * axis.extent > room and item_size(store.root, nest):
+        if size * axis.extent > room and streaming.item_size(store.root, nest):
             items = -(-_STREAMED_BLOCK // size)
             split = _split(nest, axis, items + (-items % _LANES if 2 * items > _LANES else 0))
-            yield split, Stream(nest.array_names[store.root], block_name(split))
+            yield split, Stream(nest.array_names[store.root], split.blocks)
             return
 
 
@@ -178,7 +181,9 @@ def _compact_batch(nest: Nest, target: Target) -> Iterator[Steps]:
         ):
             continue
         ways = [
-            way for root in dict.fromkeys(x.root for x in moving) for way in accesses_to(root, nest)
+            way
+            for root in dict.fromkeys(x.root for x in moving)
+            for way in staging.accesses_to(root, nest)
         ]
         rows = sum([_points(way[0].steps.keys() - {batch}) for way in ways])
         size, others = nest.element.size, [a for a in nest.axes.values() if a is not batch]
@@ -205,9 +210,7 @@ def _compact_batch(nest: Nest, target: Target) -> Iterator[Steps]:
         for root in dict.fromkeys(each.root for each in moving):
             # A line between the rows spreads them over the cache's sets.
             name = nest.array_names[root]
-            steps.append(
-                Stage(name, block_name(split), (split.loop,), CACHE_LINE, prefetch=in_memory)
-            )
+            steps.append(Stage(name, split.blocks, (split.loop,), CACHE_LINE, prefetch=in_memory))
         if gap.terms and not in_memory:
             steps.append(IfCrowded(nest.array_names[widest.root]))
         yield tuple(steps)
@@ -311,7 +314,7 @@ _STAGED_ITEMS = range(6, 49)  # fewer fill no tile, and more gain nothing
 
 def _distribute_items(nest: Nest, target: Target) -> Iterator[Steps]:
     """Where an item is a chain of nests, each gets the items as an axis to fill its tile with."""
-    cut, axis = Cut(nest, nest.body, between_nests), nest.band[-1]
+    cut, axis = distribution.Cut(nest, nest.body, distribution.between_nests), nest.band[-1]
     sizes = [known_int(op.operands[0]) for op in cut.buffers]
     if None in sizes or sum([part[-1].code is ops.FOR for part in cut.parts]) < 2:
         return
@@ -332,8 +335,13 @@ def _separate_terms(nest: Nest, target: Target) -> Iterator[Steps]:
     """The terms of a sum that must stay in order can still go in lanes."""
     steps: list[Step] = []
     for axis in nest.axes.values():
-        if axis.loop.results and axis not in nest.splittable and axis.count in _TERMS:
-            terms = terms_of(axis.loop)
+        is_whole = axis.loop.results and axis not in nest.splittable
+        if (
+            is_whole
+            and axis.count in _TERMS
+            and any(a.path[-2:-1] == (axis,) for a in nest.axes.values())
+        ):
+            terms = distribution.terms_of(axis.loop)
             if len(terms) == 1 and any(op.code is ops.FOR for op in walk(terms)):
                 steps.append(Distribute(nest.loop_names[axis]))
     yield from [tuple(steps)] if steps and nest.facts.function.ordered_sums else ()

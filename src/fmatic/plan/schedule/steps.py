@@ -14,15 +14,30 @@ A field is a `str`, an `int`, a `bool` or a `tuple[str, ...]`. To add a step, de
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import ClassVar, TypeVar, dataclass_transform
-
-from fmatic.ir.records import record
 
 
 class Step:
-    __slots__ = ()
+    """All steps share these methods, since compiling a set for each would slow the first result."""
+
     verb: ClassVar[str]
+
+    def __init__(self, *values: object, **named: object) -> None:
+        names = type(self).__annotations__
+        vars(self).update(zip(names, values, strict=False), **named)
+
+    def _values(self) -> tuple[object, ...]:
+        return type(self), *[getattr(self, name) for name in type(self).__annotations__]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Step) and self._values() == other._values()
+
+    def __hash__(self) -> int:
+        return hash(self._values())
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}{self._values()[1:]}"
 
 
 Steps = tuple[Step, ...]
@@ -48,7 +63,7 @@ def require(condition: object, step: Step | None, reason: str) -> None:
 def step(verb: str) -> Callable[[type[S]], type[S]]:
     def declare(cls: type[S]) -> type[S]:
         cls.verb = verb
-        made = VERBS[verb] = record(cls)
+        made = VERBS[verb] = dataclass(init=False, repr=False, eq=False)(cls)
         return made
 
     return declare
@@ -67,6 +82,10 @@ class Split(Step):
     size: int
     overlap: bool = False  # the last block moves back, so that it is whole
     spread: bool = False  # a block's iterations lie as far apart as they can
+
+    @property
+    def blocks(self) -> str:
+        return f"{self.loop}/{self.size}"
 
 
 @step("reorder")
@@ -169,3 +188,6 @@ class Bind(Step):
     loops: tuple[str, ...]
     to: str
     count: int = 0  # of those, where the loops do not decide it
+
+
+RESTRUCTURING = (Split, Distribute, Stage, Stream, IfCrowded)  # on a CPU, which leave nests inside

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from fmatic.ir.errors import CompileError, Location
 from fmatic.plan.schedule.steps import VERBS, IllegalStepError, Step, Steps, require
 
-_HEADING = re.compile(r"(threaded )?nest \d{1,9}(\.\d{1,9})*", re.ASCII)
+_HEADING = r"(threaded )?nest [0-9]{1,9}(\.[0-9]{1,9})*"
 _LARGEST = 1 << 30  # number in a step
 
 
@@ -55,7 +55,7 @@ def parse(text: str) -> dict[str, Written]:
         words = re.sub(r" ?([,=]) ?", r"\1", " ".join(line.partition("#")[0].split()))
         place = Location("schedule", number, text=line)
         try:
-            if _HEADING.fullmatch(words):
+            if re.fullmatch(_HEADING, words):
                 require(words not in nests, None, f"`{words}` stands twice")
                 nests[words] = place, (places := {})
             elif words:
