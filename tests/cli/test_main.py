@@ -116,7 +116,8 @@ def test_bench_refuses_a_wrong_result(monkeypatch, capfd):
 def test_targets_marks_the_host(fmatic):
     lines = fmatic("targets").splitlines()
     assert [line[2:].split()[0] for line in lines] == list(targets.NAMES)
-    assert [line.split()[1] for line in lines if line[0] == "*"] == [host_target().name]
+    (marked,) = (line.split()[1] for line in lines if line[0] == "*")
+    assert targets.lookup(marked).name == host_target().name
 
 
 @pytest.mark.parametrize(

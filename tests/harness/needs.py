@@ -25,7 +25,7 @@ def require_tool(name):
 
 
 def require_module(name):
-    if importlib.util.find_spec(name) is None:
+    if importlib.util.find_spec(name.partition(".")[0]) is None:
         missing(f"the Python package {name} is not installed")
     return importlib.import_module(name)
 

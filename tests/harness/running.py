@@ -43,8 +43,12 @@ class Runnable:
         self.results = function.results
         self.emulated = emulate or bool(os.environ.get("FMATIC_TEST_EMULATE"))
         self.emulated = self.emulated or not can_run(target)
-        self.emulator = import_module(EMULATORS[target.architecture])
+        self.architecture = target.architecture
         self._executable = None if self.emulated else Executable(code)
+
+    @property
+    def emulator(self):
+        return import_module(EMULATORS[self.architecture])
 
     def __call__(self, *arguments):
         # Several results come back through pointers. A function that needs no status ignores it.

@@ -178,7 +178,7 @@ class Dispatcher(_Vectorcall):
                 objects.set_vectorcall(self, entry.entry)
         elif self._table:
             objects.set_vectorcall(self, 0)
-            self._table = None
+            self._table = table.table_of([])  # since a call may be just entering
 
     def _remember(self, write: Callable[[native.Native], Route]) -> None:
         with LOCK:

@@ -12,21 +12,28 @@ from types import CellType
 
 import numpy as np
 
+# A free-threaded build has 16 bytes more before the type: an owner, a lock and two counts.
+_HEAD = object.__basicsize__
+IS_CPYTHON = sys.implementation.name == "cpython" and _HEAD in (16, 32)
+IS_FREE_THREADED = _HEAD == 32
+
 # Offsets in bytes.
-TYPE = 8
-SIZE = 16  # of a tuple or list
-VALUE = 16  # of a Python float or complex, a NumPy scalar, or a cell
+TYPE = _HEAD - 8
+SIZE = _HEAD  # of a tuple or list
+VALUE = _HEAD  # of a Python float or complex, a NumPy scalar, or a cell
 TUPLE_ITEMS = tuple.__basicsize__
-LIST_ITEMS = 24  # a pointer to them
-DATA, NDIM, SHAPE, STRIDES, DTYPE, FLAGS = 16, 24, 32, 40, 56, 64  # of an array
-IDENTITY = 24  # of a dtype: a word with its kind, byte order and number, which a copy shares
-VECTORCALL, TABLE = 16, 24  # of a dispatcher
-_TYPE_FLAGS = 168
+LIST_ITEMS = _HEAD + 8  # a pointer to them
+DATA, NDIM, SHAPE, STRIDES = range(_HEAD, _HEAD + 32, 8)  # of an array
+DTYPE, FLAGS = _HEAD + 40, _HEAD + 48
+IDENTITY = _HEAD + 8  # of a dtype: a word with its kind, byte order and number, which a copy shares
+VECTORCALL, TABLE = _HEAD, _HEAD + 8  # of a dispatcher
+_TYPE_FLAGS = _HEAD + 152
 
 # An array's flags.
 C_CONTIGUOUS, F_CONTIGUOUS, ALIGNED, WRITEABLE = 0x1, 0x2, 0x100, 0x400
 
 _BASETYPE, _HAVE_VECTORCALL = 1 << 10, 1 << 11
+_T_OBJECT_EX = 16
 _NUMPY_ABI = 0x0200_0000
 # Places in NumPy's table of functions and objects.
 NUMPY_API = {
@@ -39,8 +46,6 @@ NUMPY_API = {
     "PyDataMem_DefaultHandler": 306,
 }
 
-IS_CPYTHON = sys.implementation.name == "cpython" and object.__basicsize__ == 16
-
 
 def word(address: int) -> ctypes.c_int64:
     return ctypes.c_int64.from_address(address)
@@ -48,7 +53,7 @@ def word(address: int) -> ctypes.c_int64:
 
 def field_holding(owner: object, value: object) -> int | None:
     """The offset of the one field of `owner` that points to `value`."""
-    offsets = range(object.__basicsize__, type(owner).__basicsize__, 8)
+    offsets = range(_HEAD, type(owner).__basicsize__, 8)
     found = [offset for offset in offsets if word(id(owner) + offset).value == id(value)]
     return found[0] if len(found) == 1 else None
 
@@ -83,6 +88,11 @@ class _Spec(ctypes.Structure):
         ("flags", ctypes.c_uint),
         ("slots", ctypes.c_void_p),
     )
+
+
+def table_member() -> bytes:
+    """A `PyMemberDef` for a dispatcher's table. It has no name, since the table is always there."""
+    return bytes(_Member(None, _T_OBJECT_EX, TABLE))
 
 
 def vectorcall_base() -> type:
@@ -130,9 +140,10 @@ def layouts_confirmed() -> bool:
         (np.int64(7), VALUE, 7),
         (_Slot, _TYPE_FLAGS, _Slot.__flags__),
     ]
+    references = ctypes.c_int.from_address(id(listed))
     return (
         all(word(id(owner) + offset).value == value for owner, offset, value in fields)
-        and ctypes.c_int.from_address(id(listed)).value in range(2, sys.getrefcount(listed) + 1)
+        and (IS_FREE_THREADED or references.value in range(2, sys.getrefcount(listed) + 1))
         and ctypes.c_int.from_address(id(array) + NDIM).value == array.ndim
         and ctypes.c_int.from_address(id(array) + FLAGS).value == array.flags.num
         and word(word(id(array) + SHAPE).value + 8).value == array.shape[1]

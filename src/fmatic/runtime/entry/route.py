@@ -168,8 +168,11 @@ class Route:
     def expect_items(self, place: Place, sequence: Sequence[object]) -> list[Place]:
         """Tests the type and length of a tuple or list, and gives its items' places."""
         slot, first = self.expect_type(place, type(sequence)), objects.TUPLE_ITEMS
+        is_list = isinstance(sequence, list)
+        if is_list and objects.IS_FREE_THREADED:  # where another thread may change it at any time
+            slot, is_list = self.invoke(c_address("PyList_AsTuple"), [in_slot(slot)]), False
         self.expect((slot, objects.SIZE), exactly(len(sequence)))
-        if isinstance(sequence, list):
+        if is_list:
             slot, first = self.copy((slot, objects.LIST_ITEMS)), 0
         return [(slot, first + 8 * index) for index in range(len(sequence))]
 

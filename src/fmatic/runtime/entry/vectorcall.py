@@ -3,6 +3,9 @@
 It tries the route that served the latest call, then the one that served the latest call with
 the same fingerprint, then all. If none fits, it passes the call to the object's `__call__`.
 It holds a reference to the table throughout, which keeps every route and its code alive.
+
+Under the GIL it counts references itself. In a free-threaded Python it leaves that to the C API.
+Threads then share a table's guesses at the next route, any of which is only ever a guess.
 """
 
 from __future__ import annotations
@@ -43,11 +46,9 @@ class _Entry(CBuilder):
 
     def build(self) -> None:
         dispatcher, arguments, count, keywords = self.params
-        table = self.load(PTR, dispatcher, objects.TABLE)
+        table = self._hold_table(dispatcher)
         words = self.load(PTR, self.load(PTR, table, objects.TUPLE_ITEMS), objects.DATA)
         latest = self.load(PTR, words, 8 * rows.LATEST)
-        # A table is never immortal, so its count of references is a plain number.
-        self.store(table, self.add(self.load(I32, table), 1))
         own = (i64(0), self.frame, arguments, count, keywords)
         for slot, value in enumerate(own, rows.ZERO):
             self.store(self.frame, value, 8 * slot)
@@ -62,13 +63,27 @@ class _Entry(CBuilder):
             passed = [self._own_slot(type, slot) for type, slot in _CALL_SLOTS]
             self.yield_(self.c("PyObject_Vectorcall", method, *passed))
         self._release_owned()
+        self._release_table(table)
+        self.return_(self.finished.result)
+
+    def _hold_table(self, dispatcher: Value) -> Value:
+        if objects.IS_FREE_THREADED:  # where another thread may be replacing it
+            return self.c("PyMember_GetOne", dispatcher, Table(objects.table_member()))
+        table = self.load(PTR, dispatcher, objects.TABLE)
+        # A table is never immortal, so its count of references is a plain number.
+        self.store(table, self.add(self.load(I32, table), 1))
+        return table
+
+    def _release_table(self, table: Value) -> None:
+        if objects.IS_FREE_THREADED:
+            self.do("Py_DecRef", table)
+            return
         references = self.load(I32, table)
         last = self.if_(self.equal(references, 1))
         with self.inside(last.regions[0]):
             self.do("Py_DecRef", table)
         with self.inside(last.regions[1]):
             self.store(table, self.sub(references, 1))
-        self.return_(self.finished.result)
 
     def _own_slot(self, type: Type, slot: int) -> Value:
         return self.load(type, self.frame, 8 * slot)
@@ -99,6 +114,9 @@ class _Entry(CBuilder):
             with self.inside(self.missed.regions[0]):
                 self._miss_if(self.differs(self.load(I64, route), counted.result))
                 self._interpret(self.offset(route, 8))
+            if objects.IS_FREE_THREADED:  # where a route copies a list before it tests the items
+                self._release_owned()
+                self.store(self.frame, i64(0), self.owned)
             with self.when(self.equal(tried, -1)):
                 mask = self.load(I64, table, 8 * rows.HINT_MASK)
                 index = self.integer(ops.AND, self._fingerprint(), mask)
@@ -334,10 +352,11 @@ class _Entry(CBuilder):
         with self.when(self.equal(answer, newest)):
             self.store(self.frame, self.sub(height, 1), self.owned)
             self.jump(self.finished, answer)
-        references = self.load(I32, answer)
-        with self.when(self.integer(ops.ULT, references, _PLAIN_COUNT)):
-            self.store(answer, self.add(references, 1))
-            self.jump(self.finished, answer)
+        if not objects.IS_FREE_THREADED:
+            references = self.load(I32, answer)
+            with self.when(self.integer(ops.ULT, references, _PLAIN_COUNT)):
+                self.store(answer, self.add(references, 1))
+                self.jump(self.finished, answer)
         self.do("Py_IncRef", answer)
         self.jump(self.finished, answer)
 

@@ -20,13 +20,15 @@ import msvcrt  # noqa: E402
 _MEM_COMMIT, _MEM_RESERVE, _MEM_RELEASE = 0x1000, 0x2000, 0x8000
 _PAGE_READWRITE, _PAGE_EXECUTE_READ = 0x04, 0x20
 _INFINITE, _MOST_POSTS = 0xFFFF_FFFF, 0x7FFF_FFFF
-_THIS_PROCESS = c_void_p(-1)
+_THIS_PROCESS, _THIS_TOKEN = c_void_p(-1), c_void_p(-4)
+_TOKEN_USER, _TOKEN_OWNER = 1, 4
 _FUNCTION_ENTRY = 12  # bytes
 _STACK_GUARD = 32 << 10  # at a stack's end: guard pages, and room to report an overflow
 _JOB_CPU_RATE, _RATE_CAPPED, _WHOLE_RATE = 15, 0x5, 10_000
 _SE_FILE_OBJECT, _OWNER_SECURITY_INFORMATION = 1, 1
 
 _kernel = ctypes.WinDLL("kernel32", use_last_error=True)
+_security = ctypes.WinDLL("advapi32")
 _kernel.VirtualAlloc.restype = _kernel.CreateSemaphoreW.restype = c_void_p
 
 
@@ -133,17 +135,25 @@ class Windows(System):
         return os.environ.get("LOCALAPPDATA", "")
 
     def open_own(self, path: str) -> BinaryIO:
-        """Its owner must be this user, or a group that the user acts for."""
-        security = ctypes.WinDLL("advapi32")
+        """It belongs to this user, or to the group that owns what the user makes."""
         file = open(path, "rb")  # noqa: SIM115
-        owner, descriptor, is_mine = c_void_p(), c_void_p(), ctypes.c_int()
-        handle = c_void_p(msvcrt.get_osfhandle(file.fileno()))
-        wanted = _SE_FILE_OBJECT, _OWNER_SECURITY_INFORMATION, byref(owner), None, None, None
-        if not security.GetSecurityInfo(handle, *wanted, byref(descriptor)):
-            if owner:
-                security.CheckTokenMembership(None, owner, byref(is_mine))
-            _kernel.LocalFree(descriptor)
-        if not is_mine:
+        if not _is_own(msvcrt.get_osfhandle(file.fileno())):
             file.close()
             raise PermissionError(errno.EACCES, "another user may have written it", path)
         return file
+
+
+def _is_own(file: int) -> bool:
+    owner, descriptor = c_void_p(), c_void_p()
+    wanted = _SE_FILE_OBJECT, _OWNER_SECURITY_INFORMATION, byref(owner), None, None, None
+    if _security.GetSecurityInfo(c_void_p(file), *wanted, byref(descriptor)):
+        return False
+    answer = (c_void_p * 16)()  # starts with a pointer to a SID, which lies further on
+    room = answer, ctypes.sizeof(answer), byref(c_uint32())
+    is_own = bool(owner) and any(
+        _security.GetTokenInformation(_THIS_TOKEN, kind, *room)
+        and _security.EqualSid(owner, c_void_p(answer[0]))
+        for kind in (_TOKEN_USER, _TOKEN_OWNER)
+    )
+    _kernel.LocalFree(descriptor)
+    return is_own
