@@ -4,6 +4,7 @@ Each variable keeps one type, since a kernel promotes where Python's paths would
 """
 
 import linecache
+import math
 import random
 
 import numpy as np
@@ -17,7 +18,7 @@ LENGTHS = (1, 3, 4, 7, 9, 17, 65, 70)
 def from_text(text, name="<cell>"):
     """The function `f` of `text`, run as a notebook does: its source is only in `linecache`."""
     linecache.cache[name] = len(text), None, text.splitlines(keepends=True), name
-    namespace = {"np": np, "fm": fm}
+    namespace = {"np": np, "fm": fm, "math": math}
     exec(compile(text, name, "exec"), namespace)
     return namespace["f"]
 

@@ -167,9 +167,9 @@ class Builder:
         value = self.load(saved_type(type), pointer, offset)
         return value if value.type is type else self.integer(ops.NE, value, 0)
 
-    def check(self, condition: Value, site: Site) -> None:
+    def check(self, condition: Value, site: Site, *shown: Value) -> None:
         if condition is not TRUE:
-            self.op(ops.CHECK, (condition,), (), site)
+            self.op(ops.CHECK, (condition, *shown), (), site)
 
     def call(
         self, callee: Value, arguments: Sequence[Value], types: Iterable[Type] = ()

@@ -151,6 +151,7 @@ class Site:
     error: str  # the exception's name: "IndexError", "ZeroDivisionError", "Trap"
     message: str
     location: Location | None = None
+    detail: str = ""  # follows the message, with a `{}` for each number that the check shows
 
     @property
     def is_warning(self) -> bool:
@@ -275,6 +276,7 @@ class Function:
     exported: bool = True
     unsigned_result: bool = False  # a narrow one is extended with zeros, and not with its sign
     takes_status: bool = False  # lowering has added a last parameter, `int32_t *status`
+    shows_numbers: bool = False  # a failed check leaves its numbers in two i64 after the status
     aborts: bool = False  # it calls `abort` where another would fail, and so takes no status
     passing: Passing | None = None
 

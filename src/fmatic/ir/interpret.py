@@ -9,7 +9,18 @@ import numpy as np
 
 from fmatic.ir import ops
 from fmatic.ir.address_space import Fault, Memory
-from fmatic.ir.core import Constant, Function, Module, Op, Region, Site, Symbol, Table, Value
+from fmatic.ir.core import (
+    Access,
+    Constant,
+    Function,
+    Module,
+    Op,
+    Region,
+    Site,
+    Symbol,
+    Table,
+    Value,
+)
 from fmatic.ir.core import constant as make_constant
 from fmatic.ir.evaluate import DTYPES, Lanes, widen
 from fmatic.ir.fold import evaluate
@@ -217,10 +228,14 @@ class _Machine:
         self.memory.write(pointer.item(), (old + amount).tobytes())
         return [old]
 
-    def _check(self, op: Op, condition: Lanes) -> list[Lanes]:
+    def _check(self, op: Op, condition: Lanes, *shown: Lanes) -> list[Lanes]:
         if not condition[0]:
             raise CheckFailed(op.attr)
         return []
+
+    def _flag(self, op: Op, condition: Lanes, pointer: Lanes, number: Lanes) -> list[Lanes]:
+        store = Op(ops.STORE, op.operands[1:], attr=Access())
+        return [] if condition[0] else self._store(store, pointer, number)
 
 
 def _computed(op: Op, operands: list[Lanes]) -> Lanes:
@@ -252,6 +267,7 @@ _EFFECTS: dict[Opcode, Callable[..., list[Lanes]]] = {
     ops.SCATTER: _Machine._store_lanes,
     ops.ATOMIC_ADD: _Machine._atomic_add,
     ops.CHECK: _Machine._check,
+    ops.FLAG: _Machine._flag,
     ops.CALL: _Machine._call,
     ops.CLAIM: lambda machine, op, pointer: [pointer],
     ops.PIN: lambda machine, op, value: [value],

@@ -192,7 +192,8 @@ DRAIN = Opcode("drain", "->", effect=Effect.CALL)  # orders earlier streaming st
 PIN = Opcode("pin", "T -> T", effect=Effect.CALL)
 
 # Unless the condition holds, leaves the function and its callers with the attribute, a `Site`.
-CHECK = Opcode("check", "bool ->", effect=Effect.ORDERED)
+# Up to two i64 may follow, for the site's `detail`.
+CHECK = Opcode("check", "bool * ->", effect=Effect.ORDERED)
 # Unless the condition holds, stores the number. Only a volatile load reads it, and of several
 # such stores any may be the last, so loops and threads need not keep their order.
 FLAG = Opcode("flag", "bool ptr i32 ->", effect=Effect.ORDERED)

@@ -9,7 +9,7 @@ from typing import ClassVar, Literal
 
 from fmatic.ir.builder import PLAIN
 from fmatic.ir.core import Constant, Op, Site, Value
-from fmatic.ir.ops import BUFFER, CALL, CHECK, PIN, SHUFFLE, Opcode
+from fmatic.ir.ops import BUFFER, CALL, CHECK, FLAG, PIN, SHUFFLE, Opcode
 from fmatic.ir.records import entity
 from fmatic.ir.types import Type, vector
 from fmatic.machine.code import MachineCode
@@ -109,7 +109,13 @@ class CpuTarget(Target):
 
 
 # These are lowered without a rule.
-_SHARED = {BUFFER: (), CALL: (Kind.BRANCH,), CHECK: (Kind.BRANCH,), PIN: (Kind.MOVE,)}
+_SHARED = {
+    BUFFER: (),
+    CALL: (Kind.BRANCH,),
+    CHECK: (Kind.BRANCH,),
+    FLAG: (Kind.BRANCH,),
+    PIN: (Kind.MOVE,),
+}
 
 
 @lru_cache(maxsize=4096)

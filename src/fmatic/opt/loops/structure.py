@@ -39,7 +39,8 @@ def is_pure(op: Op) -> bool:
 def runs_to_end(loop: Op) -> bool:
     """Whether every iteration finishes, with no effects beyond its plain loads and stores."""
     for op in loop.regions[0].walk():
-        if op.code in _LEAVING or op.code.effect is Effect.ORDERED or is_opaque(op):
+        is_ordered = op.code.effect is Effect.ORDERED and op.code is not ops.FLAG
+        if op.code in _LEAVING or is_ordered or is_opaque(op):
             return False
     return True
 

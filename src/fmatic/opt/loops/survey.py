@@ -17,7 +17,7 @@ _LEAST_FORMULA = 3
 COMPARISONS = frozenset((ops.EQ, ops.NE, ops.SLT, ops.SLE, ops.ULT, ops.ULE))
 EXTREMES = frozenset((ops.SMIN, ops.SMAX, ops.UMIN, ops.UMAX))
 _NOT_LINEAR = frozenset((ops.SEXT, ops.ZEXT, ops.SREM, ops.UREM, ops.LSHR, ops.ASHR, ops.AND))
-_OBSTACLES = COMPARISONS | EXTREMES | _NOT_LINEAR | {ops.CHECK}
+_OBSTACLES = COMPARISONS | EXTREMES | _NOT_LINEAR | {ops.CHECK, ops.FLAG}
 
 
 class Survey:

@@ -14,10 +14,12 @@ there is just one scalar, and `int32_t *status` if the function can fail. A func
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder, saved_type
 from fmatic.ir.core import (
+    Access,
     Constant,
     Function,
     Module,
@@ -44,6 +46,7 @@ _NULL = constant(PTR, 0)
 _EMPTY = constant(I64, 0)
 _SUCCESS = constant(I32, 0)
 _MALLOC, _FREE, _ABORT = Symbol("malloc"), Symbol("free"), Symbol("abort")
+_FLAGGED = Site("warning", "a flag is set")  # marks the branch as rare
 _CALLEE_FAILED = Site("Trap", "a callee failed")  # marks the branch as rare; the status is theirs
 
 
@@ -69,10 +72,12 @@ class _Needs:
         self.checks = False
         self.callees: set[str] = set()
         in_memory = not function.passing and _needs_memory(function.params, function.results)
-        buffers = []
+        buffers, has_flags = [], False
         for op in function.body.walk():
             if op.code is ops.CHECK:
                 self.checks = True
+            elif op.code is ops.FLAG:
+                has_flags = True
             elif op.code is ops.BUFFER:
                 buffers.append(op)
             elif op.code is ops.CALL:
@@ -84,7 +89,7 @@ class _Needs:
         self.heap = _beyond_the_stack(
             buffers, LARGE_FRAME if function.large_frame else STACK_BUDGET
         )
-        self.is_lowered = in_memory or self.checks or bool(self.heap)
+        self.is_lowered = in_memory or has_flags or self.checks or bool(self.heap)
 
 
 def _needs_memory(arguments: Sequence[Value], results: Sequence[Type]) -> bool:
@@ -193,7 +198,13 @@ class _Lowering:
 
     def operation(self, b: Builder, op: Op) -> Sequence[Value]:
         if op.code is ops.CHECK:
-            self.check(b, op.operands[0], op.attr)
+            shown = op.operands[1:] if self.function.shows_numbers else ()
+            self.check(
+                b, op.operands[0], op.attr if shown else replace(op.attr, detail=""), None, shown
+            )
+        elif op.code is ops.FLAG:
+            with b.inside(_unless(b, op.operands[0], _FLAGGED)):
+                b.op(ops.STORE, op.operands[1:], (), Access(volatile=True))
         elif op.code is ops.RETURN:
             b.jump(self.exit, _SUCCESS, *op.operands)
         elif op.code is ops.CALL and not op.attr:
@@ -206,13 +217,22 @@ class _Lowering:
             b.region.ops.append(op)
         return op.results
 
-    def check(self, b: Builder, condition: Value, site: Site, code: Value | None = None) -> None:
+    def check(
+        self,
+        b: Builder,
+        condition: Value,
+        site: Site,
+        code: Value | None = None,
+        shown: Sequence[Value] = (),
+    ) -> None:
         with b.inside(_unless(b, condition, site)):
             if self.function.aborts:
                 b.call(_ABORT, [])
                 b.op(ops.UNREACHABLE)
             else:
                 code = code or constant(I32, self.codes.setdefault(site, len(self.codes) + 1))
+                for place, number in enumerate(shown, 1):
+                    b.store(self.status, number, 8 * place)
                 b.jump(self.exit, code, *self.zeros)
 
     def call(self, b: Builder, op: Op) -> Sequence[Value]:

@@ -221,8 +221,10 @@ class _Simplifier:
     def check(self, op: Op) -> None:
         condition = self.numbers.get(op.operands[0], op.operands[0])
         if condition is not TRUE:
-            op.operands = (condition,)
+            op.operands = (condition, *op.operands[1:])
             self.scope.ops.append(op)
+            if op.code is ops.FLAG:
+                return
             if condition is FALSE:
                 self.scope.end = Op(ops.UNREACHABLE)
             else:
@@ -237,7 +239,8 @@ class _Simplifier:
         for region, other, fails in (taken, skipped, TRUE), (skipped, taken, FALSE):
             first = region.ops[0]
             if first.code is ops.CHECK and first.operands[0] is FALSE:
-                first.operands = (self.pure(Op(ops.XOR, (condition, fails), (BOOL,))),)
+                shown = [self.replaced.get(value, value) for value in first.operands[1:]]
+                first.operands = (self.pure(Op(ops.XOR, (condition, fails), (BOOL,))), *shown)
                 self.check(first)
                 if self.scope.end is None:
                     self.splice(other, (), op)
@@ -366,6 +369,7 @@ _HANDLERS: dict[Opcode, _Handler] = {
     if code.effect not in (Effect.PURE, Effect.PARTIAL)
 } | {
     ops.CHECK: _Simplifier.check,
+    ops.FLAG: _Simplifier.check,
     ops.IF: _Simplifier.if_,
     ops.BLOCK: _Simplifier.block,
     ops.LOOP: _Simplifier.loop,

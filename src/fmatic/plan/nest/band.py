@@ -201,6 +201,6 @@ class Nest:
         return source in self.references and self.references[source].widens
 
     def runs(self, op: Op) -> bool:
-        if op.code is ops.STORE or op.code is ops.CHECK or op.regions:
+        if op.code in (ops.STORE, ops.CHECK, ops.FLAG) or op.regions:
             return True
         return bool(op.results) and op.result in self.needed and op.result in self.varies

@@ -23,6 +23,7 @@ _STRUCTURE = (
     ops.UNREACHABLE,
     ops.BUFFER,
     ops.CHECK,
+    ops.FLAG,
 )
 
 

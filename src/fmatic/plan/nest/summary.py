@@ -131,7 +131,7 @@ class Summary:
     def _flattened(self, body: list[Op], block: Block) -> list[Op]:
         flat = []
         for op in filter(self.nest.runs, body):
-            if op.code in (ops.IF, ops.BLOCK, ops.CHECK):
+            if op.code in (ops.IF, ops.BLOCK, ops.CHECK, ops.FLAG):
                 block.branches += 1
                 if op.code is ops.CHECK and (test := produced_by(op.operands[0], ops.ULT)):
                     self.rare.update(counting_from_end(test.operands[0]))

@@ -7,7 +7,7 @@ split reduction, which the flags must allow, changes any rounding.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
 from fmatic.analysis.linear import Linear
@@ -62,7 +62,11 @@ class Lockstep:
         elif code is ops.IF:
             self._branch(op)
         elif code is ops.CHECK:
-            self._check(op.operands[0])
+            for fails in self._failures(op.operands[0]):
+                self.emitter.choose(fails, self.give_up, tuple)
+        elif code is ops.FLAG:
+            for fails in self._failures(op.operands[0]):
+                self.builder.op(code, (self.builder.invert(fails), *op.operands[1:]))
         elif code is ops.BUFFER:
             self._buffer(op)
         elif self.nest.is_done_by_load(op):
@@ -92,13 +96,14 @@ class Lockstep:
             )
         self.emitter.buffers.update(made.values())
 
-    def _check(self, condition: Value) -> None:
+    def _failures(self, condition: Value) -> Iterator[Value]:
+        """For each instance of `condition`, whether it is false in any lane."""
         emitter, builder = self.emitter, self.builder
         for key, number in self.instances.keys(condition).items():
             fails = builder.invert(self.instances.get(condition, number))
             if not isinstance(key, int):
                 fails = emitter.any(builder.apply(ops.AND, emitter.busy(key), fails))
-            emitter.choose(fails, self.give_up, tuple)
+            yield fails
 
     def _branch(self, op: Op) -> None:
         condition, region = self.instances.get(op.operands[0], 0), self._divergence.region

@@ -95,7 +95,7 @@ def _encoded(code: MachineCode) -> bytes:
 
 def _decoded(contents: bytes, assembly: Callable[[], str]) -> MachineCode:
     image, entries, imports, rows, largest_frame = marshal.loads(contents)
-    sites = tuple(Site(error, message, at and Location(*at)) for error, message, at in rows)
+    sites = tuple(Site(error, text, at and Location(*at), more) for error, text, at, more in rows)
     return MachineCode(image, entries, imports, sites, assembly, largest_frame)
 
 

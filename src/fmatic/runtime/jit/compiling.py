@@ -33,7 +33,9 @@ def compile_program(program: Program, target: Target, options: Options) -> Machi
         module = driver.optimise(program.module, target, options)
         for function in module.functions.values():
             function.large_frame = False  # a thread of Python's may have a small stack
-        module.add(thunk(program.signature, module.functions[program.signature.name]))
+        called = module.functions[program.signature.name]
+        called.shows_numbers = True
+        module.add(thunk(program.signature, called))
         return driver.emit(module, target, options)
 
     return _cached(program.module, target, (program.signature, options), make)

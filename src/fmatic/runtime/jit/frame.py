@@ -1,7 +1,8 @@
 """One way to call every compiled function: through an array of 8-byte slots.
 
-Slot 0 is the status. Each argument and result follows, an array as its data pointer and a scalar
-as it lies in memory, and then each named size. A thunk unpacks them into the C call.
+Slot 0 is the status, and the next two are for the numbers of a failed check. Each argument and
+result follows, an array as its data pointer and a scalar as it lies in memory, and then each named
+size. A thunk unpacks them into the C call.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from fmatic.ir.types import I64, PTR
 
 THUNK = "fmatic.thunk"
 STATUS = 0
+OUTCOME = range(STATUS, STATUS + 3)  # the status and those numbers
 
 
 class Frame:
@@ -25,7 +27,7 @@ class Frame:
         results = (replace(result, written=True) for result in signature.results)
         self.values = (*signature.arguments, *results)
         widths = (2 if value.type is Element.c128 else 1 for value in self.values)
-        *self.slots, first_name = accumulate(widths, initial=STATUS + 1)
+        *self.slots, first_name = accumulate(widths, initial=OUTCOME.stop)
         self.names = {name: slot for slot, name in enumerate(signature.names, first_name)}
         self.size = first_name + len(self.names)
 

@@ -21,6 +21,7 @@ from fmatic.analysis.intervals import CarriedIntervals, arithmetic, incoming_val
 from fmatic.analysis.linear import Linear
 from fmatic.analysis.nesting import Nesting
 from fmatic.frontends.python.numbers.magnitudes import Invariants, Magnitudes, greatest
+from fmatic.frontends.python.numbers.sums import long_sums, tested_afterwards
 from fmatic.frontends.python.values.emitter import Emitter
 from fmatic.frontends.python.values.ledger import Risk
 from fmatic.ir import ops
@@ -34,6 +35,7 @@ _FLAG = Access(volatile=True)
 
 
 def place_checks(e: Emitter, function: Function) -> None:
+    """If anything may warn, the function stores its results, and takes the ledger's `flag`."""
     if e.ledger.risks:
         _Placer(e, function).run()
 
@@ -49,7 +51,7 @@ class _Placer:
         self.intervals = CarriedIntervals(e.intervals, checked, self.incoming)
         self.loops: dict[Op, Magnitudes] = {}
         self.warnings: dict[Site, Value] = {}  # what each sets the flag to
-        self.flag = self.entry.builder.buffer(4)
+        self.flag = e.ledger.flag
 
     def _passed(self, value: Value) -> Sequence[Value]:
         """What must be exact for `value` to be, and need not be otherwise."""
@@ -103,7 +105,16 @@ class _Placer:
             is_safe = self.loops[loop].invariants.is_below(greatest(bounds.values()), limit)
             for op in bounds:
                 tested[op].append(is_safe)
-        self._insert({op: self._test(op.result, spared) for op, spared in tested.items()})
+        unbounded = {op: self.ledger.risks[op.result] for op in tested if not tested[op]}
+        loops = dict.fromkeys(self.nesting.parent[op] for op in unbounded)
+        sums = {x: long_sums(x, unbounded) for x in loops if x and x.code is ops.FOR}
+        tests = {op: self._test(op.result, spared) for op, spared in tested.items()}
+        ahead = {loop: found.invariants.builder.region.ops for loop, found in self.loops.items()}
+        self._insert(ahead, tests)
+        self._insert(
+            {}, {x: tested_afterwards(x, found, tests) for x, found in sums.items() if found}
+        )
+        self._frame()
 
     def _may_overflow(self, value: Value) -> bool:
         risk = self.ledger.risks.get(value)
@@ -154,19 +165,19 @@ class _Placer:
             b.check(is_fine, risk.site)
         return b.region.ops
 
-    def _insert(self, tests: dict[Op, list[Op]]) -> None:
-        ahead = {loop: found.invariants.builder.region.ops for loop, found in self.loops.items()}
-        for region in {self.nesting.home[op] for op in (*ahead, *tests)}:
+    def _insert(self, before: dict[Op, list[Op]], after: dict[Op, list[Op]]) -> None:
+        for region in {self.nesting.home[op] for op in (*before, *after)}:
             region.ops = [
-                each for op in region.ops for each in (*ahead.get(op, ()), op, *tests.get(op, ()))
+                each for op in region.ops for each in (*before.get(op, ()), op, *after.get(op, ()))
             ]
+
+    def _frame(self) -> None:
+        """Clears the flag at the start, and ends with a check for each warning."""
         entry, exit = self.entry.builder, Builder(Region())
         if self.warnings:
             entry.op(ops.STORE, (self.flag, constant(I32, 0)), (), _FLAG)
             raised = exit.op(ops.LOAD, (self.flag,), (I32,), _FLAG).result
             for site, number in self.warnings.items():
                 exit.check(exit.apply(ops.NE, raised, number), site)
-        else:
-            entry.region.ops = [op for op in entry.region.ops if op is not self.flag.op]
         *middle, end = self.body.ops
         self.body.ops = [*entry.region.ops, *middle, *exit.region.ops, end]

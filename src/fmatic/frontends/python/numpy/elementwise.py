@@ -173,6 +173,8 @@ def _pythons_rule(e: Emitter, name: str, numbers: Sequence[Scalar]) -> Callable[
     ):
         # NumPy's float64 is a Python float too, so a Python complex number takes it as one.
         return lambda e, a, b: _on_scalars(e, name, a, Scalar(b.element, *b.parts, weak=True))
+    if name == "conjugate" and first.element is Element.bool and not first.weak:
+        return lambda e, a: a
     if not all(x.weak for x in numbers):
         return None
     kinds = {KINDS[x.element] for x in numbers}

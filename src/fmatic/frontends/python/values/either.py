@@ -181,8 +181,12 @@ def as_minor(scalar: Scalar) -> Scalar:
 
 def only_if(e: Emitter, when: Value, compute: Callable[[], Scalar], eager: bool = False) -> Scalar:
     """What `compute` gives, which matters only `when`. With `eager`, that is most of the time."""
-    with e.at(region := Region()):
+    outer, region = e.region, Region()
+    e.region = region
+    try:
         result = compute()
+    finally:
+        e.region = outer
     run = list(without_gaps(region))
     if when is TRUE or all(is_total(op) and (eager or op.code not in ops.SLOW) for op in run):
         e.ledger.speculate(run, when)

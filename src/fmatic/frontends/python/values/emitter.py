@@ -58,6 +58,7 @@ class Emitter(Builder):
         self.stretches: dict[Value, tuple[Value, Value]] = {}
         self.forms = Forms()
         self.modesty = Modesty(self.forms, lambda x: x in self.indices or x in self.extents)
+        self.is_live = False  # whether Python calls the code, and so can warn and word an error
         self.ledger = Ledger()
         self.intervals = Intervals(self._given)
         self.nesting = 0
@@ -134,8 +135,13 @@ class Emitter(Builder):
             total = self.mul(total, factor)
         return total
 
-    def require(self, condition: Value, error: str, message: str) -> None:
-        self.check(condition, Site(error, message, self.location))
+    def require(
+        self, condition: Value, error: str, message: str, detail: str = "", *shown: Value
+    ) -> None:
+        """`detail` follows the message where the caller can learn the numbers that are `shown`."""
+        if not self.is_live:
+            detail, shown = "", ()
+        self.check(condition, Site(error, message, self.location, detail), *shown)
 
     def is_nonnegative(self, value: Value, minus: Value = ZERO) -> bool:
         """Whether `value - minus` surely is. Only sums too small to wrap are trusted."""

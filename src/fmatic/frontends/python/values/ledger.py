@@ -13,6 +13,7 @@ from fmatic.analysis.intervals import Interval
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Op, Site, Value
 from fmatic.ir.ops import Opcode
+from fmatic.ir.types import PTR
 
 
 class Risk(NamedTuple):
@@ -33,6 +34,7 @@ class Reduction(NamedTuple):
 class Ledger:
     def __init__(self) -> None:
         self.warns = frozenset[str]()  # of which events, as `np.errstate` names them
+        self.flag = Value(PTR)  # to an i32, which tells the last warning of the call
         self.risks: dict[Value, Risk] = {}
         # Python's operations whose low 64 bits need only those of their operands, each with the
         # operands that must be exact for it to be.
@@ -40,6 +42,10 @@ class Ledger:
         self.reductions: dict[Value, Reduction] = {}  # by the copy of the number that is reduced
         self.bounds: dict[Value, Interval] = {}  # that the operations alone do not show
         self.conditions: dict[Value, list[tuple[Value, bool]]] = {}  # under which a risk counts
+
+    @property
+    def may_warn(self) -> bool:
+        return any(risk.site.is_warning for risk in self.risks.values())
 
     def speculate(self, run: Iterable[Op], condition: Value, holds: bool = True) -> None:
         """`run` has left a branch that is taken where `condition` is `holds`."""

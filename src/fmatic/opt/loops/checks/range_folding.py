@@ -107,7 +107,7 @@ class _Decider:
         if not test.operands[0].type.is_int or home[test] is home[user]:
             return
         if self._is_indexing(test) and (outcome := self._outcome(test, user)) is not None:
-            user.operands, self.changed = (outcome,), True
+            user.operands, self.changed = (outcome, *user.operands[1:]), True
 
     def _is_indexing(self, op: Op) -> bool:
         """Other arithmetic is left alone: it may well wrap."""

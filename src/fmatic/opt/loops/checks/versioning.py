@@ -110,7 +110,7 @@ class _Hopes:
     def gather(self, ignored: set[Op]) -> None:
         """Goes in program order, so that each hope can build on those before it."""
         inside = [op for op in self.loop.regions[0].walk() if op not in ignored]
-        checks = [op for op in inside if op.code is ops.CHECK]
+        checks = [op for op in inside if op.code is ops.CHECK or op.code is ops.FLAG]
         self.checks_remain = bool(ignored)
         found = index_arithmetic([self.loop, *inside] if checks else inside)
         self.arithmetic = sorted(
@@ -119,11 +119,11 @@ class _Hopes:
         outside = [op for op in self.arithmetic if not self._is_inside(op)]
         self.paths = fixed_paths(self.loop, outside, self.nesting)
         for op in sorted(self.arithmetic + checks, key=self.nesting.start.__getitem__):
-            if op.code is ops.CHECK:
+            if op.code is ops.CHECK or op.code is ops.FLAG:
                 if self._hope(op.operands[0], True, op):
                     self.outcomes[op] = None
                 else:
-                    self.checks_remain = True
+                    self.checks_remain |= op.code is ops.CHECK
             elif op.regions or not op.result.type.is_int or op.result.type.lanes > 1:
                 continue
             elif op.code is ops.LOAD:
