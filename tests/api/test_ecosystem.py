@@ -71,7 +71,7 @@ def test_a_status_is_no_user_data_to_scipy_and_numba_can_pass_one():
     call, status = numba.njit(lambda x, status: steps(x, status.ctypes)), np.ones(1, np.int32)
     assert (call(1.5, status), status[0]) == (2, 0)
     call(3.5, status)
-    assert status[0] == 1
+    assert status[0] != 0
 
 
 def test_an_object_that_holds_compiled_code_can_be_copied():

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fmatic.frontends.formulas import Complex
-from fmatic.frontends.python.numbers import integers, reals, warnings
+from fmatic.frontends.python.numbers import complexes, integers, reals, warnings
 from fmatic.frontends.python.numpy import rules
 from fmatic.frontends.python.numpy.creation import as_operand
 from fmatic.frontends.python.refusals import BadType, BadValue
@@ -38,7 +37,6 @@ from fmatic.ir import ops
 from fmatic.ir.core import Constant, Region, Value
 from fmatic.ir.dtypes import dtype_of
 from fmatic.ir.signature import Element
-from fmatic.ir.terms import Term
 
 
 def ufunc(e: Emitter, name: str, *values: object) -> Operand:
@@ -185,16 +183,9 @@ def _pythons_rule(e: Emitter, name: str, numbers: Sequence[Scalar]) -> Callable[
     elif kinds <= {*"biu"} and name in integers.OPERATORS:
         if kinds != {"b"} or not name.startswith("bitwise_"):
             return lambda e, *x: integers.OPERATORS[name](e, *(reals.whole_part(e, n) for n in x))
-    elif "c" in kinds and name == "divide":
-        return _complex_quotient
+    elif "c" in kinds:
+        return complexes.rule_for(name, first, last)
     return None
-
-
-def _complex_quotient(e: Emitter, a: Scalar, b: Scalar) -> Scalar:
-    """Python divides by the denominator, where NumPy multiplies by its reciprocal."""
-    x, y = (Complex(*(Term(e, part) for part in convert(e, z, Element.c128).parts)) for z in (a, b))
-    top, bottom = x.over(y)
-    return Scalar(Element.c128, *((part / bottom).value for part in top), weak=True)
 
 
 def _on_scalars(e: Emitter, name: str, *numbers: Scalar) -> Scalar:

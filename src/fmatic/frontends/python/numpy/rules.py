@@ -116,7 +116,7 @@ _TABLE: dict[str, dict[str, Rule]] = {
         "f": _real(ops.FNEG),
         "c": _of_complex(lambda z: z.each(operator.neg)),
     },
-    "positive": {"iufc": _unchanged},
+    "positive": {"biufc": _unchanged},
     "conjugate": {"iuf": _unchanged, "c": _of_complex(Complex.conjugate)},
     "absolute": {
         "bu": _unchanged,

@@ -347,6 +347,8 @@ class Expressions(Control):
             is_numpy = isinstance(first, (Array, np.generic)) or (
                 isinstance(first, Scalar) and not first.weak
             )
+            if name in REFLECTED and isinstance(first, tuple) and isinstance(first, type(other)):
+                break  # a tuple's own comparison answers
             if not is_numpy or getattr(other, "__array_ufunc__", ...) is None:
                 result = self.special(other, f"__{REFLECTED.get(name, 'r' + name)}__", first)
         return result

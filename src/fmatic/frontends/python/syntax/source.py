@@ -63,7 +63,7 @@ def _lines_of(function: FunctionType) -> Sequence[str]:
     """From Python 3.13 on, `inspect` also has what was typed at the prompt or given to `-c`."""
     lines = linecache.getlines(function.__code__.co_filename, function.__globals__)
     try:
-        return lines or inspect.findsource(function.__code__)[0]
+        return lines or inspect.findsource(function)[0]
     except OSError:
         return ()
 
