@@ -48,7 +48,7 @@ class Planner:
         self.aliasing = Aliasing(function)
         self.replaced: dict[Value, Value] = {}  # the results of loops that are gone
         self.origins: dict[Op, Op] = {}  # of each loop that restructuring made
-        self.plain: set[Op] = set()  # those of them that only hold nests
+        self.plain: dict[Op, float] = {}  # those of them that only hold nests, with their trips
         self.rare: set[Region] = set()  # and the branches that it adds for unusual calls
         self._dependences = Dependences(function, self.aliasing.forms)
         self._independent: dict[Op, bool] = {}
@@ -100,7 +100,7 @@ class Planner:
 
     def around(self, op: Op, place: Place, kept: Sequence[Op] = ()) -> Choice:
         """Keeps `op`, and plans what is inside it."""
-        times = typical_count(op)
+        times = self.plain.get(op) or typical_count(op)
         place = place._replace(
             disjoint=place.disjoint or is_disjoint(op),
             enclosing=op if op.code in (ops.FOR, ops.LOOP) else place.enclosing,
@@ -156,7 +156,7 @@ class Planner:
         if steps:
             with self.script.blaming(site.name):
                 for step in steps:
-                    prefetch(step, code, arrays)
+                    prefetch(step, code, arrays, site.nest.loop_names.words if site.nest else ())
             self.script.record(site.name, (*taken, *steps), site.comment)
 
 

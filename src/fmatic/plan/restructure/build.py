@@ -129,7 +129,7 @@ class Rebuilt:
             count = builder.sub(count, builder.mul(apart, size - 1))
             attr = replace(attr, estimate=span.typical // size)
         with strip_mined(builder, count, 1 if split.spread else size, attr) as strip:
-            self.copier.plain.add(strip.loop)
+            self.copier.plain[strip.loop] = max(span.typical / size, 1)
             first, length = (
                 strip.first,
                 i64(size) if split.overlap or split.spread else strip.length,

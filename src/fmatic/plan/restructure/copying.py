@@ -35,7 +35,7 @@ class Copier:
         self.spans: dict[Axis, Span] = {}  # of each axis that has been cut into blocks
         self.moved: dict[Op, Address] = {}  # accesses that go to a buffer instead
         self.origins: dict[Op, Op] = {}  # the loop that each new one is as independent as
-        self.plain: set[Op] = set()  # new loops that only hold nests
+        self.plain: dict[Op, float] = {}  # new loops that only hold nests, with their usual trips
         self._widened: dict[Value, Value] = {}  # the load that stands for a conversion
 
     def span(self, axis: Axis) -> Span:
@@ -57,7 +57,7 @@ class Copier:
         builder = self.builder
         loop = builder.for_(span.length, (), replace(axis.loop.attr, estimate=span.typical, ways=0))
         if plain:
-            self.plain.add(loop)
+            self.plain[loop] = span.typical
         else:
             self.origins[loop] = self.nest.band[0].loop
         with builder.inside(loop.regions[0]) as (index,):

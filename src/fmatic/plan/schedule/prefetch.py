@@ -63,11 +63,14 @@ def _proposed(loop: Op, arrays: Names[Value], target: Target) -> Iterator[Prefet
                 yield Prefetch(arrays[root], _word(loop), 1, _word(op))
 
 
-def prefetch(step: Prefetch, block: Sequence[Op], arrays: Names[Value]) -> None:
+def prefetch(
+    step: Prefetch, block: Sequence[Op], arrays: Names[Value], loops: Sequence[str]
+) -> None:
+    """`loops` are those of the source. One that has been written out leaves nothing to do."""
     root, forms = arrays.find(step.array, step), Forms()
-    words = {_word(op) for op in walk(block) if op.code is ops.FOR}
+    words = {*loops, *[_word(op) for op in walk(block) if op.code is ops.FOR]}
     for word in filter(None, (step.along, step.within)):
-        require(word in words, step, f"its planned code has no loop `{word}`")
+        require(word in words, step, f"it has no loop `{word}`")
     for loop in _outermost(block):
         inner = [op for op, _ in _loops_in(loop.regions[0], set()) if _word(op) == step.within]
         is_along = _word(loop) == step.along and typical_count(loop) > step.ahead

@@ -308,6 +308,44 @@ def _widen(nest: Nest, load: Reference) -> Iterator[Steps]:
     yield *splits, order, _stage(nest, load, splits, reversed(whole))
 
 
+_PANEL_ROW = 256  # bytes: four vectors, which is as wide as tiles get
+_WIDEST_PANEL = 4 * _PANEL_ROW  # beyond which the other operand is used often enough
+_DEPTH = 512  # terms in a block of a long sum, beside which its totals cost little to reload
+_MOST_TOTALS = 2048  # rows of them at a time
+
+
+def _block_for_cache(nest: Nest, target: Target) -> Iterator[Steps]:
+    """Cache blocking: a panel of a large operand stays in the second cache for all rows to use."""
+    row, (first, second, *_) = _row_axis(nest), target.cpu.levels
+    loads = [x for x in _loads(nest) if row in x.steps and x.path and x.steps.keys() >= set(x.path)]
+    users = [a for a in nest.band if loads and a not in loads[0].steps]
+    if row is None or nest.masked or _points(users) < 2 * _FEWEST_USES:
+        return
+    path = loads[0].path
+    loads = [x for x in loads if x.path == path and x.steps.keys().isdisjoint(users)]
+    each = sum([load.held.size for load in loads])
+    if each * row.extent * _points(path) <= 2 * first.capacity:
+        return
+    # An estimate is the middle of its class of sizes, so a whole sum leaves room for a longer one.
+    is_whole = not path[1:] and 2 * _PANEL_ROW * path[0].extent <= second.capacity // 3
+    room = second.capacity // 3 // path[0].extent if is_whole else second.capacity // 2 // _DEPTH
+    width = min(max(room // _PANEL_ROW, 1) * _PANEL_ROW, _WIDEST_PANEL)
+    splits = [_split(nest, row, max(width // each // _LANES, 1) * _LANES)]
+    loops: list[Axis | Split] = [*splits]
+    if not is_whole:
+        splits += [_split(nest, users[0], _MOST_TOTALS), _split(nest, path[-1], _DEPTH)]
+        loops = [splits[1], splits[0], *path[:-1], splits[2]]
+    outer = [axis for axis in nest.band if axis not in users and axis is not row]
+    pad = CACHE_LINE  # which spreads the panel's rows over the first cache's sets
+    stages = [_stage(nest, load, loops, (path[-1], row), pad) for load in loads]
+    # Every panel meets all of the other operand, so that is copied too if it lies across the sum.
+    for load in _loads(nest) if row.extent > 2 * splits[0].size else ():
+        is_across = load.path == path[:1] == path and not _draws_lanes(load, path[0])
+        if is_across and row not in load.steps and load.steps.keys() >= {*users, *path}:
+            stages.append(_stage(nest, load, [*outer, *splits[1:2]], path))
+    yield *splits, _reorder(nest, *outer, *loops, *users, row), *dict.fromkeys(stages)
+
+
 _STAGE_ROOM = 12 << 10  # bytes for the temporaries of a block, well inside the first cache
 _STAGED_ITEMS = range(6, 49)  # fewer fill no tile, and more gain nothing
 
@@ -391,6 +429,12 @@ PROPOSERS = (
         _compact_batch,
         Scope.WHOLE,
         "where rows lie in memory or crowd the cache, they go through buffers",
+        _TRUSTED,
+    ),
+    Proposer(
+        _block_for_cache,
+        Scope.WHOLE,
+        "a panel of an operand at a time is packed, and stays in the cache for all rows",
         _TRUSTED,
     ),
     Proposer(
