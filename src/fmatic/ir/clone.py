@@ -41,4 +41,5 @@ def clone_function(function: Function) -> Function:
     cloner = Cloner()
     body = cloner.region(function.body)
     noalias, unbounded = (set(cloner.mapped(s)) for s in (function.noalias, function.unbounded))
-    return replace(function, body=body, noalias=noalias, unbounded=unbounded)
+    names = dict(zip(cloner.mapped(function.names), function.names.values(), strict=True))
+    return replace(function, body=body, noalias=noalias, unbounded=unbounded, names=names)

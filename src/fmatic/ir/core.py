@@ -278,11 +278,17 @@ class Function:
     takes_status: bool = False  # lowering has added a last parameter, `int32_t *status`
     shows_numbers: bool = False  # a failed check leaves its numbers in two i64 after the status
     aborts: bool = False  # it calls `abort` where another would fail, and so takes no status
+    # Only the planner's buffers need the heap. They give it no status: without one, it aborts.
+    scratch: bool = False
+    names: dict[Value, str] = field(default_factory=dict)  # of array parameters, for schedules
     passing: Passing | None = None
 
     @property
     def params(self) -> tuple[Value, ...]:
         return self.body.params
+
+    def name_of(self, param: Value) -> str:
+        return self.names.get(param) or f"arg{self.params.index(param)}"
 
 
 TRAITS = tuple(f.name for f in fields(Function) if f.default is False)  # as the text names them

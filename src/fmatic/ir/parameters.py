@@ -53,6 +53,9 @@ class Parameters:
         self.builder = Builder(body)
         self.arguments = [tuple(next(params) for _ in group) for group in groups]
         self.results = [] if returned else [next(params) for _ in signature.results]
+        arrays = [*[group[0] for group in self.arguments], *self.results]
+        named = zip(arrays, (*signature.arguments, *signature.results), strict=False)
+        self.function.names = {param: argument.name for param, argument in named}
         self.estimates = estimates or {}
         self._sizes: dict[Size, Value] = dict(zip(signature.names, params, strict=True))
 

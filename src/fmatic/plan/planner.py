@@ -13,10 +13,11 @@ from functools import partial
 
 from fmatic.analysis.aliasing import Aliasing
 from fmatic.analysis.dependence import Dependences
+from fmatic.analysis.frames import beyond_the_stack
 from fmatic.analysis.nesting import is_disjoint
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
-from fmatic.ir.core import Function, Op, Region, Value
+from fmatic.ir.core import Function, Op, Region, Symbol, Value
 from fmatic.ir.loops import write_out_ways
 from fmatic.machine.target import Target
 from fmatic.plan.choice import Choice, Place
@@ -35,9 +36,17 @@ def plan_loops(function: Function, target: Target, script: Script, verify: bool 
     if not any(op.code is ops.FOR for op in function.body.walk()):
         return
     before = arithmetic_of(function) if verify or script.is_given else None
+    is_framed = not _needs_heap(function)
     Planner(function, target, script).run()
+    function.scratch = is_framed and _needs_heap(function)  # so no schedule changes a prototype
     if before is not None:
         check_arithmetic(before, arithmetic_of(function))
+
+
+def _needs_heap(function: Function) -> bool:
+    return bool(
+        beyond_the_stack([x for x in function.body.walk() if x.code is ops.BUFFER], function)
+    )
 
 
 class Planner:
@@ -56,7 +65,7 @@ class Planner:
 
     def run(self) -> None:
         body, loops = self.function.body, self._dependences.nesting.loops.values()
-        _refill(body, self.sequence(body.ops, Place(iter(self.script.next_nest, None))))
+        _refill(body, self.sequence(body.ops, Place(self.script.names_in(self.function.name))))
         for op in body.walk() if self.replaced else ():
             op.operands = tuple(map(self._final, op.operands))
         for add in self._prefetches:
@@ -82,7 +91,12 @@ class Planner:
 
     def sequence(self, block: Sequence[Op], place: Place, kept: Sequence[Op] = ()) -> Choice:
         """Plans the nests in `block`. The `kept` loops stay plain loops around others."""
-        choices = {op: self._nested(op, place, kept) for op in block if op.regions}
+        choices = {}
+        for op in block:
+            if op.regions:
+                choices[op] = self._nested(op, place, kept)
+            elif op.code is ops.CALL and isinstance(chunk := op.operands[:2][-1], Symbol):
+                self.script.note_call(chunk.name, place.names)
 
         def emit(out: Builder) -> None:
             for op in block:

@@ -1,13 +1,14 @@
 import numpy as np
 import pytest
 
+from fmatic.analysis.frames import STACK_BUDGET
 from fmatic.ir import ops
 from fmatic.ir.core import Symbol, known_int
 from fmatic.ir.errors import CompileError
 from fmatic.ir.interpret import interpret
 from fmatic.ir.parser import parse_module
 from fmatic.ir.verify import verify
-from fmatic.opt.lowering.convention import STACK_BUDGET, lower_convention
+from fmatic.opt.lowering.convention import lower_convention
 from tests.harness.programs import assert_agrees, interpreted, random_module
 from tests.harness.running import CheckFailed, compiled
 

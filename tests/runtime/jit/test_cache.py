@@ -98,9 +98,9 @@ def test_whatever_decides_the_code_is_in_the_key(compiler, change):
 @pytest.mark.parametrize("name", [f.name for f in fields(Function) if f.default in (False, True)])
 def test_every_property_of_a_function_is_in_the_key(name):
     module = parse_module(TEXT)
-    function, before = module.functions["f"], cache._key(module, TARGET, "")
+    function, before = module.functions["f"], cache.key_of(module, TARGET, "")
     setattr(function, name, not getattr(function, name))
-    assert cache._key(module, TARGET, "") != before
+    assert cache.key_of(module, TARGET, "") != before
 
 
 def test_another_version_of_numpy_misses(compiler, monkeypatch):

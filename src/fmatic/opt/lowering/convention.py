@@ -16,6 +16,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from fmatic.analysis.frames import HOPELESS_SIZE, beyond_the_stack
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder, saved_type
 from fmatic.ir.core import (
@@ -29,18 +30,13 @@ from fmatic.ir.core import (
     Symbol,
     Value,
     constant,
-    known_int,
 )
 from fmatic.ir.errors import CompileError
 from fmatic.ir.ops import BUFFER_ALIGNMENT
 from fmatic.ir.types import F64, I32, I64, PTR, Type
 
-STACK_BUDGET = 32 * 1024  # for one function's buffers, so that it runs on a small thread's stack
-LARGE_FRAME = 4 << 20  # the same with `Function.large_frame`: half of a usual stack
-
 POOL = Symbol("fmatic.parallel")  # the one function from outside that takes a status
 
-_HOPELESS_SIZE = 1 << 62  # stands for any larger or negative size, so that padding cannot wrap
 _DEEPEST_SIZE = 10  # steps of arithmetic behind a size
 _NULL = constant(PTR, 0)
 _EMPTY = constant(I64, 0)
@@ -86,9 +82,8 @@ class _Needs:
                 )
                 if isinstance(op.operands[0], Symbol):
                     self.callees.add(op.operands[0].name)
-        self.heap = _beyond_the_stack(
-            buffers, LARGE_FRAME if function.large_frame else STACK_BUDGET
-        )
+        self.heap = beyond_the_stack(buffers, function)
+        self.fails = self.checks or bool(self.heap and not function.scratch)
         self.is_lowered = in_memory or has_flags or self.checks or bool(self.heap)
 
 
@@ -100,28 +95,12 @@ def _is_returned(results: Sequence[Type]) -> bool:
     return sum(type.lanes for type in results) <= 1
 
 
-def _beyond_the_stack(buffers: list[Op], budget: int) -> list[Op]:
-    """The smallest buffers stay in the frame, as many as fit."""
-
-    def size(buffer: Op) -> int:
-        known = known_int(buffer.operands[0])
-        return _HOPELESS_SIZE if known is None or known < 0 else known + -known % BUFFER_ALIGNMENT
-
-    buffers.sort(key=size)
-    used = 0
-    for position, buffer in enumerate(buffers):
-        used += size(buffer)
-        if used > budget:
-            return buffers[position:]
-    return []
-
-
 def _failing(needs: dict[str, _Needs]) -> set[str]:
     callers: dict[str, list[str]] = {}
     for name, need in needs.items():
         for callee in need.callees:
             callers.setdefault(callee, []).append(name)
-    pending = [name for name, need in needs.items() if need.checks or need.heap]
+    pending = [name for name, need in needs.items() if need.fails]
     pending += {POOL.name} & callers.keys()
     found = set()
     while pending:
@@ -226,7 +205,7 @@ class _Lowering:
         shown: Sequence[Value] = (),
     ) -> None:
         with b.inside(_unless(b, condition, site)):
-            if self.function.aborts:
+            if not self.function.takes_status:
                 b.call(_ABORT, [])
                 b.op(ops.UNREACHABLE)
             else:
@@ -281,8 +260,8 @@ def _saturated(b: Builder, size: Value) -> Value:
     if isinstance(size, Constant):
         return size
     magnitude = b.apply(ops.FABS, as_float(size, _DEEPEST_SIZE))
-    fits = b.apply(ops.FLT, magnitude, constant(F64, _HOPELESS_SIZE))
-    return b.apply(ops.SELECT, fits, size, constant(I64, _HOPELESS_SIZE))
+    fits = b.apply(ops.FLT, magnitude, constant(F64, HOPELESS_SIZE))
+    return b.apply(ops.SELECT, fits, size, constant(I64, HOPELESS_SIZE))
 
 
 def _reserve(b: Builder, record: Value, size: Value, site: Site) -> Value:
@@ -290,7 +269,7 @@ def _reserve(b: Builder, record: Value, size: Value, site: Site) -> Value:
     capacity = b.load(I64, record, 8)
     with b.inside(_unless(b, b.apply(ops.ULT, size, capacity), site)):
         b.call(_FREE, [b.load(PTR, record)])
-        needed = b.add(b.integer(ops.UMIN, size, _HOPELESS_SIZE), 1)
+        needed = b.add(b.integer(ops.UMIN, size, HOPELESS_SIZE), 1)
         wanted = b.apply(ops.SMAX, needed, b.add(capacity, capacity))
         (block,) = b.call(_MALLOC, [b.add(wanted, BUFFER_ALIGNMENT)], [PTR])
         b.store(record, block)

@@ -55,6 +55,6 @@ def loop_word(loop: Op) -> str:
 
 
 def array_names(roots: Iterable[Value], function: Function) -> Names[Value]:
-    """`arg0` is the function's first parameter. Any other array is `tmp`, `tmp.2`, and so on."""
-    params = {param: f"arg{number}" for number, param in enumerate(function.params)}
-    return Names("array", {root: params.get(root, "tmp") for root in roots})
+    """A parameter goes by its name, or else as `arg0`. Other arrays are `tmp`, `tmp.2`, ..."""
+    params = set(function.params)
+    return Names("array", {x: function.name_of(x) if x in params else "tmp" for x in roots})

@@ -309,7 +309,6 @@ def _widen(nest: Nest, load: Reference) -> Iterator[Steps]:
 
 
 _PANEL_ROW = 256  # bytes: four vectors, which is as wide as tiles get
-_WIDEST_PANEL = 4 * _PANEL_ROW  # beyond which the other operand is used often enough
 _DEPTH = 512  # terms in a block of a long sum, beside which its totals cost little to reload
 _MOST_TOTALS = 2048  # rows of them at a time
 
@@ -329,7 +328,7 @@ def _block_for_cache(nest: Nest, target: Target) -> Iterator[Steps]:
     # An estimate is the middle of its class of sizes, so a whole sum leaves room for a longer one.
     is_whole = not path[1:] and 2 * _PANEL_ROW * path[0].extent <= second.capacity // 3
     room = second.capacity // 3 // path[0].extent if is_whole else second.capacity // 2 // _DEPTH
-    width = min(max(room // _PANEL_ROW, 1) * _PANEL_ROW, _WIDEST_PANEL)
+    width = min(max(room // _PANEL_ROW, 1), 2 if is_whole else 4) * _PANEL_ROW
     splits = [_split(nest, row, max(width // each // _LANES, 1) * _LANES)]
     loops: list[Axis | Split] = [*splits]
     if not is_whole:

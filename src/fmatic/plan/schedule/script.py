@@ -20,6 +20,9 @@ from fmatic.ir.errors import CompileError
 from fmatic.plan.schedule.steps import IllegalStepError, Steps
 from fmatic.plan.schedule.text import nest_text, parse, step_text
 
+_THREADED = "threaded "
+_CHUNK = ".chunk"  # ends the name of what the pool of threads calls
+
 
 class Candidate(NamedTuple):
     """Legal steps for a nest, with the model's price for all its runs in one call."""
@@ -45,20 +48,35 @@ Chooser = Callable[[Offer], Steps | None]
 
 class Script:
     def __init__(self, schedule: str | Chooser = "", *, threaded: bool = False) -> None:
-        """Code that may use threads has other nests, and so headings of its own."""
-        self._heading = "threaded nest " if threaded else "nest "
+        """Code that may use threads has headings of its own, such as `threaded nest 1`.
+
+        Where the text has none of those, that code takes the other steps as far as they suit it.
+        """
+        self._prefix = _THREADED * threaded
         written = parse(schedule) if isinstance(schedule, str) else {}
-        self._written = {name: x for name, x in written.items() if name.startswith(self._heading)}
+        self._written = {k: x for k, x in written.items() if k.startswith(f"{self._prefix}nest")}
+        self._borrowed = {} if self._written or not threaded else written
         self._chooser = None if isinstance(schedule, str) else schedule
         self.is_text = self._chooser is None
-        self.is_given = bool(schedule)
+        self.is_given = bool(self._chooser or self._written or self._borrowed)
         self._taken: dict[str, str] = {}
+        self._outlined: dict[str, str] = {}  # the nest that each function was made of
         self._count = 0
 
     def next_nest(self) -> str:
         """The name of the next outermost nest. Those inside `nest 1` are `nest 1.1`, and so on."""
         self._count += 1
-        return f"{self._heading}{self._count}"
+        return f"{self._prefix}nest {self._count}"
+
+    def note_call(self, function: str, names: Iterator[str]) -> None:
+        """A nest that has moved to a function for threads keeps the name that it had here."""
+        if self._prefix and function.endswith(_CHUNK):
+            self._outlined[function.removesuffix(_CHUNK)] = next(names)
+
+    def names_in(self, function: str) -> Iterator[str]:
+        if function in self._outlined:
+            yield self._outlined[function]
+        yield from iter(self.next_nest, None)
 
     def given(
         self,
@@ -70,11 +88,15 @@ class Script:
         """None where the planner is to choose. The functions make up a chooser's `Offer`."""
         if self._chooser:
             return self._chooser(Offer(nest, candidates, is_legal, *words()))
-        return self._written[nest].steps if nest in self._written else None
+        if nest in self._written:
+            return self._written[nest].steps
+        borrowed = self._borrowed.get(nest.removeprefix(_THREADED))
+        return borrowed.steps if borrowed and is_legal(borrowed.steps) else None
 
     def speaks_inside(self, nest: str) -> bool:
         """Whether steps may be given for the nests inside this one."""
-        return bool(self._chooser) or any(name.startswith(f"{nest}.") for name in self._written)
+        inner = any(name.startswith(f"{nest}.") for name in self._written)
+        return bool(self._chooser or self._borrowed or inner)
 
     @contextmanager
     def blaming(self, nest: str) -> Iterator[None]:

@@ -46,21 +46,34 @@ def cached(
     module: Module, target: Target, recipe: object, make: Callable[[], MachineCode]
 ) -> MachineCode:
     """What `make` gives, but for its assembly. `recipe` prints as whatever else decides that."""
-    key = _key(module, target, recipe)
-    path = os.path.join(folder(), f"{key[0] >> 2:02x}", _PREFIX + key.hex())
-    with suppress(OSError):
-        if (found := _read(path, key)) is not None:
-            compiler, stored = marshal.loads(found)
-            if manifest.matches(compiler):
-                return _decoded(stored, lambda: make().assembly())
+    key = key_of(module, target, recipe)
+    if (stored := fetch(key)) is not None:
+        return _decoded(stored, lambda: make().assembly())
     code = make()
-    if compiler := manifest.manifest():
-        with suppress(OSError):
-            _write(path, key, marshal.dumps((compiler, _encoded(code))))
+    keep(key, _encoded(code))
     return code
 
 
-def _key(module: Module, target: Target, recipe: object) -> bytes:
+def fetch(key: bytes) -> bytes | None:
+    """What this same compiler kept under the key."""
+    with suppress(OSError):
+        if (found := _read(_path(key), key)) is not None:
+            compiler, stored = marshal.loads(found)
+            return stored if manifest.matches(compiler) else None
+    return None
+
+
+def keep(key: bytes, contents: bytes) -> None:
+    if compiler := manifest.manifest():
+        with suppress(OSError):
+            _write(_path(key), key, marshal.dumps((compiler, contents)))
+
+
+def _path(key: bytes) -> str:
+    return os.path.join(folder(), f"{key[0] >> 2:02x}", _PREFIX + key.hex())
+
+
+def key_of(module: Module, target: Target, recipe: object) -> bytes:
     python = sys.version, sys.prefix, sys.pycache_prefix, sys.flags.optimize
     installation = __file__, np.__version__, python
     settings = [getattr(target, f.name) for f in fields(target) if f.repr and f.name != "cpu"]

@@ -33,11 +33,15 @@ def compile_program(program: Program, target: Target, options: Options) -> Machi
         module = driver.optimise(program.module, target, options)
         for function in module.functions.values():
             function.large_frame = False  # a thread of Python's may have a small stack
+            function.scratch = False  # and gets a MemoryError
         called = module.functions[program.signature.name]
         called.shows_numbers = True
         module.add(thunk(program.signature, called))
         return driver.emit(module, target, options)
 
+    if not isinstance(options.schedule, str):  # nothing tells one chooser from another
+        with LOCK:
+            return make()
     return _cached(program.module, target, (program.signature, options), make)
 
 
