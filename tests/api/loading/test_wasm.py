@@ -116,6 +116,26 @@ def test_globals_and_the_start_function():
     [
         ('(memory 1) (data (i32.const 65535) "ab")', "out of bounds memory access"),
         ("(func unreachable) (start 0)", "unreachable"),
+        *(
+            (f"{fields} (func $f unreachable) (start $f)", "out of bounds table access")
+            for fields in (
+                "(table 0 funcref) (elem (i32.const 0) $f)",
+                "(table 2 9 funcref) (elem (i32.const 1) $f $f)",
+                "(table 2 funcref) (elem (i32.const 3))",
+                "(table 2 funcref) (elem (i32.const -1) $f)",
+                "(table i64 2 funcref) (elem (i64.const 0x100000000) $f)",
+                "(table 9 funcref) (table 1 externref) (elem func $f) (elem declare func $f)"
+                "(elem (table 1) (i32.const 1) externref (ref.null extern))",
+                "(table 1 funcref) (elem (i32.const 0) funcref (ref.func $f) (ref.null func))",
+                "(table 3 funcref) (elem (offset (i32.add (i32.const 1) (i32.const 2))) $f)",
+                '(memory 0) (data (i32.const 1) "a") (table 0 funcref) (elem (i32.const 0) $f)',
+            )
+        ),
+        (
+            "(table 2 funcref) (table 1 funcref) (elem (i32.const 2)) (elem funcref (ref.func $f))"
+            "(elem (table 1) (i32.const 0) func $f) (func $f unreachable) (start $f)",
+            "unreachable",
+        ),
     ],
 )
 def test_instantiation_can_trap(fields, kind):

@@ -44,6 +44,9 @@ class Instance(Library):
         self._state = np.frombuffer(state.initial_state(sections, capacity), np.uint8)
         self._sizes = self._state.view(np.int64)
         self.globals = Globals(sections, self._state)
+        for table, end, offset in sections.elements:
+            if end > sections.tables[table]:
+                raise Trap("out of bounds table access", offset)
         for data, address, offset in sections.segments:
             if address is not None:
                 if address + len(data) > self.memory.size:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from fmatic.frontends.wasm.instructions import read_instruction
@@ -16,8 +17,9 @@ MOST_PAGES = 1 << 16
 
 _PREAMBLE = 8
 _FUNCTION, _GLOBAL = 0, 3  # kinds of export
-_HAS_MAXIMUM, _SHARED, _WIDE = 1, 2, 4  # flags of a memory
+_HAS_MAXIMUM, _SHARED, _WIDE = 1, 2, 4  # flags of a memory or table
 _PASSIVE, _NAMES_MEMORY = 1, 2  # flags of a data segment
+_INACTIVE, _NAMES_TABLE, _EXPRESSIONS = 1, 2, 4  # flags of an element segment
 _ARITHMETIC = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
 
 
@@ -30,6 +32,14 @@ class Global(NamedTuple):
 class Segment(NamedTuple):
     data: bytes
     address: int | None  # None if it waits for `memory.init`
+    offset: int  # in the module
+
+
+class Elements(NamedTuple):
+    """An active element segment. No supported instruction reads a table, but it must fit."""
+
+    table: int
+    end: int  # the index after its last element
     offset: int  # in the module
 
 
@@ -50,6 +60,8 @@ class Sections:
         self.memory: Pages | None = None
         self.globals: list[Global] = []
         self.segments: list[Segment] = []
+        self.tables: list[int] = []  # the size of each
+        self.elements: list[Elements] = []
         self.exported_functions: dict[str, int] = {}
         self.exported_globals: dict[str, int] = {}
         self.start: int | None = None
@@ -81,6 +93,25 @@ class Sections:
 
     def _function(self, stream: Stream) -> None:
         self.functions.append(self.types[stream.unsigned()])
+
+    def _table(self, stream: Stream) -> None:
+        stream.value_type()
+        flags = stream.byte()
+        self.tables.append(stream.unsigned())
+        if flags & _HAS_MAXIMUM:
+            stream.unsigned()
+
+    def _element_segment(self, stream: Stream) -> None:
+        offset, flags = stream.position, stream.unsigned()
+        is_active = not flags & _INACTIVE
+        table = stream.unsigned() if is_active and flags & _NAMES_TABLE else 0
+        start = self._index(stream) if is_active else 0
+        if flags & (_INACTIVE | _NAMES_TABLE):
+            stream.value_type() if flags & _EXPRESSIONS else stream.byte()
+        read = partial(self._initial_value, stream) if flags & _EXPRESSIONS else stream.unsigned
+        count = len(stream.list(read))
+        if is_active:
+            self.elements.append(Elements(table, start + count, offset))
 
     def _memory(self, stream: Stream) -> None:
         offset, flags = stream.position, stream.byte()
@@ -115,8 +146,12 @@ class Sections:
         offset, flags = stream.position, stream.unsigned()
         if flags & _NAMES_MEMORY:
             stream.unsigned()
-        address = None if flags & _PASSIVE else self._initial_value(stream).values[0] % (1 << 32)
+        address = None if flags & _PASSIVE else self._index(stream)
         self.segments.append(Segment(stream.blob(), address, offset))
+
+    def _index(self, stream: Stream) -> int:
+        value = self._initial_value(stream)
+        return int(value.values[0]) % (1 << value.type.bits)
 
     def _initial_value(self, stream: Stream) -> Constant:
         stack: list[Constant] = []
@@ -133,14 +168,16 @@ class Sections:
 
 
 _START = 8
-# How to read one entry of each section, by its id. Tables and their elements are never used.
+# How to read one entry of each section, by its id.
 _ENTRIES: dict[int, Callable[[Sections, Stream], None]] = {
     1: Sections._type,
     2: Sections._import,
     3: Sections._function,
+    4: Sections._table,
     5: Sections._memory,
     6: Sections._global,
     7: Sections._export,
+    9: Sections._element_segment,
     10: Sections._body,
     11: Sections._segment,
 }
