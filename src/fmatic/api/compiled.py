@@ -16,6 +16,7 @@ from fmatic.api.call.host import specialisation_of
 from fmatic.api.call.request import Operand, Request, Routine, Run
 from fmatic.api.function import Function
 from fmatic.ir import types
+from fmatic.ir.core import Module
 from fmatic.ir.parameters import returned_type
 from fmatic.ir.printer import to_text
 from fmatic.ir.signature import Element, Program
@@ -30,7 +31,7 @@ from fmatic.runtime.failures import Errors
 from fmatic.runtime.jit.compiling import compile_exported
 from fmatic.runtime.jit.specialisation import DEFAULT, Returns, Specialisation
 from fmatic.runtime.platform.host import can_run
-from fmatic.runtime.platform.pages import Executable
+from fmatic.runtime.platform.pages import Executable, symbol_address
 
 if TYPE_CHECKING:
     from numpy import ctypeslib
@@ -90,11 +91,14 @@ class Compiled(Function):
     @locked_property
     def code(self) -> MachineCode:
         """The exported function alone, with nothing of the runtime."""
-        module, signature = self.program.module, self.program.signature
+        module, signature = self._module_for_c(), self.program.signature
         unsigned = any(result.type in (Element.u8, Element.u16) for result in signature.results)
         entry = replace(module.functions[signature.name], unsigned_result=unsigned)
         module = replace(module, functions=module.functions | {signature.name: entry})
         return compile_exported(module, self.target, self.options)
+
+    def _module_for_c(self) -> Module:
+        return self.program.module
 
     @locked_property
     def asm(self) -> str:
@@ -216,9 +220,9 @@ def _function_pointer(program: Program, code: MachineCode) -> Any:
     # SciPy would take a last `void *` for its user data, and pass a null pointer.
     params += [ctypes.POINTER(ctypes.c_int32)] * bool(code.sites)
     prototype = ctypes.CFUNCTYPE(_c_type(lone) if isinstance(lone, Element) else None, *params)
-    executable = Executable(code)
+    executable = Executable(code, program.linker or symbol_address)
     pointer = prototype(executable.address(signature.name))
-    pointer.executable = executable  # type: ignore[attr-defined]  # keeps the code mapped
+    pointer.holds = executable, program  # type: ignore[attr-defined]  # so that both stay mapped
     return pointer
 
 

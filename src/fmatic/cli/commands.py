@@ -17,11 +17,10 @@ from fmatic import targets
 from fmatic.api.compile import resolve_target
 from fmatic.api.explain import explain_source
 from fmatic.api.output.files import replacing
-from fmatic.api.output.formats import KINDS, SUFFIXES, Output, merged, renamed
+from fmatic.api.output.formats import KINDS, SUFFIXES, merged
 from fmatic.cli.sources import open_source
 from fmatic.ir.errors import CompileError, Location
 from fmatic.ir.printer import to_text
-from fmatic.ir.signature import Program
 from fmatic.pipeline import driver
 from fmatic.pipeline.options import Options, default_options
 from fmatic.pipeline.passes import OPTIMISING
@@ -41,13 +40,12 @@ def output(path: str | None) -> Iterator[BinaryIO]:
 
 def compile_command(options: Namespace) -> None:
     target = resolve_target(options.target)
-    programs = open_source(options.source).programs(options.arg, options.fastmath)
-    if options.name is not None:
-        programs = [_named(programs, options.name)]
+    source, chosen = open_source(options.source), _compiler_options(options)
+    product = source.output(options.arg, options.fastmath, target, chosen, options.name)
     kind = options.emit or SUFFIXES.get(os.path.splitext(options.output or "")[1], "asm")
     if kind in ("obj", "so") and options.output is None and sys.stdout.isatty():
         raise ValueError(f"--emit {kind} is not for a terminal; give -o FILE")
-    data = KINDS[kind](Output(programs, target, _compiler_options(options)))
+    data = KINDS[kind](product)
     with output(options.output) as stream:
         stream.write(data)
 
@@ -61,17 +59,6 @@ def _compiler_options(options: Namespace) -> Options:
 
 def _names(lists: Sequence[str]) -> tuple[str, ...]:
     return tuple(",".join(lists).replace(",", " ").split())
-
-
-def _named(programs: Sequence[Program], name: str) -> Program:
-    if len(programs) > 1:
-        raise ValueError("--name needs one function; write FILE:FUNCTION")
-    (program,) = programs
-    old = program.signature.name
-    others = program.module.functions.keys() - {old}
-    if not (name.isascii() and name.isidentifier()) or name in others:
-        raise ValueError(f"--name needs a C identifier that the source does not use, not {name!r}")
-    return renamed(program, {old: name})
 
 
 def explain_command(options: Namespace) -> None:

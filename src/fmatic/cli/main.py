@@ -7,11 +7,12 @@ import re
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import fmatic
 from fmatic.api.output.formats import KINDS
-from fmatic.cli import commands
+from fmatic.cli import cc, commands
 from fmatic.cli.bench import bench_command
 from fmatic.cli.sources import READERS
 from fmatic.ir.errors import CompileError
@@ -58,6 +59,11 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 
 _DEBUGGING = ("--print-after", "--skip", "--schedule")
 
+
+def _drive(driver: str, options: Namespace) -> None:
+    cc.drive(driver, options.words)
+
+
 _COMMANDS: dict[str, tuple[Callable[[Namespace], None], str, Sequence[str]]] = {
     "compile": (
         commands.compile_command,
@@ -93,6 +99,8 @@ _COMMANDS: dict[str, tuple[Callable[[Namespace], None], str, Sequence[str]]] = {
         "run named passes on a source, and print its IR",
         ["source", "--passes", "--arg", "--target", "--fastmath", *_DEBUGGING, "-o --output"],
     ),
+    "cc": (partial(_drive, "clang"), "compile and link as clang does, with its flags", []),
+    "fc": (partial(_drive, "flang"), "the same as flang does", []),
     "passes": (commands.passes_command, "list the passes, in the order in which they run", []),
     "targets": (commands.targets_command, "list the targets and mark the host's", []),
 }
@@ -115,13 +123,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if arguments is None else arguments
     is_run = list(words[:1]) == ["run"]
     spaced = [f"{w} " if is_run and re.match(r"-(\.?\d|inf|nan)", w) else w for w in words]
-    options = _parser().parse_args(spaced)
+    is_driver = list(words[:1]) in (["cc"], ["fc"])  # whose words are all another program's
+    options = _parser().parse_args(spaced[:1] if is_driver else spaced, Namespace(words=words[1:]))
     try:
         options.action(options)
     except BrokenPipeError:
         # The reader has left, so there is nobody to tell, and nowhere to flush to at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    except cc.DriverFailed as failure:
+        return failure.status
     except KeyboardInterrupt:
         return 130
     except (CompileError, OSError, MemoryError, Trap, *_INPUT_ERRORS) as error:

@@ -8,9 +8,9 @@ import runpy
 import sys
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,10 +19,20 @@ from fmatic.api.compile import resolve_target
 from fmatic.api.kernel.decorator import Kernel
 from fmatic.api.loading.load import FORMATS, open_library, read_unit
 from fmatic.api.origin import Origin, program_of
+from fmatic.api.output.formats import Output, renamed
 from fmatic.frontends.flags import Fastmath, with_flags
 from fmatic.ir.errors import CompileError, Location
 from fmatic.ir.parser import read_program
 from fmatic.ir.signature import Program
+from fmatic.late import Late
+from fmatic.machine.target import Target
+from fmatic.pipeline.options import Options
+
+if TYPE_CHECKING:
+    from fmatic.api.output import objects
+    from fmatic.frontends.llvm import reader
+else:
+    objects, reader = Late("fmatic.api.output.objects"), Late("fmatic.frontends.llvm.reader")
 
 Function = Callable[..., Any]
 
@@ -40,6 +50,22 @@ class Source(ABC):
         """More than one, for a file of functions of which none is named."""
         return [self.program(arguments, fastmath)]
 
+    def output(
+        self,
+        arguments: Sequence[object],
+        fastmath: Fastmath,
+        target: Target,
+        options: Options,
+        name: str | None,
+    ) -> Output:
+        """`name` is a new one for its function."""
+        programs = self.programs(arguments, fastmath)
+        if name is not None:
+            old = programs[0].signature.name
+            _require_free(name, len(programs), programs[0].module.functions.keys() - {old})
+            programs = [renamed(programs[0], {old: name})]
+        return Output(programs, target, options)
+
     @abstractmethod
     def function(self, values: Sequence[object], fastmath: Fastmath) -> Function:
         """Something that runs on this machine, and takes those values."""
@@ -47,6 +73,13 @@ class Source(ABC):
     def references(self) -> Mapping[str, Function]:
         """The same job done by NumPy, in each way that may be the fastest."""
         return {}
+
+
+def _require_free(name: str, count: int, others: Container[str]) -> None:
+    if count != 1:
+        raise ValueError("--name needs one function; write FILE:FUNCTION")
+    if not (name.isascii() and name.isidentifier()) or name in others:
+        raise ValueError(f"--name needs a C identifier that the source does not use, not {name!r}")
 
 
 class Einsum(Source):
@@ -151,8 +184,7 @@ class LoadedFile(Source):
         self.path = path
         self.unit = read_unit(path)
         self.names = self.unit.names if name is None else [name]
-        if not self.names:
-            raise CompileError("the file defines no function", Location(path))
+        self.is_whole = name is None
         if name is not None and name not in self.unit.names:
             raise self._which(f"there is no function `{name}`")
 
@@ -160,7 +192,12 @@ class LoadedFile(Source):
         advice = f"Write {self.path}:FUNCTION. It has: {', '.join(self.unit.names) or 'none'}."
         return CompileError(cause, Location(self.path), advice)
 
+    def _require_some(self) -> None:
+        if not self.names:
+            raise CompileError("the file defines no function", Location(self.path))
+
     def _name(self) -> str:
+        self._require_some()
         if len(self.names) > 1:
             raise self._which("which function?")
         return self.names[0]
@@ -171,16 +208,43 @@ class LoadedFile(Source):
 
     def programs(self, arguments: Sequence[object], fastmath: Fastmath) -> list[Program]:
         _require_no_types(arguments, self.path)
+        self._require_some()
         return [with_flags(self.unit.program(name), fastmath) for name in self.names]
 
     def function(self, values: Sequence[object], fastmath: Fastmath) -> Function:
         return open_library(self.path, self.unit, resolve_target(None), fastmath)[self._name()]
 
 
+class LlvmFile(LoadedFile):
+    """For a CPU, it gives what its own compiler's object would hold."""
+
+    unit: reader.LlvmFile
+
+    def output(
+        self,
+        arguments: Sequence[object],
+        fastmath: Fastmath,
+        target: Target,
+        options: Options,
+        name: str | None,
+    ) -> Output:
+        if target.architecture == "ptx":
+            return super().output(arguments, fastmath, target, options, name)
+        _require_no_types(arguments, self.path)
+        unit, listing = self.unit, self.unit.listing
+        if name is not None:
+            others = {*listing.functions, *listing.globals} - {*self.names}
+            _require_free(name, len(self.names), others)
+            unit = reader.LlvmFile(listing.renamed(self.names[0], name))
+        chosen = None if self.is_whole else name or self.names[0]
+        return objects.ObjectOutput(unit, chosen, target, options, fastmath)
+
+
 READERS: dict[str, Callable[[str, str | None], Source]] = {
     ".py": PythonFile,
     ".fm": IrFile,
     **dict.fromkeys(FORMATS, LoadedFile),
+    **dict.fromkeys((".ll", ".bc"), LlvmFile),
 }
 
 

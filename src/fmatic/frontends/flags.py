@@ -38,12 +38,17 @@ def parse_flags(given: object) -> Flags:
 
 def with_flags(program: Program, fastmath: Fastmath) -> Program:
     """A copy in which every floating-point operation has these flags as well as its own."""
+    module = add_flags(program.module, fastmath)
+    return program if module is program.module else replace(program, module=module)
+
+
+def add_flags(source: Module, fastmath: Fastmath) -> Module:
     flags = parse_flags(fastmath)
     if not flags:
-        return program
+        return source
     module = Module()
-    for function in program.module.functions.values():
+    for function in source.functions.values():
         for op in module.add(clone_function(function)).body.walk():
             if op.code is not ops.FENCE and not {"F", "H"}.isdisjoint(op.code.typing):
                 op.flags |= flags
-    return replace(program, module=module)
+    return module

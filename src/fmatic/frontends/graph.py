@@ -1,23 +1,33 @@
-"""Turns a reducible graph of branches into `loop`, `block` and `if`.
+"""Turns a graph of branches into `loop`, `block` and `if`.
 
 A node goes where its one predecessor branches to it. A node with several goes after a `block`
 around the code that its dominator leads to, and a loop's exit after a `block` around the loop, so
 code that runs in sequence never nests. Nothing falls out of a loop or block: each is left by jumps,
 which also carry the values that later code reads from inside.
+
+A cycle that can be entered at several nodes first gets one header, which is told where to go on.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
-from fmatic.ir.core import Op, Region, Value
+from fmatic.ir.core import Op, Region, Value, constant, i64
 from fmatic.ir.errors import CompileError, Location
-from fmatic.ir.types import Type
+from fmatic.ir.types import I64, Type
 
 DEEPEST = 64  # loops, blocks and branches, one inside the other
+
+
+class ScopeError(CompileError):
+    """Memory is used outside the region that would hold its buffer."""
+
+
+class _Irreducible(Exception):
+    pass
 
 
 class Edge(NamedTuple):
@@ -42,16 +52,22 @@ class Node:
 
 def structure(entry: Node, body: Region) -> None:
     """Appends to `body` the graph from `entry`, which no edge enters. The nodes are used up."""
-    emitter = _Emitter(_Layout(entry))
+    try:
+        layout = _Layout(entry)
+    except _Irreducible:
+        _merge_entries(entry)
+        layout = _Layout(entry)
+    emitter = _Emitter(layout)
     emitter.run(entry, body, 0)
     _Scopes(emitter.replaced).close(body)
 
 
-def _reverse_postorder(entry: Node) -> list[Node]:
+def _reverse_postorder(entry: Node, within: Container[Node] | None = None) -> list[Node]:
     order, seen, path = [], {entry}, [(entry, reversed(entry.edges))]
     while path:
         node, edges = path[-1]
-        target = next((edge.target for edge in edges if edge.target not in seen), None)
+        targets = (t for t, _ in edges if t not in seen and (within is None or t in within))
+        target = next(targets, None)
         if target is None:
             order.append(node)
             path.pop()
@@ -59,6 +75,67 @@ def _reverse_postorder(entry: Node) -> list[Node]:
             seen.add(target)
             path.append((target, reversed(target.edges)))
     return order[::-1]
+
+
+def _merge_entries(entry: Node) -> None:
+    """Gives each cycle one entry, from the outermost in. No value loses its dominance."""
+    pending = [(entry, set(_reverse_postorder(entry)), 0)]
+    while pending:
+        header, members, depth = pending.pop()
+        if depth > DEEPEST:
+            raise _too_deep(header)
+        order = _reverse_postorder(header, members)
+        sources: dict[Node, list[Node]] = {node: [] for node in order}
+        for node in order:
+            for target, _ in node.edges:
+                if target in members and target is not header:
+                    sources[target].append(node)
+        for cycle in _cycles(order, sources):
+            inside = set(cycle)
+            first, *others = [node for node in cycle if not inside.issuperset(sources[node])]
+            if others:
+                tests = _dispatcher([first, *others], sources)
+                first, inside = tests[0], inside.union(tests)
+            pending.append((first, inside, depth + 1))
+
+
+def _cycles(order: list[Node], sources: dict[Node, list[Node]]) -> Iterator[list[Node]]:
+    """The strongly connected components of several nodes, by Kosaraju's method."""
+    seen = set()
+    for start in order:
+        if start not in seen:
+            seen.add(start)
+            component = [start]
+            for node in component:
+                component += (fresh := [x for x in dict.fromkeys(sources[node]) if x not in seen])
+                seen.update(fresh)
+            if len(component) > 1:
+                yield component
+
+
+def _dispatcher(entries: list[Node], sources: dict[Node, list[Node]]) -> list[Node]:
+    """Tests that now lie before each entry. The first takes its number, and the values for all."""
+    types = [param.type for node in entries for param in node.region.params]
+    tests = [Node([I64, *types], entries[0].location)]
+    number, *carried = tests[0].region.params
+    start = 0
+    for at, node in enumerate(entries):
+        own = slice(start, start := start + len(node.region.params))
+        for source in dict.fromkeys(sources[node]):
+            edges = list(source.edges)
+            for position, edge in enumerate(edges):
+                if edge.target is node:
+                    values: list[Value] = [constant(type, 0) for type in types]
+                    values[own] = edge.values
+                    edges[position] = Edge(tests[0], [i64(at), *values])
+            source.edges = edges
+        test = tests[-1]
+        test.edges = [Edge(node, carried[own])]
+        if node is not entries[-1]:
+            tests.append(Node(location=node.location))
+            test.condition = Builder(test.region, node.location).integer(ops.EQ, number, at)
+            test.edges = [*test.edges, Edge(tests[-1])]
+    return tests
 
 
 def _too_deep(node: Node) -> CompileError:
@@ -97,11 +174,7 @@ class _Layout:
         while pending:
             node = pending.pop()
             if self.rank[node] < self.rank[header]:
-                raise CompileError(
-                    "this loop can be entered at two places, so its branches are irreducible",
-                    header.location,
-                    "Enter a loop at its top only.",
-                )
+                raise _Irreducible
             if node not in members:
                 members.add(node)
                 pending += self.sources[node] + self.latches.get(node, [])
@@ -270,4 +343,4 @@ def _require_alive(pointer: Value) -> None:
         pointer = pointer.op.operands[0]
     if pointer.op is not None and pointer.op.code is ops.BUFFER:
         cause = "this memory is allocated in a loop, and used on the way out of it"
-        raise CompileError(cause, pointer.op.location, "Allocate it before the loop.")
+        raise ScopeError(cause, pointer.op.location, "Allocate it before the loop.")

@@ -228,6 +228,11 @@ class _Machine:
         self.memory.write(pointer.item(), (old + amount).tobytes())
         return [old]
 
+    def _compare_swap(self, op: Op, pointer: Lanes, expected: Lanes, new: Lanes) -> list[Lanes]:
+        old = np.frombuffer(self.memory.read(pointer.item(), 8), "i8")
+        self.memory.write(pointer.item(), np.where(old == expected, new, old).tobytes())
+        return [old]
+
     def _check(self, op: Op, condition: Lanes, *shown: Lanes) -> list[Lanes]:
         if not condition[0]:
             raise CheckFailed(op.attr)
@@ -266,6 +271,7 @@ _EFFECTS: dict[Opcode, Callable[..., list[Lanes]]] = {
     ops.MASKED_STORE: _Machine._store_lanes,
     ops.SCATTER: _Machine._store_lanes,
     ops.ATOMIC_ADD: _Machine._atomic_add,
+    ops.COMPARE_SWAP: _Machine._compare_swap,
     ops.CHECK: _Machine._check,
     ops.FLAG: _Machine._flag,
     ops.CALL: _Machine._call,

@@ -186,6 +186,8 @@ PREFETCH = Opcode("prefetch", "ptr ->", effect=Effect.ORDERED)  # of any address
 ACCESSES = frozenset((LOAD, MASKED_LOAD, GATHER, STORE, MASKED_STORE, SCATTER, PREFETCH))
 # Sequentially consistent, without an attribute; gives the old value.
 ATOMIC_ADD = Opcode("atomic_add", "ptr i64 -> i64", effect=Effect.CALL)
+# The same, for a word that takes the last operand only if it equals the one before.
+COMPARE_SWAP = Opcode("compare_swap", "ptr i64 i64 -> i64", effect=Effect.CALL)
 DRAIN = Opcode("drain", "->", effect=Effect.CALL)  # orders earlier streaming stores
 # Its operand, as a value that is unknown until here and must be ready by here. Arithmetic between
 # two of these keeps its place among the calls that change or read the floating-point environment.

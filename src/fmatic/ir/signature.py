@@ -167,3 +167,4 @@ class Program:
 
     module: Module
     signature: Signature
+    linker: Callable[[str], int] | None = None  # finds outside symbols, in place of the process

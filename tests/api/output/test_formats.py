@@ -115,11 +115,9 @@ def test_a_program_links_all_of_an_llvm_file(folder):
         assert main(["compile", "input.ll", "-o", path]) == 0
     body = """
         double x[2] = {3, 2};
-        int32_t status;
-        show(first(x, 0)); show(second(x, &status)); show(status);
-        x[1] = 0; second(x, &status); show(status);
+        show(first(x, 0)); show(second(x));
     """
-    assert run_program(body, ["pair.h"], ["./libpair.so"]) == [9, 16, 0, 1]
+    assert run_program(body, ["pair.h"], ["./libpair.so"]) == [9, 16]
     assert not hasattr(ctypes.CDLL("./libpair.so"), "square")
 
 

@@ -27,10 +27,9 @@ def test_the_features_of_c(flags, suffix, tmp_path):
     library = load_c(tmp_path, FEATURES, "-fno-pic", *flags.split(), suffix=suffix)
     expected = reference(tmp_path, FEATURES)
     assert len(library) == FEATURES.read_text().count("\nTEST(")
-    for name, compiled in library.items():
+    for compiled in library.values():
         for n in (1, 2, 17, 60):
-            status = [np.zeros(1, np.int32)] * (name == "scratch")  # a run-time size can fail
-            assert_same_bits(compiled, expected, [*arguments(n), *status])
+            assert_same_bits(compiled, expected, arguments(n))
 
 
 @pytest.mark.parametrize("level", ["-O0", "-O1", "-O2"])

@@ -53,7 +53,7 @@ def test_flang(level, tmp_path):
         with pytest.raises(AssertionError, match="`stop`"):
             library["wrapped_"](np.array(count, np.int32), A, np.array(period), cut, floored)
     if level == "-O0":
-        with pytest.raises(fm.CompileError, match="From -O1 on"):
+        with pytest.raises(fm.CompileError, match=r"_FortranA\w+` is not defined"):
             library["whole_"]
     else:
         library["whole_"](A, A[1], y := np.ones(4))

@@ -8,12 +8,13 @@ from fmatic.frontends.graph import DEEPEST
 from fmatic.frontends.llvm import listing, reader
 from fmatic.frontends.unit import LARGEST_FILE
 from fmatic.ir.parser import parse_program
+from fmatic.ir.printer import to_text
 from tests.harness.clang import load_text
 
 GOOD = """\
 @total = global double 0.0
 @weights = constant [2 x float] [float 0.5, float 0x7FF0000000000000]
-@names = constant [1 x ptr] [ptr @weights]
+@own = thread_local global i8 0
 declare double @elsewhere(double)
 declare double @exp(double)
 declare void @abort() noreturn
@@ -87,24 +88,21 @@ go:
 }
 """
 REFUSED = {
-    "%x = atomicrmw add ptr %p, i32 1 seq_cst": "the instruction `atomicrmw`",
-    "%x = load atomic i32, ptr %p seq_cst, align 4": "an atomic access",
+    "%x = atomicrmw uinc_wrap ptr %p, i32 1 seq_cst": "`atomicrmw uinc_wrap`",
     "%x = load x86_fp80, ptr %p": "the type `x86_fp80`",
     "%x = load i129, ptr %p": "the type `i129`",
-    "%x = udiv i128 7, 3": "`udiv` of the type `i128`",
     "%x = load <vscale x 2 x double>, ptr %p": "a scalable vector",
     "%x = load <512 x i8>, ptr %p": "at most 256 lanes",
     "%x = load [100000000000 x i8], ptr %p": "more than 4096 parts",
-    "%x = load double, ptr @total": "`@total` is not constant",
-    "store ptr @names, ptr %p": "`@names` holds addresses",
+    "%x = load i8, ptr @own": "`@own` is thread-local",
     "%x = call double @elsewhere(double 1.0)": "`elsewhere` is not defined",
-    "%x = call float @exp(float 1.0)": "`exp` is not defined",
-    "%x = call double @plain(double 1.0)": "does not have the types",
+    "call preserve_allcc void %p()": "convention `preserve_allcc`",
+    "call void %p(<8 x float> zeroinitializer)": "over 16 bytes",
+    "%x = call float @llvm.experimental.constrained.fadd.f32(float 1.0, float 0.5, "
+    'metadata !"round.upward", metadata !"fpexcept.strict")': "rounding mode `round.upward`",
     "%x = call i64 @llvm.readcyclecounter()": "`llvm.readcyclecounter`",
-    "call void %p()": "through a pointer",
     'call void asm "nop", ""()': "inline assembly",
     "%x = alloca [10000000000000 x i8]": "larger than any memory",
-    "br i1 %c, label %a, label %b\na: br label %b\nb: br label %a\nz:": "irreducible",
 }
 TEXT = GOOD + "".join(
     f"define void @bad{n}(ptr %p, i1 %c) {{\n  ; a comment\n\n  {body}\n  ret void\n}}\n"
@@ -170,7 +168,7 @@ def test_a_call_that_never_returns_raises(library):
 
 @pytest.mark.parametrize("name", ["copy", "a name", "vectors"])
 def test_the_ir_reads_back(name, library):
-    assert fm.Compiled(parse_program(library[name].ir), library.target).ir == library[name].ir
+    assert to_text(parse_program(library[name].ir)) == library[name].ir
 
 
 def test_a_function_never_calls_itself_in_place_of_the_library(tmp_path):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, NoReturn
 
 from fmatic import late
@@ -16,6 +17,8 @@ from fmatic.ir.signature import Program
 from fmatic.lock import LOCK
 from fmatic.machine.target import Target
 
+SharedLibrary = str | os.PathLike[str] | ctypes.CDLL
+
 
 class Format(NamedTuple):
     """Its parts go by name, so that a reader and its library load only when they are used."""
@@ -25,7 +28,7 @@ class Format(NamedTuple):
     library: str = "api.loading.load:Library"
 
 
-_LLVM = Format("frontends.llvm.reader:read", "llvm")
+_LLVM = Format("frontends.llvm.reader:read", "llvm", "api.loading.llvm:LinkedFile")
 
 FORMATS = {
     ".ll": _LLVM,
@@ -67,6 +70,9 @@ class Library(Mapping[str, Compiled]):
             found = self._compiled[name] = self._compile(name)
         return found
 
+    def link_with(self, libraries: Sequence[SharedLibrary]) -> None:
+        raise TypeError("only LLVM IR takes `libraries`")
+
     def _compile(self, name: str) -> Compiled:
         return Compiled(self._program(name), self.target)
 
@@ -76,16 +82,25 @@ class Library(Mapping[str, Compiled]):
 
 
 def load(
-    path: str | os.PathLike[str], *, target: str | None = None, fastmath: Fastmath = None
+    path: str | os.PathLike[str],
+    *,
+    target: str | None = None,
+    fastmath: Fastmath = None,
+    libraries: SharedLibrary | Sequence[SharedLibrary] = (),
 ) -> Library:
     """Reads a file of MLIR, LLVM IR or WebAssembly, as its suffix says.
 
     A function that fmatic cannot compile raises `CompileError` when it is looked up, and the
-    others stay usable. `fastmath` has flags to add to every operation's own.
+    others stay usable. `fastmath` has flags to add to every operation's own. What LLVM IR
+    does not define is sought in `libraries`, and then in the process.
     """
     file = os.fspath(path)
     machine = resolve_target(target)
-    return open_library(file, read_unit(file), machine, fastmath)
+    library = open_library(file, read_unit(file), machine, fastmath)
+    if libraries:
+        is_one = isinstance(libraries, (str, os.PathLike, ctypes.CDLL))
+        library.link_with([libraries] if is_one else libraries)  # type: ignore[list-item,arg-type]
+    return library
 
 
 def read_unit(path: str) -> Unit:

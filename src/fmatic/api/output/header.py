@@ -80,12 +80,16 @@ class Export(NamedTuple):
     sites: Sequence[Site]  # none if it takes no status
 
 
-def header(exports: Sequence[Export], target: Target) -> str:
+def header(exports: Sequence[Export], target: Target, others: Sequence[str] = ()) -> str:
+    """`others` name the functions that only their source can declare."""
     names = _Names()
     # A name that C can spell keeps its spelling, whatever the others become.
     ordered = sorted(exports, key=lambda export: not _is_usable(export.signature.name))
     spelt = {export.signature.name: names.fresh(export.signature.name) for export in ordered}
     texts = [_Declaration(export, spelt[export.signature.name]).text() for export in exports]
+    if others:
+        why = "These pass a struct, a vector or `...`. Declare them as their source does:"
+        texts.append(_comment([why, *(f"  {name}" for name in others)]))
     declarations = "\n".join(texts)
     guard = "FMATIC_" + hashlib.sha256(declarations.encode()).hexdigest()[:16].upper()
     return _TEMPLATE.format(target=target.name, guard=guard, declarations=declarations)

@@ -49,12 +49,10 @@ def link(assembly: str, target: Target, *, imports: bool) -> bytes:
     return assemble(assembly, target, ["-shared", libraries])
 
 
-def _clang() -> str:
+def find_llvm_tool(name: str) -> str:
     """Some systems have it only under a name with its version."""
-    versioned = (
-        path.name for at in os.get_exec_path() for path in Path(at).glob("clang-[0-9][0-9]")
-    )
-    return "clang" if shutil.which("clang") else max(versioned, default="clang")
+    found = (path.name for at in os.get_exec_path() for path in Path(at).glob(f"{name}-[0-9][0-9]"))
+    return name if shutil.which(name) else max(found, default=name)
 
 
 def _compiler(target: Target) -> list[str]:
@@ -64,7 +62,9 @@ def _compiler(target: Target) -> list[str]:
     if chosen := shlex.split(os.environ.get("CC", ""), posix=os.name != "nt"):
         return [word.strip('"') for word in chosen] if os.name == "nt" else chosen
     host, triple = _TOOLCHAINS[abi]
-    candidates = [[f"{triple}-gcc"]] * (abi != APPLE_ABI) + [[_clang(), f"--target={triple}"]]
+    candidates = [[f"{triple}-gcc"]] * (abi != APPLE_ABI) + [
+        [find_llvm_tool("clang"), f"--target={triple}"]
+    ]
     if (sys.platform, platform.machine()) == host:
         candidates.insert(0, ["cc"])
     for command in candidates:

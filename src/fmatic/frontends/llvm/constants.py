@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import struct
 
-from fmatic.frontends.llvm.syntax import Words, unescaped
-from fmatic.frontends.llvm.types import Simple, Type
+from fmatic.frontends.llvm.syntax import Words
+from fmatic.frontends.llvm.types import Simple
 from fmatic.ir.errors import CompileError
 from fmatic.ir.types import F32
-
-LARGEST_GLOBAL = 64 << 20
 
 BLANK = frozenset(("zeroinitializer", "undef", "poison", "null", "false"))
 CLOSING = {"[": "]", "{": "}", "<{": "}>", "<": ">"}
@@ -46,27 +44,3 @@ def lane_bytes(words: Words, type: Simple) -> bytes:
 def _past_type(words: Words) -> Words:
     words.type()
     return words
-
-
-def memory_bytes(words: Words, type: Type) -> bytes:
-    """A global's initial content."""
-    if type.size > LARGEST_GLOBAL:
-        raise CompileError(f"a global may have at most {LARGEST_GLOBAL >> 20} MiB")
-    memory = bytearray(type.size)
-    _write(words, type, memory, 0)
-    return bytes(memory)
-
-
-def _write(words: Words, type: Type, memory: bytearray, start: int) -> None:
-    data = b""
-    if isinstance(type, Simple) and (type.item is None or type.width == 8 * type.item.size):
-        data = lane_bytes(words, type)
-    elif (word := words.take()).startswith('c"'):
-        data = unescaped(word)
-    elif word in CLOSING and word != "<":
-        for index in words.items(CLOSING[word]):
-            offset, member = type.member(index)
-            _write(_past_type(words), member, memory, start + offset)
-    elif word not in BLANK:
-        raise CompileError(f"a constant of type `{type}` is not supported")
-    memory[start : start + len(data)] = data

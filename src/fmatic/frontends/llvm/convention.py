@@ -1,7 +1,8 @@
-"""How values pass into and out of a function.
+"""How values pass into and out of a function that only Python and fmatic's own code call.
 
 Scalars and pointers pass as C passes them. An aggregate passes as its leaves, and a vector as an
 array. Results other than a lone scalar pass through pointers, like those of any other source.
+What stands for `...` is a pointer to the extra arguments.
 """
 
 from __future__ import annotations
@@ -12,11 +13,10 @@ from dataclasses import dataclass
 
 from fmatic.frontends.llvm.listing import Listing
 from fmatic.frontends.llvm.syntax import Words, plain_name, starts_type
-from fmatic.frontends.llvm.types import Simple, Type
+from fmatic.frontends.llvm.types import POINTER, Simple, Type
 from fmatic.frontends.llvm.values import Emitter, Operand
 from fmatic.ir import ops, types
 from fmatic.ir.core import Value
-from fmatic.ir.errors import CompileError
 from fmatic.ir.signature import Argument, ArrayType, Element, Signature
 from fmatic.ir.types import BOOL, I8, I64, PTR, vector
 
@@ -35,11 +35,20 @@ class Header:
     name: str
     parameters: Sequence[Parameter]
     result: Parameter
+    named: int | None = None  # of a variadic one: the parameters before `...`
+
+    def takes(self, call: Header) -> bool:
+        """Whether a call has the types that this definition has."""
+        mine, theirs = ([h.result, *h.parameters[: h.named]] for h in (self, call))
+        same = [p.type.text for p in mine] == [p.type.text for p in theirs]
+        return same and self.named in (None, call.named) and len(call.parameters) >= len(mine) - 1
 
     def signature(self) -> Signature:
         """Every pointer counts as written."""
         taken: set[str] = set()
         arguments = [a for parameter in self.parameters for a in _arguments(parameter, taken)]
+        if self.named is not None:
+            arguments += _arguments(Parameter(POINTER, {}, "%extra"), taken)
         results = _arguments(self.result, taken, is_result=True)
         return Signature(self.name, tuple(arguments), tuple(results))
 
@@ -50,10 +59,10 @@ def read_header(listing: Listing, name: str) -> Header:
     result = Parameter(words.type(), attributes)
     words.take()
     words.expect("(")
-    parameters = []
+    parameters: list[Parameter] = []
     for _ in words.items(")"):
         if words.peek() == "...":
-            raise CompileError("a function with a variable number of arguments is not supported")
+            return Header(name, parameters, result, len(parameters))
         type = words.type()
         attributes = words.attributes(lambda word: word[0] == "%")
         parameters.append(Parameter(type, attributes, words.take()))

@@ -4,27 +4,38 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import reduce
 from itertools import islice, takewhile
 from typing import NamedTuple
 
-from fmatic.frontends.graph import Edge, Node, structure
-from fmatic.frontends.libc import require_no_namesake
-from fmatic.frontends.llvm import accesses, calls, convention
+from fmatic.frontends.graph import Edge, Node, ScopeError, structure
+from fmatic.frontends.llvm import abi, calls, convention
 from fmatic.frontends.llvm.instructions import INSTRUCTIONS, MODIFIERS, SYNONYMS
-from fmatic.frontends.llvm.listing import Instruction, Listing
-from fmatic.frontends.llvm.operands import Globals, Operands
+from fmatic.frontends.llvm.listing import Instruction
+from fmatic.frontends.llvm.operands import Operands
+from fmatic.frontends.llvm.routines import accesses, variadic
+from fmatic.frontends.llvm.routines.stack import Stack
+from fmatic.frontends.llvm.symbols import Symbols
 from fmatic.frontends.llvm.syntax import NAME, Words
 from fmatic.frontends.llvm.types import Type
-from fmatic.frontends.llvm.values import Emitter
-from fmatic.frontends.llvm.writes import written_pointers
+from fmatic.frontends.llvm.values import Emitter, Operand
+from fmatic.frontends.objects import Platform
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
-from fmatic.ir.core import FALSE, STRICT, Function, Module, Value, i64, known_int
+from fmatic.ir.core import (
+    FALSE,
+    STRICT,
+    Flags,
+    Function,
+    Passing,
+    Region,
+    Value,
+    constant,
+    i64,
+    known_int,
+)
 from fmatic.ir.errors import CompileError, Location
-from fmatic.ir.parameters import Parameters
-from fmatic.ir.signature import Program
+from fmatic.ir.parameters import Parameters, result_pointers
 from fmatic.ir.types import I64, PTR
 
 _PHI = re.compile(rf"\s*%{NAME} = phi ")
@@ -32,32 +43,23 @@ _TAIL_MARKS = ("tail", "musttail", "notail")
 _LARGEST_ALLOCA = 1 << 40
 
 
-def translate(listing: Listing, name: str) -> Program:
-    """The function of that name, with all that it mentions."""
-    globals, module = Globals(listing, name), Module()
-    translators = []
-    for wanted in globals.wanted:
+class Translated(NamedTuple):
+    function: Function
+    read: set[Value]  # pointers that are promised to be only read through
+
+
+def translate(symbols: Symbols, name: str) -> Translated:
+    try:
         try:
-            translators.append(_Translator(globals, wanted))
-            module.add(translators[-1].run()).exported = wanted == name
-        except CompileError as error:
-            raise _placed(error, listing.location(wanted)) from None
-    require_no_namesake(module, set(globals.values.values()))
-    first = translators[0]
-    written = written_pointers(module, globals.copies)
-    for copy, (word, location) in globals.copies.items():
-        if copy in written:
-            cause = f"the global `{word}` holds addresses, so its own cannot be kept or returned"
-            raise CompileError(cause, location)
-    arguments = [
-        replace(argument, written=argument.bare and param in written and param not in first.read)
-        for argument, param in zip(first.signature.arguments, first.function.params, strict=False)
-    ]
-    return Program(module, replace(first.signature, arguments=tuple(arguments)))
+            return _Translator(symbols, name, has_stack=False).run()
+        except ScopeError:
+            return _Translator(symbols, name, has_stack=True).run()
+    except CompileError as error:
+        raise _placed(error, symbols.listing.location(name)) from None
 
 
 def _placed(error: CompileError, location: Location | None) -> CompileError:
-    return CompileError(error.cause, error.location or location, error.advice)
+    return type(error)(error.cause, error.location or location, error.advice)
 
 
 class _Phi(NamedTuple):
@@ -69,26 +71,32 @@ class _Phi(NamedTuple):
 class _Translator:
     """A block is translated once a branch to it has been, and so after its dominators."""
 
-    def __init__(self, globals: Globals, name: str) -> None:
-        self.listing = globals.listing
+    def __init__(self, symbols: Symbols, name: str, *, has_stack: bool) -> None:
+        self.symbols, self.listing = symbols, symbols.listing
         self.header = convention.read_header(self.listing, name)
-        self.signature = self.header.signature()
-        self.parameters = Parameters(self.signature)
-        self.function = self.parameters.function
-        self.function.large_frame = True
-        self.read: set[Value] = set()  # pointers that are promised to be only read through
+        self.layout = (
+            abi.Layout(self.header, symbols.use.platform) if symbols.follows_c(name) else None
+        )
+        self.function = self._start(symbols.body_name(name))
+        self.function.large_frame, self.function.aborts = True, symbols.use.linked
+        self.read: set[Value] = set()
         self.blocks = self.listing.blocks(name)
         self.node = self.entry = Node(location=self.listing.location(name))
         self.label = next(iter(self.blocks))
         self.emitter = Emitter(self.entry.region, self.entry.location)
-        self.operands = Operands(self.emitter, globals, self.function.body)
+        self.emitter.platform = symbols.use.platform
+        self.operands = Operands(self.emitter, symbols)
+        self.stack = Stack(self.emitter) if has_stack else None
+        self.extras: variadic.Extras | None = None
         self.nodes = {self.label: self.entry}
         self.phis: dict[str, list[_Phi]] = {self.label: []}
         self.pending = [self.label]
         self.saves_stack = any("@llvm.stacksave" in x for x in self.listing.functions[name].lines)
         self.own: dict[str, Callable[[], Sequence[Value] | None]] = {
             "alloca": self._alloca,
-            "call": lambda: calls.call(self.operands),
+            "call": self._call,
+            "va_arg": self._next_argument,
+            "indirectbr": self._computed_branch,
             "invoke": self._invoke,
             "br": self._branch,
             "switch": self._switch,
@@ -96,7 +104,23 @@ class _Translator:
             "unreachable": self._unreachable,
         }
 
-    def run(self) -> Function:
+    def _start(self, name: str) -> Function:
+        if self.layout is None:
+            function = Parameters(self.header.signature()).function
+            function.name = name
+            return function
+        slots = self.layout.slots
+        if self.header.named is not None:
+            slots = slots + variadic.extra_slots(slots, self.layout.platform)
+        return Function(
+            name,
+            Region(type for type, _ in slots),
+            tuple(self.layout.results),
+            unsigned_result="zeroext" in self.header.result.attributes,
+            passing=Passing(tuple(role for _, role in slots)),
+        )
+
+    def run(self) -> Translated:
         self._receive()
         while self.pending:
             self.label = self.pending.pop()
@@ -104,10 +128,24 @@ class _Translator:
             self.emitter.region = self.node.region
             self._block(self.blocks[self.label][len(self.phis[self.label]) :])
         structure(self.entry, self.function.body)
-        return self.function
+        return Translated(self.function, self.read)
 
     def _receive(self) -> None:
-        e, params = self.emitter, iter(self.function.params)
+        e, params, layout = self.emitter, self.function.params, self.layout
+        received = list(layout.receive(e, params)) if layout else self._receive_plainly()
+        if self.header.named is not None:
+            count = len(self.header.signature().arguments)
+            extra = params[len(layout.slots) :] if layout else params[count - 1 : count]
+            self.extras = variadic.Extras(e, self._written_for(), extra)
+        for parameter, values in zip(self.header.parameters, received, strict=True):
+            if "noalias" in parameter.attributes and "byval" not in parameter.attributes:
+                self.function.noalias.update(values)
+            if not parameter.attributes.keys().isdisjoint(("readonly", "readnone")):
+                self.read.update(values)
+            self.operands.locals[parameter.word] = values
+
+    def _receive_plainly(self) -> list[list[Value]]:
+        e, params, received = self.emitter, iter(self.function.params), []
         for parameter in self.header.parameters:
             values = []
             for (_, leaf), value in zip(parameter.type.leaves, params, strict=False):
@@ -117,16 +155,25 @@ class _Translator:
             if record := parameter.attributes.get("byval"):
                 original, values = values[0], [e.buffer(max(record.size, 1))]
                 accesses.copy(e, values[0], original, i64(record.size))
-            elif "noalias" in parameter.attributes:
-                self.function.noalias.update(values)
-            if not parameter.attributes.keys().isdisjoint(("readonly", "readnone")):
-                self.read.update(values)
-            self.operands.locals[parameter.word] = values
+            received.append(values)
+        return received
+
+    def _written_for(self) -> Platform:
+        """The file's own platform, on which the layout of a `va_list` depends."""
+        own, wanted = self.listing.platform or self.emitter.platform, self.emitter.platform
+        if own[:2] != wanted[:2]:
+            cause = (
+                f"this `va_list` is that of {own.architecture} on {own.system}, not the target's"
+            )
+            raise CompileError(cause, advice="Give the other compiler the same target.")
+        return own
 
     def _block(self, instructions: Sequence[Instruction]) -> None:
         e = self.emitter
         ends = instructions[-2:] if len(instructions) > 1 else instructions
         site = next(filter(None, (calls.failure(*end, self.listing) for end in ends)), None)
+        site = None if self.symbols.use.linked else site
+        self.symbols.is_failing = site is not None
         for text, location in instructions:
             e.location = location
             if site is not None and location is site.location:
@@ -138,6 +185,8 @@ class _Translator:
                     raise _placed(error, location) from None
                 break  # all that is left prepares a message that will not be printed
         if site is not None:
+            if self.stack:
+                self.stack.restore()
             e.check(FALSE, site)
             self._unreachable()
 
@@ -149,7 +198,7 @@ class _Translator:
         name, flags = words.take(), STRICT
         for modifier in words.modifiers(MODIFIERS):
             name, flags = SYNONYMS.get((name, modifier), name), flags | MODIFIERS[modifier]
-        self.emitter.flags = flags
+        self.emitter.flags = flags if self.symbols.use.fuses else flags & ~Flags.CONTRACT
         self.result = result
         if name in INSTRUCTIONS:
             self._define(INSTRUCTIONS[name](self.operands))
@@ -172,10 +221,35 @@ class _Translator:
             if not 0 <= known <= _LARGEST_ALLOCA:
                 raise CompileError("this `alloca` is larger than any memory")
             return [Builder(self.function.body, e.location).buffer(max(known, 1))]
+        if self.stack:
+            return [self.stack.allocate(size)]
         if self.node is not self.entry and not self.saves_stack:
-            cause = "an `alloca` of a run-time size must be in the entry block, or have a scope"
-            raise CompileError(cause, advice="Use a variable-length array.")
+            raise ScopeError("this memory must last until the function returns")
         return [e.buffer(size)]
+
+    def _call(self) -> Sequence[Value]:
+        """Those intrinsics are here that work on the function's own frame."""
+        e, call = self.emitter, calls.read_call(self.operands)
+        pointers = [
+            argument.values[0] for argument in call.arguments if argument.type.text == "ptr"
+        ]
+        if call.intrinsic == "va_start" and self.extras:
+            self.extras.start(e, *pointers)
+        elif call.intrinsic == "va_copy":
+            variadic.copy_list(e, self._written_for(), *pointers)
+        elif call.intrinsic == "stacksave" and self.stack:
+            return [self.stack.save()]
+        elif call.intrinsic == "stackrestore" and self.stack:
+            self.stack.restore(*pointers)
+        else:
+            return calls.make_call(self.operands, call)
+        return []
+
+    def _next_argument(self) -> list[Value]:
+        o = self.operands
+        place = o.typed().value
+        o.words.expect(",")
+        return variadic.next_argument(self.emitter, self._written_for(), place, o.words.type())
 
     def _edge(self, label: str) -> Edge:
         o = self.operands
@@ -231,18 +305,35 @@ class _Translator:
         self.node.edges = [self._edge(self._target()) for _ in range(count)]
 
     def _invoke(self) -> None:
-        """Nothing that fmatic compiles unwinds."""
-        self._define(calls.call(self.operands))
+        """An exception passes through, and skips the cleaning up that the file has for it."""
+        self._define(self._call())
         self.node.edges = [self._edge(self._target())]
+        pad = next(x.text for x in self.blocks[self._target()] if not _PHI.match(x.text))
+        if self.symbols.use.linked and " catch " in pad:
+            advice = "Give rustc `-C panic=abort`, or clang `-fno-exceptions`."
+            raise CompileError("catching an exception is not supported", advice=advice)
+
+    def _computed_branch(self) -> None:
+        o, numbers = self.operands, self.listing.labels(self.header.name)
+        address = o.typed().value
+        labels = [self._target() for _ in range(o.words.words.count("label"))]
+        if labels:
+            self._choose(address, {x: [constant(PTR, numbers[x])] for x in labels}, labels[-1])
+        else:
+            self._unreachable()
 
     def _switch(self) -> None:
-        e, o = self.emitter, self.operands
+        o = self.operands
         value, default = o.typed().value, self._target()
         cases: dict[str, list[Value]] = {}
         o.words.expect("[")
         while not o.words.accept("]"):
             case = o.typed().value
             cases.setdefault(self._target(), []).append(case)
+        self._choose(value, cases, default)
+
+    def _choose(self, value: Value, cases: dict[str, list[Value]], default: str) -> None:
+        e = self.emitter
         edges = {label: self._edge(label) for label in (*cases, default)}
         for label in [label for label in cases if label != default]:
             tests = [e.apply(ops.EQ, value, case) for case in cases[label]]
@@ -256,13 +347,19 @@ class _Translator:
         e, o = self.emitter, self.operands
         type = o.words.type()
         given = o.of(type).values if type.leaves else []
+        if self.stack:
+            self.stack.restore()
+        if self.layout:
+            self.layout.return_(e, self.function.params, Operand(type, given))
+            return
         pairs = zip(type.leaves, given, strict=True)
         values = [convention.outgoing(e, leaf, value) for (_, leaf), value in pairs]
         if convention.is_returned(type):
             (value,) = values
             e.return_(e.convert(ops.BITCAST, value, I64) if value.type is PTR else value)
             return
-        for place, value in zip(self.parameters.results, values, strict=True):
+        places = result_pointers(self.header.signature(), self.function)
+        for place, value in zip(places, values, strict=True):
             e.store(place, value)
         e.return_()
 

@@ -8,11 +8,11 @@ from functools import partial
 from fmatic.frontends.flags import KEYWORDS
 from fmatic.frontends.llvm import arithmetic, wide
 from fmatic.frontends.llvm.operands import Operands
+from fmatic.frontends.llvm.routines import atomics
 from fmatic.frontends.llvm.types import POINTER, Array, Struct, Type
 from fmatic.frontends.llvm.values import Operand
 from fmatic.ir import ops
 from fmatic.ir.core import STRICT, Flags, Value, constant, known_int
-from fmatic.ir.errors import CompileError
 from fmatic.ir.types import I64, PTR
 
 MODIFIERS = {
@@ -31,19 +31,16 @@ SYNONYMS = {
 }
 
 
-def _require_plain_access(o: Operands) -> None:
-    if o.words.peek() == "atomic":
-        raise CompileError("an atomic access is not supported")
-
-
 def _load(volatile: bool, o: Operands) -> Sequence[Value]:
-    _require_plain_access(o)
+    if o.words.accept("atomic"):
+        return atomics.load(o)
     type = o.words.type()
     return o.emitter.read(type, o.next_typed().value, volatile=volatile)
 
 
 def _store(volatile: bool, o: Operands) -> Sequence[Value]:
-    _require_plain_access(o)
+    if o.words.accept("atomic"):
+        return atomics.store(o)
     operand = o.typed()
     o.emitter.write(o.next_typed().value, operand, volatile=volatile)
     return []
@@ -162,6 +159,9 @@ INSTRUCTIONS: dict[str, Callable[[Operands], Sequence[Value]]] = {
     "load volatile": partial(_load, True),
     "store": partial(_store, False),
     "store volatile": partial(_store, True),
+    "atomicrmw": atomics.read_modify_write,
+    "cmpxchg": atomics.compare_exchange,
+    "fence": atomics.fence,
     "getelementptr": lambda o: [o.address()],
     "extractelement": _extract_element,
     "insertelement": _insert_element,

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from fmatic.frontends.llvm.syntax import NAME, TypeTable, plain_name
+from fmatic.frontends.objects import Platform
 from fmatic.ir.errors import CompileError, Location
 
 MOST_INSTRUCTIONS = 500_000  # in one function
@@ -19,6 +20,9 @@ _GROUP = re.compile(r"attributes (#\d+) = (.*)")
 _LABEL = re.compile(rf"({NAME}):")
 _START = re.compile(rf"\s*(?:{NAME}:\s*)?(?:(%{NAME})\s*=\s*)?(?:\w*tail\s+)?([a-z_]+)\b(?!:)")
 _OTHER_LAYOUT = re.compile(r'target datalayout = "(?:.*-)?(?:E|p0?:(?!64:)\d+)\b')
+_TRIPLE = re.compile(r'^target triple = "(.*)"', re.MULTILINE)
+_MENTION = re.compile(rf'(@{NAME})(\()?|"[^"]*"|(%{NAME}\()')
+_SHOWN = 400  # characters of a definition's line, in an error
 _LOOKAHEAD = 16  # lines of the file that the canonical form may lack
 
 
@@ -34,6 +38,19 @@ class Definition:
     header: str
     lines: list[str] = field(default_factory=list)
 
+    @property
+    def traits(self) -> list[str]:
+        """The words before its name."""
+        return self.header.partition("@")[0].split()
+
+    @property
+    def is_local(self) -> bool:
+        return self.traits[1] in ("internal", "private")
+
+    @property
+    def is_variadic(self) -> bool:
+        return re.search(r"[( ]\.\.\.\)", self.header) is not None
+
 
 class Listing:
     def __init__(self, canonical: str, source: str | None, path: str) -> None:
@@ -43,11 +60,23 @@ class Listing:
         self.globals: dict[str, str] = {}
         self.functions: dict[str, Definition] = {}
         self.groups: dict[str, str] = {}  # of attributes
+        self.has_assembly = False
+        self.canonical = canonical
+        self.triple = found[1] if (found := _TRIPLE.search(canonical)) else ""
+        self.platform = _platform_of(self.triple) if self.triple else None
+        if self.platform and self.platform.system == "macos":  # whose symbols all get a `_` later
+            canonical = canonical.replace('@"\\01_', '@"')
+        self._callees: dict[str, set[str]] = {}
+        self._labels: dict[str, dict[str, int]] = {}
         lines = iter(canonical.split("\n"))
         for line in lines:
             if named := _NAMED.match(line):
-                table = self.globals if line[0] == "@" else self.types.definitions
-                table[named[1]] = named[2]
+                if line[0] == "@":
+                    self.globals[plain_name(named[1])] = named[2]
+                else:
+                    self.types.definitions[named[1]] = named[2]
+            elif line.startswith("module asm"):
+                self.has_assembly = True
             elif function := _FUNCTION.match(line):
                 body = list(iter(lines.__next__, "}")) if line.startswith("define") else []
                 self.functions[plain_name(function[1])] = Definition(line, body)
@@ -57,21 +86,72 @@ class Listing:
                 cause = "this is for a machine that is not 64-bit and little-endian"
                 raise CompileError(cause, Location(path), "Compile it for x86-64 or AArch64.")
 
-    def never_returns(self, header: str) -> bool:
-        """Whether a function's header, or a call, has the attribute `noreturn`."""
-        groups = re.findall(r"#\d+", header)
-        return any(" noreturn " in self.groups.get(group, "") for group in groups)
+    def has_attribute(self, text: str, attribute: str) -> bool:
+        """Whether a function's header, or a call, has it."""
+        groups = re.findall(r"#\d+", text)
+        return any(f" {attribute} " in self.groups.get(group, "") for group in groups)
+
+    def setting(self, name: str) -> str:
+        """The value of a string attribute such as `target-cpu`, where it first stands."""
+        found = (re.search(f'"{name}"="([^"]*)"', group) for group in self.groups.values())
+        return next((match[1] for match in found if match), "")
+
+    def renamed(self, old: str, new: str) -> Listing:
+        def spelt(found: re.Match[str]) -> str:
+            return (
+                f"@{new}{found[2] or ''}" if found[1] and plain_name(found[1]) == old else found[0]
+            )
+
+        texts = (_MENTION.sub(spelt, text) for text in (self.canonical, "\n".join(self.source)))
+        return Listing(next(texts), next(texts), self.path)
+
+    def first_use(self, name: str) -> Location:
+        for number, line in enumerate(self.source, 1):
+            words = (word for word, _, _ in _MENTION.findall(line) if word) if name in line else ()
+            if name in map(plain_name, words) and self._starts.get(name) != number - 1:
+                return Location(
+                    self.path, number, len(line) - len(line.lstrip()) + 1, line[:_SHOWN]
+                )
+        return self.location(name)
+
+    @property
+    def reads_errno(self) -> bool:
+        return any(name in self.functions for name in ("__errno_location", "__error", "_errno"))
+
+    @cached_property
+    def address_taken(self) -> dict[str, None]:
+        """The functions that are mentioned other than by a call."""
+        texts = [*self.globals.values(), *(x for f in self.functions.values() for x in f.lines)]
+        found = (m for text in texts if "@" in text for m in _MENTION.findall(text))
+        names = (plain_name(word) for word, call, _ in found if word and not call)
+        return dict.fromkeys(name for name in names if name in self.functions)
+
+    def callees(self, name: str) -> set[str]:
+        """An empty name stands for a pointer."""
+        if name not in self._callees:
+            found = (m for text in self.functions[name].lines for m in _MENTION.findall(text))
+            self._callees[name] = {plain_name(word) for word, call, at in found if call or at}
+        return self._callees[name]
+
+    def labels(self, name: str) -> dict[str, int]:
+        """Numbers a function's blocks, from 1."""
+        if name not in self._labels:
+            found = filter(None, map(_LABEL.match, self.functions[name].lines))
+            self._labels[name] = {"%" + label[1]: at for at, label in enumerate(found, 1)}
+        return self._labels[name]
 
     @cached_property
     def _starts(self) -> dict[str, int]:
-        found = map(_FUNCTION.match, self.source)
-        return {plain_name(match[1]): index for index, match in enumerate(found) if match}
+        found = (_FUNCTION.match(line) or _NAMED.match(line) for line in self.source)
+        named = ((match[1], index) for index, match in enumerate(found) if match)
+        return {plain_name(word): index for word, index in named if word[0] == "@"}
 
     def location(self, name: str) -> Location:
         index = self._starts.get(name)
         if index is None:
-            return Location(self.path, text=self.functions[name].header)
-        return Location(self.path, index + 1, 1, self.source[index])
+            function = self.functions.get(name)
+            return Location(self.path, text=function.header if function else "")
+        return Location(self.path, index + 1, 1, self.source[index][:_SHOWN])
 
     def blocks(self, name: str) -> dict[str, list[Instruction]]:
         """By label, the entry first. Its label is empty if it has none."""
@@ -90,6 +170,12 @@ class Listing:
                     found[""] = block
                 block.append(Instruction(text, finder.locate(text)))
         return found
+
+
+def _platform_of(triple: str) -> Platform:
+    architecture = "aarch64" if triple.startswith(("aarch64", "arm64")) else "x86-64"
+    system = "macos" if "apple" in triple else "windows" if "windows" in triple else "linux"
+    return Platform(architecture, system)
 
 
 def _joined(lines: list[str]) -> Iterator[str]:

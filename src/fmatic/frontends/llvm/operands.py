@@ -2,88 +2,35 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from fmatic.frontends.llvm import arithmetic, types, wide
-from fmatic.frontends.llvm.constants import BLANK, CLOSING, lane_bytes, memory_bytes
-from fmatic.frontends.llvm.listing import Listing
+from fmatic.frontends.llvm.constants import BLANK, CLOSING, lane_bytes
+from fmatic.frontends.llvm.symbols import Symbols
 from fmatic.frontends.llvm.syntax import Words, plain_name, unescaped
 from fmatic.frontends.llvm.types import Simple, Struct, Type, Wide
 from fmatic.frontends.llvm.values import Emitter, Operand
-from fmatic.ir.core import Constant, Region, Symbol, Table, Value, constant, constant_from_bytes
-from fmatic.ir.errors import CompileError, Location
-from fmatic.ir.types import I8, I64
+from fmatic.frontends.llvm.variables import block_number
+from fmatic.frontends.objects import THREAD
+from fmatic.ir.core import Constant, Symbol, Value, constant, constant_from_bytes
+from fmatic.ir.errors import CompileError
+from fmatic.ir.types import I8, I64, PTR
 
 _MODIFIERS = ("inbounds", "nuw", "nusw", "nsw")
-_ADDRESS = re.compile(r'^(?:"[^"]*"|[^"@])*+@')
 
 
 def zeros(type: Type) -> list[Value]:
     return [constant(leaf.held, 0) for _, leaf in type.leaves]
 
 
-class Globals:
-    """What one program takes from outside its functions. `wanted` grows as they are mentioned."""
-
-    def __init__(self, listing: Listing, first: str) -> None:
-        self.listing = listing
-        self.wanted = [first]
-        self.copies: dict[Value, tuple[str, Location | None]] = {}  # see `Operands._global`
-        self.values: dict[str, Value] = {first: Symbol(first)}
-
-    def resolved(self, word: str) -> str:
-        """The name of a global, or of the one that it is an alias of."""
-        while " alias " in " " + self.listing.globals.get(word, "").partition("@")[0]:
-            words = Words(self.listing.globals[word], self.listing.types).words
-            at = next(at for at, found in enumerate(words) if found.startswith("@"))
-            if words[at - 2 : at] != [",", "ptr"] or words[at + 1] not in ("", ","):
-                break
-            word = words[at]
-        return word
-
-    def holds_addresses(self, word: str) -> bool:
-        return _ADDRESS.search(self.listing.globals.get(word, "")) is not None
-
-    def value(self, word: str) -> Value:
-        name = plain_name(word)
-        if name not in self.values:
-            if word in self.listing.globals:
-                with self.content(word) as words:
-                    self.values[name] = Table(memory_bytes(words, words.type()) or bytes(1))
-            elif self.listing.functions[name].lines:
-                self.values[name] = Symbol(name)
-                self.wanted.append(name)
-            else:
-                raise CompileError(f"the function `{name}` is not defined in this file")
-        return self.values[name]
-
-    @contextmanager
-    def content(self, word: str) -> Iterator[Words]:
-        """The type and value of a constant global."""
-        words = Words(self.listing.globals[word], self.listing.types)
-        found = words.attributes(lambda next: next in ("constant", "global", "alias", "ifunc"))
-        if "external" in found or "extern_weak" in found:
-            raise CompileError(f"the global `{word}` is not defined in this file")
-        if not words.accept("constant"):
-            advice = "Declare it constant, or pass its address as an argument."
-            raise CompileError(f"the global `{word}` is not constant", advice=advice)
-        try:
-            yield words
-        except CompileError as error:
-            raise CompileError(f"in the global `{word}`: {error.cause}") from None
-
-
 class Operands:
     """`words` are those of the instruction at hand."""
 
-    def __init__(self, emitter: Emitter, globals: Globals, prologue: Region) -> None:
+    def __init__(self, emitter: Emitter, symbols: Symbols) -> None:
         self.emitter = emitter
-        self.prologue = prologue
-        self.globals = globals
+        self.symbols = symbols
         self.locals: dict[str, Sequence[Value]] = {}
-        self.words = Words("", globals.listing.types)
+        self.words = Words("", symbols.listing.types)
 
     def typed(self) -> Operand:
         return self.of(self.words.type())
@@ -107,9 +54,20 @@ class Operands:
     def _constant(self, type: Type, word: str) -> Sequence[Value]:
         words = self.words
         if word[0] == "@":
-            return [self._global(self.globals.resolved(words.take()))]
+            return [self._global(self.symbols.resolved(plain_name(words.take())))]
+        if words.accept("blockaddress"):
+            return [constant(PTR, block_number(self.symbols.listing, words))]
         if word == "getelementptr" or word in arithmetic.CASTS or word in arithmetic.WHOLE:
             return self._expression(words.take())
+        if word == "<" and isinstance(type, Simple) and self._is_computed():
+            words.take()
+            lanes = [self.emitter.unsigned(self.typed()) for _ in words.items(">")]
+            return [self.emitter.from_lanes(lanes)]
+        if word == "splat" and isinstance(type, Simple) and self._is_computed():
+            words.at += 2
+            lane = self.emitter.unsigned(self.typed())
+            words.expect(")")
+            return [self.emitter.splat(lane, type.held.lanes)]
         if isinstance(type, Simple):
             return [constant_from_bytes(type.held, lane_bytes(words, type))]
         blank = zeros(type)
@@ -122,25 +80,29 @@ class Operands:
             return [constant(I8, byte) for byte in unescaped(word)]
         return [value for _ in words.items(CLOSING[word]) for value in self.typed().values]
 
-    def _global(self, word: str) -> Value:
-        """A table cannot hold addresses, so a global with some is copied into the frame."""
-        e = self.emitter
-        if e.region is self.prologue or not self.globals.holds_addresses(word):
-            return self.globals.value(word)
-        if word not in self.locals:
-            outer = self.words, e.region
-            try:
-                with self.globals.content(word) as self.words:
-                    e.region = self.prologue
-                    content = self.typed()
-                    e.write(copy := e.buffer(content.type.size), content)
-            finally:
-                self.words, e.region = outer
-            self.locals[word], self.globals.copies[copy] = [copy], (word, e.location)
-        return self.locals[word][0]
+    def _is_computed(self) -> bool:
+        """Whether the vector constant at hand has an address or an expression in it."""
+        words, start = self.words, self.words.at
+        words.accept("splat")
+        first = words.at + 1
+        words.skip()
+        inside, words.at = words.words[first : words.at], start
+        return any(word[0] in "@(" for word in inside)
+
+    def _global(self, name: str) -> Value:
+        symbols = self.symbols
+        if name in symbols.listing.globals and "thread_local" in symbols.declared(name).traits:
+            if not symbols.use.linked or symbols.use.platform.system != "linux":
+                advice = "Only an object file for Linux can have one."
+                raise CompileError(f"the global `@{name}` is thread-local", advice=advice)
+            symbols.mentioned[name] = symbols.per_thread[name] = None
+            return self.emitter.call(Symbol(name + THREAD), [], [PTR])[0]
+        return symbols.address(name)
 
     def _expression(self, name: str) -> list[Value]:
         self.words.modifiers(_MODIFIERS)
+        if self.words.accept("inrange"):
+            self.words.skip()
         self.words.expect("(")
         if name == "getelementptr":
             values = [self.address()]

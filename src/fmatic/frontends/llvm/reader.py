@@ -10,15 +10,17 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate
 
 import llvmlite  # type: ignore[import-untyped,unused-ignore]
 
-from fmatic.frontends.llvm import reprint
-from fmatic.frontends.llvm.function import translate
+from fmatic.frontends.llvm import abi, modules, reprint
+from fmatic.frontends.llvm.convention import read_header
 from fmatic.frontends.llvm.listing import Listing
+from fmatic.frontends.llvm.symbols import Use
 from fmatic.frontends.llvm.types import DEEPEST_TYPE
+from fmatic.frontends.objects import ObjectFile, Platform
 from fmatic.frontends.unit import decode, read_bytes
 from fmatic.ir.errors import CompileError, Location
 from fmatic.ir.signature import Program
@@ -39,8 +41,23 @@ class LlvmFile:
         defined = {name: f for name, f in self.listing.functions.items() if f.lines}
         return [name for name, f in defined.items() if not _HIDDEN.match(f.header)] or [*defined]
 
-    def program(self, name: str) -> Program:
-        return translate(self.listing, name)
+    def program(self, name: str, can_find: Callable[[str], bool] = lambda name: False) -> Program:
+        """`can_find` tells which symbols from outside the file are at hand."""
+        use = Use(self.listing.platform or Platform(), can_find=can_find)
+        return modules.program(self.listing, name, use)
+
+    def object_file(self, name: str | None, platform: Platform, same_bits: bool) -> ObjectFile:
+        """See `ObjectOutput`. LLVM fuses on x86 only for a CPU that is said to have FMA."""
+        listing = self.listing
+        features = listing.setting("target-features").split(",")
+        fuses = not same_bits or platform.architecture != "x86-64" or "+fma" in features
+        use = Use(platform, linked=True, fuses=fuses, own_maths=not same_bits)
+        if name is None:
+            return modules.whole_file(listing, use)
+        return modules.part_of_file(listing, [name], use)
+
+    def has_plain_prototype(self, name: str) -> bool:
+        return abi.is_plain(read_header(self.listing, name))
 
 
 def read(path: str) -> LlvmFile:

@@ -7,6 +7,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from fmatic.frontends.llvm.types import Simple, Type, simple
+from fmatic.frontends.objects import Platform
 from fmatic.ir import ops, types
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Access, Flags, Value, constant, i64, known_int
@@ -38,6 +39,8 @@ def like(value: Value, element: types.Type) -> types.Type:
 
 class Emitter(Builder):
     """`flags` are those of the instruction at hand."""
+
+    platform = Platform()
 
     def select(self, condition: Value, chosen: Value, other: Value) -> Value:
         if condition.type.lanes != chosen.type.lanes:

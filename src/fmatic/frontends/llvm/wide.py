@@ -4,13 +4,25 @@ from __future__ import annotations
 
 from fmatic.frontends.formulas import high_product
 from fmatic.frontends.llvm import arithmetic
-from fmatic.frontends.llvm.types import WORD, Type, Wide, simple
+from fmatic.frontends.llvm.abi import call_routine
+from fmatic.frontends.llvm.types import WORD, Type, Wide, integer, simple
 from fmatic.frontends.llvm.values import Emitter, Operand
 from fmatic.ir import ops
-from fmatic.ir.core import Value, i64
+from fmatic.ir.core import Symbol, Value, i64
 from fmatic.ir.errors import CompileError
 from fmatic.ir.terms import on_values
 from fmatic.ir.types import I64
+
+_WHOLE = integer(128)
+# The compiler's run-time library has these.
+_DIVISIONS = {"sdiv": "__divti3", "udiv": "__udivti3", "srem": "__modti3", "urem": "__umodti3"}
+_CONVERSIONS = {
+    "sitofp": "__floatti{}",
+    "uitofp": "__floatunti{}",
+    "fptosi": "__fix{}ti",
+    "fptoui": "__fixuns{}ti",
+}
+_MODES = {"float": "sf", "double": "df"}
 
 Pair = tuple[Value, Value]  # the low word and the high one
 
@@ -31,9 +43,32 @@ def _truncated(e: Emitter, pair: Pair, type: Type) -> list[Value]:
     return [e.truncated(word, leaf) for word, (_, leaf) in zip(pair, type.leaves, strict=False)]
 
 
+def _routine(
+    e: Emitter, name: str, operands: list[Operand], type: Type, signed: bool
+) -> list[Value]:
+    arguments = [
+        Operand(_WHOLE, _extended(e, x, signed=signed)) if isinstance(x.type, Wide) else x
+        for x in operands
+    ]
+    if not isinstance(type, Wide):
+        return call_routine(e, Symbol(name), arguments, type)
+    low, high = call_routine(e, Symbol(name), arguments, _WHOLE)
+    return _truncated(e, (low, high), type)
+
+
 def cast(e: Emitter, name: str, operand: Operand, type: Type) -> list[Value]:
     if not (isinstance(operand.type, Wide) or isinstance(type, Wide)):
         return [arithmetic.cast(e, name, operand, simple(type))]
+    mode = _MODES.get(type.text) or _MODES.get(operand.type.text)
+    if name in _CONVERSIONS and mode:
+        return _routine(e, _CONVERSIONS[name].format(mode), [operand], type, name == "sitofp")
+    if (
+        name == "bitcast"
+        and operand.type.size == type.size
+        and "i128" in (type.text, operand.type.text)
+    ):
+        e.write(place := e.buffer(type.size), operand)
+        return e.read(type, place)
     if name not in ("zext", "sext", "trunc"):
         raise CompileError(f"`{name}` from `{operand.type}` to `{type}` is not supported")
     return _truncated(e, _extended(e, operand, signed=name == "sext"), type)
@@ -44,7 +79,7 @@ def whole(e: Emitter, name: str, a: Operand, b: Operand) -> list[Value]:
     if not isinstance(a.type, Wide):
         return [arithmetic.whole(e, code, a, b)]
     if code.effect is ops.Effect.PARTIAL:
-        raise CompileError(f"`{name}` of the type `{a.type}` is not supported")
+        return _routine(e, _DIVISIONS[name], [a, b], a.type, name[0] == "s")
     (x0, x1), (y0, y1) = _extended(e, a, signed=code is ops.ASHR), _extended(e, b, signed=False)
     if code in (ops.SHL, ops.LSHR, ops.ASHR):
         return _truncated(e, _shifted(e, code, x0, x1, y0), a.type)

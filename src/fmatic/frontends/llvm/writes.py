@@ -10,15 +10,12 @@ from fmatic.ir.core import Function, Module, Op, Symbol, Value
 from fmatic.ir.types import PTR
 
 _READ_ONLY = {"memcpy": (1,), "memmove": (1,), "memcmp": (0, 1), "bcmp": (0, 1), "strlen": (0,)}
-_READERS = (ops.LOAD, ops.MASKED_LOAD, ops.PREFETCH, ops.EQ, ops.NE)
+_READERS = (ops.LOAD, ops.MASKED_LOAD, ops.PREFETCH)
 
 
-def written_pointers(module: Module, constants: Container[Value]) -> Container[Value]:
-    """Those that are written through, or that go where this does not follow them.
-
-    The stores that fill `constants` do not count.
-    """
-    flow = _Flow(module, constants)
+def written_pointers(module: Module, *, or_compared: bool = False) -> Container[Value]:
+    """Those that are written through, or that go where this does not follow them."""
+    flow = _Flow(module, _READERS if or_compared else (*_READERS, ops.EQ, ops.NE))
     for function in module.functions.values():
         flow.function(function)
     pending, written = flow.sinks, set()
@@ -31,9 +28,9 @@ def written_pointers(module: Module, constants: Container[Value]) -> Container[V
 
 
 class _Flow:
-    def __init__(self, module: Module, constants: Container[Value]) -> None:
+    def __init__(self, module: Module, readers: Container[ops.Opcode]) -> None:
         self.module = module
-        self.constants = constants
+        self.readers = readers
         self.sources: dict[Value, list[Value]] = defaultdict(list)
         self.sinks: list[Value] = []
 
@@ -64,16 +61,16 @@ class _Flow:
             self._link(target.regions[0].params or target.results, operands)
         elif code is ops.CALL:
             self.sinks += self._call(op)
-        elif code not in _READERS and not (code is ops.STORE and operands[0] in self.constants):
+        elif code not in self.readers:
             self.sinks += [value for value in operands if value.type is PTR]
 
     def _call(self, op: Op) -> Iterator[Value]:
         callee, *arguments = op.operands
-        assert isinstance(callee, Symbol)
-        if callee.name in self.module.functions:
-            self._link(self.module.functions[callee.name].params, arguments)
+        name = callee.name if isinstance(callee, Symbol) else ""
+        if name in self.module.functions and not op.attr:
+            self._link(self.module.functions[name].params, arguments)
         else:
-            read = _READ_ONLY.get(callee.name, ())
+            read = _READ_ONLY.get(name, ())
             yield from (value for at, value in enumerate(arguments) if at not in read)
 
     def _link(self, receivers: Iterable[Value], values: Iterable[Value]) -> None:

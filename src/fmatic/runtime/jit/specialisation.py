@@ -22,12 +22,12 @@ from fmatic.runtime.jit.binding import bind_sizes, scalar_bytes
 from fmatic.runtime.jit.compiling import compile_program
 from fmatic.runtime.jit.frame import STATUS, THUNK, Frame
 from fmatic.runtime.jit.layout import UNBOUNDED, Condition
-from fmatic.runtime.platform.pages import Executable
+from fmatic.runtime.platform.pages import Executable, symbol_address
 
 if TYPE_CHECKING:
-    from fmatic.runtime.threads import workers
+    from fmatic.runtime.threads import pool, workers
 else:
-    workers = Late("fmatic.runtime.threads.workers")
+    pool, workers = Late("fmatic.runtime.threads.pool"), Late("fmatic.runtime.threads.workers")
 
 # Indices into a signature's arguments and results: of the answer, or of each item of a tuple.
 Returns = int | tuple[int, ...] | None
@@ -44,10 +44,12 @@ class Variant:
     ) -> None:
         options = replace(options, threaded=program.signature if threaded else None)
         code = compile_program(program, target, options)
-        if threaded:
-            self._executable = Executable(code, workers.resolve)
-        else:
-            self._executable = Executable(code)
+        find = program.linker or symbol_address
+
+        def resolve(name: str) -> int:
+            return workers.resolve(name) if threaded and name == pool.ENTRY else find(name)
+
+        self._executable = Executable(code, resolve)
         self.address = self._executable.address(THUNK)
         self.thunk = _Thunk(self.address)
         self.can_fail = bool(code.sites)

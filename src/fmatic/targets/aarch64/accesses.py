@@ -17,6 +17,10 @@ _EXCLUSIVE_ADD = (
     "ldaxr X16, [x0]; add X16, X16, x1; stlxr W17, X16, [x0]; cbnz W17, .+-12; dmb ish;"
     "sub x=, X16, x1"
 )
+_EXCLUSIVE_SWAP = (
+    "dmb ish; ldaxr X16, [x0]; eor X17, X16, x1; cbnz X17, .+12; stlxr W17, x2, [x0];"
+    "cbnz W17, .+-16; dmb ish; mov x=, X16"
+)
 
 
 def _load(s: ArmState, op: Op) -> Reg:
@@ -47,10 +51,16 @@ def _atomic_add(s: ArmState, op: Op) -> Reg:
     return s.emit(made, *map(s.reg, op.operands))
 
 
+def _compare_swap(s: ArmState, op: Op) -> Reg:
+    made = form(_EXCLUSIVE_SWAP, Kind.INTEGER_LOAD, Kind.INTEGER_STORE, effect=ORDERED)
+    return s.emit(made, *map(s.reg, op.operands))
+
+
 RULES = {
     ops.LOAD: _load,
     ops.STORE: _store,
     ops.PREFETCH: _prefetch,
     ops.ATOMIC_ADD: _atomic_add,
+    ops.COMPARE_SWAP: _compare_swap,
     ops.DRAIN: lambda s, op: s.perform(form("dmb ish", Kind.INTEGER_STORE, effect=ORDERED)),
 }

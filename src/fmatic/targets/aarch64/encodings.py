@@ -167,6 +167,7 @@ _TABLE: tuple[tuple[Family, str], ...] = (
         " ".join([f"b.{name} {0x54000000 | number:X}" for number, name in enumerate(CONDITIONS)]),
     ),
     (partial(_only, "w<d>, .+<s19@5x4>"), "cbnz 35000000"),
+    (partial(_only, "x<d>, .+<s19@5x4>"), "cbnz B5000000"),
     (partial(_only, "x<d>, #<page>"), "adrp 90000000"),
     # Integers.
     (

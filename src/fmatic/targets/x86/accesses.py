@@ -6,10 +6,20 @@ from fmatic.ir import ops
 from fmatic.ir.core import Constant, Op, Value
 from fmatic.ir.types import Type
 from fmatic.machine.cpu import Kind
-from fmatic.machine.instructions import INTEGER, ORDERED, READS, VECTOR, Address, Form, Reg
+from fmatic.machine.instructions import (
+    INTEGER,
+    ORDERED,
+    READS,
+    VECTOR,
+    Address,
+    Fixed,
+    Form,
+    Inst,
+    Reg,
+)
 from fmatic.machine.patterns import part_of
 from fmatic.machine.selection import UnsupportedError
-from fmatic.targets.x86.forms import LANE_LETTERS, letter, packed_suffix
+from fmatic.targets.x86.forms import LANE_LETTERS, RAX, RCX, RDX, letter, packed_suffix
 from fmatic.targets.x86.selector import X86State
 from fmatic.targets.x86.vectors import shuffled
 
@@ -167,6 +177,15 @@ def _atomic_add(s: X86State, op: Op) -> Reg:
     return s.emit(form, s.reg(op.operands[1]), address=s.address(op.operands[0], 0))
 
 
+def _compare_swap(s: X86State, op: Op) -> Reg:
+    pointer, expected, new = map(s.reg, op.operands)
+    form = s.form("lock cmpxchg m q1", Kind.INTEGER_LOAD, Kind.INTEGER_STORE, effect=ORDERED)
+    inst = Inst(form, old := Reg(INTEGER, 8), [expected, new], Address(pointer), op=op)
+    inst.fixed = Fixed((RAX, RCX, RDX), RAX)
+    s.insts.append(inst)
+    return old
+
+
 RULES = {
     ops.LOAD: _load,
     ops.STORE: _store,
@@ -176,5 +195,6 @@ RULES = {
     ops.SCATTER: _scatter,
     ops.PREFETCH: _prefetch,
     ops.ATOMIC_ADD: _atomic_add,
+    ops.COMPARE_SWAP: _compare_swap,
     ops.DRAIN: lambda s, op: s.perform(s.form("sfence", Kind.INTEGER_STORE, effect=ORDERED)),
 }

@@ -49,7 +49,7 @@ L wdq RM R R/m
 L wdq MR R/m R
     mov 89  test 85
 L dq MR mR R
-    movnti 0F.C3  xadd 0F.C1
+    movnti 0F.C3  xadd 0F.C1  cmpxchg 0F.B1
 L dq RM R m0
     lea 8D
 L d OI d i32

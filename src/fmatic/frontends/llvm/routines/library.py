@@ -7,19 +7,12 @@ from functools import partial
 from math import inf
 
 from fmatic.frontends.libc import call_maths
-from fmatic.frontends.llvm.intrinsics import Intrinsic
+from fmatic.frontends.llvm.routines.intrinsics import ELEMENTARY, INTRINSICS, Intrinsic
 from fmatic.frontends.llvm.types import Type
 from fmatic.frontends.llvm.values import Emitter, Operand
 from fmatic.ir import ops
-from fmatic.ir.core import Value, constant
-from fmatic.ir.types import I32
-
-# Each takes and gives only scalars and pointers, so it is called as it is declared.
-_STEMS = """
-    ldexp scalbn scalbln frexp modf fdim ilogb logb nextafter remainder remquo sincos
-    erfc lgamma tgamma j0 j1 jn y0 y1 yn __fpclassify
-"""
-MATHS_LIBRARY = frozenset(stem + suffix for stem in _STEMS.split() for suffix in ("", "f"))
+from fmatic.ir.core import Symbol, Value, constant, known_int
+from fmatic.ir.types import F32, I32
 
 
 def _sincos(e: Emitter, result: Type, arguments: Sequence[Operand]) -> list[Value]:
@@ -59,4 +52,27 @@ MATHS_INTRINSICS: dict[str, Intrinsic] = {
     "modf": _modf,
     "ldexp": _ldexp,
     "frexp": _frexp,
+}
+
+
+def _called(stem: str, e: Emitter, result: Type, arguments: Sequence[Operand]) -> list[Value]:
+    return [e.widened(partial(call_maths, e, stem), [x.value for x in arguments])]
+
+
+def _called_powi(e: Emitter, result: Type, arguments: Sequence[Operand]) -> Sequence[Value]:
+    if known_int(arguments[1].value) is not None:
+        return INTRINSICS["powi"](e, result, arguments)
+
+    def power(x: Value) -> Value:
+        routine = Symbol("__powisf2" if x.type is F32 else "__powidf2")
+        return e.call(routine, [x, arguments[1].value], [x.type])[0]
+
+    return [e.widened(lambda x: e.from_lanes([*map(power, e.lanes(x))]), [arguments[0].value])]
+
+
+# The intrinsics whose last place depends on the library, for code that must agree with C's.
+IN_C_LIBRARY: dict[str, Intrinsic] = {
+    **{stem: partial(_called, stem) for stem in (*ELEMENTARY, "exp10")},
+    "sincos": lambda *call: [*_called("sin", *call), *_called("cos", *call)],
+    "powi": _called_powi,
 }

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from fmatic.frontends.llvm.intrinsics import Intrinsic
+from fmatic.frontends.llvm.routines.intrinsics import Intrinsic
 from fmatic.frontends.llvm.types import Type
 from fmatic.frontends.llvm.values import Emitter, Operand
 from fmatic.ir import ops
 from fmatic.ir.core import Value, constant
 from fmatic.ir.errors import CompileError
 
-RUNTIME = "_Fortran"
 # These never return, though flang does not declare that.
 STOPS = frozenset(("_FortranAStopStatement", "_FortranAStopStatementText"))
 

@@ -12,7 +12,7 @@ from functools import partial, reduce
 from math import inf
 
 from fmatic.frontends.formulas import Complex, is_finite, is_infinite, is_nan
-from fmatic.frontends.llvm.intrinsics import Intrinsic
+from fmatic.frontends.llvm.routines.intrinsics import Intrinsic
 from fmatic.frontends.llvm.types import Type, simple
 from fmatic.frontends.llvm.values import Emitter, Operand
 from fmatic.ir import ops

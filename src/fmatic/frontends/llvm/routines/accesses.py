@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from fmatic.frontends.llvm.intrinsics import Intrinsic
+from fmatic.frontends.llvm.routines.intrinsics import Intrinsic
 from fmatic.frontends.llvm.types import Type, simple
 from fmatic.frontends.llvm.values import Emitter, Operand
 from fmatic.ir import ops, types
@@ -145,6 +145,11 @@ def _prefetch(e: Emitter, result: Type, arguments: Sequence[Operand]) -> list[Va
     return []
 
 
+def _load_relative(e: Emitter, result: Type, arguments: Sequence[Operand]) -> list[Value]:
+    """The table's entries have been made whole pointers, and so lie twice as far apart."""
+    return [e.load(PTR, e.offset(arguments[0].value, e.mul(e.index(arguments[1]), 2)))]
+
+
 def _object_size(e: Emitter, result: Type, arguments: Sequence[Operand]) -> list[Value]:
     """Unknown, which is the least or greatest size as the second argument asks."""
     unknown = i64(0 if known_int(arguments[1].value) else -1)
@@ -160,6 +165,7 @@ ACCESSES: dict[str, Intrinsic] = {
     "masked.gather": _gather,
     "masked.scatter": _scatter,
     "prefetch": _prefetch,
+    "load.relative": _load_relative,
     "objectsize": _object_size,
 }
 
@@ -168,13 +174,6 @@ IGNORED = frozenset(
     (
         *("lifetime.start", "lifetime.end", "invariant.start", "invariant.end", "assume", "dbg"),
         *("experimental.noalias.scope.decl", "sideeffect", "donothing", "var.annotation"),
-        *("stacksave", "stackrestore", "fake.use", "pseudoprobe"),
-    )
-)
-# Called as they are.
-C_LIBRARY = frozenset(
-    (
-        *("malloc", "calloc", "realloc", "aligned_alloc", "free"),
-        *("memcpy", "memmove", "memset", "memcmp", "bcmp", "strlen"),
+        *("stacksave", "stackrestore", "va_end", "fake.use", "pseudoprobe"),
     )
 )

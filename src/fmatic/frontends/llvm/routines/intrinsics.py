@@ -77,10 +77,10 @@ def _is_class(e: Emitter, result: Type, arguments: Sequence[Operand]) -> list[Va
     return [reduce(partial(e.apply, ops.OR), tests or [constant(like(x, BOOL), False)])]
 
 
-_ELEMENTARY = {name.replace("arc", "a").replace("power", "pow"): name for name in ops.ELEMENTARY}
+ELEMENTARY = {name.replace("arc", "a").replace("power", "pow"): name for name in ops.ELEMENTARY}
 # These have the same name in the C library, with an `f` for float.
 _IN_LIBRARY: dict[str, Formula] = {
-    **{name: _op(ops.MATH, attr) for name, attr in _ELEMENTARY.items()},
+    **{name: _op(ops.MATH, attr) for name, attr in ELEMENTARY.items()},
     **{c.name: _op(c) for c in (ops.SQRT, ops.FABS, ops.COPYSIGN, ops.FMA)},
     **{c.name: _op(c) for c in (ops.FLOOR, ops.CEIL, ops.TRUNC, ops.RINT)},
     **dict.fromkeys(("nearbyint", "roundeven"), _op(ops.RINT)),
@@ -245,6 +245,11 @@ def _reverse(e: Emitter, result: Type, arguments: Sequence[Operand]) -> list[Val
     return [e.shuffle(value, value, range(value.type.lanes)[::-1])]
 
 
+def _masked_pointer(e: Emitter, pointer: Operand, mask: Operand) -> Value:
+    bits = e.unsigned(pointer)
+    return e.offset(pointer.value, e.sub(e.apply(ops.AND, bits, mask.value), bits))
+
+
 def _first_set(e: Emitter, result: Type, arguments: Sequence[Operand]) -> list[Value]:
     """The lowest lane that is not zero, or else their number."""
     value, held = e.unsigned(arguments[0]), simple(result).held
@@ -277,6 +282,10 @@ INTRINSICS: dict[str, Intrinsic] = {
     **{f"{name}.sat": _on_integers(partial(_clamped, name), 2) for name in _WRAPPING[:4]},
     **{f"vector.reduce.{name}": _reduction(combine) for name, combine in _COMBINERS.items()},
     **dict.fromkeys(("expect", "expect.with.probability"), lambda e, _, a: a[0].values),
+    **dict.fromkeys(
+        ("threadlocal.address", "launder.invariant.group"), lambda e, _, a: a[0].values
+    ),
+    "ptrmask": lambda e, _, a: [_masked_pointer(e, *a)],
     "vector.reverse": _reverse,
     "experimental.cttz.elts": _first_set,
     "is.fpclass": _is_class,
@@ -299,7 +308,7 @@ _BINARY = (
     "copysign",
     "fmin",
     "fmax",
-    *(c for c, n in _ELEMENTARY.items() if ops.ELEMENTARY[n] > 1),
+    *(c for c, n in ELEMENTARY.items() if ops.ELEMENTARY[n] > 1),
 )
 
 

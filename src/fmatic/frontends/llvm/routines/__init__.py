@@ -1,0 +1,1 @@
+"""What stands for an intrinsic, or for a routine of a library."""
