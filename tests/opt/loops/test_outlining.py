@@ -5,6 +5,7 @@ from numpy.testing import assert_array_equal
 from fmatic.ir import remarks
 from fmatic.ir.interpret import interpret
 from fmatic.ir.parser import parse_module
+from fmatic.ir.printer import to_text
 from fmatic.ir.verify import verify
 from fmatic.opt.loops.outlining import outline_parallel_loops
 
@@ -75,3 +76,12 @@ def test_an_inner_loop_is_split_when_the_outer_one_cannot_be():
     x, y = np.arange(1.0, 16.0).reshape(3, 5), np.zeros((3, 5))
     interpret(module, "f", x, y, True, 5)
     assert_array_equal(y, [x[2], x[1] + 1, x[2] + 1])
+
+
+def test_small_items_go_to_threads_in_groups():
+    scratch = "%b: ptr = buffer 64\nstore %b, %u"
+    module, _, _ = outlined(scratch)
+    assert "sdiv" in to_text(module.functions["f"])
+    x, y = np.arange(1.0, 112.0).reshape(3, 37), np.zeros((3, 37))
+    interpret(module, "f", x, y, True, 37)
+    assert_array_equal(y, x + 1)

@@ -5,7 +5,7 @@ import pytest
 
 import fmatic as fm
 from tests.harness.guarded import guarded
-from tests.harness.running import run_program
+from tests.harness.running import CheckFailed, run_program
 
 
 @fm.kernel
@@ -52,3 +52,46 @@ def test_a_sum_over_what_was_just_written(target):
     run_program(program, target, guarded(lower), found)
     substitute.py_func(lower, expected)
     assert found.tolist() == expected.tolist()
+
+
+def halvings(x, out):
+    for i in range(len(x)):
+        parts = np.zeros(6)
+        for k in range(6):
+            if x[i] > k:
+                parts[k] = x[i] / (k + 1)
+        if x[i] < 0:
+            raise ValueError("negative")
+        for k in range(1, 6):
+            for j in range(k):
+                parts[k] += parts[j] / 2
+        out[i] = parts[5]
+
+
+def test_a_last_tile_that_overlaps_the_one_before(target):
+    """It stays within the arrays, and a failure in it leaves what the plain loop would."""
+    compiled = fm.compile(fm.kernel(halvings), "f64[n]", "f64[n]", target=target.name)
+    assert "vectorise i" in compiled.schedule
+    for n in (1, 3, 16, 37):
+        x, expected = np.linspace(0.5, 7, n), np.zeros(n)
+        halvings(x, expected)
+        run_program(compiled.program, target, guarded(x), found := guarded(np.zeros(n)))
+        assert found.tobytes() == expected.tobytes()
+    x[35], expected[35:] = -1, 0
+    with pytest.raises(CheckFailed):
+        run_program(compiled.program, target, x, found := np.zeros(37))
+    assert found.tobytes() == expected.tobytes()
+
+
+def test_points_that_update_their_own_input_run_once():
+    def doubled(x):
+        for i in range(len(x)):
+            for _ in range(9):
+                if x[i] > 100:
+                    break
+                x[i] = 2 * x[i] + np.sqrt(x[i])
+
+    x, expected = np.linspace(1e-9, 1e-4, 203), np.linspace(1e-9, 1e-4, 203)
+    fm.kernel(doubled)(x)
+    doubled(expected)
+    assert x.tolist() == expected.tolist()

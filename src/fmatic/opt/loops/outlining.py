@@ -33,6 +33,8 @@ from fmatic.opt.lowering.convention import POOL
 
 _LEAST_SHARE = 20  # a loop with less than this part of the function's work stays as it is
 _AMPLE_COUNT = 65  # iterations that are enough to share, so that no inner loop is a better choice
+_GROUP = 16  # small items that stay in one chunk, since fewer might not fill a tile
+_SMALL_BUFFER = 16 << 10  # bytes
 
 
 def outline_for_threads(module: Module, signature: Signature) -> None:
@@ -144,7 +146,8 @@ class _Outline:
         *params, start, count = body.params
         cloner = Cloner(dict(zip(self.captured, params, strict=True)))
         body.ops = [cloner.op(op) for op in (*prologue, nest)]
-        _restrict(cloner.targets[split], start, count, _count(split))
+        self.group = _GROUP if _has_small_items(split) else 1
+        _restrict(cloner.targets[split], start, count, self.group, _count(split), body)
         Builder(body).return_()
         # A buffer is reached by no other pointer only if each captured one has a known origin.
         pointers = [value for value in self.captured if value.type is PTR]
@@ -174,7 +177,10 @@ class _Outline:
         context = builder.buffer(max(self.offsets[-1], 8))
         for value, offset in zip(self.captured, self.offsets, strict=False):
             builder.save(context, value, offset)
-        builder.call(POOL, [Symbol(thunk.name), context, self.split.operands[0]])
+        groups = self.split.operands[0]
+        if self.group > 1:
+            groups = builder.integer(ops.SDIV, builder.add(groups, self.group - 1), self.group)
+        builder.call(POOL, [Symbol(thunk.name), context, groups])
         return builder.region.ops
 
 
@@ -198,8 +204,22 @@ def _inputs(function: Function, nest: Op) -> tuple[list[Value], list[Op]]:
     return captured, [op for op in function.body.walk() if op in repeated]
 
 
-def _restrict(loop: Op, start: Value, count: Value, estimate: int | None) -> None:
-    """Makes `loop` run `count` iterations from `start`."""
+def _has_small_items(loop: Op) -> bool:
+    """Whether each iteration works in small buffers of its own, and so may take a vector's lane."""
+    sizes = [known_int(op.operands[0]) for op in loop.regions[0].walk() if op.code is ops.BUFFER]
+    return bool(sizes) and all(size is not None and size <= _SMALL_BUFFER for size in sizes)
+
+
+def _restrict(
+    loop: Op, start: Value, count: Value, group: int, estimate: int | None, body: Region
+) -> None:
+    """Makes `loop`, which lies in `body`, run `count` groups of iterations from group `start`."""
+    if group > 1:
+        before = Builder(Region())
+        start = before.mul(start, group)
+        left = before.sub(loop.operands[0], start)
+        count = before.apply(ops.SMIN, before.mul(count, group), left)
+        body.ops[-1:-1] = before.region.ops
     (old,) = loop.regions
     builder = Builder(Region([I64]), loop.location)
     cloner = Cloner({old.params[0]: builder.add(builder.region.params[0], start)})

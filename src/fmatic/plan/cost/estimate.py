@@ -209,7 +209,9 @@ class Estimator:
                 size += len(stream.offsets) * self.instances(stream.first.varies)
             if axis in stream.steps and axis is not None:
                 step = abs(stream.steps[axis])
-                if stream.private or self._revisits(stream, step):
+                if stream.private:  # only constant subscripts keep a buffer in registers
+                    sharing = max(sharing, stream.first.root not in self.summary.indexed)
+                elif self._revisits(stream, step):
                     sharing = max(sharing, 1)
                 elif self.layout.is_shuffled(stream) and 0 < step < self._reach(stream):
                     sharing = max(sharing, power_of_two(self._reach(stream) // step))

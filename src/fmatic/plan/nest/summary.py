@@ -69,6 +69,11 @@ class Summary:
         self._counted: set[Op] = set()
         self._block(None, nest.body)
         self.streams = self._streams()
+        self.indexed = {  # roots with a subscript that writing out loops cannot make a constant
+            stream.first.root
+            for stream in self.streams
+            if any(axis.count is None and axis not in nest.band for axis in stream.steps)
+        }
 
     def _streams(self) -> list[Stream]:
         streams: dict[object, Stream] = {}

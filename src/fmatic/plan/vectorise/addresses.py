@@ -6,11 +6,14 @@ from fmatic.analysis.linear import Linear, atom
 from fmatic.ir import ops
 from fmatic.ir.core import Access, Value, constant, i64
 from fmatic.ir.types import I32, I64, vector
+from fmatic.machine.cpu import Kind
 from fmatic.plan.nest.band import Reference
 from fmatic.plan.schedule.tile import Key
 from fmatic.plan.vectorise.emitter import Emitter
 from fmatic.plan.vectorise.network import LaneMap, moved, run_length
 from fmatic.plan.vectorise.segment import Place
+
+_SLOW_STORE = 2  # cycles
 
 
 def lane_map(reference: Reference, key: Key, interleaved: bool) -> tuple[int, LaneMap]:
@@ -55,11 +58,13 @@ class Accesses:
         ]
         self.interleaved = instances.nest.is_interleaved(reference.root, instances.tile.lane_fields)
         self.scattered = reference.is_scattered(instances.tile.lane_axes)
+        # Where a running lane reaches into its own buffer, every other lane has that element too.
+        self.is_whole = self.interleaved and not self.scattered
 
     def load(self) -> dict[Key, Value]:
         loaded = {}
         for key, number in self.instances.tile.project(self.reference.varies).firsts.items():
-            if isinstance(key, int) or not (self.scattered or self.instances.mask):
+            if isinstance(key, int) or self.is_whole or not (self.scattered or self.instances.mask):
                 loaded[key] = self.segment.load(*self._locate(key, number))
             else:
                 (value,) = self._masked(key, number, ())
@@ -74,10 +79,22 @@ class Accesses:
             if isinstance(key, int) or not (self.scattered or instances.mask):
                 place, lanes = self._locate(key, number)
                 groups.setdefault(place, []).append((lanes, value))
+            elif self.is_whole and self._blends(value):
+                place, lanes = self._locate(key, number)
+                kept, mask = self.segment.load(place, lanes), self.emitter.busy(key)
+                value = self.segment.builder.apply(ops.SELECT, mask, value, kept)
+                groups.setdefault(place, []).append((lanes, value))
             else:
                 self._masked(key, number, (value,))
         for place, values in groups.items():
             self.segment.store(place, values)
+
+    def _blends(self, value: Value) -> bool:
+        """Whether a load, a select and a store are quicker than a masked store."""
+        target = self.emitter.target
+        size = min(value.type.size, target.vector_sizes[-1])
+        is_slow = target.cpu.timing(Kind.MASKED_STORE, size).cycles > _SLOW_STORE
+        return is_slow
 
     def _locate(self, key: Key, number: int) -> tuple[Place, LaneMap]:
         """For an instance whose lanes lie at constant distances."""

@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from math import prod
 
-from fmatic.analysis.linear import Linear
+from fmatic.analysis.linear import Linear, atom
+from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.clone import Cloner
-from fmatic.ir.core import Value, i64
+from fmatic.ir.core import Loop, Value, i64
 from fmatic.ir.types import I64
 from fmatic.machine.target import Target
 from fmatic.plan.nest.band import Axis, Nest
@@ -62,6 +63,11 @@ class _Band:
                 emitter.flushed()  # or the next tile would start before this one's stores
                 start += size * repeats
             return
+        if along and self._repeats_points():
+            end = atom(self._overlapping_tiles(axis, tiles(factor)))
+            rest = emitter.out.sub(axis.loop.operands[0], end.build(emitter.out))
+            emitter.repeat(axis, rest, end, 1, (), tiles(1, tail=True))
+            return
         whole, end, rest = emitter.divide(axis.loop.operands[0], factor)
         emitter.repeat(axis, whole, Linear(), factor, (), tiles(factor))
         if along and (size := self.plan.tails.middle):
@@ -73,11 +79,36 @@ class _Band:
         else:
             emitter.repeat(axis, rest, end, 1, (), tiles(1, tail=tail or along is not None))
 
+    def _repeats_points(self) -> bool:
+        """Whether the last tile should overlap the one before, where a scalar tail takes long.
+
+        That needs a body that writes nothing which it reads, but for its own buffers.
+        """
+        nest, tails = self.emitter.nest, self.plan.tails
+        if not self.plan.lanes or len(nest.band) > 1 or tails.masked or tails.middle:
+            return False
+        shared = [r for r in nest.references.values() if not nest.is_private(r.root)]
+        written, read = ({r.root for r in shared if r.stores is kind} for kind in (True, False))
+        is_long = len(shared) < len(nest.references) or not nest.masked.isdisjoint(nest.axes)
+        return is_long and not any(nest.facts.may_alias(a, b) for a in written for b in read)
+
+    def _overlapping_tiles(self, axis: Axis, step: Step) -> Value:
+        """Whole tiles, and then one that ends at the last point. Gives how many points have run."""
+        emitter, out, factor = self.emitter, self.emitter.out, self.plan.factors.get(axis, 1)
+        whole, _, rest = emitter.divide(count := axis.loop.operands[0], factor)
+        has_tiles = out.integer(ops.SLT, 0, whole)
+        is_ragged = out.apply(ops.AND, has_tiles, out.integer(ops.SLT, 0, rest))
+        rounds = out.add(out.convert(ops.ZEXT, is_ragged, I64), 1)
+        with out.inside(out.for_(rounds, (), Loop("round", estimate=1)).regions[0]) as (is_last,):
+            start = atom(out.mul(is_last, out.sub(count, factor)))
+            steps = out.apply(ops.SELECT, out.integer(ops.EQ, is_last, 0), whole, i64(1))
+            emitter.repeat(axis, steps, Linear(), factor, (), lambda at, s: step(at + start, s))
+        return out.apply(ops.SELECT, has_tiles, count, i64(0))
+
     def until_a_check_fails(self) -> None:
         """Whole tiles while they pass, then the plain loop, which fails where the source does."""
         emitter, out, (axis,) = self.emitter, self.emitter.out, self.plan.order
         count, factor = axis.loop.operands[0], self.plan.factors.get(axis, 1)
-        whole, _, _ = emitter.divide(count, factor)
         passed = out.block([I64])
 
         def step(origin: Linear, state: State) -> State:
@@ -90,9 +121,13 @@ class _Band:
             return state
 
         with out.inside(passed.regions[0]):
-            emitter.repeat(axis, whole, Linear(), factor, (), step)
-            emitter.flushed()
-            out.yield_(out.mul(whole, factor))
+            if self._repeats_points():
+                out.yield_(self._overlapping_tiles(axis, step))
+            else:
+                whole, _, _ = emitter.divide(count, factor)
+                emitter.repeat(axis, whole, Linear(), factor, (), step)
+                emitter.flushed()
+                out.yield_(out.mul(whole, factor))
         rest = out.for_(out.sub(count, passed.result), (), replace(axis.loop.attr, estimate=factor))
         with out.inside(rest.regions[0]) as (index,):
             cloner = Cloner({axis.index: out.add(passed.result, index)})
