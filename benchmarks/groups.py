@@ -2,19 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
-from benchmarks import contractions, latency
+from benchmarks import contractions, latency, linalg
 from benchmarks.c_programs import measure_c
 from benchmarks.contractions import matrix_vector, stack, sum_factorisation
 from benchmarks.cost_model import Tolerance, measure_model
 from benchmarks.folding import measure_folding
 from benchmarks.half import HALF_ROWS, HALF_TARGETS, measure_half
-from benchmarks.linalg import measure_linalg
 from benchmarks.loops import AT_THE_BOUND, LOOPS
 from benchmarks.measure import measure_compiling, measure_running
 from benchmarks.modelled import INNER_PEAK, model_beside_clang, model_inner_loop
 from benchmarks.operators import OPERATORS
-from benchmarks.problem import IN_MEMORY, Row
+from benchmarks.problem import IN_CACHE, IN_MEMORY, Row
 from benchmarks.random_einsums import measure_random_einsums
 from benchmarks.results import (
     ANY_PEER,
@@ -122,9 +122,17 @@ GROUPS = {
         "users' loops from many fields, beside Numba", measure_users, [Target(PYTHON, 3, 1)]
     ),
     "linalg": Group(
-        "solve, inv, det and cholesky on stacks, n = 2 to 8, beside NumPy",
-        measure_linalg,
-        [Target(PYTHON, least=5)],
+        "fm.linalg on stacks, n = 2 to 100",
+        partial(linalg.measure_linalg, (*linalg.SMALL, *linalg.LARGE), IN_CACHE),
+        linalg.LINALG_TARGETS,
+    ),
+    "linalg-memory": Group(
+        "fm.linalg on stacks of 200 MB, n = 2 to 16",
+        partial(linalg.measure_linalg, linalg.SMALL, IN_MEMORY),
+        linalg.LINALG_TARGETS,
+    ),
+    "linalg-first": Group(
+        "the first call of fm.linalg", linalg.measure_first_calls, [linalg.FIRST_CALL_TARGET]
     ),
     "threads": Group(
         "two threads beside one", measure_threads, [Target(_beside("one thread"), least=1.8)]

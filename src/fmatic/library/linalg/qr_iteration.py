@@ -13,7 +13,7 @@ import numpy as np
 
 from fmatic.library.linalg.elements import Matrix, Number, Vector, exchange, headroom, real
 
-_MOST_SWEEPS = 60  # for one value; it takes two or three
+_MOST_SWEEPS = 30  # for one value; it takes two or three
 _PATIENCE = 4  # sweeps, after which more counts as negligible
 
 

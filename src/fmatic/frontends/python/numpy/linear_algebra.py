@@ -50,8 +50,6 @@ from fmatic.library.linalg import functions
 # Translates a call of a library function, writing out its loops of up to that many steps.
 Inline = Callable[[Callable[..., object], Variables, int], object]
 
-TINY_MATRIX = 4  # rows and columns, up to which an algorithm becomes straight code
-
 _SQUARE, _ANY = ("n", "n"), ("n", "m")
 _TOLERANCES = ("rcond", "rtol", "tol")  # each is a number, or one for each item
 _MATRIX_NORMS = (None, "fro", "f", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
@@ -85,6 +83,7 @@ class _Entry:
     choices: Mapping[str, Sequence[object]] = field(default_factory=dict)  # of its keywords
     type_of: Callable[[Array], Element] = _numpy_type
     widens: bool = True  # to double precision, as NumPy does for whatever LAPACK computes
+    tiny: int = 4  # real rows and columns, up to which straight code repays its compile time
 
     def __call__(self, inline: Inline, e: Emitter, *args: object, **named: object) -> object:
         variables = self._bound(e, args, named)
@@ -104,7 +103,7 @@ class _Entry:
 
         def for_item(items: Variables) -> Sequence[Operand]:
             wide = {name: in_type(e, as_operand(e, items[name]), working) for name in matrices}
-            limit = _most_unrolled(as_array(e, items[first]))
+            limit = self._most_unrolled(as_array(e, wide[first]))
             shapes.append(result := inline(self.function, variables | items | wide, limit))
             return [_delivered(e, x, given) for x in (result if is_sequence(result) else [result])]
 
@@ -131,6 +130,11 @@ class _Entry:
             raise BadValue("`{}` and `{}` cannot both be given".format(*tolerances))
         return variables
 
+    def _most_unrolled(self, a: Array) -> int:
+        """A loop may run over the columns of two matrices side by side."""
+        tiny = self.tiny - (a.element.parts == 2)
+        return 2 * tiny if all(known_int(extent) in range(tiny + 1) for extent in a.shape) else 0
+
     def _check_shape(self, a: Array, axes: Axes) -> None:
         if a.rank < 2:
             raise BadMatrix(f"a matrix has two axes, and this array has {a.rank}")
@@ -146,12 +150,6 @@ def _static(e: Emitter, value: object, name: str) -> object:
     return value
 
 
-def _most_unrolled(a: Array) -> int:
-    """A loop may run over the columns of two matrices side by side."""
-    is_tiny = all(known_int(extent) in range(TINY_MATRIX + 1) for extent in a.shape)
-    return 2 * TINY_MATRIX if is_tiny else 0
-
-
 def _delivered(e: Emitter, value: object, given: Element) -> Operand:
     """In the user's precision. A copy keeps the work out of the caller's array, and in lanes."""
     operand = as_operand(e, value)
@@ -164,8 +162,10 @@ def _delivered(e: Emitter, value: object, given: Element) -> Operand:
     return recipes.snapshot(e, operand)
 
 
+_Iterative = partial(_Entry, tiny=3)
+
 _MATRIX_NORM = _Entry(functions.matrix_norm, _ANY, {"ord": _MATRIX_NORMS}, _inexact_type, False)
-_RANK = _Entry(functions.matrix_rank, _ANY)
+_RANK = _Iterative(functions.matrix_rank, _ANY)
 _CHO_FACTOR = _Entry(functions.cho_factor, type_of=_scipy_type)
 _CHO_SOLVE = _Entry(functions.cho_solve, type_of=_scipy_type)
 
@@ -219,7 +219,7 @@ def _cond(inline: Inline, e: Emitter, x: object, p: object = None) -> object:
     axes = _ANY if _static(e, p, "p") in (None, 2, -2) else _SQUARE
     if ZERO in as_array(e, x).shape[-2:]:
         raise BadMatrix("an empty matrix has no condition number")
-    return _Entry(functions.cond, axes, {"p": _MATRIX_NORMS})(inline, e, x, p)
+    return _Iterative(functions.cond, axes, {"p": _MATRIX_NORMS})(inline, e, x, p)
 
 
 def _matrix_rank(inline: Inline, e: Emitter, A: object, *args: object, **named: object) -> object:
@@ -243,7 +243,7 @@ def _lstsq(inline: Inline, e: Emitter, a: object, b: object, rcond: object = Non
     matrix = as_array(e, a)
     if matrix.rank != 2 or as_array(e, b).rank not in (1, 2):
         raise BadMatrix("`lstsq` takes one matrix, and one vector or matrix")
-    found = _Entry(functions.lstsq, _ANY)(inline, e, matrix, b, rcond)
+    found = _Iterative(functions.lstsq, _ANY)(inline, e, matrix, b, rcond)
     assert isinstance(found, tuple)
     x, residuals, rank, s = found
     # NumPy gives residuals only for a tall matrix of full rank.
@@ -274,26 +274,26 @@ _NUMPY: dict[str, Callable[..., object]] = {
     "cholesky": _Entry(functions.cholesky),
     "cond": _cond,
     "det": _Entry(functions.det),
-    "eigh": _Entry(functions.eigh, choices={"UPLO": _TRIANGLES}),
-    "eigvalsh": _Entry(functions.eigvalsh, choices={"UPLO": _TRIANGLES}),
+    "eigh": _Iterative(functions.eigh, choices={"UPLO": _TRIANGLES}),
+    "eigvalsh": _Iterative(functions.eigvalsh, choices={"UPLO": _TRIANGLES}),
     "inv": _Entry(functions.inv),
     "lstsq": _lstsq,
     "matrix_norm": _matrix_norm,
     "matrix_power": _matrix_power,
     "matrix_rank": _matrix_rank,
     "norm": _norm,
-    "pinv": _Entry(functions.pinv, _ANY),
+    "pinv": _Iterative(functions.pinv, _ANY),
     "qr": _Entry(functions.qr, _ANY, {"mode": ("reduced", "complete", "r", "raw")}),
     "slogdet": _Entry(functions.slogdet),
     "solve": _Entry(functions.solve),
-    "svd": _Entry(functions.svd, _ANY),
-    "svdvals": _Entry(functions.svdvals, _ANY),
+    "svd": _Iterative(functions.svd, _ANY),
+    "svdvals": _Iterative(functions.svdvals, _ANY),
     "vector_norm": _vector_norm,
 }
 _SCIPY: dict[str, Callable[..., object]] = {
     "cho_factor": _cho_factor,
     "cho_solve": _cho_solve,
-    "expm": _Entry(functions.expm, type_of=lambda x: computing_type(_inexact_type(x))),
+    "expm": _Iterative(functions.expm, type_of=lambda x: computing_type(_inexact_type(x))),
     "solve_triangular": _Entry(
         functions.solve_triangular, choices={"trans": (0, 1, 2, "N", "T", "C")}, type_of=_scipy_type
     ),
