@@ -36,6 +36,36 @@ def blank(shape: Sequence[int], dtype: Any) -> Array:
     return np.broadcast_to(np.zeros((), dtype), shape)
 
 
+def view_of(
+    base: Array, start: int, shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any
+) -> Array:
+    """Some of the elements of `base`, the first of them `start` bytes after its own first."""
+    if 0 in shape:
+        start = 0
+    if base.flags.forc:
+        return np.ndarray(shape, dtype, base, start, strides)
+    memory = _Memory(base, start, shape, strides, np.dtype(dtype).itemsize)
+    view: Array = np.asarray(memory).view(dtype)
+    return view
+
+
+class _Memory:
+    """Describes part of an array that has gaps, and so is no buffer, and keeps it alive."""
+
+    def __init__(
+        self, base: Array, start: int, shape: tuple[int, ...], strides: tuple[int, ...], size: int
+    ) -> None:
+        self.base = base
+        address, is_read_only = base.__array_interface__["data"]
+        self.__array_interface__ = {
+            "data": (address + start, is_read_only),
+            "shape": shape,
+            "strides": strides,
+            "typestr": f"|V{size}",
+            "version": 3,
+        }
+
+
 def overlap(a: Array, b: Array) -> bool:
     """Whether the ranges of bytes that they span meet."""
     return bool(np.may_share_memory(a, b))

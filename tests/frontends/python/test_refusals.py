@@ -51,7 +51,7 @@ def test_at_the_users_line(line, words, kind):
 
 
 def test_a_result_whose_size_is_computed():
-    with pytest.raises(fm.CompileError, match=r"(?s)size of the result.*slice it after"):
+    with pytest.raises(fm.CompileError, match=r"(?s)size of the result.*return a slice of it"):
         fm.kernel(lambda x: x[x > 0])(X)
 
 

@@ -111,7 +111,7 @@ def test_a_carried_variable_takes_the_type_of_its_arrays():
 @pytest.mark.parametrize("dtype", ["f2", ml_dtypes.bfloat16])
 def test_sums_of_16_bit_floats_are_rounded_once(dtype):
     x = np.full(5000, 1, dtype)
-    results = fm.kernel(lambda x: (x.sum(), x @ x, x.mean()))(x)
+    results = fm.kernel(lambda x: (x.sum(), x.dot(x), x.mean()))(x)
     assert results == (x.dtype.type(5000), x.dtype.type(5000), 1)
     assert {result.dtype for result in results} == {x.dtype}
 

@@ -91,6 +91,8 @@ class Device:
     keeps nothing.
     """
 
+    makes_views = False  # whether a kernel's results can share memory, and lie in any order
+
     def __init__(self, function: Callee, target: Target | None) -> None:
         self.function = function
         self.target = target

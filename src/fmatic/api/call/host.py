@@ -20,6 +20,8 @@ from fmatic.runtime.platform.host import host_target
 
 
 class Host(LiveDevice):
+    makes_views = True
+
     def __init__(self, function: Callee) -> None:
         super().__init__(function, host_target())
 

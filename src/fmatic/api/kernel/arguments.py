@@ -92,7 +92,7 @@ class Binding(Request):
         for passed, type in zip(self.arrays, types, strict=True):
             passed.type = type
 
-    def to_translate(self, layout: Layout) -> program.Request:
+    def to_translate(self, layout: Layout, as_numpy: bool) -> program.Request:
         kernel, conditions = self.kernel, layout.conditions
         return program.Request(
             kernel.py_func,
@@ -103,6 +103,8 @@ class Binding(Request):
             layout.estimates,
             {size: least for size, least, _ in conditions if isinstance(size, str) and least > 0},
             self.overlap is not None,
+            layout.sizes,
+            as_numpy,
         )
 
     def _bind(self, args: Sequence[object], kwargs: Mapping[str, object]) -> None:

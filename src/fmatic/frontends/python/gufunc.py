@@ -11,6 +11,7 @@ from fmatic.frontends.python.refusals import BadType, BadValue
 from fmatic.frontends.python.syntax.merges import Merge, Variables
 from fmatic.frontends.python.values import recipes
 from fmatic.frontends.python.values.emitter import Emitter
+from fmatic.frontends.python.values.extents import broadcast_shape
 from fmatic.frontends.python.values.indexing import item_at
 from fmatic.frontends.python.values.kinds import (
     Array,
@@ -95,14 +96,16 @@ def over_stacks(
         value = as_operand(e, value) if is_sequence(value) else value
         if isinstance(value, Array):
             stacks[name] = value, batch_rank(name, value.rank, axes)
-    batch = recipes.broadcast_shape(e, [(), *(x.shape[:rank] for x, rank in stacks.values())])
+    batch = broadcast_shape(e, [(), *(x.shape[:rank] for x, rank in stacks.values())])
+    stretched = {
+        name: recipes.stretched(e, array, batch + array.shape[rank:])
+        for name, (array, rank) in stacks.items()
+    }
     before = Merge(e, {}, ())
     before.regions.append(loops := Region())
     e.loop_depth += bool(batch)
     with e.at(loops), e.nest(batch) as index:
-        for name, (array, rank) in stacks.items():
-            stretched = recipes.stretched(e, array, batch + array.shape[rank:])
-            variables[name] = item_at(e, stretched, index)
+        variables.update({name: item_at(e, stack, index) for name, stack in stretched.items()})
         sizes.inputs(Core(tuple(inputs), ()), variables)
         results = run(variables)
         if batch:

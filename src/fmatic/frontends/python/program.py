@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from math import prod
 from types import FunctionType
 from typing import NamedTuple
 
@@ -15,39 +14,30 @@ from fmatic.frontends.einsum.path import SMALL_ITEM
 from fmatic.frontends.python import gufunc
 from fmatic.frontends.python.kernels import Core, batch_rank
 from fmatic.frontends.python.numbers.overflow import place_checks
-from fmatic.frontends.python.numpy.elementwise import into
 from fmatic.frontends.python.refusals import BadType, BadValue
+from fmatic.frontends.python.results import Output, Results, Terms, array_at
 from fmatic.frontends.python.syntax.calls import Calls, Closure
 from fmatic.frontends.python.syntax.control import NeverReturns
-from fmatic.frontends.python.syntax.merges import Transient
 from fmatic.frontends.python.syntax.outside import Assumption, NumpyArray, Outside
-from fmatic.frontends.python.values import recipes
 from fmatic.frontends.python.values.emitter import Emitter, close_gaps
+from fmatic.frontends.python.values.guards import Guards
 from fmatic.frontends.python.values.kinds import (
     Array,
-    Operand,
-    Root,
     Scalar,
     Storage,
     describe,
-    is_constant,
-    is_number,
     is_sequence,
     regrouped,
-    whole,
 )
-from fmatic.frontends.python.values.scalars import as_scalar, convert, element_named, is_integer
+from fmatic.frontends.python.values.scalars import element_named, is_integer
 from fmatic.ir import ops
-from fmatic.ir.core import STRICT, Flags, Module, Value, known_int
+from fmatic.ir.core import STRICT, Flags, Module, Value
 from fmatic.ir.errors import CompileError
 from fmatic.ir.parameters import Parameters, returned_type
-from fmatic.ir.signature import Argument, ArrayType, Element, Program, Signature, Size, product
+from fmatic.ir.signature import Argument, ArrayType, Element, Program, Signature, Size
 from fmatic.ir.types import I8, PTR
 
-MOST_SCRATCH = 256  # elements
 _HEAP = ("malloc", "free")  # the code calls these, so a function must not take their names
-
-Terms = Sequence[tuple[Value, Value]]
 
 
 class Request(NamedTuple):
@@ -61,24 +51,20 @@ class Request(NamedTuple):
     estimates: Mapping[str, int] = {}
     least_extents: Mapping[str, int] = {}  # what callers promise of run-time extents
     overlapping: bool = False  # whether arrays that are written may share memory with others
-
-
-class Output:
-    """Stands in a function's result for one of the signature's arguments and results."""
-
-    def __init__(self, index: int) -> None:
-        self.index = index
+    sizes: Mapping[str, int] = {}  # of the call at hand
+    as_numpy: bool = False  # whether results are views where NumPy's are, and in NumPy's order
 
 
 class Translation(NamedTuple):
     """The program's arguments are those requested, in order, then `outs`, then `held`."""
 
     program: Program
-    result: object  # an `Output`, a constant or a tuple of those
+    result: object  # an `Output`, a `View`, a constant or a tuple of those
     held: Sequence[NumpyArray]
     assumptions: Sequence[Assumption]
     errors: Mapping[str, type[BaseException]]
     extents: frozenset[int]  # of the constants that it uses
+    conditions: Sequence[tuple[Size, int, int]]  # sizes, and the ranges in which it holds
 
 
 def arguments_in(tree: object) -> Iterator[Argument]:
@@ -123,13 +109,14 @@ class _Translator:
         }
         e.least_extents = request.least_extents
         self.names = [p.size(name) for name in signature.names]
+        e.strides = {
+            p.size(name): name for name in signature.names if p.size(name) not in e.extents
+        }
+        e.guards = Guards(request.sizes)
         self.inputs = list(p.arguments)  # the parameters of each argument
-        self.storage = [Storage(is_argument=True) for _ in self.arguments]
+        self.storage = [Storage(-1 - n, is_argument=True) for n in range(len(self.arguments))]
         self.anywhere = [Storage(is_argument=True)] if request.overlapping else []
-        self.results: list[Argument] = []
-        self.result_values: list[Value] = []  # their pointers
-        self.scalars: list[tuple[Value, Scalar]] = []  # the results that are one number
-        self.outputs: dict[object, Output] = {}  # the arrays that need no copy to be returned
+        self.results = Results(e, p, self.arguments, request.as_numpy)
         self.held: dict[int, tuple[NumpyArray, Array]] = {}
         self.outside = Outside(e, self._hold)
         self.calls = Calls(e, self.outside)
@@ -150,11 +137,12 @@ class _Translator:
             with suppress(NeverReturns):
                 value = self.calls.run(closure, self.request.flags, variables)
                 self.e.location = closure.body.location(closure.body.last_return)
-                result = self._returned(value)
+                result = self.results.returned(value)
         held = [array for array, _ in self.held.values()]
         assumptions = list(self.outside.assumptions.values())
         extents = frozenset(n for known in self.outside.constants for n in known.shape)
-        return Translation(self._program(), result, held, assumptions, self.calls.errors, extents)
+        errors, conditions = self.calls.errors, self.e.guards.conditions
+        return Translation(self._program(), result, held, assumptions, errors, extents, conditions)
 
     def _value(self, given: object, items: Mapping[Argument, tuple[int, Terms]]) -> object:
         """`items` has the number of batch axes of each stack, and the terms that reach its item."""
@@ -164,11 +152,9 @@ class _Translator:
             return self.outside.admitted(given)
         index = self.arguments.index(given)
         if isinstance(given.type, ArrayType):
-            array = self._array(
-                given.type, self.inputs[index][0], self.storage[index], *items.get(given, (0, ()))
-            )
+            array = self._array(index, *items.get(given, (0, ())))
             if given not in items:
-                self.outputs[array] = Output(index)
+                self.results.given[array] = index
             return array
         parts = self.inputs[index]
         if given.type is Element.bool:
@@ -177,20 +163,12 @@ class _Translator:
             self.e.integers[parts[0]] = given.name
         return Scalar(given.type, *parts, weak=given.weak)
 
-    def _array(
-        self,
-        type: ArrayType,
-        pointer: Value,
-        storage: Storage,
-        skipped: int = 0,
-        prefix: Terms = (),
-    ) -> Array:
-        size = self.parameters.size
-        shared = self.anywhere if storage.is_argument else []
-        root = Root(type.element, tuple(map(size, type.shape[skipped:])), 0, [storage, *shared])
-        root.pointer, root.prefix = pointer, prefix
-        root.strides = tuple(map(size, type.byte_strides[skipped:]))
-        return whole(root)
+    def _array(self, index: int, skipped: int = 0, prefix: Terms = ()) -> Array:
+        type, (pointer,), own = self.arguments[index].type, self.inputs[index], self.storage[index]
+        assert isinstance(type, ArrayType)
+        array = array_at(self.parameters, type, pointer, [own, *self.anywhere], skipped, prefix)
+        own.owner = array.root
+        return array
 
     def _hold(self, array: NumpyArray) -> Array:
         """A global array, as a hidden argument."""
@@ -199,74 +177,14 @@ class _Translator:
                 raise BadType(f"a kernel cannot use {describe(array)}", advice="Use `np.asarray`.")
             strides = None if array.flags.c_contiguous else array.strides
             type_ = ArrayType(element_named(array.dtype), array.shape, strides)
-            self.arguments.append(Argument(self._fresh(f"table{len(self.held)}"), type_))
+            index, name = len(self.arguments), self.results.fresh(f"table{len(self.held)}")
+            self.arguments.append(Argument(name, type_))
             self.inputs.append((Value(PTR),))
-            self.storage.append(Storage(is_argument=True))
-            self.held[id(array)] = array, self._array(type_, self.inputs[-1][0], self.storage[-1])
+            self.storage.append(Storage(-1 - index, is_argument=True))
+            self.held[id(array)] = array, self._array(index)
+            if self.request.as_numpy:
+                self.results.given[self.held[id(array)][1]] = index
         return self.held[id(array)][1]
-
-    def _fresh(self, name: str) -> str:
-        while any(name == other.name for other in (*self.arguments, *self.results)):
-            name += "_"
-        return name
-
-    def _add_result(self, type: ArrayType | Element, weak: bool = False) -> tuple[Output, Value]:
-        name = self._fresh(f"out{len(self.results) or ''}")
-        self.results.append(Argument(name, type, weak=weak))
-        self.result_values.append(Value(PTR))
-        return Output(len(self.arguments) + len(self.results) - 1), self.result_values[-1]
-
-    def _returned(self, value: object) -> object:
-        if is_sequence(value):
-            return regrouped(type(value), list(map(self._returned, value)))
-        if isinstance(value, Array):
-            if value not in self.outputs:
-                self.outputs[value], pointer = self._add_result(self._type_of(value, ()))
-                self._deliver(self._array(self._type_of(value, ()), pointer, Storage()), value)
-            return self.outputs[value]
-        if isinstance(value, Scalar) or is_number(value):
-            scalar = as_scalar(value)
-            output, pointer = self._add_result(scalar.element, scalar.weak)
-            self.scalars.append((pointer, scalar))
-            return output
-        if not is_constant(value) or isinstance(value, Transient):
-            raise BadType(f"a kernel cannot return {describe(value)}")
-        return value
-
-    def _type_of(self, item: Operand, batch: Sequence[Size]) -> ArrayType:
-        shape = list(batch)
-        for extent in item.shape if isinstance(item, Array) else ():
-            size = self.e.size_of(extent)
-            if size is None:
-                raise self.e.unknown(
-                    extent,
-                    "the size of the result depends on values that the kernel computes",
-                    "Return a large enough array and the count, and slice it after the call.",
-                )
-            shape.append(size)
-        return ArrayType(item.element, tuple(shape))
-
-    def _deliver(self, target: Array, item: Operand) -> None:
-        """Puts `item` in `target`. A whole local array is made there in the first place."""
-        root = item.root if isinstance(item, Array) and item.is_whole and item.rank else None
-        if not (
-            root
-            and root.recipe is None
-            and root.element is target.element
-            and root.pointer.op
-            and root.pointer.op.code is ops.BUFFER
-            and not any(storage.is_pinned for storage in root.storage)
-            and not (target.root.prefix and _is_scratch(root))
-        ):
-            into(self.e, target, item)
-            return
-        new = target.root
-        for op in root.accesses:
-            terms = list(op.operands[1:])
-            terms[1 : 2 * len(new.strides) : 2] = new.strides
-            op.operands = (new.pointer, *(value for term in new.prefix for value in term), *terms)
-        root.pointer, root.prefix, root.strides = new.pointer, new.prefix, new.strides
-        recipes.note_write(self.e, new)
 
     def _over_items(self, core: Core, closure: Closure) -> object:
         request, p, e = self.request, self.parameters, self.e
@@ -304,24 +222,11 @@ class _Translator:
                     target = self._value(out, items)
                     assert isinstance(target, Array)
                     sizes.match("`out`", target.shape, axes)
-                    self._deliver(target, item)
+                    self.results.deliver(target, item)
                     outputs.append(Output(self.arguments.index(out)))
                 else:
-                    outputs.append(self._stacked(item, batch, numbering))
+                    outputs.append(self.results.stacked(item, batch, numbering))
         return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
-
-    def _stacked(self, item: Operand, batch: tuple[Size, ...], numbering: Terms) -> object:
-        if not batch and isinstance(item, Scalar):
-            return self._returned(convert(self.e, item, item.element))
-        type, size = self._type_of(item, batch), self.parameters.size
-        output, pointer = self._add_result(type)
-        spacing = product(type.element.size, *type.shape[len(batch) :])
-        prefix = [
-            (index, size(product(self.e.size_of(stride) or 0, spacing)))
-            for index, stride in numbering
-        ]
-        self._deliver(self._array(type, pointer, Storage(), len(batch), prefix), item)
-        return output
 
     def _program(self) -> Program:
         e, function = self.e, self.parameters.function
@@ -329,10 +234,10 @@ class _Translator:
             replace(argument, written=storage.written)
             for argument, storage in zip(self.arguments, self.storage, strict=True)
         ]
-        signature = Signature(self.name, tuple(arguments), tuple(self.results))
+        signature = Signature(self.name, tuple(arguments), tuple(self.results.made))
         returned = returned_type(signature)
         values = []
-        for pointer, scalar in self.scalars:
+        for pointer, scalar in self.results.scalars:
             parts = [e.convert(ops.ZEXT, p, I8) if p.type.bits == 1 else p for p in scalar.parts]
             for number, part in enumerate([] if returned else parts):
                 e.store(pointer, part, number * part.type.size)
@@ -340,25 +245,20 @@ class _Translator:
         if not e.terminated:
             e.return_(*values)
         close_gaps(function.body)
+        self.results.move_buffers(function.body)
         self.outside.fill_tables(function.body)
-        pointers = [] if returned else self.result_values
+        pointers = [] if returned else self.results.pointers
         inputs = [value for group in self.inputs for value in group]
         function.body.params = (*inputs, *pointers, *self.names)
         place_checks(e, function)
         function.bounds_checked, function.unbounded = True, set(e.integers)
         function.results = (returned,) if returned else ()
-        function.noalias = {*pointers} | {
+        function.noalias = {*pointers} - self.results.escaping | {
             group[0]
             for group, storage in zip(self.inputs, self.storage, strict=True)
             if group[0].type is PTR and not self.anywhere and not storage.escapes
         }
         return Program(Module({self.name: function}), signature)
-
-
-def _is_scratch(root: Root) -> bool:
-    """A small array that is worked on is best kept private: in registers, or an item to a lane."""
-    extents = [known_int(extent) for extent in root.shape]
-    return root.is_read and None not in extents and prod(filter(None, extents)) <= MOST_SCRATCH
 
 
 def _batch_shape(

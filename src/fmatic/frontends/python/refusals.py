@@ -5,12 +5,18 @@ They are raised with no location; the translation adds the line that it had reac
 
 from __future__ import annotations
 
+import numpy as np
+
 from fmatic.ir.core import Value
 from fmatic.ir.errors import CompileError
 
 
 class BadValue(CompileError, ValueError):
     """Sizes that do not match, and the like."""
+
+
+class BadAxis(BadValue, np.exceptions.AxisError):
+    """An axis that the array does not have."""
 
 
 class BadType(CompileError, TypeError):

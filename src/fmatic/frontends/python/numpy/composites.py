@@ -2,52 +2,64 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+import sys
 from functools import partial
 
-from fmatic.frontends.python.numpy.creation import as_array, as_operand, as_shape
+from fmatic.frontends.python.numpy.creation import (
+    as_array,
+    as_operand,
+    as_shape,
+    converted,
+    in_type,
+    with_rank,
+)
 from fmatic.frontends.python.numpy.elementwise import into, operator, scalar_ufunc, ufunc
-from fmatic.frontends.python.numpy.formulas import floored_divmod
-from fmatic.frontends.python.numpy.shapes import axis_number, diagonal, part_of, ravel
-from fmatic.frontends.python.python_builtins import python_number, range_, rounded
-from fmatic.frontends.python.refusals import BadType
-from fmatic.frontends.python.values import recipes
-from fmatic.frontends.python.values.emitter import Emitter, evaluated
-from fmatic.frontends.python.values.indexing import EVERYTHING, Selection, nonzero
+from fmatic.frontends.python.numpy.ramps import arange
+from fmatic.frontends.python.numpy.reductions import all_
+from fmatic.frontends.python.numpy.reshaping import in_line
+from fmatic.frontends.python.numpy.shapes import along_diagonal, axis_number, concatenate, part_of
+from fmatic.frontends.python.refusals import BadType, BadValue
+from fmatic.frontends.python.values import layouts, recipes
+from fmatic.frontends.python.values.emitter import Emitter
+from fmatic.frontends.python.values.indexing import EVERYTHING, Selection, nonzero, unravelled
 from fmatic.frontends.python.values.kinds import (
     ONE,
-    ZERO,
     Array,
     Counted,
-    Index,
     Operand,
     Scalar,
+    is_sequence,
     python_int,
 )
 from fmatic.frontends.python.values.maps import mapped
 from fmatic.frontends.python.values.scalars import (
-    as_index,
     as_scalar,
     choose,
     convert,
-    element_named,
+    is_integer,
+    is_weak,
+    limits,
     literal,
     promoted,
     static_bool,
     static_int,
     truth,
 )
-from fmatic.ir import ops
-from fmatic.ir.core import Value, i64
+from fmatic.ir.core import i64
 from fmatic.ir.signature import Element
+
+_ABSENT = object()
 
 
 def where(
-    e: Emitter, condition: object, x: object = None, y: object = None
+    e: Emitter, condition: object, x: object = None, y: object = None, /
 ) -> Operand | tuple[Array, ...]:
     if x is None and y is None:
         return nonzero(e, condition)
-    return _chosen(e, condition, x, y)
+    if x is None or y is None:
+        raise BadValue("`where` takes both of `x` and `y`, or neither")
+    return as_array(e, _chosen(e, condition, x, y))
 
 
 def _chosen(e: Emitter, condition: object, x: object, y: object) -> Operand:
@@ -64,36 +76,93 @@ def _chosen(e: Emitter, condition: object, x: object, y: object) -> Operand:
 def clip(
     e: Emitter,
     a: object,
-    a_min: object = None,
-    a_max: object = None,
+    a_min: object = _ABSENT,
+    a_max: object = _ABSENT,
     out: object = None,
     *,
-    min: object = None,
-    max: object = None,
+    min: object = _ABSENT,
+    max: object = _ABSENT,
+) -> Operand:
+    if (a_min is _ABSENT) != (a_max is _ABSENT):
+        raise BadType("`clip` takes both of `a_min` and `a_max`, or neither", advice="Pass None.")
+    if a_min is not _ABSENT and not (min is max is _ABSENT):
+        raise BadValue("`clip` takes `a_min` and `a_max`, or `min` and `max`, and not both")
+    bounds = (min, max) if a_min is _ABSENT else (a_min, a_max)
+    low, high = (None if bound is _ABSENT else bound for bound in bounds)
+    return clip_method(e, a, low, high, out)
+
+
+def clip_method(
+    e: Emitter, a: object, min: object = None, max: object = None, out: object = None
 ) -> Operand:
     value = as_operand(e, a)
     value = convert(e, value, value.element) if isinstance(value, Scalar) else value
-    bounds = [("maximum", a_min), ("maximum", min), ("minimum", a_max), ("minimum", max)]
-    for name, bound in [pair for pair in bounds if pair[1] is not None] or [("maximum", value)]:
-        value = ufunc(e, name, value, bound)
-    return into(e, out, value)
+    given = {"maximum": min, "minimum": max}
+    bounds = {n: _bound(e, n, x, value.element) for n, x in given.items() if x is not None}
+    if not bounds:
+        return into(e, out, ufunc(e, "positive", value))
+    element = promoted([value, *bounds.values()])
+    if element is Element.bf16 and len(bounds) == 2:
+        element = Element.f32  # NumPy has no loop for bfloat16
+
+    def compute(x: Scalar, *ends: Scalar) -> Scalar:
+        x = convert(e, x, element)
+        for name, end in zip(bounds, ends, strict=True):
+            x = scalar_ufunc(e, name, x, convert(e, end, element))
+        return x
+
+    ends = [convert(e, x, element) if isinstance(x, Scalar) else x for x in bounds.values()]
+    for name in bounds:  # which refuses what has no order, even where no element is computed
+        ufunc(e, name, literal(element, 0), literal(element, 0))
+    return into(e, out, mapped(e, element, compute, [value, *ends], len(ends)))
+
+
+def _bound(e: Emitter, name: str, bound: object, element: Element) -> Operand:
+    """A Python integer that lies beyond all values of `element` stands for the last of them."""
+    if not is_integer(element):
+        return as_operand(
+            e, float(bound) if type(bound) is int and element.part.is_float else bound
+        )
+    is_low, allowed = name == "maximum", limits(element)
+    if type(bound) is int:
+        return as_scalar(max(bound, allowed[0]) if is_low else min(bound, allowed[-1]))
+    given, last = as_operand(e, bound), allowed[0 if is_low else -1]
+    is_python_int = isinstance(given, Scalar) and given.weak and given.element is Element.i64
+    if not (isinstance(given, Scalar) and is_python_int and last in limits(Element.i64)):
+        return given
+    inside = (e.greatest if is_low else e.least)(given.value, i64(last))
+    return Scalar(Element.i64, inside, weak=True)
 
 
 def around(e: Emitter, a: object, decimals: object = 0) -> Operand:
     value, places = as_operand(e, a), static_int(e, decimals, "the number of decimals")
-    if not value.element.part.is_float:
-        if places < 0:
-            raise BadType("in a kernel, integers are not rounded to tens")
-        return value
+    element = value.element
+    if element.parts == 2:
+        parts = [around(e, part_of(e, value, part), places) for part in range(2)]
+        return mapped(e, element, lambda x, y: Scalar(element, x.value, y.value), parts)
+    if is_integer(element) and places >= 0:
+        return ufunc(e, "positive", value)
     if not places:
         return ufunc(e, "rint", value)
+    if element is Element.bool:
+        raise BadType("a bool has no decimals to round to")
     there, back = ("multiply", "divide") if places > 0 else ("divide", "multiply")
-    scale = 10.0 ** min(abs(places), 308)
-    return ufunc(e, back, ufunc(e, "rint", ufunc(e, there, value, scale)), scale)
+    scale = _power_of_ten(abs(places))
+    result = ufunc(e, back, ufunc(e, "rint", ufunc(e, there, value, scale)), scale)
+    if isinstance(result, Array) and isinstance(value, Array):
+        return converted(e, result, element, layouts.named_order(e, value, "A"))
+    return in_type(e, result, element)
 
 
-def angle(e: Emitter, z: object) -> Operand:
-    return ufunc(e, "arctan2", part_of(e, z, 1), part_of(e, z, 0))
+def _power_of_ten(exponent: int) -> float:
+    """By repeated multiplication, which rounds as NumPy's does."""
+    return math.prod([10.0] * min(exponent, sys.float_info.max_10_exp + 1))
+
+
+def angle(e: Emitter, z: object, deg: object = False) -> Operand:
+    imaginary = part_of(e, z, 1) if as_operand(e, z).element.parts == 2 else 0
+    radians = ufunc(e, "arctan2", imaginary, part_of(e, z, 0))
+    return ufunc(e, "multiply", radians, 180 / math.pi) if static_bool(deg, "`deg`") else radians
 
 
 def conjugated(e: Emitter, a: object) -> Operand:
@@ -106,13 +175,23 @@ def fill(e: Emitter, a: object, value: object) -> None:
 
 
 def copyto(e: Emitter, dst: object, src: object) -> None:
-    into(e, dst, as_operand(e, src))
+    source = as_operand(e, src)
+    if not isinstance(dst, Array):
+        raise BadType("`copyto` writes to an array")
+    if isinstance(source, Array) and source.rank > dst.rank:
+        source = recipes.stretched(e, source, dst.shape)
+    into(e, dst, in_type(e, source, promoted([dst, source])) if is_weak(source) else source)
 
 
 def take(e: Emitter, a: object, indices: object, axis: object = None) -> Operand:
-    array = ravel(e, a) if axis is None else as_array(e, a)
-    before = [EVERYTHING] * axis_number(e, axis or 0, array.rank)
-    picked = Selection(e, array, (*before, indices)).read()
+    array = in_line(e, a) if axis is None else with_rank(as_array(e, a), 1)
+    before = [EVERYTHING] * axis_number(e, 0 if axis is None else axis, array.rank)
+    picks = as_operand(e, indices)
+    if isinstance(picks, Array) and picks.element.part.is_float and not is_sequence(indices):
+        raise BadType("the indices of `take` must be integers")
+    if not is_integer(picks.element):
+        picks = in_type(e, picks, Element.i64)
+    picked = Selection(e, array, (*before, picks)).read()
     return recipes.snapshot(e, picked) if isinstance(picked, Array) else picked
 
 
@@ -129,11 +208,13 @@ def outer(name: str, e: Emitter, a: object, b: object) -> Operand:
 def fill_diagonal(e: Emitter, a: object, val: object) -> None:
     if as_array(e, a).rank != 2:
         raise BadType("in a kernel, `fill_diagonal` takes a matrix")
-    recipes.assign(e, diagonal(e, a), as_operand(e, val))
+    recipes.assign(e, along_diagonal(e, as_array(e, a)), as_operand(e, val))
 
 
 def _triangle(keeps: str, e: Emitter, m: object, k: object = 0) -> Operand:
     array = as_array(e, m)
+    if not array.rank:
+        raise BadType("a triangle needs an array with at least one axis")
     rows, columns = (arange(e, python_int(n)) for n in (array.shape * 2)[-2:])
     is_kept = outer(keeps, e, ufunc(e, "add", rows, k), columns)
     return _chosen(e, is_kept, array, literal(array.element, 0))
@@ -143,88 +224,71 @@ tril = partial(_triangle, "greater_equal")
 triu = partial(_triangle, "less_equal")
 
 
-def isclose(e: Emitter, a: object, b: object, rtol: object = 1e-5, atol: object = 1e-8) -> Operand:
-    f = partial(ufunc, e)
-    b = f("multiply", b, 1.0)
-    tolerance = f("add", atol, f("multiply", rtol, f("absolute", b)))
+def isclose(
+    e: Emitter,
+    a: object,
+    b: object,
+    rtol: object = 1e-5,
+    atol: object = 1e-8,
+    equal_nan: object = False,
+) -> Operand:
+    f, b = partial(ufunc, e), as_operand(e, b)
+    element = promoted([b, as_scalar(1.0)])
+    b = convert(e, b, element, weak=b.weak) if isinstance(b, Scalar) else in_type(e, b, element)
+    size = operator(e, "absolute", b)
+    tolerance = operator(e, "add", atol, operator(e, "multiply", rtol, size))
     is_near = f("less_equal", f("absolute", f("subtract", a, b)), tolerance)
-    return f("logical_or", f("logical_and", is_near, f("isfinite", b)), f("equal", a, b))
+    result = f("logical_or", f("logical_and", is_near, f("isfinite", b)), f("equal", a, b))
+    if static_bool(equal_nan, "`equal_nan`"):
+        return f("logical_or", result, f("logical_and", f("isnan", a), f("isnan", b)))
+    return result
+
+
+def allclose(
+    e: Emitter,
+    a: object,
+    b: object,
+    rtol: object = 1e-5,
+    atol: object = 1e-8,
+    equal_nan: object = False,
+) -> Scalar:
+    holds = as_scalar(all_(e, isclose(e, a, b, rtol, atol, equal_nan)))
+    return Scalar(Element.bool, holds.value, weak=True)
 
 
 def ndindex(e: Emitter, *shape: object) -> Counted:
     extents = as_shape(e, shape[0] if len(shape) == 1 else shape)
-
-    def item(position: Value) -> object:
-        index: list[Value] = []
-        for extent in extents[:0:-1]:
-            position, last = floored_divmod(e, position, e.greatest(extent, ONE))
-            index.append(last)
-        return tuple(map(python_int, [position, *index[::-1]][: len(extents)]))
-
-    return Counted(e.product(extents), item)
+    return Counted(
+        e.product(extents), lambda at: tuple(map(python_int, unravelled(e, at, extents)))
+    )
 
 
-def diff(e: Emitter, a: object, n: object = 1, axis: object = -1) -> Array:
+def diff(
+    e: Emitter,
+    a: object,
+    n: object = 1,
+    axis: object = -1,
+    prepend: object = None,
+    append: object = None,
+) -> object:
+    times = static_int(e, n, "the order of a difference")
+    if times < 0:
+        raise BadValue(f"the order of a difference must not be negative, and is {times}")
+    if not times:
+        return a
     array = as_array(e, a)
-    before = [EVERYTHING] * axis_number(e, axis, array.rank)
+    if not array.rank:
+        raise BadValue("a difference needs an array with at least one axis")
+    along = axis_number(e, axis, array.rank)
+    if prepend is not None or append is not None:
+        edge = (*array.shape[:along], ONE, *array.shape[along + 1 :])
+        pieces = [as_array(e, piece) for piece in (prepend, array, append) if piece is not None]
+        pieces = [piece if piece.rank else recipes.stretched(e, piece, edge) for piece in pieces]
+        array = concatenate(e, pieces, along)
+    before = [EVERYTHING] * along
     name = "not_equal" if array.element is Element.bool else "subtract"
-    for _ in range(static_int(e, n, "the order of a difference")):
+    for _ in range(times):
         e.count_step()
         ends = [Selection(e, array, (*before, s)).view for s in (slice(1, None), slice(-1))]
         array = as_array(e, ufunc(e, name, *ends))
     return array
-
-
-def arange(
-    e: Emitter, start: object = 0, stop: object = None, step: object = 1, dtype: object = None
-) -> Array:
-    bounds = start, stop, step = (0, start, step) if stop is None else (start, stop, step)
-    given = [as_scalar(bound) for bound in bounds]
-    is_real = any(bound.element.part.is_float for bound in given)
-    element = element_named(dtype or (float if is_real else int))
-    if not is_real:
-        steps = range_(e, *bounds)
-        return _ramp(e, element, python_int(e.greatest(steps.count, ZERO)), steps.item)
-    e.require(truth(e, given[2]), "ZeroDivisionError", "the step of `arange` is zero")
-    first = python_number(Element.f64, e, start)
-    count = rounded("ceil", e, operator(e, "divide", operator(e, "subtract", stop, first), step))
-    # NumPy steps by the difference of the first two elements, as they are stored.
-    second = convert(e, as_scalar(operator(e, "add", first, step)), element)
-    first = convert(e, first, element)
-    delta = ufunc(e, "subtract", second, first)
-    return _ramp(
-        e,
-        element,
-        python_int(e.greatest(evaluated(count.value), ZERO)),
-        lambda at: ufunc(e, "add", first, ufunc(e, "multiply", python_int(at), delta)),
-    )
-
-
-def linspace(
-    e: Emitter,
-    start: object,
-    stop: object,
-    num: object = 50,
-    endpoint: object = True,
-    *,
-    dtype: object = None,
-) -> Array:
-    ends = [as_scalar(start), as_scalar(stop)]
-    element = promoted([*ends, as_scalar(1.0)])
-    first, last = (convert(e, end, element) for end in ends)
-    steps = e.greatest(e.sub(as_index(e, num), int(static_bool(endpoint, "`endpoint`"))), i64(1))
-    step = ufunc(e, "divide", ufunc(e, "subtract", last, first), python_int(steps))
-
-    def point(at: Value) -> Scalar:
-        value = scalar_ufunc(e, "add", ufunc(e, "multiply", python_int(at), step), first)
-        return choose(e, e.compare(ops.EQ, at, steps), last, value)
-
-    return _ramp(e, element if dtype is None else element_named(dtype), num, point)
-
-
-def _ramp(e: Emitter, element: Element, count: object, item: Callable[[Value], object]) -> Array:
-    def compute(index: Index) -> Scalar:
-        value = as_scalar(item(index[0]))
-        return convert(e, Scalar(value.element, *value.parts), element)
-
-    return recipes.deferred(e, element, as_shape(e, count), compute)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from itertools import product
 
 import numpy as np
 
-from fmatic.frontends.python.refusals import BadValue
-from fmatic.frontends.python.values import recipes
+from fmatic.frontends.python.refusals import BadType, BadValue
+from fmatic.frontends.python.values import layouts, recipes
 from fmatic.frontends.python.values.emitter import Emitter
 from fmatic.frontends.python.values.kinds import (
+    ONE,
     ZERO,
     Array,
     Counted,
@@ -30,6 +32,8 @@ from fmatic.frontends.python.values.scalars import (
     element_named,
     literal,
     promoted,
+    static_bool,
+    static_int,
 )
 from fmatic.ir import ops
 from fmatic.ir.core import Table, Value, constant, i64, known_int
@@ -38,6 +42,7 @@ from fmatic.ir.signature import Element
 from fmatic.ir.types import F64
 
 MOST_BYTES = 1 << 56
+MOST_AXES = 64
 FEW_ELEMENTS = 16  # a literal array of no more is built by stores, which can become registers
 
 
@@ -52,9 +57,15 @@ def as_array(e: Emitter, value: object) -> Array:
     return operand if isinstance(operand, Array) else full(e, (), operand)
 
 
+def as_extent(e: Emitter, value: object) -> Value:
+    if isinstance(value, bool):
+        raise BadType("a size must be an integer, not a bool")
+    return as_index(e, value, "a size")
+
+
 def as_shape(e: Emitter, value: object) -> Shape:
     """Extents that the user gives, checked so that the array's size in bytes cannot wrap."""
-    shape = tuple(as_index(e, n, "a size") for n in (value if is_sequence(value) else [value]))
+    shape = tuple(as_extent(e, n) for n in (value if is_sequence(value) else [value]))
     known = [known_int(extent) for extent in shape]
     if any(n is not None and n < 0 for n in known):
         raise BadValue("negative dimensions are not allowed")
@@ -78,56 +89,89 @@ def _element(dtype: object, default: Element = Element.f64) -> Element:
     return default if dtype is None else element_named(dtype)
 
 
-def _filled(e: Emitter, shape: Shape, value: object, dtype: object) -> Array:
-    fill = as_operand(e, value)
-    element = _element(dtype, fill.element)
+def _new_order(rank: int, order: object) -> layouts.Order:
+    return (layouts.f_order if layouts.letter(order, "C", "CF") == "F" else layouts.c_order)(rank)
+
+
+def _filled(
+    e: Emitter, element: Element, shape: Shape, order: layouts.Order, fill: Operand
+) -> Array:
     if isinstance(fill, Array):
-        return converted(e, recipes.broadcast_to(e, fill, shape), element)
+        return converted(e, recipes.stretched(e, fill, shape), element, order)
     scalar = convert(e, fill, element)
-    return recipes.deferred(e, element, shape, lambda index: scalar, cost=0)
+    return recipes.deferred(e, element, shape, lambda index: scalar, cost=0, order=order)
 
 
-def empty(e: Emitter, shape: object, dtype: object = None) -> Array:
-    return recipes.allocate(e, _element(dtype), as_shape(e, shape))
+def empty(e: Emitter, shape: object, dtype: object = None, order: object = "C") -> Array:
+    extents = as_shape(e, shape)
+    return recipes.allocate(e, _element(dtype), extents, _new_order(len(extents), order))
 
 
-def full(e: Emitter, shape: object, fill_value: object, dtype: object = None) -> Array:
-    return _filled(e, as_shape(e, shape), fill_value, dtype)
+def full(
+    e: Emitter, shape: object, fill_value: object, dtype: object = None, order: object = "C"
+) -> Array:
+    extents, fill = as_shape(e, shape), as_operand(e, fill_value)
+    return _filled(e, _element(dtype, fill.element), extents, _new_order(len(extents), order), fill)
 
 
-def zeros(e: Emitter, shape: object, dtype: object = None) -> Array:
-    return full(e, shape, 0.0, dtype)
+def zeros(e: Emitter, shape: object, dtype: object = None, order: object = "C") -> Array:
+    return full(e, shape, 0.0, dtype, order)
 
 
-def ones(e: Emitter, shape: object, dtype: object = None) -> Array:
-    return full(e, shape, 1.0, dtype)
+def ones(e: Emitter, shape: object, dtype: object = None, order: object = "C") -> Array:
+    return full(e, shape, 1.0, dtype, order)
 
 
-def _like(e: Emitter, a: object, dtype: object, shape: object) -> tuple[Element, Shape]:
-    model = as_array(e, a)
-    return _element(dtype, model.element), model.shape if shape is None else as_shape(e, shape)
+def _like(
+    e: Emitter, a: object, dtype: object, order: object, shape: object
+) -> tuple[Element, Shape, layouts.Order]:
+    model, name = as_array(e, a), layouts.letter(order, "K")
+    extents = model.shape if shape is None else as_shape(e, shape)
+    found = layouts.named_order(e, model, name)
+    if len(extents) != model.rank:
+        is_fortran = name == "F" or (name == "A" and found != layouts.c_order(model.rank))
+        found = _new_order(len(extents), "F" if is_fortran else "C")
+    return _element(dtype, model.element), extents, found
 
 
-def empty_like(e: Emitter, a: object, dtype: object = None, *, shape: object = None) -> Array:
-    return recipes.allocate(e, *_like(e, a, dtype, shape))
+def empty_like(
+    e: Emitter, a: object, /, dtype: object = None, order: object = "K", *, shape: object = None
+) -> Array:
+    return recipes.allocate(e, *_like(e, a, dtype, order, shape))
 
 
 def full_like(
-    e: Emitter, a: object, fill_value: object, dtype: object = None, *, shape: object = None
+    e: Emitter,
+    a: object,
+    fill_value: object,
+    dtype: object = None,
+    order: object = "K",
+    *,
+    shape: object = None,
 ) -> Array:
-    element, extents = _like(e, a, dtype, shape)
-    return _filled(e, extents, fill_value, dtype_of(element))
+    return _filled(e, *_like(e, a, dtype, order, shape), as_operand(e, fill_value))
 
 
-def zeros_like(e: Emitter, a: object, dtype: object = None, *, shape: object = None) -> Array:
-    return full_like(e, a, 0, dtype, shape=shape)
+def zeros_like(
+    e: Emitter, a: object, dtype: object = None, order: object = "K", *, shape: object = None
+) -> Array:
+    return full_like(e, a, 0, dtype, order, shape=shape)
 
 
-def ones_like(e: Emitter, a: object, dtype: object = None, *, shape: object = None) -> Array:
-    return full_like(e, a, 1, dtype, shape=shape)
+def ones_like(
+    e: Emitter, a: object, dtype: object = None, order: object = "K", *, shape: object = None
+) -> Array:
+    return full_like(e, a, 1, dtype, order, shape=shape)
 
 
-def eye(e: Emitter, N: object, M: object = None, k: object = 0, dtype: object = None) -> Array:
+def eye(
+    e: Emitter,
+    N: object,
+    M: object = None,
+    k: object = 0,
+    dtype: object = None,
+    order: object = "C",
+) -> Array:
     element, diagonal = _element(dtype), as_index(e, k)
 
     def compute(index: Index) -> Scalar:
@@ -138,8 +182,9 @@ def eye(e: Emitter, N: object, M: object = None, k: object = 0, dtype: object = 
     shape = as_shape(e, (N, N if M is None else M))
     rows, columns, offset = map(known_int, (*shape, diagonal))
     if rows is None or columns is None or offset is None or rows * columns > 4096:
-        return recipes.deferred(e, element, shape, compute)
-    return recipes.snapshot(e, table(e, np.eye(rows, columns, offset, dtype_of(element))))
+        return recipes.deferred(e, element, shape, compute, order=_new_order(2, order))
+    values = table(e, np.eye(rows, columns, offset, dtype_of(element)))
+    return recipes.snapshot(e, values, _new_order(2, order))
 
 
 def identity(e: Emitter, n: object, dtype: object = None) -> Array:
@@ -154,16 +199,38 @@ def table(e: Emitter, values: np.ndarray[tuple[int, ...], np.dtype[np.generic]])
 def table_at(e: Emitter, pointer: Table, element: Element, shape: tuple[int, ...]) -> Array:
     root = Root(element, tuple(map(i64, shape)), 0)
     root.pointer = pointer
-    root.strides = recipes.dense_strides(e, root.element, root.shape)
+    root.strides = layouts.dense_strides(e, root.element, root.shape)
     root.read_only = "this array is a constant\nWrite to a `.copy()` of it."
     return whole(root)
 
 
-def astype(e: Emitter, a: object, dtype: object, *, copy: object = True) -> Operand:
+def astype(
+    e: Emitter, a: object, dtype: object, order: object = "K", *, copy: object = True
+) -> Operand:
     source, element = as_operand(e, a), element_named(dtype)
-    if copy and isinstance(source, Array):
-        return converted(e, source, element)
-    return in_type(e, source, element)
+    if isinstance(source, Scalar):
+        return convert(e, source, element)
+    name = layouts.letter(order, "K")
+    if static_bool(copy, "`copy`") or source.element is not element:
+        return converted(e, source, element, layouts.named_order(e, source, name))
+    return _in_order(e, source, name)
+
+
+def astype_function(e: Emitter, x: object, dtype: object, /, *, copy: object = True) -> Operand:
+    if not (isinstance(x, (Array, np.generic)) or (isinstance(x, Scalar) and not x.weak)):
+        raise BadType("`np.astype` takes an array or a NumPy scalar")
+    return astype(e, x, dtype, copy=copy)
+
+
+def _in_order(e: Emitter, source: Array, name: str) -> Array:
+    """The array itself if it lies as this letter asks, so that a write to one is one to both."""
+    if name == "K":
+        return source
+    order = layouts.named_order(e, source, name)
+    is_ready = layouts.is_contiguous(e, source.permuted(order.axes))
+    if is_ready is None or not order.is_known:
+        return recipes.view_or_copy(e, source, order)
+    return source if is_ready else recipes.snapshot(e, source, order)
 
 
 def in_type(e: Emitter, value: Operand, element: Element) -> Operand:
@@ -173,30 +240,74 @@ def in_type(e: Emitter, value: Operand, element: Element) -> Operand:
     return value if value.element is element else converted(e, value, element)
 
 
-def converted(e: Emitter, source: Array, element: Element) -> Array:
+def converted(
+    e: Emitter, source: Array, element: Element, order: layouts.Order | None = None
+) -> Array:
+    """A copy, whose axes lie like the source's unless `order` is given."""
+
     def compute(index: Index) -> Scalar:
         return convert(e, recipes.load(e, source, index), element)
 
-    return recipes.deferred(e, element, source.shape, compute, [source], 0)
+    order = order or layouts.stride_order(e, source)
+    return recipes.deferred(e, element, source.shape, compute, [source], 0, order)
 
 
-def copy(e: Emitter, a: object) -> Operand:
+def copy(e: Emitter, a: object, order: object = "K") -> Array:
+    return array(e, a, order=order)
+
+
+def copy_method(e: Emitter, a: object, order: object = "C") -> Operand:
     source = as_operand(e, a)
-    return recipes.snapshot(e, source) if isinstance(source, Array) else source
+    return astype(e, source, dtype_of(source.element), layouts.letter(order, "C"))
 
 
-def asarray(e: Emitter, a: object, dtype: object = None) -> Array:
-    is_ready = isinstance(a, Array) and _element(dtype, a.element) is a.element
-    return as_array(e, a) if is_ready else array(e, a, dtype)
+def asarray(
+    e: Emitter, a: object, dtype: object = None, order: object = None, *, copy: object = None
+) -> Array:
+    return array(e, a, dtype, copy=copy, order=order)
 
 
-def array(e: Emitter, object: object, dtype: object = None) -> Array:
+def array(
+    e: Emitter,
+    object: object,
+    dtype: object = None,
+    *,
+    copy: object = True,
+    order: object = "K",
+    ndmin: object = 0,
+) -> Array:
+    name, copies = layouts.letter(order, "K"), copy is not None and static_bool(copy, "`copy`")
     if isinstance(object, Counted):
-        object = collected(e, object)[0]
-    if not is_sequence(object):
-        source = as_array(e, object)
-        return converted(e, source, _element(dtype, source.element))
-    outer, leaves = _leaves(object)
+        result = collected(e, object)[0]
+    else:
+        result = _assembled(e, object, dtype) if is_sequence(object) else as_array(e, object)
+    element = _element(dtype, result.element)
+    if isinstance(object, Scalar) or is_number(object):
+        result = full(e, (), object, dtype_of(element))
+    elif element is not result.element or (copies and result is object):
+        name = "K" if name == "A" and element is not result.element else name
+        result = converted(e, result, element, layouts.named_order(e, result, name))
+    else:
+        result = _in_order(e, result, "K" if name == "A" else name)
+    if copy is not None and not copies and result is not object:
+        raise BadValue("this array cannot be made without a copy")
+    return with_rank(result, static_int(e, ndmin, "`ndmin`"))
+
+
+def with_rank(source: Array, rank: int) -> Array:
+    """With as many leading axes of extent 1 as it takes to have at least this many."""
+    more = rank - source.rank
+    if rank > MOST_AXES:
+        raise BadValue(f"an array has at most {MOST_AXES} axes")
+    return (
+        source.viewed((ONE,) * more + source.shape, ((),) * more + source.steps)
+        if more > 0
+        else source
+    )
+
+
+def _assembled(e: Emitter, nested: Sequence[object], dtype: object) -> Array:
+    outer, leaves = _leaves(nested)
     if all(map(is_number, leaves)) and not 0 < len(leaves) <= FEW_ELEMENTS:
         values = np.array(leaves, None if dtype is None else dtype_of(element_named(dtype)))
         return recipes.snapshot(e, table(e, values.reshape(outer)))

@@ -222,6 +222,8 @@ def into(e: Emitter, out: object, result: Operand) -> Operand:
             f"{out.element.numpy_name}",
             advice="Convert one of them with `astype`.",
         )
+    if isinstance(result, Array) and result.rank > out.rank:
+        raise BadValue(f"a result with {result.rank} axes cannot go in an array with {out.rank}")
     recipes.assign(e, out, result)
     return out
 

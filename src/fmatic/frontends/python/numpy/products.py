@@ -10,12 +10,24 @@ from fmatic.frontends.einsum.nests import Tensor, contract
 from fmatic.frontends.einsum.subscripts import Subscripts
 from fmatic.frontends.python.numpy.creation import as_array, as_operand, in_type
 from fmatic.frontends.python.numpy.elementwise import into, ufunc
-from fmatic.frontends.python.numpy.shapes import moveaxis, ravel, stack
+from fmatic.frontends.python.numpy.reshaping import in_line
+from fmatic.frontends.python.numpy.shapes import moveaxis, stack
 from fmatic.frontends.python.refusals import BadType, BadValue
-from fmatic.frontends.python.values import recipes
+from fmatic.frontends.python.values import layouts, recipes
 from fmatic.frontends.python.values.emitter import Emitter
+from fmatic.frontends.python.values.extents import broadcast_shape
 from fmatic.frontends.python.values.indexing import EVERYTHING, Selection, item_at
-from fmatic.frontends.python.values.kinds import REAL, ZERO, Array, Index, Operand, Scalar, whole
+from fmatic.frontends.python.values.kinds import (
+    ONE,
+    REAL,
+    ZERO,
+    Array,
+    Index,
+    Operand,
+    Scalar,
+    Shape,
+    whole,
+)
 from fmatic.frontends.python.values.scalars import (
     cast,
     computing_type,
@@ -37,7 +49,9 @@ def _contracted(
     parse: Callable[[list[int]], Subscripts],
     values: Sequence[object],
     dtype: object = None,
+    inner: int | None = None,
 ) -> Operand:
+    """NumPy puts the last `inner` axes of the result in C order, and None means all of them."""
     arrays = [as_array(e, value) for value in values]
     element = promoted(arrays) if dtype is None else element_named(dtype)
     note_widening(e, arrays, element)
@@ -52,6 +66,8 @@ def _contracted(
     shape = [extents[label] for label in subscripts.output]
     stored = element if is_complex or element.parts == 1 else real
     result = recipes.allocate(e, stored, shape)
+    if inner is not None and len(shape) > max(inner, 1):
+        result.root.has_unknown_order = not _keeps_c_order(e, subscripts, extents, arrays, inner)
     totals: list[Value] = []
 
     def store(index: Index, value: Value) -> None:
@@ -70,6 +86,30 @@ def _contracted(
     if shape:
         return in_type(e, result, element)
     return convert(e, Scalar(real, *totals) if totals else recipes.load(e, result, ()), element)
+
+
+def _keeps_c_order(
+    e: Emitter,
+    subscripts: Subscripts,
+    extents: dict[str, Value],
+    arrays: Sequence[Array],
+    inner: int,
+) -> bool:
+    """Whether NumPy, which follows the operands' layouts, would give a result in C order too."""
+    outer = subscripts.output[: len(subscripts.output) - inner]
+    labels = [*outer, *([] if inner else sorted(extents.keys() - {*outer}))]
+    pairs = zip(arrays, subscripts.inputs, strict=True)
+    order = layouts.iteration_order(e, [_by_labels(x, term, labels, extents) for x, term in pairs])
+    return order.of(range(len(outer))) == layouts.c_order(len(outer))
+
+
+def _by_labels(
+    array: Array, term: Sequence[str], labels: Sequence[str], extents: dict[str, Value]
+) -> Array:
+    """A view with an axis for each of `labels`."""
+    axes = [(x, s) for x, n, s in zip(term, array.shape, array.steps, strict=True) if n is not ONE]
+    steps = [tuple(s for x, own in axes if x == label for s in own) for label in labels]
+    return array.viewed([extents[label] for label in labels], steps)
 
 
 def _is_shared(e: Emitter, array: Array) -> bool:
@@ -135,14 +175,31 @@ def _sparse(array: Array, real: Element) -> Known | None:
 def matmul(
     e: Emitter, x1: object, x2: object, out: object = None, *, dtype: object = None
 ) -> Operand:
-    product = _contracted(e, "`@`", lambda r: notation.matmul_subscripts(*r), (x1, x2), dtype)
+    arrays = [as_array(e, x1), as_array(e, x2)]
+    if min(array.rank for array in arrays) > 2:
+        batch = broadcast_shape(e, [array.shape[:-2] for array in arrays])
+        arrays = [_with_batch(e, array, batch) for array in arrays]
+    if dtype is None and promoted(arrays) is Element.bf16:
+        dtype = "float32"  # NumPy has no loop for bfloat16
+    inner = sum(array.rank > 1 for array in arrays)
+    product = _contracted(e, "`@`", lambda r: notation.matmul_subscripts(*r), arrays, dtype, inner)
     return into(e, out, product)
+
+
+def _with_batch(e: Emitter, array: Array, batch: Shape) -> Array:
+    """Stretches the leading axes that are not known to have extent 1."""
+    axes = zip(array.shape[:-2], batch[len(batch) + 2 - array.rank :], strict=True)
+    shape = [own if own is ONE else extent for own, extent in axes]
+    return recipes.stretched(e, array, (*shape, *array.shape[-2:]), "`@`")
 
 
 def dot(e: Emitter, a: object, b: object, out: object = None) -> Operand:
     operands = [as_operand(e, a), as_operand(e, b)]
     if any(isinstance(operand, Scalar) for operand in operands):
-        return into(e, out, ufunc(e, "multiply", *(as_array(e, x) for x in operands)))
+        scaled = ufunc(e, "multiply", *(as_array(e, x) for x in operands))
+        if isinstance(scaled, Array) and not layouts.is_contiguous(e, scaled):
+            scaled.root.has_unknown_order = True  # it depends on whether NumPy calls BLAS
+        return into(e, out, scaled)
     return into(e, out, _contracted(e, "`dot`", lambda r: notation.dot_subscripts(*r), operands))
 
 
@@ -161,12 +218,8 @@ def einsum(
         array = as_array(e, operands[0])
         found, extents = _sized(e, "`einsum`", parse, [array])
         if found.output and set(found.output) == set(found.inputs[0]):  # NumPy gives a view
-            axes = list(zip(found.inputs[0], array.steps, strict=True))
-            steps = [
-                tuple(s for x, own in axes if x == label for s in own) for label in found.output
-            ]
-            return array.viewed([extents[label] for label in found.output], steps)
-    return into(e, out, _contracted(e, "`einsum`", parse, operands, dtype))
+            return _by_labels(array, found.inputs[0], found.output, extents)
+    return into(e, out, _contracted(e, "`einsum`", parse, operands, dtype, 0))
 
 
 def inner(e: Emitter, a: object, b: object) -> Operand:
@@ -175,12 +228,13 @@ def inner(e: Emitter, a: object, b: object) -> Operand:
 
 
 def vdot(e: Emitter, a: object, b: object) -> Operand:
-    return dot(e, ufunc(e, "conjugate", ravel(e, a)), ravel(e, b))
+    left = in_line(e, a)
+    return dot(e, ufunc(e, "conjugate", left) if left.element.parts == 2 else left, in_line(e, b))
 
 
 def outer(e: Emitter, a: object, b: object, out: object = None) -> Operand:
-    column = Selection(e, ravel(e, a), (EVERYTHING, None)).view
-    return into(e, out, ufunc(e, "multiply", column, ravel(e, b)))
+    column = Selection(e, in_line(e, a), (EVERYTHING, None)).view
+    return into(e, out, ufunc(e, "multiply", column, in_line(e, b)))
 
 
 def cross(e: Emitter, a: object, b: object, *, axis: object = -1) -> Operand:
@@ -193,4 +247,7 @@ def cross(e: Emitter, a: object, b: object, *, axis: object = -1) -> Operand:
         ufunc(e, "subtract", ufunc(e, "multiply", u[i], v[j]), ufunc(e, "multiply", u[j], v[i]))
         for i, j in ((1, 2), (2, 0), (0, 1))
     ]
-    return stack(e, components, axis)
+    stacked = stack(e, components, -1)
+    if not layouts.is_contiguous(e, stacked):
+        stacked = recipes.snapshot(e, stacked)
+    return moveaxis(e, stacked, -1, axis)

@@ -6,17 +6,18 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from fmatic.frontends.python.numpy.creation import as_array, converted, in_type
+from fmatic.frontends.python.numpy.creation import as_array, converted, in_type, with_rank
 from fmatic.frontends.python.numpy.elementwise import into, scalar_ufunc, ufunc
+from fmatic.frontends.python.numpy.reshaping import in_line
 from fmatic.frontends.python.numpy.shapes import (
     axis_number,
     axis_numbers,
     diagonal,
     part_of,
-    permuted,
-    ravel,
+    strict_axes,
 )
-from fmatic.frontends.python.values import recipes
+from fmatic.frontends.python.refusals import BadType, BadValue
+from fmatic.frontends.python.values import layouts, recipes
 from fmatic.frontends.python.values.emitter import Emitter
 from fmatic.frontends.python.values.kinds import (
     ONE,
@@ -25,6 +26,7 @@ from fmatic.frontends.python.values.kinds import (
     Index,
     Operand,
     Scalar,
+    is_sequence,
     python_int,
 )
 from fmatic.frontends.python.values.maps import mapped
@@ -37,6 +39,7 @@ from fmatic.frontends.python.values.scalars import (
     is_integer,
     limits,
     literal,
+    promoted,
     static_bool,
 )
 from fmatic.ir import ops
@@ -49,6 +52,13 @@ State = Sequence[Scalar]
 Step = Callable[[State, Scalar, Index], State]  # from the next element and its place in the fold
 
 
+def _axes(e: Emitter, array: Array, axis: object) -> list[int]:
+    """An array with no axes may be folded along the first or the last."""
+    if not (array.rank or axis is None or is_sequence(axis)):
+        return axis_numbers(e, strict_axes(axis), 1)[:0]
+    return axis_numbers(e, strict_axes(axis), array.rank)
+
+
 def _folded(
     e: Emitter,
     array: Array,
@@ -59,10 +69,10 @@ def _folded(
     element: Element,
 ) -> Operand:
     """The result is the last of the state, converted to `element`."""
-    axes = sorted(axis_numbers(e, axis, array.rank))
+    axes = sorted(_axes(e, array, axis))
     kept = [number for number in range(array.rank) if number not in axes]
     recipes.store_shared(e, array)
-    source = permuted(array, kept + axes)
+    source = array.permuted(kept + axes)
 
     def run(index: list[Value], state: State) -> State:
         if len(index) == array.rank:
@@ -78,10 +88,11 @@ def _folded(
         return convert(e, run(list(index), start)[-1], element)
 
     keeps = static_bool(keepdims, "`keepdims`")
-    if not kept and not keeps:
+    if not kept and not (keeps and axes):
         return compute(())
     shape = source.shape[: len(kept)]
-    result = recipes.deferred(e, element, shape, compute, [array], recipes.COSTLY)
+    order = layouts.iteration_order(e, [array]).of(kept) if kept[1:] else None
+    result = recipes.deferred(e, element, shape, compute, [array], recipes.COSTLY, order)
     if not keeps:
         return result
     steps = dict(zip(kept, result.steps, strict=True))
@@ -124,8 +135,23 @@ def _total(
 ) -> Operand:
     array = as_array(e, a)
     element = _total_type(array, dtype)
+    if dtype is None and isinstance(out, Array):
+        element = promoted([out, array])
+    if computing_type(element) is not element:
+        array = as_array(e, in_type(e, array, element))
     start = [literal(computing_type(element), name == "multiply")]
-    return into(e, out, _folded(e, array, axis, keepdims, start, _combining(e, name), element))
+    return _out(e, out, _folded(e, array, axis, keepdims, start, _combining(e, name), element))
+
+
+def _out(e: Emitter, out: object, result: Operand) -> Operand:
+    """Unlike a ufunc's, a reduction's result is not broadcast to `out`."""
+    shape = result.shape if isinstance(result, Array) else ()
+    if isinstance(out, Array):
+        if out.rank != len(shape):
+            raise BadValue(f"`out` has {out.rank} axes, and the result {len(shape)}")
+        for own, extent in zip(out.shape, shape, strict=True):
+            recipes.agreed(e, own, extent, "`out`")
+    return into(e, out, result)
 
 
 sum_ = partial(_total, "add")
@@ -133,7 +159,7 @@ prod = partial(_total, "multiply")
 
 
 def _count(e: Emitter, array: Array, axis: object) -> Value:
-    return e.product([array.shape[number] for number in axis_numbers(e, axis, array.rank)])
+    return e.product([array.shape[number] for number in _axes(e, array, axis)])
 
 
 def _mean_type(array: Array, dtype: object = None) -> Element:
@@ -151,9 +177,12 @@ def mean(
 ) -> Operand:
     array = as_array(e, a)
     element = _mean_type(array, dtype)
+    if dtype is None and isinstance(out, Array) and array.element.part.bits > 16:
+        element = promoted([out, Scalar(element)])
+    axis_numbers(e, strict_axes(axis), array.rank)
     total = sum_(e, array, axis, computing_type(element).numpy_name, keepdims=keepdims)
     quotient = ufunc(e, "divide", total, python_int(_count(e, array, axis)))
-    return into(e, out, in_type(e, quotient, element))
+    return _out(e, out, in_type(e, quotient, element))
 
 
 def _squared_size(e: Emitter, x: Operand) -> Operand:
@@ -167,10 +196,12 @@ def var(
     array = as_array(e, a)
     recipes.store_if_costly(e, array)
     deviation = ufunc(e, "subtract", array, mean(e, array, axis, keepdims=axis is not None))
-    total = sum_(e, _squared_size(e, deviation), axis, keepdims=keepdims)
+    squares = _squared_size(e, deviation)
+    # A 16-bit float holds neither the count nor, often, the sum.
+    total = sum_(e, squares, axis, computing_type(squares.element).numpy_name, keepdims=keepdims)
     freedom = scalar_ufunc(e, "subtract", python_int(_count(e, array, axis)), ddof)
-    freedom = scalar_ufunc(e, "maximum", freedom, 0)
-    return ufunc(e, "divide", total, Scalar(freedom.element, freedom.value, weak=True))
+    freedom = convert(e, scalar_ufunc(e, "maximum", freedom, 0), Element.f64, weak=True)
+    return in_type(e, ufunc(e, "divide", total, freedom), squares.element)
 
 
 def std(
@@ -200,7 +231,7 @@ def _extreme(
     array = as_array(e, a)
     start = [_farthest(e, array, axis, name == "minimum")]
     found = _folded(e, array, axis, keepdims, start, _combining(e, name), array.element)
-    return into(e, out, found)
+    return _out(e, out, found)
 
 
 min_ = partial(_extreme, "minimum")
@@ -212,7 +243,9 @@ def _place_of_extreme(
 ) -> Operand:
     """The first place of the extreme, or of a NaN."""
     array = as_array(e, a)
-    axes = range(array.rank) if axis is None else [axis_number(e, axis, array.rank)]
+    if is_sequence(axis):
+        raise BadType("`argmin` and `argmax` take one axis, or None")
+    axes = _axes(e, array, axis)
     extents = [array.shape[number] for number in axes]
 
     def is_unbeaten(x: Scalar, other: Scalar) -> Scalar:
@@ -232,7 +265,7 @@ def _place_of_extreme(
 
     if array.rank - 1 not in axes or (e.typical(extents[-1]) or 0) <= _SHORT_SEARCH:
         start = [_farthest(e, array, axis, is_least), literal(Element.i64, 0)]
-        return _folded(e, array, axis, keepdims, start, step, Element.i64)
+        return _in_c_order(e, _folded(e, array, axis, keepdims, start, step, Element.i64))
 
     # Two reductions that vectorise, in place of one recurrence that does not.
     recipes.store_unless_repeatable(e, array)
@@ -243,7 +276,13 @@ def _place_of_extreme(
     def earliest(state: State, hit: Scalar, index: Index) -> State:
         return [scalar_ufunc(e, "minimum", state[0], choose(e, hit.value, flat(index), last))]
 
-    return _folded(e, hits, axis, keepdims, [last], earliest, Element.i64)
+    return _in_c_order(e, _folded(e, hits, axis, keepdims, [last], earliest, Element.i64))
+
+
+def _in_c_order(e: Emitter, result: Operand) -> Operand:
+    if isinstance(result, Array) and not layouts.is_contiguous(e, result):
+        return recipes.snapshot(e, result)
+    return result
 
 
 argmin = partial(_place_of_extreme, True)
@@ -279,9 +318,10 @@ def sum_of_squares(e: Emitter, x: object, axis: object, keepdims: object) -> Ope
 
 
 def _running(name: str, e: Emitter, a: object, axis: object = None, dtype: object = None) -> Array:
-    array = ravel(e, a) if axis is None else as_array(e, a)
-    along = axis_number(e, axis or 0, array.rank)
-    result = recipes.allocate(e, _total_type(array, dtype), array.shape)
+    array = in_line(e, a) if axis is None else with_rank(as_array(e, a), 1)
+    along = axis_number(e, 0 if axis is None else strict_axes(axis), array.rank)
+    order = layouts.iteration_order(e, [array])
+    result = recipes.allocate(e, _total_type(array, dtype), array.shape, order)
     # Unlike +0, -0 leaves any first element as it is.
     start = literal(result.element, 1 if name == "multiply" else complex(-0.0, -0.0))
     with e.nest(array.shape[:along] + array.shape[along + 1 :]) as outer:
@@ -290,6 +330,8 @@ def _running(name: str, e: Emitter, a: object, axis: object = None, dtype: objec
             index = [*outer[:along], position, *outer[along:]]
             x = convert(e, recipes.load(e, array, index), result.element)
             total = scalar_ufunc(e, name, Scalar(result.element, *carried), x)
+            if name == "multiply" and x.element.parts == 2:  # 1 + 0j times an infinity is a NaN
+                total = choose(e, e.compare(ops.EQ, position, ZERO), x, total)
             recipes.store(e, result, index, total)
             e.yield_(*total.parts)
     return result

@@ -1,36 +1,40 @@
 """How an array crosses a place where paths meet.
 
 One whose memory outlives the meeting point is passed as a pointer, so that it stays the same
-array. One made on the way is copied to memory that does.
+array. One made on the way is copied to memory that does. Either takes along where NumPy would
+have it, which is dead code unless the array is returned.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import TYPE_CHECKING
 
-from fmatic.frontends.python.numpy.creation import zeros_like
 from fmatic.frontends.python.refusals import BadType
 from fmatic.frontends.python.syntax.slots import Arrival, Slot
-from fmatic.frontends.python.values import recipes
+from fmatic.frontends.python.values import layouts, recipes
+from fmatic.frontends.python.values.extents import equal
 from fmatic.frontends.python.values.kinds import (
+    ZERO,
     Array,
+    Placement,
     Root,
+    Shape,
     Storage,
     is_number,
     whole,
 )
-from fmatic.frontends.python.values.scalars import (
-    as_scalar,
-    promoted,
-)
-from fmatic.ir.core import Region, Value
+from fmatic.frontends.python.values.scalars import as_scalar, literal, promoted
+from fmatic.ir import ops
+from fmatic.ir.core import FALSE, Region, Value, i64, known_int
 from fmatic.ir.errors import CompileError
 from fmatic.ir.types import I64, PTR
 
 if TYPE_CHECKING:
     from fmatic.frontends.python.syntax.merges import Merge
+
+_DEEPEST = 8  # steps of arithmetic behind the bound of an extent
 
 
 class Reference(Slot):
@@ -38,19 +42,28 @@ class Reference(Slot):
 
     def __init__(self, merge: Merge, arrays: Sequence[Array]) -> None:
         self.e, self.arrays = merge.e, arrays
-        self.storage = frozenset().union(*(array.root.storage for array in arrays))
+        roots = [array.root for array in arrays]
+        self.storage = frozenset().union(*(root.storage for root in roots))
         for storage in self.storage:
             storage.escapes = True
         merge.regions.append(scratch := Region())
         with self.e.at(scratch):
-            layouts = [self._layout(array)[1:] for array in arrays]
-        self.fixed = [merge.common(sizes) for sizes in zip(*layouts, strict=True)]
+            sizes = [self._layout(array)[1:] for array in arrays]
+        self.fixed = [merge.common(column) for column in zip(*sizes, strict=True)]
         self.types = [PTR, *(I64 for size in self.fixed if size is None)]
-        self.form = self.storage, *(size is None for size in self.fixed)
+        copied = [root.original for root in roots if root.original]
+        self.original = None
+        if copied:
+            self.original = frozenset().union(*(x for x, _ in copied)), min(t for _, t in copied)
+        self.read_only = max(x.read_only or x.root.read_only for x in arrays)
+        self.has_unknown_order = any(root.has_unknown_order for root in roots)
+        doubts = self.original, self.read_only, self.has_unknown_order
+        self.form = self.storage, doubts, *(size is None for size in self.fixed)
 
     def _layout(self, array: Array) -> list[Value]:
         pointer, strides = recipes.pinned(self.e, array)
-        return [pointer, *array.shape, *strides]
+        home, start, placed = layouts.placement_of(self.e, array)
+        return [pointer, home, start, *array.shape, *strides, *placed]
 
     def pack(self, value: object) -> Sequence[Value]:
         assert isinstance(value, Array)
@@ -58,68 +71,159 @@ class Reference(Slot):
         return [pointer, *(s for s, fixed in zip(sizes, self.fixed, strict=True) if fixed is None)]
 
     def unpack(self, values: Iterator[Value]) -> object:
-        pointer, *sizes = (size or next(values) for size in (None, *self.fixed))
+        pointer, home, start, *sizes = (size or next(values) for size in (None, *self.fixed))
         roots, rank = [array.root for array in self.arrays], self.arrays[0].rank
-        serial = max(root.serial for root in roots)
-        root = Root(self.arrays[0].element, tuple(sizes[:rank]), serial, self.storage)
-        root.pointer, root.strides = pointer, tuple(sizes[rank:])
-        root.read_only = max(source.read_only for source in roots)
-        root.original = next((source.original for source in roots if source.original), None)
-        return whole(root)
+        shape, strides, placed = (tuple(sizes[n * rank : (n + 1) * rank]) for n in range(3))
+        root = Root(self.arrays[0].element, shape, max(x.serial for x in roots), self.storage)
+        root.pointer, root.strides, root.is_dense = pointer, strides, False
+        root.read_only, root.original = self.read_only, self.original
+        root.has_unknown_order = self.has_unknown_order
+        root.may_be_view = any(source.may_be_view for source in roots)
+        root.kin = frozenset().union(*(source.kin for source in roots))
+        array = whole(root)
+        array.placement = Placement(home, start, placed)
+        return array
 
 
 class Copy(Slot):
-    """Memory of its own. Where Python would have shared the array, writing it is refused."""
+    """Memory of its own. Where Python would have shared the array, writing it is refused.
+
+    An extent that differs between paths is carried, and the memory has room for the greatest.
+    """
 
     def __init__(
         self, merge: Merge, name: str, arrivals: Sequence[Arrival], zero: object = False
     ) -> None:
         """`zero` is the number that a sum of arrays starts from."""
-        self.merge, self.name = merge, name
+        self.merge, self.name, self.e = merge, name, merge.e
         self.arrays = [value for value, _ in arrivals if isinstance(value, Array)]
         self.element = promoted([*self.arrays, as_scalar(zero)])
-        self.originals = frozenset[Storage]()
-        self.is_shared = False
+        shared = frozenset[Storage]()
         for array, (_, variables) in zip(self.arrays, arrivals, strict=True):
-            is_shared = merge.is_shared(array.root, variables)
-            if array.root.original:
-                self.originals |= {x for x in array.root.original[0] if merge.outlives(x)}
-            if is_shared and merge.outlives(array.root):
-                self.originals |= array.root.storage
-            self.is_shared |= is_shared or array.root.original is not None
-        self.form = self.element, self.originals, self.is_shared
+            root = array.root
+            shared |= root.original[0] | root.kin if root.original else root.kin
+            if merge.is_shared(root, variables):
+                shared |= root.storage
+        self.is_shared = bool(shared) or any(x.root.original for x in self.arrays)
+        self.originals = frozenset(filter(merge.outlives, shared))
+        self.kin = shared - self.originals
+        self.may_be_view = any(x.root.may_be_view for x in self.arrays) and bool(self.originals)
+        self.extents = list(zip(*(array.shape for array in self.arrays), strict=True))
+        merge.regions.append(scratch := Region())
+        with self.e.at(scratch):
+            self.varies = [self._varies(extents) for extents in self.extents]
+            self.order = self._order()
+        self.types = [I64] * (sum(self.varies) + bool(self.originals) * (2 + len(self.varies)))
+        sharing = self.originals, self.is_shared, self.may_be_view
+        self.form = self.element, sharing, self.order, *self.varies
+
+    def _varies(self, extents: Shape) -> bool:
+        is_same = all(equal(self.e, extents[0], extent) for extent in extents)
+        return not is_same or self.merge.common(extents[:1]) is None
+
+    def _order(self) -> layouts.Order:
+        e, order = self.e, layouts.stride_order(self.e, self.arrays[0])
+        if all(layouts.is_contiguous(e, array.permuted(order.axes)) for array in self.arrays):
+            has_gaps = any(self.varies[axis] for axis in order.axes[1:])
+            return layouts.Order(order.axes, not has_gaps)
+        return layouts.Order(tuple(sorted(order.axes)), False)
 
     @cached_property
-    def array(self) -> Array:
-        shape = [self.merge.common([extent]) for extent in self.arrays[0].shape]
-        if None in shape:
-            raise CompileError(
-                f"{self.name} is an array whose size is found inside a branch or loop",
-                advice="Make the array before it, and fill it in place.",
-            )
-        with self.merge.e.at(self.merge.gap):
-            return recipes.allocate(self.merge.e, self.element, list(filter(None, shape)))
+    def memory(self) -> Array:
+        room = []
+        for extents, varies in zip(self.extents, self.varies, strict=True):
+            bounds = [self._bound(extent, _DEEPEST) for extent in extents[: None if varies else 1]]
+            if not any(bounds):
+                raise CompileError(
+                    f"{self.name} is an array whose size is found inside a branch or loop",
+                    advice="Make the array before it, and fill it in place.",
+                )
+            with self.e.at(self.merge.gap):
+                room.append(reduce(self.e.greatest, filter(None, bounds)))
+        with self.e.at(self.merge.gap):
+            memory = recipes.allocate(self.e, self.element, room, self.order)
+        memory.root.has_unknown_order = not self.order.is_known
+        return memory
+
+    def _bound(self, extent: Value, depth: int) -> Value | None:
+        """No less than `extent`, and known before the paths part."""
+        found, op = self.merge.common([extent]), extent.op
+        if found or op is None or not depth:
+            return found
+        if op.code is ops.SUB and self.e.is_nonnegative(op.operands[1]):
+            return self._bound(op.operands[0], depth - 1)
+        if op.code not in (ops.SMIN, ops.SMAX):
+            return None
+        a, b = (self._bound(operand, depth - 1) for operand in op.operands)
+        if not (a and b):
+            return (a or b) if op.code is ops.SMIN else None
+        with self.e.at(self.merge.gap):
+            return self.e.apply(op.code, a, b)
+
+    def _sized(self, extents: Sequence[Value]) -> Array:
+        memory = self.memory
+        axes = zip(extents, memory.shape, self.varies, strict=True)
+        return memory.viewed([own if varies else room for own, room, varies in axes], memory.steps)
 
     def pack(self, value: object) -> Sequence[Value]:
-        e = self.merge.e
+        e, memory = self.e, self.memory
         if not isinstance(value, Array):
-            if not (is_number(value) and value == 0):
+            if any(self.varies) or not (is_number(value) and value == 0):
                 raise BadType(f"{self.name} is an array on one path and a number on another")
-            value = zeros_like(e, self.array)
-        if value is self.array:
+            zero = literal(self.element, 0)
+            value = recipes.deferred(e, self.element, memory.shape, lambda index: zero, cost=0)
+        target = self._sized(value.shape)
+        axes = zip(target.shape, memory.shape, self.varies, strict=True)
+        carried = [(extent, room) for extent, room, varies in axes if varies]
+        for extent, room in carried:
+            self._require_room(extent, room)
+        if (value.root, value.offsets, value.steps) == (memory.root, memory.offsets, memory.steps):
             recipes.note_load(e, value.root, value.offsets)
-            return ()
-        for own, wanted in zip(value.shape, self.array.shape, strict=True):
-            recipes.agreed(e, own, wanted, f"{self.name}, which has one shape on all paths,")
-        source = recipes.snapshot(e, value.viewed(self.array.shape, value.steps))
-        self.merge.copies.append((self.array, source))
-        return ()
+        else:
+            source = recipes.snapshot(e, value.viewed(target.shape, value.steps))
+            self.merge.copies.append((target, source))
+        return [*(extent for extent, _ in carried), *self._placed(value)]
+
+    def _require_room(self, extent: Value, room: Value) -> None:
+        if not self.e.is_nonnegative(room, extent):
+            fits = self.e.compare(ops.SLE, extent, room)
+            message = f"{self.name} is longer than a kernel can foresee before this branch or loop"
+            self.e.require(fits, "ValueError", message, ": {}, with room for {}", extent, room)
+
+    def _placed(self, value: Array) -> list[Value]:
+        """Where NumPy has `value` if that is in one of the originals, and else in our memory."""
+        if not self.originals:
+            return []
+        e = self.e
+        is_original: Value = FALSE
+        places = [layouts.placement_of(e, array) for array in (value, self.memory)]
+        homes = [x for x in self.originals if x.owner and value.element is self.element]
+        for serial in sorted(storage.serial for storage in homes):
+            is_there = e.compare(ops.EQ, places[0].home, i64(serial))
+            is_original = e.select(is_there, is_there, is_original)
+        theirs, ours = ([home, start, *strides] for home, start, strides in places)
+        return [e.select(is_original, a, b) for a, b in zip(theirs, ours, strict=True)]
 
     def unpack(self, values: Iterator[Value]) -> object:
+        e, root = self.e, self.memory.root
+        array = self._sized([next(values) if varies else ZERO for varies in self.varies])
         if self.is_shared:
-            self.array.root.original = self.originals, len(self.merge.e.writes)
-            self.array.root.read_only = (
+            root.original = self.originals, len(e.writes)
+            root.may_be_view, root.kin = self.may_be_view, self.kin
+            root.read_only = (
                 f"{self.name} is written, and is another array on only some of the paths to here\n"
                 + recipes.COPY_ADVICE
             )
-        return self.array
+        if self.originals:
+            home, start, *strides = (self._last(next(values)) for _ in range(2 + array.rank))
+            array.placement = Placement(home, start, tuple(strides[n] for n in self.order.axes))
+        return array
+
+    def _last(self, value: Value) -> Value:
+        """The constant that a loop leaves in `value`, if it surely runs."""
+        loop = value.op
+        if loop and loop.code is ops.FOR and self.e.is_nonnegative(loop.operands[0], i64(1)):
+            endings = [op for op in loop.regions[0].ops[-1:] if op.code is ops.YIELD]
+            last = endings[0].operands[loop.results.index(value)] if endings else value
+            return value if known_int(last) is None else last
+        return value

@@ -26,7 +26,6 @@ from fmatic.ir.errors import CompileError
 
 MOST_CALLS = 32  # that wait for one another
 
-_C_ORDER = ("order", "C")
 _ADVICE = {
     "print": "Return the values, and print them outside the kernel.",
     "sorted": "Sort before the call, or write the loop.",
@@ -152,8 +151,7 @@ class Calls:
         named: Mapping[str, object],
     ) -> object:
         try:
-            # Every new array is in C order anyway.
-            return function(self.e, *args, **{n: x for n, x in named.items() if (n, x) != _C_ORDER})
+            return function(self.e, *args, **named)
         except CompileError:
             raise
         except (TypeError, ValueError, OverflowError) as error:

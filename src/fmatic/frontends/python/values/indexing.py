@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 
 from fmatic.frontends.python.numpy.creation import as_array, as_operand
 from fmatic.frontends.python.refusals import BadIndex
-from fmatic.frontends.python.values import recipes
+from fmatic.frontends.python.values import layouts, recipes
 from fmatic.frontends.python.values.emitter import FARTHEST, Emitter
+from fmatic.frontends.python.values.extents import broadcast_shape
 from fmatic.frontends.python.values.kinds import (
     ONE,
     ZERO,
@@ -83,6 +84,8 @@ def _sliced(e: Emitter, part: slice, extent: Value) -> tuple[Value, Value, Value
     else:
         start, stop = _ends(e, part, extent, is_rising is TRUE)
     count = e.greatest(step_count(e, start, stop, ONE if step is ZERO else step), ZERO)
+    if count.op and not (form := e.forms.integer(count)).terms:
+        count = i64(form.offset)
     if step is ONE and count.op and stop.op and stop.op.code is ops.SMIN:
         end = stop.op.operands[0]
         length = e.forms.integer(end) - e.forms.integer(start)
@@ -149,6 +152,8 @@ class Selection:
         self.view = self._basic(array, items)
         self.is_element = not self.view.rank and not any(item is ... for item in items)
         self.shape = self.view.shape
+        # NumPy copies for any array among the subscripts, even for one with no axes.
+        self.copies = any(isinstance(x, Array) for x in (key if isinstance(key, tuple) else [key]))
         if self.picks:
             self._advanced(items)
 
@@ -191,12 +196,12 @@ class Selection:
         e = self.e
         places = [n for n, x in enumerate(items) if not (x is None or x is ... or type(x) is slice)]
         self.place = min(self.picks) if places[-1] - places[0] < len(places) else 0
-        self.common = recipes.broadcast_shape(e, [p.shape for p in self.picks.values()], "indexing")
+        self.common = broadcast_shape(e, [pick.shape for pick in self.picks.values()])
         for axis, pick in self.picks.items():
             recipes.store_if_costly(e, pick)
             with e.nest(pick.shape) as index:
                 checked(e, as_index(e, recipes.load(e, pick, index)), self.view.shape[axis], axis)
-            self.picks[axis] = recipes.stretched(e, pick, self.common)
+            self.picks[axis] = recipes.stretched(e, pick, self.common, "indexing")
         kept = [n for axis, n in enumerate(self.view.shape) if axis not in self.picks]
         self.shape = (*kept[: self.place], *self.common, *kept[self.place :])
 
@@ -215,8 +220,10 @@ class Selection:
 
     def read(self) -> Operand:
         e, view = self.e, self.view
+        if self.is_element:
+            return recipes.load(e, view, ())
         if not self.picks:
-            return recipes.load(e, view, ()) if self.is_element else view
+            return recipes.snapshot(e, view, layouts.stride_order(e, view)) if self.copies else view
         return recipes.deferred(
             e,
             view.element,
@@ -224,7 +231,20 @@ class Selection:
             lambda index: recipes.load(e, view, self._reach(index)),
             [view, *self.picks.values()],
             recipes.COSTLY // 3,
+            self._order(),
         )
+
+    def _order(self) -> layouts.Order:
+        """NumPy puts the index arrays' axes outermost, and the others by falling stride."""
+        e, count = self.e, len(self.common)
+        rest = self.view.permuted([n for n in range(self.view.rank) if n not in self.picks])
+        outer = layouts.iteration_order(e, list(self.picks.values()))
+        inner = layouts.stride_order(e, rest)
+        if rest.rank:
+            outer = layouts.Order(tuple(range(count)), outer == layouts.c_order(count))
+        axes = [self.place + axis for axis in outer.axes]
+        axes += [axis if axis < self.place else axis + count for axis in inner.axes]
+        return layouts.Order(tuple(axes), outer.is_known and inner.is_known)
 
     def write(self, value: object, combine: Combine | None = None) -> None:
         """With `combine`, each element in turn becomes a function of itself and the value."""
@@ -235,7 +255,7 @@ class Selection:
         recipes.prepare_write(e, view, source.element)
         self.picks = {axis: self._apart(pick) for axis, pick in self.picks.items()}
         if isinstance(source, Array):
-            source = recipes.broadcast_to(e, self._apart(source), self.shape)
+            source = recipes.stretched(e, self._apart(source), self.shape, "this assignment")
         with e.nest(self.shape) as index:
             scalar = recipes.load(e, source, index) if isinstance(source, Array) else source
             place = self._reach(index)
@@ -301,6 +321,16 @@ def item_at(e: Emitter, stack: Array, index: Index) -> Array:
     """`stack[*index, ...]`, where that is known to be in range."""
     offsets = recipes.locate(e, stack, [*index, *[ZERO] * (stack.rank - len(index))])
     return stack.viewed(stack.shape[len(index) :], stack.steps[len(index) :], offsets)
+
+
+def unravelled(e: Emitter, position: Value, shape: Shape) -> list[Value]:
+    """The subscripts of the element at this position in C order."""
+    index: list[Value] = []
+    for extent in shape[:0:-1]:
+        quotient = e.apply(ops.UDIV, position, e.greatest(extent, ONE))
+        index.append(e.sub(position, e.mul(quotient, extent)))
+        position = quotient
+    return [position, *index[::-1]][: len(shape)]
 
 
 def row(e: Emitter, array: Array, position: Value) -> Operand:

@@ -9,12 +9,15 @@ write intervenes, when it is itself written, or when computing it again would co
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from fmatic.analysis.linear import Linear
 from fmatic.frontends.python.refusals import BadType, BadValue
 from fmatic.frontends.python.values.emitter import Emitter, defined_in
+from fmatic.frontends.python.values.extents import equal, is_joined, is_one, is_single
 from fmatic.frontends.python.values.kinds import (
     ONE,
+    ZERO,
     Array,
     Index,
     Operand,
@@ -22,31 +25,41 @@ from fmatic.frontends.python.values.kinds import (
     Root,
     Scalar,
     Shape,
+    Steps,
     Storage,
     whole,
 )
+from fmatic.frontends.python.values.layouts import Order, strides_of
 from fmatic.frontends.python.values.scalars import convert
 from fmatic.ir import ops
 from fmatic.ir.core import Region, Value, i64, known_int
 from fmatic.ir.errors import CompileError
 from fmatic.ir.signature import Element
-from fmatic.ir.types import I8
+from fmatic.ir.types import I8, I64
 
 COSTLY = 12  # from this cost on, an element is better stored than computed twice
 TOO_COSTLY = 400  # bounds the code that one element's recipe can expand to
 DEEPEST = 40  # and the recursion that expands it
 
 COPY_ADVICE = "Assign it with `.copy()` on each path, so that it is an array of its own."
+VIEW_ADVICE = "Take a `.copy()` before the reshape, so that it is an array of its own."
 
 
-def dense_strides(e: Emitter, element: Element, shape: Shape) -> Shape:
-    return tuple(e.c_order(shape, element.size)[1:])
+def allocate(
+    e: Emitter, element: Element, shape: Sequence[Value], order: Order | None = None
+) -> Array:
+    array = _new(e, element, shape, order)
+    _give_memory(e, array.root)
+    return array
 
 
-def allocate(e: Emitter, element: Element, shape: Sequence[Value]) -> Array:
-    root = Root(element, tuple(shape), e.next_serial())
-    _give_memory(e, root)
-    return whole(root)
+def _new(e: Emitter, element: Element, shape: Sequence[Value], order: Order | None) -> Array:
+    """With no `order`, in C's."""
+    if order is None:
+        return whole(Root(element, tuple(shape), e.next_serial()))
+    root = Root(element, tuple(shape[axis] for axis in order.axes), e.next_serial())
+    root.has_unknown_order = not order.is_known and len(shape) > 1
+    return whole(root).permuted(order.places)
 
 
 def _give_memory(e: Emitter, root: Root) -> None:
@@ -61,11 +74,15 @@ def deferred(
     compute: Callable[[Index], Scalar],
     inputs: Sequence[Array] = (),
     cost: int = 1,
+    order: Order | None = None,
 ) -> Array:
     """A new array, of which `compute` gives any element by reading only `inputs`."""
-    root = Root(element, tuple(shape), e.next_serial())
-    recipe = root.recipe = Recipe()
-    recipe.compute, recipe.inputs = compute, inputs
+    array = _new(e, element, shape, order)
+    root, recipe = array.root, Recipe()
+    root.recipe, recipe.compute, recipe.inputs = recipe, compute, inputs
+    if order and not array.is_whole:
+        places = order.places
+        recipe.compute = lambda subscripts: compute([subscripts[place] for place in places])
     recipe.reads = frozenset().union(*map(reads, inputs))
     recipe.cost = cost + sum(map(cost_of, dict.fromkeys(inputs)))
     recipe.gap, recipe.time, recipe.loop_depth = e.gap(), len(e.writes), e.loop_depth
@@ -74,7 +91,7 @@ def deferred(
     recipe.height = 1 + max((x.root.recipe.height for x in inputs if x.root.recipe), default=0)
     if recipe.cost > TOO_COSTLY or recipe.height > DEEPEST:
         materialise(e, root)
-    return whole(root)
+    return array
 
 
 def reads(array: Array) -> frozenset[Storage]:
@@ -153,6 +170,8 @@ def locate(e: Emitter, array: Array, index: Index) -> tuple[Value, ...]:
     subscripts = list(array.offsets)
     for position, steps in zip(index, array.steps, strict=True):
         for axis, step in steps:
+            if step in e.stretches and e.same(e.indices.get(position, ONE), e.stretches[step][0]):
+                step = e.stretches[step][1]  # a loop over the axis itself stretches nothing
             subscripts[axis] = e.add(subscripts[axis], e.mul(position, step))
     return tuple(subscripts)
 
@@ -182,8 +201,8 @@ def load(e: Emitter, array: Array, index: Index) -> Scalar:
 def _require_current(e: Emitter, root: Root) -> None:
     if root.original and _written_since(e, root.original[1], root.original[0]):
         raise CompileError(
-            "this reads an array that, on only some paths, is another that has since been written",
-            advice=COPY_ADVICE,
+            "this reads an array that may or may not be another that has since been written",
+            advice=VIEW_ADVICE if root.may_be_view else COPY_ADVICE,
         )
 
 
@@ -235,11 +254,9 @@ def prepare_write(e: Emitter, target: Array, source: Element) -> None:
             f"a complex number does not fit in an array of {target.element.numpy_name}",
             advice="Take its `.real`, or make the array complex.",
         )
-    if target.root.read_only:
-        cause, _, advice = target.root.read_only.partition("\n")
+    if reason := target.read_only or target.root.read_only:
+        cause, _, advice = reason.partition("\n")
         raise BadValue(cause, advice=advice)
-    if any(not s and n is not ONE for s, n in zip(target.steps, target.shape, strict=True)):
-        raise BadValue("a broadcast array is read-only", advice="Write to a `.copy()` of it.")
     materialise(e, target.root)
 
 
@@ -263,14 +280,24 @@ def assign(e: Emitter, target: Array, source: Operand) -> None:
     note_write(e, target.root)
 
 
-def snapshot(e: Emitter, array: Array) -> Array:
+def snapshot(e: Emitter, array: Array, order: Order | None = None) -> Array:
     """`array.copy()`."""
-    return deferred(e, array.element, array.shape, lambda at: load(e, array, at), [array], 0)
+    return deferred(e, array.element, array.shape, partial(load, e, array), [array], 0, order)
+
+
+def view_or_copy(e: Emitter, array: Array, order: Order | None = None) -> Array:
+    """A copy where NumPy may give a view. Whatever would tell the two apart is refused."""
+    copy, source = snapshot(e, array, order), array.root
+    materialise(e, copy.root)
+    originals, time = source.original or (frozenset(), len(e.writes))
+    copy.root.original, copy.root.may_be_view = (originals | source.storage, time), True
+    copy.root.read_only = f"this may be a view or a copy, and so cannot be written\n{VIEW_ADVICE}"
+    return copy
 
 
 def _assign_directly(e: Emitter, target: Array, source: Array) -> bool:
     """Builds one nest, and keeps it if no element is read after it is written."""
-    source = broadcast_to(e, source, target.shape)
+    source = stretched(e, source, target.shape, "this assignment")
     attempt, e.loads = Region(), []
     with e.at(attempt), e.nest(target.shape) as index:
         store(e, target, index, load(e, source, index))
@@ -303,65 +330,62 @@ def _is_in_step(e: Emitter, read: Index, written: Index, varying: set[Value]) ->
     return all(moving) or any(is_fixed(a) and a != b and not (a - b).terms for a, b in pairs)
 
 
-def agreed(e: Emitter, a: Value, b: Value, what: str, note: str = "") -> Value:
+def agreed(e: Emitter, a: Value, b: Value, what: str) -> Value:
     """The one extent that both have to be."""
-    if e.same(a, b):
-        return b if known_int(b) is not None else a
-    x, y = known_int(a), known_int(b)
-    if x is not None and y is not None:
-        raise BadValue(f"{what} needs matching sizes, and has {x} and {y}")
-    length, *ends = e.windows.get(a if x is None else b, (-1,))
+    if not e.same(a, b):
+        x, y = known_int(a), known_int(b)
+        if x is not None and y is not None:
+            raise BadValue(f"{what} needs matching sizes, and has {x} and {y}")
+        _require_match(e, _are_equal(e, a, b), what, a, b)
+    return a if known_int(b) is None else b
+
+
+def _require_match(e: Emitter, holds: Value, what: str, a: Value, b: Value) -> None:
+    e.require(holds, "ValueError", f"{what} needs matching sizes", ", and has {} and {}", a, b)
+
+
+def _are_equal(e: Emitter, a: Value, b: Value) -> Value:
+    window, other = (a, b) if known_int(a) is None else (b, a)
+    length, *ends = e.windows.get(window, (-1,))
     # A comparison of the ends is one that can be moved out of loops.
-    holds = e.apply(ops.SLE, *ends) if length in (x, y) else e.apply(ops.EQ, a, b)
-    e.require(holds, "ValueError", f"{what} needs matching sizes{note}")
-    return a if y is None else b
+    return e.apply(ops.SLE, *ends) if length == known_int(other) else e.apply(ops.EQ, a, b)
 
 
-def _gives_way(e: Emitter, extent: Value, other: Value) -> bool:
-    """Whether `extent` is 1 and is broadcast to `other`. That of `x[i:i + 1]` counts."""
-    if extent is ONE:
-        return other is not ONE
-    is_unit = [n is ONE or e.windows.get(n, (0,))[0] == 1 for n in (extent, other)]
-    return is_unit == [True, False]
-
-
-def _broadcast(e: Emitter, extent: Value, wanted: Value, what: str) -> Value:
-    if extent is ONE:
-        return wanted
-    if _gives_way(e, extent, wanted):
-        agreed(e, extent, ONE, what)
-        return wanted
-    return agreed(e, wanted, extent, what, "; one that is 1 only at run time does not stretch")
-
-
-def broadcast_shape(e: Emitter, shapes: Sequence[Shape], what: str = "broadcasting") -> Shape:
-    shape: list[Value] = [ONE] * max(map(len, shapes))
-    for other in shapes:
-        for axis, extent in enumerate(other, len(shape) - len(other)):
-            pair = (shape[axis], extent)
-            lesser, greater = pair if _gives_way(e, *pair) else pair[::-1]
-            shape[axis] = _broadcast(e, lesser, greater, what)
-    return tuple(shape)
-
-
-def stretched(e: Emitter, array: Array, shape: Shape) -> Array:
-    """`array` seen with a `shape` that it is known to broadcast to."""
+def stretched(e: Emitter, array: Array, shape: Shape, what: str = "broadcasting") -> Array:
+    """`array` broadcast to `shape`. Any leading axes that it has too many must have extent 1."""
+    if array.shape == shape:
+        return array
     padding = len(shape) - array.rank
+    for extent in array.shape[: max(-padding, 0)]:
+        agreed(e, extent, ONE, what)
     extents = (ONE,) * padding + array.shape[max(-padding, 0) :]
     steps = ((),) * padding + array.steps[max(-padding, 0) :]
-    repeats = [_gives_way(e, own, extent) for own, extent in zip(extents, shape, strict=True)]
-    if any(repeats):
+    new = [_stretched(e, *axis, what) for axis in zip(extents, shape, steps, strict=True)]
+    if any(not s and n is not ONE for s, n in zip(new, shape, strict=True)):
         store_if_costly(e, array, COSTLY // 3)
-    elif array.shape == shape:
-        return array
-    return array.viewed(shape, [() if r else step for r, step in zip(repeats, steps, strict=True)])
+    return array.viewed(shape, new)
 
 
-def broadcast_to(e: Emitter, array: Array, shape: Shape) -> Array:
-    padded = (ONE,) * (array.rank - len(shape)) + shape
-    for extent, wanted in zip(array.shape[::-1], padded[::-1], strict=False):
-        _broadcast(e, extent, wanted, "this assignment")
-    return stretched(e, array, shape)
+def _stretched(e: Emitter, own: Value, wanted: Value, steps: Steps, what: str) -> Steps:
+    if own is wanted or (own is not ONE and equal(e, own, wanted)):
+        return steps
+    is_unit = is_one(e, own)
+    if is_unit:
+        return ()
+    if is_single(e, own) and not is_single(e, wanted):
+        agreed(e, own, ONE, what)
+        return ()
+    if is_unit is False or wanted is ONE or is_single(e, own) or is_joined(e, own, wanted):
+        agreed(e, wanted, own, what)
+        return steps
+    # Loop versioning looks for this form, and gives the usual case a copy with plain steps.
+    matches = _are_equal(e, own, wanted)
+    fits = e.apply(ops.OR, matches, e.compare(ops.EQ, own, ONE))
+    _require_match(e, fits, what, wanted, own)
+    factor = e.convert(ops.ZEXT, matches, I64)
+    scaled = [(axis, e.mul(step, factor), step) for axis, step in steps]
+    e.stretches.update({new: (own, old) for _, new, old in scaled if new is not ZERO})
+    return tuple((axis, new) for axis, new, _ in scaled)
 
 
 def pinned(e: Emitter, array: Array) -> tuple[Value, Shape]:
@@ -370,13 +394,7 @@ def pinned(e: Emitter, array: Array) -> tuple[Value, Shape]:
     materialise(e, root)
     for storage in root.storage:
         storage.is_pinned = True
-    strides: list[Value] = []
-    for steps in array.steps:
-        stride: Value = i64(0)
-        for axis, step in steps:
-            stride = e.add(stride, e.mul(step, root.strides[axis]))
-        strides.append(stride)
     distance: Value = i64((array.part or 0) * root.element.part.size)
     for subscript, stride in [*root.prefix, *zip(array.offsets, root.strides, strict=True)]:
         distance = e.add(distance, e.mul(subscript, stride))
-    return e.offset(root.pointer, distance), tuple(strides)
+    return e.offset(root.pointer, distance), strides_of(e, array)

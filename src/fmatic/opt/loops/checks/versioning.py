@@ -6,8 +6,9 @@
                                     the loop as it was
 
 The guard tests what is *hoped* for: that checks pass, that no index is negative, that narrow
-arithmetic does not wrap, and that arrays do not overlap. It has no effects, and the plain copy is
-the whole loop as it was, so a check that fails leaves memory just as it would have.
+arithmetic does not wrap, that no extent of 1 is broadcast, and that arrays do not overlap. It has
+no effects, and the plain copy is the whole loop as it was, so a check that fails leaves memory
+just as it would have.
 """
 
 from __future__ import annotations
@@ -24,6 +25,7 @@ from fmatic.ir import ops, remarks
 from fmatic.ir.builder import Builder
 from fmatic.ir.clone import Cloner
 from fmatic.ir.core import TRUE, Flags, Function, Op, Value, known_int
+from fmatic.ir.types import BOOL
 from fmatic.opt.loops.canonical.trip_counts import FOREVER
 from fmatic.opt.loops.checks.guard import Guard, can_test
 from fmatic.opt.loops.checks.invariants import Path, fixed_paths
@@ -104,6 +106,7 @@ class _Hopes:
         self.arithmetic: list[Op] = []
         self.outcomes: dict[Op, Linear | Value | None] = {}  # None drops a check
         self.paths: dict[Op, Path] = {}
+        self.matches: set[Value] = set()
         self.checks_remain = False
         self.needs_rows = False
 
@@ -118,6 +121,7 @@ class _Hopes:
         )
         outside = [op for op in self.arithmetic if not self._is_inside(op)]
         self.paths = fixed_paths(self.loop, outside, self.nesting)
+        self.matches = _matches(self.arithmetic, self.analysis.function)
         for op in sorted(self.arithmetic + checks, key=self.nesting.start.__getitem__):
             if op.code is ops.CHECK or op.code is ops.FLAG:
                 if self._hope(op.operands[0], True, op):
@@ -131,6 +135,9 @@ class _Hopes:
                     self.scans.offer(op)
             elif op.code is ops.SELECT:
                 self._select(op)
+            elif op.code is ops.ZEXT and op.operands[0] in self.matches:
+                if self._hope(op.operands[0], True, op):
+                    self.outcomes[op] = self.forms.assumed[op.result] = ONE
             else:
                 self._linearise(op)
         for op in inside if self.outcomes else ():
@@ -168,6 +175,8 @@ class _Hopes:
 
     def is_worthwhile(self) -> bool:
         if self.needs_rows or any(map(self._is_inside, self.outcomes)):
+            return True
+        if any(op.operands[0] in self.matches for op in self.outcomes):
             return True
         # Simpler counts and strides matter only to the proof that iterations are independent.
         nest = has_loops(self.loop.regions[0]) and not self.loop.results
@@ -246,6 +255,8 @@ class _Hopes:
         if op.code is (ops.AND if holds else ops.OR):
             a, b = (self._ensure(part, holds, at, fixed, depth - 1) for part in op.operands)
             return None if a is None or b is None else a + b
+        if op.code is ops.OR and holds and (usual := self.matches.intersection(op.operands)):
+            return self._ensure(usual.pop(), holds, at, fixed, depth - 1)
         if op.code is ops.OR and holds and not self.nesting.inside(op.operands[1], self.loop):
             return self._ensure(op.operands[1], holds, at, fixed, depth - 1)
         if op.code not in ORDERINGS:
@@ -304,6 +315,18 @@ class _Hopes:
             outcome = builder.convert(ops.NARROW, outcome.build(builder), op.result.type, Flags.NSW)
         if outcome is not None:
             values[op.result] = outcome
+
+
+def _matches(arithmetic: list[Op], function: Function) -> set[Value]:
+    """The tests that two extents are equal, where one that is not may be 1 and be broadcast.
+
+    Such a test is a factor of a subscript, and one side of an `or` that is checked.
+    """
+    factors = {op.operands[0] for op in arithmetic if op.code is ops.ZEXT}
+    factors = {value for value in factors if value.type is BOOL}
+    checked = (op.operands[0].op for op in function.body.walk() if op.code is ops.CHECK)
+    sides = (side for op in checked if op and op.code is ops.OR for side in op.operands)
+    return factors and factors.intersection(sides)
 
 
 def _tests_sign(test: Op, value: Value) -> bool:

@@ -1,0 +1,292 @@
+"""What a function returns, as results of its signature.
+
+An array that nothing else can see is a result of its own. One that shares memory with an argument
+or with another result is a `View`, which the caller makes after the call:
+
+    t = x * 2
+    return t, t[1:]    # one array result, and a view of it whose length is a second result
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from math import prod
+
+from fmatic.frontends.python.numpy.elementwise import into
+from fmatic.frontends.python.refusals import BadType
+from fmatic.frontends.python.syntax.merges import Transient
+from fmatic.frontends.python.values import layouts, recipes
+from fmatic.frontends.python.values.emitter import Emitter
+from fmatic.frontends.python.values.kinds import (
+    ONE,
+    Array,
+    Operand,
+    Root,
+    Scalar,
+    Storage,
+    describe,
+    is_constant,
+    is_number,
+    is_sequence,
+    regrouped,
+    whole,
+)
+from fmatic.frontends.python.values.scalars import as_scalar, convert
+from fmatic.ir import ops
+from fmatic.ir.core import Region, Value, known_int
+from fmatic.ir.errors import CompileError
+from fmatic.ir.parameters import Parameters
+from fmatic.ir.signature import Argument, ArrayType, Element, Size, dense, product
+from fmatic.ir.types import PTR
+
+MOST_SCRATCH = 256  # elements
+
+Terms = Sequence[tuple[Value, Value]]
+
+
+@dataclass(frozen=True)
+class Output:
+    """Stands in a function's result for one of the signature's arguments and results."""
+
+    index: int
+
+
+@dataclass(frozen=True)
+class View:
+    """Stands for a view of one of `bases`, which `home` picks. Distances are in bytes."""
+
+    bases: Mapping[int, Output]
+    home: int | Output
+    start: int | Output
+    shape: Sequence[int | Output]
+    strides: Sequence[int | Output]
+    element: Element
+    is_read_only: bool
+    may_be_base: bool  # as one that covers all of its base is taken to be, after a branch or loop
+
+
+def array_at(
+    parameters: Parameters,
+    type: ArrayType,
+    pointer: Value,
+    storage: Sequence[Storage] = (),
+    skipped: int = 0,
+    prefix: Terms = (),
+) -> Array:
+    """An argument or result, or the item that `prefix` reaches along its `skipped` first axes."""
+    root = Root(type.element, tuple(map(parameters.size, type.shape[skipped:])), 0, storage)
+    root.pointer, root.prefix, root.is_dense = pointer, prefix, type.strides is None
+    root.strides = tuple(map(parameters.size, type.byte_strides[skipped:]))
+    return whole(root)
+
+
+class Results:
+    def __init__(
+        self, e: Emitter, parameters: Parameters, arguments: Sequence[Argument], as_numpy: bool
+    ) -> None:
+        """Without `as_numpy`, every array but an argument itself is new and in C order."""
+        self.e, self.parameters, self.arguments, self.as_numpy = e, parameters, arguments, as_numpy
+        self.made: list[Argument] = []
+        self.pointers: list[Value] = []
+        self.scalars: list[tuple[Value, Scalar]] = []  # the results that are one number
+        self.given: dict[Array, int] = {}  # the index of each array argument
+        self.escaping: set[Value] = set()  # the pointers that pass through a branch or loop
+        self._outputs: dict[object, Output | View] = {}
+        self._moved: dict[Value, Value] = {}  # the buffers that have become results
+
+    def fresh(self, name: str) -> str:
+        while any(name == other.name for other in (*self.arguments, *self.made)):
+            name += "_"
+        return name
+
+    def returned(self, value: object) -> object:
+        """`value` with an `Output` or a `View` for each array and number in it."""
+        self._outputs.update({array: Output(index) for array, index in self.given.items()})
+        arrays = list(dict.fromkeys(_arrays_in(value)))
+        if self.as_numpy:
+            for array in [array for array in arrays if self._is_view(array, arrays)]:
+                self._outputs[array] = self._view(array)
+        return self._described(value)
+
+    def _described(self, value: object) -> object:
+        if is_sequence(value):
+            return regrouped(type(value), list(map(self._described, value)))
+        if isinstance(value, Array):
+            if value not in self._outputs:
+                self._outputs[value] = self._new(value)
+            return self._outputs[value]
+        if isinstance(value, Scalar) or is_number(value):
+            return self._scalar(as_scalar(value))
+        if not is_constant(value) or isinstance(value, Transient):
+            raise BadType(f"a kernel cannot return {describe(value)}")
+        return value
+
+    def _add(self, type: ArrayType | Element, weak: bool = False) -> tuple[Output, Value]:
+        self.made.append(Argument(self.fresh(f"out{len(self.made) or ''}"), type, weak=weak))
+        self.pointers.append(Value(PTR))
+        return Output(len(self.arguments) + len(self.made) - 1), self.pointers[-1]
+
+    def _scalar(self, scalar: Scalar) -> Output:
+        output, pointer = self._add(scalar.element, scalar.weak)
+        self.scalars.append((pointer, scalar))
+        return output
+
+    def _new(self, array: Array) -> Output:
+        order = (
+            layouts.stride_order(self.e, array) if self.as_numpy else layouts.c_order(array.rank)
+        )
+        output, pointer = self._add(dense(array.element, self._shape_of(array), order.axes))
+        stored = array.permuted(order.axes)
+        type = ArrayType(array.element, self._shape_of(stored))
+        self.deliver(array_at(self.parameters, type, pointer), stored)
+        return output
+
+    def _shape_of(self, item: Operand) -> tuple[Size, ...]:
+        shape = []
+        for extent in item.shape if isinstance(item, Array) else ():
+            size = self.e.size_of(extent)
+            if size is None:
+                raise self.e.unknown(
+                    extent,
+                    "the size of the result depends on values that the kernel computes",
+                    "Fill a large enough array, and return a slice of it."
+                    if self.as_numpy
+                    else "Return a large enough array and the count, and slice it after the call.",
+                )
+            shape.append(size)
+        return tuple(shape)
+
+    def _is_view(self, array: Array, returned: Sequence[Array]) -> bool:
+        """Whether the caller could tell it from a copy."""
+        root, homes = array.root, _homes(array)
+        if array in self._outputs or any(home.owner and home.owner.known for home in homes):
+            return False
+        others = [x for x in returned if x is not array]
+        if any(x.root is not root and x.root.kin & root.kin for x in others):
+            raise CompileError(
+                "two of these results share memory on only some of the paths to here",
+                advice=recipes.COPY_ADVICE,
+            )
+        if any(home.is_argument for home in homes) or any(_may_share(array, x) for x in others):
+            if root.may_be_view:
+                raise self.e.unknown(
+                    self.e.product(array.shape),
+                    "whether this result is a view or a copy is not known when compiling",
+                    recipes.VIEW_ADVICE,
+                )
+            return True
+        repeats = any(not s and n is not ONE for s, n in zip(array.steps, array.shape, strict=True))
+        is_sized = all(self.e.size_of(extent) is not None for extent in array.shape)
+        return not root.may_be_view and (bool(array.read_only) or repeats or not is_sized)
+
+    def _view(self, array: Array) -> Output | View:
+        homes = sorted(_homes(array), key=lambda home: home.serial)
+        bases = {home.serial: self._base(home) for home in homes}
+        is_base = array.is_whole and [array.root] == [home.owner for home in homes]
+        if is_base and not (array.read_only or homes[0].is_argument):
+            return bases[homes[0].serial]
+        home, start, strides = layouts.placement_of(self.e, array)
+        return View(
+            bases,
+            self._integer(home),
+            self._integer(start),
+            list(map(self._integer, array.shape)),
+            list(map(self._integer, strides)),
+            array.element,
+            bool(array.read_only),
+            array.placement is not None,
+        )
+
+    def _integer(self, value: Value) -> int | Output:
+        known = known_int(value)
+        if known is not None:
+            return known
+        output = self._outputs.get(value) or self._scalar(Scalar(Element.i64, value, weak=True))
+        assert isinstance(output, Output)
+        self._outputs[value] = output
+        return output
+
+    def _base(self, home: Storage) -> Output:
+        """The whole array that `home` was made for."""
+        root = home.owner
+        assert root
+        if home.is_argument:
+            return Output(-1 - home.serial)
+        if home not in self._outputs:
+            type = ArrayType(root.element, self._shape_of(whole(root)))
+            recipes.materialise(self.e, root)
+            self._outputs[home], self._moved[root.pointer] = self._add(type)
+            self.escaping.update(self.pointers[-1:] if home.escapes else ())
+        output = self._outputs[home]
+        assert isinstance(output, Output)
+        return output
+
+    def move_buffers(self, body: Region) -> None:
+        """Has the code work in the results that stand for its buffers."""
+        for op in body.walk() if self._moved else ():
+            op.operands = tuple([self._moved.get(value, value) for value in op.operands])
+
+    def deliver(self, target: Array, item: Operand) -> None:
+        """Puts `item` in `target`. A whole local array is made there in the first place."""
+        root = item.root if isinstance(item, Array) and item.is_whole and item.rank else None
+        if not (
+            root
+            and root.recipe is None
+            and root.element is target.element
+            and root.pointer.op
+            and root.pointer.op.code is ops.BUFFER
+            and root.pointer not in self._moved
+            and not any(storage.is_pinned for storage in root.storage)
+            and not (target.root.prefix and _is_scratch(root))
+        ):
+            into(self.e, target, item)
+            return
+        new = target.root
+        for op in root.accesses:
+            terms = list(op.operands[1:])
+            terms[1 : 2 * len(new.strides) : 2] = new.strides
+            op.operands = (new.pointer, *(value for term in new.prefix for value in term), *terms)
+        root.pointer, root.prefix, root.strides = new.pointer, new.prefix, new.strides
+        recipes.note_write(self.e, new)
+
+    def stacked(self, item: Operand, batch: tuple[Size, ...], numbering: Terms) -> Output:
+        """A new stack with `item` at the place that the terms of `numbering` add up to."""
+        if not batch and isinstance(item, Scalar):
+            return self._scalar(convert(self.e, item, item.element))
+        type, size = ArrayType(item.element, batch + self._shape_of(item)), self.parameters.size
+        output, pointer = self._add(type)
+        spacing = product(type.element.size, *type.shape[len(batch) :])
+        prefix = [
+            (index, size(product(self.e.size_of(stride) or 0, spacing)))
+            for index, stride in numbering
+        ]
+        self.deliver(array_at(self.parameters, type, pointer, (), len(batch), prefix), item)
+        return output
+
+
+def _arrays_in(value: object) -> Iterator[Array]:
+    if isinstance(value, Array):
+        yield value
+    elif is_sequence(value):
+        for item in value:
+            yield from _arrays_in(item)
+
+
+def _homes(array: Array) -> set[Storage]:
+    """Where NumPy may have it."""
+    root = array.root
+    homes = {x for x in root.storage.union(root.original[0] if root.original else ()) if x.owner}
+    serial = known_int(array.placement.home) if array.placement and not root.may_be_view else None
+    return {home for home in homes if serial in (None, home.serial)}
+
+
+def _may_share(a: Array, b: Array) -> bool:
+    is_copied = bool(a.root.original or b.root.original)
+    return not _homes(a).isdisjoint(_homes(b)) and (is_copied or a.root.may_overlap(b.root))
+
+
+def _is_scratch(root: Root) -> bool:
+    """A small array that is worked on is best kept private: in registers, or an item to a lane."""
+    extents = [known_int(extent) for extent in root.shape]
+    return root.is_read and None not in extents and prod(filter(None, extents)) <= MOST_SCRATCH
