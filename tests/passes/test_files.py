@@ -28,7 +28,7 @@ def output_of(name, text):
     module = parse_module(text)
     target = re.search(r"^# target: (\S+)", text, re.M)
     signature = parse_program(text).signature if "\nsignature " in text else None
-    options = replace(default_options(), threaded=signature)
+    options = replace(default_options(), threaded=signature, poll="poll")
     with remarks.collecting() as said:
         driver.run_passes([BY_NAME[name]], module, lookup(target[1] if target else "avx2"), options)
     return "".join(f"# {remark.text}\n" for remark in said) + to_text(module)

@@ -326,13 +326,17 @@ class _Allocator:
     # Calls, returns and edges.
 
     def obey(self, inst: Inst, fixed: Fixed) -> None:
-        """Puts the operands in their fixed places, and moves what must last out of the way."""
+        """Puts the operands in their fixed places, and moves what must last out of the way.
+
+        A rare call saves and restores registers itself. A slot would be filled on the usual path.
+        """
         where, busy = self.where, self.taken
         moves: list[Move] = [
             (place, self.location(reg, where), reg)
             for reg, place in zip(inst.uses, fixed.uses, strict=True)
         ]
         ruined = fixed.clobbers | mask_of(fixed.uses)
+        is_rare, restored = self.block.cold and self.routine.shares_slots, list[Move]()
         for reg, place in list(where.items()):
             dies = self.last.get(reg, inf) <= self.at or inst.form is RETURN
             cut = reg.bank == VECTOR and reg.size > fixed.vector_bytes
@@ -343,9 +347,16 @@ class _Allocator:
                     self.hold(reg, self.pick(reg, free))
                     busy |= 1 << where[reg]
                     moves.append((where[reg], place, reg))
+                elif is_rare and not (dies or reg.home or reg.slot):
+                    free = self.banks[reg.bank] & ~busy if place == fixed.result else 1 << place
+                    if free := free & ~mask_of([fixed.result] if inst.result else []):
+                        self.hold(reg, self.pick(reg, free))
+                        busy |= 1 << where[reg]
+                        moves.append((self.mover.shelf(place, reg.size), place, reg))
+                        restored.append((where[reg], moves[-1][0], reg))
         self.out += self.mover.at_once(moves, busy)
         inst.places, inst.place = list(fixed.uses), fixed.result
-        self.out.append(inst)
+        self.out += inst, *(self.mover.move(*move) for move in restored)
         if inst.result:
             self.define(inst.result, fixed.result)
 

@@ -87,5 +87,9 @@ class Mover:
         free = self.banks[bank] & ~busy & (self.touched | ~self.target.convention.preserved)
         return (free & -free).bit_length() - 1 if free else None
 
+    def shelf(self, place: int, size: int) -> Slot:
+        """Where that register's value waits during a call."""
+        return self._spare(f"register {place}", size)
+
     def _spare(self, purpose: str, size: int) -> Slot:
         return self._spares.setdefault((purpose, size), Slot(size))

@@ -15,12 +15,16 @@ if TYPE_CHECKING:
     from fmatic.plan.schedule.script import Chooser
 
 
+POLL = "fmatic.poll"  # the runtime's
+
+
 @record
 class Options:
     skip: tuple[str, ...] = ()  # names of passes
     print_after: tuple[str, ...] = ()
     verify: bool = False  # the IR after each pass, and each register allocation
     threaded: Signature | None = None  # by which Python calls code that may use threads
+    poll: str | None = None  # the function that long loops call now and then, to be stopped
     schedule: str | Chooser = ""  # steps for the planner; it chooses for nests that have none
     tune: bool = False  # code that runs here is first timed under several schedules
 

@@ -299,6 +299,13 @@ OPTIMISING: list[Row] = [
 
 # From planned loops to what a CPU's back end selects.
 LOWERING: list[Row] = [
+    Pass(
+        "polls",
+        "opt.lowering.polls:insert_polls",
+        "let Ctrl-C stop long loops and recursion, in code that Python calls",
+        takes=("poll",),
+        whole_module=True,
+    ),
     CONVENTION,
     LEGALISE,
     Pass(LICM.name, LICM.home, LICM.summary, takes=("target",)),

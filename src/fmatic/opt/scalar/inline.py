@@ -25,9 +25,9 @@ def inline_calls(module: Module) -> None:
     functions = module.functions
     if len(functions) == 1 and all(function.exported for function in functions.values()):
         return
-    mentions = {name: list(_mentions(function, module)) for name, function in functions.items()}
-    inliner = _Inliner(module, Counter(name for names in mentions.values() for name in names))
-    acyclic = _callees_first(mentions)
+    named = {name: list(mentions(function, module)) for name, function in functions.items()}
+    inliner = _Inliner(module, Counter(name for names in named.values() for name in names))
+    acyclic = _callees_first(named)
     for name in acyclic:
         inliner.expand(functions[name])
         inliner.offer(functions[name])
@@ -36,7 +36,7 @@ def inline_calls(module: Module) -> None:
     _drop_idle(module)
 
 
-def _mentions(function: Function, module: Module) -> Iterator[str]:
+def mentions(function: Function, module: Module) -> Iterator[str]:
     for op in function.body.walk():
         for value in op.operands:
             if type(value) is Symbol and value.name in module.functions:
@@ -66,11 +66,11 @@ def _drop_idle(module: Module) -> None:
         name = pending.pop()
         if name not in reached:
             reached.add(name)
-            pending += _mentions(module.functions[name], module)
+            pending += mentions(module.functions[name], module)
     module.functions = {name: f for name, f in module.functions.items() if name in reached}
 
 
-def _fits(call: Op, callee: Function) -> bool:
+def fits(call: Op, callee: Function) -> bool:
     """C lets a call disagree with its callee, as every call of a variadic function does."""
     given = [value.type for value in (*call.operands[1:], *call.results)]
     wanted = [*(param.type for param in callee.params), *callee.results]
@@ -113,7 +113,7 @@ class _Inliner:
         if type(symbol) is not Symbol or symbol.name not in self.offered:
             return None
         callee = self.module.functions[symbol.name]
-        if not _fits(call, callee):
+        if not fits(call, callee):
             return None
         size, nesting = self.offered[symbol.name]
         if depth + nesting > _DEEPEST or (callee.ordered_sums and not caller.ordered_sums):
@@ -132,7 +132,7 @@ class _Inliner:
         if returns == body.ops[-1:]:
             self.replaced.update(zip(call.results, body.ops.pop().operands, strict=True))
             return body.ops
-        call.code, call.operands, call.regions = ops.BLOCK, (), (body,)
+        call.code, call.operands, call.attr, call.regions = ops.BLOCK, (), None, (body,)
         for op in returns:
             op.code, op.attr = ops.JUMP, call
         return [call]

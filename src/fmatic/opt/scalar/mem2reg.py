@@ -43,6 +43,13 @@ def promote_buffers(function: Function) -> None:
             break
 
 
+def promote_variable(function: Function, pointer: Value, type: Type) -> None:
+    """For a pass's own variable: an undefined pointer that is only loaded and stored."""
+    accesses = (op for op in function.body.walk() if op.operands[:1] == (pointer,))
+    slots = dict.fromkeys(accesses, _Slot(pointer, type))
+    _Promoter(slots, function.body).region(function.body, None)
+
+
 def _find_slots(function: Function) -> dict[Op, _Slot]:
     """The slot of each access to a buffer that can be promoted."""
     everything = list(function.body.walk())

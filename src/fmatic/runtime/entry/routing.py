@@ -22,7 +22,7 @@ from fmatic.runtime.entry.route import Unroutable as Unroutable
 from fmatic.runtime.entry.rows import Row
 from fmatic.runtime.entry.sources import Call, Held, Path, Source, path_of
 from fmatic.runtime.entry.watches import Holds
-from fmatic.runtime.jit.frame import STATUS
+from fmatic.runtime.jit.frame import OUTCOME
 from fmatic.runtime.jit.layout import UNBOUNDED, Condition, distinct_elements
 from fmatic.runtime.jit.specialisation import Specialisation
 
@@ -265,13 +265,15 @@ class _Writer:
             long = route.size(Derived("-", work.size, LONG_WORK))
         ready = None if code.finish else self._ready_answer()
         answer = ready or route.constant(0)
-        route.row(Row.RUN, self.variant.address, *answer, *long, repeats_failures)
+        route.row(Row.RUN, self.variant.address, *answer, *long, repeats_failures, 0)
+        start = len(route.words)
         if self.variant.can_fail and not repeats_failures:
-            status = route.invoke(c_address("PyLong_FromLongLong"), [in_slot(STATUS)])
-            route.call(self.variant.raise_failure, [in_slot(status)])
+            boxed = (route.invoke(c_address("PyLong_FromLongLong"), [in_slot(n)]) for n in OUTCOME)
+            route.call(self.variant.raise_failure, [*map(in_slot, boxed)])  # or it only warns
+            route.words[start - 1] = 8 * (len(route.words) - start)
         if ready:
-            return
-        if isinstance(code.returns, tuple):
+            answer = ready
+        elif isinstance(code.returns, tuple):
             answer = route.call(_pack, [self._object(index) for index in code.returns])
         else:
             answer = self._object(code.returns)

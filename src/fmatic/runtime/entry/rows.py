@@ -41,9 +41,10 @@ class Row(IntEnum):
     INVOKE = 2
     # two arrays' first slots, 0 or 1: tests whether they overlap
     OVERLAP = 3
-    # thunk, place of the answer, place that is above zero for long work, 0 or 1: runs the code and
-    # ends the call, unless a check fails or the answer is still null. With 1, a call that fails is
-    # made again in Python, so its code must write to no argument.
+    # thunk, place of the answer, place that is above zero for long work, 0 or 1, a count of bytes:
+    # runs the code and ends the call, unless a check fails or the answer is still null. With 1, a
+    # call that fails is made again in Python, so its code must write to no argument. The next rows,
+    # of that many bytes, run only after a failure.
     RUN = 4
     # place of the answer: ends the call
     END = 5

@@ -336,14 +336,12 @@ class _Entry(CBuilder):
             self.do("PyEval_RestoreThread", thread)
         with self.inside(long.regions[1]):
             self.call(thunk, [self.frame, status])
-        repeats = self._field()
-        with (
-            self.when(self.equal(self.load(I32, status), 0)),
-            self.when(self.differs(answer, NULL)),
-        ):
-            self._end(answer)
-        with self.when(self.differs(repeats, 0)):
-            self.leave_if(self.differs(self.load(I32, status), 0), self.unknown)
+        repeats, failing = self._field(), self._field()
+        with self.when(self.equal(self.load(I32, status), 0)):
+            with self.when(self.differs(answer, NULL)):
+                self._end(answer)
+            self.jump(self.rows, self.offset(self.row, self.add(failing, self.read)))
+        self.leave_if(self.differs(repeats, 0), self.unknown)
 
     def _end(self, answer: Value) -> None:
         """The newest owned object, which the answer usually is, just changes hands."""

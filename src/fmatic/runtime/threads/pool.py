@@ -16,7 +16,9 @@ from functools import partial
 from fmatic.ir import ops
 from fmatic.ir.core import Access, Module, Symbol, Value, constant, i64
 from fmatic.ir.types import BOOL, I32, I64, PTR
+from fmatic.pipeline.options import POLL
 from fmatic.runtime.cbuilder import CBuilder
+from fmatic.runtime.threads.interrupts import note_pool_caller
 
 ENTRY, STATE = "fmatic.parallel", "fmatic.pool"
 
@@ -90,6 +92,7 @@ def _share(b: CBuilder, job: Value, helpers: Value) -> None:
     workers, thread = _state(b, WORKERS), b.buffer(8)
     b.do("fegetenv", b.offset(job, _FLOAT_MODES))
     b.store(_state(b, JOB), job)
+    note_pool_caller(b)
     with b.inside(b.for_(helpers).regions[0]):
         _post(b, _state(b, OFFERED))
     with (
@@ -104,8 +107,13 @@ def _share(b: CBuilder, job: Value, helpers: Value) -> None:
         return [b.sub(taken[0], b.convert(ops.ZEXT, unwanted, I64))]
 
     (taken,) = b.counted(helpers, [helpers], take_back)
+
+    def sleep(semaphore: Value) -> Value:
+        b.do(POLL)  # for the workers to learn of Ctrl-C
+        return b.waits_briefly(semaphore)
+
     with b.inside(b.for_(taken).regions[0]):
-        _wait(b, _state(b, FINISHED), b.waits_briefly)
+        _wait(b, _state(b, FINISHED), sleep)
 
 
 def _work(b: CBuilder) -> None:

@@ -15,11 +15,14 @@ from fmatic.runtime.platform.system import system
 if TYPE_CHECKING:
     from fmatic.runtime.jit import compiling
     from fmatic.runtime.platform import pages
-    from fmatic.runtime.threads import pool
+    from fmatic.runtime.threads import interrupts, pool
 else:
     compiling = Late("fmatic.runtime.jit.compiling")
     pages = Late("fmatic.runtime.platform.pages")
-    pool = Late("fmatic.runtime.threads.pool")
+    pool, interrupts = (
+        Late("fmatic.runtime.threads.pool"),
+        Late("fmatic.runtime.threads.interrupts"),
+    )
 
 MOST_THREADS = 1024
 
@@ -68,7 +71,7 @@ class _Pool:
         self._state = ctypes.addressof(self._memory) + -ctypes.addressof(self._memory) % 64
         self._code = pages.Executable(
             compiling.compile_plainly(pool.pool_module()),
-            lambda name: self._state if name == pool.STATE else pages.symbol_address(name),
+            lambda name: self._state if name == pool.STATE else interrupts.address(name),
         )
         self.entry = self._code.address(pool.ENTRY)
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
