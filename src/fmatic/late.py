@@ -45,11 +45,13 @@ class Late:
 
     def __init__(self, name: str) -> None:
         self._name = name
+        self._module: ModuleType | None = None
 
     def __getattr__(self, attribute: str) -> Any:
         if attribute.startswith("__"):  # as `inspect` and `doctest` ask of every global
             raise AttributeError(attribute)
-        return getattr(module(self._name), attribute)
+        self._module = self._module or module(self._name)
+        return getattr(self._module, attribute)
 
 
 def _imported(name: str, deferred: Sequence[int]) -> ModuleType:

@@ -6,8 +6,10 @@ a decision repeats it becomes a route, and the call entry serves such calls with
 
 from __future__ import annotations
 
+import sys
 import weakref
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
@@ -48,7 +50,7 @@ class Dispatcher(_Vectorcall):
         self._compiled: dict[Hashable, Any] = {}
         self._first_sizes: dict[Hashable, Hashable] = {}
         self._forwarded: dict[Hashable, bool] = {}
-        self._followed: set[Known] = set()
+        self._followed: dict[Known, weakref.ref[Handle]] = {}
         self.written_sources: frozenset[Source] = frozenset()  # of any call so far
 
     def __reduce__(self) -> str | tuple[Any, ...]:
@@ -156,15 +158,15 @@ class Dispatcher(_Vectorcall):
         """Arranges for what is kept for each constant among `values` to go when it does."""
         for value in values:
             if isinstance(value, Handle) and value.known not in self._followed:
-                self._followed.add(value.known)
-                weakref.finalize(value, _release, weakref.ref(self), value.known).atexit = False
+                release = partial(_release, weakref.ref(self), value.known)
+                self._followed[value.known] = weakref.ref(value, release)
             elif isinstance(value, (tuple, list)):
                 self.follow(value)
 
     def _release(self, known: Known) -> None:
         """The collector may call this in the middle of anything, so no dictionary is edited."""
         with LOCK:
-            self._followed.discard(known)
+            self._followed.pop(known, None)
             self._compiled = _without(known, self._compiled)
             self._first_sizes = _without(known, self._first_sizes)
             self._routes = {k: r for k, r in self._routes.copy().items() if known not in r.knowns}
@@ -195,8 +197,8 @@ class Dispatcher(_Vectorcall):
             self._publish()
 
 
-def _release(dispatcher: weakref.ref[Dispatcher], known: Known) -> None:
-    if alive := dispatcher():
+def _release(dispatcher: weakref.ref[Dispatcher], known: Known, handle: object) -> None:
+    if not sys.is_finalizing() and (alive := dispatcher()):
         alive._release(known)
 
 
