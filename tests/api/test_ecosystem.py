@@ -3,6 +3,7 @@
 import copy
 import math
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -25,8 +26,43 @@ def test_tensordot_is_numpys(axes):
     assert_allclose(found, np.tensordot(a, b, axes), strict=True)
 
 
+@pytest.mark.parametrize(
+    ("a", "b", "axes"),
+    [
+        (sample(2, 3), sample(2, 3), 2),
+        (sample(3), sample(3), -1),
+        (sample(), sample(), 0),
+        (sample(0, 2), sample(0, 3), (0, 0)),
+        (sample(3).astype("f2"), sample(3).astype("c8"), 1),
+        (np.arange(3).astype("m8[s]"), np.arange(3).astype("m8[s]"), 1),
+        (np.arange(3).astype("m8[s]"), np.arange(3), 1),
+        (np.array(["a", "b"], object), [1, 2], 1),
+        (np.ones((1,) * 40), np.ones((1,) * 40), 10),
+        (sample(2, 2).view(np.matrix), sample(2, 2), 1),
+        (sample(2, 3), sample(3), 2),
+        (sample(2, 2), sample(2, 2), ([0, 0], [0, 1])),
+        (sample(2, 2), sample(2, 2), ([0], [5])),
+        (sample(2, 2), sample(2, 2), 1.0),
+    ],
+)
+def test_tensordot_at_its_edges(a, b, axes):
+    try:
+        expected = np.tensordot(a, b, axes)
+    except (ValueError, IndexError, TypeError) as error:
+        with pytest.raises(type(error), match=re.escape(str(error))):
+            fm.tensordot(a, b, axes)
+    else:
+        found = fm.tensordot(a, b, axes)
+        assert (type(found), found.shape, found.dtype) == (
+            np.ndarray,
+            expected.shape,
+            expected.dtype,
+        )
+        assert (found == expected).all() or np.allclose(found, expected)
+
+
 def test_tensordot_does_not_broadcast():
-    with pytest.raises(ValueError, match="matching sizes"):
+    with pytest.raises(ValueError, match="shape-mismatch"):
         fm.tensordot(sample(2, 1), sample(3, 2), 1)
 
 

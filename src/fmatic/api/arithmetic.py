@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from fmatic.frontends.flags import parse_flags
 from fmatic.ir.evaluate import fused_multiply_add
+from fmatic.ir.plain import require_plain
 
 T = TypeVar("T")
 
@@ -19,6 +20,7 @@ def fma(a: ArrayLike, b: ArrayLike, c: ArrayLike) -> Any:
 
     16-bit floats are fused in float32, and then rounded to their own type.
     """
+    require_plain("an operand", (a, b, c))
     operands = [x if type(x) in (bool, int, float) else np.asarray(x) for x in (a, b, c)]
     dtype = np.result_type(*operands)
     if dtype.kind in "biu":

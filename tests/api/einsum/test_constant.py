@@ -70,7 +70,7 @@ def test_repr():
 
 @pytest.mark.parametrize("bad", ["text", [object()], np.ma.array([1.0]), np.zeros(2, "M8[s]")])
 def test_only_numbers_are_taken(bad):
-    with pytest.raises(TypeError, match="a constant h"):
+    with pytest.raises(TypeError, match=r"a constant holds|is a MaskedArray"):
         fm.constant(bad)
 
 

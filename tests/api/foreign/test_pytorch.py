@@ -5,6 +5,7 @@ import fmatic as fm
 from tests.harness.needs import require_module
 
 torch = require_module("torch")
+require_module("torch.fx.experimental.proxy_tensor")
 
 
 def sample(*shape, dtype=torch.float64, **options):
@@ -157,3 +158,104 @@ def test_torch_compile_does_not_trace_the_compiler():
     found = torch.compile(loss, backend="eager")(a)
     torch.testing.assert_close(found, (a @ a.T).sum() + a.norm(dim=1).sum())
     assert found.requires_grad
+
+
+def traced_by_make_fx(**options):
+    return lambda f, x: torch.fx.experimental.proxy_tensor.make_fx(f, **options)(x)
+
+
+def exported(function, example, **options):
+    module = type("Module", (torch.nn.Module,), {"forward": lambda self, x: function(x)})()
+    return torch.export.export(module, (example,), **options).module()
+
+
+TRACERS = {
+    "make_fx": traced_by_make_fx(),
+    "make_fx, fake": traced_by_make_fx(tracing_mode="fake"),
+    "make_fx, symbolic": traced_by_make_fx(tracing_mode="symbolic"),
+    "make_fx, before dispatch": traced_by_make_fx(pre_dispatch=True),
+    "functionalize": lambda f, x: torch.func.functionalize(f),
+    "symbolic_trace": lambda f, x: torch.fx.symbolic_trace(f),
+    "jit.trace": torch.jit.trace,
+    "export": exported,
+}
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("name", TRACERS)
+def test_a_traced_call_is_recorded_or_refused(name):
+    ones, threes = torch.ones(2, 2), torch.full((2, 2), 3.0)
+    for product in (fm.matmul, lambda a, b: fm.einsum("ij,jk", a, b)):
+        graph = TRACERS[name](lambda x: product(x, x) + 1, ones)  # noqa: B023
+        assert (graph(threes) == 19).all()
+    for function in (normalised, double, fm.compile("ij->", "f32[2,2]")):
+        with pytest.raises(TypeError, match=r"tracing|transform|Proxy"):
+            TRACERS[name](lambda x: function(x), ones)(threes)  # noqa: B023
+    assert (ones == 1).all()
+
+
+def test_modes_see_a_drop_in_and_refuse_a_kernel():
+    seen = []
+
+    class Functions(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            seen.append(function.__name__)
+            return function(*args, **kwargs or {})
+
+    class Operations(torch.utils._python_dispatch.TorchDispatchMode):
+        __torch_dispatch__ = Functions.__torch_function__
+
+    a = sample(3, 3)
+    for mode, name in [(Functions(), "matmul"), (Operations(), "mm.default")]:
+        with mode:
+            product = fm.matmul(a, a)
+            with pytest.raises(TypeError, match="mode"):
+                normalised(a)
+        assert name in seen and torch.equal(product, a @ a)
+    with torch.device("meta"):
+        torch.testing.assert_close(normalised(a)[0], a.norm(dim=1))
+
+
+def test_a_subclass_keeps_its_class_or_is_refused():
+    class Tagged(torch.Tensor):
+        pass
+
+    a = sample(3, 3)
+    assert type(fm.matmul(a.as_subclass(Tagged), a)) is Tagged
+    with pytest.raises(TypeError, match="a Tagged has operations of its own"):
+        normalised(a.as_subclass(Tagged))
+    assert normalised(torch.nn.Parameter(a, requires_grad=False))[0].shape == (3,)
+    fake = torch._subclasses.FakeTensorMode().from_tensor(a)
+    assert type(fm.matmul(fake, fake)) is type(fake)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.complex64])
+def test_a_call_leaves_its_tensors_as_it_found_them(dtype):
+    tensors = a, out, x = [torch.ones(2, 2, dtype=dtype) for _ in range(3)]
+    fm.matmul(a, a, out=out)
+    double(x)
+    fm.compile("ij->", a)
+    assert a._version == 0
+    for tensor in tensors:
+        assert tensor.resize_(8, 8).shape == (8, 8)
+
+
+def test_a_tensor_without_memory_is_refused():
+    a = sample(4, 3)
+    row = a[2]
+    a.untyped_storage().resize_(0)
+    with pytest.raises(TypeError, match="has none"):
+        normalised(row)
+
+
+def test_a_labelled_array_beside_a_tensor_is_refused():
+    with pytest.raises(TypeError, match="MaskedArray"):
+        fm.matmul(sample(2, 2), np.ma.ones((2, 2)))
+
+
+def test_a_view_of_any_argument_is_a_view_that_autograd_knows():
+    parts = fm.kernel(lambda a, b: (b[1:, ::2], b.imag))
+    b = sample(4, 3, 4, dtype=torch.complex128)[1]
+    for view, expected in zip(parts(sample(2), b), (b[1:, ::2], b.imag), strict=True):
+        before = b._version
+        assert view.is_set_to(expected) and view.zero_()._version == b._version > before

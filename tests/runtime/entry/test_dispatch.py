@@ -66,7 +66,7 @@ def test_byte_swapped_arrays_and_subclasses_never_reach_a_route(add):
     warmed(add, x, x)
     with pytest.raises(TypeError, match=">f8"):
         add(x.astype(">f8"), x)
-    assert goes_to_python(add, np.ma.array(x), x)
+    assert goes_to_python(add, x.view(np.recarray), x)
 
 
 def test_a_sweep_of_batch_lengths_compiles_three_times():

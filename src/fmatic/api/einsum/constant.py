@@ -12,6 +12,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from fmatic.api.einsum.dropins import einsum, matmul
 from fmatic.api.einsum.handovers import dense_call
 from fmatic.ir.known import Handle, Known, Numbers
+from fmatic.ir.plain import require_plain
 from fmatic.runtime.arrays import element_of
 
 
@@ -39,8 +40,7 @@ def constant(array: Any, *, sparse: bool | None = None) -> Constant:
 
 
 def _numbers(array: Any) -> Numbers:
-    if type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray):
-        raise TypeError("a constant has no mask; pass the array's `.filled(0)`")
+    require_plain("the array", array)
     values = np.asarray(array)
     values = values.astype(values.dtype.newbyteorder("="), copy=False)
     if element_of(values.dtype) is None:

@@ -52,6 +52,8 @@ class _OnBlocks:
 
 
 class Dask(Library):
+    array_type = da.Array
+
     def example(self, array: Any) -> Array:
         return np.empty(array.chunksize, array.dtype)
 

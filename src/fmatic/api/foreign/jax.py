@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from fmatic.api.call.callee import Arguments, Callee, Convention, Keywords, outline
-from fmatic.api.foreign.library import Opaque, Viewable, leaves
+from fmatic.api.foreign.library import Viewable, leaves
 from fmatic.frontends.python.kernels import KernelSource
 from fmatic.runtime.arrays import Array, blank
 from fmatic.runtime.entry.sources import mapped
+from fmatic.runtime.tensors import Opaque
 
 
 class Jax(Viewable):

@@ -13,12 +13,13 @@ import numpy as np
 from fmatic import late
 from fmatic.api.foreign.library import Library
 
-# The module that deals with each library, and where the library has its type of array.
-_ARRAY_TYPES = {
-    "pytorch": ("torch", "Tensor"),
-    "jax": ("jax", "Array"),
-    "dask": ("dask.array", "Array"),
-}
+# Where each library has its types of array, and the module that deals with them.
+_ARRAY_TYPES = (
+    ("torch", "Tensor", "pytorch"),
+    ("torch.fx", "Proxy", "pytorch"),
+    ("jax", "Array", "jax"),
+    ("dask.array", "Array", "dask"),
+)
 _PLAIN = frozenset({np.ndarray, str, int, float, complex, bool, type(None)})
 
 
@@ -46,7 +47,7 @@ def _libraries(values: Iterable[object]) -> set[str]:
             continue
         if isinstance(value, (tuple, list)):
             found |= _libraries(value)
-        for name, (module, kind) in _ARRAY_TYPES.items():
+        for module, kind, name in _ARRAY_TYPES:
             if isinstance(value, getattr(sys.modules.get(module), kind, ())):
                 found.add(name)
                 break

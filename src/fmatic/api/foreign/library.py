@@ -11,16 +11,19 @@ import numpy as np
 from fmatic.api.call.callee import Arguments, Callee, Convention, Keywords
 from fmatic.frontends.python.kernels import KernelSource
 from fmatic.ir.known import Handle
-from fmatic.runtime.arrays import Array
+from fmatic.ir.plain import require_plain
+from fmatic.runtime.arrays import Array, overlap
 from fmatic.runtime.entry.sources import mapped
-
-
-class Opaque(TypeError):
-    """An array's elements cannot be read in place."""
+from fmatic.runtime.tensors import Opaque
 
 
 class Library(ABC):
+    array_type: type | tuple[type, ...]
+
     def serve(self, function: Callee, args: Arguments, kwargs: Keywords) -> Any:
+        for value in leaves(args, kwargs):
+            if not isinstance(value, self.array_type):
+                require_plain("an argument", value)
         if function.convention:
             return self.call_dropin(function, function.convention, args, kwargs)
         if isinstance(function, KernelSource):
@@ -49,14 +52,13 @@ class Library(ABC):
 class Viewable(Library):
     """A library whose arrays NumPy can view."""
 
-    array_type: type
-
     @abstractmethod
     def view(self, array: Any) -> Array:
         """Raises `Opaque`."""
 
     @abstractmethod
-    def wrap(self, array: Array, like: Any) -> Any: ...
+    def wrap(self, array: Array, like: Any) -> Any:
+        """`like` is an argument: the one whose memory `array` views, if there is one."""
 
     @abstractmethod
     def own_function(self, convention: Convention, args: list[Any], **kwargs: Any) -> Any:
@@ -66,13 +68,13 @@ class Viewable(Library):
         return self.view(array)
 
     def call(self, function: Callee, args: Arguments, kwargs: Keywords) -> Any:
-        viewed: list[Any] = []
+        viewed: list[tuple[Any, Any]] = []
         originals: dict[int, object] = {}
 
         def view(value: object) -> object:
             array = self.view(value) if isinstance(value, self.array_type) else value
             if array is not value:
-                viewed.append(value)
+                viewed.append((array, value))
             originals[id(array)] = value
             return array
 
@@ -81,7 +83,9 @@ class Viewable(Library):
                 return value
             if id(value) in originals:
                 return originals[id(value)]
-            return self.wrap(np.asarray(value), viewed[0])
+            array = np.asarray(value)
+            owners = (x for seen, x in viewed if array.base is not None and overlap(array, seen))
+            return self.wrap(array, next(owners, viewed[0][1]))
 
         plain, named = mapped(view, args), {name: mapped(view, x) for name, x in kwargs.items()}
         return mapped(wrap, function(*plain, **named))

@@ -5,19 +5,20 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
-from torch.autograd.forward_ad import unpack_dual
 
 from fmatic.api.call.callee import Arguments, Callee, Convention, Keywords, ProductConvention
-from fmatic.api.foreign.library import Opaque, Viewable, leaves
+from fmatic.api.foreign.library import Viewable, leaves
 from fmatic.frontends.einsum.subscripts import Subscripts, Term
 from fmatic.ir.known import Handle
 from fmatic.ir.signature import Element
-from fmatic.runtime.arrays import Array, dtype_of, element_of
+from fmatic.runtime.arrays import Array, dtype_of, element_of, overlap
 from fmatic.runtime.entry.sources import Call
+from fmatic.runtime.tensors import Opaque, require_plain_tensor
 
 
 def _untraced(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -33,8 +34,29 @@ def _untraced(method: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+# The elements of each dtype. NumPy's interface has no word for bfloat16.
+_ELEMENTS = {getattr(torch, element.numpy_name, None): element for element in Element}
+
+
+def _memory_of(tensor: Any) -> Array:
+    """`Tensor.numpy` would forbid for ever that the tensor is resized."""
+    if not tensor.is_cpu or (element := _ELEMENTS.get(tensor.dtype)) is None:
+        raise Opaque(f"the memory of a tensor of {tensor.dtype} on {tensor.device} cannot be read")
+    dtype = dtype_of(element)
+    if not tensor.numel():
+        return np.empty(tensor.shape, dtype)
+    interface = {
+        "data": (tensor.data_ptr(), False),
+        "shape": tuple(tensor.shape),
+        "strides": tuple([stride * element.size for stride in tensor.stride()]),
+        "typestr": dtype.str,
+    }
+    array = np.asarray(SimpleNamespace(__array_interface__=interface, tensor=tensor))
+    return array.view(dtype) if element is Element.bf16 else array
+
+
 class Torch(Viewable):
-    array_type = torch.Tensor
+    array_type = torch.Tensor, torch.fx.Proxy
 
     def view(self, array: Any) -> Array:
         if _needs_gradient(array):
@@ -42,19 +64,12 @@ class Torch(Viewable):
                 "only `einsum` and `matmul` pass gradients, and a tensor requires them; pass "
                 "`tensor.detach()`, or call under `torch.no_grad()`"
             )
-        if torch.jit.is_tracing() or unpack_dual(array).tangent is not None:
-            raise Opaque("PyTorch is tracing a tensor, or carrying its tangent")
-        try:
-            if array.is_conj() or array.is_neg():
-                copy = self.view(array.resolve_conj().resolve_neg())
-                copy.flags.writeable = False
-                return copy
-            if array.dtype is torch.bfloat16:
-                return self.view(array.view(torch.int16)).view(dtype_of(Element.bf16))
-            found: Array = array.numpy()
-        except (RuntimeError, TypeError) as error:
-            raise Opaque(f"a tensor's memory cannot be read: {error}") from None
-        return found
+        require_plain_tensor(torch, array)
+        if array.is_conj() or array.is_neg():
+            copy = self.view(array.resolve_conj().resolve_neg())
+            copy.flags.writeable = False
+            return copy
+        return _memory_of(array)
 
     def wrap(self, array: Array, like: Any) -> Any:
         if not array.flags.writeable or min(array.strides, default=0) < 0:
@@ -63,16 +78,19 @@ class Torch(Viewable):
             tensor = torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
         else:
             tensor = torch.from_numpy(array)
-        is_alike = like is not None and like.dtype is tensor.dtype
-        if is_alike and array.size and tensor.data_ptr() == like.data_ptr():
-            # A transpose or a diagonal. Autograd sees writes only through views of its own making.
-            return like.as_strided(tensor.shape, tensor.stride())
-        return tensor
+        if like is None or array.base is None or not overlap(array, _memory_of(like)):
+            return tensor
+        # Autograd sees writes only through views of its own making.
+        like = torch.view_as_real(like) if like.is_complex() > tensor.is_complex() else like
+        steps, is_between = divmod(array.ctypes.data - like.data_ptr(), array.itemsize)
+        if like.dtype is not tensor.dtype or is_between:
+            return tensor
+        return like.as_strided(tensor.shape, tensor.stride(), like.storage_offset() + steps)
 
     def own_function(self, convention: Convention, args: list[Any], **kwargs: Any) -> Any:
         dtype = kwargs.pop("dtype", None)
         for place in convention.operand_places(tuple(args)):
-            if not isinstance(args[place], torch.Tensor):
+            if not isinstance(args[place], self.array_type):
                 args[place] = self.wrap(np.array(args[place]), None)
             if dtype is not None:
                 args[place] = args[place].to(getattr(torch, np.dtype(dtype).name))
@@ -119,7 +137,7 @@ class Torch(Viewable):
     def _can_view(self, args: Arguments) -> bool:
         try:
             for array in args:
-                if isinstance(array, torch.Tensor):
+                if isinstance(array, self.array_type):
                     self.view(array)
         except Opaque:
             return False

@@ -16,6 +16,7 @@ from fmatic.frontends.python.values.kinds import regrouped
 from fmatic.frontends.python.values.scalars import PYTHON_TYPES, limits
 from fmatic.frontends.typenames import parse_type
 from fmatic.ir.known import Handle
+from fmatic.ir.plain import require_plain
 from fmatic.ir.signature import Argument, ArrayType, Element
 from fmatic.runtime.arrays import Array, element_of
 from fmatic.runtime.entry.sources import Call, Held, Path, Source, mapped
@@ -247,11 +248,7 @@ def _is_list_of_objects(value: object) -> bool:
 
 
 def _readable(name: str, value: object) -> Array:
-    if isinstance(value, (np.matrix, np.ma.MaskedArray) if type(value) is not np.ndarray else ()):
-        raise TypeError(
-            f"`{name}` is a {type(value).__name__}, whose arithmetic kernels do not follow; "
-            "pass a plain array"
-        )
+    require_plain(f"`{name}`", value)
     result: Array = np.asarray(memoryview(value) if isinstance(value, bytes) else value)
     if not result.dtype.isnative:
         result = result.astype(result.dtype.newbyteorder("="))

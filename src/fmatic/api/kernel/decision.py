@@ -11,6 +11,7 @@ from fmatic.api.kernel.answers import answer_of
 from fmatic.api.kernel.arguments import Binding
 from fmatic.frontends.python.program import Translation, translate
 from fmatic.frontends.python.syntax.outside import MISSING, Assumption, Entry, Field
+from fmatic.ir.plain import require_plain
 from fmatic.ir.signature import evaluate
 from fmatic.pipeline.options import Options
 from fmatic.runtime.arrays import type_of
@@ -24,6 +25,7 @@ class KernelRoutine(Routine):
         program, held = translation.program, translation.held
         super().__init__(program, options, *answer_of(translation.result), translation.errors)
         self.translation = translation
+        require_plain("a global array", held)
         self.watches = list(map(_watch, translation.assumptions))
         hidden = program.signature.arguments[len(program.signature.arguments) - len(held) :]
         self.held = [Operand(a.name, Held(x), x) for a, x in zip(hidden, held, strict=True)]

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fmatic.ir.plain import require_plain
 from fmatic.ir.signature import Argument, ArrayType, Element, Size, evaluate, spelt_size
 from fmatic.runtime.arrays import Array, dtype_of, element_of, self_overlapping
 
@@ -36,6 +37,7 @@ def _checked_array(argument: Argument, type: ArrayType, value: object) -> Array:
     name = argument.name
     if not isinstance(value, np.ndarray):
         raise TypeError(f"`{name}` must be a NumPy array, not {value.__class__.__name__}")
+    require_plain(f"`{name}`", value)
     if argument.bare:
         if value.dtype.hasobject:
             raise TypeError(f"`{name}` must hold numbers, not Python objects")
