@@ -88,7 +88,7 @@ def _restructuring(source, offer):
         yield s.Reorder(tuple(order))
     for array in _some(source, offer.arrays, 0.35):
         layout = tuple(source.sample(loops, source.randint(0, len(loops))))
-        how = pick([0, 0, 8, 64]), pick([0, 0, 0, 1, 2]), source.random() < 0.2
+        how = pick([0, 0, 8, 64]), pick([0, 0, 0, 1, 2])
         yield s.Stage(array, pick(["", *order]), layout, *how)
     yield from map(s.Distribute, _some(source, loops, 0.1))
     yield from map(s.IfCrowded, _some(source, offer.arrays, 0.03))

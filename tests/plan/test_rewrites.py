@@ -110,3 +110,26 @@ def test_separated_terms_keep_their_order(target):
     program = einsum_program("nijk->n", "f32[n,5,6,20]")
     a = np.random.default_rng(0).standard_normal((3, 5, 6, 20)).astype("f4")
     np.testing.assert_array_equal(run_program(program, target, a), run_program(program, None, a))
+
+
+@fm.kernel
+def with_second_result(a, b, c, d):
+    for i in range(8):
+        for k in range(8):
+            for n in range(a.shape[2]):
+                s = c[i, k, n]
+                for j in range(8):
+                    s += a[i, j, n] * b[j, k, n]
+                c[i, k, n] = s
+                d[i, k, n] = max(s, 0)
+
+
+@pytest.mark.parametrize("count", [1, 100, 256])
+def test_a_batch_last_product_may_update_its_result_and_have_another(count, target):
+    made = fm.compile(with_second_result, *["f64[8,8,n]"] * 4, target=target.name)
+    assert all(f"stage {name} " in made.schedule for name in "abcd")
+    found = [guarded(integers(8, 8, count + n)[..., n:].copy(), "end") for n in range(4)]
+    expected = [array.copy() for array in found]
+    run_program(made.program, target, *found)
+    with_second_result.py_func(*expected)
+    np.testing.assert_array_equal(found, expected)

@@ -16,13 +16,13 @@ from fmatic.api.origin import Origin, program_of
 from fmatic.frontends.flags import Fastmath
 from fmatic.frontends.python.kernels import KernelSource
 from fmatic.ir.known import Handle
-from fmatic.ir.signature import Program
+from fmatic.ir.signature import ArrayType, Element, Program
 from fmatic.late import Late
 from fmatic.machine.target import Target
 from fmatic.pipeline.options import Options, default_options
 from fmatic.runtime.arrays import type_of
-from fmatic.runtime.entry.sources import Source
-from fmatic.runtime.platform.host import host_target
+from fmatic.runtime.entry.sources import Call, Source
+from fmatic.runtime.platform.host import can_run, host_target
 
 if TYPE_CHECKING:
     from fmatic.api import explain
@@ -47,8 +47,12 @@ def compile(
     to add to every operation's own. `schedule` has steps for the planner to take, as
     `Compiled.schedule` gives them; `tune` times the best few schedules here instead.
     """
-    options = _options(schedule, tune)
     args, machine = tuple(map(example, args)), resolve_target(target)
+    if tune and not can_run(machine):
+        raise ValueError(
+            f"`tune` times code on this machine's CPU, which cannot run {machine.name}"
+        )
+    options = _options(schedule, tune or (schedule is None and getattr(source, "tune", False)))
     compiled: Compiled
     if isinstance(source, str):
         compiled = _CompiledEinsum(program_of(source, args, fastmath), machine, options, args)
@@ -60,7 +64,10 @@ def compile(
     with suppress(TypeError):  # from a dtype that has no type, such as a byte-swapped one
         types = [type_of(arg) if type(arg) is np.ndarray else arg for arg in args]
         origin = Origin(source, types, fastmath)
-        compiled.explainer = lambda program, machine: explain.with_origin(origin, program, machine)
+        compiled.explainer = lambda *subject, **how: explain.with_origin(origin, *subject, **how)
+    if options.tune:
+        has_types = any(isinstance(arg, (str, ArrayType, Element)) for arg in args)
+        compiled._tune(None if has_types else Call(args, {}))
     return compiled
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any, Literal
@@ -25,6 +26,7 @@ from fmatic.lock import locked_property
 from fmatic.machine.code import MachineCode
 from fmatic.machine.target import Target
 from fmatic.pipeline.options import Options, default_options
+from fmatic.pipeline.settled import Settled
 from fmatic.runtime.arrays import dtype_of
 from fmatic.runtime.entry.sources import Call, Held, Source
 from fmatic.runtime.failures import Errors
@@ -53,7 +55,7 @@ class Compiled(Function):
 
     __module__ = "fmatic"
     _arrays_are_apart = False  # whether the front end assumed so even of those without `noalias`
-    explainer: Callable[[Program, Target], Report] | None = None  # one that knows the source
+    explainer: Callable[..., Report] | None = None  # one that knows the source
 
     def __init__(
         self,
@@ -78,7 +80,11 @@ class Compiled(Function):
         self._routine = Routine(program, self.options, returns, finish, errors, shared)
         self._is_runnable = can_run(target)
         if self._is_runnable:
-            self._require_runnable().variant(dict.fromkeys(self.signature.names, 1))
+            code, schedule = self._require_runnable(), self.options.schedule
+            code.variant(dict.fromkeys(self.signature.names, 1))
+            if schedule and isinstance(schedule, str):  # so that a fault in any part shows now
+                code.variant_of(False)
+                code.variant_of("threaded nest" in schedule)
         else:
             _ = self.code  # so that a fault in the source shows now
 
@@ -95,7 +101,7 @@ class Compiled(Function):
         unsigned = any(result.type in (Element.u8, Element.u16) for result in signature.results)
         entry = replace(module.functions[signature.name], unsigned_result=unsigned)
         module = replace(module, functions=module.functions | {signature.name: entry})
-        return compile_exported(module, self.target, self.options)
+        return compile_exported(module, self.target, self._settled().options)
 
     def _module_for_c(self) -> Module:
         return self.program.module
@@ -105,10 +111,22 @@ class Compiled(Function):
         """The assembly."""
         return self.code.assembly()
 
-    @locked_property
+    @property
     def schedule(self) -> str:
-        """The steps that the planner took, which `compile(..., schedule=...)` takes again."""
-        return self.code.schedule
+        """The steps that the planner took, which `compile(..., schedule=...)` takes again.
+
+        Once there is code for calls that are long enough for threads, its steps follow.
+        """
+        return self._require_runnable().schedule() if self._is_runnable else self.code.schedule
+
+    def _tune(self, call: Call | None) -> None:
+        """Ahead of any call, if tuning is on: on this one's arguments, or on some made up."""
+        if self._is_runnable and (tuner := self._require_runnable().tuner):
+            with suppress(TypeError, ValueError):  # an example that a call would convert first
+                tuner.ahead_of_calls(call.values(self._sources(call.args, {})) if call else None)
+
+    def _settled(self) -> Settled:
+        return self._require_runnable().settled() if self._is_runnable else Settled(self.options)
 
     @locked_property
     def ir(self) -> str:
@@ -123,12 +141,14 @@ class Compiled(Function):
 
     def explain(self) -> Report:
         """What bounds each loop, the predicted cycles, and what would make it faster."""
-        return (self.explainer or explaining.explain)(self.program, self.target)
+        return (self.explainer or explaining.explain)(
+            self.program, self.target, settled=self._settled()
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes assembly (`.s`), a C header (`.h`), an object (`.o`), a shared library (`.so`)
         or IR (`.fm`). A failure leaves an existing file as it was."""
-        formats.save(formats.Output([self.program], self.target, self.options), path)
+        formats.save(formats.Output([self.program], self.target, self._settled().options), path)
 
     def _require_runnable(self) -> Specialisation:
         if not self._is_runnable:

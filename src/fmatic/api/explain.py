@@ -18,6 +18,7 @@ from fmatic.ir.known import Handle
 from fmatic.ir.signature import ArrayType, Element, Program, dense
 from fmatic.machine.backend import CpuTarget
 from fmatic.machine.target import Target
+from fmatic.pipeline.settled import Settled
 from fmatic.report.census import TYPICAL_EXTENT
 from fmatic.report.explaining import explain, handed_over
 from fmatic.report.gains import Variant
@@ -29,7 +30,9 @@ from fmatic.runtime.entry.sources import Call
 _MOST_ARRAYS = 4  # whose layouts are varied
 
 
-def with_origin(origin: Origin, program: Program, target: Target) -> Report:
+def with_origin(
+    origin: Origin, program: Program, target: Target, settled: Settled | None = None
+) -> Report:
     subscripts, handover = origin.source if isinstance(origin.source, str) else "", ""
     if subscripts and not any(isinstance(arg, Handle) for arg in origin.args):
         handover = _handover(subscripts, [x.type for x in program.signature.arguments], target)
@@ -40,6 +43,7 @@ def with_origin(origin: Origin, program: Program, target: Target) -> Report:
         handover=handover and f"{handover} `fmatic.compile` gives the code below.",
         translate=partial(_translated, origin),
         variants=[*_layout_variants(origin)],
+        settled=settled,
     )
 
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fmatic.api.call.callee import Callee, Convention, Device
-from fmatic.api.call.host import Host
+from fmatic.api.call.host import Host, specialisation_of
 from fmatic.api.call.request import Handover, Operand, Request
 from fmatic.api.foreign.libraries import example, library_of
 from fmatic.late import Late
@@ -75,7 +75,12 @@ class DropIn(Function):
             return explaining.explain_handover(name, decision.reason)
         assert target is not None
         routine = decision.routine
-        return explaining.explain(routine.program, target, name=name, source=routine.source)
+        code = specialisation_of(routine, target)
+        if code.tuner:
+            code.tuner.ahead_of_calls([operand.value for operand in decision.operands])
+        return explaining.explain(
+            routine.program, target, name=name, source=routine.source, settled=code.settled()
+        )
 
 
 _PLAIN_DATA = (list, tuple, int, float, complex)

@@ -10,6 +10,7 @@ from fmatic.ir import ops, remarks
 from fmatic.ir.signature import Program
 from fmatic.lock import LOCK
 from fmatic.machine.target import Target
+from fmatic.pipeline.settled import Settled
 from fmatic.report.gains import SUMS, Variant
 from fmatic.report.prediction import Prediction
 from fmatic.report.report import Report
@@ -36,6 +37,7 @@ def explain(
     handover: str = "",
     translate: Callable[[], object] | None = None,
     variants: Sequence[Variant] = (),
+    settled: Settled | None = None,
 ) -> Report:
     """`source` has an einsum's subscripts. `translate` gives the front end's remarks."""
     signature = program.signature
@@ -46,7 +48,9 @@ def explain(
     with LOCK, remarks.collecting() as translating:
         if translate:
             translate()
-        prediction = Prediction(program, target)
+        for words in settled.findings if settled else ():
+            remarks.record(remarks.Remark("tuning", words))
+        prediction = Prediction(program, target, settled.options if settled else None)
     return Report(
         f"{name}({', '.join(arguments)}) on {target.name}",
         prediction,

@@ -19,6 +19,7 @@ from fmatic.machine.cpu import Cpu, Kind
 from fmatic.machine.overlap import LOOP_EXIT, WAITING_SHARE, core_cycles, with_memory
 from fmatic.machine.target import Target
 from fmatic.pipeline import driver
+from fmatic.pipeline.options import Options
 from fmatic.plan.schedule.describe import PartsRemark, PlanRemark
 from fmatic.report.census import Census, Owner
 
@@ -67,15 +68,15 @@ class Part:
 class Prediction:
     """For one core, with the data as near as its size allows, and every branch foreseen."""
 
-    def __init__(self, program: Program, target: Target) -> None:
+    def __init__(self, program: Program, target: Target, options: Options | None = None) -> None:
         self.program = program
         self.target = target
         with remarks.collecting() as self.remarks:
-            module = driver.optimise(program.module, target)
+            module = driver.optimise(program.module, target, options)
             plans = [remark for remark in self.remarks if isinstance(remark, PlanRemark)]
             self.census = Census(program, module, plans)
             self.obstacles = dict(_obstacles(module, plans))
-            self.code = driver.emit(module, target)
+            self.code = driver.emit(module, target, options)
         self.sizes = self.census.sizes
         self._wholes = [
             (whole, inside)

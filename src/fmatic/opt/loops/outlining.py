@@ -157,6 +157,8 @@ class _Outline:
             source, name=name, body=body, results=(), noalias=set(cloner.mapped(alone))
         )
         self.function.exported = False
+        words = {param: source.name_of(param) for param in source.params}
+        self.function.names = {cloner.values[v]: words.get(v, "tmp") for v in self.captured}
         self.offsets = [0]
         for value in self.captured:
             self.offsets.append(self.offsets[-1] + max(value.type.size, 8))

@@ -82,7 +82,7 @@ class Rebuilt:
     def _level(self, depth: int, inside: Axis | None) -> None:
         """All from the outer loop at `depth` inwards, for the body of the nest or of one loop."""
         outline, stages = self.outline, self.outline.stages.get(depth, [])
-        with through_buffers(self.copier, stages, self._left, self.target):
+        with through_buffers(self.copier, stages, self._left):
             if depth == len(outline.outer):
                 self._innermost(inside)
             elif (axis := outline.outer[depth].axis) in self.nest.band or axis is inside:

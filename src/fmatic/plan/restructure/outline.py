@@ -19,7 +19,7 @@ from fmatic.ir.core import Op
 from fmatic.plan.cost.traffic import Walk
 from fmatic.plan.nest.band import Axis, Nest, fields
 from fmatic.plan.restructure.distribution import check_terms
-from fmatic.plan.restructure.staging import Staged, staged_by
+from fmatic.plan.restructure.staging import Staged, can_run_twice, staged_by
 from fmatic.plan.restructure.streaming import Streamed, streamed_by
 from fmatic.plan.schedule.names import Names
 from fmatic.plan.schedule.steps import (
@@ -183,14 +183,6 @@ class Outline:
             streamed=self.streamed and self.streamed.stores[0].root,
             parts=max([p.size for p in self.outer if p.split and p.split.spread], default=1),
         )
-
-
-def can_run_twice(nest: Nest) -> bool:
-    """Whether running a point again changes nothing."""
-    shared = [r for r in nest.references.values() if not nest.is_private(r.root)]
-    written = {r.root for r in shared if r.stores}
-    read = {r.root for r in shared if not r.stores}
-    return not any(nest.facts.may_alias(a, b) for a in read for b in written)
 
 
 def _is_uniform(loop: Op, nest: Nest) -> bool:

@@ -15,17 +15,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from fmatic.analysis.linear import Linear
 from fmatic.ir import ops
-from fmatic.ir.core import TRUE, Access, Value, known_int
-from fmatic.ir.types import vector
-from fmatic.machine.cpu import CACHE_LINE
-from fmatic.machine.target import Target
+from fmatic.ir.core import TRUE, Value, known_int
 from fmatic.plan.nest.band import Axis, Nest, Reference
 from fmatic.plan.restructure.copying import Copier, Span
 from fmatic.plan.schedule.steps import IllegalStepError, Stage, require
-
-_SHORT_ROW = 4 * CACHE_LINE  # whose copy is written out, and needs no plan
 
 
 class Staged(NamedTuple):
@@ -89,12 +83,20 @@ def obstacle_to_staging(
     return "it may overlap another array" if any(x.root is not first.root for x in others) else None
 
 
+def can_run_twice(nest: Nest) -> bool:
+    """Whether running a point again changes nothing."""
+    shared = [r for r in nest.references.values() if not nest.is_private(r.root)]
+    written = {r.root for r in shared if r.stores}
+    read = {r.root for r in shared if not r.stores}
+    return not any(nest.facts.may_alias(a, b) for a in read for b in written)
+
+
 @contextmanager
 def through_buffers(
-    copier: Copier, stages: Sequence[Staged], left: Sequence[Axis], target: Target
+    copier: Copier, stages: Sequence[Staged], left: Sequence[Axis]
 ) -> Iterator[None]:
     """What is built meanwhile uses the buffers. `left` are the axes that it goes over."""
-    copies = [_Copy(copier, staged, left, target) for staged in stages]
+    copies = [_Copy(copier, staged, left) for staged in stages]
     for each in copies:
         copier.moved |= {reference.op: each.place for reference in each.staged.references}
         if not all(reference.stores for reference in each.staged.references):
@@ -106,11 +108,10 @@ def through_buffers(
 
 
 class _Copy:
-    def __init__(self, copier: Copier, staged: Staged, left: Sequence[Axis], target: Target):
+    def __init__(self, copier: Copier, staged: Staged, left: Sequence[Axis]):
         self.copier = copier
         self.staged = staged
         self.first = first = staged.references[0]
-        self.vector_size = target.vector_sizes[-1]
         self.spans = {axis: copier.span(axis) for axis in staged.axes if axis in left}
         self.place = copier.buffer([*self.spans], first.held.size, staged.step.pad)
         self.home = copier.nest.facts.forms.access(first.op)
@@ -124,17 +125,9 @@ class _Copy:
         for count in self.counts:  # or else the nest touches nothing
             if known_int(count) is None:
                 runs = builder.apply(ops.AND, runs, builder.integer(ops.SLT, 0, count))
-        with builder.when(runs):
-            loops = self._loops()
-            if length := self._short_row(loops):
-                axis, span = loops.popitem()
-                copier.values[axis.index] = span.first
-                with copier.over(loops, plain=True):
-                    self._row(copier.pointer(source), copier.pointer(to), length)
-                return
-            with copier.over(loops):
-                value = builder.load(first.type, copier.pointer(source))
-                builder.store(copier.pointer(to), builder.convert(ops.FCONVERT, value, first.held))
+        with builder.when(runs), copier.over(self._loops()):
+            value = builder.load(first.type, copier.pointer(source))
+            builder.store(copier.pointer(to), builder.convert(ops.FCONVERT, value, first.held))
 
     def _loops(self) -> dict[Axis, Span]:
         """Rows that touch, both in the array and in the buffer, are copied as one."""
@@ -152,20 +145,3 @@ class _Copy:
             count = known_int(span.length)
             ends = None if count is None else [step.scaled(count) for step in steps]
         return dict(reversed(loops.items()))
-
-    def _short_row(self, loops: dict[Axis, Span]) -> int:
-        """The bytes of the innermost loop, if they are a few whole cache lines; or else 0."""
-        first, axis = self.first, next(reversed(loops), None)
-        if axis is None or first.widens or first.steps[axis] != Linear(first.type.size):
-            return 0
-        length = (known_int(loops[axis].length) or 0) * first.type.size
-        is_short = length <= _SHORT_ROW and not length % CACHE_LINE
-        return length if is_short and first.type.is_float and first.type.size >= 4 else 0
-
-    def _row(self, source: Value, to: Value, length: int) -> None:
-        builder, type = self.copier.builder, self.first.type
-        piece = vector(type, self.vector_size // type.size)
-        for at in range(0, length, piece.size):
-            builder.store(to, builder.load(piece, source, at), at)
-        for at in range(length, 2 * length, CACHE_LINE) if self.staged.step.prefetch else ():
-            builder.op(ops.PREFETCH, [self.copier.pointer(self.home)], (), Access(at))

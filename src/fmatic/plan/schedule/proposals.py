@@ -163,8 +163,8 @@ def _row_of(nest: Nest, load: Reference) -> list[Axis]:
     return across if totals > _NARROW_ROW else []
 
 
-_RUN = 256  # bytes of each row at a time
-_SHORTEST_BATCH = 4 * _RUN
+_RUN = 512  # bytes of each row at a time; with half of it, copying crowded rows takes twice as long
+_MOST_ROWS = 1280  # whose buffers still fit a second cache
 
 
 def _compact_batch(nest: Nest, target: Target) -> Iterator[Steps]:
@@ -173,50 +173,37 @@ def _compact_batch(nest: Nest, target: Target) -> Iterator[Steps]:
     A tile visits more rows than the prefetcher follows, and rows that crowd the cache evict each
     other before they are used again. So a stretch of each row is copied once, in or out.
     """
-    cpu, shared = target.cpu, [r for r in nest.references.values() if r.root not in nest.varies]
-    for batch in nest.band:
-        moving = [each for each in shared if batch in each.steps]
-        if not any(each.stores for each in moving) or not all(
-            _is_contiguous(x, batch) for x in moving
-        ):
-            continue
-        ways = [
-            way
-            for root in dict.fromkeys(x.root for x in moving)
-            for way in staging.accesses_to(root, nest)
+    cpu, batch = target.cpu, _row_axis(nest)
+    moving = [x for x in nest.references.values() if batch in x.steps and x.root not in nest.varies]
+    if not batch or not all(_is_contiguous(each, batch) and not each.widens for each in moving):
+        return
+    length, roots = batch.extent * nest.element.size, dict.fromkeys(each.root for each in moving)
+    is_reused = any({*nest.band, *each.path} > each.steps.keys() for each in moving)
+    if (
+        length < 2 * _RUN
+        or not is_reused
+        or not all(a.count or a is batch for a in nest.axes.values())
+    ):
+        return
+    ways = [way[0] for root in roots for way in staging.accesses_to(root, nest)]
+    rows = sum([_points(each.steps.keys() - {batch}) for each in ways])
+    in_memory = rows > 2 * cpu.streams and rows * length > cpu.last_cache.capacity // 2
+    widest = max(moving, key=lambda each: (each.stores, len(each.steps)))
+    gap = row_gap(widest.steps)
+    if cpu.streams < rows <= _MOST_ROWS and (
+        in_memory or gap.terms or crowds(gap.offset, cpu.crowding)
+    ):
+        run = _RUN if rows * _RUN <= cpu.levels[1].capacity else _RUN // 2
+        split = _split(nest, batch, run // nest.element.size, overlap=staging.can_run_twice(nest))
+        order = _reorder(nest, split, batch, *[axis for axis in nest.band if axis is not batch])
+        # A line between the rows spreads them over the cache's sets.
+        stages = [
+            Stage(nest.array_names[x], split.blocks, (split.loop,), CACHE_LINE) for x in roots
         ]
-        rows = sum([_points(way[0].steps.keys() - {batch}) for way in ways])
-        size, others = nest.element.size, [a for a in nest.axes.values() if a is not batch]
-        is_reused = any(set(nest.band).union(x.path) > x.steps.keys() for x in moving)
-        fits = (
-            cpu.streams < rows <= cpu.levels[1].capacity // 2 // _RUN
-            or cpu.streams < rows <= _MOST_ROWS
-        )
-        if not (fits and is_reused and all(a.count for a in others)) or size < F32.size:
-            continue
-        length = batch.extent * size
-        in_memory = rows > 2 * cpu.streams and rows * length > cpu.last_cache.capacity // 2
-        widest = max(moving, key=lambda each: (each.stores, len(each.steps)))
-        gap = row_gap(widest.steps)
-        if length < _SHORTEST_BATCH or not (
-            in_memory or gap.terms or crowds(gap.offset, cpu.crowding)
-        ):
-            continue
-        split = _split(nest, batch, _RUN // size, overlap=True)
-        steps: list[Step] = [
-            split,
-            _reorder(nest, split, batch, *[a for a in nest.band if a is not batch]),
-        ]
-        for root in dict.fromkeys(each.root for each in moving):
-            # A line between the rows spreads them over the cache's sets.
-            name = nest.array_names[root]
-            steps.append(Stage(name, split.blocks, (split.loop,), CACHE_LINE, prefetch=in_memory))
-        if gap.terms and not in_memory:
-            steps.append(IfCrowded(nest.array_names[widest.root]))
-        yield tuple(steps)
+        guard = [IfCrowded(nest.array_names[widest.root])] if gap.terms and not in_memory else []
+        yield split, order, *stages, *guard
 
 
-_MOST_ROWS = 1280  # whose buffers still fit a small second cache
 _MOST_PACKED = 256 << 10  # bytes
 _FEWEST_USES = 16  # of each element; fewer are all served by one tile
 

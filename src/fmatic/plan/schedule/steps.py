@@ -114,7 +114,6 @@ class Stage(Step):
     layout: tuple[str, ...] = ()  # the buffer's last and fastest axes; others keep their order
     pad: int = 0  # bytes between its rows
     only: int = 0  # which of the ways in which the nest indexes the array, counted from 1
-    prefetch: bool = False  # while a short row is copied, the bytes after it are fetched
 
 
 @step("if_crowded")

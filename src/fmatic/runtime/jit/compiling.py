@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from fmatic.ir import remarks
@@ -43,6 +44,13 @@ def compile_program(program: Program, target: Target, options: Options) -> Machi
         with LOCK:
             return make()
     return _cached(program.module, target, (program.signature, options), make)
+
+
+def planned_schedule(program: Program, target: Target, options: Options, *, threaded: bool) -> str:
+    """The steps that the planner takes for the code that Python calls."""
+    options = replace(options, threaded=program.signature if threaded else None)
+    with LOCK:
+        return driver.optimise(program.module, target, options).schedule
 
 
 def compile_plainly(module: Module) -> MachineCode:

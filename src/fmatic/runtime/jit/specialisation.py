@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
@@ -16,17 +17,21 @@ from fmatic.late import Late
 from fmatic.lock import LOCK
 from fmatic.machine.target import Target
 from fmatic.pipeline.options import Options
+from fmatic.pipeline.settled import Settled
 from fmatic.runtime.arrays import Array, dtype_of
 from fmatic.runtime.failures import Errors, raise_failure
 from fmatic.runtime.jit.binding import bind_sizes, scalar_bytes
-from fmatic.runtime.jit.compiling import compile_program
+from fmatic.runtime.jit.compiling import compile_program, planned_schedule
 from fmatic.runtime.jit.frame import STATUS, THUNK, Frame
 from fmatic.runtime.jit.layout import UNBOUNDED, Condition
 from fmatic.runtime.platform.pages import Executable, symbol_address
 
 if TYPE_CHECKING:
+    from fmatic.plan.schedule.script import Chooser
+    from fmatic.runtime.jit import tuning
     from fmatic.runtime.threads import pool, workers
 else:
+    tuning = Late("fmatic.runtime.jit.tuning")
     pool, workers = Late("fmatic.runtime.threads.pool"), Late("fmatic.runtime.threads.workers")
 
 # Indices into a signature's arguments and results: of the answer, or of each item of a tuple.
@@ -77,8 +82,10 @@ class Specialisation:
         self.errors = errors or {}
         self.calls = 0
         self.work = work_of(program)
-        self._compile = partial(Variant, program, target, self.errors, options)
-        self._variants: dict[bool, Variant] = {}
+        self.target = target
+        self.options = replace(options, tune=False)
+        self._variants: dict[bool, Variant] = {}  # by whether they may use threads
+        self.tuner = tuning.Tuner(self) if options.tune else None
 
     def work_condition(self, sizes: Mapping[str, int]) -> Condition:
         """The range of work that shares a variant with a call of these sizes."""
@@ -88,15 +95,40 @@ class Specialisation:
         # Counted in 64 bits, far more work than any call can finish would wrap.
         return size, THREADED_WORK, max(UNBOUNDED, evaluate(size, sizes))
 
-    def variant(self, sizes: Mapping[str, int]) -> Variant:
-        """Compiled when first needed, so that short calls pay nothing for threads."""
+    def is_threaded(self, sizes: Mapping[str, int]) -> bool:
         sizes = {**dict.fromkeys(self.work.counts, 0), **sizes}
-        threaded = evaluate(self.work.size, sizes) >= THREADED_WORK
+        return evaluate(self.work.size, sizes) >= THREADED_WORK
+
+    def variant(self, sizes: Mapping[str, int]) -> Variant:
+        return self.variant_of(self.is_threaded(sizes))
+
+    def variant_of(self, threaded: bool) -> Variant:
+        """Compiled when first needed, so that short calls pay nothing for threads."""
         if threaded not in self._variants:
             with LOCK:
                 if threaded not in self._variants:
-                    self._variants[threaded] = self._compile(threaded)
+                    tuned = self.tuner and self.tuner.recalled(threaded)
+                    self._variants[threaded] = self.built(tuned or self.options.schedule, threaded)
         return self._variants[threaded]
+
+    def built(self, schedule: str | Chooser, threaded: bool) -> Variant:
+        options = replace(self.options, schedule=schedule)
+        return Variant(self.program, self.target, self.errors, options, threaded)
+
+    def reschedule(self, schedule: str, threaded: bool) -> None:
+        self._variants[threaded] = self.built(schedule, threaded)
+
+    def schedule(self) -> str:
+        """That of the code without threads, and then of that with them, if there is any yet."""
+        options, kinds = self.settled().options, sorted({False, *self._variants})
+        return "".join(
+            planned_schedule(self.program, self.target, options, threaded=x) for x in kinds
+        )
+
+    def settled(self) -> Settled:
+        findings = [*self.tuner.findings.values()] if self.tuner else []
+        schedule = "".join([finding.schedule for finding in findings]) or self.options.schedule
+        return Settled(replace(self.options, schedule=schedule), [x.words for x in findings])
 
     def __call__(self, *values: object) -> Any:
         """Takes the arguments, then perhaps an array or None for each result."""
@@ -118,10 +150,30 @@ class Specialisation:
         for name, place in self.work.counts.items():
             value = values[place]
             sizes[name] = int(value) if isinstance(value, (int, np.integer)) else 0
+        if self.tuner and self.tuner.is_due(sizes):
+            self.calls = 0  # so that the call entry is not yet given this variant
         return sizes
 
     def run(self, given: Sequence[Any], sizes: Mapping[str, int]) -> Any:
         """`sizes` is what `bind` gave for these values."""
+        frame, count, variant = self.frame, len(self.signature.arguments), self.variant(sizes)
+        values, slots = self.packed(given, sizes)
+        base = ctypes.addressof(slots)
+        with self.tuner.after_call(given, sizes) if self.tuner else nullcontext():
+            variant.thunk(base, base + 8 * STATUS)
+            variant.raise_failure(slots[STATUS])
+        for index, result in enumerate(self.signature.results, count):
+            if isinstance(result.type, Element):
+                scalar = np.frombuffer(
+                    bytes(slots), dtype_of(result.type), 1, 8 * frame.slots[index]
+                )[0]
+                values[index] = scalar.item() if result.weak else scalar
+        return answer_from(values, self.returns, self.finish)
+
+    def packed(
+        self, given: Sequence[Any], sizes: Mapping[str, int]
+    ) -> tuple[list[Any], ctypes.Array[ctypes.c_int64]]:
+        """The values, with an array for each result that lacked one, and the frame for them."""
         frame, count = self.frame, len(self.signature.arguments)
         values = [*given] + [None] * (len(frame.values) - len(given))
         slots = (ctypes.c_int64 * frame.size)()
@@ -136,16 +188,7 @@ class Specialisation:
                 ctypes.memmove(base + 8 * slot, data, len(data))
         for name, slot in frame.names.items():
             slots[slot] = sizes[name]
-        variant = self.variant(sizes)
-        variant.thunk(base, base + 8 * STATUS)
-        variant.raise_failure(slots[STATUS])
-        for index, result in enumerate(self.signature.results, count):
-            if isinstance(result.type, Element):
-                scalar = np.frombuffer(
-                    bytes(slots), dtype_of(result.type), 1, 8 * frame.slots[index]
-                )[0]
-                values[index] = scalar.item() if result.weak else scalar
-        return answer_from(values, self.returns, self.finish)
+        return values, slots
 
 
 def settled(returns: Returns | Literal["results"], signature: Signature) -> Returns:
