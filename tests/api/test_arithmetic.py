@@ -1,12 +1,14 @@
 """Control of fusion, inside kernels and outside."""
 
-import gmpy2
 import numpy as np
 import pytest
 
 import fmatic as fm
 from fmatic.ir.core import STRICT, Flags
 from tests.harness.kernels import assert_same, check, sample
+from tests.harness.needs import require_module
+
+gmpy2 = require_module("gmpy2")
 
 
 @pytest.mark.parametrize(("dtype", "bits"), [("f4", 32), ("f8", 64)])

@@ -61,6 +61,6 @@ def test_errors(args, kwargs, error, cause):
 def test_importing_the_package_imports_only_its_loader():
     script = "import sys, fmatic; print([m for m in sys.modules if m.startswith('fmatic.')])"
     assert (
-        subprocess.check_output([sys.executable, "-c", script])
-        == b"['fmatic.lock', 'fmatic.late']\n"
+        subprocess.check_output([sys.executable, "-c", script]).strip()
+        == b"['fmatic.lock', 'fmatic.late']"
     )

@@ -4,8 +4,11 @@ bytes for the 8 of an EVEX `vmovddup`."""
 
 from functools import lru_cache
 
-import iced_x86 as x86
-from iced_x86 import Code, Instruction, MemoryOperand, Mnemonic, Register
+from tests.harness.needs import require_module
+
+x86 = require_module("iced_x86")
+Code, Instruction, MemoryOperand = x86.Code, x86.Instruction, x86.MemoryOperand
+Mnemonic, Register = x86.Mnemonic, x86.Register
 
 _FIRST_REGISTER = {16: Register.XMM0, 32: Register.YMM0, 64: Register.ZMM0}
 _BELOW_THE_RED_ZONE = MemoryOperand(Register.RSP, displ=-256, displ_size=1)

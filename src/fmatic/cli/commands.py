@@ -17,7 +17,7 @@ from fmatic import targets
 from fmatic.api.compile import resolve_target
 from fmatic.api.explain import explain_source
 from fmatic.api.output.files import replacing
-from fmatic.api.output.formats import KINDS, SUFFIXES, merged
+from fmatic.api.output.formats import SUFFIXES, contents, merged
 from fmatic.cli.sources import open_source
 from fmatic.ir.errors import CompileError, Location
 from fmatic.ir.printer import to_text
@@ -45,7 +45,7 @@ def compile_command(options: Namespace) -> None:
     kind = options.emit or SUFFIXES.get(os.path.splitext(options.output or "")[1], "asm")
     if kind in ("obj", "so") and options.output is None and sys.stdout.isatty():
         raise ValueError(f"--emit {kind} is not for a terminal; give -o FILE")
-    data = KINDS[kind](product)
+    data = contents(product, kind, options.output)
     with output(options.output) as stream:
         stream.write(data)
 

@@ -14,6 +14,7 @@ import pytest
 import fmatic as fm
 from fmatic.api.kernel import decision
 from tests.harness.kernels import assert_same, check, sample
+from tests.harness.needs import require_module
 
 OFTEN = 4  # calls, so that the last ones go through the machine-code entry
 
@@ -304,6 +305,7 @@ def test_it_looks_like_its_function():
 
 def test_pickles_by_name_or_with_its_source(tmp_path):
     assert pickle.loads(pickle.dumps(smooth)) is smooth
+    require_module("cloudpickle")
     script = tmp_path / "script.py"
     script.write_text(
         f"import numpy as np, fmatic as fm, pickle, sys, types\n{WORLD}\n"

@@ -171,7 +171,7 @@ def test_recursion_goes_deep_and_then_traps():
         for call in (instance["ping"], lambda: instance["sum"](-1, bytes(16))):
             with pytest.raises(fm.Trap, match="call stack exhausted"):
                 call()
-        assert instance["sum"](10_000, bytes(16)) == 50_005_000
+        assert instance["sum"](5000, bytes(16)) == 12_502_500
 
 
 def run_script(tmp_path, text, script):

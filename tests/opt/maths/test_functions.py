@@ -4,7 +4,6 @@ import math
 from fractions import Fraction
 from functools import cache
 
-import gmpy2
 import numpy as np
 import pytest
 
@@ -13,7 +12,10 @@ from fmatic.ir.core import Flags, constant
 from fmatic.ir.parser import parse_module
 from fmatic.opt.maths.expand import expand_maths
 from scripts.measure_accuracy import TYPES, computed, elementwise, errors, inputs, interpreted
+from tests.harness.needs import require_module
 from tests.harness.running import compiled
+
+gmpy2 = require_module("gmpy2")
 
 every_function = pytest.mark.parametrize("name", ops.ELEMENTARY)
 every_dtype = pytest.mark.parametrize("dtype", TYPES)

@@ -3,7 +3,6 @@
 import random
 from fractions import Fraction
 
-import gmpy2
 import numpy as np
 import pytest
 
@@ -16,6 +15,9 @@ from fmatic.ir.verify import MalformedError, verify
 from fmatic.opt.rules import relaxed
 from fmatic.opt.rules.exact import EXACT
 from fmatic.opt.rules.pattern import CONVERSIONS, Literal, Node, Rules, Variable
+from tests.harness.needs import require_module
+
+gmpy2 = require_module("gmpy2")
 
 RELAXED = [
     rule

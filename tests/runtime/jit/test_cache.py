@@ -67,6 +67,15 @@ def restart():
     manifest._after_loading.cache_clear()
 
 
+def is_private(path):
+    return os.name == "nt" or not path.stat().st_mode & 0o077  # Windows has no such modes
+
+
+def set_home(monkeypatch, folder):
+    for name in ("HOME", "USERPROFILE", "LOCALAPPDATA"):
+        monkeypatch.setenv(name, str(folder))
+
+
 def entries(tmp_path):
     return sorted((tmp_path / "cache").glob("*/*"))
 
@@ -76,7 +85,7 @@ def test_a_hit_does_not_compile_and_entries_are_private(compiler, tmp_path):
     compiler()
     assert compiler.runs == 1
     (entry,) = entries(tmp_path)
-    assert not any(path.stat().st_mode & 0o077 for path in (entry, *entry.parents[:2]))
+    assert all(map(is_private, (entry, *entry.parents[:2])))
 
 
 @pytest.mark.parametrize(
@@ -157,7 +166,7 @@ def test_a_module_edited_between_a_hit_and_its_import_writes_nothing(
 def test_it_is_on_by_default_in_the_users_folder(monkeypatch, tmp_path):
     monkeypatch.delenv("FMATIC_CACHE_DIR")
     monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
-    monkeypatch.setenv("HOME", str(tmp_path))
+    set_home(monkeypatch, tmp_path)
     assert Path(cache.folder()).is_relative_to(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "other"))
     assert cache.folder() == str(tmp_path / "other" / "fmatic")
@@ -165,12 +174,12 @@ def test_it_is_on_by_default_in_the_users_folder(monkeypatch, tmp_path):
 
 def test_a_chosen_folder_may_start_at_home_and_is_made_private(compiler, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("HOME", str(tmp_path))
+    set_home(monkeypatch, tmp_path)
     monkeypatch.setenv("FMATIC_CACHE_DIR", "~/caches/fmatic")
     compiler()
     made = [tmp_path / "caches", *tmp_path.glob("caches/**/*")]
     assert any(path.is_file() for path in made)
-    assert not any(path.stat().st_mode & 0o077 for path in made)
+    assert all(map(is_private, made))
 
 
 def replace_with_pipe(path, _):
@@ -183,9 +192,9 @@ DAMAGE = {
     "empty": lambda path, _: path.write_bytes(b""),
     "altered": lambda path, _: path.write_bytes(path.read_bytes().replace(bytes(9), b"123456789")),
     "foreign": lambda path, other: path.write_bytes(other.read_bytes()),
-    "writable by others": lambda path, _: path.chmod(0o666),
-    "a pipe": replace_with_pipe,
 }
+if os.name == "posix":
+    DAMAGE |= {"writable by others": lambda path, _: path.chmod(0o666), "a pipe": replace_with_pipe}
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
@@ -243,7 +252,10 @@ def test_a_failed_write_leaves_nothing_and_old_entries_still_hit(
 
 def test_another_users_entry_is_not_run(compiler, monkeypatch):
     compiler()
-    monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+    if os.name == "nt":
+        monkeypatch.setattr("fmatic.runtime.platform.windows._security.EqualSid", lambda *_: 0)
+    else:
+        monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
     compiler()
     assert compiler.runs == 2
 

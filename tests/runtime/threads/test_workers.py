@@ -1,4 +1,4 @@
-import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -137,7 +137,7 @@ def test_many_callers_share_the_pool():
         assert all(pool.map(work, range(4)))
 
 
-@pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="counts threads in /proc")
+@pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
 def test_short_calls_start_no_thread_and_the_pool_survives_fork_and_interrupts():
     script = f"""
     import os, signal

@@ -65,8 +65,9 @@ class Output:
     def schedule(self) -> str:
         return self._compiled[1].schedule
 
-    def shared_library(self) -> bytes:
-        return link(self.assembly(), self.target, imports=bool(self._compiled[1].imports))
+    def shared_library(self, name: str = "fmatic.dll") -> bytes:
+        """A DLL holds the name of its file, under which programs then look for it."""
+        return link(self.assembly(), self.target, name, imports=bool(self._compiled[1].imports))
 
     def ir(self) -> str:
         return to_text(merged(self.programs), [program.signature for program in self.programs])
@@ -97,10 +98,17 @@ SUFFIXES = {
 }
 
 
+def contents(output: Output, kind: str, path: str | os.PathLike[str] | None) -> bytes:
+    """Of a file that is to have that path."""
+    if kind == "so" and (name := os.path.basename(path or "")):
+        return output.shared_library(name)
+    return KINDS[kind](output)
+
+
 def save(output: Output, path: str | os.PathLike[str]) -> None:
     suffix = os.path.splitext(path)[1]
     if suffix not in SUFFIXES:
         raise ValueError(f"`save` writes files that end in {', '.join(SUFFIXES)}, not {suffix!r}")
-    data = KINDS[SUFFIXES[suffix]](output)
+    data = contents(output, SUFFIXES[suffix], path)
     with replacing(path) as stream:
         stream.write(data)

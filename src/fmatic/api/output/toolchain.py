@@ -25,10 +25,13 @@ _TOOLCHAINS = {
 }
 
 
-def assemble(assembly: str, target: Target, options: Sequence[str]) -> bytes:
+def assemble(
+    assembly: str, target: Target, options: Sequence[str], name: str = "fmatic.o"
+) -> bytes:
     command = _compiler(target)
     with tempfile.TemporaryDirectory(prefix="fmatic-") as folder:
-        source, product = Path(folder, "fmatic.s"), Path(folder, "fmatic.out")
+        source, product = Path(folder, "fmatic.s"), Path(folder, "made", name)
+        product.parent.mkdir()
         source.write_bytes(assembly.encode())
         done = subprocess.run(
             [*command, source, *options, "-o", product],
@@ -42,11 +45,13 @@ def assemble(assembly: str, target: Target, options: Sequence[str]) -> bytes:
         return product.read_bytes()
 
 
-def link(assembly: str, target: Target, *, imports: bool) -> bytes:
+def link(assembly: str, target: Target, name: str, *, imports: bool) -> bytes:
     """Code that calls nothing links without the target's C library, if it is for Linux."""
-    is_bare = not imports and target.cpu.features.isdisjoint((APPLE_ABI, WINDOWS_ABI))
+    features = target.cpu.features
+    is_bare = not imports and features.isdisjoint((APPLE_ABI, WINDOWS_ABI))
     libraries = "-nostdlib" if is_bare else "-lm"
-    return assemble(assembly, target, ["-shared", libraries])
+    name = name if WINDOWS_ABI in features else "fmatic.so"
+    return assemble(assembly, target, ["-shared", libraries], name)
 
 
 def find_llvm_tool(name: str) -> str:

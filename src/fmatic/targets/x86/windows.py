@@ -48,7 +48,7 @@ class WindowsFraming(Framing):
         if room := self._depth - 8 * len(self.saved):
             is_small = room <= _LARGEST_SMALL
             how = (_ALLOCATE_SMALL, room // 8 - 1) if is_small else (_ALLOCATE_LARGE, 0, room // 8)
-            yield self.inst("sub RSP i32", immediate=room)
+            yield self.inst(f"sub RSP {'i8' if room < 128 else 'i32'}", immediate=room)
             yield Directive(f".seh_stackalloc {room}", _code(*how))
         yield self.inst("lea RBP m", slot=Slot(8, self._depth))
         yield Directive(f".seh_setframe rbp, {self._depth}", _code(_SET_FRAME, self._depth // 16))
@@ -68,6 +68,9 @@ class WindowsFraming(Framing):
 
 def unwind_info(steps: list[tuple[int, bytes]]) -> bytes:
     """For a prologue's codes, each with the offset at which its instruction ends."""
-    codes = b"".join([bytes([end]) + code for end, code in reversed(steps)])
-    frame = next(RBP | code[0] & 0xF0 for _, code in steps if code[0] & 0xF == _SET_FRAME)
+    # That code's information, the frame pointer's height, belongs in the header.
+    setting = next(code for _, code in steps if code[0] & 0xF == _SET_FRAME)
+    frame = RBP | setting[0] & 0xF0
+    plain = [(end, _code(_SET_FRAME, 0) if code is setting else code) for end, code in steps]
+    codes = b"".join([bytes([end]) + code for end, code in reversed(plain)])
     return bytes([_VERSION, steps[-1][0], len(codes) // 2, frame]) + codes + bytes(-len(codes) % 4)
