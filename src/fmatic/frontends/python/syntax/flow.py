@@ -33,6 +33,7 @@ class Body:
         self.node = node
         self.file = file
         self.lines = lines
+        self._texts: dict[int, str] = {}  # one copy of a line, however many places point into it
         self.name = node.name if isinstance(node, ast.FunctionDef) else "lambda"
         self.signature = _signature(node.args)
         written = node.body if isinstance(node.body, list) else [_at(ast.Return(node.body), node)]
@@ -51,7 +52,9 @@ class Body:
         return max(returns, key=lambda node: node.lineno) if returns else self.node
 
     def location(self, node: ast.stmt | ast.expr) -> Location:
-        text = self.lines[node.lineno - 1].rstrip("\r\n")
+        if node.lineno not in self._texts:
+            self._texts[node.lineno] = self.lines[node.lineno - 1].rstrip("\r\n")
+        text = self._texts[node.lineno]
         before = (
             node.col_offset if text.isascii() else len(text.encode()[: node.col_offset].decode())
         )
