@@ -26,6 +26,7 @@ from tests.harness.random_item_kernels import FLAGS, random_item_kernel
 from tests.harness.random_kernels import from_text, random_kernel
 from tests.harness.random_loop_kernels import EXTENTS, random_loop_kernel
 from tests.harness.random_mlir import random_generic, random_vector_code
+from tests.harness.random_number_kernels import check_numbers, random_number_kernel
 from tests.harness.running import compiled
 from tests.harness.wasm import Pair
 
@@ -123,6 +124,12 @@ def loop_kernel(seed, machine):
     if seed % 8 == 0:
         values = [x.astype("f2") if _is_real(x) else x for x in values]
     _matches_python(text, values, machine)
+
+
+def number_kernel(seed, machine):
+    text, arguments = random_number_kernel(seed)
+    print(text, arguments)
+    check_numbers(text, arguments)
 
 
 def _is_real(value):
@@ -268,6 +275,7 @@ KINDS = {
     "loop-kernel": (loop_kernel, 2, "cpus"),
     "relaxed-kernel": (relaxed_kernel, 2, "cpus"),
     "mixed-kernel": (mixed_kernel, 1, "cpus"),
+    "number-kernel": (number_kernel, 4, "cpus"),
     "mlir-generic": (partial(_mlir, random_generic), 6, "all"),
     "mlir-vector": (partial(_mlir, random_vector_code), 3, "cpus"),
     "llvm-loops": (c_loops, 4, "cpus"),

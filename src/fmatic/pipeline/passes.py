@@ -166,6 +166,16 @@ NESTS = Group(
         _recover_counts(versioned=False),
         _recover_counts(versioned=True),
         Group([_UNROLL_VECTORS], when=Survey.has_little_vectors),
+        Group(
+            [
+                Pass(
+                    "flags",
+                    "opt.loops.canonical.flags:remove_flags",
+                    "take out of a loop a flag that marks its first iteration, or a new extreme",
+                ).then(SIMPLIFY)
+            ],
+            when=Survey.carries_flags,
+        ),
         _REMOVE_CHECKS,
         Group(
             [

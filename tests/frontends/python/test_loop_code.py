@@ -258,16 +258,6 @@ def test_gives_pythons_answer(case):
     check(*case)
 
 
-def test_branches_that_disagree_on_a_type_promote_it():
-    @fm.kernel
-    def pick(x, n, which):
-        return (x[0] if which else 0), (n[0] if which else 1000), (x[0] if which else n[0] > 0)
-
-    results = pick(X, np.array([5], "i1"), 0)
-    assert results == (0, 1000, 1)
-    assert [x.dtype for x in results] == ["f4", "i8", "f4"]
-
-
 def test_a_variable_that_no_round_assigned():
     check(after_the_loop, X, 0, raises=UnboundLocalError)
 

@@ -156,7 +156,7 @@ def test_a_length_of_one_broadcasts_at_run_time(line):
 
 
 def test_sizes_that_differ_at_run_time_are_named():
-    with pytest.raises(ValueError, match="matching sizes"):
+    with pytest.raises(ValueError, match="matching sizes, and has 500 and 499"):
         fm.kernel(lambda x: x + x[1:])(np.ones(500))
 
 

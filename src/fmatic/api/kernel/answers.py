@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fmatic.frontends.python.results import Output, View
+from fmatic.frontends.python.results import Choice, Output, View
 from fmatic.frontends.python.values.kinds import is_sequence, regrouped
 from fmatic.runtime.arrays import Array, dtype_of, view_of
 from fmatic.runtime.jit.specialisation import Returns
@@ -33,10 +33,28 @@ def _builder(result: object, places: dict[int, int]) -> Finish:
         return itemgetter(places.setdefault(result.index, len(places)))
     if isinstance(result, View):
         return _viewer(result, places)
+    if isinstance(result, Choice):
+        return _chooser(result, places)
     if not is_sequence(result):
         return lambda values: result
     kind, items = type(result), [_builder(item, places) for item in result]
     return lambda values: regrouped(kind, [item(values) for item in items])
+
+
+def _chooser(choice: Choice, places: dict[int, int]) -> Finish:
+    flags, (*numbers, last) = (
+        [places.setdefault(x.index, len(places)) for x in outputs]
+        for outputs in (choice.flags, choice.numbers)
+    )
+    options = list(zip(flags, numbers, strict=True))
+
+    def choose(values: Any) -> object:
+        for flag, number in options:
+            if values[flag]:
+                return values[number]
+        return values[last]
+
+    return choose
 
 
 def _numbers(numbers: Sequence[int | Output], places: dict[int, int]) -> Callable[[Any], Any]:

@@ -31,7 +31,7 @@ from fmatic.frontends.python.values.kinds import (
 )
 from fmatic.frontends.python.values.scalars import element_named, is_integer
 from fmatic.ir import ops
-from fmatic.ir.core import STRICT, Flags, Module, Value
+from fmatic.ir.core import FLAGGED, STRICT, Flags, Module, Value
 from fmatic.ir.errors import CompileError
 from fmatic.ir.parameters import Parameters, returned_type
 from fmatic.ir.signature import Argument, ArrayType, Element, Program, Signature, Size
@@ -52,14 +52,16 @@ class Request(NamedTuple):
     least_extents: Mapping[str, int] = {}  # what callers promise of run-time extents
     overlapping: bool = False  # whether arrays that are written may share memory with others
     sizes: Mapping[str, int] = {}  # of the call at hand
-    as_numpy: bool = False  # whether results are views where NumPy's are, and in NumPy's order
+    # Whether Python takes the results. Then they are views where NumPy's are, in NumPy's order, and
+    # of the type of their path, and the code warns as NumPy does.
+    as_numpy: bool = False
 
 
 class Translation(NamedTuple):
     """The program's arguments are those requested, in order, then `outs`, then `held`."""
 
     program: Program
-    result: object  # an `Output`, a `View`, a constant or a tuple of those
+    result: object  # an `Output`, `View` or `Choice`, a constant or a tuple of those
     held: Sequence[NumpyArray]
     assumptions: Sequence[Assumption]
     errors: Mapping[str, type[BaseException]]
@@ -113,6 +115,7 @@ class _Translator:
             p.size(name): name for name in signature.names if p.size(name) not in e.extents
         }
         e.guards = Guards(request.sizes)
+        e.is_live, e.ledger.warns = request.as_numpy, frozenset(FLAGGED if request.as_numpy else ())
         self.inputs = list(p.arguments)  # the parameters of each argument
         self.storage = [Storage(-1 - n, is_argument=True) for n in range(len(self.arguments))]
         self.anywhere = [Storage(is_argument=True)] if request.overlapping else []
@@ -234,6 +237,8 @@ class _Translator:
             replace(argument, written=storage.written)
             for argument, storage in zip(self.arguments, self.storage, strict=True)
         ]
+        if e.ledger.may_warn:
+            self.results.add_flag(e.ledger.flag)
         signature = Signature(self.name, tuple(arguments), tuple(self.results.made))
         returned = returned_type(signature)
         values = []

@@ -32,7 +32,7 @@ from fmatic.frontends.python.values.kinds import (
     regrouped,
     whole,
 )
-from fmatic.frontends.python.values.scalars import as_scalar, convert
+from fmatic.frontends.python.values.scalars import Either, as_scalar, convert, holds, in_case
 from fmatic.ir import ops
 from fmatic.ir.core import Region, Value, known_int
 from fmatic.ir.errors import CompileError
@@ -50,6 +50,14 @@ class Output:
     """Stands in a function's result for one of the signature's arguments and results."""
 
     index: int
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Stands for the first of `numbers` whose flag is set, or else for the last, which has none."""
+
+    flags: Sequence[Output]
+    numbers: Sequence[Output]
 
 
 @dataclass(frozen=True)
@@ -117,7 +125,7 @@ class Results:
                 self._outputs[value] = self._new(value)
             return self._outputs[value]
         if isinstance(value, Scalar) or is_number(value):
-            return self._scalar(as_scalar(value))
+            return self._number(as_scalar(value))
         if not is_constant(value) or isinstance(value, Transient):
             raise BadType(f"a kernel cannot return {describe(value)}")
         return value
@@ -126,6 +134,21 @@ class Results:
         self.made.append(Argument(self.fresh(f"out{len(self.made) or ''}"), type, weak=weak))
         self.pointers.append(Value(PTR))
         return Output(len(self.arguments) + len(self.made) - 1), self.pointers[-1]
+
+    def _number(self, number: Scalar) -> Output | Choice:
+        e = self.e
+        if not (self.as_numpy and isinstance(number, Either) and _needs_own_types(number)):
+            return self._scalar(convert(e, number, number.element, weak=number.weak))
+        flags = [self._scalar(Scalar(Element.bool, x.when, weak=True)) for x in number.cases[:-1]]
+        numbers = [self._scalar(in_case(e, number, case)) for case in number.cases]
+        return Choice(flags, numbers)
+
+    def add_flag(self, pointer: Value) -> None:
+        """A result that the caller ignores. With it, the others are stored before a warning."""
+        self.made.append(Argument(self.fresh("warning"), Element.i32))
+        self.pointers.append(pointer)
+        if len(self.made) == 1:  # a lone number would be returned, and have no pointer
+            self._add(Element.i32)
 
     def _scalar(self, scalar: Scalar) -> Output:
         output, pointer = self._add(scalar.element, scalar.weak)
@@ -290,3 +313,13 @@ def _is_scratch(root: Root) -> bool:
     """A small array that is worked on is best kept private: in registers, or an item to a lane."""
     extents = [known_int(extent) for extent in root.shape]
     return root.is_read and None not in extents and prod(filter(None, extents)) <= MOST_SCRATCH
+
+
+def _needs_own_types(number: Either) -> bool:
+    """A choice slows the call, so none is made for a Python number that the promoted type holds."""
+    own = [(case.element, case.weak) for case in number.cases]
+    promoted = number.element, number.weak
+    return promoted not in own or not all(
+        kind == promoted or (case.weak and holds(number.element, number, case))
+        for kind, case in zip(own, number.cases, strict=True)
+    )

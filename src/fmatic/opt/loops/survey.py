@@ -8,7 +8,7 @@ from fmatic.ir import ops, remarks
 from fmatic.ir.core import Function, Op, Region, Value, known_int
 from fmatic.ir.ops import Effect, Opcode
 from fmatic.ir.signature import LONG_EXTENT
-from fmatic.ir.types import PTR
+from fmatic.ir.types import BOOL, PTR
 
 LITTLE_VECTOR = 64  # bytes
 _MOST_TINY_TRIPS = 4
@@ -84,6 +84,9 @@ class Survey:
         if any(type is PTR or type.is_int for type in carried):
             return True
         return self.has_while_loops()
+
+    def carries_flags(self) -> bool:
+        return any(result.type is BOOL for loop in self.loops for result in loop.results)
 
     def has_while_loops(self) -> bool:
         return ops.LOOP in self.codes

@@ -116,6 +116,8 @@ _LOGIC = [
     Rule("select-not", select(not_(c), x, y), select(c, y, x), when=_of_data),
     Rule("select-and", select(c, x, 0), and_(c, x), when=_of_bool),
     Rule("select-or", select(c, -1, x), or_(c, x), when=_of_bool),
+    Rule("select-and-not", select(c, 0, x), and_(not_(c), x), when=_of_bool),
+    Rule("select-or-not", select(c, x, -1), or_(not_(c), x), when=_of_bool),
     Rule("any-splat", any_(splat(x)), x),
 ]
 

@@ -22,7 +22,7 @@ from fmatic.runtime.arrays import Array, dtype_of
 from fmatic.runtime.failures import Errors, raise_failure
 from fmatic.runtime.jit.binding import bind_sizes, scalar_bytes
 from fmatic.runtime.jit.compiling import compile_program, planned_schedule
-from fmatic.runtime.jit.frame import STATUS, THUNK, Frame
+from fmatic.runtime.jit.frame import OUTCOME, STATUS, THUNK, Frame
 from fmatic.runtime.jit.layout import UNBOUNDED, Condition
 from fmatic.runtime.platform.pages import Executable, symbol_address
 
@@ -161,7 +161,7 @@ class Specialisation:
         base = ctypes.addressof(slots)
         with self.tuner.after_call(given, sizes) if self.tuner else nullcontext():
             variant.thunk(base, base + 8 * STATUS)
-            variant.raise_failure(slots[STATUS])
+            variant.raise_failure(*(slots[slot] for slot in OUTCOME))
         for index, result in enumerate(self.signature.results, count):
             if isinstance(result.type, Element):
                 scalar = np.frombuffer(

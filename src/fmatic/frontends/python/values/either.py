@@ -29,6 +29,7 @@ from fmatic.frontends.python.values.scalars import (
     promoted,
     recast,
     register_type,
+    tabulated,
 )
 from fmatic.ir import ops
 from fmatic.ir.core import FALSE, TRUE, Constant, Op, Region, Value, constant
@@ -125,6 +126,8 @@ class Layout:
 
     def pack(self, e: Emitter, scalar: Scalar) -> list[Value]:
         values = [*recast(e, scalar, self.element)]
+        if scalar.weak and scalar.element is not self.element:
+            values = [tabulated(e, value) for value in values]
         cases = {(case.element, case.weak): case for case in cases_of(scalar)}
         for kind in self.kinds:
             case = cases.get((kind.element, kind.weak))

@@ -17,7 +17,7 @@ from fmatic.frontends.python.values.kinds import ONE, ZERO, Root, Storage
 from fmatic.frontends.python.values.ledger import Ledger
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
-from fmatic.ir.core import FALSE, TRUE, Loop, Op, Region, Site, Value, i64, known_int
+from fmatic.ir.core import FALSE, TRUE, Constant, Loop, Op, Region, Site, Value, i64, known_int
 from fmatic.ir.errors import CompileError
 from fmatic.ir.fold import fold
 from fmatic.ir.ops import Opcode
@@ -298,6 +298,14 @@ def evaluated(value: Value, depth: int = _DEEPEST, given: Mapping[Value, Value] 
     op = value.op
     if value in given or op is None or not depth or op.code.effect is not ops.Effect.PURE:
         return given.get(value, value)
+    if op.code is ops.SELECT:
+        test = evaluated(op.operands[0], depth - 1, given)
+        chosen = (
+            evaluated(op.operands[1 + (test is FALSE)], depth - 1, given)
+            if test in (TRUE, FALSE)
+            else value
+        )
+        return chosen if type(chosen) is Constant else value
     operands = [evaluated(operand, depth - 1, given) for operand in op.operands]
     return fold(Op(op.code, operands, [value.type], op.attr)) or value
 

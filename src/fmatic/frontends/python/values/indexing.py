@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from fmatic.analysis.intervals import MOST_ROUNDS
+from fmatic.analysis.ranges import GREATEST
 from fmatic.frontends.python.numpy.creation import as_array, as_operand
 from fmatic.frontends.python.refusals import BadIndex
 from fmatic.frontends.python.values import layouts, recipes
@@ -40,37 +42,41 @@ def wrapped(e: Emitter, index: Value, extent: Value) -> Value:
 def checked(e: Emitter, index: Value, extent: Value, axis: int) -> Value:
     if e.indices.get(index) is extent:
         return index
-    index = wrapped(e, index, extent)
+    given, index = index, wrapped(e, index, extent)
     position, size = known_int(index), known_int(extent)
     if position is None or size is None:
         is_inside = e.apply(ops.ULT, index, extent)
     else:
         is_inside = TRUE if 0 <= position < size else FALSE
-    sized = "" if size is None else f" with size {size}"
-    e.require(is_inside, "IndexError", f"index is out of bounds for axis {axis}{sized}")
+    message = f"index is out of bounds for axis {axis}"
+    if size is None:
+        e.require(is_inside, "IndexError", message, " with size {1}: it is {0}", given, extent)
+    else:
+        e.require(is_inside, "IndexError", f"{message} with size {size}", ": it is {}", given)
     return index
 
 
 def step_count(e: Emitter, start: Value, stop: Value, step: Value) -> Value:
     """The length of a range whose step is not 0, or else a number that is not above 0."""
     known = known_int(step)
-    if known is None:
-        is_falling = e.compare(ops.SLT, step, ZERO)
-        span = e.select(is_falling, e.distance(stop, start), e.distance(start, stop))
-        step = e.select(is_falling, e.sub(0, step), step)
-    else:
-        span, step = e.distance(*((start, stop) if known > 0 else (stop, start))), i64(abs(known))
-    if step is ONE:
-        return span
-    length = known_int(span)
-    if length is not None and known is not None:
-        return i64(-(-length // abs(known)))
-    if known is None:  # so that no step is large enough to wrap the sum
-        steps = e.apply(ops.UDIV, e.sub(span, 1), step)
-        return e.select(e.compare(ops.SLT, ZERO, span), e.add(steps, 1), ZERO)
-    if not e.modesty.holds(e.forms.integer(span)):
-        span = e.least(span, i64(FARTHEST))
-    return e.apply(ops.SDIV, e.add(span, e.sub(step, 1)), step)
+    if known is not None:
+        low, high = (start, stop) if known > 0 else (stop, start)
+        if abs(known) == 1:
+            return e.distance(low, high)
+        first, last = known_int(start), known_int(stop)
+        if first is not None and last is not None:
+            return i64(min(max(-((first - last) // known), 0), GREATEST))
+        span = e.distance(low, high)
+        is_modest = e.modesty.holds(e.forms.integer(span))
+        if abs(known) <= (FARTHEST if is_modest else FARTHEST // MOST_ROUNDS):
+            span = span if is_modest else e.least(span, i64(FARTHEST))  # no loop gets that far
+            return e.apply(ops.SDIV, e.add(span, abs(known) - 1), i64(abs(known)))
+    # Without a sign, the distance between any two ends fits.
+    is_falling = e.compare(ops.SLT, step, ZERO)
+    low, high = e.select(is_falling, stop, start), e.select(is_falling, start, stop)
+    size = e.select(is_falling, e.sub(0, step), step)
+    steps = e.integer(ops.UMIN, e.apply(ops.UDIV, e.sub(e.sub(high, low), 1), size), GREATEST - 1)
+    return e.select(e.compare(ops.SLT, low, high), e.add(steps, 1), ZERO)
 
 
 def _sliced(e: Emitter, part: slice, extent: Value) -> tuple[Value, Value, Value]:

@@ -32,6 +32,7 @@ PYTHON_TYPES: dict[Element, type] = {
     Element.bool: bool, Element.i64: int, Element.f64: float, Element.c128: complex,
 }  # fmt: skip
 _ROUNDED_ONCE = (ops.FADD, ops.FSUB, ops.FMUL, ops.FDIV, ops.SQRT, ops.FABS, ops.COPYSIGN)
+_MOST_TABULATED, _MOST_TESTS = 32, 3  # operations, and choices among them
 EXACT_IN_FLOAT = Interval(-(1 << 53), 1 << 53)  # the integers that a float64 surely holds
 
 
@@ -286,9 +287,39 @@ def _recast_cases(e: Emitter, either: Either, to: Element) -> Sequence[Value]:
     for case in either.cases if to is not either.element else ():
         same_bits = case.element.part is either.element.part is I64 and is_integer(to)
         if not (case.parts is None or same_bits or holds(either.element, either, case)):
-            own = recast(e, in_case(e, either, case), to)
+            own = [tabulated(e, part) for part in recast(e, in_case(e, either, case), to)]
             parts = [e.select(case.when, a, b) for a, b in zip(own, parts, strict=True)]
     return parts
+
+
+def tabulated(e: Emitter, value: Value) -> Value:
+    """Arithmetic on a few choices between constants, as choices between its results.
+
+    So the Python floats that a float32 is clamped to bring no float64 code with them.
+    """
+    tests: dict[Value, None] = {}
+    pending = [value]
+    for _ in range(_MOST_TABULATED):
+        op = (operand := pending.pop()).op
+        if op is None or op.code.effect is not ops.Effect.PURE:
+            if type(operand) is not Constant:
+                return value
+        elif op.code is ops.SELECT:
+            tests[op.operands[0]] = None
+            pending += op.operands[1:]
+        else:
+            pending += op.operands
+        if not pending:
+            break
+
+    def table(given: dict[Value, Value]) -> Value:
+        found = evaluated(value, given=given)
+        test = next((test for test in tests if test not in given), None)
+        if type(found) is Constant or test is None:
+            return found
+        return e.select(test, table({**given, test: TRUE}), table({**given, test: FALSE}))
+
+    return value if pending or len(tests) > _MOST_TESTS else table({})
 
 
 def _converted(e: Emitter, value: Value, source: Element, to: Element) -> Value:
