@@ -15,6 +15,7 @@ from benchmarks.measure import measure_compiling, measure_running
 from benchmarks.modelled import INNER_PEAK, model_beside_clang, model_inner_loop
 from benchmarks.operators import OPERATORS
 from benchmarks.problem import IN_CACHE, IN_MEMORY, Row
+from benchmarks.products import measure_batch_last, measure_products
 from benchmarks.random_einsums import measure_random_einsums
 from benchmarks.results import (
     ANY_PEER,
@@ -112,6 +113,16 @@ GROUPS = {
         "products that are bound by arithmetic",
         running(NEAR_PEAK),
         [Target(PEAK, least=0.9), Target(XSMM, 1)],
+    ),
+    "products": Group(
+        "products in a kernel, n = 200 to 2,048, beside NumPy's BLAS",
+        measure_products,
+        [Target(PYTHON, 1, 0.9)],
+    ),
+    "batch-last": Group(
+        "8×8 products whose batch is the last axis, with one result and with two, beside NumPy",
+        measure_batch_last,
+        [Target(PYTHON, least=2)],
     ),
     "loops": Group(
         "stencils, a filter, elementwise chains and, with FMATIC_OUTSIDE_DATA, sparse operators",
