@@ -327,7 +327,13 @@ def _block_for_cache(nest: Nest, target: Target) -> Iterator[Steps]:
     # Every panel meets all of the other operand, so that is copied too if it lies across the sum.
     for load in _loads(nest) if row.extent > 2 * splits[0].size else ():
         is_across = load.path == path[:1] == path and not _draws_lanes(load, path[0])
-        if is_across and row not in load.steps and load.steps.keys() >= {*users, *path}:
+        is_large = load.type.size * _points(load.steps) > second.capacity // 2
+        if (
+            is_across
+            and is_large
+            and row not in load.steps
+            and load.steps.keys() >= {*users, *path}
+        ):
             stages.append(_stage(nest, load, [*outer, *splits[1:2]], path))
     yield *splits, _reorder(nest, *outer, *loops, *users, row), *dict.fromkeys(stages)
 

@@ -20,7 +20,7 @@ from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Function, Op, Region, Value
 from fmatic.opt.loops.editing import splice
-from fmatic.opt.loops.structure import runs_to_end, spine
+from fmatic.opt.loops.structure import WORTH_A_LOOP, float_work, runs_to_end, spine
 from fmatic.opt.loops.survey import most_trips
 
 _MOST_MEMBERS = 24
@@ -139,7 +139,10 @@ def _can_join(producer: _Nest, group: list[_Nest]) -> bool:
         return False
     if sum(len(member.ops) for member in group) + len(producer.ops) > _LARGEST_FUSED:
         return False
-    if producer.sums_long_columns():
+    # An epilogue with the same loops leaves the lanes alone. A long one would shrink the tile.
+    is_epilogue = all(len(member.spine) == member.band == producer.band for member in group)
+    is_epilogue &= float_work(member.loop for member in group) < WORTH_A_LOOP
+    if producer.sums_long_columns() and not is_epilogue:
         return False
     analysis = producer.analysis
     for member in group:
