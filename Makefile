@@ -31,6 +31,8 @@ test-gpu: $(VENV)/.has-test $(VENV)/.has-gpu-peers
 
 # ARGS picks cases, as in `make fuzz ARGS=20000:30000`.
 fuzz: $(VENV)/.has-test
+	$(if $(ARGS),,FMATIC_TEST_EVERY_CASE=1 $(BIN)/python -m pytest --numprocesses auto \
+		tests/frontends/python/numpy/test_functions.py)
 	$(BIN)/python -m tests.fuzz readers $(ARGS)
 	$(BIN)/python -m tests.fuzz programs $(ARGS)
 

@@ -6,6 +6,7 @@ The line names its arguments by the letters of `SHAPES` and `OTHERS`.
 
 import ast
 import itertools
+import re
 import warnings
 from typing import NamedTuple
 
@@ -33,6 +34,7 @@ SHAPES = {
     "void": [(0, 3), (0, 100)],
 }
 FORMULA_ULPS = 16
+_DOUBTS = re.compile("longer than a kernel can foresee|1 only at run time")
 PAIRS = "xy"  # two vectors in which every value meets every other
 SCALARS = "su"
 OTHERS = {"i": np.array([2, 0, -1, 2]), "k": 2, "big": 300, "low": -1, "h": 0.75}
@@ -147,6 +149,26 @@ def check_line(line, dtype, layout="C", is_large=False):
             _assert_same_values([found, ours], [expected, given], line)
             assert_same_memory([found, ours], [expected, given], line.any_order)
     return True
+
+
+def check_views(text, arguments, variants=(0, 1, 2, 3, 0)):
+    """Of a random kernel of views. Gives how many of the calls ran, and were not refused."""
+    function = from_text(text)
+    kernel, count = fm.kernel(function), 0
+    for variant in variants:
+        given, ours = arguments(variant), arguments(variant)
+        expected, found = _answer(function, given), _answer(kernel, ours)
+        if isinstance(found, fm.CompileError):
+            continue
+        if isinstance(expected, Exception):
+            assert isinstance(found, type(expected)), (variant, found, expected)
+        elif isinstance(found, Exception) and not _DOUBTS.search(str(found)):
+            raise found
+        elif not isinstance(found, Exception):
+            _assert_same_values([found, ours], [expected, given], Line(text, any_zero=True))
+            assert_same_memory([found, ours], [expected, given], any_order=True)
+            count += 1
+    return count
 
 
 def _is_refusal(found, expected):

@@ -160,6 +160,12 @@ def test_sizes_that_differ_at_run_time_are_named():
         fm.kernel(lambda x: x + x[1:])(np.ones(500))
 
 
+def test_the_usual_case_of_a_run_time_length_is_vectorised():
+    kernel = fm.kernel(function("x, y, i, j, k", "y[:k] = x[i:j] * 2"))
+    text = fm.compile(kernel, "f64[n]", "f64[n]", 0, 1, 1, target="znver4").asm
+    assert "vaddpd" in text or "vmulpd" in text
+
+
 @pytest.mark.parametrize("n", [1, 10, 500])
 @pytest.mark.parametrize(
     "lines",

@@ -6,8 +6,6 @@ from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any
 
-import numpy as np
-
 from fmatic.frontends.python.results import Choice, Output, View
 from fmatic.frontends.python.values.kinds import is_sequence, regrouped
 from fmatic.runtime.arrays import Array, dtype_of, view_of
@@ -30,7 +28,7 @@ def answer_of(result: object) -> tuple[Returns, Finish | None]:
 def _builder(result: object, places: dict[int, int]) -> Finish:
     """`places` has where each value that is used so far stands among those picked."""
     if isinstance(result, Output):
-        return itemgetter(places.setdefault(result.index, len(places)))
+        return itemgetter(_place(result, places))
     if isinstance(result, View):
         return _viewer(result, places)
     if isinstance(result, Choice):
@@ -43,8 +41,7 @@ def _builder(result: object, places: dict[int, int]) -> Finish:
 
 def _chooser(choice: Choice, places: dict[int, int]) -> Finish:
     flags, (*numbers, last) = (
-        [places.setdefault(x.index, len(places)) for x in outputs]
-        for outputs in (choice.flags, choice.numbers)
+        [_place(x, places) for x in outputs] for outputs in (choice.flags, choice.numbers)
     )
     options = list(zip(flags, numbers, strict=True))
 
@@ -57,25 +54,36 @@ def _chooser(choice: Choice, places: dict[int, int]) -> Finish:
     return choose
 
 
-def _numbers(numbers: Sequence[int | Output], places: dict[int, int]) -> Callable[[Any], Any]:
-    fixed = tuple(numbers)
-    return _builder(fixed, places) if Output in map(type, fixed) else lambda values: fixed
+def _numbers(numbers: Sequence[int | Output], places: dict[int, int]) -> Finish:
+    fixed = tuple(x for x in numbers if isinstance(x, int))
+    if len(fixed) == len(numbers):
+        return lambda values: fixed
+    rest = iter(range(-len(fixed), 0))
+    picks = [next(rest) if isinstance(x, int) else _place(x, places) for x in numbers]
+    pick = itemgetter(*picks)
+    return lambda values: pick(values + fixed)
+
+
+def _place(output: Output, places: dict[int, int]) -> int:
+    return places.setdefault(output.index, len(places))
 
 
 def _viewer(view: View, places: dict[int, int]) -> Finish:
-    bases = {serial: _builder(base, places) for serial, base in view.bases.items()}
-    where = _numbers([view.home, view.start], places)
-    shape_in, strides_in = _numbers(view.shape, places), _numbers(view.strides, places)
-    dtype, may_be_base = dtype_of(view.element), view.may_be_base and not view.is_read_only
+    bases = {serial: _place(base, places) for serial, base in view.bases.items()}
+    numbers_in = _numbers([view.home, view.start, *view.shape, *view.strides], places)
+    dtype, end, whole_of = dtype_of(view.element), 2 + len(view.shape), view.whole_of
+    may_be_base, is_read_only = view.may_be_base, view.is_read_only
 
     def make(values: Any) -> object:
-        (home, start), shape, strides = where(values), shape_in(values), strides_in(values)
-        base = bases[home](values)
-        assert isinstance(base, np.ndarray)
+        numbers: Any = numbers_in(values)
+        base = values[bases[numbers[0]]]
+        if numbers[0] == whole_of:
+            return base
+        start, shape, strides = numbers[1], numbers[2:end], numbers[end:]
         if may_be_base and not start and _is_all_of(base, shape, strides) and base.dtype == dtype:
             return base
         made = view_of(base, start, shape, strides, dtype)
-        if view.is_read_only:
+        if is_read_only:
             made.flags.writeable = False
         return made
 

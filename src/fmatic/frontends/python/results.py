@@ -72,6 +72,7 @@ class View:
     element: Element
     is_read_only: bool
     may_be_base: bool  # as one that covers all of its base is taken to be, after a branch or loop
+    whole_of: int | None  # a home of which it surely is the whole base, if it lies there
 
 
 def array_at(
@@ -206,9 +207,10 @@ class Results:
     def _view(self, array: Array) -> Output | View:
         homes = sorted(_homes(array), key=lambda home: home.serial)
         bases = {home.serial: self._base(home) for home in homes}
-        is_base = array.is_whole and [array.root] == [home.owner for home in homes]
-        if is_base and not (array.read_only or homes[0].is_argument):
-            return bases[homes[0].serial]
+        own = [x.serial for x in homes if x.owner is array.root and not x.is_argument]
+        whole_of = own[0] if own and array.is_whole and not array.read_only else None
+        if whole_of is not None and not homes[1:]:
+            return bases[whole_of]
         home, start, strides = layouts.placement_of(self.e, array)
         return View(
             bases,
@@ -218,7 +220,8 @@ class Results:
             list(map(self._integer, strides)),
             array.element,
             bool(array.read_only),
-            array.placement is not None,
+            array.placement is not None and not array.read_only,
+            whole_of,
         )
 
     def _integer(self, value: Value) -> int | Output:

@@ -32,6 +32,7 @@ class Survey:
         self.side_by_side = False  # some region holds two `for`s
         self.tiny_in_formulas = False
         self.consumes = False  # what one loop wrote is used later, and not in a contraction
+        self.stretches = False  # a subscript has a bool as a factor
         self.stays = False  # some store keeps its address while a loop around it runs
         self.loaded: set[tuple[Op, Value]] = set()  # roots, with the innermost loop around
         self.stored: set[tuple[Op, Value]] = set()
@@ -53,6 +54,8 @@ class Survey:
                     self._visit(inner, (*around, op) if code is ops.LOOP else around)
             elif code is ops.BUFFER:
                 self.buffers[op.result] = len(around)
+            elif around and code is ops.MUL:
+                self.stretches |= any(map(_is_widened_bool, op.operands))
             elif around and code.effect is Effect.READ:
                 self._load(op, around)
             elif around and code.effect is Effect.WRITE:
@@ -104,7 +107,8 @@ class Survey:
         roots = (self.read | self.written) - self.function.noalias - self.buffers.keys()
         overlap = len(roots) > 1 and not roots.isdisjoint(self.written)
         recovered = any(loop.attr.running for loop in self.loops)  # their counts are roundabout
-        return bool(self.loops) and (overlap or recovered or not self.codes.isdisjoint(_OBSTACLES))
+        is_crooked = self.stretches or not self.codes.isdisjoint(_OBSTACLES)
+        return bool(self.loops) and (overlap or recovered or is_crooked)
 
     def has_recovered_maps(self) -> bool:
         """Loops that carry nothing, which another compiler may have unrolled or vectorised."""
@@ -145,6 +149,10 @@ def is_formula(region: Region) -> bool:
     own = [op for part in (region, *arms) for op in part.ops]
     weights = (2 if op.code in ops.SLOW else op.code.typing[-1] == "F" for op in own)
     return sum(weights) >= _LEAST_FORMULA
+
+
+def _is_widened_bool(value: Value) -> bool:
+    return bool(value.op and value.op.code is ops.ZEXT and value.op.operands[0].type is BOOL)
 
 
 def _root(pointer: Value) -> Value:

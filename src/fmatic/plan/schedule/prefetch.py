@@ -7,7 +7,10 @@ that lie far apart are fetched beside the loads of an earlier row. A prefetch is
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import reduce
+from operator import or_
 
 from fmatic.analysis.linear import Address, Forms, Linear, atom
 from fmatic.analysis.nesting import index_of, outermost_loops, walk
@@ -40,14 +43,14 @@ def _proposed(loop: Op, arrays: Names[Value], target: Target) -> Iterator[Prefet
     body, rows, count = loop.regions[0], target.cpu.strip, typical_count(loop)
     steps = [(root, step) for root, step in _steps(loop, forms) if root in arrays]
     constant = [(root, step.offset) for root, step in steps if not step.terms and step.offset > 0]
-    whole: set[Value] = set()
+    whole, touched = set[Value](), _touched(body, forms)
     if count * sum([size for _, size in constant]) > last.capacity:
         for root, size in constant:
-            if _STEADY < size <= _MOST_BYTES and 2 * _touched(body, root, forms) >= size:
+            if _STEADY < size <= _MOST_BYTES and 2 * touched[root] >= size:
                 yield Prefetch(arrays[root], _word(loop), -(-_AHEAD // size))
                 whole.add(root)
     roots = [*dict.fromkeys(root for root, _ in steps)]
-    item = sum([_touched(body, root, forms) for root in roots])
+    item = sum([touched[root] for root in roots])
     for op, indices in _loops_in(body, {body.params[0]}) if count * item > near.capacity else ():
         for root in roots:
             loads = _far_loads(op, op, root, forms)
@@ -157,14 +160,15 @@ def _fetch_rows(loop: Op, along: Op, ahead: int, root: Value, forms: Forms) -> N
         body.ops.append(op)
 
 
-def _touched(region: Region, root: Value, forms: Forms) -> float:
-    """The bytes of `root` that one run of `region` moves."""
-    total = 0.0
+def _touched(region: Region, forms: Forms) -> Counter[Value]:
+    """The bytes of each root that one run of `region` moves."""
+    total = Counter[Value]()
     for op in region.ops:
         if op.regions:
-            total += typical_count(op) * max([_touched(inner, root, forms) for inner in op.regions])
-        elif _moves_data(op) and forms.access(op).root is root:
-            total += op.moved.type.size
+            most = reduce(or_, [_touched(inner, forms) for inner in op.regions])
+            total.update({root: typical_count(op) * size for root, size in most.items()})
+        elif _moves_data(op):
+            total[forms.access(op).root] += op.moved.type.size
     return total
 
 
