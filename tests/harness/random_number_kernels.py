@@ -160,6 +160,7 @@ class _Witness(ast.NodeTransformer):
 
     def __init__(self):
         self.is_beyond_64_bits = False  # so a kernel may raise `OverflowError`
+        self.has_wild_float = False  # which NumPy's casts to an integer leave undefined
         self.has_wrapped = False  # a NumPy scalar of under 64 bits
 
     def visit_AugAssign(self, node):
@@ -171,10 +172,17 @@ class _Witness(ast.NodeTransformer):
 
     visit_UnaryOp = visit_Call = visit_BinOp
 
+    def visit_Assign(self, node):
+        return ast.Assign(
+            node.targets, ast.Call(ast.Name("see", ast.Load()), [self.visit(node.value)], [])
+        )
+
     def see(self, value):
         events, self.caught[:] = [str(warning.message) for warning in self.caught], []
         if isinstance(value, int):
             self.is_beyond_64_bits |= not -(2**63) < value < 2**63
+        if isinstance(value, (float, np.floating)):
+            self.has_wild_float |= not 0 <= float(value) < 2**31
         if isinstance(value, np.integer) and value.itemsize < 8:
             self.has_wrapped |= any("overflow" in event for event in events)
         is_huge = isinstance(value, int) and value.bit_length() > 900
@@ -229,7 +237,7 @@ def check_numbers(text, arguments):
                 return "refused"
             if isinstance(found, Exception):
                 is_excused = witness.is_beyond_64_bits and type(found) is OverflowError
-                is_excused |= "float is out of bounds" in str(found) or "NaN" in str(found)
+                is_excused |= witness.has_wild_float and "float" in str(found)
                 assert is_excused or isinstance(expected, Exception), (found, found.__notes__)
                 return "raised"
             assert not isinstance(expected, Exception), (found, expected)

@@ -133,10 +133,9 @@ def round_(around: Function, e: Emitter, number: object, ndigits: object = None)
         return reals.to_tens(e, reals.whole_part(e, x), decimals)
 
     given = as_scalar(number)
+    is_plain = ndigits is None and all(x.weak or x.element.part.is_float for x in cases_of(given))
     return by_case(
-        e,
-        to_digits,
-        [by_value(e, given) if ndigits is None and given.element.part.is_float else given],
+        e, to_digits, [by_value(e, given) if is_plain and given.element.part.is_float else given]
     )
 
 
