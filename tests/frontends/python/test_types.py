@@ -3,7 +3,6 @@
 import math
 import warnings
 
-import ml_dtypes
 import numpy as np
 import pytest
 
@@ -11,6 +10,9 @@ import fmatic as fm
 from fmatic.frontends.python.numpy import rules
 from fmatic.ir import remarks
 from tests.harness.kernels import check, sample
+from tests.harness.needs import require_module
+
+ml_dtypes = require_module("ml_dtypes")
 
 REALS = [0.0, -0.0, 1.0, -2.5, 0.1, 7.0, -7.5, 1e-40, np.inf, -np.inf, np.nan]
 WHOLE = [1, -1, 2, -7, 5, 64, 127, -128]

@@ -9,7 +9,8 @@ slower. The others have never been timed, and mostly agree with llvm-mca 22, exc
 give Intel's servers one 512-bit FMA unit, leave Golden Cove's divider free, take no longer over a
 512-bit load or store than over a shorter one, or make Lion Cove's loads and FMAs slow. Gathers,
 scatters, masks, transfers, integer division, branches, widths, windows and caches are unchecked,
-and so is `vdpbf16ps` on Zen.
+and so is `vdpbf16ps` on Zen and Cooper Lake. llvm-mca has no model of Intel's small cores, for
+which it takes Golden Cove's, so `gracemont` and `sierraforest` are unchecked estimates.
 """
 
 from __future__ import annotations
