@@ -125,7 +125,7 @@ def test_subnormals_are_kept(gpu):
     assert (gpu.call(fm.matmul, a, b)[0].astype(float) == 2.0**-128).all()
 
 
-@pytest.mark.parametrize("sizes", [{"n": 0, "rest": 3}, {"n": 1, "rest": 40}])
+@pytest.mark.parametrize("sizes", [{"n": 0, "rest": 3}, {"n": 1, "rest": 70}])
 def test_empty_and_large_products_go_to_the_library(each_gpu, sizes):
     a, b = operands("nij,njk", "f8", whole=True, **sizes)
     out = each_gpu.put(np.zeros_like(a))

@@ -1,37 +1,40 @@
+"""Factorisations on a GPU, where a large item goes to several lanes."""
+
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 import fmatic as fm
-from fmatic.api.foreign.library import leaves
-from tests.harness import cuda
-from tests.harness.kernels import sample
-
-SIZES = (2, 3, 6, 12) if cuda.ON_REAL_GPU else (3,)
-COUNT = 1000 if cuda.ON_REAL_GPU else 3
+from tests.harness.kernels import assert_same, sample
 
 
-@pytest.fixture(autouse=True)
-def forgotten():
-    """What is kept for one simulated driver must not meet the next."""
-    for name in fm.linalg.__all__[1:]:
-        getattr(fm.linalg, name).forget()
-
-
-@pytest.mark.parametrize("n", SIZES)
 @pytest.mark.parametrize(
-    "name", ["inv", "slogdet", "cholesky", "qr", "eigh", "svd", "svdvals", "pinv", "expm"]
+    ("extent", "dtype"), [(3, "f8"), (6, "f4"), (7, "f8"), (16, "f8"), (8, "c16")]
 )
-def test_a_gpu_gives_what_the_cpu_gives(gpu, name, n):
-    a = sample(COUNT, n, n)
-    a = a @ a.mT / n + np.eye(n)
-    function = getattr(fm.linalg, name)
-    answer, expected = function(gpu.put(a)), function(a)
-    assert not isinstance(expected, tuple) or type(answer) is type(expected)
-    for got, wanted in zip(leaves(answer), leaves(expected), strict=True):
-        assert_allclose(abs(gpu.get(got)), abs(wanted), rtol=1e-9, atol=1e-9)
-
-
-def test_a_singular_item_raises(gpu):
+def test_inverses_have_the_cpus_values_and_errors(gpu, extent, dtype):
+    a = sample(11, extent, extent, dtype=dtype)
+    np.testing.assert_allclose(
+        gpu.call(fm.linalg.inv, a)[0], fm.linalg.inv(a), 1e-5 if dtype == "f4" else 1e-9
+    )
+    a[7, 1] = a[7, 0]
     with pytest.raises(np.linalg.LinAlgError, match="Singular"):
-        fm.linalg.inv(gpu.put(np.zeros((COUNT, 3, 3))))
+        gpu.call(fm.linalg.inv, a)
+
+
+@pytest.mark.parametrize("name", ["det", "cholesky", "qr", "eigh", "svdvals", "expm"])
+def test_each_factorisation(gpu, name):
+    a = sample(3, 10, 10)
+    a = a @ a.swapaxes(1, 2) / 10 + np.eye(10)
+    function = getattr(fm.linalg, name)
+    got, expected = gpu.call(function, a)[0], function(a)
+    for ours, right in zip(
+        *(x if isinstance(x, tuple) else [x] for x in (got, expected)), strict=True
+    ):
+        np.testing.assert_allclose(ours, right, 1e-9, 1e-12)
+
+
+def test_a_failed_item_leaves_its_place_in_out_as_it_was(gpu):
+    a, out = sample(70, 3, 3), gpu.put(np.full((70, 3, 3), 7.0))
+    a[9] = 0
+    with pytest.raises(np.linalg.LinAlgError):
+        fm.kernel(lambda a: np.linalg.inv(a), signature="(n,n)->(n,n)")(gpu.put(a), out=out)
+    assert_same(gpu.get(out)[9], np.full((3, 3), 7.0))

@@ -6,6 +6,7 @@ real driver would: no context, another device's module or memory, a wrong block 
 
 import ctypes
 import enum
+import inspect
 import os
 import re
 import subprocess
@@ -18,8 +19,9 @@ from types import ModuleType, SimpleNamespace
 import ml_dtypes
 import numpy as np
 
+from fmatic.api.call.callee import Callee
 from fmatic.ir.signature import Element
-from fmatic.runtime.gpu import driver, libraries
+from fmatic.runtime.gpu import device_call, driver, libraries
 from tests.harness.needs import require_tool
 from tests.harness.ptx import Evaluator
 
@@ -50,6 +52,7 @@ class Driver:
         self.allocations = [[] for _ in capabilities]
         self.copies = []  # to the host, which arrive when their stream is waited for
         self.count_traffic = False
+        self._handles = []
 
     def allocate(self, device, size):
         room = np.full(size + _ALLOCATION_ALIGNMENT, 0xFF, "u1")
@@ -73,14 +76,14 @@ class Driver:
         return _OK, {75: major, 76: minor, 16: 1}[attrib]
 
     def cuDevicePrimaryCtxRetain(self, dev):
-        return _OK, ("context", dev)
+        return _OK, dev + 1
 
     def cuCtxPushCurrent(self, ctx):
-        self.contexts.append(ctx[1])
+        self.contexts.append(ctx - 1)
         return (_OK,)
 
     def cuCtxPopCurrent(self):
-        return _OK, ("context", self.contexts.pop())
+        return _OK, self.contexts.pop() + 1
 
     def cuModuleLoadData(self, image):
         assert image.index(b"\0") == len(image) - 1
@@ -89,20 +92,52 @@ class Driver:
         self.modules.append(Evaluator(text, self.count_traffic))
         return _OK, (self.contexts[-1], self.modules[-1])
 
+    def cuModuleGetGlobal(self, hmod, name):
+        word = hmod[1].tables[name.decode()] = self.allocate(hmod[0], 4)
+        word[:] = 0
+        return _OK, word.ctypes.data, word.size
+
     def cuModuleGetFunction(self, hmod, name):
         assert name.decode() in hmod[1].functions
-        return _OK, (*hmod, name.decode())
+        self._handles.append((*hmod, name.decode()))
+        return _OK, len(self._handles)
 
-    def cuLaunchKernel(self, f, x, y, z, width, height, depth, shared, stream, params, extra):
-        device, module, name = f
-        function = module.functions[name]
-        assert device == self.contexts[-1] and stream and not shared and not extra
-        assert (y, z, width, height, depth) == (1, 1, function.threads, 1, 1) and 0 < x < 2**31
+    def cuGetProcAddress(self, symbol, cudaVersion, flags):
+        function = {b"cuCtxGetCurrent": self._current, b"cuLaunchKernelEx": self._launch}[symbol]
+
+        def guarded(*arguments):
+            try:
+                return function(*arguments) or 0
+            except BaseException as error:  # which cannot pass through C
+                self._error = error
+                return 1
+
+        types = [ctypes.c_void_p] * len(inspect.signature(function).parameters)
+        self._handles.append(ctypes.CFUNCTYPE(ctypes.c_int, *types)(guarded))
+        return _OK, ctypes.cast(self._handles[-1], ctypes.c_void_p).value, 0
+
+    def CUresult(self, number):
+        raise self._error
+
+    def _current(self, place):
+        ctypes.c_void_p.from_address(place).value = self.contexts[-1] + 1 if self.contexts else 0
+
+    def _launch(self, config, handle, params, extra):
+        (device, module, name), words = (
+            self._handles[handle - 1],
+            (ctypes.c_uint * 14).from_address(config),
+        )
+        function, (x, *others), stream = (
+            module.functions[name],
+            words[:7],
+            words[8] | words[9] << 32,
+        )
+        assert device == self.contexts[-1] and stream and not extra and not any(words[10:13])
+        assert others == [1, 1, function.threads, 1, 1, 0] and 0 < x < 2**31
         pointers = (ctypes.c_void_p * len(function.sizes)).from_address(params)
         data = map(ctypes.string_at, pointers, function.sizes)
         module.launch(name, x, [int.from_bytes(each, "little") for each in data], self._live())
         self.launches.append((device, stream, name))
-        return (_OK,)
 
     def cuMemsetD32Async(self, dstDevice, ui, N, hStream):
         assert any(a.ctypes.data == dstDevice and a.size >= 4 * N for a in self._live())
@@ -197,7 +232,11 @@ class Cupy(_Library):
 
     def __init__(self, cuda):
         super().__init__("cupy", cuda)
-        self.cuda, self.current = self, 0
+        self.cuda = self.runtime = self
+        self.current, self.is_hip = 0, False
+
+    def getDevice(self):
+        return self.current
 
     def wrap(self, host, device):
         made = object.__new__(ndarray)
@@ -212,8 +251,8 @@ class Cupy(_Library):
         finally:
             self.current = before
 
-    def get_current_stream(self):
-        return SimpleNamespace(ptr=self.streams.get(self.current, 0))
+    def get_current_stream(self, device_id):
+        return SimpleNamespace(ptr=self.streams.get(device_id, 0))
 
     def alloc(self, size):
         return _Pointer(self.driver.allocate(self.current, size), self.current)
@@ -229,11 +268,14 @@ class Cupy(_Library):
 class Tensor(_Array):
     __module__ = "torch"
     is_cuda, is_nested, requires_grad, conjugated, layout = True, False, False, False, "strided"
-    _version = 0
+    _version, __torch_function__ = 0, None
     dtype = property(lambda self: f"torch.{self.host.dtype.name}")
 
     def __torch_dispatch__(self):
         raise NotImplementedError
+
+    def untyped_storage(self):
+        return self
 
     def stride(self):
         return tuple(stride // self.host.itemsize for stride in self.host.strides)
@@ -256,7 +298,12 @@ class Torch(_Library):
 
     def __init__(self, cuda):
         super().__init__("torch", cuda)
-        self.cuda = self.autograd = self.graph = self
+        self._C = self.autograd = self.forward_ad = self.graph = self.version = self
+        self.hip, self._current_level, self.modes = None, -1, 0
+        self._get_tracing_state = self._are_functorch_transforms_active = bool
+        self._len_torch_function_stack = self._get_function_stack_at = int
+        self.is_functorch_wrapped_tensor = self._is_functional_tensor = lambda tensor: False
+        self._functorch, self._disabled_torch_function_impl = self, None
         self.records_gradients = True
         vars(self).update({element.numpy_name: element.numpy_name for element in Element})
 
@@ -266,20 +313,28 @@ class Torch(_Library):
     def increment_version(self, tensor):
         tensor._version += 1
 
-    def current_stream(self, device):
-        return SimpleNamespace(cuda_stream=self.streams.get(device, 0))
+    def _len_torch_dispatch_stack(self):
+        return self.modes
+
+    def unpack_dual(self, tensor):
+        return SimpleNamespace(tangent=getattr(tensor, "tangent", None))
+
+    def _cuda_getCurrentRawStream(self, device):
+        return self.streams.get(device, 0)
+
+    def device(self, type, index):
+        return index
 
     def empty_strided(self, size, stride, *, dtype, device):
         dtype = np.dtype(ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype)
         span = 0 if 0 in size else 1 + sum((n - 1) * s for n, s in zip(size, stride, strict=True))
-        device = int(device.removeprefix("cuda:"))
         memory = self.driver.allocate(device, span * dtype.itemsize)
         return Tensor(
             np.ndarray(size, dtype, memory, 0, [s * dtype.itemsize for s in stride]), device
         )
 
     def tensor(self, data, *, device):
-        return self.put(data, int(device.removeprefix("cuda:")))
+        return self.put(data, device)
 
 
 @contextmanager
@@ -296,12 +351,14 @@ def simulated(monkeypatch, cuda):
 
 
 def forget_devices():
-    from fmatic import einsum, matmul
+    from fmatic import einsum, linalg, matmul
 
     for cached in (driver.bindings, driver.device, libraries.library):
         cached.cache_clear()
-    einsum.forget()
-    matmul.forget()
+    device_call.FORMERS.clear()
+    for function in (einsum, matmul, *vars(linalg).values()):
+        if isinstance(function, Callee):
+            function.forget()
 
 
 def assemble(text, folder):

@@ -1,6 +1,7 @@
 """Runs PTX text, one block at a time, with each register a NumPy array over the block's threads.
 
 It knows only instructions whose result PTX defines exactly: `mul.f32` without `.rn` is an error.
+The exceptions are those named `approx`, which are a little off, and the sums of tensor cores.
 """
 
 import operator
@@ -14,6 +15,7 @@ from fmatic.ir.evaluate import DTYPES, fused_multiply_add
 from fmatic.ir.interpret import CheckFailed
 from fmatic.ir.signature import evaluate
 from fmatic.ir.types import PTR
+from tests.harness import ptx_warps
 from tests.harness.ptx_memory import Clock, Fault, Memory, Segment, Traffic
 from tests.harness.running import _word as word_of
 
@@ -41,6 +43,10 @@ def _extreme(pick, prefers_negative):
     return extreme
 
 
+def _off(a):
+    return (a.view(f"u{a.itemsize}") >> 1 << 1).view(a.dtype)
+
+
 def _shift(shift):
     def shifted(a, n):
         bits = 8 * a.itemsize
@@ -57,6 +63,10 @@ _FLOATS = {
     "div.rn": np.divide,
     "sqrt.rn": np.sqrt,
     "fma.rn": fused_multiply_add,
+    "rcp.rn": np.reciprocal,
+    "rcp.approx": lambda a: _off(1 / a),
+    "sqrt.approx": lambda a: _off(np.sqrt(a)),
+    "rsqrt.approx": lambda a: _off((1 / np.sqrt(a.astype(np.longdouble))).astype(a.dtype)),
     "neg": np.negative,
     "abs": np.abs,
     "min.NaN": _extreme(np.minimum, True),
@@ -208,12 +218,35 @@ class _Block:
 
     def execute(self, words, operands, threads):
         name, type = ".".join(words[:-1]), words[-1]
-        if words[0] in ("ld", "st", "cp", "bar", "cvt", "trap"):
+        if words[0] in ptx_warps.INSTRUCTIONS:
+            ptx_warps.INSTRUCTIONS[words[0]](self, words, operands, threads)
+            return
+        if words[0] == "mov" and "{" in "".join(operands):
+            self.move_halves(operands, threads)
+            return
+        if words[0] in ("ld", "st", "cp", "bar", "cvt", "trap", "red"):
             getattr(self, f"do_{words[0]}")(words, operands, threads)
             return
         types = [type] * (len(operands) - 2) + [_LAST_OPERAND.get(name, type)]
         values = [self.read(x, t, threads) for x, t in zip(operands[1:], types, strict=True)]
         self.write(operands[0], (_FLOATS if type[0] == "f" else _INTEGERS)[name](*values), threads)
+
+    def move_halves(self, operands, threads):
+        targets, sources = (operand.strip("{}").split(", ") for operand in operands)
+        words = np.stack([self.read(x, f"b{64 // len(sources)}", threads) for x in sources], axis=1)
+        for register, column in zip(targets, words.view(f"u{8 // len(targets)}").T, strict=True):
+            self.write(register, column, threads)
+
+    def do_red(self, words, operands, threads):
+        dtype, values = _DTYPES[words[-1]], self.read(operands[1], words[-1], threads)
+        combine = np.add if words[2] == "add" else _INTEGERS[words[2]]
+        ((memory, _, places),) = self.spaces(words, operands[0], dtype.itemsize, threads)
+        while len(places):  # the last thread first, so that no test relies on the order
+            turn = len(places) - 1 - np.unique(places[::-1], return_index=True)[1]
+            old = memory.load(places[turn], dtype.itemsize, threads[turn], ordered=True).view(dtype)
+            new = combine(old, values[turn, None])
+            memory.store(places[turn], new.view("u1"), threads[turn], ordered=True)
+            places, values, threads = (np.delete(x, turn) for x in (places, values, threads))
 
     def do_trap(self, words, operands, threads):
         raise Fault("a trap")
@@ -226,6 +259,10 @@ class _Block:
         self.write(operands[0], values.astype(_DTYPES[result]), threads)
 
     def do_bar(self, words, operands, threads):
+        if words[1] == "warp":
+            ptx_warps.members(self, operands[0], threads)
+            self.clock.tick_warps(threads)
+            return
         if len(threads) != len(self.everyone):
             raise Fault("not every thread reaches a barrier")
         self.clock.tick()

@@ -5,7 +5,8 @@ from collections import Counter
 import numpy as np
 
 WARP, SECTOR, BANKS = 32, 32, 32
-SEVERAL = -1
+SEVERAL = -1  # readers; or, from `WARP_OF` down, several in one warp
+WARP_OF = -2
 
 
 class Fault(AssertionError):
@@ -13,15 +14,31 @@ class Fault(AssertionError):
 
 
 class Clock:
-    """A phase lasts from one barrier to the next. Only one block's phases are ordered."""
+    """A phase lasts from one barrier to the next. Only one block's phases are ordered.
+
+    A warp's barrier starts a new phase for its own threads alone.
+    """
 
     def __init__(self):
-        self.phase = self.block_start = self.kernel_start = 0
+        self.phase = self.barrier = self.block_start = self.kernel_start = 0
+        self.warp_barriers = np.zeros(1024, "i4")  # by thread
 
     def tick(self, block=False, kernel=False):
-        self.phase += 1
+        self.phase = self.barrier = self.phase + 1
         self.block_start = self.phase if block else self.block_start
         self.kernel_start = self.phase if kernel else self.kernel_start
+
+    def tick_warps(self, threads):
+        self.warp_barriers[threads] = self.phase = self.phase + 1
+
+    def unordered(self, who, when, threads):
+        """Whether an earlier access of this block may not yet be seen by `threads`."""
+        is_seen = (_warp(who) == threads // WARP) & (when < self.warp_barriers[threads])
+        return (when >= self.barrier) & (who != threads) & ~is_seen
+
+
+def _warp(who):
+    return np.where(who >= 0, who // WARP, WARP_OF - who)
 
 
 class Segment:
@@ -40,7 +57,7 @@ class Segment:
         when = self.when[side, places]
         earliest = self.first_read[places] if side == 0 else when
         other_block = (earliest >= clock.kernel_start) & (earliest < clock.block_start)
-        return (other_block | ((when == clock.phase) & (self.who[side, places] != threads))).any()
+        return (other_block | clock.unordered(self.who[side, places], when, threads)).any()
 
     def read(self, places, threads, clock, read_only_path):
         if self._races(1, places, threads, clock) or self.in_flight[places].any():
@@ -51,9 +68,14 @@ class Segment:
             if (self.when[1, places] >= clock.kernel_start).any():
                 raise Fault("a read-only load of what the kernel has written")
             self.read_only_path[places] = clock.kernel_start
-        shared = (self.when[0, places] == clock.phase) & (self.who[0, places] != threads)
+        before, recent = self.who[0, places], self.when[0, places] >= clock.barrier
+        shared = clock.unordered(before, self.when[0, places], threads)
         self.who[0, places] = threads
-        self.who[0, places[shared | (self.who[0, places] != threads)]] = SEVERAL
+        last, warps = self.who[0, places], np.broadcast_to(threads // WARP, places.shape)
+        within = shared | (last != threads)
+        across = (recent & (_warp(before) != warps)) | (last // WARP != warps)
+        self.who[0, places[within]] = WARP_OF - warps[within]
+        self.who[0, places[across]] = SEVERAL
         self.when[0, places] = clock.phase
         self.first_read[places[self.first_read[places] < clock.kernel_start]] = clock.phase
 

@@ -3,6 +3,7 @@
 import inspect
 import re
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -105,31 +106,89 @@ def test_tensors_that_autograd_watches(libraries):
     a, out = torch.put(STACK), torch.put(STACK)
     fm.matmul(a, a, out=out)
     assert (a._version, out._version) == (0, 1)
-    a.requires_grad = True
+    a.requires_grad, kernel = True, fm.kernel(lambda a: a @ a, signature="(n,n)->(n,n)")
     with pytest.raises(RuntimeError, match="computes no gradients"):
-        fm.matmul(a, a, out=out)
+        kernel(a)
     torch.records_gradients = False
+    assert np.allclose(kernel(a).host, STACK @ STACK)
+
+
+class Sharded(cuda.Tensor):
+    def __torch_dispatch__(self):
+        return NotImplemented
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda torch, a: vars(a).update(requires_grad=True), "computes no gradients"),
+        (lambda torch, a: vars(a).update(conjugated=True), "resolve_conj"),
+        (lambda torch, a: vars(a).update(layout="sparse"), "sparse"),
+        (lambda torch, a: setattr(a, "__class__", Sharded), "a Sharded has operations"),
+        (lambda torch, a: vars(torch).update(modes=1), "tracing"),
+        (
+            lambda torch, a: (vars(torch).update(_current_level=0), vars(a).update(tangent=a)),
+            "tangent",
+        ),
+    ],
+)
+def test_what_only_pytorch_can_read_goes_to_it_or_is_refused(libraries, driver, change, words):
+    torch, kernel = libraries["torch"], fm.kernel(lambda a: a @ a, signature="(n,n)->(n,n)")
+    a = torch.put(STACK)
+    kernel(a), fm.matmul(a, a)
+    change(torch, a)
+    with pytest.raises((TypeError, ValueError, RuntimeError), match=words):
+        kernel(a)
     assert np.allclose(fm.matmul(a, a).host, STACK @ STACK)
-    a.conjugated = True
-    with pytest.raises(ValueError, match="resolve_conj"):
-        fm.matmul(a, a)
+    assert len(driver.launches) == 2 and torch.handed_over == ["matmul"]
 
 
-def test_a_tensor_whose_class_supplies_its_operations_is_refused(libraries, driver):
-    class Sharded(cuda.Tensor):
-        def __torch_dispatch__(self):
-            return NotImplemented
+def test_a_gpu_without_a_target_is_left_to_its_library(libraries, driver):
+    cupy, torch = libraries["cupy"], libraries["torch"]
+    driver.capabilities, torch.hip = ((7, 5),), "6.0"
+    for xp, words in (cupy, "is an sm_75"), (torch, "not NVIDIA's"):
+        assert np.allclose(fm.matmul(xp.put(STACK), xp.put(STACK)).host, STACK @ STACK)
+        with pytest.raises(RuntimeError, match=words):
+            fm.kernel(lambda x: 2 * x)(xp.put(STACK))
 
-    a = libraries["torch"].put(STACK)
-    with pytest.raises(TypeError, match="a Sharded cannot be passed"):
-        fm.matmul(a, Sharded(a.host, 0))
-    assert not driver.launches
+
+def test_a_call_waits_only_if_a_check_can_fail_for_its_sizes(xp, driver):
+    @fm.kernel
+    def copy(x, y):
+        for i in range(len(x)):
+            y[i] = x[i]
+
+    copy(xp.put(sample(100)), xp.put(sample(200)))
+    assert len(driver.launches) == 1 and not driver.waits
+    with pytest.raises(IndexError):
+        copy(xp.put(sample(200)), xp.put(sample(100)))
+    assert len(driver.launches) == 2 and driver.waits
+
+
+@pytest.mark.parametrize(
+    ("text", "shapes", "is_compiled"),
+    [
+        ("matmul", [(500, 3), (3, 3)], True),
+        ("matmul", [(3, 3), (3, 500)], True),
+        ("ijn,jkn->ikn", [(3, 3, 500), (3, 3, 500)], True),
+        ("ni,nj->ij", [(500, 3), (500, 3)], True),
+        ("matmul", [(500, 60), (60, 60)], False),
+        ("matmul", [(100, 100), (100, 100)], False),
+        ("matmul", [(2, 48, 48), (2, 48, 48)], False),
+    ],
+)
+def test_a_long_axis_is_a_batch_wherever_it_stands(xp, text, shapes, is_compiled):
+    arrays = [sample(*shape, dtype="f4") for shape in shapes]
+    name, *head = [text] if text == "matmul" else ["einsum", text]
+    result = getattr(fm, name)(*head, *map(xp.put, arrays))
+    assert np.allclose(result.host, getattr(np, name)(*head, *arrays), atol=1e-4)
+    assert xp.handed_over == [name] * (not is_compiled)
 
 
 def test_cupy_is_asked_to_order_a_large_contraction(libraries):
     cupy = libraries["cupy"]
-    a = cupy.put(np.ones((40, 40)))
-    assert (fm.einsum("ij,kl,jk->il", a, a, a).host == 1600).all() and cupy.optimize is True
+    a = cupy.put(np.ones((70, 70)))
+    assert (fm.einsum("ij,kl,jk->il", a, a, a).host == 4900).all() and cupy.optimize is True
 
 
 def test_reversed_and_misaligned_arrays(libraries):
@@ -150,12 +209,9 @@ def test_other_dtypes_go_to_the_library(xp, driver):
     assert xp.handed_over == ["matmul", "matmul"] and not driver.launches
 
 
-@pytest.mark.parametrize(
-    ("capabilities", "words"), [((), "the driver sees no GPU"), (((7, 5),), "is an sm_75")]
-)
-def test_a_machine_without_a_fit_gpu(xp, driver, capabilities, words):
-    a, driver.capabilities = xp.put(STACK), capabilities
-    with pytest.raises(RuntimeError, match=words):
+def test_a_driver_that_sees_no_gpu(xp, driver):
+    a, driver.capabilities = xp.put(STACK), ()
+    with pytest.raises(RuntimeError, match="the driver sees no GPU"):
         fm.matmul(a, a)
 
 
@@ -190,6 +246,10 @@ def test_the_simulated_driver_has_the_real_signatures():
 
 def test_real_tensors_are_read_as_the_simulated_ones_are():
     torch = require_module("torch")
+    assert (
+        "_cuda_getCurrentRawStream"
+        in Path(torch.__file__).with_name("_C").joinpath("__init__.pyi").read_text()
+    )
     library, stack = Torch("torch"), torch.zeros(5, 3, 4, dtype=torch.bfloat16)
     view = stack[1:].mT
     assert library.placement(view) == (Element.bf16, (4, 4, 3), (24, 2, 8))
@@ -197,9 +257,16 @@ def test_real_tensors_are_read_as_the_simulated_ones_are():
     library.note_write(view)
     assert stack._version == 1
     with torch.no_grad():
-        assert library.form(torch.nn.Parameter(stack)) == library.form(stack) != library.form(view)
-    with pytest.raises(TypeError, match="sparse"):
-        library.form(stack.to_sparse())
+        assert not library.obstacle(torch.nn.Parameter(stack))
+    assert library.form(stack.clone()) == library.form(stack) != library.form(view)
+    assert "sparse" in str(library.obstacle(stack.to_sparse())) and not library.obstacle(stack)
+    seen = []
+    make_fx = require_module("torch.fx.experimental.proxy_tensor").make_fx
+    make_fx(lambda x: seen.append(library.obstacle(x)) or x)(stack)
+    torch.func.vmap(lambda x: seen.append(library.obstacle(x)) or x)(stack)
+    with torch.autograd.forward_ad.dual_level():
+        seen.append(library.obstacle(torch.autograd.forward_ad.make_dual(stack, stack)))
+    assert len(seen) == 3 and all(seen)
 
 
 def test_a_cpu_user_imports_none_of_it():

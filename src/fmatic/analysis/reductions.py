@@ -29,7 +29,7 @@ _SYMMETRIC = (
     *(ops.SMIN, ops.SMAX, ops.UMIN, ops.UMAX),
 )
 # For each link, how partial results combine, and which operands the partial value may be.
-_LINKS: dict[Opcode, tuple[Opcode, tuple[int, ...]]] = {
+LINKS: dict[Opcode, tuple[Opcode, tuple[int, ...]]] = {
     **{code: (code, (0, 1)) for code in _SYMMETRIC},
     ops.FSUB: (ops.FADD, (0,)),
     ops.FMA: (ops.FADD, (2,)),
@@ -94,8 +94,8 @@ class _Uses:
                 partial.update(reached)
         if end.code is not ops.YIELD or end.operands[slot] not in partial:
             return None
-        links = [op for op in chain if op.code in _LINKS]
-        combines = {_LINKS[op.code][0] for op in links}
+        links = [op for op in chain if op.code in LINKS]
+        combines = {LINKS[op.code][0] for op in links}
         if len(combines) != 1 or not all(_takes_partial_once(op, partial) for op in chain):
             return None
         (combine,) = combines
@@ -106,8 +106,8 @@ class _Uses:
 
 def _reached(op: Op, user: Op, place: int) -> tuple[Value, ...] | None:
     """What becomes partial when `user`, which is `op` or its yield, takes a partial operand."""
-    if op.code in _LINKS:
-        return op.results if place in _LINKS[op.code][1] else None
+    if op.code in LINKS:
+        return op.results if place in LINKS[op.code][1] else None
     if op.code is ops.SELECT:
         return op.results if place else None
     slot = place if user is not op else place - 1
@@ -118,7 +118,7 @@ def _reached(op: Op, user: Op, place: int) -> tuple[Value, ...] | None:
 
 def _takes_partial_once(op: Op, partial: set[Value]) -> bool:
     """Whether, on every path, what `op` passes on holds the partial value exactly once."""
-    if op.code in _LINKS:
+    if op.code in LINKS:
         return sum(operand in partial for operand in op.operands) == 1
     if op.code is ops.SELECT:
         return partial.issuperset(op.operands[1:])

@@ -32,6 +32,8 @@ else:
 
 class Function(Callee):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self.gpu_servers and (server := self.gpu_servers.find(args, kwargs)):
+            return server(args, kwargs)
         if has_device_array((*args, *kwargs.values())):
             return gpu.serve(self, args, kwargs)
         if library := library_of(args, kwargs):

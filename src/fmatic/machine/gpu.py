@@ -8,11 +8,14 @@ right for any number of blocks.
 from __future__ import annotations
 
 from dataclasses import KW_ONLY
+from enum import IntEnum
 from typing import NamedTuple
 
+from fmatic.ir import ops
 from fmatic.ir.core import Function, Site, Symbol, Value
 from fmatic.ir.records import record
 from fmatic.ir.signature import Size
+from fmatic.ir.types import BF16, F16, F64
 from fmatic.machine.code import MachineCode
 
 WARP = 32  # threads that run an instruction together
@@ -22,6 +25,7 @@ ROW = BANKS * WORD
 SECTOR = 32  # bytes that global memory moves at a time
 WIDEST = 16  # bytes in one thread's access
 MOST_LANES = 4  # of that access
+MOST_THREADS = 1024  # in a block
 MOST_SHARED = 48 << 10  # bytes that a block may declare
 MOST_LOCAL = 16 << 10  # for one thread's temporaries; the driver sets it aside for every thread
 
@@ -31,6 +35,45 @@ FETCH = Symbol("gpu.fetch")  # into shared memory, some time before the thread's
 AWAIT = Symbol("gpu.await")
 FLUSH = Symbol("gpu.flush")  # out of shared memory
 BARRIER = Symbol("gpu.barrier")  # its operands are the arrays that other threads may have changed
+# The next three start with an i32 that has a bit for each lane of the warp that takes part.
+WARP_BARRIER = Symbol("gpu.warp_barrier")  # then the arrays, as for `BARRIER`
+EXCHANGE = Symbol("gpu.exchange")  # value, n: gives the value of the lane whose number is ours ^ n
+BROADCAST = Symbol("gpu.broadcast")  # value, n, lanes: gives that of lane n of our group of lanes
+# pointer, value, condition: if that holds, combines the value into global memory atomically.
+ATOMICS = {
+    code: Symbol(f"gpu.atomic_{code}")
+    for code in (ops.FADD, ops.ADD, ops.SMIN, ops.SMAX, ops.UMIN, ops.UMAX, ops.AND, ops.OR)
+}
+# A whole warp loads 8×8 blocks of 16-bit values from shared memory, and gives an i32 for each.
+# Lane 8b + r points to row r of block b. Lane 4r + c gets columns 2c and 2c + 1 of row r.
+LOAD_BLOCKS = Symbol("gpu.load_blocks")
+LOAD_TRANSPOSED = Symbol("gpu.load_transposed")
+
+
+class Mma(NamedTuple):
+    """A tensor core's product of a rows × depth and a depth × 8 matrix, which a whole warp makes.
+
+    The callee takes a lane's part of each and of the sum so far, and gives its part of the new sum.
+    """
+
+    callee: Symbol
+    rows: int
+    depth: int
+
+
+MMA = {
+    F16: Mma(Symbol("gpu.mma_f16"), 16, 16),
+    BF16: Mma(Symbol("gpu.mma_bf16"), 16, 16),
+    F64: Mma(Symbol("gpu.mma_f64"), 8, 4),
+}
+
+
+class Need(IntEnum):
+    """What the host must do about a kernel."""
+
+    NOTHING = 0  # its guards fail for these sizes
+    LAUNCH = 1
+    LAUNCH_AND_WAIT = 2  # a check may fail
 
 
 class Launch(NamedTuple):
@@ -39,6 +82,8 @@ class Launch(NamedTuple):
     name: str
     threads: int  # in a block, exactly
     blocks: Size | None  # that have work to do; None where only the device can tell
+    need: Function  # gives a `Need`, from the function's parameters; it reads only the integers
+    scratch: frozenset[int]  # the numbers of the scratch arrays that it uses
 
 
 class Kernel(NamedTuple):

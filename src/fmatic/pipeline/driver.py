@@ -57,7 +57,7 @@ def _plan_for_gpu(
         scalar: DevicePlan = load("machine.gpu:DevicePlan")(function, [], (), alone.sites)
         return scalar
     run_passes([passes.LICM_WITHIN_NESTS], alone, target, options)
-    plan: DevicePlan = load("plan.gpu.planner:plan_kernels")(function)
+    plan: DevicePlan = load("plan.gpu.planner:plan_kernels")(function, script)
     for kernel in plan.kernels:
         run_passes(passes.GPU_LOWERING, Module({function.name: kernel.function}), target, options)
     return plan

@@ -268,6 +268,12 @@ OPTIMISING: list[Row] = [
         on=Devices.CPU,
     ),
     NESTS,
+    Pass(
+        "reciprocals",
+        "opt.scalar.reciprocals:use_reciprocals",
+        "divide by approximate reciprocals and reciprocal roots, under `afn`",
+        on=Devices.GPU,
+    ).then(SIMPLIFY),
     # No pass after this one may change a bit, but for the order of sums that allow it.
     Pass(
         "rounding",

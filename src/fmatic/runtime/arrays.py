@@ -90,12 +90,15 @@ def self_overlapping(array: Array) -> bool:
 
 
 def device_library(value: object) -> str | None:
-    """The name of the library whose array this is, if it lies on an NVIDIA GPU."""
+    """The name of the library whose array this is, if it lies on one GPU."""
     for kind in type(value).__mro__:
         if kind.__name__ == "ndarray" and kind.__module__.partition(".")[0] == "cupy":
             return "cupy"
         if kind.__name__ == "Tensor" and kind.__module__ == "torch":
             return "torch" if getattr(value, "is_cuda", False) else None
+        if kind.__name__ == "ArrayImpl" and kind.__module__.startswith("jaxlib"):
+            first, *others = value.devices()  # type: ignore[attr-defined]
+            return "jax" if first.platform == "gpu" and not others else None
     return None
 
 

@@ -1,15 +1,20 @@
 """What the plans ask of a GPU's memories and registers, and which programs have no plan."""
 
 import re
+from functools import partial
 
 import numpy as np
 import pytest
 
 import fmatic as fm
+from benchmarks.gpu_jobs import JOBS
 from benchmarks.groups import TENSOR
 from fmatic import targets
+from fmatic.api.call.gpu import Gpu
+from fmatic.api.compiled import Compiled
 from fmatic.ir.signature import ArrayType
 from fmatic.runtime.arrays import type_of
+from fmatic.runtime.entry.sources import Call
 from tests.harness import cuda
 from tests.harness.kernels import sample
 
@@ -111,7 +116,7 @@ def search(x, index):
             r"the store at .*py:\d+.* may write what the load at .* another value of `i`",
         ),
         (prefix, 100, "may write what the load"),
-        (histogram, "n", "may write"),
+        (histogram, "n", "may write(?s:.*)reassoc"),
         (ordered_sum, "n", r"carries a value(?s:.*)reassoc"),
         (search, "n", "may end early"),
     ],
@@ -122,10 +127,31 @@ def test_a_dependent_loop_is_refused_with_its_dependence(function, length, reaso
     assert caught.value.location.file == __file__
 
 
-def test_an_item_with_large_temporaries_is_refused():
-    kernel = fm.kernel(lambda a: a @ a @ a, signature="(n,n)->(n,n)")
+def test_a_temporary_whose_size_depends_on_the_point_is_refused():
+    @fm.kernel
+    def medians(x, out):
+        for i in range(len(x)):
+            t = x[: i + 1].copy()
+            t[0] = t[-1]
+            out[i] = t[i // 2]
+
     with pytest.raises(fm.CompileError, match="temporary arrays"):
-        fm.compile(kernel, "f64[b,90,90]", target="sm_90")
+        fm.compile(medians, "f64[n]", "f64[n]", target="sm_90")
+
+
+def compiled_job(job):
+    """With the types that a call would have."""
+    ours, head = (job.ours.func, job.ours.args) if isinstance(job.ours, partial) else (job.ours, ())
+    dtypes = [dtype if isinstance(dtype, str) else dtype[0] for dtype, _ in job.arrays]
+    arrays = [np.empty(shape, dtype) for dtype, (_, shape) in zip(dtypes, job.arrays, strict=True)]
+    target = targets.lookup("sm_90")
+    return Compiled(Gpu(ours, target).decided(Call((*head, *arrays), {})).routine.program, target)
+
+
+@pytest.mark.parametrize("job", JOBS, ids=[job.name for job in JOBS])
+def test_ptxas_takes_each_other_row_without_spills(job, tmp_path):
+    report = cuda.assemble(compiled_job(job).asm, tmp_path)
+    assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", report)) == {"0"}
 
 
 def test_a_misaligned_access_is_refused():

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from operator import attrgetter
 from types import ModuleType
-from typing import Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from fmatic.runtime.entry.dispatch import Dispatcher
 from fmatic.runtime.entry.sources import Call, Path, mapped
 from fmatic.runtime.jit.layout import Layout
 from fmatic.runtime.jit.specialisation import answer_from, settled
+
+if TYPE_CHECKING:
+    from fmatic.runtime.gpu.device_call import Servers
 
 Arguments = tuple[Any, ...]
 Keywords = Mapping[str, Any]
@@ -67,6 +70,11 @@ class ProductConvention(Convention):
 class Callee(Dispatcher):
     __name__: str
     convention: Convention | None = None  # of a drop-in, whose calls other libraries can serve
+    gpu_servers: Servers | None = None
+
+    def forget(self) -> None:
+        super().forget()
+        self.gpu_servers = None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError

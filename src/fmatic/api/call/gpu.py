@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,28 +13,40 @@ from fmatic.api.call.copies import with_spare_outs
 from fmatic.api.call.request import Handover, Routine, Run
 from fmatic.ir.errors import CompileError
 from fmatic.ir.signature import Element
+from fmatic.lock import LOCK
 from fmatic.machine.target import Target
 from fmatic.runtime.arrays import Array, device_library
+from fmatic.runtime.entry.sources import Call, Held
 from fmatic.runtime.entry.watches import Holds
-from fmatic.runtime.gpu.device_call import DeviceCall
-from fmatic.runtime.gpu.driver import device
+from fmatic.runtime.gpu.device_call import DeviceCall, Server, Servers
+from fmatic.runtime.gpu.driver import UnfitDeviceError, device
 from fmatic.runtime.gpu.launch import DeviceProgram, Launcher, Overlapping
+from fmatic.runtime.gpu.libraries import Library
 from fmatic.runtime.jit.layout import UNBOUNDED, Layout, describe
-
-Server = Callable[[DeviceCall], Any]
 
 
 def serve(function: Callee, args: Arguments, kwargs: Keywords) -> Any:
+    """For a call that `function.gpu_servers` does not know."""
     call = DeviceCall(args, kwargs)
+    with LOCK:
+        server, watches = _server(function, call)
+        if function.gpu_servers is None:
+            function.gpu_servers = Servers()
+        function.gpu_servers.keep(call, server, watches)
+    return server(args, kwargs)
 
-    def make() -> tuple[Server, Sequence[Holds], object]:
-        return *Gpu(function, device(call.device).targets[-1]).server(call), call.objects
 
-    server, watches, _ = function.specialise(call.key, make)
-    if not all(watches):
-        function.forget()
-        server, _, _ = function.specialise(call.key, make)
-    return server(call)
+def _server(function: Callee, call: DeviceCall) -> tuple[Server, Sequence[Holds]]:
+    """What serves calls like this one, and what must hold for it to stay right."""
+    obstacles = call.obstacles
+    if not obstacles:
+        try:
+            return Gpu(function, device(call.device).targets[-1]).server(call)
+        except UnfitDeviceError as error:
+            obstacles = [error]
+    if function.convention is None:
+        raise obstacles[0]
+    return partial(_hand_over, function.convention, call.library, call.device), ()
 
 
 class Gpu(LiveDevice):
@@ -50,38 +62,42 @@ class Gpu(LiveDevice):
         return describe(arrays, loose, UNBOUNDED, fixed)
 
     def server(self, call: DeviceCall) -> tuple[Server, Sequence[Holds]]:
-        """What serves calls like this one, and what must hold for it to stay right."""
         twin, convention = call.twin(), self.function.convention
         decision = self.decided(twin)
-        if isinstance(decision, Handover):
-            if convention is None:
-                raise ValueError(f"this call cannot run on a GPU: {decision.reason}")
-            return partial(_hand_over, convention), ()
-        if convention and any(operand.converter for operand in decision.operands):
-            return partial(_hand_over, convention), ()
-        try:
-            program = load(decision.routine, self.target)
-        except CompileError:  # as where an item's temporaries outgrow a block
-            if convention is None:
-                raise
-            return partial(_hand_over, convention), ()
-        launcher = Launcher(program, call, twin, [x.source for x in decision.operands])
-        watches = [Holds(decision.routine.is_current), *decision.watches]
-        return partial(self._launch, launcher, decision), watches
+        if convention is None and isinstance(decision, Handover):
+            raise ValueError(f"this call cannot run on a GPU: {decision.reason}")
+        if isinstance(decision, Run) and not (
+            convention and any(x.converter for x in decision.operands)
+        ):
+            try:
+                return self._launching(call, twin, decision)
+            except CompileError:  # as where an item's temporaries outgrow a block
+                if convention is None:
+                    raise
+        assert convention is not None
+        return partial(_hand_over, convention, call.library, call.device), ()
 
-    def _launch(self, launcher: Launcher, run: Run, call: DeviceCall) -> Any:
+    def _launching(self, call: DeviceCall, twin: Call, run: Run) -> tuple[Server, Sequence[Holds]]:
+        program = load(run.routine, self.target)
+        launcher = Launcher(program, call, twin, [x.source for x in run.operands])
+        server = partial(self._apart, launcher, run) if launcher.may_overlap else launcher.serve
+        has_globals = any(isinstance(operand.source, Held) for operand in run.operands)
+        watches = [Holds(run.routine.is_current)] if has_globals else run.routine.watches
+        return server, [*watches, *run.watches]
+
+    def _apart(self, launcher: Launcher, run: Run, args: Arguments, kwargs: Keywords) -> Any:
         try:
-            return launcher(call)
+            return launcher.serve(args, kwargs)
         except Overlapping as found:
             pairs = [(run.operands[a], run.operands[b]) for a, b in found.pairs]
-        library = call.library
+        library, ordinal = launcher.library, launcher.device.ordinal
 
         def spare(array: Any) -> Any:
-            return library.empty(call.device, library.placement(array))
+            return library.allocator(ordinal, library.placement(array))()
 
         if separating := with_spare_outs(self.function, pairs, spare):
-            with library.on(call.device):
-                return separating(*call.args, **call.kwargs)
+            with library.on(ordinal):
+                return separating(*args, **kwargs)
         first, second = (operand.name for operand in pairs[0])
         raise ValueError(f"on a GPU, `{first}` and `{second}` must not share memory or interleave")
 
@@ -94,23 +110,27 @@ def load(routine: Routine, target: Target) -> DeviceProgram:
     return loaded
 
 
-def _hand_over(convention: Convention, call: DeviceCall) -> Any:
+def _hand_over(
+    convention: Convention, library: Library, ordinal: int, args: Arguments, keywords: Keywords
+) -> Any:
     """To the array library's function of the same name. Neither `einsum` takes an `out`."""
-    function = convention.counterpart(call.library.module)
-    out, path = convention.out(tuple(call.args), call.kwargs)
-    args = call.args if isinstance(path[0], str) else call.args[: path[0]]
-    kwargs = {name: x for name, x in call.kwargs.items() if name not in ("out", "optimize")}
-    if convention.name == "einsum" and call.library.name == "cupy":
-        kwargs["optimize"] = call.kwargs.get("optimize", True)  # or it contracts from left to right
+    function = convention.counterpart(library.module)
+    out, path = convention.out(args, keywords)
+    args = args if isinstance(path[0], str) else args[: path[0]]
+    kwargs = {name: x for name, x in keywords.items() if name not in ("out", "optimize")}
+    if convention.name == "einsum" and library.name == "cupy":
+        kwargs["optimize"] = keywords.get("optimize", True)  # or it contracts from left to right
+    if convention.name in ("einsum", "matmul") and library.name == "jax":
+        kwargs["precision"] = "highest"
     if out is not None and not device_library(out):
         raise TypeError(f"`out` must be an array on the operands' GPU, not {type(out).__name__}")
-    with call.library.on(call.device):
+    with library.on(ordinal):
         result = function(*args, **kwargs)
         if out is None:
             return result
         if tuple(out.shape) != tuple(result.shape):
             raise ValueError(f"`out` must have shape {(*result.shape,)}, not {(*out.shape,)}")
-        given, wanted = (_kind(call.library.placement(array).element) for array in (result, out))
+        given, wanted = (_kind(library.placement(array).element) for array in (result, out))
         if not np.can_cast(given, wanted, "same_kind"):
             raise TypeError(
                 f"a result of dtype {result.dtype} does not fit an `out` of {out.dtype}"

@@ -19,7 +19,7 @@ from fmatic.api.call.callee import Arguments, Device, Keywords, ProductConventio
 from fmatic.api.call.request import Decision, Handover, Operand, Request, Routine, Run
 from fmatic.api.einsum.rehearsal import rehearse, result_dtype
 from fmatic.api.einsum.stepwise import Sizes, Stepwise
-from fmatic.frontends.einsum.path import changing_labels, has_small_items
+from fmatic.frontends.einsum.path import SMALL_ITEM, changing_labels, has_small_items
 from fmatic.frontends.einsum.program import einsum_program, promoted
 from fmatic.frontends.einsum.subscripts import LETTERS, Subscripts, label_extents
 from fmatic.ir.known import Handle, Known
@@ -36,7 +36,10 @@ else:
 
 MAX_OPERANDS = 24
 MAX_AXES = 32  # distinct ones, in all
-LARGEST_ON_GPU = 32  # extent of an item; the array library's own products are made for larger ones
+# Beyond these, the array libraries' own products were faster on an H100.
+LARGEST_ON_GPU = 32  # extent of an item's product, unless tensor cores take it
+LARGEST_COMMON_ON_GPU = 256  # elements of a factor that a long batch of rows has in common
+THINNEST_ON_GPU = 128  # elements of the result of a long sum
 # Below this many multiplications, NumPy's single loop beats a call of NumPy for each pair.
 STEPWISE_WORK = 20_000
 
@@ -180,6 +183,7 @@ def _contraction(
         sizes = label_extents(subscripts, shapes)
     except ValueError as error:
         return numpy(str(error))
+    subscripts = _with_long_batch(subscripts, sizes) if device.is_gpu else subscripts
     shape = tuple(sizes[label] for label in subscripts.output)
     copies_narrow = out is not None and any(is_narrow(x.dtype) for x in (*operands, out))
     if len(operands) == 1 and len(shape) == len(sizes) and not copies_narrow:
@@ -219,9 +223,7 @@ def _reason_of_size(
     """Why the array library's own product would be faster."""
     assert device.target is not None
     if device.is_gpu:
-        extents = (n for label, n in steps.sizes.items() if label not in subscripts.batch)
-        is_large = max(extents, default=0) > LARGEST_ON_GPU
-        return f"an item has an extent over {LARGEST_ON_GPU}" if is_large else None
+        return _reason_on_gpu(subscripts, steps, element)
     if has_small_items(subscripts, steps.sizes):
         return None
     # A whole class of extents is decided alike, so that no result depends on earlier calls.
@@ -229,6 +231,35 @@ def _reason_of_size(
     if steps.suits_blas(max(element.size, 4), device.target.cpu, sizes):
         return "its matrices outgrow the nearest cache, and BLAS is faster on such products"
     return None
+
+
+def _reason_on_gpu(subscripts: Subscripts, steps: Stepwise, element: Element) -> str | None:
+    """Compiled code wins where memory is the bound: on small items, and on tall, thin products."""
+    on_tensor_cores = element in (Element.f16, Element.bf16, Element.f64)
+    for product in steps.products:
+        _, rows, summed, columns = product.extents(steps.sizes)
+        if summed > SMALL_ITEM:
+            is_compiled = rows * columns <= THINNEST_ON_GPU
+        elif max(rows, columns) <= SMALL_ITEM:
+            is_compiled = on_tensor_cores or min(rows, summed, columns) <= LARGEST_ON_GPU
+        else:  # the long side is a batch, and the other factor is common to its items
+            is_compiled = min(rows, columns) * summed <= LARGEST_COMMON_ON_GPU
+        is_item = has_small_items(subscripts, steps.sizes) and all(
+            n <= LARGEST_ON_GPU for x, n in steps.sizes.items() if x not in subscripts.batch
+        )
+        if not (is_compiled or (is_item and len(subscripts.inputs) > 2)):
+            return f"the array library is faster for {rows}×{summed} by {summed}×{columns}"
+    return None
+
+
+def _with_long_batch(subscripts: Subscripts, sizes: Sizes) -> Subscripts:
+    """On a GPU, a result's one long axis is its batch, wherever it stands."""
+    long = tuple(label for label, size in sizes.items() if size > SMALL_ITEM)
+    if not long or any(subscripts.stacked) or set(long) <= set(subscripts.batch):
+        return subscripts
+    return subscripts._replace(
+        batch=long if len(long) == 1 and long[0] in subscripts.output else ()
+    )
 
 
 def _reason_not_to_compile(

@@ -24,19 +24,32 @@ Axes = tuple[tuple[int, int], ...]  # the count and the stride of each loop, out
 
 
 class Pitch(NamedTuple):
-    """Items of `size` bytes lie in shared memory with `padding` after every `group` of them."""
+    """Items of `size` bytes lie in shared memory with `padding` after every `group` of them.
+
+    Or else the padding is after every `row` bytes, and a `gap` follows each item.
+    """
 
     size: int
     padding: int = 0
     group: int = 1
+    row: int = 0
+    gap: int = 0
+
+    @property
+    def whole(self) -> int:
+        """The bytes of an item with the padding inside it."""
+        return self.padded(self.size) + self.gap
+
+    def padded(self, size: int) -> int:
+        return size + -(-size // self.row) * self.padding if self.row else size
 
     def start(self, item: int) -> int:
-        return item * self.size + item // self.group * self.padding
+        return item * self.whole + (0 if self.row else item // self.group * self.padding)
 
     @property
     def copy_conflicts(self) -> float:
         """For one item. Padding in the middle of a row of banks makes a wide copy take it twice."""
-        inside = self.padding and self.group * self.size % ROW
+        inside = self.padding and not self.row and self.group * self.size % ROW
         return 1 - gcd(ROW, self.size) / ROW if inside else 0.0
 
 
@@ -121,5 +134,6 @@ def _addresses(across: Axes, pitch: Pitch, threads: range) -> list[int]:
         for count, stride in reversed(across):
             number, index = divmod(number, count)
             address += index * stride
+        address += address // pitch.row * pitch.padding if pitch.row else 0
         found.append(address + pitch.start(number))
     return found

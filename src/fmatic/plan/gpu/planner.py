@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from math import prod
 
 from fmatic.analysis.dependence import Dependences, is_buffer
 from fmatic.analysis.independence import obstacle
@@ -15,31 +16,35 @@ from fmatic.ir.errors import CompileError
 from fmatic.ir.signature import Size, product
 from fmatic.ir.types import I32, PTR
 from fmatic.machine.gpu import DevicePlan, Kernel, Launch
-from fmatic.plan.gpu.expand import (
-    Grid,
-    Tiles,
-    by_stride,
-    expand_alone,
-    expand_points,
-    points_per_thread,
-)
+from fmatic.plan.gpu.checks import SHARED_WORD, Checks
+from fmatic.plan.gpu.groups import BLOCK, Group, form_groups
+from fmatic.plan.gpu.lanes import LaneWriter
+from fmatic.plan.gpu.needs import need_of
+from fmatic.plan.gpu.points import Grid, Points, expand_points
+from fmatic.plan.gpu.schedules import Plan, Scheduler
 from fmatic.plan.gpu.sizes import ceiling, size_of
-from fmatic.plan.gpu.steps import Round, Step, Steps
-from fmatic.plan.gpu.sums import spread_sums
-from fmatic.plan.gpu.tiling import Tiling, choose_tiling
-from fmatic.plan.gpu.writer import SHARED_WORD, Writer, unrolled_size
+from fmatic.plan.gpu.spreading import is_long_sum
+from fmatic.plan.gpu.steps import Step, Steps
+from fmatic.plan.gpu.tiles import Tiles
+from fmatic.plan.gpu.tiling import Tiling
+from fmatic.plan.gpu.unfusing import expose_products
+from fmatic.plan.gpu.updates import Analysis
+from fmatic.plan.gpu.writer import unrolled_size
+from fmatic.plan.schedule.names import loop_word
+from fmatic.plan.schedule.script import Script
 
-_THREADS = 256
 _MOST_KERNELS = 64
 _MOST_SERIAL = 4096  # operations of a loop that is left to one thread
 
 
-def plan_kernels(function: Function) -> DevicePlan:
+def plan_kernels(function: Function, script: Script) -> DevicePlan:
     """Uses up `function`."""
     _store_results(function)
-    spread_sums(function)
-    planner = _Planner(function)
-    kernels = list(map(planner.kernel, planner.rounds))
+    expose_products(function)
+    planner, kernels = _Planner(function, form_groups(function), script), list[Kernel]()
+    for alternatives in planner.rounds:
+        earlier = len(planner.sites)
+        kernels += [planner.kernel(step, earlier) for step in alternatives]
     for kernel in kernels if not planner.sites else ():
         body = kernel.function.body
         body.params = tuple(param for param in body.params if param is not planner.status)
@@ -75,12 +80,14 @@ def _refuse_misaligned(analysis: Dependences) -> None:
 
 
 class _Planner:
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, groups: Sequence[Group], script: Script) -> None:
+        self.script = script
         self.function = function
-        self.analysis = Dependences(function)
+        self.analysis = Analysis(function)
         _refuse_misaligned(self.analysis)
-        steps = Steps(function.body, self.analysis, lambda loop: True)
-        self.rounds = steps.rounds or [[Step((), (), ())]]
+        self.groups = {loop: group for group in groups for loop in group.band[:1] or group.spread}
+        steps = Steps(function.body, self.analysis, lambda loop: True, (x.band for x in groups))
+        self.rounds = steps.cut() or [[Step((), (), ())]]
         if len(self.rounds) > _MOST_KERNELS:
             raise CompileError(
                 f"`{function.name}` would take {len(self.rounds)} launches on a GPU, and the limit "
@@ -90,65 +97,96 @@ class _Planner:
         self.status = Value(PTR)
         self.sites: list[Site] = []
 
-    def kernel(self, steps: Round) -> Kernel:
-        source, first = self.function, steps[0]
-        is_hot = bool(first.band) and not first.band[0].attr.cold
-        tiling = choose_tiling(first.band, self.analysis) if is_hot else None
-        threads = tiling.threads if tiling else _THREADS if any(s.band for s in steps) else 1
-        grid = Grid(Value(I32), Value(I32), Value(I32), threads)
+    def kernel(self, step: Step, earlier: int) -> Kernel:
+        """That many sites belong to the kernels that may have run before it."""
+        source, plan = self.function, self._plan(step)
+        grid = Grid(Value(I32), Value(I32), Value(I32), plan.threads)
         given = [*source.params, *self.scratch]
         body = Region(value.type for value in given)
-        writer = Writer(body, self.analysis.forms, self.sites, self.status)
+        writer = LaneWriter(body, self.analysis)
         writer.values.update(zip(given, body.params, strict=True))
-        arrays = [param for param in body.params if param.type is PTR]
-        tiles = tiling and Tiles(writer, grid, tiling, arrays)
-        shared = tiles.shared if tiles else {}
-        body.params += (self.status, grid.thread, grid.block, grid.blocks, *shared)
-        self._skip_after_failure(writer.builder)
-        for step in steps:
-            with writer.within(step.context):
-                if tiles and step is first:
-                    tiles.expand()
-                    _explain_tiles(tiles.tiling)
-                else:
-                    self._expand(writer, grid, step)
+        self._skip_after_failure(writer.builder, earlier)
+        words = [self.status]
+        with writer.within(step.context):
+            if isinstance(plan, Tiling):
+                tiles = Tiles(writer, grid, plan, [x for x in body.params if x.type is PTR])
+                tiles.expand()
+                writer.shared |= tiles.shared
+                words += tiles.flags
+            else:
+                expand_points(writer, grid, step, plan)
         writer.builder.return_()
-        noalias = {*writer.mapped([*source.noalias, *self.scratch]), *shared}
-        resident = tiling.resident if tiling else None
-        launch = Launch(source.name, threads, self._blocks(steps, tiling, threads))
-        return Kernel(replace(source, body=body, noalias=noalias), launch, shared, resident)
+        Checks(writer, self.sites, words).lower(body)
+        used = {x for op in body.walk() for x in op.operands}
+        scratch = frozenset(n for n, x in enumerate(writer.mapped(self.scratch)) if x in used)
+        body.params += (self.status, grid.thread, grid.block, grid.blocks, *writer.shared)
+        noalias = {*writer.mapped([*source.noalias, *self.scratch]), *writer.shared}
+        launch = Launch(
+            source.name, plan.threads, self._blocks(plan), need_of(step, source), scratch
+        )
+        resident = plan.resident if isinstance(plan, Tiling) else None
+        return Kernel(replace(source, body=body, noalias=noalias), launch, writer.shared, resident)
 
-    def _skip_after_failure(self, builder: Builder) -> None:
+    def _group(self, step: Step) -> Group | None:
+        if step.band:
+            return self.groups.get(step.band[0])
+        spread = frozenset(self._lone_sums(step.body))
+        group = Group((), spread, BLOCK if spread else 1)
+        self._refuse_long_loops(step.body, group)
+        return group
+
+    def _lone_sums(self, run: Iterable[Op]) -> Iterator[Op]:
+        """The sums in code that runs once, which the threads of one block then share."""
+        for op in run:
+            is_sum = op.code is ops.FOR and op.results and not self.function.ordered_sums
+            if op in self.groups or (is_sum and is_long_sum(op, self.analysis)):
+                yield op
+            else:
+                yield from self._lone_sums(x for region in op.regions for x in region.ops)
+
+    def _plan(self, step: Step) -> Plan:
+        group = self._group(step)
+        scheduler, loops = (
+            Scheduler(step, group, self.analysis),
+            step.band or (group and group.spread),
+        )
+        if not loops or any(loop.attr.cold for loop in step.band[:1]):
+            return scheduler.propose()
+        name = self.script.next_nest()
+        with self.script.blaming(name):
+            given = self.script.given(name)
+            plan = scheduler.propose() if given is None else scheduler.replay(given)
+        self.script.record(name, scheduler.steps(plan), ", ".join(sorted(map(loop_word, loops))))
+        if isinstance(plan, Tiling):
+            _explain_tiles(plan)
+        else:
+            _explain_points(plan)
+        return plan
+
+    def _skip_after_failure(self, builder: Builder, earlier: int) -> None:
         """Each kernel has sites of its own, so all of its threads decide alike."""
-        if self.sites:
+        if earlier:
             status = builder.op(ops.LOAD, (self.status,), (I32,), SHARED_WORD).result
-            with builder.when(builder.integer(ops.ULT, builder.sub(status, 1), len(self.sites))):
+            with builder.when(builder.integer(ops.ULT, builder.sub(status, 1), earlier)):
                 builder.return_()
 
-    def _expand(self, writer: Writer, grid: Grid, step: Step) -> None:
-        if step.band:
-            loops = by_stride(step.band, self.analysis)
-            expand_points(writer, grid, step, loops)
-            text = f"a thread for each point of {_names(loops)}"
-            _remark(loops[0], text + "; neighbours differ in the last" * (len(loops) > 1))
-        else:
-            self._refuse_long_loops(step.body)
-            expand_alone(writer, grid, step)
-
-    def _refuse_long_loops(self, run: Iterable[Op]) -> None:
+    def _refuse_long_loops(self, run: Iterable[Op], group: Group) -> None:
         for op in run:
+            if op in group.spread:
+                continue
             if op.code is ops.FOR:
                 reason = obstacle(op, self.analysis) or "it lies among branches that jump past it"
                 if not self._suits_one_thread(op):
-                    raise _not_parallel(f"the loop over `{op.attr.name}`", reason, op)
+                    is_ordered = op in self.analysis.ordered or _is_ordered_sum(op)
+                    raise _not_parallel(f"the loop over `{op.attr.name}`", reason, op, is_ordered)
                 _remark(op, f"the loop over `{op.attr.name}` runs on one thread: {reason}")
             elif op.code is ops.LOOP and self._writes_arrays(op):
                 raise _not_parallel("this loop", "its count is not known when it starts", op)
             else:
-                self._refuse_long_loops(inner for region in op.regions for inner in region.ops)
+                self._refuse_long_loops((x for region in op.regions for x in region.ops), group)
 
     def _suits_one_thread(self, loop: Op) -> bool:
-        """A fallback, a lone item's loop, a short formula, or a sum whose order is free."""
+        """A fallback, a lone item's loop, a short formula, or a sum that may end early."""
         is_counted = known_int(loop.operands[0]) is not None
         if loop.attr.cold or (is_counted and self.function.ordered_sums):
             return True
@@ -163,20 +201,18 @@ class _Planner:
         footprints = self.analysis.footprints(loop.regions[0].walk())
         return any(f.writes and not is_buffer(f.root) for f in footprints)
 
-    def _blocks(self, steps: Round, tiling: Tiling | None, threads: int) -> Size | None:
-        step = next((step for step in steps if step.band), None)
-        if step is None:
-            return 1
-        known = [
-            size_of(loop.operands[0], self.function)
-            for loop in (tiling.band if tiling else step.band)
-        ]
-        counts = [count for count in known if count is not None]
-        if len(counts) < len(known):
-            return None
-        if tiling:
-            return product(*counts[:-1], ceiling(counts[-1], tiling.items))
-        return ceiling(product(*counts), threads * points_per_thread(step))
+    def _blocks(self, plan: Plan) -> Size | None:
+        if isinstance(plan, Tiling):
+            spans, groups = {**dict.fromkeys(plan.band, 1), plan.band[-1]: plan.items}, 1
+        else:
+            spans, groups = {axis.loop: axis.span for axis in plan.axes}, plan.groups
+        tiles = []
+        for loop, span in spans.items():
+            count = size_of(loop.operands[0], self.function)
+            if count is None:
+                return None
+            tiles.append(ceiling(count, span))
+        return ceiling(product(*tiles), groups)
 
     def _scratch_size(self, buffer: Op) -> Size:
         size = size_of(buffer.operands[0], self.function)
@@ -188,9 +224,13 @@ class _Planner:
         return size
 
 
-def _not_parallel(what: str, reason: str, loop: Op) -> CompileError:
-    sums = reductions(loop) if loop.code is ops.FOR else []
-    if sums and all(sums) and not all(each and each.reorderable for each in sums):
+def _is_ordered_sum(loop: Op) -> bool:
+    sums = reductions(loop)
+    return bool(sums) and all(sums) and not all(each and each.reorderable for each in sums)
+
+
+def _not_parallel(what: str, reason: str, loop: Op, is_ordered: bool = False) -> CompileError:
+    if is_ordered:
         hint = 'Let its sum be reordered, with `fastmath={"reassoc"}`.'
     else:
         hint = "Make the outermost loop independent, or run it in Python and call a kernel in it."
@@ -199,6 +239,10 @@ def _not_parallel(what: str, reason: str, loop: Op) -> CompileError:
 
 def _explain_tiles(tiling: Tiling) -> None:
     team = max(share.threads for shares in tiling.rounds for share in shares)
+    for share in (share for shares in tiling.rounds for share in shares):
+        if product := share.product:
+            rows, columns = product.tile
+            _remark(product.loops[2], f"tensor cores take this product, {rows}×{columns} to a warp")
     common = sum(piece.is_common for piece in tiling.pieces)
     _remark(
         tiling.band[-1],
@@ -208,6 +252,18 @@ def _explain_tiles(tiling: Tiling) -> None:
         + f", {common} of them common to all items"
         * bool(common),
     )
+
+
+def _explain_points(plan: Points) -> None:
+    loops, lanes = [axis.loop for axis in plan.axes], plan.group.lanes
+    for loop in plan.group.spread:
+        _remark(loop, f"{lanes} threads share the iterations of `{loop.attr.name}`")
+    if loops:
+        several = prod(axis.unroll for axis in plan.axes)
+        who = "a thread" if lanes == 1 else f"{lanes} threads"
+        what = "each point" if several == 1 else f"every {several} points"
+        last = "; neighbours differ in the last" * (len(loops) > 1)
+        _remark(loops[0], f"{who} for {what} of {_names(loops)}{last}")
 
 
 def _names(loops: Sequence[Op]) -> str:

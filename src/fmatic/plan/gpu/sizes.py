@@ -6,7 +6,7 @@ from fmatic.ir import ops
 from fmatic.ir.core import Function, Value, known_int
 from fmatic.ir.signature import Derived, Size, product
 
-_DEEPEST = 12
+_DEEPEST = 32
 _OPERATORS = {ops.ADD: "+", ops.SUB: "-", ops.MUL: "*", ops.SMIN: "min", ops.SMAX: "max"}
 _BY_NUMBERS = (ops.SHL, ops.ASHR, ops.SDIV)
 
@@ -25,16 +25,32 @@ def size_of(value: Value, function: Function, depth: int = 0) -> Size | None:
         return left if op.operands[0].type.is_int else None
     if op.code in _OPERATORS:
         return Derived(_OPERATORS[op.code], left, right)
+    if op.code is ops.SDIV and _is_positive(op.operands[1]):  # it rounds towards zero
+        above, below = (Derived("max", x, 0) for x in (left, Derived("-", 0, left)))
+        if _is_positive(op.operands[0], least=0):
+            return Derived("//", left, right)
+        return Derived("-", Derived("//", above, right), Derived("//", below, right))
     if not isinstance(right, int) or right <= 0:
         return None
-    if op.code is ops.SDIV:  # which rounds towards zero
-        above, below = (Derived("max", x, 0) for x in (left, Derived("-", 0, left)))
-        return Derived("-", Derived("//", above, right), Derived("//", below, right))
     power = 1 << right % 64
     return product(left, power) if op.code is ops.SHL else Derived("//", left, power)
 
 
+def _is_positive(value: Value, least: int = 1) -> bool:
+    op, known = value.op, known_int(value)
+    if op is None:
+        return known is not None and known >= least
+    if op.code is ops.ADD and not least and known_int(op.operands[1]) == -1:
+        return _is_positive(op.operands[0])
+    positives = (_is_positive(operand, least) for operand in op.operands)
+    return (
+        any(positives) if op.code is ops.SMAX else op.code in (ops.ADD, ops.MUL) and all(positives)
+    )
+
+
 def ceiling(size: Size, divisor: int) -> Size:
+    if divisor == 1:
+        return size
     if isinstance(size, int):
         return -(-size // divisor)
     return Derived("//", Derived("+", size, divisor - 1), divisor)

@@ -7,7 +7,7 @@ through a buffer of its own.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
@@ -49,21 +49,30 @@ def between(band: Sequence[Op]) -> list[Op]:
 
 
 class Steps:
-    """`rounds` run in order, and share `buffers`. Only loops that `admits` enter a band."""
+    """Only loops that `admits` enter a band. `bands` are known to be independent."""
 
-    def __init__(self, region: Region, analysis: Dependences, admits: Callable[[Op], bool]) -> None:
+    def __init__(
+        self,
+        region: Region,
+        analysis: Dependences,
+        admits: Callable[[Op], bool],
+        bands: Iterable[tuple[Op, ...]] = (),
+    ) -> None:
         self.analysis = analysis
         self.admits = admits
         self.buffers: list[Op] = []
-        self._parallel: dict[Op, bool] = {}
+        self._bands = {band[0]: band for band in bands if band}
+        self._parallel = dict.fromkeys(self._bands, True)
         self._last_use: dict[Value, int] = {}  # by an effect, directly or through formulas
         self._last_write: dict[Value, int] = {}  # by root
         for op in reversed(list(region.walk())):
             self._survey(op)
-        if any(map(self._has_band, region.ops)):
-            self.rounds = self._cut(region.ops, ())
-        else:
-            self.rounds = [[Step((), (), region.ops[:-1])]]
+        self._region = region
+
+    def cut(self) -> list[Round]:
+        """The rounds, which run in order. It adds to `buffers` those that the rounds share."""
+        run = self._region.ops
+        return self._cut(run, ()) if any(map(self._has_band, run)) else [[Step((), (), run[:-1])]]
 
     def _survey(self, op: Op) -> None:
         at = self.analysis.nesting.start[op]
@@ -74,7 +83,7 @@ class Steps:
         for operand in op.operands:
             self._last_use[operand] = max(at, self._last_use.get(operand, -1))
 
-    def _is_parallel(self, op: Op) -> bool:
+    def is_parallel(self, op: Op) -> bool:
         if op.code is ops.FOR and op not in self._parallel:
             self._parallel[op] = self.admits(op) and not obstacle(op, self.analysis)
         return self._parallel.get(op, False)
@@ -82,9 +91,9 @@ class Steps:
     def _has_band(self, op: Op) -> bool:
         if op.code is ops.IF and not op.results:
             return any(self._has_band(inner) for region in op.regions for inner in region.ops)
-        return self._is_parallel(op)
+        return self.is_parallel(op)
 
-    def _is_repeatable(self, op: Op, since: int) -> bool:
+    def is_repeatable(self, op: Op, since: int) -> bool:
         """Whether `op` gives the same whenever it runs after position `since`."""
         if op.code.effect is not Effect.READ or is_opaque(op):
             return op.code.effect in _FORMULAS
@@ -104,13 +113,13 @@ class Steps:
             if op.code is ops.BUFFER:
                 self.buffers.append(op)
                 continue
-            if not serial and (op.code is ops.CHECK or self._is_repeatable(op, at)):
+            if not serial and (op.code is ops.CHECK or self.is_repeatable(op, at)):
                 context.append(op)
                 unchecked |= op.code is ops.CHECK
                 continue
             rest = run[place + 1 :] if escapes([op]) else ()
             branches = self._branches(op, rest)
-            if branches is None and not self._is_parallel(op):
+            if branches is None and not self.is_parallel(op):
                 serial += [op, *rest[:-1]]
                 if rest:
                     break
@@ -119,7 +128,7 @@ class Steps:
                 rounds.append([self._serial_step(context, serial, at)])
             serial, unchecked = [], False
             if branches is None:
-                band = self._band(op)
+                band = self.band(op)
                 rounds.append([Step(tuple(context), band, band[-1].regions[0].ops[:-1])])
                 continue
             taken, other = (
@@ -165,12 +174,14 @@ class Steps:
         loads.region.ops[-1].results = (value,)  # so that a copy of it stands for the original
         return loads.region.ops
 
-    def _band(self, nest: Op) -> tuple[Op, ...]:
+    def band(self, nest: Op) -> tuple[Op, ...]:
+        if nest in self._bands:
+            return self._bands[nest]
         band, nesting = [nest], self.analysis.nesting
         while True:
             body = band[-1].regions[0].ops[:-1]
-            effects = [op for op in body if not self._is_repeatable(op, nesting.start[nest])]
-            if len(effects) != 1 or not self._is_parallel(effects[0]):
+            effects = [op for op in body if not self.is_repeatable(op, nesting.start[nest])]
+            if len(effects) != 1 or not self.is_parallel(effects[0]):
                 return tuple(band)
             if nesting.inside(effects[0].operands[0], nest):
                 return tuple(band)

@@ -2,19 +2,74 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from types import EllipsisType, NoneType
+from typing import Any
 
 import numpy as np
 
 from fmatic.ir.dtypes import dtype_of
 from fmatic.ir.known import Handle
 from fmatic.runtime.arrays import Array, device_library
+from fmatic.runtime.entry.dispatch import MOST_KEPT
 from fmatic.runtime.entry.sources import Call, mapped
+from fmatic.runtime.entry.watches import Holds
 from fmatic.runtime.gpu.libraries import Library, Placement, library
 from fmatic.runtime.platform.pages import reserved
 
+Server = Callable[[Any, Any], Any]  # takes `args` and `kwargs`
+
 _BY_VALUE = (str, bytes, int, np.integer, NoneType, EllipsisType)
+
+
+class _Formers(dict[type, Callable[[Any], object]]):
+    """For each type, what gives a value's part of a key."""
+
+    def __missing__(self, kind: type) -> Callable[[Any], object]:
+        return self.learn
+
+    def learn(self, value: object) -> object:
+        kind = type(value)
+        if name := device_library(value):
+            self[kind] = library(name).form
+        elif kind is str:
+            self[kind] = str
+        elif isinstance(value, _BY_VALUE):
+            self[kind] = lambda value: (kind, value)
+        elif kind in (float, complex) or isinstance(value, np.generic):  # never compiled in
+            self[kind] = type
+        elif isinstance(value, (tuple, list)):
+            self[kind] = lambda items: (kind, *[self[type(x)](x) for x in items])
+        else:  # such as a tensor on the host, whose type may yet be that of one on a GPU
+            return id(value)
+        return self[kind](value)
+
+
+FORMERS = _Formers()
+
+
+def key_of(args: Sequence[object], kwargs: Mapping[str, object]) -> Hashable:
+    """Calls with the same key differ only in their arrays' addresses and their floats' values."""
+    forms = [FORMERS[type(value)](value) for value in args]
+    if kwargs:
+        forms.append(frozenset([(name, FORMERS[type(x)](x)) for name, x in kwargs.items()]))
+    return tuple(forms)
+
+
+class Servers:
+    """What serves the calls that one function has had on GPUs."""
+
+    def __init__(self) -> None:
+        self._kept: dict[Hashable, tuple[Server, Sequence[Holds], object]] = {}
+
+    def find(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Server | None:
+        kept = self._kept.get(key_of(args, kwargs))
+        return kept[0] if kept and all(kept[1]) else None
+
+    def keep(self, call: DeviceCall, server: Server, watches: Sequence[Holds]) -> None:
+        if len(self._kept) >= MOST_KEPT:
+            self._kept.clear()  # their code stays with the function
+        self._kept[key_of(call.args, call.kwargs)] = server, watches, call.objects
 
 
 class DeviceCall(Call):
@@ -26,29 +81,22 @@ class DeviceCall(Call):
     def __init__(self, args: Sequence[object], kwargs: Mapping[str, object]) -> None:
         super().__init__(args, kwargs)
         self._places: set[tuple[str, int]] = set()
-        self.objects: list[object] = []  # whose `id` is in the key
-        forms = self._forms(args), *kwargs, self._forms(kwargs.values()) if kwargs else ()
+        self.objects: list[object] = []  # whose `id` may be in the key
+        self.obstacles: list[Exception] = []  # to any launch on its arrays
+        mapped(self._note, [*args, *kwargs.values()])
         if len(self._places) > 1:
             places = " and ".join(f"{name} on GPU {n}" for name, n in sorted(self._places))
             raise ValueError(f"the arrays must be of one library and on one device, not {places}")
         name, self.device = self._places.pop()
         self.library = library(name)
-        self.key: Hashable = name, self.device, forms
 
-    def _forms(self, values: Iterable[object]) -> tuple[object, ...]:
-        return tuple([self._form(value) for value in values])
-
-    def _form(self, value: object) -> object:
-        if isinstance(value, _BY_VALUE):
-            return type(value), value
+    def _note(self, value: object) -> None:
         if name := device_library(value):
-            device, form = library(name).form(value)
-            self._places.add((name, device))
-            return form
-        if type(value) in (float, complex) or isinstance(value, np.generic):  # never compiled in
-            return type(value)
-        if isinstance(value, (tuple, list)):
-            return type(value), self._forms(value)
+            self._places.add((name, library(name).device(value)))
+            self.obstacles += filter(None, [library(name).obstacle(value)])
+            return
+        if isinstance(value, np.generic):
+            return
         if isinstance(value, Handle):
             raise TypeError(
                 "a constant cannot be passed with arrays on a GPU; use it as a global of a kernel, "
@@ -57,7 +105,6 @@ class DeviceCall(Call):
         if hasattr(value, "__array__") and not isinstance(value, type):
             raise on_host(f"a {type(value).__module__}.{type(value).__name__}")
         self.objects.append(value)
-        return id(value)
 
     def twin(self) -> Call:
         """The call with a NumPy array of zeros for each array, which is laid out just like it.

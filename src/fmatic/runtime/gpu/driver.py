@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
+from ctypes import c_uint, c_void_p
+from functools import cache, cached_property, partial
 from typing import Any
 
 from fmatic import late, targets
 from fmatic.machine.gpu import DeviceCode
 from fmatic.machine.target import Target
 
+_OLDEST_DRIVER = 11080  # CUDA 11.8
 _LEGACY_STREAM = 1  # which 0 means too, unless a setting of the bindings says otherwise
+# Unlike an allocation, a module may be loaded while a graph is being captured.
+_ZERO = b".version 7.8\n.target sm_80\n.address_size 64\n.visible .global .b32 zero;\n\0"
 _ADVICE = {
     "CUDA_ERROR_NO_DEVICE": "the driver sees no GPU",
     "CUDA_ERROR_UNSUPPORTED_PTX_VERSION": "the driver is older than CUDA 11.8",
@@ -46,6 +50,23 @@ def _checked(function: str, answer: Sequence[Any]) -> Any:
     return answer[-1]
 
 
+class _Config(ctypes.Structure):
+    """`CUlaunchConfig`."""
+
+    _fields_ = (
+        ("blocks", c_uint * 3),
+        ("threads", c_uint * 3),
+        ("shared", c_uint),
+        ("stream", c_void_p),
+        ("attributes", c_void_p),
+        ("attribute_count", c_uint),
+    )
+
+
+class UnfitDeviceError(RuntimeError):
+    """A GPU for which there is no target."""
+
+
 class Device:
     """One GPU. Inside `with`, its primary context is current, which the array libraries share."""
 
@@ -59,12 +80,20 @@ class Device:
         names = [name for name in targets.GPUS if int(name[3:]) <= 10 * major + minor]
         if not names:
             least = targets.GPUS[0]
-            raise RuntimeError(
+            raise UnfitDeviceError(
                 f"GPU {ordinal} is an sm_{major}{minor}; fmatic needs {least} or later"
             )
         self.targets: list[Target] = list(map(targets.lookup, names))
         self._context = self._call("cuDevicePrimaryCtxRetain", self._handle)
         self._modules: dict[bytes, list[Any]] = {}
+
+    @cached_property
+    def zero(self) -> int:
+        """The address of a word that stays zero: the status of calls that cannot fail."""
+        with self:
+            module = self._call("cuModuleLoadData", _ZERO)
+            answer = self._cuda.cuModuleGetGlobal(module, b"zero")
+        return int(_checked("cuModuleGetGlobal", answer[:2]))
 
     def _call(self, function: str, *arguments: object) -> Any:
         return _checked(function, getattr(self._cuda, function)(*arguments))
@@ -90,24 +119,57 @@ class Device:
                 ]
         return self._modules[code.image]
 
-    def launch(self, kernel: object, blocks: int, threads: int, stream: int, params: int) -> None:
-        """`params` is the address of a pointer to each parameter. The driver copies them now."""
-        stream = stream or _LEGACY_STREAM
-        answer = self._cuda.cuLaunchKernel(
-            kernel, blocks, 1, 1, threads, 1, 1, 0, stream, params, 0
-        )
-        _checked("cuLaunchKernel", answer)
+    def launcher(
+        self, launches: Sequence[tuple[Any, int, int]], params: int
+    ) -> Callable[[int], None]:
+        """What queues each kernel, with its blocks and threads, on a stream. It is not re-entrant.
+
+        `params` is the address of a pointer to each parameter, which the driver copies at once.
+        """
+        current, context, pointers = c_void_p(), int(self._context), c_void_p(params)
+        get_current = partial(self._direct("cuCtxGetCurrent"), ctypes.byref(current))
+        launch, queued = self._direct("cuLaunchKernelEx"), []
+        for kernel, blocks, threads in launches:
+            config = _Config((blocks, 1, 1), (threads, 1, 1))
+            queued.append((config, ctypes.byref(config), c_void_p(int(kernel))))
+
+        def queue(stream: int) -> None:
+            get_current()
+            if current.value != context:
+                with self:
+                    return queue(stream)
+            for config, reference, kernel in queued:
+                config.stream = stream or _LEGACY_STREAM
+                if result := launch(reference, kernel, pointers, None):
+                    _checked("cuLaunchKernelEx", [self._cuda.CUresult(result)])
+            return None
+
+        return queue
+
+    def _direct(self, function: str) -> Callable[..., int]:
+        """The driver's own function. The bindings take longer to convert its arguments."""
+        answer = self._cuda.cuGetProcAddress(function.encode(), _OLDEST_DRIVER, 0)
+        address = int(_checked("cuGetProcAddress", answer[:2]))
+        direct = ctypes.CFUNCTYPE(ctypes.c_int)(address)
+        direct.argtypes = None  # type: ignore[assignment]
+        return direct
 
     def clear_word(self, address: int, stream: int) -> None:
-        self._call("cuMemsetD32Async", address, 0, 1, stream or _LEGACY_STREAM)
+        with self:
+            self._call("cuMemsetD32Async", address, 0, 1, stream or _LEGACY_STREAM)
+
+    def wait(self, stream: int) -> None:
+        with self:
+            self._call("cuStreamSynchronize", stream or _LEGACY_STREAM)
 
     def read_word(self, address: int, stream: int) -> int:
         """Waits for all that the stream has been given."""
         word, stream = ctypes.c_int32(), stream or _LEGACY_STREAM
-        self._call(
-            "cuMemcpyDtoHAsync", ctypes.addressof(word), address, ctypes.sizeof(word), stream
-        )
-        self._call("cuStreamSynchronize", stream)
+        with self:
+            self._call(
+                "cuMemcpyDtoHAsync", ctypes.addressof(word), address, ctypes.sizeof(word), stream
+            )
+            self._call("cuStreamSynchronize", stream)
         return word.value
 
 

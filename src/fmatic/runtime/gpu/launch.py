@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import ctypes
 import threading
-from collections.abc import Callable, Sequence
-from itertools import permutations
+from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import chain, permutations, repeat
 from typing import Any, Literal
 
 import numpy as np
 
+from fmatic.ir.core import Module
+from fmatic.ir.interpret import interpret
 from fmatic.ir.parameters import returned_type
 from fmatic.ir.signature import Argument, ArrayType, Element, Program, evaluate
-from fmatic.machine.gpu import DeviceCode
+from fmatic.machine.gpu import WORD, DeviceCode, Launch, Need
 from fmatic.machine.target import Target
 from fmatic.pipeline.options import Options
 from fmatic.runtime.arrays import Array, device_library, supported_element
@@ -28,7 +30,6 @@ from fmatic.runtime.jit.specialisation import DEFAULT, Returns, answer_from, set
 
 # For each multiprocessor. A block takes several tiles beyond that, and so repeats its start less.
 _MOST_BLOCKS = 64
-_STATUS = bytes_of(4)
 
 
 class DeviceProgram:
@@ -63,7 +64,11 @@ class Overlapping(Exception):
 
 
 class Launcher:
-    """Serves calls with the key of `call`. `sources` are as for `Dispatcher.run`."""
+    """Serves calls with the key of `call`. `sources` are as for `Dispatcher.run`.
+
+    A call's values are the signature's, and then its scratch arrays and any status word. Each has a
+    slot among the words that the kernels take as their parameters.
+    """
 
     def __init__(
         self,
@@ -77,23 +82,36 @@ class Launcher:
             raise RuntimeError(f"GPU {call.device} cannot run code for {program.target.name}")
         self._count = count = len(program.signature.arguments)
         self.sources = [*sources, *[None] * (len(program.values) - len(sources))]
-        self._given, self._held = self._arrays(call)
+        given, held = self._arrays(call)
         values = twin.values(self.sources)
-        sizes = bind_sizes([(program.values[n], values[n]) for n in (*self._given, *self._held)])
-        self._placements = {n: _placement(program.values[n], values[n]) for n in self._given}
-        self._placements |= {
+        sizes = bind_sizes([(program.values[n], values[n]) for n in (*given, *held)])
+        placements = {n: _placement(program.values[n], values[n]) for n in given}
+        self._results = {
             n: _allocated(result.type, sizes)
             for n, result in enumerate(program.values[count:], count)
             if values[n] is None
         }
-        self._scalars = [n for n in range(count) if n not in (*self._given, *self._held)]
-        self._written = [n for n in self._given if program.values[n].written]
+        slots, words = self._parameters(values, sizes, {*given, *held})
+        made = [(slots[n], placement) for n, placement in self._results.items()]
+        made += self._prepare_launches(words, max(len(words), max(slots, default=-1) + 1))
+        numbers = [*self._results, *range(len(values), len(values) + len(made))]
+        self._made = [
+            (n, slot, self.library.allocator(call.device, placement))
+            for n, (slot, placement) in zip(numbers, made, strict=False)
+        ]
+        self._given = [(n, slots[n], placements[n].element.part.size) for n in given]
+        self._held = [(n, slots[n]) for n in held]
+        self._scalars = [(n, slots[n]) for n in range(count) if n not in (*given, *held)]
+        self._written = [n for n in given if program.values[n].written]
         self._pairs = [
-            (a, b, *self._placements[a].bounds, *self._placements[b].bounds)
-            for a, b in permutations(self._given, 2)
+            (a, b, slots[a], slots[b], *placements[a].bounds, *placements[b].bounds)
+            for a, b in permutations(given, 2)
             if a in self._written and program.assumes_apart and values[a].size and values[b].size
         ]
-        self._lay_out(values, sizes)
+        self.may_overlap = bool(self._pairs)
+        self._values = _picker(self.sources, len(made) - len(self._results))
+        self._stream = self.library.stream(call.device)
+        self._lock = threading.Lock()  # over the words, until the driver has copied them
 
     def _arrays(self, call: DeviceCall) -> tuple[list[int], list[int]]:
         """Which values the call passes as arrays, and which are the function's own."""
@@ -111,63 +129,95 @@ class Launcher:
                 raise on_host(f"`{argument.name}`")
         return given, held
 
-    def _lay_out(self, values: Sequence[object], sizes: dict[str, int]) -> None:
-        """Gives each of the kernels' parameters a word, and fills those that never change."""
+    def _parameters(
+        self, values: Sequence[object], sizes: dict[str, int], arrays: Collection[int]
+    ) -> tuple[list[int], list[int]]:
+        """Each value's slot, and the words of the function's own parameters, with null pointers."""
         program, signature = self.program, self.program.signature
         pointed = len(program.values) - bool(returned_type(signature))
-        self._slots, words = list[int](), list[int]()
+        slots, words = list[int](), list[int]()
         for n, argument in enumerate(program.values[:pointed]):
-            self._slots.append(len(words))
-            words += _words(argument, values[n]) if n in self._scalars else [0]
+            slots.append(len(words))
+            words += _words(argument, values[n]) if n < self._count and n not in arrays else [0]
         words += [sizes[name] for name in signature.names]
-        known = {str(number): word for number, word in enumerate(words)}
-        self._slots += [len(words)] * (len(program.values) - pointed)
-        self._first_spare = len(words) + len(program.values) - pointed
-        self._spares = [bytes_of(max(evaluate(size, known), 1)) for size in program.code.scratch]
-        self._spares += [_STATUS] * bool(program.code.sites)
-        total = self._first_spare + len(self._spares)
-        self._words = (ctypes.c_uint64 * total)(*words)
-        start = ctypes.addressof(self._words)
+        return slots + [len(words)] * (len(program.values) - pointed), words
+
+    def _prepare_launches(self, words: Sequence[int], first: int) -> list[tuple[int, Placement]]:
+        """Gives the slot and size of each spare array that they need. Slots start at `first`."""
+        code, known = self.program.code, {str(number): word for number, word in enumerate(words)}
+        most, launches, spares = _MOST_BLOCKS * self.device.multiprocessors, [], dict[int, int]()
+        needs = [_need(launch, words) for launch in code.launches]
+        for kernel, launch, need in zip(
+            self.device.kernels(code), code.launches, needs, strict=True
+        ):
+            if need is not Need.NOTHING:
+                blocks = most if launch.blocks is None else evaluate(launch.blocks, known)
+                launches.append((kernel, min(max(blocks, 1), most), launch.threads))
+                spares |= {first + n: evaluate(code.scratch[n], known) for n in launch.scratch}
+        total = first + len(code.scratch) + bool(code.sites)
+        block = (ctypes.c_uint64 * total)(*words)
+        self._words, start = memoryview(block).cast("B").cast("Q"), ctypes.addressof(block)
         self._pointers = (ctypes.c_void_p * total)(*range(start, start + 8 * total, 8))
-        self._lock = threading.Lock()  # over the words, until the driver has copied them
-        most = _MOST_BLOCKS * self.device.multiprocessors
-        self._launches = [
-            (
-                kernel,
-                most if blocks is None else min(max(evaluate(blocks, known), 1), most),
-                threads,
-            )
-            for kernel, (_, threads, blocks) in zip(
-                self.device.kernels(program.code), program.code.launches, strict=True
-            )
-        ]
+        self._queue = self.device.launcher(launches, ctypes.addressof(self._pointers))
+        self._may_fail = Need.LAUNCH_AND_WAIT in needs
+        if self._may_fail:
+            spares[total - 1] = WORD
+        elif code.sites:
+            self._words[-1] = self.device.zero
+        return [(slot, bytes_of(max(size, 1))) for slot, size in spares.items()]
 
-    def __call__(self, call: DeviceCall) -> Any:
-        library, ordinal, program = self.library, call.device, self.program
-        values = call.values(self.sources)
-        addresses = {n: library.address(values[n]) for n in self._given}
-        if pairs := self._overlapping(addresses):
-            raise Overlapping(pairs)
-        with library.on(ordinal):
-            for n in self._held:
-                values[n], addresses[n] = self._uploaded(values[n])
-            for n, placement in self._placements.items():
-                if values[n] is None:
-                    values[n] = library.empty(ordinal, placement)
-                    addresses[n] = library.address(values[n])
-                elif addresses[n] % placement.element.part.size:
-                    raise _misaligned(program.values[n])
-            for n in self._written:
-                library.note_write(values[n])
-            self._launch(values, addresses)
-        return answer_from(values, program.returns, program.finish)
+    def serve(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
+        values, words, address = self._values(args, kwargs), self._words, self.library.address
+        stream = self._stream()
+        with self._lock:
+            for n, slot, size in self._given:
+                words[slot] = start = address(values[n])
+                if start % size or not start:
+                    self._refuse(n, values[n], start)
+            if self._written:
+                self._before_writes(values)
+            for n, slot, allocate in self._made:
+                values[n] = array = allocate()
+                words[slot] = address(array)
+            for n, slot in self._held:
+                values[n], words[slot] = self._uploaded(values[n])
+            for n, first in self._scalars:
+                for slot, word in enumerate(_words(self.program.values[n], values[n]), first):
+                    words[slot] = word % 2**64
+            if self._may_fail:
+                self.device.clear_word(words[-1], stream)
+            self._queue(stream)
+        if self._may_fail or self.library.finished:
+            self._wait(values, stream)
+        return answer_from(values, self.program.returns, self.program.finish)
 
-    def _overlapping(self, addresses: dict[int, int]) -> list[tuple[int, int]]:
-        return [
+    def _refuse(self, number: int, array: Any, address: int) -> None:
+        """A launch on such an address would ruin the whole context. An empty array's is null."""
+        if address:
+            raise _misaligned(self.program.values[number])
+        if obstacle := self.library.obstacle(array):
+            raise obstacle
+
+    def _before_writes(self, values: Sequence[object]) -> None:
+        for n in self._written:
+            self.library.note_write(values[n])
+        words = self._words
+        pairs = [
             (a, b)
-            for a, b, low, high, other_low, other_high in self._pairs
-            if other_low - high < addresses[a] - addresses[b] < other_high - low
+            for a, b, slot, other, low, high, other_low, other_high in self._pairs
+            if other_low - high < words[slot] - words[other] < other_high - low
         ]
+        if pairs:
+            raise Overlapping(pairs)
+
+    def _wait(self, values: list[Any], stream: int) -> None:
+        if self._may_fail:
+            status = self.device.read_word(self.library.address(values[-1]), stream)
+            raise_failure(self.program.code.sites, self.program.errors, status)
+        if finished := self.library.finished:
+            self.device.wait(stream)
+            for n, placement in self._results.items():
+                values[n] = finished(values[n], placement)
 
     def _uploaded(self, array: Array) -> tuple[object, int]:
         """Copied for each call, since nothing tells when the host changes it."""
@@ -176,26 +226,23 @@ class Launcher:
         copy = self.library.upload(self.device.ordinal, data)
         return copy, self.library.address(copy) + (array.ctypes.data - low if array.size else 0)
 
-    def _launch(self, values: Sequence[object], addresses: dict[int, int]) -> None:
-        library, device, words, slots = self.library, self.device, self._words, self._slots
-        program, stream = self.program, library.stream(device.ordinal)
-        spares = [library.empty(device.ordinal, placement) for placement in self._spares]
-        with device:
-            with self._lock:
-                for n, address in addresses.items():
-                    words[slots[n]] = address
-                for n in self._scalars:
-                    for slot, word in enumerate(_words(program.values[n], values[n]), slots[n]):
-                        words[slot] = word
-                for slot, spare in enumerate(spares, self._first_spare):
-                    words[slot] = library.address(spare)
-                if program.code.sites:
-                    device.clear_word(words[-1], stream)
-                for kernel, blocks, threads in self._launches:
-                    device.launch(kernel, blocks, threads, stream, ctypes.addressof(self._pointers))
-            if program.code.sites:
-                status = device.read_word(library.address(spares[-1]), stream)
-                raise_failure(program.code.sites, program.errors, status)
+
+def _picker(sources: Sequence[Source | None], spares: int) -> Callable[..., list[Any]]:
+    """What gives a call's values from its `args` and `kwargs`, with None for those to be made."""
+    passed = [source for source in sources if source is not None]
+    first = passed[0] if passed and isinstance(passed[0], int) else 0
+    stop, rest = first + len(passed), [None] * (len(sources) - len(passed) + spares)
+    if sources[: len(passed)] == [*range(first, stop)]:
+        return lambda args, _: [*args[first:stop], *rest]
+    return lambda args, kwargs: Call(args, kwargs).values([*sources, *[None] * spares])
+
+
+def _need(launch: Launch, words: Sequence[int]) -> Need:
+    """It never reads the pointers, which may be missing from the end of `words`."""
+    function = launch.need
+    pairs = zip(function.params, chain(words, repeat(0)), strict=False)
+    arguments = [0 if param.type.is_float else word for param, word in pairs]
+    return Need(interpret(Module({function.name: function}), function.name, *arguments))
 
 
 def _words(argument: Argument, value: object) -> list[int]:

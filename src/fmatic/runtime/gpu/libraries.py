@@ -2,20 +2,26 @@
 
 Memory comes from the library's own allocator, and work goes to its current stream. So an array may
 be dropped as soon as its launch is queued: the allocator reuses it only for later work there.
+
+Much of this runs on every call, so it hands out the library's own callables where it can.
 """
 
 from __future__ import annotations
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache
+from functools import cache, partial
+from operator import attrgetter
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from fmatic.ir.dtypes import dtype_of, element_of
 from fmatic.ir.signature import Element
 from fmatic.runtime.arrays import Array
+from fmatic.runtime.tensors import Opaque, require_plain_tensor
 
 
 class Placement(NamedTuple):
@@ -36,118 +42,245 @@ class Placement(NamedTuple):
 
 
 class Library(ABC):
+    address: Callable[[Any], int]
+    # Where a library's stream is hidden, each call waits, and then passes each result through this.
+    finished: Callable[[Any, Placement], Any] | None = None
+
     def __init__(self, name: str) -> None:
         self.name = name
         self.module: Any = sys.modules[name]
 
     @abstractmethod
-    def form(self, array: Any) -> tuple[int, Hashable]:
-        """The array's device, and all else but its address that a launch depends on."""
+    def form(self, array: Any) -> object:
+        """All but its address that decides how a call with this array is served."""
+
+    @abstractmethod
+    def device(self, array: Any) -> int: ...
+
+    def obstacle(self, array: Any) -> Exception | None:
+        """Why only the library's own functions can take the array, if that is so."""
+        return None
 
     @abstractmethod
     def placement(self, array: Any) -> Placement: ...
 
-    @abstractmethod
-    def address(self, array: Any) -> int: ...
-
-    @abstractmethod
     def on(self, device: int) -> AbstractContextManager[object]:
-        """The next three are called inside this."""
+        """The library's own functions are called inside this."""
+        return nullcontext()
 
     @abstractmethod
-    def stream(self, device: int) -> int: ...
+    def stream(self, device: int) -> Callable[[], int]:
+        """What gives the current stream."""
 
     @abstractmethod
-    def empty(self, device: int, placement: Placement) -> Any: ...
+    def allocator(self, device: int, placement: Placement) -> Callable[[], Any]: ...
 
     @abstractmethod
     def upload(self, device: int, array: Array) -> Any:
         """A copy of bytes."""
 
     @abstractmethod
-    def note_write(self, array: Any) -> None: ...
+    def note_write(self, array: Any) -> None:
+        """Comes before a launch that writes to an argument."""
 
 
 class Cupy(Library):
-    def form(self, array: Any) -> tuple[int, Hashable]:
-        return array.data.device_id, (array.dtype, array.shape, array.strides)
+    address = attrgetter("data.ptr")
+
+    def form(self, array: Any) -> object:
+        return type(array), array.data.device_id, array.dtype, array.shape, array.strides
+
+    def device(self, array: Any) -> int:
+        return int(array.data.device_id)
+
+    def obstacle(self, array: Any) -> Exception | None:
+        return RuntimeError(_NOT_NVIDIA) if self.module.cuda.runtime.is_hip else None
 
     def placement(self, array: Any) -> Placement:
         return Placement(_supported(element_of(array.dtype), array), array.shape, array.strides)
-
-    def address(self, array: Any) -> int:
-        return int(array.data.ptr)
 
     def on(self, device: int) -> AbstractContextManager[object]:
         context: AbstractContextManager[object] = self.module.cuda.Device(device)
         return context
 
-    def stream(self, device: int) -> int:
-        return int(self.module.cuda.get_current_stream().ptr)
+    def stream(self, device: int) -> Callable[[], int]:
+        current = self.module.cuda.get_current_stream
+        return lambda: current(device).ptr
 
-    def empty(self, device: int, placement: Placement) -> Any:
+    def allocator(self, device: int, placement: Placement) -> Callable[[], Any]:
         (element, shape, strides), (low, high) = placement, placement.bounds
-        memory = self.module.cuda.alloc(high - low)
-        return self.module.ndarray(
-            shape, dtype_of(element), memory - low if low else memory, strides
-        )
+        cuda, make, dtype = self.module.cuda, self.module.ndarray, dtype_of(element)
+
+        def allocate() -> Any:
+            if cuda.runtime.getDevice() != device:
+                with self.on(device):
+                    return allocate()
+            memory = cuda.alloc(high - low)
+            return make(shape, dtype, memory - low if low else memory, strides)
+
+        return allocate
 
     def upload(self, device: int, array: Array) -> Any:
-        return self.module.array(array)
+        with self.on(device):
+            return self.module.array(array)
 
     def note_write(self, array: Any) -> None:
         """CuPy keeps no record."""
 
 
 class Torch(Library):
-    def form(self, array: Any) -> tuple[int, Hashable]:
-        if array.requires_grad and self.module.is_grad_enabled():
-            raise RuntimeError(
-                "fmatic computes no gradients on a GPU, and a tensor requires them; pass "
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        torch = self.module
+        self.address = torch.Tensor.data_ptr
+        self._strided = torch.strided
+        self._duals = torch.autograd.forward_ad
+        core = torch._C
+        self._modes, self._function_modes = (
+            core._len_torch_dispatch_stack,
+            core._len_torch_function_stack,
+        )
+        self._tracer, self._transforms = (
+            core._get_tracing_state,
+            core._are_functorch_transforms_active,
+        )
+
+    def form(self, array: Any) -> object:
+        """`obstacle` is slow, so it is asked only while something may be watching the tensor."""
+        if array.is_nested or array.layout is not self._strided:
+            return type(array), array.get_device()
+        is_watched = (
+            array.requires_grad
+            or self._duals._current_level >= 0
+            or self._modes()
+            or self._function_modes()
+            or self._tracer()
+            or self._transforms()
+        )
+        return (
+            type(array),
+            array.get_device(),
+            array.dtype,
+            array.shape,
+            array.stride(),
+            array.is_conj(),
+            array.is_neg(),
+            bool(is_watched and self.obstacle(array)),
+        )
+
+    def device(self, array: Any) -> int:
+        return int(array.get_device())
+
+    def obstacle(self, array: Any) -> Exception | None:
+        torch = self.module
+        if torch.version.hip:
+            return RuntimeError(_NOT_NVIDIA)
+        if array.requires_grad and torch.is_grad_enabled():
+            return RuntimeError(
+                "a kernel computes no gradients on a GPU, and a tensor requires them; pass "
                 "`tensor.detach()`, or call under `torch.no_grad()`"
             )
-        if array.layout is not self.module.strided or array.is_nested:
-            raise TypeError("a sparse or nested tensor cannot be passed; convert it to a dense one")
         if array.is_conj() or array.is_neg():
-            raise ValueError(
+            return ValueError(
                 "a tensor is a conjugated or negated view; pass "
                 "`tensor.resolve_conj().resolve_neg()`"
             )
-        if type(array).__torch_dispatch__ is not self.module.Tensor.__torch_dispatch__:
-            # Its address may be null, and a launch on that would ruin the whole context.
-            raise TypeError(f"a {type(array).__name__} cannot be passed; pass a plain tensor")
-        return array.get_device(), (array.dtype, array.shape, array.stride())
+        try:
+            require_plain_tensor(torch, array)
+        except Opaque as error:
+            return error
+        return None
 
     def placement(self, array: Any) -> Placement:
         name = str(array.dtype).removeprefix("torch.")
         element = _supported(next((e for e in Element if e.numpy_name == name), None), array)
         return Placement(element, (*array.shape,), (*(s * element.size for s in array.stride()),))
 
-    def address(self, array: Any) -> int:
-        return int(array.data_ptr())
+    def stream(self, device: int) -> Callable[[], int]:
+        """`torch.cuda.current_stream` takes as long as a whole operation."""
+        return partial(self.module._C._cuda_getCurrentRawStream, device)
 
-    def on(self, device: int) -> AbstractContextManager[object]:
-        return _ANYWHERE
-
-    def stream(self, device: int) -> int:
-        return int(self.module.cuda.current_stream(device).cuda_stream)
-
-    def empty(self, device: int, placement: Placement) -> Any:
-        element, shape, strides = placement
-        steps = [stride // element.size for stride in strides]
-        dtype = getattr(self.module, element.numpy_name)
-        return self.module.empty_strided(shape, steps, dtype=dtype, device=f"cuda:{device}")
+    def allocator(self, device: int, placement: Placement) -> Callable[[], Any]:
+        torch, (element, shape, strides) = self.module, placement
+        steps = tuple(stride // element.size for stride in strides)
+        dtype, place = getattr(torch, element.numpy_name), torch.device("cuda", device)
+        return partial(torch.empty_strided, shape, steps, dtype=dtype, device=place)
 
     def upload(self, device: int, array: Array) -> Any:
-        return self.module.tensor(array, device=f"cuda:{device}")
+        return self.module.tensor(array, device=self.module.device("cuda", device))
 
     def note_write(self, array: Any) -> None:
         """So that autograd notices if it had saved the old contents."""
         self.module.autograd.graph.increment_version(array)
 
 
-_ANYWHERE = nullcontext()
-_LIBRARIES: dict[str, type[Cupy | Torch]] = {"cupy": Cupy, "torch": Torch}
+class Jax(Library):
+    """Its arrays are always dense, and never change once they are handed out."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self._jax, self.module = self.module, self.module.numpy
+
+    def address(self, array: Any) -> int:
+        return int(array.block_until_ready().unsafe_buffer_pointer())
+
+    def form(self, array: Any) -> object:
+        return type(array), array.dtype, array.shape, array.format
+
+    def device(self, array: Any) -> int:
+        return int(array.device.local_hardware_id)
+
+    def obstacle(self, array: Any) -> Exception | None:
+        if "cuda" not in array.device.client.platform_version.lower():
+            return RuntimeError(_NOT_NVIDIA)
+        return None
+
+    def placement(self, array: Any) -> Placement:
+        element = _supported(element_of(array.dtype), array)
+        strides, size = [0] * array.ndim, element.size
+        for axis in reversed(array.format.layout.major_to_minor):
+            strides[axis], size = size, size * array.shape[axis]
+        return Placement(element, array.shape, tuple(strides))
+
+    def stream(self, device: int) -> Callable[[], int]:
+        return lambda: 0
+
+    def _device(self, device: int) -> object:
+        return next(
+            x for x in self._jax.local_devices(backend="gpu") if x.local_hardware_id == device
+        )
+
+    def allocator(self, device: int, placement: Placement) -> Callable[[], Any]:
+        """In the order of the axes in memory, which `finished` undoes."""
+        shape = [placement.shape[axis] for axis in _major_to_minor(placement)]
+        dtype, place = dtype_of(placement.element), self._device(device)
+
+        def allocate() -> Any:
+            with self._jax.enable_x64(True), self._jax.ensure_compile_time_eval():
+                return self.module.zeros(shape, dtype, device=place)
+
+        return allocate
+
+    def finished(self, array: Any, placement: Placement) -> Any:
+        order = _major_to_minor(placement)
+        if order != sorted(order):
+            array = array.transpose(np.argsort(order).tolist())
+        dtype = self._jax.dtypes.canonicalize_dtype(array.dtype)
+        return array if dtype == array.dtype else array.astype(dtype)
+
+    def upload(self, device: int, array: Array) -> Any:
+        return self._jax.device_put(array, self._device(device))
+
+    def note_write(self, array: Any) -> None:
+        raise TypeError("a JAX array cannot be written to; return the result instead")
+
+
+def _major_to_minor(placement: Placement) -> list[int]:
+    return sorted(range(len(placement.shape)), key=lambda axis: -placement.strides[axis])
+
+
+_NOT_NVIDIA = "the array lies on a GPU that is not NVIDIA's"
+_LIBRARIES: dict[str, type[Cupy | Torch | Jax]] = {"cupy": Cupy, "torch": Torch, "jax": Jax}
 
 
 @cache

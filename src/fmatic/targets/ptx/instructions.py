@@ -7,7 +7,7 @@ Nothing flushes subnormals. Integers of 8 and 16 bits are only moved and convert
 from __future__ import annotations
 
 from fmatic.ir import ops
-from fmatic.ir.core import Op
+from fmatic.ir.core import Flags, Op, Value, constant
 from fmatic.ir.types import BF16, BOOL, F32, F64, Type
 from fmatic.machine.cpu import Kind
 
@@ -101,6 +101,20 @@ def mnemonic(op: Op) -> str | None:
     return pattern and pattern.format(a=source.bits, d=result.bits)
 
 
+def approximation(op: Op) -> tuple[str, Value] | None:
+    """The instruction and operand of a root or reciprocal that `afn` lets be off by 2 ulp."""
+    if not op.flags & Flags.AFN or op.code not in (ops.SQRT, ops.FDIV):
+        return None
+    operand, type = op.operands[-1], op.result.type
+    if op.code is ops.SQRT:
+        return ("sqrt.approx.f32", operand) if type.element is F32 else None
+    if op.operands[0] is not constant(type, 1.0):
+        return None
+    if operand.op and operand.op.code is ops.SQRT and operand.op.flags & Flags.AFN:
+        return f"rsqrt.approx.f{type.bits}", operand.op.operands[0]
+    return ("rcp.approx.f32" if type.element is F32 else "rcp.rn.f64"), operand
+
+
 def _float_conversion(source: Type, result: Type) -> str | None:
     if {source, result} == {BF16, F64}:
         return None
@@ -110,6 +124,8 @@ def _float_conversion(source: Type, result: Type) -> str | None:
 def supports(op: Op) -> bool:
     if op.code in _OTHERS or mnemonic(op):
         return True
+    if op.code in (ops.MASKED_LOAD, ops.MASKED_STORE):
+        return op.moved.type.lanes == 1
     # Legalisation holds masks in lanes of any width.
     return op.code is ops.NE and op.result.type.lanes > 1
 

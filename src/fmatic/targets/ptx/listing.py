@@ -16,6 +16,10 @@ def register_type(type: Type) -> str:
     return "pred" if type.element is BOOL else f"b{max(type.bits, 16)}"
 
 
+def braced(registers: Sequence[str]) -> str:
+    return f"{{{', '.join(registers)}}}"
+
+
 class Instruction(str):
     """A line, and the operation that it is for."""
 

@@ -7,13 +7,14 @@ from collections.abc import Callable, Collection, Sequence
 from fmatic.analysis.linear import Forms
 from fmatic.analysis.nesting import jump_receivers
 from fmatic.ir import ops
-from fmatic.ir.core import Function, Op, Region, Symbol, Table, Value, known_int
+from fmatic.ir.core import Function, Op, Region, Symbol, Table, Value, constant, known_int
 from fmatic.ir.errors import CompileError
 from fmatic.ir.ops import Opcode
 from fmatic.ir.types import BOOL, I16, I32, I64, PTR, Type
-from fmatic.machine.gpu import AWAIT, BARRIER, FETCH, FLUSH, MOST_LANES, MOST_LOCAL, WIDEST
-from fmatic.targets.ptx.instructions import SHIFTS, mnemonic
-from fmatic.targets.ptx.listing import Listing, register_type
+from fmatic.machine.gpu import MOST_LOCAL
+from fmatic.targets.ptx.instructions import SHIFTS, approximation, mnemonic
+from fmatic.targets.ptx.intrinsics import INTRINSICS, WRITING
+from fmatic.targets.ptx.listing import Listing, braced, register_type
 from fmatic.targets.ptx.widening import wide_accesses
 
 RESULT = "$result"
@@ -32,9 +33,12 @@ class Selector:
         self._unchanging = self._never_written(function)
 
     def _never_written(self, function: Function) -> set[Value]:
-        stores = (op for op in function.body.walk() if op.code is ops.STORE)
-        flushes = (op for op in function.body.walk() if op.operands[:1] == (FLUSH,))
-        pointers = [*(op.operands[0] for op in stores), *(op.operands[1] for op in flushes)]
+        pointers = [
+            op.operands[op.code is ops.CALL]
+            for op in function.body.walk()
+            if op.code.effect is ops.Effect.WRITE
+            or (op.code is ops.CALL and op.operands[0] in WRITING)
+        ]
         roots = {self.forms.pointer(pointer).root for pointer in pointers}
         known = all(r in function.params or (r.op and r.op.code is ops.BUFFER) for r in roots)
         return function.noalias - roots if known else set()
@@ -52,12 +56,14 @@ class Selector:
         return False
 
     def lanewise(self, op: Op) -> None:
-        out, name = self.out, mnemonic(op)
+        out, name, sources = self.out, mnemonic(op), op.operands
+        if approximate := approximation(op):
+            name, sources = approximate[0], approximate[1:]
         if name is None:
             self.mask_from_lanes(op)
             return
         read = out.registers if name.startswith("cvt") else out.operands
-        operands = list(map(read, op.operands))
+        operands = list(map(read, sources))
         if op.code in SHIFTS and op.result.type.bits == 64:
             operands[1] = [
                 out.compute(I32, "cvt.u32.u64", n) if n.startswith("%") else str(int(n) % 64)
@@ -144,7 +150,7 @@ class Selector:
         self.locals.append(max(size, 1))
 
     def access(self, op: Op) -> None:
-        out, parts, is_load = self.out, self._wide.get(op, [op]), op.code is ops.LOAD
+        out, parts, is_load = self.out, self._wide.get(op, [op]), bool(op.results)
         if not parts:
             return
         values = [part.moved for part in parts]
@@ -155,43 +161,28 @@ class Selector:
             space = ".volatile" + space
         elif space == ".global" and is_load and (root in self._unchanging or type(root) is Table):
             space += ".nc"
+        guard = ""
+        if op.code in (ops.MASKED_LOAD, ops.MASKED_STORE):
+            guard = f"@{out.registers(op.operands[-1])[0]} "
+            out.assign(op.results, [constant(result.type, 0) for result in op.results])
         if len(parts) > 1:
-            space, lanes = f"{space}.v{len(parts)}", [_braced(lanes)]
+            space, lanes = f"{space}.v{len(parts)}", [braced(lanes)]
         for number, lane in enumerate(lanes):
             offset = parts[0].attr.offset + number * size
             place = f"[{base}+{offset}]" if offset else f"[{base}]"
             operands = (lane, place) if is_load else (place, lane)
-            out.emit(f"{'ld' if is_load else 'st'}{space}.b{8 * size}", *operands)
+            out.emit(f"{guard}{'ld' if is_load else 'st'}{space}.b{8 * size}", *operands)
 
     def call(self, op: Op) -> None:
         out, callee = self.out, op.operands[0]
-        if callee is BARRIER:
-            out.emit("bar.sync", 0)
-        elif callee is AWAIT:
-            out.emit("cp.async.wait_all")
-        elif callee is FETCH or callee is FLUSH:
-            self._copy(op.operands[1:3], known_int(op.operands[3]), inwards=callee is FETCH)
-        else:
+        if callee not in INTRINSICS:
             name = f"`{callee.name}`" if isinstance(callee, Symbol) else "a pointer"
             raise CompileError(
                 f"code for a GPU cannot call {name}",
                 op.location,
                 "Call only functions that are defined in the same file and can be inlined.",
             )
-
-    def _copy(self, ends: Sequence[Value], size: int | None, inwards: bool) -> None:
-        out, places = self.out, []
-        for space, address in map(out.address, ends):
-            places.append(
-                f"[{address if space else out.compute(PTR, 'cvta.to.global.u64', address)}]"
-            )
-        if inwards:
-            cache = "cg" if size == WIDEST else "ca"  # only the widest may bypass the nearest cache
-            out.emit(f"cp.async.{cache}.shared.global", *places, size)
-        else:
-            words = _braced([out.fresh(I32) for _ in range(MOST_LANES)])
-            out.emit("ld.shared.v4.b32", words, places[1])
-            out.emit("st.global.v4.b32", places[0], words)
+        INTRINSICS[callee](out, op)
 
     def if_(self, op: Op) -> None:
         out, (taken, other) = self.out, op.regions
@@ -257,16 +248,12 @@ def passed_as(type: Type) -> str:
     )
 
 
-def _braced(registers: Sequence[str]) -> str:
-    return f"{{{', '.join(registers)}}}"
-
-
 _HANDLERS: dict[Opcode, Callable[[Selector, Op], None]] = {
     **dict.fromkeys((ops.SEXT, ops.ZEXT), Selector.extend),
     **dict.fromkeys((ops.SPLAT, ops.EXTRACT, ops.INSERT, ops.SHUFFLE), Selector.rename),
     **dict.fromkeys((ops.FENCE, ops.CLAIM), Selector.rename),
     **dict.fromkeys((ops.OFFSET, ops.ELEMENT), Selector.advance),
-    **dict.fromkeys((ops.LOAD, ops.STORE), Selector.access),
+    **dict.fromkeys((ops.LOAD, ops.STORE, ops.MASKED_LOAD, ops.MASKED_STORE), Selector.access),
     **dict.fromkeys((ops.LOOP, ops.BLOCK), Selector.loop_or_block),
     ops.SELECT: Selector.select,
     ops.BITCAST: Selector.bitcast,

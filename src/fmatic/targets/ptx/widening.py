@@ -25,11 +25,11 @@ def wide_accesses(run: Sequence[Op], shared: Collection[Value], forms: Forms) ->
     for _, straight in groupby(run, lambda op: bool(op.regions) or op.code is ops.CALL):
         by_root: defaultdict[Value, list[Op]] = defaultdict(list)
         for op in straight:
-            if op.code is ops.LOAD or op.code is ops.STORE:
+            if op.code.effect in (ops.Effect.READ, ops.Effect.WRITE):
                 by_root[forms.pointer(op.operands[0]).root].append(op)
         is_traceable = all(root.op is None or root.op.code is ops.BUFFER for root in by_root)
         for root, accesses in by_root.items():
-            stores = [op.code is ops.STORE for op in accesses]
+            stores = [not op.results for op in accesses]
             if root in shared and is_traceable and stores == sorted(stores):
                 order = {op: place for place, op in enumerate(accesses)}
                 for parts in _groups(order, forms):
@@ -44,9 +44,9 @@ def _groups(accesses: Mapping[Op, int], forms: Forms) -> Iterator[list[Op]]:
     rows: defaultdict[tuple[Value, int, bool], dict[int, Op]] = defaultdict(dict)
     for op in accesses:
         type = op.moved.type
-        if type.lanes == 1:
+        if type.lanes == 1 and op.code in (ops.LOAD, ops.STORE):
             rows[op.operands[0], type.size, op.code is ops.STORE][op.attr.offset] = op
-    stores = sum(op.code is ops.STORE for op in accesses)
+    stores = sum(not op.results for op in accesses)
     for (pointer, size, is_store), row in rows.items():
         if is_store and len(row) < stores:
             continue  # another store may overlap one of these

@@ -1,89 +1,25 @@
-"""Builds the code of a step: straight from global memory, or by tiles."""
+"""Builds the code by which a block takes tiles of items through shared memory."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from functools import reduce
-from typing import NamedTuple
+from functools import partial, reduce
 
-from fmatic.analysis.dependence import Dependences
 from fmatic.analysis.linear import Address, Linear, atom
 from fmatic.analysis.nesting import index_of
 from fmatic.ir import ops
-from fmatic.ir.core import Op, Value, constant, i64, known_int
+from fmatic.ir.core import TRUE, Value, constant, i64
 from fmatic.ir.types import I32, I64, PTR
 from fmatic.machine.gpu import AWAIT, BARRIER, FETCH, FLUSH, WIDEST, WORD
 from fmatic.plan.gpu.arrays import Piece
-from fmatic.plan.gpu.steps import Step, between
+from fmatic.plan.gpu.checks import SHARED_WORD
+from fmatic.plan.gpu.padding import moved
+from fmatic.plan.gpu.points import Grid
+from fmatic.plan.gpu.products import ProductWriter
+from fmatic.plan.gpu.steps import between
 from fmatic.plan.gpu.tiling import Share, Tiling
-from fmatic.plan.gpu.writer import Writer, unrolled_size
-
-_SHORT_BODY = 48  # operations; a thread takes several such points, to have more loads in flight
-_POINTS_AT_ONCE = 4
-
-
-class Grid(NamedTuple):
-    """Where a thread is. The values are i32."""
-
-    thread: Value
-    block: Value
-    blocks: Value
-    threads: int
-
-
-def points_per_thread(step: Step) -> int:
-    inside = [op for op in step.band[0].regions[0].walk() if op not in step.band]
-    is_straight = not any(op.regions or op.code is ops.CHECK for op in inside)
-    return _POINTS_AT_ONCE if is_straight and unrolled_size(step.body) <= _SHORT_BODY else 1
-
-
-def by_stride(band: Sequence[Op], analysis: Dependences) -> list[Op]:
-    """The loops in the order that puts neighbouring threads on neighbouring elements."""
-    footprints = analysis.footprints(band[0].regions[0].walk())
-
-    def spread(loop: Op) -> tuple[int, float]:
-        strides = [(f, f.distance.split(index_of(loop))[0]) for f in footprints]
-        lengths = [(f, float("inf") if s.terms else abs(s.offset)) for f, s in strides]
-        scattered = sum(1 + f.writes for f, length in lengths if length > 2 * f.size)
-        return scattered, min((length for f, length in lengths if f.writes), default=0)
-
-    return sorted(band, key=spread, reverse=True)
-
-
-def expand_alone(writer: Writer, grid: Grid, step: Step) -> None:
-    builder = writer.builder
-    with builder.when(builder.integer(ops.EQ, builder.apply(ops.OR, grid.thread, grid.block), 0)):
-        writer.write(step.body)
-
-
-def expand_points(writer: Writer, grid: Grid, step: Step, loops: Sequence[Op]) -> None:
-    """A point of the band to a thread. `loops` is the band in the order to run it."""
-    builder, several = writer.builder, points_per_thread(step)
-    counts = [_count(writer, loop) for loop in loops]
-    total, span = reduce(builder.mul, counts), several * grid.threads
-
-    def point(number: Value) -> None:
-        writer.values.update(zip(map(index_of, loops), writer.digits(number, counts), strict=True))
-        with writer.point():
-            writer.write([*between(step.band), *step.body])
-
-    first = builder.add(builder.mul(writer.wide(grid.block), span), writer.wide(grid.thread))
-    with writer.strided(first, total, builder.mul(writer.wide(grid.blocks), span)) as number:
-        if several == 1:
-            point(number)
-            return
-        numbers = [builder.add(number, turn * grid.threads) for turn in range(several)]
-        whole, ragged = builder.if_(builder.integer(ops.SLT, numbers[-1], total)).regions
-        with builder.inside(whole):
-            for each in numbers:
-                point(each)
-        with builder.inside(ragged), writer.strided(number, total, i64(grid.threads)) as each:
-            point(each)
-
-
-def _count(writer: Writer, loop: Op) -> Value:
-    return writer.builder.integer(ops.SMAX, writer.value(loop.operands[0]), 0)
+from fmatic.plan.gpu.writer import Writer
 
 
 class Tiles:
@@ -98,18 +34,30 @@ class Tiles:
         self.copies = {root: Value(PTR) for root in tiling.pitches}
         self.arrays = [*arrays, *self.copies.values()]
         sizes = {root: pitch.start(tiling.items) for root, pitch in tiling.pitches.items()}
-        sizes |= {piece.root: piece.size for piece in tiling.pieces if piece.is_common}
+        sizes |= {
+            piece.root: tiling.pitches[piece.root].padded(piece.size)
+            for piece in tiling.pieces
+            if piece.is_common
+        }
+        writer.bounded.update(piece.root for piece in tiling.pieces)
         self.shared = {self.copies[root]: size for root, size in sizes.items()}
+        # A word that says whether an item has failed, whose results must then stay in the copy.
+        may_fail = any(op.code is ops.CHECK for op in tiling.band[-1].regions[0].walk())
+        self.flags = [Value(PTR)] * (may_fail and any(x.is_written for x in tiling.pieces))
+        self.shared |= dict.fromkeys(self.flags, WORD)
 
     def expand(self) -> None:
         writer, builder, tiling = self.writer, self.builder, self.tiling
-        *outer, count = (_count(writer, loop) for loop in tiling.band)
+        *outer, count = map(writer.count, tiling.band)
         counts = [
             *outer,
             builder.integer(ops.UDIV, builder.add(count, tiling.items - 1), tiling.items),
         ]
         tiles, block = reduce(builder.mul, counts), writer.wide(self.grid.block)
         with builder.when(builder.integer(ops.SLT, block, tiles)):
+            for flag in self.flags:
+                with builder.when(builder.integer(ops.EQ, self.grid.thread, 0)):
+                    builder.op(ops.STORE, (flag, constant(I32, 0)), (), SHARED_WORD)
             for piece in tiling.pieces:
                 if piece.is_common:
                     self._copy_narrowly(
@@ -135,15 +83,20 @@ class Tiles:
             for share in shares:
                 self._step(share, first, items)
             self.builder.call(BARRIER, self.arrays)
-        for piece, start in zip(own, starts, strict=True):
-            if piece.is_written:
-                self._copy(piece, start, items, inwards=False)
+        passed: Value = TRUE
+        for flag in self.flags:
+            failed = self.builder.op(ops.LOAD, (flag,), (I32,), SHARED_WORD).result
+            passed = self.builder.integer(ops.EQ, failed, 0)
+        with self.builder.when(passed):
+            for piece, start in zip(own, starts, strict=True):
+                if piece.is_written:
+                    self._copy(piece, start, items, inwards=False)
         if any(piece.is_read and piece.is_written for piece in own):
             self.builder.call(BARRIER, self.arrays)
 
     def _step(self, share: Share, first: Value, items: Value) -> None:
         writer, builder, step = self.writer, self.builder, share.step
-        counts = [constant(I32, known_int(loop.operands[0]) or 0) for loop in share.across]
+        counts = [constant(I32, count) for count in share.counts]
         points = builder.mul(builder.convert(ops.NARROW, items, I32), share.threads)
         turns: AbstractContextManager[Value | None]
         if self.tiling.items * share.threads <= self.grid.threads:
@@ -152,22 +105,27 @@ class Tiles:
             turns = writer.strided(self.grid.thread, points, constant(I32, self.grid.threads))
         with turns as number:
             slot, *indices = writer.digits(number or self.grid.thread, [points, *counts])
-            writer.values.update(zip(map(index_of, share.across), indices, strict=True))
+            writer.values.update(zip(map(index_of, share.across), indices, strict=False))
             writer.values[index_of(self.tiling.band[-1])] = builder.add(first, slot)
             self._move_arrays(slot)
             own = [loop for loop in step.band if loop not in share.across]
-            with writer.point(), writer.within(step.context):
-                writer.write_nest(own, [*between(step.band), *step.body])
+            with writer.catching(), writer.within(step.context):
+                if share.product:
+                    *tile, lane = indices[len(share.across) :]
+                    ProductWriter(writer, share.product, tile, lane).write(step)
+                else:
+                    writer.write_nest(own, [*between(step.band), *step.body])
 
     def _move_arrays(self, slot: Value) -> None:
         starts = {piece.root: piece.start for piece in self.tiling.pieces}
         narrow = self.builder.convert(ops.NARROW, slot, I32)
         for root, pitch in self.tiling.pitches.items():
-            copy, place = self.copies[root], atom(slot).scaled(pitch.size)
-            if pitch.padding:
+            copy, place = self.copies[root], atom(slot).scaled(pitch.whole)
+            if pitch.padding and not pitch.row:
                 groups = self.builder.integer(ops.UDIV, narrow, pitch.group)
                 place += atom(self.writer.wide(groups)).scaled(pitch.padding)
-            self.writer.moved[root] = Address(copy, place - starts.get(root, Linear()))
+            start = starts.get(root, Linear())
+            self.writer.moved[root] = partial(moved, Address(copy, place), start, pitch)
             if root not in starts:
                 self.writer.values[root] = self.writer.pointer(copy, place)
 
@@ -216,7 +174,7 @@ class Tiles:
         near = far = builder.mul(wide(number), size)
         pitch, padding = self.tiling.pitches[piece.root], 0
         if pitch.padding:
-            group = pitch.group * pitch.size // size
+            group = (pitch.row or pitch.group * pitch.size) // size
             groups = builder.integer(ops.UDIV, builder.add(number, skipped % group), group)
             near = builder.add(near, builder.mul(wide(groups), pitch.padding))
             padding = skipped // group * pitch.padding

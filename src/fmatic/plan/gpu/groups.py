@@ -1,0 +1,319 @@
+"""Decides how many threads share each point of a nest whose points have long loops inside.
+
+That fixes the order of its sums, so it follows from the program and its counts alone. Where a count
+is known only at run time, the nest gets a guarded copy for each case:
+
+    if n <= 64:                      a thread for each point
+    elif few points and n > 4096:    the sum in parts (see `sums.py`), or else a block for each
+    else:                            a warp for each
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial, reduce
+from math import prod
+from typing import NamedTuple
+
+from fmatic.analysis.dependence import is_buffer
+from fmatic.analysis.nesting import index_of, walk
+from fmatic.ir import ops
+from fmatic.ir.builder import Builder
+from fmatic.ir.clone import Cloner
+from fmatic.ir.core import FALSE, TRUE, Function, Op, Region, Value, known_int
+from fmatic.machine.gpu import MOST_SHARED, WARP, WIDEST, WORD
+from fmatic.plan.gpu import sums
+from fmatic.plan.gpu.banks import Pitch
+from fmatic.plan.gpu.spreading import (
+    LONGEST_SERIAL,
+    accesses_in,
+    can_spread,
+    is_dense,
+    is_long,
+    lane_place,
+    spread_loops,
+)
+from fmatic.plan.gpu.steps import Steps
+from fmatic.plan.gpu.updates import Analysis
+from fmatic.plan.gpu.writer import is_straight, unrolled_size
+
+_PLENTY = 1 << 16  # points that fill a GPU with a thread each
+_FEW = 1 << 11  # and that do not with a warp each
+_LONG_ROW = 4096  # from which a block's threads all have enough to do
+BLOCK = 256
+_LARGE_BLOCK = 512
+_RAGGED_LANES = 8  # where each point has its own count, as the rows of a sparse matrix have
+# The longest row that the registers of so many lanes hold from one loop to the next.
+_HELD = ((256, WARP), (1024, WARP), (_LONG_ROW, BLOCK))
+_MOST_HELD = 4000  # operations of one thread
+_JAMMED_WORDS = 128  # of sums that a thread keeps for all the points
+# Parts of a split sum, for all its points together: enough for each kind of group to fill a GPU.
+_BLOCK_PARTS, _JAMMED_PARTS, _THREAD_PARTS = 2048, 256, 1 << 18
+
+
+class Group(NamedTuple):
+    """`lanes` threads take each point of `band`, and share the iterations of the `spread` loops."""
+
+    band: tuple[Op, ...]
+    spread: frozenset[Op] = frozenset()
+    lanes: int = 1
+    longest: int = 0  # of those loops, if they are to be written out
+    held: frozenset[Value] = frozenset()  # temporaries that then stay in the lanes' registers
+    jammed: tuple[Op, ...] = ()  # loops of the band whose points all go to the same threads
+    staged: tuple[tuple[Value, Pitch], ...] = ()  # temporaries that lie in shared memory
+
+    @property
+    def item_bytes(self) -> int:
+        return sum(pitch.whole for _, pitch in self.staged)
+
+    def fits(self, threads: int, room: int = MOST_SHARED) -> bool:
+        return threads // self.lanes * self.item_bytes + WIDEST * len(self.staged) <= room
+
+
+Case = tuple[Value, Callable[[], None]]
+
+
+def form_groups(function: Function) -> list[Group]:
+    """Rewrites the nests that need it, and says how each new one is to run."""
+    analysis = Analysis(function)
+    if not function.ordered_sums and _sum_by_rows(analysis):
+        analysis = Analysis(function)
+    steps, groups = Steps(function.body, analysis, lambda loop: True), list[Group]()
+    nests = [_Nest(loop, steps, analysis, groups) for loop in _outermost(function.body)]
+    for nest in nests:
+        nest.rewrite()
+    inside = {loop for group in groups for loop in (*group.band, *group.spread)}
+    sums.results_through_buffers(function.body, inside.__contains__)
+    return groups
+
+
+def _outermost(region: Region) -> Iterator[Op]:
+    for op in region.ops:
+        if op.code is ops.IF:
+            yield from (loop for branch in op.regions for loop in _outermost(branch))
+        elif op.code is ops.FOR:
+            yield op
+
+
+def _replace(loop: Op, builder: Builder, analysis: Analysis) -> None:
+    run = analysis.nesting.home[loop].ops
+    run[run.index(loop) : run.index(loop) + 1] = builder.region.ops
+
+
+def _sum_by_rows(analysis: Analysis) -> bool:
+    """A sum of long sums becomes a nest that stores those, and a sum of what it stored."""
+    chains = [
+        chain
+        for loop in _outermost(analysis.function.body)
+        if loop.results and (chain := _rows(loop, loop, analysis))
+    ]
+    for chain in chains:
+        builder = Builder(Region(), chain[0].location)
+        sums.sum_by_rows(builder, chain)
+        _replace(chain[0], builder, analysis)
+    return bool(chains)
+
+
+def _rows(loop: Op, nest: Op, analysis: Analysis) -> list[Op]:
+    """The loops from `loop` inwards that only pass a sum on, down to one around long loops."""
+    *body, end = loop.regions[0].ops
+    spread = spread_loops([loop], analysis)
+    if not spread or spread == [loop] or not can_spread(loop, analysis):
+        return []
+    effects = [op for op in body if op.code.effect is not ops.Effect.PURE]
+    inner, carried = effects[0], loop.regions[0].params[1:]
+    passes_on = (inner.operands[1:], inner.results, effects) == (carried, end.operands, [inner])
+    if inner.code is ops.FOR and passes_on and not analysis.nesting.inside(inner.operands[0], nest):
+        return [loop, *_rows(inner, nest, analysis)]
+    return [loop]
+
+
+class _Nest:
+    """All that needs the analysis is found first, since rewriting any nest outdates it."""
+
+    def __init__(self, loop: Op, steps: Steps, analysis: Analysis, groups: list[Group]) -> None:
+        self.loop, self.analysis, self.groups = loop, analysis, groups
+        self.builder = Builder(Region(), loop.location)
+        self.band = band = steps.band(loop) if steps.is_parallel(loop) else ()
+        self.body = band[-1].regions[0].ops[:-1] if band else [loop]
+        is_free = not analysis.function.ordered_sums and not (band and loop.attr.cold)
+        self.spread = spread = (is_free and spread_loops(self.body, analysis)) or []
+        self.is_ragged = any(analysis.nesting.inside(x.operands[0], loop) for x in spread)
+        self.along_sum = all(is_dense(x, [x], analysis) for x in spread)
+        self.along_points = any(is_dense(x, spread, analysis) for x in band)
+        self.splits = (
+            len(spread) == 1
+            and spread[0] in self.body
+            and bool(spread[0].results)
+            and not self.is_ragged
+            and all(
+                op.code is ops.CHECK or steps.is_repeatable(op, analysis.nesting.start[loop])
+                for op in self.body[: self.body.index(spread[0])]
+            )
+        )
+        self.widened = [
+            op for op in walk(self.body) if op.code is ops.BUFFER and self._outgrows(op)
+        ]
+        self.held = {root for root in self._temporaries() if self._stays_in_lanes(root)}
+
+    def _outgrows(self, buffer: Op) -> bool:
+        """Whether it must be a slice of an array in global memory, and not a thread's own."""
+        nesting = self.analysis.nesting
+        if not self.band or any(nesting.encloses(loop, buffer) for loop in self.spread):
+            return False
+        if known_int(buffer.operands[0]) is None:
+            return not nesting.inside(buffer.operands[0], self.loop)
+        return any(
+            f.writes and f.root is buffer.result for f in accesses_in(self.spread, self.analysis)
+        )
+
+    def _temporaries(self) -> set[Value]:
+        return {f.root for f in accesses_in(self.spread, self.analysis) if is_buffer(f.root)}
+
+    def _stays_in_lanes(self, root: Value) -> bool:
+        analysis = self.analysis
+        places = {
+            f: lane_place(f, loop, self.band, analysis)
+            for loop in self.spread
+            for f in accesses_in([loop], analysis)
+            if f.root is root
+        }
+        everywhere = analysis.footprints(analysis.function.body.walk())
+        is_local = all(f in places for f in everywhere if f.root is root)
+        assert root.op is not None
+        is_shared = root.op in self.widened or not analysis.nesting.inside(root, self.loop)
+        return is_shared and is_local and len(set(places.values())) == 1
+
+    def rewrite(self) -> None:
+        if not self.band:
+            if not (self.splits and is_long(self.loop)):
+                return
+            self._split(_BLOCK_PARTS, BLOCK)
+        elif self.spread or self.widened:
+            for buffer in self.widened:
+                self._widen(buffer)
+            self._emit(self._cases() if self.spread else [(TRUE, self._copy)])
+        else:
+            return
+        _replace(self.loop, self.builder, self.analysis)
+
+    def _widen(self, buffer: Op) -> None:
+        """Array expansion: each point gets a slice of one array."""
+        builder, own = self.builder, buffer.result
+        size = builder.integer(ops.SDIV, builder.add(buffer.operands[0], WIDEST - 1), WIDEST)
+        counts = [sums.count_of(builder, loop) for loop in self.band]
+        whole, *strides = builder.c_order(counts, builder.mul(size, WIDEST))
+        array = builder.buffer(whole)
+        terms = zip(map(index_of, self.band), strides, strict=True)
+        buffer.code, buffer.operands = ops.ELEMENT, (array, *(x for term in terms for x in term))
+        self.held = {array if root is own else root for root in self.held}
+
+    def _cases(self) -> list[Case]:
+        builder, points = self.builder, sums.points_of(self.builder, self.band)
+        plenty = self._at_least(points, _PLENTY) if self.along_points else FALSE
+        if self.is_ragged:
+            return [(plenty, self._copy), (TRUE, partial(self._copy, _RAGGED_LANES))]
+        counts = list({loop.operands[0]: None for loop in self.spread})
+        count = reduce(partial(builder.integer, ops.SMAX), counts)
+        short = self._at_most(count, LONGEST_SERIAL)
+        cases: list[Case] = [(self._either(short, plenty), self._copy)]
+        long = self._at_least(count, _LONG_ROW + 1)
+        if self.splits and self._jams():
+            cases.append((long, partial(self._split, 0, BLOCK)))
+        elif self.splits and self.along_points and not self.along_sum:
+            cases.append((TRUE, partial(self._split, _THREAD_PARTS, 1)))
+        elif len(self.spread) > 1:
+            cases += self._held_cases(count, len(counts) == 1)
+            cases.append((TRUE, partial(self._copy, _LARGE_BLOCK)))
+        else:
+            few = self._at_most(points, _FEW)
+            wanted = self._both(few, long)
+            by_parts = partial(self._split, _BLOCK_PARTS, BLOCK)
+            cases.append((wanted, by_parts if self.splits else partial(self._copy, _LARGE_BLOCK)))
+        return [*cases, (TRUE, partial(self._copy, WARP))]
+
+    def _held_cases(self, count: Value, agree: bool) -> Iterator[Case]:
+        """Writing out the loops changes no bit, so it is done only for the lengths expected."""
+        usual, shortest = known_int(count) or self.spread[0].attr.estimate, 0
+        bodies = [op for loop in self.spread for op in loop.regions[0].ops[:-1]]
+        for longest, lanes in _HELD:
+            is_expected = usual is None or shortest < usual <= longest
+            fits = (
+                agree
+                and is_straight(bodies)
+                and unrolled_size(bodies) * longest <= _MOST_HELD * lanes
+            )
+            if is_expected and fits:
+                bound = known_int(count) or longest
+                yield self._at_most(count, longest), partial(self._copy, lanes, bound)
+            elif (longest, lanes) == max(x for x in _HELD if x[1] == lanes):
+                yield self._at_most(count, longest), partial(self._copy, lanes)
+            shortest = longest
+
+    def _jams(self) -> bool:
+        counts = [known_int(loop.operands[0]) or _JAMMED_WORDS + 1 for loop in self.band]
+        words = sum(-(-result.type.size // WORD) for result in self.spread[0].results)
+        return self.along_points and prod(counts) * words <= _JAMMED_WORDS
+
+    def _at_most(self, value: Value, most: int) -> Value:
+        known = known_int(value)
+        if known is None:
+            return self.builder.integer(ops.SLE, value, most)
+        return TRUE if known <= most else FALSE
+
+    def _at_least(self, value: Value, least: int) -> Value:
+        below = self._at_most(value, least - 1)
+        return FALSE if below is TRUE else TRUE if below is FALSE else self.builder.invert(below)
+
+    def _either(self, a: Value, b: Value) -> Value:
+        return (
+            b
+            if a is FALSE or b is TRUE
+            else a
+            if b is FALSE or a is TRUE
+            else self.builder.apply(ops.OR, a, b)
+        )
+
+    def _both(self, a: Value, b: Value) -> Value:
+        return (
+            b
+            if a is TRUE or b is FALSE
+            else a
+            if b is TRUE or a is FALSE
+            else self.builder.apply(ops.AND, a, b)
+        )
+
+    def _emit(self, cases: Sequence[Case]) -> None:
+        """The first case whose condition holds. The last one's is true."""
+        (condition, build), *others = (case for case in cases if case[0] is not FALSE)
+        if condition is TRUE:
+            build()
+            return
+        taken, other = self.builder.if_(condition).regions
+        with self.builder.inside(taken):
+            build()
+        with self.builder.inside(other):
+            self._emit(others)
+
+    def _copy(self, lanes: int = 1, longest: int = 0) -> None:
+        cloner = Cloner()
+        self.builder.region.ops.append(cloner.op(self.loop))
+        band = tuple(cloner.targets[loop] for loop in self.band)
+        spread = frozenset(cloner.targets[loop] for loop in self.spread if lanes > 1)
+        self.groups.append(
+            Group(band, spread, lanes, longest, frozenset(self.held if longest else ()))
+        )
+
+    def _split(self, budget: int, lanes: int) -> None:
+        """With no budget, a thread keeps a sum for every point."""
+        counts = [known_int(loop.operands[0]) or 0 for loop in self.band]
+        parts = budget or max(_BLOCK_PARTS, _JAMMED_PARTS * prod(counts))
+        first, second = sums.split_sum(
+            self.builder, self.band, self.spread[0], parts, cyclic=lanes == 1
+        )
+        spread = frozenset([first.sum] if lanes > 1 else [])
+        self.groups.append(
+            Group(first.band, spread, lanes, jammed=() if budget else first.band[1:])
+        )
+        is_few = 0 < prod(counts) <= _JAMMED_WORDS
+        self.groups.append(Group(second.band, frozenset([second.sum]), BLOCK if is_few else WARP))
