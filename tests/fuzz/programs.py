@@ -18,15 +18,17 @@ from fmatic.ir.signature import ArrayType
 from fmatic.runtime.arrays import dtype_of
 from tests.fuzz.machines import outcome
 from tests.harness import clang, einsums, nests, programs, wasm_modules
-from tests.harness.guarded import guarded
+from tests.harness.guarded import guarded, guarded_bytes, relocated
 from tests.harness.kernels import assert_same, sample
 from tests.harness.needs import require_tool
+from tests.harness.numpy_calls import check_views
 from tests.harness.random_c import Jumps, Loops
 from tests.harness.random_item_kernels import FLAGS, random_item_kernel
 from tests.harness.random_kernels import from_text, random_kernel
 from tests.harness.random_loop_kernels import EXTENTS, random_loop_kernel
 from tests.harness.random_mlir import random_generic, random_vector_code
 from tests.harness.random_number_kernels import check_numbers, random_number_kernel
+from tests.harness.random_view_kernels import random_view_kernel
 from tests.harness.running import compiled
 from tests.harness.wasm import Pair
 
@@ -130,6 +132,15 @@ def number_kernel(seed, machine):
     text, arguments = random_number_kernel(seed)
     print(text, arguments)
     check_numbers(text, arguments)
+
+
+def view_kernel(seed, machine):
+    text, arguments = random_view_kernel(seed)
+    print(text)
+    check_views(
+        text,
+        lambda variant: relocated(arguments(variant), partial(guarded_bytes, side=machine.side)),
+    )
 
 
 def _is_real(value):
@@ -276,6 +287,7 @@ KINDS = {
     "relaxed-kernel": (relaxed_kernel, 2, "cpus"),
     "mixed-kernel": (mixed_kernel, 1, "cpus"),
     "number-kernel": (number_kernel, 4, "cpus"),
+    "view-kernel": (view_kernel, 4, "host"),
     "mlir-generic": (partial(_mlir, random_generic), 6, "all"),
     "mlir-vector": (partial(_mlir, random_vector_code), 3, "cpus"),
     "llvm-loops": (c_loops, 4, "cpus"),

@@ -34,7 +34,10 @@ SHAPES = {
     "void": [(0, 3), (0, 100)],
 }
 FORMULA_ULPS = 16
-_DOUBTS = re.compile("longer than a kernel can foresee|1 only at run time")
+_DOUBTS = re.compile(
+    "may be a view|may or may not be|on only some of the paths|not known when compiling"
+    "|size of the result|can foresee|1 only at run time|on one path and|size is found inside"
+)
 PAIRS = "xy"  # two vectors in which every value meets every other
 SCALARS = "su"
 OTHERS = {"i": np.array([2, 0, -1, 2]), "k": 2, "big": 300, "low": -1, "h": 0.75}
@@ -158,13 +161,13 @@ def check_views(text, arguments, variants=(0, 1, 2, 3, 0)):
     for variant in variants:
         given, ours = arguments(variant), arguments(variant)
         expected, found = _answer(function, given), _answer(kernel, ours)
-        if isinstance(found, fm.CompileError):
+        if isinstance(found, Exception) and _DOUBTS.search(str(found)):
             continue
         if isinstance(expected, Exception):
-            assert isinstance(found, type(expected)), (variant, found, expected)
-        elif isinstance(found, Exception) and not _DOUBTS.search(str(found)):
+            assert isinstance(found, (type(expected), fm.CompileError)), (variant, found, expected)
+        elif isinstance(found, Exception):
             raise found
-        elif not isinstance(found, Exception):
+        else:
             _assert_same_values([found, ours], [expected, given], Line(text, any_zero=True))
             assert_same_memory([found, ours], [expected, given], any_order=True)
             count += 1

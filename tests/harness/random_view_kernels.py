@@ -49,8 +49,8 @@ class _Writer:
         self.lines, self.names = ["c = a + b"], list(_ARRAYS)
         self.values = self._run(self.lines)
 
-    def _run(self, lines):
-        values = dict(zip("abk", self.arguments(), strict=True), np=np)
+    def _run(self, lines, k=1):
+        values = dict(zip("ab", self.arguments(), strict=False), k=k, np=np)
         exec("\n".join(lines), values)
         return values
 
@@ -59,17 +59,18 @@ class _Writer:
         return option() if callable(option) else option
 
     def add_statement(self):
-        """The first that NumPy takes, and that leaves arrays of a modest size."""
+        """The first that NumPy takes on all paths, and that leaves arrays of a modest size."""
         while True:
             new = f"v{len(self.names)}"
             lines = self.statement(new)
             try:
-                values = self._run(self.lines + lines)
+                values, *others = (self._run(self.lines + lines, k) for k in (1, 0, 2))
             except (IndexError, ValueError):
                 continue
             names = self.names + [new] * (new in values)
             arrays = [values[name] for name in names]
-            if all(np.ndim(x) and x.size < _MOST_ELEMENTS for x in arrays):
+            is_alike = all(np.ndim(x.get(new)) == np.ndim(values.get(new)) for x in others)
+            if is_alike and all(np.ndim(x) and x.size < _MOST_ELEMENTS for x in arrays):
                 self.lines, self.names, self.values = self.lines + lines, names, values
                 return
 

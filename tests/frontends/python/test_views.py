@@ -7,8 +7,9 @@ import pytest
 
 import fmatic as fm
 from tests.harness.kernels import check, sample
-from tests.harness.numpy_calls import LAYOUTS, assert_same_memory
+from tests.harness.numpy_calls import LAYOUTS, assert_same_memory, check_views
 from tests.harness.random_kernels import from_text
+from tests.harness.random_view_kernels import random_view_kernel
 
 
 def function(parameters, *lines):
@@ -67,6 +68,7 @@ def test_one_kernel_tells_apart_layouts_that_share_their_types():
         ["for _ in range(9):", "    if u[0] < k:", "        break", "    u = u - 1", "return u"],
         ["w = np.ones_like(u)", "for _ in range(k):", "    u, w = w, u", "return u, w[1:]"],
         ["t = u * 2", "w = t if k else t + 1", "return t, w"],
+        ["w = t = u * 2", "for _ in range(k):", "    w = w + 1", "t[0] = 7", "return w"],
         ["z = u + 1j * v", "return z, z.imag"],
     ],
 )
@@ -74,6 +76,17 @@ def test_results_share_memory_as_in_python(lines, n):
     kernel = fm.kernel(function("u, v, k", *lines))
     for k in (0, 1, 2):
         same_as_python(kernel, lambda k=k: [sample(n), sample(2 * n)[::2], k])
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_views_and_writes(seed):
+    text, arguments = random_view_kernel(seed)
+    print(text)
+    check_views(text, arguments)
+
+
+def test_most_random_kernels_of_views_are_not_refused():
+    assert sum(check_views(*random_view_kernel(seed), [0]) for seed in range(40, 60)) >= 12
 
 
 def test_a_returned_view_is_written_through_and_keeps_its_base():

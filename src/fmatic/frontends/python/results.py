@@ -192,7 +192,8 @@ class Results:
                 "two of these results share memory on only some of the paths to here",
                 advice=recipes.COPY_ADVICE,
             )
-        if any(home.is_argument for home in homes) or any(_may_share(array, x) for x in others):
+        is_seen = any(home.is_argument for home in homes) or recipes.is_stale(self.e, root)
+        if is_seen or any(_may_share(array, x) for x in others):
             if root.may_be_view:
                 raise self.e.unknown(
                     self.e.product(array.shape),
@@ -263,6 +264,7 @@ class Results:
             and root.pointer.op
             and root.pointer.op.code is ops.BUFFER
             and root.pointer not in self._moved
+            and not recipes.is_stale(self.e, root)
             and not any(storage.is_pinned for storage in root.storage)
             and not (target.root.prefix and _is_scratch(root))
         ):

@@ -198,8 +198,13 @@ def load(e: Emitter, array: Array, index: Index) -> Scalar:
     return Scalar(array.element, *values)
 
 
+def is_stale(e: Emitter, root: Root) -> bool:
+    """Whether it is a copy that Python would not have made, of what has since been written."""
+    return root.original is not None and _written_since(e, root.original[1], root.original[0])
+
+
 def _require_current(e: Emitter, root: Root) -> None:
-    if root.original and _written_since(e, root.original[1], root.original[0]):
+    if is_stale(e, root):
         raise CompileError(
             "this reads an array that may or may not be another that has since been written",
             advice=VIEW_ADVICE if root.may_be_view else COPY_ADVICE,
