@@ -167,7 +167,8 @@ class Loop:
     disjoint: bool = False  # inside, no write overlaps an access from another root pointer
     cold: bool = False  # a fallback that is not worth planning
     estimate: int | None = None  # a typical count, where the count is no constant
-    running: bool = False  # the source spelled out its sums, so they need not be taken in blocks
+    recovered: bool = False  # from a loop that another compiler wrote, and may have unrolled
+    unblocked: bool = False  # its sums are not taken in blocks, however long they are
     ways: int = 0  # partial sums that take the terms in turn, and are then added by halves
 
 

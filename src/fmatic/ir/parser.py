@@ -280,6 +280,8 @@ class _Parser:
         if op.code in ops.ACCESSES:
             op.attr = Access(**settings)
         elif op.code is ops.FOR:
+            if settings.pop("running", False):
+                settings |= {"recovered": True, "unblocked": True}
             op.attr = replace(Loop(), **settings)
         elif op.code is ops.CHECK or (op.code is ops.IF and settings):
             op.attr = replace(Site("Trap", "a check failed", op.location), **settings)
@@ -348,7 +350,9 @@ _SETTINGS: dict[Opcode, _Readers] = {
         "disjoint": None,
         "cold": None,
         "estimate": _integer,
-        "running": None,
+        "recovered": None,
+        "unblocked": None,
+        "running": None,  # both of those, in older files
         "ways": _integer,
     },
 }

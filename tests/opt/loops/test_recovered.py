@@ -22,7 +22,7 @@ function @f(%n: i64, %x: ptr) -> i64 {{
 }}"""
 FOLD = """
 function @f(%n: i64, %x: ptr) -> f64 {{
-  %last: f64 = for %n, f64 {first} [running] (%i: i64, %best: f64) {{
+  %last: f64 = for %n, f64 {first} [recovered, unblocked] (%i: i64, %best: f64) {{
     %at: ptr = element %x, %i, 8
     %new: f64 = load %at
     {step}

@@ -227,7 +227,7 @@ class SparseNests:
         builder, (count, height) = self.builder, group.rows.shape
         spans = np.stack([group.starts[:-1], np.diff(group.starts)], axis=1)
         start, length = self._record(I64, spans, block)
-        loop = Loop("term", estimate=len(group.columns) // count, running=True)
+        loop = Loop("term", estimate=len(group.columns) // count, unblocked=True)
 
         def sums(point: Point) -> Sequence[Value]:
             def step(index: Value, totals: Sequence[Value]) -> Sequence[Value]:

@@ -106,13 +106,13 @@ class Survey:
         """Checks, index arithmetic that is not linear, or arrays that may overlap."""
         roots = (self.read | self.written) - self.function.noalias - self.buffers.keys()
         overlap = len(roots) > 1 and not roots.isdisjoint(self.written)
-        recovered = any(loop.attr.running for loop in self.loops)  # their counts are roundabout
+        recovered = any(loop.attr.recovered for loop in self.loops)  # their counts are roundabout
         is_crooked = self.stretches or not self.codes.isdisjoint(_OBSTACLES)
         return bool(self.loops) and (overlap or recovered or is_crooked)
 
     def has_recovered_maps(self) -> bool:
         """Loops that carry nothing, which another compiler may have unrolled or vectorised."""
-        return any(loop.attr.running and not loop.results for loop in self.loops)
+        return any(loop.attr.recovered and not loop.results for loop in self.loops)
 
     def has_branches(self) -> bool:
         return bool(self.loops) and ops.IF in self.codes
@@ -189,6 +189,6 @@ def terms_per_iteration(loop: Op) -> int:
 
 
 def may_be_long_sum(loop: Op) -> bool:
-    if loop.attr.running or not any(result.type.is_float for result in loop.results):
+    if loop.attr.unblocked or not any(result.type.is_float for result in loop.results):
         return False
     return most_trips(loop) * terms_per_iteration(loop) > LONG_EXTENT

@@ -36,7 +36,7 @@ def keep_sums_unblocked(function: Function) -> None:
     if any(param.type is PTR for param in function.params):
         for op in function.body.walk():
             if op.code is ops.FOR and op.results:
-                op.attr = replace(op.attr, running=True)
+                op.attr = replace(op.attr, unblocked=True)
 
 
 def write_out_sums(function: Function) -> bool:

@@ -63,7 +63,7 @@ class Emitter:
         disjoint = self.nest.facts.disjoint or axis.loop.attr.disjoint
         typical = _TAIL_STEPS if start.terms else max(1, axis.extent // size)
         attr = replace(axis.loop.attr, disjoint=disjoint, estimate=typical, ways=0)
-        attr = replace(attr, running=attr.running and size == 1)  # or it would be unrolled again
+        attr = replace(attr, recovered=attr.recovered and size == 1)  # and else it is our own
         loop = self.out.for_(count, state, attr)
         with self.out.inside(loop.regions[0]) as (index, *carried):
             self.out.yield_(*self.flushed(step(start + atom(index).scaled(size), carried)))

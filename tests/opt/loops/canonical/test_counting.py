@@ -120,7 +120,7 @@ function @f(%a: ptr noalias, %c: ptr noalias, %n: i64, %row: i64) {
       %bytes: i64 = mul %place, 8
       %p: ptr = offset %c, %bytes
       %first: f64 = load %p
-      %k: i64, %total: f64 = for %n, 0, %first [name="k", running] (%_: i64, %at: i64, %s: f64) {
+      %k: i64, %total: f64 = for %n, 0, %first [name="k", recovered] (%_: i64, %at: i64, %s: f64) {
         %q: ptr = offset %a, %at
         %x: f64 = load %q
         %t: f64 = fsub %x, %s

@@ -164,7 +164,7 @@ def _emit(builder: Builder, loop: Op, parts: _Parts, trips: Trips, *, rotated: b
     kept = [value for value in kept if value not in later]
     last = [] if rotated else parts.head
     initial = [*loop.operands, *(constant(value.type, 0) for value in kept)]
-    counted = builder.for_(count, initial, Loop(running=True))
+    counted = builder.for_(count, initial, Loop(recovered=True, unblocked=True))
     after = zip(later + kept if rotated else params, counted.results, strict=True)
     made = {*params, *(result for op in parts.head for result in op.results)}
     cloner = Cloner({value: result for value, result in after if value in made})

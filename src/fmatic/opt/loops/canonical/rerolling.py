@@ -40,7 +40,7 @@ def reroll_loops(function: Function, target: Target) -> bool:
 
 def _reroll(loop: Op, analysis: Dependences, widest: int) -> bool:
     *body, end = loop.regions[0].ops
-    if loop.results or not loop.attr.running or end.code is not ops.YIELD:
+    if loop.results or not loop.attr.recovered or end.code is not ops.YIELD:
         return False
     if any(not (is_pure(op) or op.code in (ops.LOAD, ops.STORE)) or is_opaque(op) for op in body):
         return False

@@ -161,7 +161,7 @@ class _Hopes:
                 for around in self.nesting.around(op):
                     kept[around] = kept.get(around, True) and op not in self.outcomes
         found = [op for op, keeps in kept.items() if keeps and self._is_inside(op)]
-        return [op for op in found if op.code is ops.FOR and op.attr.running]
+        return [op for op in found if op.code is ops.FOR and op.attr.recovered]
 
     def hope_for_whole_rows(self) -> None:
         """Only where register tiles are at stake: in a nest as deep as a product of matrices."""

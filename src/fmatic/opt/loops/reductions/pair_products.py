@@ -186,7 +186,7 @@ def _in_pairs(
     if known is not None and (known % 2 == 0 or known < 0):
         return total
     odd, last = builder.integer(ops.AND, count, 1), builder.sub(count, 1)
-    attr = replace(loop.attr, estimate=1, running=True)
+    attr = replace(loop.attr, estimate=1, unblocked=True)
     (total,) = builder.counted(odd, [total], lambda _, s: paste(builder, body, [last, *s]), attr)
     return total
 

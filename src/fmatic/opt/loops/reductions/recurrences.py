@@ -51,7 +51,7 @@ def _is_short_recurrence(loop: Op) -> bool:
     if any(value.type.lanes > 1 for op in inside for value in op.operands + op.results):
         return False
     if codes.isdisjoint((ops.IF, ops.CHECK)):
-        return bool(loop.attr.running) and any(result.type.is_float for result in loop.results)
+        return bool(loop.attr.recovered) and any(result.type.is_float for result in loop.results)
     return ops.STORE in codes and (loop.attr.estimate or 0) >= _LONG
 
 
