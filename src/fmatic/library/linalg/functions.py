@@ -178,7 +178,7 @@ def matrix_rank(
     s = svd(A, False, False, hermitian)
     if tol is None:
         tol = _largest(s) * (max(A.shape) * eps if rtol is None else rtol)
-    return np.count_nonzero(s > tol)
+    return (s > tol).sum()
 
 
 def vector_norm(x: Matrix, ord: Any, axis: Any, keepdims: bool) -> Any:

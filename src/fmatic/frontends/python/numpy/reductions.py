@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
+import numpy as np
+
 from fmatic.frontends.python.numpy.creation import as_array, converted, in_type, with_rank
 from fmatic.frontends.python.numpy.elementwise import into, scalar_ufunc, ufunc
 from fmatic.frontends.python.numpy.reshaping import in_line
@@ -297,10 +299,16 @@ def all_(e: Emitter, a: object, axis: object = None, *, keepdims: object = False
     return prod(e, a, axis, bool, keepdims=keepdims)
 
 
+_COUNT_IS_PYTHONS = type(np.count_nonzero(1)) is int  # before NumPy 2.3
+
+
 def count_nonzero(
     e: Emitter, a: object, axis: object = None, *, keepdims: object = False
 ) -> Operand:
-    return sum_(e, converted(e, as_array(e, a), Element.bool), axis, keepdims=keepdims)
+    count = sum_(e, converted(e, as_array(e, a), Element.bool), axis, keepdims=keepdims)
+    if _COUNT_IS_PYTHONS and axis is None and isinstance(count, Scalar):
+        return Scalar(count.element, count.value, weak=True)
+    return count
 
 
 def trace(
