@@ -299,7 +299,7 @@ def all_(e: Emitter, a: object, axis: object = None, *, keepdims: object = False
     return prod(e, a, axis, bool, keepdims=keepdims)
 
 
-_COUNT_IS_PYTHONS = type(np.count_nonzero(1)) is int  # before NumPy 2.3
+_COUNT_IS_PYTHONS = not hasattr(np.count_nonzero(1), "dtype")  # before NumPy 2.3
 
 
 def count_nonzero(
