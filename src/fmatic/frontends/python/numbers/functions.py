@@ -46,7 +46,7 @@ _OPERAND_COUNTS = {
 _OF_COMPLEX = "cos cosh exp isfinite isinf isnan sin sinh sqrt tan tanh"
 
 
-def _in_numpy(name: str) -> str:
+def numpy_name(name: str) -> str:
     return "power" if name == "pow" else f"arc{name[1:]}" if name.startswith("a") else name
 
 
@@ -66,7 +66,7 @@ def _as(element: Element, e: Emitter, value: object) -> Scalar:
 def _applied(element: Element, name: str, count: int, e: Emitter, *values: object) -> object:
     if len(values) != count:
         raise BadType(f"`{name}` takes {count} arguments, not {len(values)}")
-    result = as_scalar(operator(e, _in_numpy(name), *(_as(element, e, x) for x in values)))
+    result = as_scalar(operator(e, numpy_name(name), *(_as(element, e, x) for x in values)))
     return python_bool(condition(e, result)) if result.element is Element.bool else result
 
 

@@ -9,6 +9,9 @@ from inspect import Parameter
 from types import FunctionType, MethodType
 
 from fmatic.frontends.python import callables, gufunc
+from fmatic.frontends.python.dialects.declarations import MARK, of_dispatcher
+from fmatic.frontends.python.dialects.numba import Numba
+from fmatic.frontends.python.dialects.plain import PLAIN, Dialect
 from fmatic.frontends.python.kernels import KernelSource
 from fmatic.frontends.python.numpy import linear_algebra
 from fmatic.frontends.python.refusals import BadType
@@ -47,6 +50,7 @@ class Closure(Transient):
         self.default = default  # `Parameter.empty` for a parameter that has none
         self.enclosing = enclosing
         self.__name__ = body.name
+        self.dialect: Dialect | None = None  # where it does not take its caller's
 
 
 class Calls:
@@ -57,6 +61,7 @@ class Calls:
         self.outside = outside
         self.is_in_library = False  # whose code counts as the line that called it
         self.most_unrolled = 0  # steps of a loop of the library's that is written out
+        self.dialect = PLAIN  # of the function that is being translated
         self.waiting: list[Variables] = []
         self.errors: dict[str, type[BaseException]] = {}
         self._bodies: dict[Definition, Body] = {}
@@ -84,12 +89,13 @@ class Calls:
         if callable(function) and callables.can_fold(function):
             args = callables.as_types(function, args)
             is_known = all(map(is_constant, [*args, *named.values()]))
+            is_known = is_known and self.dialect.folds(function, args)
             is_known = is_known and not is_slow_call(function, [*args, *named.values()])
             result = folded(function, *args, **named) if is_known else NotImplemented
             if result is not NotImplemented:
                 return result
         package, name = callables.origin(function)
-        found = callables.lookup(function) or linear_algebra.lookup(function, self._own)
+        found = self.dialect.lookup(function) or linear_algebra.lookup(function, self._own)
         if found:
             return self._library(name, found, args, named)
         if isinstance(function, FunctionType) and package not in ("numpy", "scipy"):
@@ -105,7 +111,7 @@ class Calls:
         outer = self.is_in_library, self.most_unrolled, self.outside.assumptions
         self.is_in_library, self.most_unrolled, self.outside.assumptions = True, most_unrolled, {}
         try:
-            return self.run(self.closure(function), self.e.flags | Flags.CONTRACT, variables)
+            return self.run(self.closure(function, PLAIN), self.e.flags | Flags.CONTRACT, variables)
         finally:
             self.is_in_library, self.most_unrolled, self.outside.assumptions = outer
 
@@ -135,8 +141,10 @@ class Calls:
             )
         if isinstance(function, MethodType):
             return self.call(function.__func__, [admitted(function.__self__), *args], named)
-        if isinstance(getattr(function, "py_func", None), FunctionType):  # another compiler's
-            return self.call(getattr(function, "py_func", None), args, named)
+        if isinstance(plain := getattr(function, "py_func", None), FunctionType):
+            if found := of_dispatcher(function):
+                return self.inline(self.closure(plain, Numba(found[0])), args, named, found[1])
+            return self.call(plain, args, named)  # another compiler's
         advice = "docs/language.md lists what it can. Call this one before or after the kernel."
         raise CompileError(
             f"a kernel cannot call {describe(function)}",
@@ -161,7 +169,7 @@ class Calls:
     def _kernel(
         self, kernel: KernelSource, args: Sequence[object], named: Mapping[str, object]
     ) -> object:
-        closure = self.closure(kernel.py_func)
+        closure = self.closure(kernel.py_func, PLAIN)
         if kernel.core is None:
             return self.inline(closure, args, named, kernel.flags)
         others = {name: value for name, value in named.items() if name != "out"}
@@ -180,7 +188,7 @@ class Calls:
             return self.outside.attribute(type(owner), name)
         return Method(lambda e, *args, **named: self.call(found, args, named), owner, name)
 
-    def closure(self, function: FunctionType) -> Closure:
+    def closure(self, function: FunctionType, dialect: Dialect | None = None) -> Closure:
         self.outside.watch(function, "__code__")
         body = body_of(function)
 
@@ -197,7 +205,9 @@ class Calls:
             found = _positional_defaults(body, function.__defaults__ or ())
             return self.outside.admitted(found.get(name, Parameter.empty))
 
-        return Closure(body, function, default)
+        closure, declarations = Closure(body, function, default), vars(function).get(MARK)
+        closure.dialect = Numba(declarations) if declarations else dialect
+        return closure
 
     def nested(self, enclosing: Expressions, node: Definition) -> Closure:
         if node not in self._bodies:
@@ -243,14 +253,15 @@ class Calls:
                 advice="Recursion has to end by values that are known when compiling. "
                 "Write a loop instead.",
             )
-        frame, outer = Frame(self, closure, variables), self.e.flags
-        self.e.flags = flags
+        outer, caller = self.e.flags, self.dialect
+        self.e.flags, self.dialect = flags, closure.dialect or caller.for_helpers()
+        frame = Frame(self, closure, variables)
         self.waiting.append(variables)
         try:
-            return frame.result()
+            return self.dialect.call(self.e, variables, frame.result, caller)
         finally:
             self.waiting.pop()
-            self.e.flags = outer
+            self.e.flags, self.dialect = outer, caller
 
 
 def _positional_defaults(body: Body, values: Sequence[object]) -> dict[str, object]:

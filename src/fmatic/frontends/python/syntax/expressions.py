@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from fmatic.frontends.python import callables
-from fmatic.frontends.python.numbers.reals import stored
-from fmatic.frontends.python.numpy import elementwise, products
+from fmatic.frontends.python.numpy import products
 from fmatic.frontends.python.numpy.creation import as_array, collected
 from fmatic.frontends.python.python_builtins import (
     condition,
@@ -50,7 +49,6 @@ from fmatic.frontends.python.values.scalars import (
     Either,
     as_scalar,
     cases_of,
-    is_integer,
     static_int,
     truth,
 )
@@ -89,6 +87,7 @@ class Expressions(Control):
         super().__init__(calls.e, variables, list(calls.waiting))
         self.calls = calls
         self.closure = closure
+        self.dialect = calls.dialect
         self.body = closure.body
         self.inner: Variables = {}  # the variables of comprehensions
 
@@ -225,7 +224,7 @@ class Expressions(Control):
         if isinstance(target, ast.Name):
             if isinstance(value, Array) and value.root.recipe and self.body.reads[target.id] > 1:
                 value.root.recipe.shared = True
-            variables[target.id] = value
+            variables[target.id] = self.dialect.assigned(self.e, target.id, value)
         elif isinstance(target, (ast.Tuple, ast.List)):
             for part, item in zip(target.elts, self._unpacked(target.elts, value), strict=True):
                 self.bind(part.value if isinstance(part, ast.Starred) else part, item, variables)
@@ -257,14 +256,7 @@ class Expressions(Control):
         if not isinstance(owner, Array):
             advice = "Make it an array, with `np.array` or `np.zeros`."
             raise BadType(f"a kernel cannot change an item of {describe(owner)}", advice=advice)
-        set_item(self.e, owner, key, self.fitted(value, owner))
-
-    def fitted(self, value: object, target: Array) -> object:
-        """A single number is tested before it is stored in an array of integers."""
-        if is_integer(target.element) and (isinstance(value, Scalar) or is_number(value)):
-            number = as_scalar(value)
-            return stored(self.e, number, target.element) if number.element.parts == 1 else number
-        return value
+        set_item(self.e, owner, key, self.dialect.stored(self.e, value, owner.element))
 
     def _lambda(self, node: ast.Lambda | ast.FunctionDef) -> object:
         return self.calls.nested(self, node)
@@ -368,7 +360,7 @@ class Expressions(Control):
             return limited(function(*values))
         if all(map(is_sequence, values)) and name == "add" and type(values[0]) is type(values[-1]):
             return limited(function(*values))
-        if is_known and not is_huge(name, values):
+        if is_known and self.dialect.folds(function, values) and not is_huge(name, values):
             result = folded(function, *values)
             if result is not NotImplemented:
                 return result
@@ -379,7 +371,7 @@ class Expressions(Control):
             return python_bool(equal if name == "equal" else self.negated(equal))
         if name in ("equal", "not_equal") and any(x is None or type(x) is str for x in values):
             return name == "not_equal"
-        return elementwise.operator(self.e, name, *values)
+        return self.dialect.operator(self.e, name, *values)
 
     def _equal(self, a: object, b: object) -> Value:
         if not (is_sequence(a) or is_sequence(b)):

@@ -32,6 +32,7 @@ from fmatic.frontends.python.values.kinds import (
 from fmatic.frontends.python.values.scalars import (
     as_scalar,
     note_widening,
+    promoted,
 )
 from fmatic.ir.core import FALSE, TRUE, Constant, Region, Value, constant
 from fmatic.ir.types import BOOL, Type
@@ -49,6 +50,8 @@ class _Number(Slot):
     def __init__(self, merge: Merge, name: str, values: Sequence[object], before: object) -> None:
         self.e, self.own = merge.e, merge.own[name]
         scalars = list(map(as_scalar, values))
+        if self.e.unifies and len({(x.element, x.weak) for x in scalars}) > 1:
+            scalars = [Scalar(promoted([Scalar(x.element) for x in scalars]))]
         self.layout = Layout(scalars, [before] if isinstance(before, Scalar) else (), self.own)
         note_widening(self.e, scalars, self.layout.element)
         self.types, self.form = self.layout.types, self.layout.form

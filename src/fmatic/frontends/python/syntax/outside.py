@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fmatic.frontends.python.dialects.declarations import scalar_element
 from fmatic.frontends.python.numpy.creation import table_at
 from fmatic.frontends.python.python_builtins import range_
 from fmatic.frontends.python.refusals import BadIndex, BadType
@@ -21,6 +22,7 @@ from fmatic.frontends.python.values.emitter import Emitter
 from fmatic.frontends.python.values.kinds import Array, describe, is_number, regrouped
 from fmatic.frontends.python.values.scalars import element_named
 from fmatic.ir.core import Region, Table
+from fmatic.ir.dtypes import dtype_of
 from fmatic.ir.errors import CompileError
 from fmatic.ir.known import Handle, Known
 
@@ -113,6 +115,8 @@ class Outside:
         """An outside object as the translation sees it."""
         if isinstance(value, np.ndarray):
             return self._hold(value)
+        if element := scalar_element(value):
+            return dtype_of(element).type
         if isinstance(value, Handle):
             return self._constant(value.known)
         if hasattr(type(value), "__dlpack__") and not is_number(value):

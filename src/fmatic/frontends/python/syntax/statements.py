@@ -80,7 +80,8 @@ class Frame(Expressions):
 
     def _augassign(self, node: ast.AugAssign) -> None:
         if isinstance(node.target, ast.Name):
-            self.variables[node.target.id] = self._updated(node, self.lookup(node.target.id))
+            new = self._updated(node, self.lookup(node.target.id))
+            self.variables[node.target.id] = self.dialect.assigned(self.e, node.target.id, new)
             return
         owner, key = self.place(node.target)
         if not isinstance(owner, Array):
@@ -91,7 +92,7 @@ class Frame(Expressions):
         selection = Selection(self.e, owner, key)
         new = self._updated(node, selection.read())
         if selection.picks or selection.is_element:
-            selection.write(self.fitted(new, owner))
+            selection.write(self.dialect.stored(self.e, new, owner.element))
 
     def _updated(self, node: ast.AugAssign, old: object) -> object:
         if isinstance(old, list):
@@ -99,7 +100,11 @@ class Frame(Expressions):
         value = self.visit(node.value)
         new = self.special(old, f"__i{special_name(node.op)}__", value)
         new = self.operate(node.op, old, value) if new is NotImplemented else new
-        return into(self.e, old, as_operand(self.e, new)) if isinstance(old, Array) else new
+        if not isinstance(old, Array):
+            return new
+        return into(
+            self.e, old, as_operand(self.e, self.dialect.in_place(self.e, new, old.element))
+        )
 
     def _return(self, node: ast.Return) -> None:
         self.variables[RESULT] = node.value and self.visit(node.value)

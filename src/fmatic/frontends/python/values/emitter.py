@@ -59,6 +59,7 @@ class Emitter(Builder):
         self.forms = Forms()
         self.modesty = Modesty(self.forms, lambda x: x in self.indices or x in self.extents)
         self.is_live = False  # whether Python calls the code, and so can warn and word an error
+        self.unifies = False  # whether a number has one type where paths meet, as in Numba
         self.ledger = Ledger()
         self.intervals = Intervals(self._given)
         self.nesting = 0

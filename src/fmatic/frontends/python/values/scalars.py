@@ -368,14 +368,23 @@ def _in_float32(e: Emitter, value: Value) -> Value | None:
     if op is None or value.type is not F64:
         return None
     if op.code is ops.FCONVERT:
-        return op.operands[0] if op.operands[0].type is F32 else None
+        return _before_widening(value)
     may_round = op.code is ops.MATH and op.flags & Flags.AFN
     if op.code not in _ROUNDED_ONCE and not may_round:
         return None
-    sources = [x.op.operands[0] for x in op.operands if x.op and x.op.code is ops.FCONVERT]
-    if len(sources) < len(op.operands) or any(x.type is not F32 for x in sources):
+    sources = list(filter(None, map(_before_widening, op.operands)))
+    if len(sources) < len(op.operands):
         return None
     return e.apply(op.code, *sources, flags=op.flags, attr=op.attr)
+
+
+def _before_widening(value: Value) -> Value | None:
+    """The float32 that the float64 `value` is, if it surely is one."""
+    if isinstance(value, Constant):
+        narrow = constant(F32, value.values[0])
+        return narrow if narrow.values == value.values else None
+    source = value.op.operands[0] if value.op and value.op.code is ops.FCONVERT else None
+    return source if source and source.type is F32 else None
 
 
 def widened(e: Emitter, scalar: Scalar) -> Scalar:

@@ -1,0 +1,359 @@
+"""Numba's dialect. It converts operands to Numba's types, and leaves the rest to the front end."""
+
+from __future__ import annotations
+
+import cmath
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from fmatic.frontends.python import callables
+from fmatic.frontends.python import python_builtins as python
+from fmatic.frontends.python.dialects import numba_types as types
+from fmatic.frontends.python.dialects.declarations import Declarations, Declared, Overload
+from fmatic.frontends.python.dialects.plain import Dialect, Variables
+from fmatic.frontends.python.numbers.functions import FUNCTIONS, numpy_name
+from fmatic.frontends.python.numpy import composites, rules
+from fmatic.frontends.python.numpy.creation import as_operand, astype, in_type
+from fmatic.frontends.python.numpy.elementwise import into, scalar_ufunc, ufunc
+from fmatic.frontends.python.refusals import BadType
+from fmatic.frontends.python.values import recipes
+from fmatic.frontends.python.values.emitter import Emitter
+from fmatic.frontends.python.values.kinds import (
+    Array,
+    Operand,
+    Scalar,
+    describe,
+    is_number,
+    is_sequence,
+    regrouped,
+)
+from fmatic.frontends.python.values.maps import mapped
+from fmatic.frontends.python.values.scalars import (
+    KINDS,
+    as_scalar,
+    choose,
+    convert,
+    holds_every,
+    is_integer,
+    literal,
+    promoted,
+    register_type,
+    truth,
+)
+from fmatic.ir.core import Region, Value
+from fmatic.ir.signature import Element
+
+_DIVISIONS = ("divide", "floor_divide", "remainder")
+_OPERATORS = {
+    *_DIVISIONS, *rules.COMPARISONS, *rules.MIRRORED, "add", "subtract", "multiply", "power",
+    "left_shift", "right_shift", "bitwise_and", "bitwise_or", "bitwise_xor", "negative", "positive",
+    "invert",
+}  # fmt: skip
+_BOXES = {
+    "b": Element.bool,
+    "i": Element.i64,
+    "u": Element.u64,
+    "f": Element.f64,
+    "c": Element.c128,
+}
+_ROUNDINGS = {math.floor: "floor", math.ceil: "ceil", math.trunc: "trunc"}
+
+
+def _is_single(value: object) -> bool:
+    return isinstance(value, Scalar) or is_number(value)
+
+
+def _strong(e: Emitter, value: object) -> Operand:
+    operand = as_operand(e, value)
+    return Scalar(operand.element, *operand.parts) if isinstance(operand, Scalar) else operand
+
+
+def _number(e: Emitter, value: object) -> Scalar:
+    return as_scalar(_strong(e, python.number_in(e, value)))
+
+
+def _cast(e: Emitter, value: object, to: Element) -> Scalar:
+    """Nothing is tested: an integer wraps."""
+    return convert(e, _number(e, value), to)
+
+
+def _each(function: Callable[[object], object], value: object) -> object:
+    if is_sequence(value):
+        return regrouped(type(value), [_each(function, item) for item in value])
+    return function(value) if _is_single(value) else value
+
+
+def _boxed(e: Emitter, value: object) -> Scalar:
+    """As the Python number that Numba returns."""
+    number = _number(e, value)
+    is_held = is_integer(number.element) and holds_every(Element.i64, number.element)
+    return convert(e, number, Element.i64 if is_held else _BOXES[KINDS[number.element]], weak=True)
+
+
+def _of_scalars(e: Emitter, name: str, *numbers: Scalar, raises: bool = False) -> Scalar:
+    element = types.of_scalars(name, tuple(x.element for x in numbers))
+    if name in ("negative", "invert") and is_integer(numbers[0].element):  # these widen afterwards
+        return convert(e, scalar_ufunc(e, name, *numbers), element)
+    a, *others = (convert(e, x, element) for x in numbers)
+    if raises and name in _DIVISIONS:
+        e.require(truth(e, others[0]), "ZeroDivisionError", "division by zero")
+    if name == "power" and element is Element.i64:
+        return _integer_power(e, a, others[0])
+    return scalar_ufunc(e, name, a, *others)
+
+
+def _integer_power(e: Emitter, base: Scalar, exponent: Scalar) -> Scalar:
+    """A negative power is rounded towards zero."""
+    f = partial(scalar_ufunc, e)
+    if e.intervals.of(exponent.value).low >= 0:
+        return f("power", base, exponent)
+    power = f("power", base, f("maximum", f("absolute", exponent), 0))
+    vanishes = f("logical_and", f("less", exponent, 0), f("not_equal", f("absolute", base), 1))
+    return choose(e, vanishes.value, literal(Element.i64, 0), power)
+
+
+def _elementwise(e: Emitter, name: str, *operands: Operand) -> Operand:
+    """A universal function, on its own."""
+    found = types.of_ufunc(name, tuple(x.element for x in operands))
+    if found is None:
+        raise BadType(f"Numba has no `{name}` of {' and '.join(map(describe, operands))}")
+    return ufunc(e, name, *(in_type(e, x, to) for x, to in zip(operands, found, strict=False)))
+
+
+def _of_math(function: object, e: Emitter, *values: object) -> object:
+    numbers = [_number(e, value) for value in values]
+    element = types.inexact([x.element for x in numbers])
+    if function is math.pow and is_integer(numbers[-1].element):
+        element = Element.f64
+    if getattr(function, "__module__", None) == "cmath":
+        element = types.inexact([Element.c64, *(x.element for x in numbers)])
+    name = numpy_name(getattr(function, "__name__", ""))
+    if name not in rules.NAMES or len(numbers) != getattr(np, name, np.exp).nin:
+        return FUNCTIONS[function](e, *numbers)
+    return ufunc(e, name, *(convert(e, x, element) for x in numbers))
+
+
+def _rounded(name: str, e: Emitter, value: object) -> Scalar:
+    number = _number(e, value)
+    if number.element.part.is_float:
+        return convert(e, scalar_ufunc(e, name, number), Element.i64)
+    return convert(e, number, types.of_scalars("positive", (number.element,)))
+
+
+def _round(e: Emitter, number: object, ndigits: object = None) -> object:
+    if ndigits is None:
+        return _rounded("rint", e, number)
+    return composites.around(e, _real(e, number), ndigits)
+
+
+def _real(e: Emitter, value: object = 0.0) -> Scalar:
+    number = _number(e, value)
+    return convert(e, number, types.inexact([number.element]))
+
+
+def _int(e: Emitter, value: object = 0) -> Scalar:
+    number = _number(e, value)
+    return number if is_integer(number.element) else convert(e, number, Element.i64)
+
+
+def _complex(e: Emitter, *parts: object) -> Scalar:
+    is_single = parts and all(_number(e, part).element is Element.f32 for part in parts)
+    return convert(e, python.complex_(e, *parts), Element.c64 if is_single else Element.c128)
+
+
+def _extreme(pick: callables.Function, e: Emitter, *values: object) -> object:
+    items = values[0] if len(values) == 1 and is_sequence(values[0]) else values
+    if not all(map(_is_single, items)):
+        return pick(e, *values)
+    element = types.unified([as_scalar(item).element for item in items])
+    return pick(e, [_cast(e, item, element) for item in items])
+
+
+def _sum(e: Emitter, iterable: object, start: object = 0) -> object:
+    return python.sum_(e, iterable, _strong(e, start))
+
+
+def _where(e: Emitter, *values: object) -> object:
+    return composites.where(e, *(_strong(e, value) for value in values))
+
+
+def _converted(dtype: type, e: Emitter, value: object = 0) -> object:
+    return astype(e, _strong(e, value), dtype)
+
+
+_FUNCTIONS: dict[object, callables.Function] = {
+    **{
+        f: partial(_of_math, f)
+        for f in FUNCTIONS
+        if f.__module__ in (math.__name__, cmath.__name__)
+    },
+    **{function: partial(_rounded, name) for function, name in _ROUNDINGS.items()},
+    abs: lambda e, x: ufunc(e, "absolute", _strong(e, x)),
+    complex: _complex,
+    float: _real,
+    int: _int,
+    max: partial(_extreme, python.max_),
+    min: partial(_extreme, python.min_),
+    np.where: _where,
+    round: _round,
+    sum: _sum,
+}
+
+
+class Numba(Dialect):
+    def __init__(self, declarations: Declarations) -> None:
+        self.declarations = declarations
+        self._locals = {name: x.element for name, x in declarations.locals if x.rank is None}
+        # Numba runs an expression of arrays as one loop of scalar arithmetic, and narrows only its
+        # result. This has each unnamed array's elements as that loop would have them.
+        self._unrounded: dict[Array, Array] = {}
+
+    def for_helpers(self) -> Dialect:
+        return Numba(replace(self.declarations, overloads=(), locals=(), is_ufunc=False))
+
+    def call(
+        self, e: Emitter, variables: Variables, run: Callable[[], object], caller: Dialect
+    ) -> object:
+        overload = self._overload(e, list(variables.values()))
+        for (name, value), wanted in zip(variables.items(), overload.parameters, strict=False):
+            variables[name] = _as_declared(e, value, wanted)
+        for name, value in variables.items():
+            variables[name] = self.assigned(e, name, value)
+        outer = e.unifies, e.ledger.warns
+        e.unifies, e.ledger.warns = True, frozenset()
+        try:
+            result = _as_declared(e, run(), overload.result)
+        finally:
+            e.unifies, e.ledger.warns = outer
+        if self.declarations.is_ufunc or isinstance(caller, Numba):
+            return result
+        return _each(partial(_boxed, e), result)
+
+    def _overload(self, e: Emitter, values: Sequence[object]) -> Overload:
+        """The one that fits best, or for a universal function the first that loses nothing."""
+        overloads, is_ufunc = self.declarations.overloads, self.declarations.is_ufunc
+        if not overloads:
+            return Overload(Declared(None), ())
+        costs = {
+            overload: [*map(partial(_cost, is_ufunc), values, overload.parameters)]
+            for overload in overloads
+            if len(overload.parameters) == len(values)
+        }
+        fitting = [x for x in costs if max(costs[x], default=0) < (_LOSSY if is_ufunc else _NEVER)]
+        if not fitting:
+            raise BadType(f"no signature takes {', '.join(map(describe, values))}")
+        return fitting[0] if is_ufunc else min(fitting, key=lambda x: sorted(costs[x])[::-1])
+
+    def folds(self, function: object, values: Sequence[object]) -> bool:
+        if isinstance(function, type) and issubclass(function, np.generic):
+            return True
+        numbers = [x for x in values if is_number(x)]
+        if function in (min, max, round) and (function is round or len({*map(type, numbers)}) > 1):
+            return False
+        is_small = all(abs(x) < 1 << 31 for x in numbers if isinstance(x, int))
+        return is_small and not any(isinstance(x, np.generic) for x in numbers)
+
+    def operator(self, e: Emitter, name: str, *values: object) -> object:
+        operands = [_strong(e, value) for value in values]
+        numbers = [x for x in operands if isinstance(x, Scalar)]
+        if len(numbers) == len(operands):
+            return _of_scalars(e, name, *numbers, raises=self.declarations.raises_for_zero)
+        return self._of_arrays(e, name, operands)
+
+    def _of_arrays(self, e: Emitter, name: str, operands: Sequence[Operand]) -> Operand:
+        found = types.of_ufunc(name, tuple(x.element for x in operands))
+        if found is None:
+            return _elementwise(e, name, *operands)  # which refuses it
+        wide = [self._unrounded.pop(x, x) if isinstance(x, Array) else x for x in operands]
+
+        def compute(*numbers: Scalar) -> Scalar:
+            step = _of_scalars if name in _OPERATORS else _elementwise
+            return as_scalar(step(e, name, *numbers))
+
+        with e.at(Region()):
+            parts = [[Value(register_type(x.element))] * x.element.parts for x in wide]
+            model = compute(*(Scalar(x.element, *own) for x, own in zip(wide, parts, strict=True)))
+        cost = recipes.COSTLY if name in rules.COSTLY else 1
+        unrounded = mapped(e, model.element, compute, wide, cost)
+        result = in_type(e, unrounded, found[-1])
+        if isinstance(result, Array) and isinstance(unrounded, Array) and result is not unrounded:
+            self._unrounded[result] = unrounded
+        return result
+
+    def _universal(
+        self, function: np.ufunc, e: Emitter, *values: object, out: object = None
+    ) -> object:
+        name, count = function.__name__, function.nin
+        if len(values) not in (count, count + 1):
+            raise BadType(f"`{name}` takes {count} arguments, not {len(values)}")
+        operands = [_strong(e, value) for value in values[:count]]
+        out = values[count] if values[count:] else out
+        if isinstance(out, Array):
+            return into(e, out, in_type(e, _elementwise(e, name, *operands), out.element))
+        if name in _OPERATORS or not any(isinstance(x, Array) for x in operands):
+            return _elementwise(e, name, *operands)
+        return self._of_arrays(e, name, operands)
+
+    def lookup(self, function: object) -> callables.Function | None:
+        found = super().lookup(function)
+        if found is None:
+            return None
+        if isinstance(function, type) and issubclass(function, np.generic):
+            return partial(_converted, function)
+        if isinstance(function, np.ufunc) and hasattr(np, function.__name__):
+            return partial(self._universal, function)
+        if function is pow:
+            return lambda e, base, exp: self.operator(e, "power", base, exp)
+        if function is divmod:
+            return lambda e, a, b: tuple(self.operator(e, name, a, b) for name in _DIVISIONS[1:])
+        return _FUNCTIONS.get(function, found)
+
+    def assigned(self, e: Emitter, name: str, value: object) -> object:
+        if isinstance(value, Array):
+            self._unrounded.pop(value, None)
+        element = self._locals.get(name)
+        return _cast(e, value, element) if element and _is_single(value) else value
+
+    def stored(self, e: Emitter, value: object, to: Element) -> object:
+        return _strong(e, value) if _is_single(value) else value
+
+    def in_place(self, e: Emitter, value: object, to: Element) -> object:
+        result = as_operand(e, value)
+        return in_type(e, result, to) if is_integer(to) and is_integer(result.element) else result
+
+
+_EXACT, _SAFE, _ACROSS_KINDS, _LOSSY, _NEVER = range(5)
+
+
+def _cost(is_ufunc: bool, value: object, wanted: Declared) -> int:
+    """Of passing `value` for a parameter. To a universal function, Python's numbers are weak."""
+    if wanted.element is None:
+        return _EXACT
+    if isinstance(value, Array):
+        return _EXACT if (value.element, value.rank) == (wanted.element, wanted.rank) else _NEVER
+    if wanted.rank is not None or not _is_single(value):
+        return _NEVER
+    number = as_scalar(value)
+    if number.element is wanted.element:
+        return _EXACT
+    if number.element.parts > wanted.element.parts:
+        return _NEVER
+    if types.unified([number.element, wanted.element]) is wanted.element:
+        return _SAFE if KINDS[number.element] == KINDS[wanted.element] else _ACROSS_KINDS
+    is_weak = (
+        is_ufunc and number.weak and promoted([number, Scalar(wanted.element)]) is wanted.element
+    )
+    return _SAFE if is_weak else _LOSSY
+
+
+def _as_declared(e: Emitter, value: object, wanted: Declared) -> object:
+    is_number_wanted = wanted.element is not None and wanted.rank is None
+    return (
+        _cast(e, value, wanted.element)
+        if wanted.element and is_number_wanted and _is_single(value)
+        else value
+    )
