@@ -19,6 +19,7 @@ from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Function, Op, Region, Symbol, Value
 from fmatic.ir.loops import write_out_ways
+from fmatic.machine.cpu import Kind
 from fmatic.machine.target import Target
 from fmatic.plan.choice import Choice, Place
 from fmatic.plan.nest.band import typical_count
@@ -30,6 +31,7 @@ from fmatic.plan.schedule.steps import Prefetch, Steps
 from fmatic.plan.site import Site, is_tile
 
 _CYCLES_PER_OP = 0.6  # of scalar code that no tile covers
+_SLOW = {ops.FDIV: Kind.DIVIDE, ops.SQRT: Kind.SQRT}
 
 
 def plan_loops(function: Function, target: Target, script: Script, verify: bool = False) -> None:
@@ -103,7 +105,9 @@ class Planner:
                 choices[op].emit(out) if op.regions else out.region.ops.append(op)
 
         plain, whole = len(block) - len(choices), _together(choices.values(), emit)
-        return whole._replace(cycles=whole.cycles + plain * _CYCLES_PER_OP, size=whole.size + plain)
+        slow = [self.target.cpu.timing(_SLOW[op.code]).cycles for op in block if op.code in _SLOW]
+        cycles = whole.cycles + max(plain * _CYCLES_PER_OP, sum(slow))
+        return whole._replace(cycles=cycles, size=whole.size + plain)
 
     def _nested(self, op: Op, place: Place, kept: Sequence[Op]) -> Choice:
         if op.code is not ops.FOR or op in self.plain or op in kept:

@@ -260,6 +260,7 @@ class Estimator:
         if (
             not lanes
             or axis not in self.summary.nest.splittable
+            or axis.reads_ahead
             or self.periods[lanes.axes[-1]] < 2
         ):
             return False

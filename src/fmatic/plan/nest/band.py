@@ -49,6 +49,7 @@ class Axis:
         "index",
         "loop",
         "path",
+        "reads_ahead",
         "reductions",
         "shift",
     )
@@ -64,6 +65,7 @@ class Axis:
         self.extent = typical_count(loop)
         self.path = (*outer, self)  # the loops of the body from the outermost down to this one
         self.reductions: list[Reduction] = []
+        self.reads_ahead = False  # of its stores: tiles of its iterations must run in order
 
     @property
     def name(self) -> str:

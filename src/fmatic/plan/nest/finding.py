@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from fmatic.analysis.linear import Linear
 from fmatic.analysis.reductions import reductions
 from fmatic.ir import ops
 from fmatic.ir.core import Op, Value, known_int
@@ -267,4 +268,30 @@ class _Survey:
         if is_ordered and any(r.combine in (ops.FADD, ops.FMUL) for r in found):
             return False
         axis.reductions = found
-        return nest.facts.independent(loop)
+        if nest.facts.independent(loop):
+            return True
+        axis.reads_ahead = self._only_reads_ahead(axis)
+        return axis.reads_ahead
+
+    def _only_reads_ahead(self, axis: Axis) -> bool:
+        """As `a[i] = a[i + 1]` does. A tile loads before it stores, so it sees the old values."""
+        nest, body = self.nest, axis.loop.regions[0].ops
+        if any(op.regions for op in body):
+            return False
+        references = [nest.references[op] for op in body if op in nest.references]
+        for place, store in enumerate(references):
+            step = store.steps.get(axis, Linear()) if store.stores else None
+            if step is None:
+                continue
+            if step.terms or abs(step.offset) < store.type.size or store.irregular.terms:
+                return False
+            for other in references:
+                if other is store or not nest.facts.may_alias(other.root, store.root):
+                    continue
+                here, there = (nest.facts.forms.access(each.op) for each in (store, other))
+                gap = there.distance - here.distance
+                is_earlier = not other.stores and other in references[:place]
+                is_alike = there.root is here.root and other.type is store.type and not gap.terms
+                if not (is_earlier and is_alike and gap.offset * step.offset >= 0):
+                    return False
+        return not any(each.root in nest.varies for each in references)

@@ -232,7 +232,7 @@ class Rebuilt:
                 for region, op in [(r, op) for r in regions for op in r.ops]:
                     if origins.get(op) is axis.loop:
                         _keep_order([op])
-                        origins |= separate_terms(region, op, sizes.get(axis))
+                        separate_terms(self.copier, region, op, sizes.get(axis))
 
 
 def _keep_order(block: Sequence[Op]) -> None:

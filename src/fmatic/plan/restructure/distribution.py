@@ -22,7 +22,8 @@ from fmatic.ir.core import Op, Region, Value, i64, known_int
 from fmatic.ir.loops import strip_mined
 from fmatic.ir.ops import Effect
 from fmatic.ir.types import PTR
-from fmatic.plan.nest.band import Axis, Nest
+from fmatic.plan.nest.band import Axis, Nest, typical_count
+from fmatic.plan.restructure.copying import Copier
 from fmatic.plan.schedule.steps import Step, require
 
 
@@ -118,7 +119,7 @@ def _handed_on(loop: Op) -> list[Value]:
     return [result for op in terms for result in op.results if result in used]
 
 
-def separate_terms(region: Region, loop: Op, size: int | None) -> dict[Op, Op]:
+def separate_terms(copier: Copier, region: Region, loop: Op, size: int | None) -> None:
     """Fission of an ordered sum: its terms are independent, and so can go in lanes.
 
     for i in range(n):               for i in range(n):
@@ -126,45 +127,35 @@ def separate_terms(region: Region, loop: Op, size: int | None) -> dict[Op, Op]:
                                      for i in range(n):
                                          s += t[i]
 
-    With a `size`, that happens to each strip. Gives the original of each loop that was copied.
+    With a `size`, that happens to each strip.
     """
-    builder, (count, *initial), body = (
-        Builder(Region(), loop.location),
-        loop.operands,
-        loop.regions[0],
-    )
-    terms, handed, origins = terms_of(loop), _handed_on(loop), {}
+    builder, body = Builder(Region(), loop.location), loop.regions[0]
+    terms, handed = terms_of(loop), _handed_on(loop)
+    count, *initial = loop.operands
+    attr = replace(loop.attr, estimate=size) if size else loop.attr
+    room = size or known_int(count) or builder.integer(ops.SMAX, count, 0)
+    sizes = {value: saved_type(value.type).size for value in handed}
+    buffers = {value: builder.buffer(builder.mul(room, each)) for value, each in sizes.items()}
+
+    def part(first: Value, length: Value, carried: Sequence[Value], block: list[Op]) -> Op:
+        made = builder.for_(length, carried, attr)
+        with builder.inside(made.regions[0]) as (index, *params):
+            given = builder.add(first, index), *params
+            cloner = Cloner(dict(zip(body.params, given, strict=False)))
+            cells = {x: builder.element(buffers[x], [(index, sizes[x])]) for x in handed}
+            for value in handed if carried else ():
+                cloner.values[value] = builder.restore(value.type, cells[value])
+            builder.region.ops += map(cloner.op, block)
+            for value in () if carried else handed:
+                builder.save(cells[value], cloner.values[value])
+        copier.origins.update(
+            {copy: original for original, copy in cloner.targets.items()} | {made: loop}
+        )
+        return made
 
     def both(first: Value, length: Value, carried: Sequence[Value]) -> Op:
-        attr = (
-            replace(loop.attr, estimate=min(size, loop.attr.estimate or size))
-            if size
-            else loop.attr
-        )
-        room = size or builder.integer(ops.SMAX, length, 0) if known_int(length) is None else length
-        cells = {x: builder.buffer(builder.mul(room, saved_type(x.type).size)) for x in handed}
-
-        def run(loop: Op, part: Sequence[Op], *, saves: bool) -> None:
-            with builder.inside(loop.regions[0]) as (index, *params):
-                cloner = Cloner(
-                    dict(zip(body.params, (builder.add(first, index), *params), strict=False))
-                )
-                places = {
-                    x: builder.element(at, [(index, saved_type(x.type).size)])
-                    for x, at in cells.items()
-                }
-                if not saves:
-                    cloner.values |= {x: builder.restore(x.type, at) for x, at in places.items()}
-                builder.region.ops += map(cloner.op, part)
-                for value, place in places.items() if saves else ():
-                    builder.save(place, cloner.values[value])
-            origins.update({copy: original for original, copy in cloner.targets.items()})
-
-        run(producer := builder.for_(length, (), attr), terms, saves=True)
-        rest = [op for op in body.ops if op not in terms]
-        run(adder := builder.for_(length, carried, attr), rest, saves=False)
-        origins.update(dict.fromkeys([producer, adder], loop))
-        return adder
+        part(first, length, (), terms)
+        return part(first, length, carried, [op for op in body.ops if op not in terms])
 
     if size is None:
         whole = both(i64(0), count, initial)
@@ -172,7 +163,7 @@ def separate_terms(region: Region, loop: Op, size: int | None) -> dict[Op, Op]:
         with strip_mined(builder, count, size, loop.attr, initial) as strip:
             builder.yield_(*both(strip.first, strip.length, strip.carried).results)
         whole = strip.loop
+        copier.plain[whole] = max(typical_count(loop) / size, 1)
     whole.take_over(loop.results)
     at = region.ops.index(loop)
     region.ops[at : at + 1] = builder.region.ops
-    return origins

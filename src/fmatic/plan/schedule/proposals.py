@@ -359,22 +359,30 @@ def _distribute_items(nest: Nest, target: Target) -> Iterator[Steps]:
 
 
 _TERMS = range(4, 65)  # of a sum whose terms are loops
+_STRIP_OF_TERMS = 64  # whose additions overlap with the next strip's terms
+_COSTLY_TERM = 6  # float operations, which outlast an addition's latency in scalar code
 
 
 def _separate_terms(nest: Nest, target: Target) -> Iterator[Steps]:
     """The terms of a sum that must stay in order can still go in lanes."""
     steps: list[Step] = []
     for axis in nest.axes.values():
-        is_whole = axis.loop.results and axis not in nest.splittable
-        if (
-            is_whole
-            and axis.count in _TERMS
-            and any(a.path[-2:-1] == (axis,) for a in nest.axes.values())
-        ):
+        if not axis.loop.results or axis in nest.splittable or axis.loop in nest.masked:
+            continue
+        has_loops = any(axis in other.path[:-1] for other in nest.axes.values())
+        if has_loops and axis.count in _TERMS and nest.facts.function.ordered_sums:
             terms = distribution.terms_of(axis.loop)
-            if len(terms) == 1 and any(op.code is ops.FOR for op in walk(terms)):
-                steps.append(Distribute(nest.loop_names[axis]))
-    yield from [tuple(steps)] if steps and nest.facts.function.ordered_sums else ()
+            steps += [Distribute(nest.loop_names[axis])] * (
+                len(terms) == 1 and bool(terms[0].regions)
+            )
+        elif not nest.band and len(nest.axes) == 1 and axis.extent >= _STRIP_OF_TERMS:
+            terms = [op for op in walk(distribution.terms_of(axis.loop)) if op.results]
+            work = [
+                _COSTLY_TERM if op.code in ops.SLOW else op.result.type.is_float for op in terms
+            ]
+            if sum(work) > _COSTLY_TERM:
+                steps += [_split(nest, axis, _STRIP_OF_TERMS), Distribute(nest.loop_names[axis])]
+    yield from [tuple(steps)] if steps else ()
 
 
 class Scope(Enum):

@@ -197,6 +197,7 @@ class _Reader:
         self.unroll[axis] = step.times
         if step.apart > 1 and step.times > 1:
             self._require_independent(step, axis)
+            require(not axis.reads_ahead, step, "it reads what later iterations write")
             self.apart[axis] = step.apart
 
     def _partial_sums(self, step: PartialSums, axis: Axis) -> None:
