@@ -5,15 +5,17 @@
             v[k] = x[i, k] ** 2            v[1] = x[i, 1] ** 2
         y[i] = sqrt(v[0] + v[1])           y[i] = sqrt(v[0] + v[1])
 
-Nests of small loops are matrices, and stay for the planner.
+Nests of small loops are matrices, and stay for the planner, unless they only copy to or from one
+that is otherwise worked on element by element.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
+from math import inf
 
 from fmatic.analysis.dependence import Dependences, Footprint, is_buffer
-from fmatic.analysis.nesting import index_of
+from fmatic.analysis.nesting import Nesting, index_of
 from fmatic.ir import ops
 from fmatic.ir.core import Function, Op, Value, i64, known_int
 from fmatic.opt.loops.editing import instead_of, paste, substitute
@@ -21,6 +23,8 @@ from fmatic.opt.loops.structure import has_loops, is_loop, size
 from fmatic.opt.loops.survey import LITTLE_VECTOR, is_formula, is_tiny
 
 _LARGEST_BODY = 64
+_LARGEST_COPY = 256  # operations, once unrolled
+_LITTLE_MATRIX = 256  # bytes
 
 
 def unroll_vectors(function: Function) -> bool:
@@ -38,7 +42,9 @@ def unroll_vectors(function: Function) -> bool:
         if is_formula(nesting.home[loop])
     }
     for buffer, footprints in users.items():
-        bytes = known_int(buffer.op.operands[0]) if buffer.op else None
+        assert buffer.op
+        chosen.update(dict.fromkeys(_copies(buffer.op, footprints, nesting)))
+        bytes = known_int(buffer.op.operands[0])
         if bytes is None or bytes > LITTLE_VECTOR:
             continue
         indices = dict.fromkeys(value for f in footprints for value in f.distance.atoms())
@@ -46,7 +52,30 @@ def unroll_vectors(function: Function) -> bool:
         whole = len(loops) == len(indices) and all(_is_vector(loop, analysis) for loop in loops)
         if whole and any(is_loop(op) for loop in loops for op in analysis.nesting.around(loop)):
             chosen.update(dict.fromkeys(loops))
-    return _unroll(function, list(chosen), analysis)
+    inner_first = sorted(chosen, key=nesting.end.__getitem__)
+    return _unroll(function, inner_first, analysis)
+
+
+def _copies(buffer: Op, footprints: list[Footprint], nesting: Nesting) -> list[Op]:
+    """The loops that fill and empty a small matrix whose elements straight code works on."""
+    fixed, bytes = [f for f in footprints if not f.distance.terms], known_int(buffer.operands[0])
+    if bytes is None or bytes > min(sum([f.size for f in fixed]), _LITTLE_MATRIX):
+        return []
+    # A loop that carried all of the matrix would have no registers left.
+    around = {op for f in fixed for op in nesting.around(f.op) if is_loop(op)}
+    if not all(nesting.encloses(loop, buffer) for loop in around):
+        return []
+    loops = dict.fromkeys(nesting.loops.get(x) for f in footprints for x in f.distance.atoms())
+    small = [loop for loop in loops if loop and _unrolled_size(loop) <= _LARGEST_COPY]
+    return small if len(small) == len(loops) else []
+
+
+def _unrolled_size(op: Op) -> float:
+    """Infinite for all but nests of constant counts that carry nothing."""
+    if not op.regions:
+        return 1
+    count = known_int(op.operands[0]) if op.code is ops.FOR and not op.results else None
+    return inf if count is None else count * sum(map(_unrolled_size, op.regions[0].ops))
 
 
 def unroll_accumulating(function: Function) -> bool:
