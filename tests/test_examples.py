@@ -9,6 +9,7 @@ EXAMPLES = Path(__file__).parent.parent / "examples"
 SMALL = {
     "kalman": {"tracks": 500, "scans": 6},
     "poisson": {"elements": 2, "degree": 5, "tolerance": 0.02},
+    "normals": {"side": 200},
     "network": {"steps": 400, "side": 32},
 }
 

@@ -50,7 +50,7 @@ def test_they_look_like_numpys_functions():
 
 def test_small_matrices_are_compiled_and_large_ones_are_numpys():
     assert "lanes" in str(fm.linalg.inv.explain(A))
-    large = sample(2, 80, 80)
+    large = sample(2, 100, 100)
     assert "LAPACK is faster" in str(fm.linalg.inv.explain(large))
     assert_same(fm.linalg.inv(large), np.linalg.inv(large))
 
@@ -89,14 +89,14 @@ def test_numpys_errors(call):
     ("name", "value", "n", "message"),
     [
         ("inv", 0, 3, "Singular matrix"),
-        ("inv", 0, 70, "Singular matrix"),
+        ("inv", 0, 100, "Singular matrix"),
         ("cholesky", -1, 3, "Matrix is not positive definite"),
         ("svdvals", np.nan, 3, "SVD did not converge"),
         ("eigvalsh", np.nan, 3, "Eigenvalues did not converge"),
     ],
 )
 def test_an_error_names_the_first_bad_item(name, value, n, message):
-    stack = np.tile(np.eye(n), (5, 60 if n == 3 else 20, 1, 1))
+    stack = np.tile(np.eye(n), (5, 60 if n == 3 else 18, 1, 1))
     for _ in range(3):
         getattr(fm.linalg, name)(stack)
     stack[3, 17] = stack[4, 2] = value

@@ -26,66 +26,66 @@ def _svd_signature(options: Options) -> str:
 # not depend on the stack's length, since an item's bits must not.
 
 
-@stacked(_solve_signature, largest=24)
+@stacked(_solve_signature, largest=96)
 def solve(a: Any, b: Any) -> Any:
     return np.linalg.solve(a, b)
 
 
-@stacked("(n,n)->(n,n)", largest=24)
+@stacked("(n,n)->(n,n)", largest=96)
 def inv(a: Any) -> Any:
     return np.linalg.inv(a)
 
 
-@stacked("(n,n)->()", largest=24)
+@stacked("(n,n)->()", largest=96)
 def det(a: Any) -> Any:
     return np.linalg.det(a)
 
 
-@stacked("(n,n)->(),()", largest=24)
+@stacked("(n,n)->(),()", largest=96)
 def slogdet(a: Any) -> Any:
     return np.linalg.slogdet(a)
 
 
-@stacked("(n,n)->(n,n)", largest=24)
+@stacked("(n,n)->(n,n)", largest=96)
 def cholesky(a: Any, /, *, upper: bool = False) -> Any:
     return np.linalg.cholesky(a, upper=upper)
 
 
-@stacked(_qr_signature, largest=24)
+@stacked(_qr_signature, largest=64)
 def qr(a: Any, mode: Any = "reduced") -> Any:
     return np.linalg.qr(a, mode)
 
 
-@stacked("(n,n)->(n),(n,n)", largest=24)
+@stacked("(n,n)->(n),(n,n)", largest=56)
 def eigh(a: Any, UPLO: Any = "L") -> Any:
     return np.linalg.eigh(a, UPLO)
 
 
-@stacked("(n,n)->(n)", largest=24)
+@stacked("(n,n)->(n)", largest=64)
 def eigvalsh(a: Any, UPLO: Any = "L") -> Any:
     return np.linalg.eigvalsh(a, UPLO)
 
 
-@stacked(_svd_signature, largest=24)
+@stacked(_svd_signature, largest=48)
 def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True, hermitian: bool = False) -> Any:
     return np.linalg.svd(a, full_matrices, compute_uv, hermitian)
 
 
-@stacked("(m,n)->(k)", largest=24)
+@stacked("(m,n)->(k)", largest=32)
 def svdvals(x: Any, /) -> Any:
     return np.linalg.svdvals(x)
 
 
-@stacked("(m,n)->(n,m)", largest=24)
+@stacked("(m,n)->(n,m)", largest=48)
 def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ...) -> Any:
     return np.linalg.pinv(a, rcond, hermitian, rtol=rtol)
 
 
-@stacked("(n,n)->(n,n)", largest=24)
+@stacked("(n,n)->(n,n)", largest=28)
 def matrix_power(a: Any, n: Any) -> Any:
     return np.linalg.matrix_power(a, n)
 
 
-@stacked("(n,n)->(n,n)", largest=24)
+@stacked("(n,n)->(n,n)", largest=96)
 def expm(A: Any) -> Any:
     return expm(A)  # in a kernel, a drop-in stands for the library's function of its name

@@ -20,10 +20,10 @@ from fmatic.api.foreign.library import leaves
 from fmatic.api.function import DropIn
 from fmatic.api.kernel.decorator import Kernel
 from fmatic.api.linalg import counterparts
-from fmatic.frontends.einsum.path import SMALL_ITEM
 from fmatic.ir.errors import CompileError
 from fmatic.library.linalg.functions import NAMED_RESULTS
 from fmatic.runtime.entry.sources import Call
+from fmatic.runtime.jit.layout import SMALL_EXTENT
 from fmatic.runtime.jit.specialisation import Specialisation
 
 Options = Mapping[str, Any]  # the value of every parameter, by name
@@ -156,7 +156,8 @@ class Stacked(DropIn):
         if any(0 in np.shape(x) for x in matrices):
             return "an operand is empty"
         if self.convention.has_reference and any(
-            prod(shape) > self.largest**2 or max(shape, default=0) > SMALL_ITEM for shape in shapes
+            prod(shape) > self.largest**2 or max(shape, default=0) > SMALL_EXTENT
+            for shape in shapes
         ):
             return f"LAPACK is faster for matrices that are larger than {self.largest} squared"
         return ""

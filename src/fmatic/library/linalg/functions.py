@@ -185,6 +185,8 @@ def vector_norm(x: Matrix, ord: Any, axis: Any, keepdims: bool) -> Any:
     """Of any array, along some of its axes."""
     sizes = abs(x)
     if ord == np.inf:
+        if x.size == 0:
+            return sizes.sum(axis, keepdims=keepdims)
         return sizes.max(axis, keepdims=keepdims)
     if ord == -np.inf:
         return sizes.min(axis, keepdims=keepdims)

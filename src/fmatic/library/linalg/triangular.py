@@ -56,7 +56,7 @@ def has_lost_pivot(lu: Matrix) -> Number:
 
 
 def _noise_level(m: Matrix) -> Number:
-    return np.finfo(m.dtype).eps * real(m, len(m))
+    return np.finfo(m.dtype).eps * real(m, 4 * len(m))
 
 
 def substitute(lower: Matrix, x: Matrix, has_unit_diagonal: bool) -> None:

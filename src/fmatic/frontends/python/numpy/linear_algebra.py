@@ -301,7 +301,8 @@ _SCIPY: dict[str, Callable[..., object]] = {
 _BY_MODULE = {"numpy.linalg": _NUMPY, "scipy.linalg": _SCIPY, "fmatic.linalg": _NUMPY | _SCIPY}
 
 
-def binade(e: Emitter, x: Scalar) -> Scalar:
+def binade(e: Emitter, number: object) -> Scalar:
+    x = as_scalar(number)
     integer = INTEGERS[x.value.type.bits]
     exponent = e.convert(ops.BITCAST, constant(x.value.type, math.inf), integer)
     bits = e.apply(ops.AND, e.convert(ops.BITCAST, x.value, integer), exponent)
