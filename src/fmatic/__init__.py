@@ -15,6 +15,15 @@ if TYPE_CHECKING:
     from fmatic.api.einsum.dropins import einsum, matmul
     from fmatic.api.einsum.tensordot import tensordot
     from fmatic.api.kernel.decorator import kernel
+    from fmatic.api.kernel.derivatives import (
+        grad,
+        hessian,
+        jacobian,
+        jvp,
+        stop_gradient,
+        value_and_grad,
+        vjp,
+    )
     from fmatic.api.loading.load import load
     from fmatic.ir.errors import CompileError
     from fmatic.runtime.failures import Trap
@@ -35,16 +44,30 @@ __all__ = [
     "fma",
     "fmuladd",
     "get_num_threads",
+    "grad",
+    "hessian",
+    "jacobian",
+    "jvp",
     "kernel",
     "linalg",
     "load",
     "matmul",
     "set_num_threads",
+    "stop_gradient",
     "tensordot",
+    "value_and_grad",
+    "vjp",
 ]
 
 # Each name is imported at its first use, so that a program pays only for the parts that it uses.
 _HOMES = {
+    "grad": "api.kernel.derivatives",
+    "hessian": "api.kernel.derivatives",
+    "jacobian": "api.kernel.derivatives",
+    "jvp": "api.kernel.derivatives",
+    "stop_gradient": "api.kernel.derivatives",
+    "value_and_grad": "api.kernel.derivatives",
+    "vjp": "api.kernel.derivatives",
     "CompileError": "ir.errors",
     "Compiled": "api.compiled",
     "Trap": "runtime.failures",

@@ -138,6 +138,8 @@ class _Machine:
 
     def _nested(self, op: Op, operands: list[Lanes], frame: Frame) -> Exit:
         body = op.regions[0]
+        if op.code in ops.DERIVING:
+            raise Fault(f"`{op.code.name}` must first go through the pass `derive`")
         if op.code is ops.IF:
             return self._region(body if operands[0][0] else op.regions[1], (), frame)
         if op.code is ops.FOR:

@@ -105,6 +105,13 @@ ELEMENTARY = {
 }
 SLOW = frozenset((FDIV, SQRT, MATH))  # each takes as long as many additions
 
+# The first operand's value, with the second's derivative.
+STEER = Opcode("steer", "H H -> H", lambda value, source: np.copy(value))
+# A derivative times a partial one. The first may take a constant zero for no term at all, and the
+# second is zero wherever its first operand is. All three last only until derivatives are expanded.
+TIMES = Opcode("times", "F F -> F", np.multiply)
+ZERO_TIMES = Opcode("zero_times", "F F -> F", lambda a, b: a * np.where(a == 0, 0, b))
+
 # Integers wrap. A shift by the type's width or more gives an unspecified value. A division by
 # zero, or of the least integer by -1, must never run: front ends check first.
 ADD = Opcode("add", "I I -> I", np.add, commutes=True)
@@ -211,6 +218,15 @@ LOOP = Opcode("loop", "* -> *", effect=Effect.NESTED)
 BLOCK = Opcode("block", "-> *", effect=Effect.NESTED)
 # `if` always has two regions. A `Site`, as a lowered check keeps, marks the second as rare.
 IF = Opcode("if", "bool -> *", effect=Effect.NESTED)
+
+# Each runs its region once. The region's parameters are the first operands, as the only pointers
+# whose memory has derivatives. For each direction, as many again follow: *shadows* of the same
+# layout. `forward` reads the tangents of what the region reads, and writes those of what it writes.
+# `reverse` uses up the cotangents of what it writes, and adds to those of what it reads. The region
+# writes each element of a parameter at most once, and does not read it again.
+FORWARD = Opcode("forward", "* ->", effect=Effect.NESTED)
+REVERSE = Opcode("reverse", "* ->", effect=Effect.NESTED)
+DERIVING = frozenset((FORWARD, REVERSE, STEER, TIMES, ZERO_TIMES))
 
 # Every region ends with exactly one of these. A function's body does not yield.
 YIELD = Opcode("yield", "* ->", effect=Effect.TERMINATOR)

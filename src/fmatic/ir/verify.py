@@ -120,6 +120,11 @@ class _Verifier:
         self.enclosing.add(op)
         for region in op.regions:
             expected = () if op.code is ops.IF else types_of(op.operands)
+            if op.code in ops.DERIVING:
+                count = len(region.params)
+                if not count or len(expected) % count or set(expected) != {PTR}:
+                    raise self.error(op, "needs a pointer for each parameter, in each direction")
+                expected = expected[:count]
             self.match(op, "has the parameters", region.params, expected)
             self.region(region, op)
         self.enclosing.remove(op)

@@ -6,6 +6,7 @@ To add one, write its function under `opt/`, give it a row here, and put a file 
 
 from __future__ import annotations
 
+from fmatic.ir import ops
 from fmatic.opt.loops.survey import Survey
 from fmatic.pipeline.table import Devices, Group, Pass, Row, named_rows
 
@@ -241,6 +242,14 @@ NESTS = Group(
 
 # From a front end's IR to planned loops.
 OPTIMISING: list[Row] = [
+    # First, since no other pass knows what its operations do to memory.
+    Pass(
+        "derive",
+        "opt.derive.expand:expand_derivatives",
+        "differentiate, in forward or reverse mode",
+        needs=ops.DERIVING,
+        required=True,
+    ),
     Pass(
         "inline",
         "opt.scalar.inline:inline_calls",

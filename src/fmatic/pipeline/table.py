@@ -7,6 +7,7 @@ from dataclasses import replace
 from enum import Enum
 from typing import TypeAlias
 
+from fmatic.ir.ops import Opcode
 from fmatic.ir.records import entity
 from fmatic.opt.loops.survey import Survey
 
@@ -31,6 +32,7 @@ class Pass:
     takes: tuple[str, ...] = ()  # "target", "script" or fields of `Options`; a None skips the pass
     settings: tuple[tuple[str, object], ...] = ()  # further keyword arguments
     on: Devices = Devices.ALL
+    needs: frozenset[Opcode] = frozenset()  # if any, it runs only where one of these occurs
     whole_module: bool = False  # it takes the module, and not each function in turn
     required: bool = False  # no code can be generated without it
 

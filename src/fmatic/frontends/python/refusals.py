@@ -32,3 +32,10 @@ class NeedsValues(CompileError):
 
     names: frozenset[str] = frozenset()
     loops: frozenset[Value] = frozenset()  # their indices
+
+
+def no_complex_derivatives() -> CompileError:
+    return BadType(
+        "there are no derivatives of complex numbers",
+        advice="Write the real and imaginary parts as separate real values.",
+    )

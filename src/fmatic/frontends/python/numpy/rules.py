@@ -16,6 +16,7 @@ from fmatic.frontends.formulas import Complex, ignoring_nan, is_finite, is_infin
 from fmatic.frontends.python.numpy import complex_functions as cf
 from fmatic.frontends.python.numpy import formulas as f
 from fmatic.frontends.python.numpy.formulas import like
+from fmatic.frontends.python.refusals import no_complex_derivatives
 from fmatic.frontends.python.values.emitter import Emitter
 from fmatic.ir import ops
 from fmatic.ir.core import FALSE, TRUE, Value
@@ -47,6 +48,8 @@ def _elementary(name: str) -> Rule:
 
 def _of_complex(formula: Callable[..., Complex | Term]) -> Rule:
     def rule(e: Emitter, *parts: Value) -> tuple[Value, ...]:
+        if e.derivatives:  # the formulas choose among values where their derivatives differ
+            raise no_complex_derivatives()
         terms = [Term(e, part) for part in parts]
         result = formula(*map(Complex, terms[::2], terms[1::2]))
         return (result.value,) if isinstance(result, Term) else tuple(x.value for x in result)

@@ -7,8 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from inspect import Parameter
 from types import FunctionType, MethodType
+from typing import TYPE_CHECKING
 
 from fmatic.frontends.python import callables, gufunc
+from fmatic.frontends.python.derivatives.request import Derivative
 from fmatic.frontends.python.dialects.declarations import MARK, of_dispatcher
 from fmatic.frontends.python.dialects.numba import Numba
 from fmatic.frontends.python.dialects.plain import PLAIN, Dialect
@@ -26,9 +28,16 @@ from fmatic.frontends.python.values.emitter import Emitter
 from fmatic.frontends.python.values.kinds import Method, describe, is_constant, is_sequence
 from fmatic.ir.core import STRICT, Flags
 from fmatic.ir.errors import CompileError
+from fmatic.late import Late
+
+if TYPE_CHECKING:
+    from fmatic.frontends.python.derivatives import functions as derivatives
+else:
+    derivatives = Late("fmatic.frontends.python.derivatives.functions")
 
 MOST_CALLS = 32  # that wait for one another
 
+_DERIVATIVES = "fmatic.api.kernel.derivatives"  # the home of `fm.grad` and its relatives
 _ADVICE = {
     "print": "Return the values, and print them outside the kernel.",
     "sorted": "Sort before the call, or write the loop.",
@@ -81,6 +90,8 @@ class Calls:
             )
         if isinstance(function, Closure):
             return self.inline(function, args, named, self.e.flags)
+        if isinstance(function, Derivative):
+            return derivatives.call(self.call, self.e, function, *args, **named)
         if isinstance(function, KernelSource):
             return self._kernel(function, args, named)
         for builtin, name in BY_METHOD if args and is_sequence(args[0]) else ():
@@ -96,6 +107,8 @@ class Calls:
                 return result
         package, name = callables.origin(function)
         found = self.dialect.lookup(function) or linear_algebra.lookup(function, self._own)
+        if not found and getattr(function, "__module__", None) == _DERIVATIVES:
+            found = partial(derivatives.FUNCTIONS[name], self.call)
         if found:
             return self._library(name, found, args, named)
         if isinstance(function, FunctionType) and package not in ("numpy", "scipy"):

@@ -41,7 +41,7 @@ def keep_source(function: FunctionType, lines: Sequence[str] | None = None) -> N
     file = function.__code__.co_filename
     if lines is None:
         linecache.checkcache(file)
-        lines = _lines_of(function)
+        lines = _kept.get(function) or _lines_of(function)
     known = _latest.get(file)
     _kept[function] = _latest[file] = known if known and known == lines else _Text(lines)
 

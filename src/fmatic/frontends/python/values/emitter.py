@@ -64,6 +64,7 @@ class Emitter(Builder):
         self.intervals = Intervals(self._given)
         self.nesting = 0
         self.loop_depth = 0  # in the user's own loops
+        self.derivatives = 0  # how many are being taken of the code at hand
         self.items: set[Root] = set()  # the stacks that a signature takes an item at a time
         self.writes: list[frozenset[Storage]] = []  # in the order of the source
         self.earlier: int | None = None  # how many precede the gap that is being filled

@@ -1,0 +1,83 @@
+"""Which derivative of which function is asked for. Importing this does not load the translator."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from fmatic.frontends.python.kernels import Axes, Core, KernelSource
+from fmatic.frontends.python.refusals import BadType
+from fmatic.ir.records import entity
+
+Argnums = int | tuple[int, ...]
+
+
+@entity
+class Derivative:
+    kind: str  # "grad", "value_and_grad" or "jacobian"
+    function: object
+    argnums: Argnums
+
+    @staticmethod
+    def of(kind: str, function: object, argnums: object) -> Derivative:
+        """`kind` may also be "hessian"."""
+        places = tuple(argnums) if isinstance(argnums, (tuple, list)) else (argnums,)
+        numbers = tuple(place for place in places if type(place) is int)
+        if not places or len(set(numbers)) < len(places):
+            raise BadType(f"`argnums` is an integer or a tuple of different ones, not {argnums!r}")
+        chosen = argnums if isinstance(argnums, int) else numbers
+        if kind != "hessian":
+            return Derivative(kind, function, chosen)
+        gradient = Derivative("grad", function, chosen)
+        first = gradient if gradient.is_sum else Derivative("jacobian", function, chosen)
+        return Derivative("jacobian", first, chosen)
+
+    @property
+    def _own_core(self) -> Core | None:
+        return self.function.core if isinstance(self.function, (KernelSource, Derivative)) else None
+
+    @property
+    def _own_inputs(self) -> tuple[Axes, ...]:
+        if isinstance(self.function, Derivative):
+            return self.function.inputs
+        return self._own_core.inputs if self._own_core else ()
+
+    @property
+    def _places(self) -> tuple[int, ...]:
+        return (self.argnums,) if isinstance(self.argnums, int) else self.argnums
+
+    @property
+    def is_sum(self) -> bool:
+        """Whether it is a gradient along an argument that all of a stack's items share."""
+        core = self._own_core
+        if self.kind == "jacobian" or core is None or core.outputs != ((),):
+            return False
+        return any(not 0 <= place < len(core.inputs) for place in self._places)
+
+    @property
+    def inputs(self) -> tuple[Axes, ...]:
+        """An item's axes in the first few arguments, if it is the derivative of each item."""
+        return () if self.is_sum else self._own_inputs
+
+    @property
+    def core(self) -> Core | None:
+        """Its signature, if its results are a flat list of items."""
+        core, places = self._own_core, self._places
+        if core is None or not all(0 <= place < len(core.inputs) for place in places):
+            return None
+        is_single = isinstance(self.argnums, int)
+        is_flat = len(core.outputs) == 1 and len(places) > 1 and self.kind != "value_and_grad"
+        if not (is_single or is_flat):
+            return None
+        if self.kind != "jacobian":
+            value = ((),) * (self.kind == "value_and_grad")
+            return Core(core.inputs, (*value, *(core.inputs[place] for place in places)))
+        blocks = [output + core.inputs[place] for output in core.outputs for place in places]
+        return Core(core.inputs, tuple(blocks))
+
+
+def chosen_places(argnums: Argnums, count: int) -> Sequence[int]:
+    """Among `count` positional arguments."""
+    places = (argnums,) if isinstance(argnums, int) else argnums
+    if not all(-count <= place < count for place in places):
+        raise BadType(f"`argnums` is {argnums}, and the call has {count} positional arguments")
+    return [place % count for place in places]

@@ -1,0 +1,1 @@
+"""Automatic differentiation, from IR to IR. `expand` is the pass, and says how the rest fits."""

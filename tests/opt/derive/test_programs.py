@@ -1,0 +1,179 @@
+"""Each kind of control flow and each way to overwrite memory, in both modes and to second order."""
+
+import numpy as np
+import pytest
+
+import fmatic as fm
+from tests.harness.derivatives import check_derivatives, differences
+from tests.harness.kernels import sample
+
+INDEX = np.array([3, 0, 3, 1, 4, 4, 2])
+STARTS = np.array([0, 1, 1, 4, 5])
+
+
+def formula(x):
+    return np.sin(x[0]) * x[1] / (2 + x[2] ** 2) - np.exp(x[-1] * x[0])
+
+
+def product(x):
+    p = 1.0
+    for v in x:
+        p *= 1 + v / 4
+    return p
+
+
+def branches(x):
+    s = 0.0
+    for v in x:
+        if v > 0.5:
+            s += np.log(v) * s
+        elif v < -1:
+            continue
+        else:
+            s -= v * v
+        s += x[0]
+    return s
+
+
+def early_return(x):
+    s = x[0]
+    for i in range(len(x)):
+        for j in range(i):
+            s += np.cos(x[i] * x[j] + s)
+            if i + j == 6:
+                return s * x[j]
+    return -s
+
+
+def breaks(x):
+    y = x.copy()
+    for _ in range(10**12):
+        y[1:] = 0.5 * np.sin(y[:-1]) * y[1:]
+        y[0] *= 0.5
+        if abs(y[0]) < 0.05:
+            break
+    return (y * x).sum()
+
+
+def newton(x):
+    s = 0.0
+    for v in x:
+        r = 1.0
+        while abs(r * r * r + r - v) > 1e-14:
+            r -= (r * r * r + r - v) / (3 * r * r + 1)
+        s += r * v
+    return s
+
+
+def in_place(x):
+    for i in range(1, len(x)):
+        x[i] = np.sin(x[i]) * x[i - 1] + x[i]
+    return x[-1] * x[1]
+
+
+def sweeps(x):
+    a = np.outer(x[:6], x[-5:])
+    for i in range(1, len(a)):
+        for j in range(1, min(i + 1, a.shape[1])):
+            a[i, j] = np.tanh(a[i - 1, j] * a[i, j - 1]) + a[i, j]
+    return (a * a).sum()
+
+
+def time_steps(x):
+    u = x / 2
+    for _ in range(7):
+        u[1:-1] += 0.1 * u[1:-1] * (u[2:] - 2 * u[1:-1] + u[:-2])
+    return u @ x
+
+
+def swaps(x):
+    u, v = x / 2, np.zeros(len(x))
+    for _ in range(5):
+        for i in range(len(x)):
+            v[i] = np.sin(u[i] * u[i - 1]) + v[i] / 2
+        u, v = v, u
+    return u @ v
+
+
+def filter_steps(x):
+    f = np.outer(x[:5], x[-5:]) / 8 + np.eye(5) / 2
+    p, s = np.eye(5), 0.0
+    for t in range(6):
+        p = f @ p @ f.T + np.diag(x[:5] ** 2)
+        s += np.log(p[t % 5, t % 5])
+    return s
+
+
+def eliminates(x):
+    a = np.outer(x[:5], x[-5:] ** 2) / 9 + 3 * np.eye(5)
+    for k in range(5):
+        for i in range(k + 1, 5):
+            a[i, k:] -= a[i, k] / a[k, k] * a[k, k:]
+    return np.prod(np.diag(a)) / 100
+
+
+def gathers(x):
+    y = np.zeros(5)
+    for k in range(len(INDEX)):
+        y[INDEX[k]] += x[INDEX[k - 1]] * x[k % 5]
+    y[INDEX[:2]] = y[INDEX[2:4]] ** 2
+    np.add.at(y, INDEX, np.cos(x[INDEX]))
+    return y @ y
+
+
+def ragged(x):
+    y = x.copy()
+    for row in range(len(STARTS) - 1):
+        for k in range(STARTS[row], STARTS[row + 1]):
+            y[row] = y[row] * np.cos(y[k]) + y[k]
+    return (y**3).sum()
+
+
+def overwritten_later(x):
+    y = np.exp(x / 3)
+    s = (y * y[::-1]).sum()
+    y[1] = s
+    if s > 0:
+        y[:] = y * np.sin(y[0])
+    return s + y @ y / 100
+
+
+def reductions(x):
+    m = x[:6].reshape(2, 3)
+    return (
+        x.var() + m.max(0) @ m.min(0) + np.cumsum(x)[-2] * np.linalg.norm(x) + x[x > 0].sum() ** 2
+    )
+
+
+def nested(x):
+    return (fm.grad(product)(x) ** 2).sum() + fm.jacobian(lambda y: y * np.sin(x[:3]))(x[1:4]).sum()
+
+
+def raises(x):
+    assert len(x) > 2
+    for v in x:
+        if v > 100:
+            raise ValueError("too large")
+    return x[0] * x[1] ** 3
+
+
+PROGRAMS = [formula, product, branches, early_return, breaks, newton, in_place, sweeps, time_steps]
+PROGRAMS += [swaps, filter_steps, eliminates, gathers, ragged, overwritten_later, reductions]
+PROGRAMS += [raises]
+
+
+@pytest.mark.parametrize("length", [7, 130])
+@pytest.mark.parametrize("function", PROGRAMS)
+def test_first_derivatives(function, length):
+    check_derivatives(function, sample(length), step=1e-4, tolerance=1e-7)
+
+
+@pytest.mark.parametrize("function", [*PROGRAMS, nested])
+def test_second_derivatives(function):
+    x, gradient = sample(7), fm.grad(function)
+    expected = differences(gradient, [x], 0, 1e-4)
+    slack = 1e-7 * max(abs(expected).max(), 1)
+    np.testing.assert_allclose(fm.hessian(function)(x), expected, atol=slack)
+    direction = sample(7, seed=3)
+    (twice_reversed,) = fm.vjp(gradient, x)[1](direction)
+    np.testing.assert_allclose(twice_reversed, direction @ expected, atol=10 * slack)
