@@ -133,7 +133,7 @@ class Machine:
         emulator = import_module(EMULATORS[self.target.architecture])
 
         class Unloaded:
-            def __init__(self, code):
+            def __init__(self, code, resolve):
                 self.address = lambda name: code
 
         def thunk(code, frame, status):

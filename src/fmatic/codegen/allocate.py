@@ -343,12 +343,17 @@ class _Allocator:
             if dies or cut or ruined >> place & 1:
                 self.evict(reg)
                 free = self.banks[reg.bank] & ~(busy | ruined)
+                free &= self.touched if is_rare else -1  # so that the prologue saves no more
                 if free and not dies and not cut and not reg.home:
                     self.hold(reg, self.pick(reg, free))
                     busy |= 1 << where[reg]
                     moves.append((where[reg], place, reg))
                 elif is_rare and not (dies or reg.home or reg.slot):
-                    free = self.banks[reg.bank] & ~busy if place == fixed.result else 1 << place
+                    free = (
+                        self.banks[reg.bank] & ~busy & (self.touched | ruined)
+                        if place == fixed.result
+                        else 1 << place
+                    )
                     if free := free & ~mask_of([fixed.result] if inst.result else []):
                         self.hold(reg, self.pick(reg, free))
                         busy |= 1 << where[reg]

@@ -5,23 +5,26 @@
                                 if fuel < 0: check(not poll()); fuel = FUEL
                                 x = step(x)
 
-Fuel counts operations. It lives in a register, and goes from function to function through a
-pointer that each callee gains. A short innermost `for` pays for many iterations at once, outside
-its body. So the tightest loops keep their code, and `poll` is called too seldom to matter.
+Fuel counts operations, so `poll` is called too seldom to matter. Only a loop that can end at any
+iteration pays in each, from a register. A `for` keeps its body, and pays from a word of memory,
+which each callee gains a pointer to: for a strip of iterations at a time, or if it is a short
+sweep over an array, only when its count is large.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager
+from math import inf
+from operator import add
 
-from fmatic.analysis.linear import Forms, Linear
-from fmatic.analysis.nesting import Nesting, index_of
-from fmatic.analysis.ranges import Ranges
+from fmatic.analysis.linear import Forms
+from fmatic.analysis.nesting import escapes, index_of
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Function, Module, Op, Region, Site, Symbol, Value, i64, known_int
 from fmatic.ir.loops import strip_mined
-from fmatic.ir.ops import Effect
+from fmatic.ir.ops import Effect, Opcode
 from fmatic.ir.types import I64, PTR
 from fmatic.opt.loops.editing import fill, substitute, take_results
 from fmatic.opt.lowering.convention import POOL
@@ -30,12 +33,21 @@ from fmatic.opt.scalar.mem2reg import promote_variable
 
 FUEL = 1 << 22  # operations: 0.1 ms at the peak rate, and 0.4 s if each one misses the caches
 
-_SHORT_BODY = 256  # operations, beside which paying in each iteration might show
-_TAIL = 256  # iterations, the most that can be left over from a vector loop
+_SHORT_BODY = 256  # operations, beside which the start of a strip might show
+_FEW = 128  # iterations of a sweep, which the loop around it pays for whether they run or not
 _NEVER_REACHED = 1 << 62  # by a count; a larger one would wrap in the arithmetic of strips
 # What a call of an outside function is taken to cost. One of floats is a mathematical one.
 _MATHEMATICAL_CALL, _OTHER_CALL = 1 << 6, 1 << 12
 _BY_SIZE = ("memcpy", "memmove", "memset")
+_DIVISORS: dict[Opcode, Callable[[int], int]] = {
+    **dict.fromkeys((ops.LSHR, ops.ASHR), lambda shift: 1 << shift),
+    **dict.fromkeys((ops.SDIV, ops.UDIV), int),
+}
+_BOUNDS: dict[Opcode, Callable[[float, float], float]] = {
+    ops.ADD: add,
+    ops.SMIN: min,
+    ops.SMAX: max,
+}
 _INTERRUPTED = Site("KeyboardInterrupt", "")
 
 
@@ -43,15 +55,25 @@ def insert_polls(module: Module, poll: str) -> None:
     """`poll` names a function that gives 0 for the code to go on."""
     fixed = _with_fixed_convention(module)
     functions = [function for name, function in module.functions.items() if name not in fixed]
-    called = {name for function in functions for _, name in _calls(function, module)}
     lasting = {function.name for function in functions if any(map(_may_last, function.body.walk()))}
+    callers = [(name, function) for function in functions for _, name in _calls(function, module)]
+    called = {name for name, _ in callers}
+    # A thunk is called by nothing here, and makes its one call once.
+    thunks = [
+        x for x in functions if x.name not in called and not any(map(_is_loop, x.body.walk()))
+    ]
+    fuelled = lasting & {name for name, caller in callers if caller not in thunks}
     for function in functions:
         if function.name in lasting:
-            _Polls(function, module, called & lasting, Symbol(poll)).run()
+            _Polls(function, fuelled, Symbol(poll)).run()
+
+
+def _is_loop(op: Op) -> bool:
+    return op.code is ops.FOR or op.code is ops.LOOP
 
 
 def _may_last(op: Op) -> bool:
-    return op.code in (ops.FOR, ops.LOOP, ops.CALL)
+    return _is_loop(op) or op.code is ops.CALL
 
 
 def _calls(function: Function, module: Module) -> Iterator[tuple[Op, str]]:
@@ -86,96 +108,78 @@ def _with_fixed_convention(module: Module) -> set[str]:
 
 
 class _Polls:
-    def __init__(
-        self, function: Function, module: Module, fuelled: Collection[str], poll: Symbol
-    ) -> None:
-        """`fuelled` are the functions that take their caller's fuel."""
-        self.function, self.module, self.fuelled, self.poll = function, module, fuelled, poll
+    def __init__(self, function: Function, fuelled: Collection[str], poll: Symbol) -> None:
+        """`fuelled` take their caller's fuel."""
+        self.function, self.fuelled, self.poll = function, fuelled, poll
         self.entry = Builder(Region())
         self.is_callee = function.name in fuelled
-        calls_on = any(name in fuelled for _, name in _calls(function, module))
-        self.may_recur = self.is_callee and calls_on
-        # `cell` holds the fuel across calls, and `fuel` between them.
-        self.cell = self.entry.buffer(8) if calls_on and not self.is_callee else Value(PTR)
-        self.fuel = Value(PTR)
-        self.ranges = Ranges(Nesting(function), Forms())
-        loops = [op for op in function.body.walk() if op.code is ops.FOR]
-        self.counts = {loop: self._most_trips(loop) for loop in loops}
-        self.sweeps = {loop for loop in loops if self._sweeps_an_array(loop)}
-
-    def _most_trips(self, loop: Op) -> int | None:
-        if (known := known_int(loop.operands[0])) is not None:
-            return max(known, 0)
-        is_tail = loop.attr.estimate is not None and loop.attr.estimate <= _TAIL
-        spare = Linear(_TAIL) - self.ranges.count(loop)
-        return _TAIL if is_tail and self.ranges.nonnegative(spare, loop) else None
-
-    def _sweeps_an_array(self, loop: Op) -> bool:
-        """Then the array's size bounds its count."""
-        accesses = (
-            op for op in loop.regions[0].ops if op.code.effect in (Effect.READ, Effect.WRITE)
-        )
-        return any(
-            index_of(loop) in self.ranges.forms.access(op).distance.atoms() for op in accesses
-        )
+        self.memory = Value(PTR) if self.is_callee else self.entry.buffer(8)
+        self.register = Value(PTR)  # a variable, until it is promoted
+        loops = [*filter(_is_loop, function.body.walk())]
+        self.open_ended = {op for op in loops if op.code is ops.LOOP or escapes([op])}
+        forms = Forms()
+        self.sweeps = {op for op in loops if op.code is ops.FOR and _sweeps_an_array(op, forms)}
 
     def run(self) -> None:
         function, entry = self.function, self.entry
-        cost, _ = self._region(function.body, is_repeated=False)
-        entry.store(self.fuel, entry.load(I64, self.cell) if self.is_callee else i64(FUEL))
+        cost = self._region(function.body, is_repeated=False)
+        entry.store(self.register, i64(FUEL))
         if self.is_callee:
-            function.body.params += (self.cell,)
-            function.noalias.add(self.cell)
-            (self._pay_and_poll if self.may_recur else self._pay)(entry, i64(cost))
+            function.body.params += (self.memory,)
+            function.noalias.add(self.memory)
+            self._pay(entry, self.memory, i64(cost))
+        elif any(self.memory in op.operands for op in function.body.walk()):
+            entry.store(self.memory, i64(FUEL))
+        else:
+            entry.region.ops.pop(0)
         function.body.ops[:0] = entry.region.ops
-        promote_variable(function, self.fuel, I64)
+        promote_variable(function, self.register, I64)
 
-    def _region(self, region: Region, is_repeated: bool) -> tuple[int, bool]:
-        """Gives the cost that is still to be paid for, and whether anything inside pays."""
+    def _region(self, region: Region, is_repeated: bool) -> int:
+        """Gives the cost that is still to be paid for."""
         old, region.ops = region.ops, []
-        builder, total, pays = Builder(region), 0, False
+        builder, total = Builder(region), 0
         for op in old:
             builder.location = op.location
-            if op.code is ops.FOR or op.code is ops.LOOP:
-                cost = self._loop(builder, op, is_repeated)
+            if _is_loop(op):
+                total += self._loop(builder, op, is_repeated)
             elif op.code is ops.CALL:
-                cost = self._call(builder, op)
+                total += self._call(builder, op)
             else:
-                inner = [self._region(region, is_repeated) for region in op.regions]
-                cost = 1 + max([cost for cost, _ in inner], default=0)
-                pays |= any(paying for _, paying in inner)
-                if op.code is ops.RETURN and self.is_callee:
-                    builder.store(self.cell, builder.load(I64, self.fuel))
+                total += 1 + max([self._region(x, is_repeated) for x in op.regions], default=0)
+                if op.code is ops.RETURN and self.is_callee and self.open_ended:
+                    used = builder.sub(FUEL, builder.load(I64, self.register))
+                    builder.store(self.memory, builder.sub(builder.load(I64, self.memory), used))
                 region.ops.append(op)
-            total, pays = total + (cost or 0), pays or cost is None
-        return total, pays
+        return total
 
-    def _loop(self, builder: Builder, loop: Op, is_repeated: bool) -> int | None:
-        """Its cost, or None if it pays for itself."""
+    def _loop(self, builder: Builder, loop: Op, is_repeated: bool) -> int:
         (body,) = loop.regions
-        cost, pays = self._region(body, is_repeated=True)
-        most = self.counts.get(loop)
-        if most is not None and not pays and most * cost <= FUEL:
-            builder.region.ops.append(loop)
-            return most * cost if known_int(loop.operands[0]) else cost
-        if loop.code is ops.LOOP or pays or cost > _SHORT_BODY:
+        cost, unpaid = self._region(body, is_repeated=True), 1
+        most = max(_most(loop.operands[0]), 0) if loop.code is ops.FOR else inf
+        if most * cost <= FUEL:
+            unpaid += int(most * cost)
+        elif loop in self.open_ended:
             top = Builder(Region(), loop.location)
-            self._pay_and_poll(top, i64(cost))
+            self._pay(top, self.register, i64(cost))
             body.ops[:0] = top.region.ops
-            builder.region.ops.append(loop)
-        elif is_repeated and loop in self.sweeps:
-            self._pay(builder, builder.mul(_at_least_zero(builder, loop.operands[0]), cost))
-            builder.region.ops.append(loop)
+        elif is_repeated and loop in self.sweeps and cost <= _SHORT_BODY:
+            with self._unless(builder, builder.integer(ops.SLE, loop.operands[0], _FEW)):
+                self._pay(builder, self.memory, builder.mul(loop.operands[0], cost))
+            unpaid = _FEW * cost
         else:
             self._in_strips(builder, loop, cost)
-        return None
+            return unpaid
+        builder.region.ops.append(loop)
+        return unpaid
 
     def _in_strips(self, builder: Builder, loop: Op, cost: int) -> None:
         count, *initial = loop.operands
-        count = builder.integer(ops.SMIN, count, _NEVER_REACHED)
-        size = 1 << (FUEL // cost).bit_length() - 1
+        if known_int(count) is None:
+            count = builder.integer(ops.SMIN, count, _NEVER_REACHED)
+        size = 1 << (FUEL // cost or 1).bit_length() - 1
         with strip_mined(builder, count, size, loop.attr, initial) as strip:
-            self._pay_and_poll(builder, builder.mul(strip.length, cost))
+            self._pay(builder, self.memory, builder.mul(strip.length, cost))
             take_results(strip.loop, loop)
             body, index = loop.regions[0], Value(I64)
             top = Builder(Region(), loop.location)
@@ -184,43 +188,55 @@ class _Polls:
             loop.operands = strip.length, *strip.carried
             fill(builder.region, loop)
 
-    def _call(self, builder: Builder, call: Op) -> int | None:
-        """Its cost, or None if it pays for itself."""
+    def _call(self, builder: Builder, call: Op) -> int:
         name = _callee(call)
-        if name in self.fuelled:
-            builder.store(self.cell, builder.load(I64, self.fuel))
-            call.operands += (self.cell,)
+        call.operands += (self.memory,) * (name in self.fuelled)
         builder.region.ops.append(call)
-        if name in self.fuelled:
-            builder.store(self.fuel, builder.load(I64, self.cell))
-        elif name == POOL.name:
-            self._pay_and_poll(builder, i64(FUEL + 1))
+        if name == POOL.name:
+            self._pay(builder, self.memory, i64(FUEL + 1))
         elif name in _BY_SIZE and len(call.operands) == 4 and call.operands[3].type is I64:
-            self._pay(builder, call.operands[3])
-        elif any(value.type.is_float for value in call.operands):
-            return _MATHEMATICAL_CALL
-        else:
-            return _OTHER_CALL
-        return None
+            self._pay(builder, self.memory, call.operands[3])
+        elif name not in self.fuelled:
+            is_mathematical = any(value.type.is_float for value in call.operands)
+            return _MATHEMATICAL_CALL if is_mathematical else _OTHER_CALL
+        return 1
 
-    def _pay(self, builder: Builder, cost: Value) -> Value:
-        left = builder.sub(builder.load(I64, self.fuel), cost)
-        builder.store(self.fuel, left)
-        return left
-
-    def _pay_and_poll(self, builder: Builder, cost: Value) -> None:
-        choice = builder.if_(builder.integer(ops.SLE, 0, self._pay(builder, cost)))
-        choice.attr = _INTERRUPTED  # which makes the second branch rare
-        Builder(choice.regions[0]).yield_()
-        with builder.inside(choice.regions[1]):
+    def _pay(self, builder: Builder, fuel: Value, cost: Value) -> None:
+        left = builder.sub(builder.load(I64, fuel), cost)
+        builder.store(fuel, left)
+        with self._unless(builder, builder.integer(ops.SLE, 0, left)):
             (stops,) = builder.call(self.poll, [], [I64])
             builder.check(builder.integer(ops.EQ, stops, 0), _INTERRUPTED)
-            builder.store(self.fuel, i64(FUEL))
+            builder.store(fuel, i64(FUEL))
+
+    def _unless(self, builder: Builder, usual: Value) -> AbstractContextManager[object]:
+        choice = builder.if_(usual)
+        choice.attr = _INTERRUPTED  # which makes the second branch rare
+        Builder(choice.regions[0]).yield_()
+        return builder.inside(choice.regions[1])
 
 
-def _at_least_zero(builder: Builder, count: Value) -> Value:
-    made = count.op
-    is_clamped = made and made.code is ops.SMAX and i64(0) in made.operands
-    if is_clamped or (made and made.code is ops.LSHR):
-        return count
-    return builder.integer(ops.SMAX, count, 0)
+def _sweeps_an_array(loop: Op, forms: Forms) -> bool:
+    """Then the array's size bounds its count."""
+    accesses = (op for op in loop.regions[0].ops if op.code.effect in (Effect.READ, Effect.WRITE))
+    return any(index_of(loop) in forms.access(op).distance.atoms() for op in accesses)
+
+
+def _most(count: Value, depth: int = 8) -> float:
+    """A bound on a constant, or on what is left over from a vector loop or a strip."""
+    known, op = known_int(count), count.op
+    if known is not None or op is None or len(op.operands) != 2 or not depth:
+        return inf if known is None else known
+    left, right = op.operands
+    step = known_int(right) or 0
+    if op.code is ops.SUB and right.op and right.op.code is ops.MUL:  # n - n // size * size
+        quotient, size = right.op.operands[0].op, known_int(right.op.operands[1]) or 0
+        divisor = quotient and quotient.operands[0] is left and known_int(quotient.operands[-1])
+        if quotient and divisor and quotient.code in _DIVISORS:
+            return size if _DIVISORS[quotient.code](divisor) == size else inf
+    if op.code in (ops.AND, ops.UREM, ops.SREM) and step > 0:
+        return step
+    if op.code in _DIVISORS and step > 0:
+        return max(_most(left, depth - 1), 0) / _DIVISORS[op.code](step)
+    combine = _BOUNDS.get(op.code)
+    return combine(_most(left, depth - 1), _most(right, depth - 1)) if combine else inf
