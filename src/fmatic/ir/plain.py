@@ -32,7 +32,7 @@ def require_plain(name: str, value: object) -> None:
     """Refuses what would lose its labels, mask or units as an array, in lists too."""
     kind: type = type(value)
     if isinstance(value, (list, tuple)):
-        if not _NUMBERS.issuperset(map(type, value)):
+        if not NUMBERS.issuperset(map(type, value)):
             for item in value:
                 require_plain(name, item)
     elif has_own_rules(kind):
@@ -43,5 +43,5 @@ def require_plain(name: str, value: object) -> None:
         )
 
 
-_NUMBERS = frozenset({bool, int, float, complex})
+NUMBERS = frozenset({bool, int, float, complex})
 _WAYS = {"filled": ".filled(value)", "to_numpy": ".to_numpy()", "__array__": "np.asarray"}

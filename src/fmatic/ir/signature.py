@@ -145,6 +145,7 @@ class Argument:
     written: bool = False
     weak: bool = False  # a scalar that is Python's own bool, int, float or complex
     bare: bool = False  # a pointer into any contiguous array: the `ArrayType` says nothing
+    size: str = ""  # of an integer: the name of the run-time extent that it equals
 
 
 @record
@@ -155,10 +156,11 @@ class Signature:
 
     @property
     def names(self) -> tuple[str, ...]:
-        """The run-time extents and strides, in order of first appearance."""
+        """The run-time extents and strides, in order of first appearance, integers' first."""
         arrays = (a.type for a in self.arguments + self.results if isinstance(a.type, ArrayType))
         sizes = (size for array in arrays for size in array.shape + (array.strides or ()))
-        return tuple(dict.fromkeys(size for size in sizes if isinstance(size, str)))
+        integers = (argument.size for argument in self.arguments if argument.size)
+        return tuple(dict.fromkeys(x for x in (*integers, *sizes) if isinstance(x, str)))
 
 
 @record

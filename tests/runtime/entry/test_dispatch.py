@@ -13,6 +13,7 @@ from numpy.testing import assert_array_equal
 
 from fmatic.runtime.entry import dispatch
 from fmatic.runtime.entry.dispatch import Dispatcher
+from fmatic.runtime.entry.sources import Alike
 from fmatic.runtime.entry.watches import ABSENT, Attribute, Holds, Item
 from tests.harness.dispatching import Adder, Fixed, warmed
 
@@ -61,12 +62,15 @@ def test_any_difference_in_an_array_is_noticed(add, variant):
     assert_array_equal(warmed(add, y, y), y + y)
 
 
-def test_byte_swapped_arrays_and_subclasses_never_reach_a_route(add):
+def test_a_route_serves_one_byte_order_and_one_class(add):
     x = numbers(4, 4)
     warmed(add, x, x)
     with pytest.raises(TypeError, match=">f8"):
         add(x.astype(">f8"), x)
     assert goes_to_python(add, x.view(np.recarray), x)
+    assert_array_equal(warmed(add, x.view(np.recarray), x), 2 * x)
+    with pytest.raises(TypeError, match="MaskedArray"):
+        add(np.ma.array(x), x)
 
 
 def test_a_sweep_of_batch_lengths_compiles_three_times():
@@ -222,7 +226,7 @@ class Forwarder(Dispatcher):
 
     def __call__(self, /, *args, **kwargs):
         self.visits += 1
-        return self.forward(np.sum, args, kwargs)
+        return self.forward(np.sum, args, kwargs, Alike())
 
 
 def test_hundreds_of_routes_and_eviction(monkeypatch):

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+from functools import partial, reduce
+from operator import getitem
 from typing import Any
 
 import numpy as np
 
-from fmatic.api.call.request import Converter, Decision, Operand
+from fmatic.api.call.callee import Callee
+from fmatic.api.call.request import Converter, Decision, NotNumbers, Operand
 from fmatic.runtime.arrays import overlap
-from fmatic.runtime.entry.sources import Call, Held, mapped, path_of
+from fmatic.runtime.entry.sources import Held, Path, mapped, path_of, replaced
 
 
 class Copying:
@@ -18,35 +22,63 @@ class Copying:
 
     def __init__(
         self,
-        function: Callable[..., Any],
+        function: Callee,
         converters: Mapping[Operand, Converter],
         restored: Collection[Operand],
     ) -> None:
         self.function = function
-        self.paths = [
-            path_of(x.source) for x in converters if isinstance(x.source, (int, str, tuple))
+        self.paths = paths_of(converters)
+        self.changes = [
+            (path[0], path[1:], convert, x in restored, x in restored and not x.is_out)
+            for path, (x, convert) in zip(self.paths, converters.items(), strict=True)
         ]
-        self.converters = [*converters.values()]
-        self.outs = [n for n, x in enumerate(converters) if x in restored and x.is_out]
-        self.updated = [n for n, x in enumerate(converters) if x in restored and not x.is_out]
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        call = Call(args, kwargs)
-        given = call.values(self.paths)
-        copies = [convert(x) for convert, x in zip(self.converters, given, strict=True)]
-        call = call.replaced(self.paths, copies)
+    def __call__(self, /, *given: Any, **kwargs: Any) -> Any:
+        """The call entry comes here too, so this is kept short."""
+        args, copies = [*given], []
+        for first, rest, convert, is_restored, is_updated in self.changes:
+            holder: Any = kwargs if type(first) is str else args
+            original = reduce(getitem, rest, holder[first]) if rest else holder[first]
+            copy = convert(original)
+            holder[first] = replaced(holder[first], rest, copy) if rest else copy
+            copies.append((original, copy, is_restored, is_updated))
         try:
-            answer = self.function(*call.args, **call.kwargs)
-        finally:  # as in Python, what was written before an error stays written
-            for n in self.updated:
-                given[n][...] = copies[n]
-        for n in self.outs:
-            given[n][...] = copies[n]
-        originals = {id(copy): original for copy, original in zip(copies, given, strict=True)}
-        return mapped(lambda item: originals.get(id(item), item), answer)
+            answer = self.function(*args, **kwargs)
+        except BaseException:  # as in Python, what was written before an error stays written
+            for original, copy, _, is_updated in copies:
+                if is_updated:
+                    original[...] = copy
+            raise
+        for original, copy, is_restored, _ in copies:
+            if is_restored:
+                original[...] = copy
+            if answer is copy:
+                answer = original
+            elif isinstance(answer, (tuple, list)):
+                answer = mapped(partial(_in_place_of, copy, original), answer)
+        return answer
+
+    def if_unwritten(self, /, *args: Any, **kwargs: Any) -> Any:
+        """For any later call with lists there. It may write to one, or have arrays in it."""
+        function = self.function
+        if function.written_sources.isdisjoint(self.paths):
+            with suppress(NotNumbers):
+                answer = self(*args, **kwargs)
+                if function.written_sources.isdisjoint(self.paths):
+                    return answer
+        return function.__call__(*args, **kwargs)
 
 
-def with_conversions(function: Callable[..., Any], decision: Decision) -> Copying | None:
+def paths_of(operands: Iterable[Operand]) -> list[Path]:
+    """Of those that the call passes."""
+    return [path_of(x.source) for x in operands if isinstance(x.source, (int, str, tuple))]
+
+
+def _in_place_of(copy: object, original: object, item: object) -> object:
+    return original if item is copy else item
+
+
+def with_conversions(function: Callee, decision: Decision) -> Copying | None:
     """None where code can take each operand that the call passes as it is."""
     converted = {x: x.converter for x in decision.operands if x.converter}
     written = (x for x in decision.written if x in converted)
@@ -61,7 +93,7 @@ def with_conversions(function: Callable[..., Any], decision: Decision) -> Copyin
 
 
 def with_spare_outs(
-    function: Callable[..., Any], pairs: Iterable[tuple[Operand, Operand]], spare: Converter
+    function: Callee, pairs: Iterable[tuple[Operand, Operand]], spare: Converter
 ) -> Copying | None:
     """As in NumPy, an `out` that overlaps another array is written only after all has been read.
 

@@ -9,14 +9,17 @@ from typing import Any
 import numpy as np
 
 from fmatic.api.call.callee import Callee, LiveDevice
-from fmatic.api.call.copies import with_conversions, with_spare_outs
+from fmatic.api.call.copies import paths_of, with_conversions, with_spare_outs
 from fmatic.api.call.request import Handover, Operand, Request, Routine, Run
 from fmatic.lock import LOCK
 from fmatic.machine.target import Target
 from fmatic.runtime.arrays import Array, overlap
+from fmatic.runtime.entry.sources import Alike
 from fmatic.runtime.jit.layout import Layout
 from fmatic.runtime.jit.specialisation import Specialisation
 from fmatic.runtime.platform.host import host_target
+
+_DATA = list, tuple, int, float, complex, np.number
 
 
 class Host(LiveDevice):
@@ -39,16 +42,23 @@ class Host(LiveDevice):
         decision = self.decision(request)
         function.note_writes(operand.source for operand in decision.written)
         if converting := with_conversions(function, decision):
-            return converting(*args, **kwargs)
+            if any(x.converter and not isinstance(x.given, _DATA) for x in decision.operands):
+                return converting(*args, **kwargs)
+            alike = Alike(any_shape=True, by_value=False, converted=converting.paths)
+            return function.forward(converting.if_unwritten, args, kwargs, alike)
         if isinstance(decision, Handover):
             if not decision.repeats:
                 return decision.function(*args, **kwargs)
-            return function.forward(decision.function, args, kwargs, any_shape=decision.any_shape)
+            return function.forward(decision.function, args, kwargs, Alike(decision.any_shape))
         code = specialisation_of(decision.routine, self.target)
         if pairs := _overlapping(decision):
             code.bind([operand.value for operand in decision.operands])  # which names other faults
             if separating := with_spare_outs(function, pairs, np.empty_like):
-                return separating(*args, **kwargs)
+                paths = paths_of(pairs[0])
+                if len(paths) < 2:  # the other is a global
+                    return separating(*args, **kwargs)
+                alike = Alike(any_shape=True, by_value=False, overlapping=paths)
+                return function.forward(separating, args, kwargs, alike)
             request.overlap = pairs[0]
             return self.serve(request)
         sources = [operand.source for operand in decision.operands]

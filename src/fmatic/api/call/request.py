@@ -19,6 +19,10 @@ from fmatic.runtime.jit.specialisation import DEFAULT, Returns
 Converter = Callable[[Any], Array]
 
 
+class NotNumbers(TypeError):
+    """A converter of lists has met one that is to be taken item by item."""
+
+
 class Operand:
     """An array, number or constant of a call. Without a source, a result for the call to make."""
 

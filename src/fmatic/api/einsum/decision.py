@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 else:
     handovers = Late("fmatic.api.einsum.handovers")
 
+PLAIN = np.ndarray, np.memmap  # NumPy gives the results of any other subclass in that subclass
 MAX_OPERANDS = 24
 MAX_AXES = 32  # distinct ones, in all
 # Beyond these, the array libraries' own products were faster on an H100.
@@ -70,11 +71,12 @@ def decide_product(convention: ProductConvention, request: Request, device: Devi
     inputs = {x.source: x.value for x in operands if not x.is_out}
     constants = [x.known for x in inputs.values() if isinstance(x, Handle)]
     is_sparse = any(known.has_gaps for known in constants)
+    repeats = _is_compared_by_value([*request.call.args, *kwargs.values()])
     if not all(map(_is_plain, operands)):
         reason = "an operand is no plain array, or `out` is no plain, writeable one"
         if any(isinstance(operand.given, Handle) for operand in operands):
             return Handover(reason, partial(handovers.dense_call, convention.reference))
-        return Handover(reason, convention.reference)
+        return Handover(reason, convention.reference, repeats=repeats)
     inexact = inexact_dtype([*inputs.values()]) if constants else None
     inputs |= {n: _stand_in(x.known, inexact) for n, x in inputs.items() if isinstance(x, Handle)}
     args = tuple(inputs.get(n, x) for n, x in enumerate(request.call.args))
@@ -86,7 +88,6 @@ def decide_product(convention: ProductConvention, request: Request, device: Devi
         function = partial(handovers.sparse_call, convention)
     elif constants:
         function = partial(handovers.dense_call, function)
-    repeats = _is_compared_by_value([*request.call.args, *kwargs.values()])
     return Handover(found.reason, function, operands, repeats, found.any_shape and not constants)
 
 
@@ -94,16 +95,16 @@ def _is_plain(operand: Operand) -> bool:
     """Anything else may have its own idea of the call, which NumPy honours."""
     value = operand.value
     if operand.is_out:
-        return type(value) is np.ndarray and value.flags.writeable and not self_overlapping(value)
-    return type(value) is np.ndarray or isinstance(value, Handle)
+        return type(value) in PLAIN and value.flags.writeable and not self_overlapping(value)
+    return type(value) in PLAIN or isinstance(value, Handle)
 
 
 def _is_compared_by_value(argument: Any, depth: int = 2) -> bool:
     """Whether the entry, before it forwards a call, tells this from others of its type."""
     if type(argument) in (list, tuple):
         return depth > 0 and all(_is_compared_by_value(item, depth - 1) for item in argument)
-    exact = (np.ndarray, str, int, bool, NoneType, EllipsisType)
-    return type(argument) in exact or isinstance(argument, (type, np.dtype, Handle))
+    exact = (str, int, bool, NoneType, EllipsisType)
+    return type(argument) in exact or isinstance(argument, (np.ndarray, type, np.dtype, Handle))
 
 
 def _run(product: Contraction, operands: Sequence[Operand], device: Device) -> Run:

@@ -9,7 +9,7 @@ import numpy as np
 
 from fmatic.api.call.callee import Arguments, Device, Keywords, ProductConvention
 from fmatic.api.call.request import Decision, Request
-from fmatic.api.einsum.decision import decide_product, inexact_dtype, is_inexact
+from fmatic.api.einsum.decision import PLAIN, decide_product, inexact_dtype, is_inexact
 from fmatic.api.function import DropIn
 from fmatic.frontends.einsum.subscripts import (
     ELLIPSIS,
@@ -87,12 +87,12 @@ class Product(DropIn):
         """Beside a constant, integers are converted to the floats that they meet."""
         request = super().bind(call)
         inputs = [operand for operand in request.operands if not operand.is_out]
-        arrays = [operand for operand in inputs if type(operand.value) is np.ndarray]
+        arrays = [operand for operand in inputs if type(operand.value) in PLAIN]
         constants = sum(isinstance(operand.value, Handle) for operand in inputs)
         if constants and constants + len(arrays) == len(inputs):
             inexact = inexact_dtype([operand.value for operand in inputs])
             for operand in arrays if inexact else ():
-                if not is_inexact(operand.value.dtype):
+                if not (operand.converter or is_inexact(operand.value.dtype)):
                     operand.convert(partial(np.asarray, dtype=inexact))
         return request
 

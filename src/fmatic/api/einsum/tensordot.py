@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from fmatic.api.einsum.decision import PLAIN
 from fmatic.api.einsum.dropins import einsum
 from fmatic.api.foreign.libraries import library_of
 from fmatic.frontends.einsum.subscripts import LETTERS
@@ -41,8 +42,8 @@ def tensordot(a: Any, b: Any, axes: int | Sequence[int | Sequence[int]] = 2) -> 
     return np.asarray(result) if isinstance(result, np.generic) else result
 
 
-def _is_inexact(array: object) -> bool:
-    return type(array) is np.ndarray and (array.dtype.kind in "fc" or is_narrow(array.dtype))
+def _is_inexact(array: Any) -> bool:
+    return type(array) in PLAIN and (array.dtype.kind in "fc" or is_narrow(array.dtype))
 
 
 def _has_constant(*operands: object) -> bool:

@@ -9,14 +9,15 @@ from inspect import Parameter, Signature, signature
 
 import numpy as np
 
-from fmatic.api.call.request import Operand, Request
+from fmatic.api.call.request import NotNumbers, Operand, Request
 from fmatic.frontends.python import program
 from fmatic.frontends.python.kernels import KernelSource
+from fmatic.frontends.python.values.emitter import FARTHEST
 from fmatic.frontends.python.values.kinds import regrouped
 from fmatic.frontends.python.values.scalars import PYTHON_TYPES, limits
 from fmatic.frontends.typenames import parse_type
 from fmatic.ir.known import Handle
-from fmatic.ir.plain import require_plain
+from fmatic.ir.plain import NUMBERS, require_plain
 from fmatic.ir.signature import Argument, ArrayType, Element
 from fmatic.runtime.arrays import Array, element_of
 from fmatic.runtime.entry.sources import Call, Held, Path, Source, mapped
@@ -44,11 +45,12 @@ class Passed(Operand):
         self.core_rank = core_rank  # None where the signature does not cover it
         self.type: ArrayType | Element | None = None  # an array's is settled with the others'
         self.weak = False
+        self.size = ""  # the run-time extent that an integer is
 
     @property
     def argument(self) -> Argument:
         assert self.type is not None
-        return Argument(self.name, self.type, weak=self.weak)
+        return Argument(self.name, self.type, weak=self.weak, size=self.size)
 
 
 class Binding(Request):
@@ -67,6 +69,7 @@ class Binding(Request):
         super().__init__(call, [])
         self.sizing, self._scalars = sizing, scalars
         self.kernel = kernel
+        self.sizers: dict[str, int] = {}  # those of `sizing` that could be extents
         self.watches: list[Holds] = []
         self.tree: dict[str, object] = {}
         self.form: list[Hashable] = []  # the tuples and constants, with None for each `Passed`
@@ -75,7 +78,7 @@ class Binding(Request):
 
     @property
     def key(self) -> Hashable:
-        return *self.form, *((x.type, x.weak) for x in self.operands)
+        return *self.form, *((x.type, x.weak, x.size) for x in self.operands)
 
     @property
     def arrays(self) -> list[Passed]:
@@ -87,6 +90,16 @@ class Binding(Request):
         return [
             range(0 if x.core_rank is None else x.value.ndim - x.core_rank) for x in self.arrays
         ]
+
+    def with_sizes(self, sizes: Mapping[str, str]) -> Binding:
+        """The same call, in which each of these integers is that run-time extent."""
+        if not sizes:
+            return self
+        other = Binding(self.kernel, self.call, {*self.sizing} - {*sizes})
+        other.overlap = self.overlap
+        for passed in other.operands:
+            passed.size = sizes.get(passed.name, "")
+        return other
 
     def settle(self, types: Iterable[ArrayType]) -> None:
         """Gives each array its type."""
@@ -189,6 +202,8 @@ class Binding(Request):
         if passed.name in self._scalars:
             return True
         if isinstance(value, (int, np.integer)) and passed.name in self.sizing:
+            if type(value) in (int, np.int64) and 0 <= value < FARTHEST:
+                self.sizers[passed.name] = int(value)
             return False
         if isinstance(value, Handle) and passed.core_rank in (None, len(value.known.shape)):
             return False
@@ -200,7 +215,9 @@ class Binding(Request):
             passed.type, passed.weak = _WEAK[type(value)], True
         elif isinstance(value, np.generic) and element_of(value.dtype):
             passed.type = element_of(value.dtype)
-        elif passed.core_rank is not None or isinstance(value, list) or _is_array(value):
+        elif passed.core_rank is None and isinstance(value, list):
+            passed.convert(partial(_from_numbers, passed.name))
+        elif passed.core_rank is not None or _is_array(value):
             passed.convert(partial(_readable, passed.name))
         else:
             return False
@@ -247,9 +264,20 @@ def _is_list_of_objects(value: object) -> bool:
     )
 
 
+def _from_numbers(name: str, items: list[object]) -> Array:
+    if NUMBERS.issuperset(map(type, items)) and not (array := np.array(items)).dtype.hasobject:
+        return array
+    if _is_list_of_objects(items):
+        raise NotNumbers
+    return _readable(name, items)
+
+
 def _readable(name: str, value: object) -> Array:
     require_plain(f"`{name}`", value)
-    result: Array = np.asarray(memoryview(value) if isinstance(value, bytes) else value)
+    if isinstance(value, np.ndarray):
+        result: Array = value
+    else:
+        result = np.asarray(memoryview(value) if isinstance(value, bytes) else value)
     if not result.dtype.isnative:
         result = result.astype(result.dtype.newbyteorder("="))
     if element_of(result.dtype) is None:

@@ -2,29 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from itertools import count
 
+import numpy as np
+
+from fmatic.analysis.rounding import is_relaxed, rounds_by_extents
 from fmatic.api.call.callee import Device
+from fmatic.api.call.host import Host
 from fmatic.api.call.request import Operand, Routine, Run
 from fmatic.api.kernel.answers import answer_of
 from fmatic.api.kernel.arguments import Binding
+from fmatic.api.kernel.sizes import History, is_brief, short_vectors
 from fmatic.frontends.python.program import Translation, translate
 from fmatic.frontends.python.syntax.outside import MISSING, Assumption, Entry, Field
+from fmatic.ir.errors import CompileError
 from fmatic.ir.plain import require_plain
 from fmatic.ir.signature import evaluate
 from fmatic.pipeline.options import Options
-from fmatic.runtime.arrays import type_of
+from fmatic.runtime.arrays import blank, type_of
 from fmatic.runtime.entry.sources import Held
 from fmatic.runtime.entry.watches import ABSENT, Attribute, Holds, Item
-from fmatic.runtime.jit.layout import Layout
+from fmatic.runtime.jit.layout import Layout, Varying, describe, kept_apart
 
 
 class KernelRoutine(Routine):
     def __init__(self, translation: Translation, options: Options) -> None:
         program, held = translation.program, translation.held
         super().__init__(program, options, *answer_of(translation.result), translation.errors)
-        self.translation = translation
+        self.translation, self.is_relaxed = translation, is_relaxed(program)
         require_plain("a global array", held)
         self.watches = list(map(_watch, translation.assumptions))
         hidden = program.signature.arguments[len(program.signature.arguments) - len(held) :]
@@ -41,34 +48,91 @@ class KernelRoutine(Routine):
         return all(low <= evaluate(size, sizes) <= high for size, low, high in conditions)
 
 
-def decide_kernel(binding: Binding, device: Device, options: Options) -> Run:
-    """Raises `NeedsValues` where an integer argument turns out to set a size."""
-    arrays, family = [passed.value for passed in binding.arrays], binding.key
+class Translating:
+    """Chooses the layout for one call, and finds or makes its routine."""
 
-    def make(layout: Layout) -> KernelRoutine:
-        routine = KernelRoutine(
-            translate(binding.to_translate(layout, device.makes_views)), options
-        )
-        if binding.overlap:
-            routine.shared = range(len(routine.program.signature.arguments))
-        return routine
+    def __init__(self, binding: Binding, device: Device, options: Options) -> None:
+        self.binding, self.device, self.options = binding, device, options
+        self.family = binding.key
+        self.arrays = [passed.value for passed in binding.arrays]
 
-    def translated(layout: Layout) -> KernelRoutine:
+    def decided(self) -> Run:
+        """Raises `NeedsValues` where an integer argument turns out to set a size."""
+        if not isinstance(self.device, Host):
+            return self._usual()
+        binding = self.binding
+        shapes = [*(array.shape for array in self.arrays), *((n,) for n in binding.sizers.values())]
+        kind = "history", *((x.dtype, x.ndim) for x in self.arrays), *binding.sizers
+        history = self.device.function.specialise(kind, lambda: History(shapes))
+        # The items of a stack lie in lanes, which takes constant extents.
+        changing = history.changing(shapes, self._layout(None, ()))
+        if changing and not any(binding.batch_axes):
+            run = self._general(changing, history)
+            if run and not rounds_by_extents(run.routine.program):
+                return run
+        run = (binding.sizers and self._general(None, history)) or self._usual()
+        vectors = None if binding.kernel.core else short_vectors(shapes)
+        if vectors and is_relaxed(run.routine.program):
+            general = self._general(vectors, history)
+            return general if general and is_brief(general.routine.program) else run
+        return run
+
+    def _usual(self) -> Run:
+        layout = partial(self.device.layout, self.arrays, self.binding.batch_axes, self.family)
+        return self._run(lambda fixed: (self.binding, layout(fixed)))
+
+    def _general(self, varying: Varying | None, history: History) -> Run | None:
+        """With integers as extents too. None where the kernel needs one of those to be known."""
+        arrays = len(self.arrays)
+
+        def prepared(fixed: Collection[int]) -> tuple[Binding, Layout]:
+            layout = self._layout(varying, fixed)
+            sizers = zip(self.binding.sizers, layout.types[arrays:], strict=True)
+            sizes = {name: n for name, kind in sizers if isinstance(n := kind.shape[0], str)}
+            return self.binding.with_sizes(sizes), layout._replace(types=layout.types[:arrays])
+
+        binding, layout = prepared(())
+        key = *binding.form, layout.key
+        if key in history.refused or (varying is None and binding is self.binding):
+            return None
+        try:
+            return self._run(prepared)
+        except CompileError:
+            history.refused.add(key)
+            return None
+
+    def _layout(self, varying: Varying | None, fixed: Collection[int]) -> Layout:
+        """An integer that sets a size counts as an array of that length."""
+        assert self.device.target is not None
+        integers = [blank((n,), np.uint8) for n in self.binding.sizers.values()]
+        loose = [*self.binding.batch_axes, *[()] * len(integers)]
+        capacity = self.device.target.cpu.last_cache.capacity
+        return describe([*self.arrays, *integers], loose, capacity, fixed, varying)
+
+    def _run(self, prepared: Callable[[Collection[int]], tuple[Binding, Layout]]) -> Run:
+        binding, layout = prepared(())
+        routine = self._routine(binding, layout)
+        # Only a translation shows which constants the kernel uses. Their extents are compiled in.
+        if (extents := routine.translation.extents) and layout.sizes:
+            binding, layout = prepared(extents)
+            routine = self._routine(binding, layout)
+        conditions = [*layout.conditions, *routine.translation.conditions]
+        conditions += kept_apart(layout) if routine.is_relaxed else ()
+        return Run(routine, [*binding.operands, *routine.held], conditions, binding.watches)
+
+    def _routine(self, binding: Binding, layout: Layout) -> KernelRoutine:
+        def make() -> KernelRoutine:
+            request = binding.to_translate(layout, self.device.makes_views)
+            routine = KernelRoutine(translate(request), self.options)
+            if binding.overlap:
+                routine.shared = range(len(routine.program.signature.arguments))
+            return routine
+
         binding.settle(layout.types)
         key = binding.key, layout.key, binding.overlap is None
         # A translation may hold for only some of the sizes that share a layout.
-        routines = (device.routine((key, number), lambda: make(layout)) for number in count())
+        routines = (self.device.routine((key, number), make) for number in count())
         return next(routine for routine in routines if routine.serves(layout.sizes))
-
-    def layout_with(fixed: Collection[int]) -> Layout:
-        return device.layout(arrays, binding.batch_axes, family, fixed)
-
-    routine = translated(layout := layout_with(()))
-    # Only a translation shows which constants the kernel uses. Their extents are compiled in.
-    if (extents := routine.translation.extents) and layout.sizes:
-        routine = translated(layout := layout_with(extents))
-    conditions = [*layout.conditions, *routine.translation.conditions]
-    return Run(routine, [*binding.operands, *routine.held], conditions, binding.watches)
 
 
 def _watch(assumption: Assumption) -> Holds:

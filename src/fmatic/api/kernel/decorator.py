@@ -16,7 +16,7 @@ from fmatic.api.call.items import Items
 from fmatic.api.call.request import Decision, Handover, Request, Run
 from fmatic.api.function import Function
 from fmatic.api.kernel.arguments import Binding, parameters_of, parsed_types
-from fmatic.api.kernel.decision import decide_kernel
+from fmatic.api.kernel.decision import Translating
 from fmatic.api.kernel.reference import over_items
 from fmatic.frontends.flags import Fastmath, parse_flags
 from fmatic.frontends.python.kernels import KernelSource
@@ -103,7 +103,7 @@ class Kernel(Function, KernelSource, Generic[P, R]):
         """Tries again with each integer argument that turns out to set a size compiled in."""
         options = replace(default_options(), tune=True) if self.tune else default_options()
         try:
-            return decide_kernel(binding, device, options)
+            return Translating(binding, device, options).decided()
         except NeedsValues as error:
             if error.names <= {*binding.sizing}:
                 raise

@@ -29,7 +29,7 @@ from fmatic.runtime.jit.specialisation import Specialisation
 Options = Mapping[str, Any]  # the value of every parameter, by name
 GufuncSignature = str | Callable[[Options], str]
 
-_PLAIN_ARRAYS = (np.ndarray, list, tuple)  # NumPy gives a subclass's results in that subclass
+_PLAIN_ARRAYS = np.ndarray, np.memmap, list, tuple  # any other subclass gets results of its own
 _OF_AN_ITEM = ("Singular matrix", "positive definite", "converge")  # errors that are not of shapes
 
 

@@ -108,7 +108,7 @@ class _Translator:
             if isinstance(argument.type, ArrayType)
             for size in argument.type.shape
             if isinstance(size, str)
-        }
+        } | {p.size(argument.size): argument.size for argument in self.arguments if argument.size}
         e.least_extents = request.least_extents
         self.names = [p.size(name) for name in signature.names]
         e.strides = {
@@ -162,6 +162,8 @@ class _Translator:
         parts = self.inputs[index]
         if given.type is Element.bool:
             parts = (self.e.integer(ops.NE, parts[0], 0),)
+        elif given.size:
+            parts = (self.parameters.size(given.size),)
         elif is_integer(given.type):
             self.e.integers[parts[0]] = given.name
         return Scalar(given.type, *parts, weak=given.weak)

@@ -19,7 +19,7 @@ from fmatic.late import Late
 from fmatic.lock import LOCK
 from fmatic.runtime.arrays import Array
 from fmatic.runtime.entry import objects
-from fmatic.runtime.entry.sources import Call, Held, Source
+from fmatic.runtime.entry.sources import Alike, Call, Held, Source
 from fmatic.runtime.entry.watches import Holds
 from fmatic.runtime.jit.layout import Condition, Layout, describe
 from fmatic.runtime.jit.specialisation import Specialisation
@@ -131,19 +131,18 @@ class Dispatcher(_Vectorcall):
         function: Callable[..., T],
         args: Sequence[object],
         kwargs: Mapping[str, object],
-        *,
-        any_shape: bool = False,
+        alike: Alike,
     ) -> T:
         """Passes this call to `function`, and those like it. `function` must be right for all."""
         answer = function(*args, **kwargs)
         # A route costs more than most calls, so shapes that never return get none.
-        shapes = () if any_shape else tuple([a.shape for a in args if type(a) is np.ndarray])
+        shapes = [() if alike.any_shape else x.shape for x in args if isinstance(x, np.ndarray)]
         with LOCK:
-            first = shapes not in self._forwarded
-            _recall(self._forwarded, shapes, bool)
+            first = (*shapes,) not in self._forwarded
+            _recall(self._forwarded, (*shapes,), bool)
         if not first:
             self._remember(
-                lambda n: routing.forwarding_route(n, Call(args, kwargs), function, any_shape)
+                lambda n: routing.forwarding_route(n, Call(args, kwargs), function, alike)
             )
         return answer
 

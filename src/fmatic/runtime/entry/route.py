@@ -176,6 +176,13 @@ class Route:
             slot, first = self.copy((slot, objects.LIST_ITEMS)), 0
         return [(slot, first + 8 * index) for index in range(len(sequence))]
 
+    def expect_list(self, place: Place, like: Sequence[object]) -> None:
+        """Tests for a list of any length that starts with an item of the same type."""
+        slot = self.expect_type(place, list)
+        if like and not objects.IS_FREE_THREADED:
+            self.expect((slot, objects.SIZE), (1, ANY[1]))
+            self.expect_type((self.copy((slot, objects.LIST_ITEMS)), 0), type(like[0]))
+
     def expect_array(
         self,
         place: Place,
@@ -187,15 +194,17 @@ class Route:
         """Tests for this dtype and these of its flags. Gives the first slot of what was found."""
         found = self.new_slots(4)
         slot = self._spare if data_slot is None else data_slot
+        kind = self.kept(type(like))
         tested = 1 if like.flags.num & flags & objects.C_CONTIGUOUS else 2
         ranges = (word for axis in axes for within in axis[:tested] for word in _range(within))
-        self.row(Row.ARRAY, *place, slot, *_kind(like, flags), found, like.itemsize, *ranges)
+        self.row(Row.ARRAY, *place, kind, slot, *_kind(like, flags), found, like.itemsize, *ranges)
         return found
 
     def expect_fixed(self, place: Place, like: Array, flags: int, data_slot: int) -> None:
         """The same for its very shape, where the flags say C order."""
         padding = [0] * (rows.FIXED_AXES - like.ndim)
-        self.row(Row.FIXED, *place, data_slot, *_kind(like, flags), *like.shape, *padding)
+        kind = self.kept(type(like))
+        self.row(Row.FIXED, *place, kind, data_slot, *_kind(like, flags), *like.shape, *padding)
 
     def expect_gap(self, slots: Sequence[int], a: Array, b: Array) -> None:
         """Tests that two fixed arrays overlap if these do, and only then."""

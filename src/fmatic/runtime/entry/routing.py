@@ -6,7 +6,7 @@ never changes the answer.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -20,7 +20,7 @@ from fmatic.runtime.entry.native import Native, c_address
 from fmatic.runtime.entry.route import ANY, Place, Range, Route, exactly, in_slot
 from fmatic.runtime.entry.route import Unroutable as Unroutable
 from fmatic.runtime.entry.rows import Row
-from fmatic.runtime.entry.sources import Call, Held, Path, Source, path_of
+from fmatic.runtime.entry.sources import Alike, Call, Held, Path, Source, path_of
 from fmatic.runtime.entry.watches import Holds
 from fmatic.runtime.jit.frame import OUTCOME
 from fmatic.runtime.jit.layout import UNBOUNDED, Condition, distinct_elements
@@ -33,36 +33,47 @@ _MOST_DEPTH = 4
 Leaf = Callable[[Path, Place, Any], None]
 
 
-def _walk(route: Route, call: Call, leaf: Leaf) -> None:
-    """Tests the call's tuples and lists, and has `leaf` test everything inside and beside them."""
+def _walk(route: Route, call: Call, leaf: Leaf, whole: Collection[Path] = ()) -> None:
+    """Tests the call's tuples and lists, but for those at `whole`, and has
+    `leaf` test everything inside and beside them."""
     named: list[tuple[int | str, object]] = [*enumerate(call.args), *call.kwargs.items()]
     pending: list[tuple[Path, Place, Any]] = [((n,), route.argument(n), v) for n, v in named[::-1]]
     while pending:
         path, place, value = pending.pop()
         nests = isinstance(value, tuple) or type(value) is list
-        if nests and len(value) <= _MOST_ITEMS and len(path) <= _MOST_DEPTH:
+        if nests and len(value) <= _MOST_ITEMS and len(path) <= _MOST_DEPTH and path not in whole:
             places = route.expect_items(place, value)
             pending += [((*path, i), places[i], item) for i, item in enumerate(value)]
         else:
             leaf(path, place, value)
 
 
-def forwarding_route(native: Native, call: Call, function: object, any_shape: bool) -> Route:
+def forwarding_route(native: Native, call: Call, function: object, alike: Alike) -> Route:
     route = Route(native, len(call.args), list(call.kwargs), 0)
+    found: dict[Path, int] = {}
 
     def leaf(path: Path, place: Place, value: Any) -> None:
-        if type(value) is np.ndarray:
+        if isinstance(value, np.ndarray):
+            extents = (1, UNBOUNDED) if path in alike.overlapping else ANY
             axes = zip(value.shape, value.strides, strict=True)
-            ranges = [(ANY, ANY) if any_shape else (exactly(n), exactly(s)) for n, s in axes]
-            route.expect_array(place, value, ranges, objects.WRITEABLE)
-        elif type(value) in (str, bool) or (type(value) is int and len(path) > 1):
+            ranges = [
+                (extents, ANY) if alike.any_shape else (exactly(n), exactly(s)) for n, s in axes
+            ]
+            found[path] = route.expect_array(place, value, ranges, objects.WRITEABLE)
+        elif type(value) is list and path in alike.converted:
+            route.expect_list(place, value)
+        elif alike.by_value and (type(value) in (str, bool) or (type(value) is int and path[1:])):
             route.expect_equal(place, value)
-        elif isinstance(value, (type, np.dtype, Handle)):
+        elif alike.by_value and isinstance(value, (type, np.dtype, Handle)):
             route.expect_identical(place, value)
         else:
             route.expect_type(place, type(value))
 
-    _walk(route, call, leaf)
+    _walk(route, call, leaf, alike.converted)
+    if not found.keys() >= {*alike.overlapping}:
+        raise Unroutable
+    if alike.overlapping:
+        route.row(Row.OVERLAP, *(found[path] for path in alike.overlapping), True)
     passed = (in_slot(slot) for slot in (rows.ARGUMENTS, rows.COUNT, rows.KEYWORDS))
     answer = route.invoke(c_address("PyObject_Vectorcall"), [route.held(function), *passed])
     route.row(Row.END, *in_slot(answer))
@@ -140,8 +151,6 @@ class _Writer:
 
     def _take_array(self, index: int, place: Place, type: ArrayType) -> None:
         argument, array = self.frame.values[index], self.values[index]
-        if array.__class__ is not np.ndarray:
-            raise Unroutable
         flags = objects.ALIGNED | (objects.WRITEABLE if argument.written else 0)
         axes: list[tuple[Range, Range]] = [(_like(extent), ANY) for extent in array.shape]
         if argument.bare:
@@ -198,6 +207,8 @@ class _Writer:
                         uses.append((stride, (found + rows.STRIDES, 8 * axis)))
                 if argument.written:
                     conditions += distinct_elements(array, type)
+        integers = enumerate(self.frame.values)
+        uses += [(x.size, in_slot(self.frame.slots[index])) for index, x in integers if x.size]
         for name, slot in self.frame.names.items():
             # A name that no use here fixes is a stride that no access multiplies by.
             first = next((use for use in uses if use[0] == name), None)

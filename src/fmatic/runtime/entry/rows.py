@@ -31,7 +31,7 @@ LATEST, HINTS, HINT_MASK, ROUTE_COUNT, ROUTES = range(5)
 
 
 class Row(IntEnum):
-    # place, data slot, dtype, flag mask, flags, ndim, first of four slots, item size, and for
+    # place, type, data slot, dtype, flag mask, flags, ndim, first of four slots, item size, and for
     # each axis a range of extents and, unless the flags say C order, of strides: tests an array
     ARRAY = 0
     # place, slot, range: copies a word and tests it
@@ -52,8 +52,8 @@ class Row(IntEnum):
     SIZE = 6
     # place, object: tests for an equal object of the same type
     EQUAL = 7
-    # place, data slot, dtype, flag mask, flags, ndim, extents: tests an array of one shape in C
-    # order. A tiny call has only those, and half of its time would go to `ARRAY` and `OVERLAP`.
+    # place, type, data slot, dtype, flag mask, flags, ndim, extents: tests an array of one shape in
+    # C order. A tiny call has only those, and half of its time would go to `ARRAY` and `OVERLAP`.
     FIXED = 8
     # two data slots, range: tests the distance from the second array to the first
     GAP = 9

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
 
 class Held:
@@ -15,6 +15,15 @@ class Held:
 
 Path = tuple[int | str, ...]  # a position or keyword, then an index into each tuple on the way
 Source = int | str | Path | Held
+
+
+class Alike(NamedTuple):
+    """Which calls count as like one that is passed on. All have its types, dtypes and ranks."""
+
+    any_shape: bool = False  # or only its shapes and strides
+    by_value: bool = True  # only its strings, dtypes, constants and the integers of its lists
+    converted: Collection[Path] = ()  # lists and tuples whose items may be any
+    overlapping: Collection[Path] = ()  # two arrays that overlap
 
 
 def path_of(source: int | str | Path) -> Path:
@@ -32,11 +41,11 @@ def _like(tree: Any, items: list[object]) -> Any:
     return tree._make(items) if hasattr(tree, "_make") else type(tree)(items)
 
 
-def _replaced(tree: Any, path: Sequence[Any], value: object) -> object:
+def replaced(tree: Any, path: Sequence[Any], value: object) -> object:
     if not path:
         return value
     items = [*tree]
-    items[path[0]] = _replaced(items[path[0]], path[1:], value)
+    items[path[0]] = replaced(items[path[0]], path[1:], value)
     return _like(tree, items)
 
 
@@ -53,7 +62,7 @@ class Call:
         args, kwargs = [*self.args], {**self.kwargs}
         for (first, *rest), value in zip(paths, values, strict=True):
             holder: Any = kwargs if isinstance(first, str) else args
-            holder[first] = _replaced(holder[first], rest, value)
+            holder[first] = replaced(holder[first], rest, value)
         return Call(args, kwargs)
 
     def _value(self, source: Source) -> object:

@@ -217,7 +217,7 @@ class _Entry(CBuilder):
         """The fields that both kinds of row begin with. Gives the array, its data's slot, its
         flags and ndim. Stores come last, since a load may have to wait for their addresses."""
         array = self._place(PTR)
-        self._miss_if(self.differs(self.load(PTR, array, objects.TYPE), ARRAY_TYPE))
+        self._miss_if(self.differs(self.load(PTR, array, objects.TYPE), self._field(PTR)))
         slot = self._slot()
         self._miss_if(self.differs(self._dtype(array), self._field()))
         flags = self.integer(ops.AND, self.load_int(array, objects.FLAGS), self._field())

@@ -9,9 +9,10 @@ from __future__ import annotations
 import sys
 from bisect import bisect_right
 from collections.abc import Collection, Hashable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
-from fmatic.ir.signature import LONG_EXTENT, ArrayType, Size, evaluate, product, total
+from fmatic.ir.signature import LONG_EXTENT, ArrayType, Derived, Size, evaluate, product, total
 from fmatic.runtime.arrays import Array, inner_first, supported_element
 
 SMALL_EXTENT = 96
@@ -38,11 +39,19 @@ class Layout(NamedTuple):
         return self.types, tuple(self.conditions)
 
 
+class Varying(NamedTuple):
+    """Each array's axes that are run-time values, of one class, while their extent is in `span`."""
+
+    axes: Sequence[Collection[int]]
+    span: range
+
+
 def describe(
     arrays: Sequence[Array],
     loose: Sequence[Collection[int]],
     capacity: int,
     fixed: Collection[int] = (),
+    varying: Varying | None = None,
 ) -> Layout:
     """`loose` has the axes of each array that are run-time even when they are small.
 
@@ -50,15 +59,17 @@ def describe(
     """
     extents: dict[int, str] = {}
     strides: dict[int, str] = {}
-    large: set[str] = set()
+    classes: dict[str, range] = {}
     types = []
-    for array, axes in zip(arrays, loose, strict=True):
+    varying = varying or Varying([()] * len(arrays), range(0))
+    for array, axes, changed in zip(arrays, loose, varying.axes, strict=True):
         shape: list[Size] = list(array.shape)
         for axis, extent in enumerate(array.shape):
-            if extent > (1 if axis in axes else SMALL_EXTENT) and extent not in fixed:
+            varies = axis in changed and extent in varying.span
+            if (varies or extent > (1 if axis in axes else SMALL_EXTENT)) and extent not in fixed:
                 shape[axis] = name = extents.setdefault(extent, f"n{len(extents)}")
-                if axis not in axes:
-                    large.add(name)
+                if axis not in axes and not (varies and name in classes):
+                    classes[name] = varying.span if varies else size_class(extent)
         types.append(
             ArrayType(supported_element(array), tuple(shape), _strides(array, shape, strides))
         )
@@ -66,13 +77,13 @@ def describe(
     touched = total(map(_bytes_touched, types))
     footprint = evaluate(touched, sizes)
     in_memory = footprint > capacity
-    classes = {name: size_class(sizes[name]) for name in sorted(large)}
+    classes = dict(sorted(classes.items()))
     conditions: list[Condition] = [
         (name, *_between(sizes[name], span, fixed)) for name, span in classes.items()
     ]
     conditions.append((touched, capacity + 1, UNBOUNDED) if in_memory else (touched, 0, capacity))
-    estimates = sizes | {n: min(span[len(span) // 2], 4 * span[0]) for n, span in classes.items()}
-    if batch := next((name for name in extents.values() if name not in large), None):
+    estimates = sizes | {name: _typical(span) for name, span in classes.items()}
+    if batch := next((name for name in extents.values() if name not in classes), None):
         estimates[batch] *= max(1, TYPICAL_BYTES // max(footprint, 1))
     elif in_memory and classes:
         longest = max(classes, key=estimates.__getitem__)
@@ -82,6 +93,17 @@ def describe(
         ):
             estimates[longest] *= 2
     return Layout(tuple(types), sizes, estimates, footprint, in_memory, conditions)
+
+
+def _typical(span: range) -> int:
+    return min(span[len(span) // 2], max(4 * span[0], SMALL_EXTENT // 2))
+
+
+def kept_apart(layout: Layout) -> list[Condition]:
+    """Under which the extents that differ in this call still do. Equal ones get other code."""
+    names = [size for size, _, _ in layout.conditions if isinstance(size, str)]
+    names.sort(key=layout.sizes.__getitem__)
+    return [(Derived("-", longer, name), 1, UNBOUNDED) for name, longer in pairwise(names)]
 
 
 def _between(extent: int, span: range, fixed: Collection[int]) -> tuple[int, int]:

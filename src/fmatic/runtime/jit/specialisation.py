@@ -16,7 +16,7 @@ from fmatic.ir.signature import ArrayType, Element, Program, Signature, evaluate
 from fmatic.late import Late
 from fmatic.lock import LOCK
 from fmatic.machine.target import Target
-from fmatic.pipeline.options import Options
+from fmatic.pipeline.options import POLL, Options
 from fmatic.pipeline.settled import Settled
 from fmatic.runtime.arrays import Array, dtype_of
 from fmatic.runtime.failures import Errors, raise_failure
@@ -29,9 +29,10 @@ from fmatic.runtime.platform.pages import Executable, symbol_address
 if TYPE_CHECKING:
     from fmatic.plan.schedule.script import Chooser
     from fmatic.runtime.jit import tuning
-    from fmatic.runtime.threads import pool, workers
+    from fmatic.runtime.threads import interrupts, pool, workers
 else:
     tuning = Late("fmatic.runtime.jit.tuning")
+    interrupts = Late("fmatic.runtime.threads.interrupts")
     pool, workers = Late("fmatic.runtime.threads.pool"), Late("fmatic.runtime.threads.workers")
 
 # Indices into a signature's arguments and results: of the answer, or of each item of a tuple.
@@ -47,11 +48,15 @@ class Variant:
     def __init__(
         self, program: Program, target: Target, errors: Errors, options: Options, threaded: bool
     ) -> None:
-        options = replace(options, threaded=program.signature if threaded else None)
+        # Code that is known to be short need not be stopped.
+        poll = POLL if threaded or not work_of(program).is_bound else None
+        options = replace(options, threaded=program.signature if threaded else None, poll=poll)
         code = compile_program(program, target, options)
         find = program.linker or symbol_address
 
         def resolve(name: str) -> int:
+            if name == poll:
+                return interrupts.address(name)
             return workers.resolve(name) if threaded and name == pool.ENTRY else find(name)
 
         self._executable = Executable(code, resolve)
@@ -82,6 +87,9 @@ class Specialisation:
         self.errors = errors or {}
         self.calls = 0
         self.work = work_of(program)
+        # The sizes that are integer arguments, each with its place.
+        self.integers = {x.size: n for n, x in enumerate(signature.arguments) if x.size}
+        self.integers |= self.work.counts
         self.target = target
         self.options = replace(options, tune=False)
         self._variants: dict[bool, Variant] = {}  # by whether they may use threads
@@ -147,7 +155,7 @@ class Specialisation:
                 if isinstance(argument.type, ArrayType) and (index < count or value is not None)
             ]
         )
-        for name, place in self.work.counts.items():
+        for name, place in self.integers.items():
             value = values[place]
             sizes[name] = int(value) if isinstance(value, (int, np.integer)) else 0
         if self.tuner and self.tuner.is_due(sizes):
