@@ -259,3 +259,18 @@ def test_a_view_of_any_argument_is_a_view_that_autograd_knows():
     for view, expected in zip(parts(sample(2), b), (b[1:, ::2], b.imag), strict=True):
         before = b._version
         assert view.is_set_to(expected) and view.zero_()._version == b._version > before
+
+
+@pytest.mark.filterwarnings("error:Dynamo")
+def test_torch_compile_is_right_for_numpy_arrays_and_many_shapes():
+    graphs = []
+
+    @torch.compile(backend=lambda graph, _: graphs.append(graph) or graph)
+    def traces(x, n):
+        ones = np.ones((n, n))
+        return fm.einsum("ii", fm.matmul(x, x)) + torch.as_tensor(fm.einsum("ij->", ones))
+
+    for n in range(2, 14):
+        assert traces(torch.ones(n, n), n) == 2 * n * n
+    files = {line for g in graphs for node in g.graph.nodes for line in [node.stack_trace or ""]}
+    assert not any(fm.__path__[0] in line for line in files)

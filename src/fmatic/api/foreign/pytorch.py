@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
@@ -19,20 +18,6 @@ from fmatic.ir.signature import Element
 from fmatic.runtime.arrays import Array, dtype_of, element_of, overlap
 from fmatic.runtime.entry.sources import Call
 from fmatic.runtime.tensors import Opaque, require_plain_tensor
-
-
-def _untraced(method: Callable[..., Any]) -> Callable[..., Any]:
-    """`torch.compile` must call it as it is, and not trace the compiler inside it."""
-    disabled = None
-
-    def call(*args: Any) -> Any:
-        nonlocal disabled
-        if disabled is None and "torch._dynamo" in sys.modules:  # which takes seconds to load
-            disabled = torch.compiler.disable(method)
-        return (disabled or method)(*args)
-
-    return call
-
 
 # The elements of each dtype. NumPy's interface has no word for bfloat16.
 _ELEMENTS = {getattr(torch, element.numpy_name, None): element for element in Element}
@@ -99,7 +84,6 @@ class Torch(Viewable):
     def example(self, array: Any) -> Array:
         return self.view(array.detach())
 
-    @_untraced
     def call(self, function: Callee, args: Arguments, kwargs: Keywords) -> Any:
         try:
             return super().call(function, args, kwargs)
@@ -111,7 +95,6 @@ class Torch(Viewable):
             if "out" in kwargs:
                 _note_writes([kwargs["out"]])
 
-    @_untraced
     def call_dropin(
         self, dropin: Callee, convention: Convention, args: Arguments, kwargs: Keywords
     ) -> Any:
