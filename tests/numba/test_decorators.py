@@ -10,6 +10,7 @@ import pytest
 import fmatic.numba as nb
 from fmatic.numba import float32, float64, guvectorize, int32, njit, prange, vectorize
 from tests.harness.kernels import assert_same, sample
+from tests.harness.needs import require_module
 
 
 def ratio(a, b):
@@ -93,6 +94,37 @@ def test_guvectorize_makes_or_takes_its_outputs():
     outs = np.empty((5, 3)), np.empty(5, "i8")
     scaled(x, 2, *outs)
     assert_same(outs, expected)
+
+
+def neighbours(a, weights):
+    return weights[0] * (a[0, 1] + a[-1, 0]) + a[2, 0]
+
+
+def window(a):
+    return a[-1:2].sum()
+
+
+def test_stencils_give_numbas_answer():
+    numba, a = require_module("numba"), sample(9, 7, dtype="f4")
+    for function, args, options in [
+        (neighbours, (a, np.array([0.5])), {"standard_indexing": ("weights",), "cval": 7.0}),
+        (window, (sample(20, dtype="i1"),), {"neighborhood": ((-1, 1),)}),
+    ]:
+        ours = nb.stencil(**options)(function)
+        assert_same(ours(*args), numba.stencil(**options)(function)(*args))
+        assert_same(njit(lambda args, f=ours: f(*args))(args), ours(*args))
+    out = np.zeros(4)
+    nb.stencil(lambda a: a[1] - a[0])(np.arange(4.0) ** 2, out=out)
+    assert out.tolist() == [1, 3, 5, 0]
+    with pytest.raises(ValueError, match="pass `neighborhood=`"):
+        nb.stencil(window)
+
+
+def test_a_typed_list_is_an_argument():
+    arrays = nb.typed.List([np.ones(2), np.ones(3)])
+    assert (
+        njit(lambda arrays, numbers: arrays[1].sum() + numbers[0])(arrays, nb.typed.List([4])) == 7
+    )
 
 
 def test_what_is_left_out_is_refused_by_name():

@@ -5,16 +5,17 @@ from fmatic.numba import njit, prange
 
 from typing import Any
 
-from fmatic.numba import types
+from fmatic.numba import typed, types
 from fmatic.numba.decorators import guvectorize, jit, vectorize
+from fmatic.numba.stencils import stencil
 from fmatic.runtime.threads.workers import get_num_threads, set_num_threads
 
 njit = jit
 prange = range  # whichever loop is independent and long enough runs on threads
 
 __all__ = [
-    "get_num_threads", "guvectorize", "jit", "njit", "prange", "set_num_threads", "types",
-    "vectorize",
+    "get_num_threads", "guvectorize", "jit", "njit", "prange", "set_num_threads", "stencil",
+    "typed", "types", "vectorize",
 ]  # fmt: skip
 
 _LEFT_OUT = {
@@ -25,8 +26,6 @@ _LEFT_OUT = {
     "jitclass": "use a named tuple",
     "objmode": "call Python before or after the compiled function",
     "overload": "use `isinstance` in a plain function",
-    "stencil": "write the loop, which is as fast",
-    "typed": "use arrays, tuples, or lists that do not change",
 }
 
 

@@ -7,6 +7,7 @@ import pytest
 
 import fmatic as fm
 from tests.harness.kernels import check, sample
+from tests.harness.random_kernels import from_text
 
 
 class _Amplifier:
@@ -38,6 +39,11 @@ class Louder(_Amplifier):
 
 def test_private_names_belong_to_their_class():
     check(Louder.twice, Louder(), sample(5))
+
+
+def test_annotations_that_are_not_evaluated():
+    text = "from __future__ import annotations\ndef f(x):\n    def g(v: float) -> float:\n"
+    check(from_text(f"{text}        return v * 2\n    return g(x)\n"), 1.5)
 
 
 PROGRAM = """\

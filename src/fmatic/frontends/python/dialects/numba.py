@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import neg
 
 import numpy as np
 
@@ -155,6 +156,12 @@ def _real(e: Emitter, value: object = 0.0) -> Scalar:
     return convert(e, number, types.inexact([number.element]))
 
 
+def _abs(e: Emitter, value: object) -> Operand:
+    operand = _strong(e, value)
+    is_bool = isinstance(operand, Scalar) and operand.element is Element.bool
+    return in_type(e, operand, Element.i8) if is_bool else ufunc(e, "absolute", operand)
+
+
 def _int(e: Emitter, value: object = 0) -> Scalar:
     number = _number(e, value)
     return number if is_integer(number.element) else convert(e, number, Element.i64)
@@ -192,7 +199,7 @@ _FUNCTIONS: dict[object, callables.Function] = {
         if f.__module__ in (math.__name__, cmath.__name__)
     },
     **{function: partial(_rounded, name) for function, name in _ROUNDINGS.items()},
-    abs: lambda e, x: ufunc(e, "absolute", _strong(e, x)),
+    abs: _abs,
     complex: _complex,
     float: _real,
     int: _int,
@@ -254,7 +261,7 @@ class Numba(Dialect):
         numbers = [x for x in values if is_number(x)]
         if function in (min, max, round) and (function is round or len({*map(type, numbers)}) > 1):
             return False
-        is_small = all(abs(x) < 1 << 31 for x in numbers if isinstance(x, int))
+        is_small = function is neg or all(abs(x) < 1 << 31 for x in numbers if isinstance(x, int))
         return is_small and not any(isinstance(x, np.generic) for x in numbers)
 
     def operator(self, e: Emitter, name: str, *values: object) -> object:

@@ -40,7 +40,7 @@ def of_scalars(name: str, elements: Elements) -> Element:
     first, kinds = elements[0], {KINDS[x] for x in elements}
     if name in COMPARISONS or name in MIRRORED:
         return inexact(elements) if kinds & {*"fc"} else unified(elements)
-    if name == "absolute" or (name in _KEEP_BOOL and kinds == {"b"}):
+    if name in _KEEP_BOOL and kinds == {"b"}:
         return first
     if name == "power" and KINDS[first] == "f" and not elements[1].part.is_float:
         return first

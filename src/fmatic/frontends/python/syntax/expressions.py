@@ -60,6 +60,8 @@ from fmatic.ir.signature import Element
 if TYPE_CHECKING:
     from fmatic.frontends.python.syntax.calls import Calls, Closure
 
+_BOUNDS = ("start", "stop", "step")
+
 # What to write in place of the constructs that kernels lack.
 _INSTEAD: dict[type[ast.AST], tuple[str, str]] = {
     ast.Dict: ("a dictionary", "Use a tuple, a named tuple or an array."),
@@ -274,7 +276,7 @@ class Expressions(Control):
                 return Method(callables.METHODS[name], operand, name)
         elif not isinstance(owner, (tuple, list, Counted, slice)):
             return self.calls.outside.attribute(owner, name)
-        elif name in getattr(owner, "_fields", ()):
+        elif name in (_BOUNDS if isinstance(owner, slice) else getattr(owner, "_fields", ())):
             return getattr(owner, name)
         elif hasattr(owner, "_fields") and hasattr(type(owner), name):
             return self.calls.member(owner, name)

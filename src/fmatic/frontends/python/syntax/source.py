@@ -1,6 +1,7 @@
 """Finds a function's syntax tree, and makes sure that it is the one that Python is running."""
 
 from __future__ import annotations
+import __future__
 
 import ast
 import dis
@@ -123,7 +124,8 @@ def _compiles_to(node: ast.FunctionDef | ast.Lambda, code: CodeType) -> bool:
         outer.body.insert(0, ast.copy_location(ast.Global([node.name]), node))
     try:
         with warnings.catch_warnings(action="ignore"):
-            compiled = compile(module, code.co_filename, "exec", dont_inherit=True)
+            future = code.co_flags & __future__.annotations.compiler_flag
+            compiled = compile(module, code.co_filename, "exec", future, dont_inherit=True)
     except SyntaxError:
         return False
     # The lambdas among its defaults and decorators come before the function itself.
