@@ -16,26 +16,59 @@ from fmatic.library.linalg.elements import (
 )
 from fmatic.library.primitives import fence
 
+_LARGEST_UNBLOCKED = 96  # rows; up to here a matrix stays in the nearer caches
+_BLOCK = 32  # columns
+
+
+def _subtract_product(c: Matrix, a: Matrix, b: Matrix) -> None:
+    """`c -= a @ b`, with no temporary. Neither factor shares memory with `c`."""
+    for i in range(len(c)):
+        for j in range(c.shape[1]):
+            total = c[i, j]
+            for k in range(len(b)):
+                total -= a[i, k] * b[k, j]
+            c[i, j] = total
+
+
+def _by_columns(m: Matrix) -> Matrix:
+    """A copy in which the long columns of a block lie along the vectors."""
+    return m.T.copy().T
+
 
 def eliminate(m: Matrix, rhs: Matrix) -> Number:
     """LU with row pivoting, in place. Exchanges the rows of `rhs` too, and gives the parity."""
-    n = len(m)
+    if len(m) <= _LARGEST_UNBLOCKED:
+        return _eliminate_columns(m, rhs)
     is_odd: Number = np.False_
-    for k in range(n - 1):
+    for start in range(0, len(m), _BLOCK):
+        stop = min(start + _BLOCK, len(m))
+        block = _by_columns(m[start:, start:stop])
+        is_odd ^= _eliminate_columns(block, m[start:], rhs[start:])
+        upper = m[start:stop, stop:].copy()
+        _substitute_rows(block, upper, True)
+        m[start:, start:stop], m[start:stop, stop:] = block, upper
+        _subtract_product(m[stop:, stop:], block[stop - start :].copy(), upper)
+    return is_odd
+
+
+def _eliminate_columns(m: Matrix, *others: Matrix) -> Number:
+    n, width = m.shape
+    is_odd: Number = np.False_
+    for k in range(min(n - 1, width)):
         best, largest = k, size(m[k, k])
         for i in range(k + 1, n):
             if size(m[i, k]) > largest:
                 best, largest = i, size(m[i, k])
         for i in range(k + 1, n):
             if i == best:
-                exchange(m, k, i)
-                exchange(rhs, k, i)
+                for each in (m, *others):
+                    exchange(each, k, i)
         is_odd ^= best != k
         pivot = m[k, k] if largest != 0 else m.dtype.type(1)
         for i in range(k + 1, n):
             # A reciprocal or an FMA would leave rounding errors of a row that should vanish.
             factor = m[i, k] = quotient(m[i, k], pivot)
-            for j in range(k + 1, n):
+            for j in range(k + 1, width):
                 m[i, j] -= fence(factor * m[k, j])
     return is_odd
 
@@ -61,7 +94,17 @@ def _noise_level(m: Matrix) -> Number:
 
 def substitute(lower: Matrix, x: Matrix, has_unit_diagonal: bool) -> None:
     """Solves with a lower triangle, in place."""
-    for i in range(len(lower)):
+    if len(x) <= _LARGEST_UNBLOCKED:
+        _substitute_rows(lower, x, has_unit_diagonal)
+        return
+    for start in range(0, len(x), _BLOCK):
+        stop = min(start + _BLOCK, len(x))
+        _substitute_rows(lower[start:, start:], x[start:stop], has_unit_diagonal)
+        _subtract_product(x[stop:], lower[stop:, start:stop], x[start:stop].copy())
+
+
+def _substitute_rows(lower: Matrix, x: Matrix, has_unit_diagonal: bool) -> None:
+    for i in range(len(x)):
         for k in range(i):
             factor = lower[i, k]
             for j in range(x.shape[1]):
@@ -87,19 +130,34 @@ def solved(a: Matrix, b: Matrix) -> tuple[Matrix, Number]:
 
 def cholesky_lower(a: Matrix) -> tuple[Matrix, Number]:
     """From the lower triangle. Also gives whether a pivot is negative, or lost in rounding."""
-    lower = np.zeros(a.shape, a.dtype)
+    n, lower = len(a), np.zeros(a.shape, a.dtype)
+    if n <= _LARGEST_UNBLOCKED:
+        return lower, _cholesky_columns(a, lower, a, 0)
+    is_indefinite: Number = np.False_
+    for start in range(0, n, _BLOCK):
+        stop = min(start + _BLOCK, n)
+        rest, across = a[start:, start:stop].copy(), lower[start:stop, :start].T.conj().copy()
+        _subtract_product(rest, lower[start:, :start], across)
+        block = np.zeros(rest.shape[::-1], a.dtype).T
+        is_indefinite |= _cholesky_columns(_by_columns(rest), block, a, start)
+        lower[start:, start:stop] = block
+    return lower, is_indefinite
+
+
+def _cholesky_columns(rest: Matrix, lower: Matrix, a: Matrix, start: int) -> Number:
+    """`rest` is some columns of `a` from `start` on, less what the earlier ones account for."""
     is_indefinite = np.False_
-    for j in range(len(a)):
-        square = a[j, j].real
+    for j in range(rest.shape[1]):
+        square = rest[j, j].real
         for k in range(j):
             square -= squared(lower[j, k])
-        is_indefinite |= (square <= 0) | (square < a[j, j].real * _noise_level(a))
+        is_indefinite |= (square <= 0) | (square < a[start + j, start + j].real * _noise_level(a))
         root = np.sqrt(square)
         shrink = 1 / root
         lower[j, j] = root
-        for i in range(j + 1, len(a)):
-            rest = a[i, j]
+        for i in range(j + 1, len(rest)):
+            total = rest[i, j]
             for k in range(j):
-                rest -= lower[i, k] * lower[j, k].conjugate()
-            lower[i, j] = times(rest, shrink)
-    return lower, is_indefinite
+                total -= lower[i, k] * lower[j, k].conjugate()
+            lower[i, j] = times(total, shrink)
+    return is_indefinite

@@ -186,3 +186,15 @@ def test_an_iteration_in_lanes_on_each_target(target):
     stack = sample(37, 4, 4)
     values = run_program(kernel.program(["f64[n,4,4]"]), target, stack)
     assert_same(values, la.eigvalsh(stack), ulps=10)
+
+
+def test_large_matrices_go_by_blocks():
+    def results(a, b):
+        return la.solve(a, b), la.slogdet(a), la.cholesky(a @ a.T + np.eye(len(a)))
+
+    kernel = fm.kernel(results)
+    for n in (97, 128):
+        check(kernel, a := sample(n, n), sample(n, 5), ulps=5000)
+    a[100] = a[3]
+    with pytest.raises(la.LinAlgError):
+        kernel(a, sample(128, 5))

@@ -230,6 +230,8 @@ class Emitter(Builder):
             return self.windows[value][0]
         if depth and op and op.code is ops.SELECT and op.operands[2] is ZERO:
             return self._usual(op.operands[1], depth - 1)
+        if depth and op and (index := _unwrapped(op)):
+            return self._usual(index, depth)
         if not (depth and op and op.code in _ROUGHLY):
             return None
         known = [x for v in op.operands if (x := self._usual(v, depth - 1)) is not None]
@@ -287,6 +289,13 @@ class Emitter(Builder):
     def constant_index(self, value: int) -> Value:
         """Beyond every array, one index is as far out of range as another."""
         return i64(max(-FARTHEST, min(value, FARTHEST)))
+
+
+def _unwrapped(op: Op) -> Value | None:
+    """The subscript of which `op` is the select that counts from the end, which it seldom does."""
+    test = op.operands[0].op if op.code is ops.SELECT else None
+    is_wrap = test and test.code is ops.SLT and test.operands == (op.operands[2], ZERO)
+    return op.operands[2] if is_wrap else None
 
 
 def is_total(op: Op) -> bool:
