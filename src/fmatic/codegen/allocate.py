@@ -11,13 +11,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cached_property
 from math import inf
+from typing import TYPE_CHECKING
 
 from fmatic.codegen.deadlines import Reach
-from fmatic.codegen.distances import Distances
 from fmatic.codegen.frame import lay_out_frame
 from fmatic.codegen.liveness import last_uses
 from fmatic.codegen.moves import Location, Move, Mover
 from fmatic.codegen.residents import Residents
+from fmatic.late import Late
 from fmatic.machine.backend import CpuTarget
 from fmatic.machine.instructions import (
     MEMBER,
@@ -33,6 +34,11 @@ from fmatic.machine.instructions import (
     mask_of,
 )
 from fmatic.machine.routine import Block, Edge, MachineLoop, Routine
+
+if TYPE_CHECKING:
+    from fmatic.codegen import distances as next_uses
+else:
+    next_uses = Late("fmatic.codegen.distances")
 
 _CLEAN = 4  # how much sooner a value may be needed and still go first, if it needs no store
 
@@ -75,8 +81,8 @@ class _Allocator:
         self.loads: dict[Reg, Inst] | None = None
 
     @cached_property
-    def distances(self) -> Distances:
-        return Distances(self.routine)
+    def distances(self) -> next_uses.Distances:
+        return next_uses.Distances(self.routine)
 
     def walk(self, block: Block) -> list[Inst]:
         self.block, self.out, self.loads = block, [], None

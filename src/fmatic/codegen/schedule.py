@@ -16,13 +16,19 @@ Nothing ever rises above an ordered instruction, and a load sinks below none tha
 from __future__ import annotations
 
 from collections.abc import Sequence, Set
+from typing import TYPE_CHECKING
 
-from fmatic.codegen.eager import hastened
 from fmatic.codegen.liveness import pressure
+from fmatic.late import Late
 from fmatic.machine.backend import CpuTarget
 from fmatic.machine.cpu import Kind
 from fmatic.machine.instructions import ORDERED, READS, VECTOR, Inst, Reg
 from fmatic.machine.routine import Block
+
+if TYPE_CHECKING:
+    from fmatic.codegen import eager
+else:
+    eager = Late("fmatic.codegen.eager")
 
 _ARITHMETIC = frozenset((Kind.FMA, Kind.PAIR_DOT, Kind.FADD, Kind.DIVIDE, Kind.SQRT))
 
@@ -46,7 +52,9 @@ def schedule(block: Block, target: CpuTarget) -> None:
         return not excess
 
     broad = _on_demand(block, by_depth)
-    if not (attempt(broad) or attempt(hastened(broad, block, set(anchors))) or by_depth == anchors):
+    if not (
+        attempt(broad) or attempt(eager.hastened(broad, block, set(anchors))) or by_depth == anchors
+    ):
         attempt(_on_demand(block, anchors))
     if all(own for own, _, _ in tried) and not attempt(block.insts):
         attempt(_depth_first(block, anchors))

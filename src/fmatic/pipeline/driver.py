@@ -123,8 +123,11 @@ class _Run:
 
     def _applies(self, row: Row, subject: Function | Module) -> bool:
         if isinstance(row, Pass):
-            if row.needs and isinstance(subject, Function):
-                return any(op.code in row.needs for op in subject.body.walk())
+            present = (
+                (op.code for op in subject.body.walk()) if isinstance(subject, Function) else ()
+            )
+            if row.needs and row.needs.isdisjoint(present):
+                return False
             is_idle = row.on is self._idle_devices
             return not is_idle and all(self._argument(name) is not None for name in row.takes)
         if row.when is None:

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 from fmatic.analysis.aliasing import Aliasing
 from fmatic.analysis.dependence import Dependences
@@ -18,7 +19,7 @@ from fmatic.analysis.nesting import is_disjoint
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Function, Op, Region, Symbol, Value
-from fmatic.ir.loops import write_out_ways
+from fmatic.late import Late
 from fmatic.machine.cpu import Kind
 from fmatic.machine.target import Target
 from fmatic.plan.choice import Choice, Place
@@ -29,6 +30,11 @@ from fmatic.plan.schedule.rounding import arithmetic_of, check_arithmetic
 from fmatic.plan.schedule.script import Script
 from fmatic.plan.schedule.steps import Prefetch, Steps
 from fmatic.plan.site import Site, is_tile
+
+if TYPE_CHECKING:
+    from fmatic.ir import loops as ways
+else:
+    ways = Late("fmatic.ir.loops")
 
 _CYCLES_PER_OP = 0.6  # of scalar code that no tile covers
 _SLOW = {ops.FDIV: Kind.DIVIDE, ops.SQRT: Kind.SQRT}
@@ -73,7 +79,7 @@ class Planner:
         for add in self._prefetches:
             add()
         if any(loop.attr.ways for loop in loops):  # where no tile took them
-            write_out_ways(body)
+            ways.write_out_ways(body)
 
     def _final(self, value: Value) -> Value:
         while value in self.replaced:

@@ -12,7 +12,6 @@ import numpy as np
 
 from fmatic.api.call.request import Decision, Request, Routine, Run
 from fmatic.frontends.einsum.subscripts import Subscripts
-from fmatic.frontends.python.kernels import KernelSource
 from fmatic.ir.signature import Element, evaluate
 from fmatic.lock import LOCK
 from fmatic.machine.target import Target
@@ -21,6 +20,9 @@ from fmatic.runtime.entry.dispatch import Dispatcher
 from fmatic.runtime.entry.sources import Call, Path, mapped
 from fmatic.runtime.jit.layout import Layout
 from fmatic.runtime.jit.specialisation import answer_from, settled
+
+if TYPE_CHECKING:
+    from fmatic.frontends.python.kernels import KernelSource
 
 if TYPE_CHECKING:
     from fmatic.runtime.gpu.device_call import Servers

@@ -7,11 +7,14 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fmatic import late
-from fmatic.api.foreign.library import Library
+
+if TYPE_CHECKING:
+    from fmatic.api.foreign.library import Library
 
 # Where each library has its types of array, and the module that deals with them.
 _ARRAY_TYPES = (

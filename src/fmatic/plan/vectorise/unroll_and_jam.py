@@ -9,19 +9,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from typing import TYPE_CHECKING
 
 from fmatic.analysis.linear import Linear
 from fmatic.ir import ops
 from fmatic.ir.core import Op, Value, constant, i64, known_int
 from fmatic.ir.ops import Effect
 from fmatic.ir.types import BOOL
+from fmatic.late import Late
 from fmatic.plan.nest.band import Axis
 from fmatic.plan.schedule.tile import Key, Plan
 from fmatic.plan.vectorise.addresses import Accesses
 from fmatic.plan.vectorise.emitter import Emitter, State
 from fmatic.plan.vectorise.if_conversion import Divergence
 from fmatic.plan.vectorise.instances import type_at
-from fmatic.plan.vectorise.partial_sums import JoinedLoop
+
+if TYPE_CHECKING:
+    from fmatic.plan.vectorise import partial_sums
+else:
+    partial_sums = Late("fmatic.plan.vectorise.partial_sums")
 
 _BURST = 8  # stores in a row, beyond which the FMA pipes run dry meanwhile
 
@@ -56,7 +62,9 @@ class Lockstep:
         elif code is ops.FOR:
             axis = self.nest.axes[op]
             if axis in self.plan.factors:
-                JoinedLoop(self.emitter, self.plan, axis, partial(self._iteration, axis)).run()
+                partial_sums.JoinedLoop(
+                    self.emitter, self.plan, axis, partial(self._iteration, axis)
+                ).run()
             else:
                 self._sequence(axis)
         elif code is ops.IF:

@@ -11,11 +11,16 @@ import sys
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from threading import get_ident
-from typing import BinaryIO, ClassVar
+from typing import TYPE_CHECKING, BinaryIO, ClassVar
 
+from fmatic.late import Late
 from fmatic.machine.cpu import CACHE_LINE
-from fmatic.runtime.platform.cgroups import quota_in_cores
 from fmatic.runtime.platform.system import FIRST, SECOND, CCall, Region, System
+
+if TYPE_CHECKING:
+    from fmatic.runtime.platform import cgroups
+else:
+    cgroups = Late("fmatic.runtime.platform.cgroups")
 
 _MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0  # which `mmap` names from Python 3.13
 _Opaque = ctypes.c_uint64 * 32  # more than any C library's `pthread_attr_t` or `sem_t`
@@ -105,7 +110,7 @@ class Posix(System):
     def usable_cores(self) -> int:
         affine = hasattr(os, "sched_getaffinity")
         cores = len(os.sched_getaffinity(0)) if affine else super().usable_cores()
-        return min(cores, quota_in_cores() or cores)
+        return min(cores, cgroups.quota_in_cores() or cores)
 
     def cache_root(self) -> str:
         return os.path.expanduser("~/.cache")
