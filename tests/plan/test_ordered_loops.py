@@ -58,11 +58,11 @@ def hands_on_what_changes(a, b):
     return p
 
 
-IN_LANES = [reads_ahead, reads_ahead_backwards, ordered_sum]
+IN_LANES = [reads_ahead, reads_ahead_backwards, hands_on, ordered_sum]
 
 
 @pytest.mark.parametrize(
-    "function", [*IN_LANES, hands_on, reads_behind, reads_after_writing, hands_on_what_changes]
+    "function", [*IN_LANES, reads_behind, reads_after_writing, hands_on_what_changes]
 )
 def test_they_give_pythons_bits(function, target):
     made = fm.compile(fm.kernel(function), "f64[n]", "f64[n]", target=target.name)

@@ -196,6 +196,16 @@ NESTS = Group(
         Group(
             [
                 Pass(
+                    "delays",
+                    "opt.loops.canonical.delays:recompute_delays",
+                    "compute again what one iteration only hands on to the next",
+                ).then(SIMPLIFY)
+            ],
+            when=Survey.hands_values_on,
+        ),
+        Group(
+            [
+                Pass(
                     "extremes",
                     "opt.loops.reductions.extremes:find_extremes",
                     "turn `if x > m: m = x` into a reduction",

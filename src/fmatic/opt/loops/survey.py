@@ -134,6 +134,17 @@ class Survey:
         later = (value.op for loop in self.loops for value in loop.regions[0].ops[-1].operands)
         return any(op is not None and op.code is ops.SELECT for op in later)
 
+    def hands_values_on(self) -> bool:
+        """Whether some loop's next carried value is not made straight from the one before."""
+        bodies = [loop.regions[0] for loop in self.loops if not loop.attr.cold]
+        pairs = (
+            pair for x in bodies for pair in zip(x.params[1:], x.ops[-1].operands, strict=False)
+        )
+        return any(
+            later.op and not later.op.regions and param not in later.op.operands
+            for param, later in pairs
+        )
+
     def has_long_sums(self) -> bool:
         return any(map(may_be_long_sum, self.loops))
 
