@@ -190,9 +190,9 @@ def _compact_batch(nest: Nest, target: Target) -> Iterator[Steps]:
     in_memory = rows > 2 * cpu.streams and rows * length > cpu.last_cache.capacity // 2
     widest = max(moving, key=lambda each: (each.stores, len(each.steps)))
     gap = row_gap(widest.steps)
-    if cpu.streams < rows <= _MOST_ROWS and (
-        in_memory or gap.terms or crowds(gap.offset, cpu.crowding)
-    ):
+    read = sum([_points(each.steps.keys() - {batch}) for each in ways if not each.stores])
+    may_crowd = read >= cpu.streams and (gap.terms or crowds(gap.offset, cpu.crowding))
+    if rows <= _MOST_ROWS and (in_memory or may_crowd):
         run = _RUN if rows * _RUN <= cpu.levels[1].capacity else _RUN // 2
         split = _split(nest, batch, run // nest.element.size, overlap=staging.can_run_twice(nest))
         order = _reorder(nest, split, batch, *[axis for axis in nest.band if axis is not batch])

@@ -20,7 +20,7 @@ from fmatic.plan.vectorise.network import power_of_two
 
 _FINALISTS = 2  # choices of lanes whose tiles are all tried
 _MOST_LAYOUTS = 6  # that are priced at all
-_NEVER_REACHED = 1.25  # how far above its bound a layout with shuffles scores, at least
+_NEVER_REACHED = 1.15  # how far above its bound a layout with shuffles scores, at least
 _LONGEST_PERIOD = 9  # vectors
 _LONG_CHAIN = 64  # cycles
 _MOST_ROWS = 9  # of a row sum at once, each of which the prefetcher must follow

@@ -166,8 +166,11 @@ _ZEN5: Rows = _ZEN4 | {
     Kind.BRANCH: ("345", 1),
 }
 _ZEN5_512: Rows = {
-    Kind.PERMUTE: ("bc", 5),
-    Kind.PERMUTE_TWO: ("bc", 5),
+    # These three are fitted to timed plans. A second source often costs a copy as well, and in
+    # NumPy's arrays most whole vectors straddle two lines.
+    Kind.PERMUTE: ("bc", 5, 0.55),
+    Kind.PERMUTE_TWO: ("bc", 5, 1.25),
+    Kind.LOAD: ("lm", 8, 1.2),
     Kind.STORE: ("st", 1, 2),
     Kind.MASKED_STORE: ("st", 1, 2, 2),
 }
@@ -255,7 +258,8 @@ MODELS = {
     ),
     "znver3": Model(V3, 6, 256, _ZEN3, {}, ((32, 64), (512, 32), (32768, 22)), 7),
     "znver4": Model(_BF16, 6, 320, _ZEN4, _ZEN4_512, ((32, 64), (1024, 32), (32768, 24)), 8),
-    "znver5": Model(_BF16, 8, 448, _ZEN5, _ZEN5_512, ((48, 128), (1024, 60), (32768, 28)), 9),
+    # It has 448 instructions in flight, but chains overlap in timed plans as among 320.
+    "znver5": Model(_BF16, 8, 320, _ZEN5, _ZEN5_512, ((48, 128), (1024, 60), (32768, 28)), 9),
 }
 
 _BEFORE_SKYLAKE = (0x3C, 0x3F, 0x45, 0x46, 0x3D, 0x47, 0x4F, 0x56)
