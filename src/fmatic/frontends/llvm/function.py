@@ -91,7 +91,7 @@ class _Translator:
         self.nodes = {self.label: self.entry}
         self.phis: dict[str, list[_Phi]] = {self.label: []}
         self.pending = [self.label]
-        self.saves_stack = any("@llvm.stacksave" in x for x in self.listing.functions[name].lines)
+        self.has_saved = False  # the stack pointer, in this block: an `alloca` then has a scope
         self.own: dict[str, Callable[[], Sequence[Value] | None]] = {
             "alloca": self._alloca,
             "call": self._call,
@@ -169,7 +169,7 @@ class _Translator:
         return own
 
     def _block(self, instructions: Sequence[Instruction]) -> None:
-        e = self.emitter
+        e, self.has_saved = self.emitter, False
         ends = instructions[-2:] if len(instructions) > 1 else instructions
         site = next(filter(None, (calls.failure(*end, self.listing) for end in ends)), None)
         site = None if self.symbols.use.linked else site
@@ -223,7 +223,7 @@ class _Translator:
             return [Builder(self.function.body, e.location).buffer(max(known, 1))]
         if self.stack:
             return [self.stack.allocate(size)]
-        if self.node is not self.entry and not self.saves_stack:
+        if self.node is not self.entry and not self.has_saved:
             raise ScopeError("this memory must last until the function returns")
         return [e.buffer(size)]
 
@@ -233,6 +233,8 @@ class _Translator:
         pointers = [
             argument.values[0] for argument in call.arguments if argument.type.text == "ptr"
         ]
+        if call.intrinsic in ("stacksave", "stackrestore"):
+            self.has_saved = call.intrinsic == "stacksave"
         if call.intrinsic == "va_start" and self.extras:
             self.extras.start(e, *pointers)
         elif call.intrinsic == "va_copy":
