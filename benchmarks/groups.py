@@ -13,6 +13,7 @@ from benchmarks.half import HALF_ROWS, HALF_TARGETS, measure_half
 from benchmarks.loops import AT_THE_BOUND, LOOPS
 from benchmarks.measure import measure_compiling, measure_running
 from benchmarks.modelled import INNER_PEAK, model_beside_clang, model_inner_loop
+from benchmarks.models import measure_models
 from benchmarks.operators import OPERATORS
 from benchmarks.problem import IN_CACHE, IN_MEMORY, Row
 from benchmarks.products import measure_batch_last, measure_products
@@ -188,6 +189,11 @@ GROUPS = {
         "the cost model: predicted cycles, and the chosen plan beside its ten nearest rivals",
         running(CACHED, measure_model),
         [Tolerance("error", 0.15), Tolerance("regret", 0.05, of_each=True)],
+    ),
+    "models": Group(
+        "small models as torch-mlir exports them, beside MLIR's own lowering at -O3",
+        measure_models,
+        [Target(ANY_PEER, least=1.5)],
     ),
     "wasm": Group(
         "SIMD kernels that clang has compiled to WebAssembly", measure_wasm, [Target(ANY_PEER, 1)]

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import fmatic as fm
-from fmatic.frontends.mlir.formats import FLOAT_PREDICATES, INTEGER_PREDICATES
-from fmatic.frontends.mlir.syntax import INDEX_ARITHMETIC
+from fmatic.frontends.mlir.text.formats import FLOAT_PREDICATES, INTEGER_PREDICATES
+from fmatic.frontends.mlir.text.syntax import INDEX_ARITHMETIC
 from fmatic.runtime.arrays import dtype_of
 from tests.harness.mlir import call_reference, file_of, mlir_opt, reference_library
 from tests.harness.running import run_program

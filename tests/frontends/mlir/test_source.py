@@ -4,13 +4,12 @@ import numpy as np
 import pytest
 
 import fmatic as fm
-from fmatic.frontends.mlir import source
+from fmatic.frontends.mlir.text import source
 
 GOOD = "func.func @good(%a: f32) -> f32 { // func.func @no {\n return %a : f32\n}\n"
 ARGUMENTS = "%x: f32, %i: index, %c: i1, %m: memref<4x4xf32>, %k: memref<3x4xf32>"
 
 REAL = [
-    ("%t = tensor.empty() : tensor<4xf32>", "`tensor.empty` is not supported", "bufferize"),
     ('%z = "complex.create"(%x, %x) : (f32, f32) -> complex<f32>', "`complex.create` is not", ""),
     ("%y = arith.extf %x : f32 to f128", "in `arith.extf`, the type `f128`", ""),
     ("%v = vector.broadcast %x : f32 to vector<[4]xf32>", "scalable", ""),

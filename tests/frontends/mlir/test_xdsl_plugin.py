@@ -63,7 +63,7 @@ def test_options_and_the_registered_dialect():
 
 
 def test_an_error_names_its_cause():
-    done = xdsl_opt("func.func @f(%t: tensor<2xf32>) { return }", "-t", "fmatic")
+    done = xdsl_opt("func.func @f(%t: f128) { return }", "-t", "fmatic")
     assert done.returncode == 1
-    assert "the type `tensor<2xf32>` is not supported" in done.stderr
+    assert "the type `f128` is not supported" in done.stderr
     assert "Traceback" not in done.stderr

@@ -12,11 +12,11 @@ from xdsl.ir import affine as expr
 
 from fmatic.frontends.mlir import attributes as attrs
 from fmatic.frontends.mlir import transfers
-from fmatic.frontends.mlir.control import Range, Values, carrying, conditional, over_ranges
+from fmatic.frontends.mlir.control import Range, carrying, conditional, over_ranges
 from fmatic.frontends.mlir.formulas import Calculator, combiner, identity
-from fmatic.frontends.mlir.region_syntax import REDUCTIONS
+from fmatic.frontends.mlir.text.region_syntax import REDUCTIONS
 from fmatic.frontends.mlir.translation import Data, Handler, Translation
-from fmatic.frontends.mlir.views import ZERO
+from fmatic.frontends.mlir.views import ZERO, Values
 from fmatic.ir import ops
 from fmatic.ir.core import TRUE, Value, i64
 from fmatic.ir.ops import Opcode
@@ -86,7 +86,7 @@ def _range(b: Calculator, lower: Values, upper: Values, step: int) -> Range:
 
 def _for(t: Translation, op: Operation) -> Data:
     lower, upper, used = _bounds(t, op, "BoundMap")
-    return carrying(t, op, _range(t.b, lower, upper, attrs.integer(op, "step")), op.operands[used:])
+    return carrying(t, op, _range(t.b, lower, upper, attrs.integer(op, "step")), used)
 
 
 def _parallel(t: Translation, op: Operation) -> Data:

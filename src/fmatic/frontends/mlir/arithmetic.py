@@ -5,18 +5,17 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from functools import partial
-from math import prod
 
-import numpy as np
 from xdsl.dialects import builtin
-from xdsl.ir import Attribute, Operation
+from xdsl.ir import Operation
 
 from fmatic.frontends.mlir import attributes as attrs
-from fmatic.frontends.mlir.formats import FLOAT_PREDICATES, INTEGER_PREDICATES
 from fmatic.frontends.mlir.formulas import OPERATION_NAMES
-from fmatic.frontends.mlir.syntax import INDEX_ARITHMETIC
+from fmatic.frontends.mlir.tensors import operations
+from fmatic.frontends.mlir.tensors.values import is_tensor
+from fmatic.frontends.mlir.text.formats import FLOAT_PREDICATES, INTEGER_PREDICATES
+from fmatic.frontends.mlir.text.syntax import INDEX_ARITHMETIC
 from fmatic.frontends.mlir.translation import Data, Handler, Translation
-from fmatic.frontends.mlir.views import stored
 from fmatic.ir.core import constant, constant_from_bytes
 from fmatic.ir.errors import CompileError
 from fmatic.ir.types import BOOL
@@ -68,24 +67,19 @@ def _select(t: Translation, op: Operation) -> Data:
     return t.rebuild(chosen, op.result_types)
 
 
-def dense_bytes(dense: Attribute | None, type: Attribute, count: int) -> bytes:
-    """The `count` elements of a dense attribute, as they lie in memory."""
-    if not isinstance(dense, builtin.DenseIntOrFPElementsAttr):
-        raise CompileError("its value must be a number, or `dense<...>`")
-    element, data = attrs.element_of(type), dense.data.data
-    if element is BOOL:
-        data = (np.frombuffer(data, "u1") & 1).tobytes()
-    if len(data) != count * stored(element).size:
-        raise CompileError(f"its value must have {count} elements")
-    return data
-
-
 def _constant(t: Translation, op: Operation) -> Data:
     value, type = attrs.optional(op, "value"), op.results[0].type
+    if isinstance(type, builtin.TensorType):
+        shape = [extent or 0 for extent in attrs.extents_of(type)]
+        return [
+            operations.constant_tensor(
+                t, attrs.element_of(type), shape, attrs.dense_bytes(value, type)
+            )
+        ]
     types = attrs.row_types(type)
     if isinstance(value, (builtin.IntegerAttr, builtin.FloatAttr)):
         return [[constant(row, value.value.data) for row in types]]
-    data = dense_bytes(value, type, prod(attrs.shape_of(type)))
+    data = attrs.dense_bytes(value, type)
     size = len(data) // len(types)
     return [[constant_from_bytes(types[0], data[i : i + size]) for i in range(0, len(data), size)]]
 
@@ -97,7 +91,12 @@ def _poison(t: Translation, op: Operation) -> Data:
 _SIGNED = "extf", "truncf", "extsi", "trunci", "sitofp", "fptosi", "index_cast"
 _UNSIGNED = "extui", "uitofp", "fptoui", "index_castui"
 
-HANDLERS: dict[str, Handler] = {
+
+def _also_on_tensors(handler: Handler, t: Translation, op: Operation) -> Data:
+    return (operations.elementwise if any(map(is_tensor, op.operands)) else handler)(t, op)
+
+
+_ON_ROWS: dict[str, Handler] = {
     **dict.fromkeys(OPERATION_NAMES, elementwise),
     **{f"arith.{name}": partial(_cast, name in _SIGNED) for name in _SIGNED + _UNSIGNED},
     "arith.cmpi": partial(_compare, INTEGER_PREDICATES),
@@ -120,3 +119,4 @@ HANDLERS: dict[str, Handler] = {
     "vector.bitcast": _bitcast,
     "vector.fma": partial(elementwise, name="math.fma"),
 }
+HANDLERS: dict[str, Handler] = {name: partial(_also_on_tensors, x) for name, x in _ON_ROWS.items()}

@@ -6,13 +6,14 @@ import re
 from math import prod
 from typing import TypeVar
 
+import numpy as np
 from xdsl.dialects import builtin
-from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, VectorType
+from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, TensorType, VectorType
 from xdsl.ir import Attribute, Operation
 from xdsl.ir.affine import AffineBinaryOpExpr, AffineBinaryOpKind, AffineMap
 
 from fmatic.frontends.flags import KEYWORDS
-from fmatic.frontends.mlir.source import BUFFERISE
+from fmatic.frontends.mlir.text.source import lowering_advice
 from fmatic.ir import types
 from fmatic.ir.core import STRICT, Flags
 from fmatic.ir.errors import CompileError
@@ -33,20 +34,24 @@ _INTEGERS = {1: types.BOOL, **types.INTEGERS}
 
 
 def scalar_of(type: Attribute) -> Attribute:
-    while isinstance(type, (MemRefType, VectorType)):
+    while isinstance(type, (MemRefType, TensorType, VectorType)):
         type = type.element_type
     return type
 
 
 def element_of(type: Attribute) -> Type:
-    """That of a scalar, vector or memref."""
+    """That of a scalar, vector, memref or tensor."""
     scalar = scalar_of(type)
     if scalar.__class__ in _FIXED:
         return _FIXED[scalar.__class__]
     if isinstance(scalar, builtin.IntegerType) and scalar.bitwidth in _INTEGERS:
         return _INTEGERS[scalar.bitwidth]
-    advice = BUFFERISE if isinstance(scalar, builtin.TensorType) else ""
+    advice = lowering_advice(str(scalar).removeprefix("!"))
     raise CompileError(f"the type `{scalar}` is not supported", None, advice)
+
+
+def is_buffer_view(type: Attribute) -> bool:
+    return isinstance(type, builtin.UnregisteredAttr) and str(type) == "!hal.buffer_view"
 
 
 def shape_of(type: Attribute) -> tuple[int, ...]:
@@ -63,13 +68,20 @@ def shape_of(type: Attribute) -> tuple[int, ...]:
 
 def row_types(type: Attribute) -> list[Type]:
     """A scalar or vector is held as its rows, the slices along its last axis."""
+    if isinstance(type, TensorType):
+        raise CompileError(f"it cannot take or give the tensor `{type}`")
+    if isinstance(type, builtin.UnregisteredAttr) and str(type) in ("!hal.fence", "!hal.device"):
+        return []
     shape = shape_of(type)
     return [types.vector(element_of(type), prod(shape[-1:]))] * prod(shape[:-1])
 
 
 def extents_of(type: Attribute) -> list[int | None]:
-    """Those of a memref. The axes of an element that is a vector come last."""
-    if not isinstance(type, MemRefType):
+    """Those of a memref or tensor. The axes of an element that is a vector come last."""
+    if isinstance(type, TensorType):
+        if not isinstance(type.encoding, builtin.NoneAttr) or shape_of(type.element_type):
+            raise CompileError(f"the type `{type}` is not supported")
+    elif not isinstance(type, MemRefType):
         element_of(type)
         raise CompileError(f"it needs a memref, and has `{type}`")
     shape = *type.get_shape(), *shape_of(type.element_type)
@@ -117,6 +129,20 @@ def _linear_layout(map: AffineMap, type: Attribute) -> tuple[list[int | None], i
         x if x == y else None for x, y in zip(*(factors(s) for s in samples), strict=True)
     )
     return strides, offset
+
+
+def dense_bytes(dense: Attribute | None, type: Attribute) -> bytes:
+    """The elements of a dense attribute for a value of that type, as they lie in memory."""
+    if not isinstance(dense, builtin.DenseIntOrFPElementsAttr):
+        raise CompileError("its value must be a number, `dense<...>` or `dense_resource<...>`")
+    is_array = isinstance(type, (MemRefType, TensorType))
+    count = prod(n or 0 for n in extents_of(type)) if is_array else prod(shape_of(type))
+    element, data = element_of(type), dense.data.data
+    if element is types.BOOL:
+        data = (np.frombuffer(data, "u1") & 1).tobytes()
+    if len(data) != count * max(element.size, 1):
+        raise CompileError(f"its value must have {count} elements")
+    return data
 
 
 def optional(op: Operation, name: str) -> Attribute | None:

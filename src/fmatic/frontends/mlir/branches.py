@@ -11,6 +11,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from fmatic.frontends.graph import Edge, Node, structure
 from fmatic.frontends.mlir import attributes as attrs
+from fmatic.frontends.mlir.tensors.values import Tensor
 from fmatic.frontends.mlir.translation import Data, Handler, Translation, flat_types, groups
 from fmatic.ir import ops
 from fmatic.ir.core import Op, Site, Value
@@ -32,7 +33,9 @@ def evaluate_region(
 ) -> Data:
     """Builds a region in line, and gives what it yields or returns."""
     if region.first_block is region.last_block:
-        return t.data(t.block(region.block, arguments).operands)
+        # A formula cannot outlast the values of this run of the region.
+        results = t.data(t.block(region.block, arguments).operands)
+        return [t.memory.in_memory(x) if isinstance(x, Tensor) and x.depth else x for x in results]
     block = t.b.block(flat_types(types))
     exits: list[Op] = []
     with t.b.inside(block.regions[0]):

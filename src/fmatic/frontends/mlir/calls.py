@@ -10,6 +10,8 @@ from xdsl.ir import Attribute, Operation
 from fmatic.frontends.mlir import attributes as attrs
 from fmatic.frontends.mlir.branches import evaluate_region, run_region
 from fmatic.frontends.mlir.lanes import Shuffler
+from fmatic.frontends.mlir.tensors.values import is_tensor
+from fmatic.frontends.mlir.text.source import MAX_OPERATIONS
 from fmatic.frontends.mlir.translation import Data, Handler, Translation, flat_types
 from fmatic.ir.core import Function, Region, Symbol, Value
 from fmatic.ir.errors import CompileError, Location
@@ -20,7 +22,7 @@ _INLINED_OPERATIONS = 20_000
 
 
 def definition(t: Translation, name: str, user: Location | None = None) -> Operation:
-    function = t.source.definition(name, "func.func", user)
+    function = t.source.definition(name, "func", user)
     if not (function.regions and function.regions[0].blocks):
         raise CompileError(f"`@{name}` has no body", user or t.source.at(function))
     return function
@@ -31,7 +33,9 @@ def result_types(function: Operation) -> Sequence[Attribute]:
 
 
 def require_returned(function: Operation, end: Operation) -> None:
-    if end.name != "func.return" or tuple(end.operand_types) != tuple(result_types(function)):
+    if end.name not in ("func.return", "util.return") or tuple(end.operand_types) != tuple(
+        result_types(function)
+    ):
         raise CompileError("the function must return values of the types that it declares")
 
 
@@ -64,7 +68,11 @@ def _call(t: Translation, op: Operation) -> Data:
         op.operand_types, op.result_types
     ):
         raise CompileError(f"the types differ from those that `@{name}` declares")
-    if name in t.callers or len(t.callers) > _INLINED_DEPTH or t.inlined > _INLINED_OPERATIONS:
+    is_large = len(t.callers) > _INLINED_DEPTH or t.inlined > _INLINED_OPERATIONS
+    has_tensors = any(map(is_tensor, (*op.operands, *op.results)))
+    if has_tensors and t.inlined > MAX_OPERATIONS:
+        raise CompileError(f"its callees on tensors come to over {MAX_OPERATIONS:,} operations")
+    if name in t.callers or (is_large and not has_tensors):
         t.called.append(name)
         arguments = _unpacked(t, t.flatten(op.operands))
         t.symbols.add(symbol := Symbol(_symbol(name)))
@@ -72,7 +80,9 @@ def _call(t: Translation, op: Operation) -> Data:
         return _packed(t, results, op.result_types)
     t.inlined += sum(1 for _ in callee.walk())
     t.callers.append(name)
+    t.memory.calls.append(op)
     returned = evaluate_region(t, callee.regions[0], t.data(op.operands), op.result_types)
+    t.memory.calls.pop()
     t.callers.pop()
     return returned
 
@@ -103,4 +113,4 @@ def _callee(t: Translation, name: str) -> Function:
     return Function(_symbol(name), body, results, exported=False)
 
 
-HANDLERS: dict[str, Handler] = {"func.call": _call}
+HANDLERS: dict[str, Handler] = {"func.call": _call, "util.call": _call}

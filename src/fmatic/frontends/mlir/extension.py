@@ -8,10 +8,10 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Dialect, Operation
 
-from fmatic.frontends.mlir.formats import operation_class
-from fmatic.frontends.mlir.parser import SourceParser
 from fmatic.frontends.mlir.reader import OPERATIONS
-from fmatic.frontends.mlir.syntax import syntax_of
+from fmatic.frontends.mlir.text.formats import operation_class
+from fmatic.frontends.mlir.text.parser import SourceParser
+from fmatic.frontends.mlir.text.syntax import syntax_of
 
 
 def dialect(name: str) -> Dialect:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from math import inf, nan
 
@@ -20,10 +21,10 @@ from fmatic.frontends.formulas import (
 )
 from fmatic.frontends.halves import on_the_way_to_half, with_telling_addend
 from fmatic.frontends.libc import call_maths
-from fmatic.frontends.mlir.formats import FLOAT_PREDICATES
+from fmatic.frontends.mlir.text.formats import FLOAT_PREDICATES
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
-from fmatic.ir.core import STRICT, Constant, Flags, Site, Value, constant
+from fmatic.ir.core import FALSE, STRICT, Constant, Flags, Region, Site, Value, constant
 from fmatic.ir.errors import CompileError
 from fmatic.ir.fold import fold
 from fmatic.ir.ops import Opcode
@@ -38,11 +39,15 @@ class Calculator(Builder):
 
     given = F64  # the type of its operands' elements, before any widening
 
+    def __init__(self, region: Region) -> None:
+        super().__init__(region)
+        self.quotients: dict[Value, tuple[Value, ...]] = {}  # the operands of each division
+
     def apply(
         self, code: Opcode, *operands: Value, flags: Flags = STRICT, attr: object = None
     ) -> Value:
         result = super().apply(code, *operands, flags=flags, attr=attr)
-        known = fold(result.op) if result.op and operands[-1].type.is_int else None
+        known = fold(result.op) if result.op and not operands[-1].type.is_float else None
         if known is not None:
             self.region.ops.pop()
         return known or result
@@ -67,6 +72,8 @@ class Calculator(Builder):
             operands = with_telling_addend(self, *operands)
         result = FORMULAS[name](self, *operands)
         self.flags = STRICT
+        if name in ("arith.floordivsi", "arith.divsi", "arith.divui"):
+            self.quotients[result] = operands
         return self.cast(result, element) if result.type.element is wide else result
 
     def cast(self, x: Value, element: Type, signed: bool = True, flags: Flags = STRICT) -> Value:
@@ -90,6 +97,21 @@ class Calculator(Builder):
             return self.convert(ops.FPTOSI if signed else ops.FPTOUI, x, type)
         widen = ops.SEXT if signed else ops.ZEXT
         return self.convert(ops.NARROW if element.bits < source.bits else widen, x, type)
+
+    def require(self, condition: Value, cause: str) -> None:
+        """Of the shapes: now if they are static, and else in each call."""
+        if condition is FALSE:
+            raise CompileError(cause)
+        self.check(condition, Site("ValueError", cause, self.location))
+
+    @contextmanager
+    def before(self, region: Region, position: int) -> Iterator[None]:
+        """Builds meanwhile at that place of a region."""
+        outer, self.region, rest = self.region, region, region.ops[position:]
+        del region.ops[position:]
+        yield
+        region.ops += rest
+        self.region = outer
 
     def bitcast(self, x: Value, type: Type) -> Value:
         if x.type.size != type.size:

@@ -1,4 +1,4 @@
-"""The `linalg` dialect on memrefs. Each operation is a space and a payload: see `structured`."""
+"""The `linalg` dialect. Each operation is a space and a payload: see `structured`."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from xdsl.ir import Block, Operation
 from xdsl.ir.affine import AffineDimExpr, AffineExpr, AffineMap
 
 from fmatic.frontends.mlir import attributes as attrs
-from fmatic.frontends.mlir.control import Values
 from fmatic.frontends.mlir.formulas import Calculator, combiner
 from fmatic.frontends.mlir.products import accumulate, summing_type
 from fmatic.frontends.mlir.structured import Nest, Payload, Space
 from fmatic.frontends.mlir.translation import Data, Handler, Translation, groups
+from fmatic.frontends.mlir.views import Values
 from fmatic.ir.core import FREE_ORDER, STRICT, Flags, Value
 from fmatic.ir.errors import CompileError
 from fmatic.ir.types import Type
@@ -37,19 +37,45 @@ _CONTRACTIONS = {
     "conv_1d": "W,w,W",
     "conv_2d": "HW,hw,HW",
     "conv_3d": "DHW,dhw,DHW",
-    "conv_1d_nwc_wcf": "nWc,wcf,nWf",
-    "conv_1d_ncw_fcw": "ncW,fcw,nfW",
-    "conv_2d_nhwc_hwcf": "nHWc,hwcf,nHWf",
-    "conv_2d_nhwc_fhwc": "nHWc,fhwc,nHWf",
-    "conv_2d_nchw_fchw": "ncHW,fchw,nfHW",
-    "depthwise_conv_1d_nwc_wc": "nWc,wc,nWc",
-    "depthwise_conv_2d_nhwc_hwc": "nHWc,hwc,nHWc",
-    "depthwise_conv_2d_nchw_chw": "ncHW,chw,ncHW",
 }
+_CONVOLUTIONS = """
+    conv_1d_nwc_wcf conv_1d_ncw_fcw conv_2d_nhwc_hwcf conv_2d_nhwc_fhwc conv_2d_nchw_fchw
+    conv_2d_ngchw_fgchw conv_2d_ngchw_gfchw conv_2d_nhwgc_gfhwc conv_3d_ndhwc_dhwcf
+    conv_3d_ncdhw_fcdhw depthwise_conv_1d_nwc_wc depthwise_conv_1d_nwc_wcm depthwise_conv_1d_ncw_cw
+    depthwise_conv_2d_nhwc_hwc depthwise_conv_2d_nhwc_hwcm depthwise_conv_2d_nchw_chw
+    depthwise_conv_3d_ndhwc_dhwc depthwise_conv_3d_ndhwc_dhwcm depthwise_conv_3d_ncdhw_cdhw
+"""
+_WITH_ZERO_POINTS = """
+    conv_2d_nhwc_hwcf conv_2d_nhwc_fhwc conv_2d_nchw_fchw conv_2d_ngchw_gfchw conv_2d_nhwgc_gfhwc
+    conv_3d_ndhwc_dhwcf depthwise_conv_2d_nhwc_hwc depthwise_conv_2d_nhwc_hwcm
+"""
+_CAPITALS = str.maketrans("dhw", "DHW")
+
+
+def _convolution_subscripts(name: str) -> str:
+    """The name ends in the layouts of the image and the filter."""
+    *_, image, filter = name.split("_")
+    image = image.translate(_CAPITALS)
+    output = image.replace("c", "f") if "f" in filter else image + "m" * ("m" in filter)
+    return f"{image},{filter},{output}"
+
+
+_CONTRACTIONS |= {name: _convolution_subscripts(name) for name in _CONVOLUTIONS.split()}
+# These take two more inputs: a zero point to subtract from each factor.
+_QUANTISED = {
+    **{f"{name}_q": _CONTRACTIONS[name] for name in _WITH_ZERO_POINTS.split()},
+    **{f"quantized_{name}": _CONTRACTIONS[name] for name in ("matmul", "batch_matmul")},
+}
+_SIGNED_POOLS = {"sum": "add", "max": "max", "min": "min"}
+_ALL_POOLS = _SIGNED_POOLS | {"max_unsigned": "maxui", "min_unsigned": "minui"}
 _POOLS = {
-    f"pooling_{layout}_{name}": (subscripts, kind)
-    for layout, subscripts in (("nhwc", "nHWc,hw,nHWc"), ("nchw", "ncHW,hw,ncHW"))
-    for name, kind in (("sum", "add"), ("max", "max"), ("min", "min"))
+    f"pooling_{layout}_{name}": (f"{image},{layout.strip('nc')},{image}", _ALL_POOLS[name])
+    for layout, names in (
+        *(("nwc", _ALL_POOLS), ("nhwc", _ALL_POOLS), ("ndhwc", _SIGNED_POOLS)),
+        *(("ncw", ("sum", "max")), ("nchw", ("sum", "max"))),
+    )
+    for image in [layout.translate(_CAPITALS)]
+    for name in names
 }
 
 
@@ -85,7 +111,8 @@ def _named_space(subscripts: str, op: Operation) -> Space:
         return axis * strides[place] + within * dilations[place]
 
     maps = [AffineMap(len(letters), 0, tuple(map(subscript, first)))]
-    maps += [_projection(len(letters), [*map(letters.index, term)]) for term in (second, output)]
+    terms = second, *[""] * (len(op.operands) - 3), output
+    maps += [_projection(len(letters), [*map(letters.index, term)]) for term in terms]
     return Space(maps, [letter not in output for letter in letters])
 
 
@@ -130,6 +157,7 @@ def _generic_space(op: Operation) -> Space:
 def _converter(t: Translation, op: Operation) -> Callable[[Value], Value]:
     """A named operation first converts its inputs to the output's type."""
     signed = attrs.words(attrs.optional(op, "cast")) != ["cast_unsigned"]
+    signed = signed and not op.name.endswith("unsigned")
     return partial(t.b.cast, element=attrs.element_of(op.operands[-1].type), signed=signed)
 
 
@@ -147,6 +175,17 @@ def _contraction(t: Translation, op: Operation) -> Payload:
     )
 
 
+def _quantised(t: Translation, op: Operation) -> Payload:
+    convert = _converter(t, op)
+
+    def step(_: Values, inputs: Values, totals: Values) -> Values:
+        x, y, x_zero, y_zero = map(convert, inputs)
+        factors = [_binary("sub")(t.b, *pair) for pair in ((x, x_zero), (y, y_zero))]
+        return _add_product(t.b, factors, totals[0])
+
+    return Payload(step, True)
+
+
 def _pool(kind: str, t: Translation, op: Operation) -> Payload:
     convert = _converter(t, op)
     return Payload(lambda _, xs, ys: [accumulate(t.b, kind, [convert(xs[0])], ys[0], STRICT)])
@@ -154,7 +193,8 @@ def _pool(kind: str, t: Translation, op: Operation) -> Payload:
 
 def _moved(t: Translation, op: Operation) -> Payload:
     convert = _converter(t, op)
-    return Payload(lambda _, inputs, outputs: [convert(inputs[0])])
+    is_same = attrs.element_of(op.operands[0].type) is attrs.element_of(op.operands[-1].type)
+    return Payload(lambda _, inputs, outputs: [convert(inputs[0])], only_picks=is_same)
 
 
 def _binary(kind: str) -> Callable[..., Value]:
@@ -227,7 +267,8 @@ def _body(t: Translation, op: Operation) -> Payload:
 
     is_plain = found and len(block.ops) == 3 and {*found[0].operands} == {*block.args[:-1]}
     factor = _converter(t, op) if is_plain and len(block.args) == 3 else None
-    return Payload(step, found is not None, factor)
+    only_picks = len(block.ops) == 1 and len(block.args) <= 2
+    return Payload(step, found is not None, factor, only_picks)
 
 
 _Spaces = Callable[[Operation], Space]
@@ -236,14 +277,14 @@ _Payloads = Callable[[Translation, Operation], Payload]
 
 def _structured(space: _Spaces, payload: _Payloads) -> Handler:
     def handler(t: Translation, op: Operation) -> Data:
-        Nest(t, op, space(op), payload(t, op)).build()
-        return ()
+        return Nest(t, op, space(op), payload(t, op)).build()
 
     return handler
 
 
 _PARTS: dict[str, tuple[_Spaces, _Payloads]] = {
     **{name: (partial(_named_space, s), _contraction) for name, s in _CONTRACTIONS.items()},
+    **{name: (partial(_named_space, s), _quantised) for name, s in _QUANTISED.items()},
     **{name: (partial(_named_space, s), partial(_pool, k)) for name, (s, k) in _POOLS.items()},
     **dict.fromkeys((*_ELEMENTWISE, "elementwise"), (_same_space, _elementwise)),
     "contract": (_given_space, _contraction),

@@ -11,19 +11,26 @@ from xdsl.dialects import builtin
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from fmatic.frontends.mlir import attributes as attrs
-from fmatic.frontends.mlir.arithmetic import dense_bytes
-from fmatic.frontends.mlir.control import Values, nest
 from fmatic.frontends.mlir.formulas import Calculator
 from fmatic.frontends.mlir.translation import Data, Handler, Translation
-from fmatic.frontends.mlir.views import ONE, ZERO, Axis, View, stored
+from fmatic.frontends.mlir.views import (
+    ONE,
+    ZERO,
+    Axis,
+    Values,
+    View,
+    each_index,
+    require_equal,
+    stored,
+)
 from fmatic.ir import ops
-from fmatic.ir.core import Loop, Site, Table, Value, i64, known_int
+from fmatic.ir.core import Table, Value, i64, known_int
 from fmatic.ir.errors import CompileError
 
 MAX_GLOBAL = 1 << 28  # bytes
 
 
-def _shape(t: Translation, type: Attribute, dynamic: Iterable[SSAValue]) -> list[Value]:
+def shape_from(t: Translation, type: Attribute, dynamic: Iterable[SSAValue]) -> list[Value]:
     supply = t.scalars(dynamic)[::-1]
     return [supply.pop() if n is None else i64(n) for n in attrs.extents_of(type)]
 
@@ -36,15 +43,15 @@ def _dense(t: Translation, type: Attribute, base: Value, shape: Values) -> View:
 
 def _allocate(t: Translation, op: Operation) -> Data:
     type = op.results[0].type
-    shape = _shape(t, type, op.operands)
+    shape = shape_from(t, type, op.operands)
     size = t.b.c_order(shape, stored(attrs.element_of(type)).size)[0]
-    base = t.provided.pop(op) if op in t.provided else t.b.buffer(size)
+    base = t.memory.provided.pop(op.results[0], None) or t.b.buffer(size)
     return [_dense(t, type, base, shape)]
 
 
 def _get_global(t: Translation, op: Operation) -> Data:
     name = attrs.required(op, "name", builtin.SymbolRefAttr).root_reference.data
-    definition = t.source.definition(name, "memref.global", t.b.location)
+    definition = t.source.definition(name, "global", t.b.location)
     type = op.results[0].type
     if attrs.optional(definition, "type") != type:
         raise CompileError(f"`@{name}` does not have the type `{type}`")
@@ -55,17 +62,10 @@ def _get_global(t: Translation, op: Operation) -> Data:
         if value is None or size > MAX_GLOBAL:
             raise CompileError(f"`@{name}` needs a value, of at most {MAX_GLOBAL >> 20} MiB")
         blank = isinstance(value, builtin.UnitAttr)
-        t.globals[name] = Table(bytes(size) if blank else dense_bytes(value, type, prod(shape)))
+        t.globals[name] = Table(bytes(size) if blank else attrs.dense_bytes(value, type))
         if attrs.optional(definition, "constant") is None:
             t.variables.add(t.globals[name])
     return [_dense(t, type, t.globals[name], list(map(i64, shape)))]
-
-
-def require_equal(b: Calculator, x: Value, y: Value, what: str) -> None:
-    if known_int(x) is not None and known_int(y) is not None and x is not y:
-        raise CompileError(f"{what} differ: {known_int(x)} and {known_int(y)}")
-    if x is not y:
-        b.check(b(ops.EQ, x, y), Site("ValueError", f"{what} differ", b.location))
 
 
 def copy(b: Calculator, source: View, target: View) -> None:
@@ -73,13 +73,7 @@ def copy(b: Calculator, source: View, target: View) -> None:
         require_equal(b, x, y, "the shapes of the source and the copy")
     if source.element is not target.element:
         raise CompileError("the source and the copy differ in their elements' type")
-
-    def move(indices: Values, _: Values) -> Values:
-        value = b.load(stored(source.element), source.address(b, indices))
-        b.store(target.address(b, indices), value)
-        return ()
-
-    nest(b, [(extent, Loop(f"d{i}")) for i, extent in enumerate(source.shape)], (), move)
+    each_index(b, source.shape, lambda index: target.store(b, index, source.load(b, index)))
 
 
 def _copy(t: Translation, op: Operation) -> Data:
@@ -87,14 +81,15 @@ def _copy(t: Translation, op: Operation) -> Data:
     return ()
 
 
-def _dim(t: Translation, op: Operation) -> Data:
-    shape, axis = t.view(op.operands[0]).shape, t.scalar(op.operands[1])
+def extent(t: Translation, op: Operation) -> Data:
+    datum, axis = t.datum(op.operands[0]), t.scalar(op.operands[1])
+    shape = (t.view(op.operands[0]) if isinstance(datum, list) else datum).shape
     if (known := known_int(axis)) is not None:
         return [[shape[known]]]
-    extent = shape[0]
+    found = shape[0]
     for number, other in enumerate(shape[1:], 1):
-        extent = t.b.choose(t.b(ops.EQ, axis, number), other, extent)
-    return [[extent]]
+        found = t.b.choose(t.b(ops.EQ, axis, number), other, found)
+    return [[found]]
 
 
 def _rank(t: Translation, op: Operation) -> Data:
@@ -119,35 +114,45 @@ def _cast(t: Translation, op: Operation) -> Data:
     return [_typed(t, t.view(operand), type) for operand, type in pairs]
 
 
-def _slices(t: Translation, op: Operation) -> list[list[Value]]:
-    dynamic = iter(op.operands[1:])
+def slices(t: Translation, op: Operation, first: int) -> list[list[Value]]:
+    """The offsets, sizes and strides. Those that are not static are the operands from `first`."""
+    dynamic = iter(op.operands[first:])
     return [t.mixed(op, f"static_{name}", dynamic) for name in ("offsets", "sizes", "strides")]
 
 
-def _subview(t: Translation, op: Operation) -> Data:
-    b, view, type = t.b, t.view(op.operands[0]), op.results[0].type
-    offsets, sizes, steps = _slices(t, op)
+def sliced(b: Calculator, view: View, offsets: Values, sizes: Values, steps: Values) -> View:
     inner = view.axes[len(sizes) :]
     axes = [
         Axis(size, axis.along, b.mul(axis.step, step))
         for axis, size, step in zip(view.axes[: len(sizes)], sizes, steps, strict=True)
     ]
-    static = attrs.listed(op, "static_sizes") + [0] * len(inner)
-    wanted, kept = attrs.extents_of(type), list[Axis]()
-    spare = len(view.axes) - len(wanted)
+    starts = view.subscripts(b, [*offsets, *[ZERO] * len(inner)])
+    return view._replace(starts=starts, axes=(*axes, *inner))
+
+
+def kept_axes(sizes: Sequence[int], type: Attribute) -> list[int]:
+    """Those of a slice that remain in a type of lower rank."""
+    wanted, kept = attrs.extents_of(type), list[int]()
+    spare = len(sizes) - len(wanted)
     # Which of several unit axes goes makes no difference, as the only subscript of each is 0.
-    for axis, size in zip([*axes, *inner], static, strict=True):
+    for axis, size in enumerate(sizes):
         if size == 1 and spare and wanted[len(kept) : len(kept) + 1] != [1]:
             spare -= 1
         else:
             kept.append(axis)
-    starts = view.subscripts(b, [*offsets, *[ZERO] * len(inner)])
-    return [_typed(t, view._replace(starts=starts, axes=tuple(kept)), type)]
+    return kept
+
+
+def _subview(t: Translation, op: Operation) -> Data:
+    view, type = sliced(t.b, t.view(op.operands[0]), *slices(t, op, 1)), op.results[0].type
+    sizes = attrs.listed(op, "static_sizes")
+    kept = kept_axes(sizes + [0] * (len(view.axes) - len(sizes)), type)
+    return [_typed(t, view._replace(axes=tuple(view.axes[axis] for axis in kept)), type)]
 
 
 def _reinterpret(t: Translation, op: Operation) -> Data:
     b, view = t.b, t.view(op.operands[0])
-    (offset,), shape, steps = _slices(t, op)
+    (offset,), shape, steps = slices(t, op, 1)
     start = b.mul(offset, view.size)
     first = b.offset(view.base, b.sub(start, view.offset))
     strides = [b.mul(step, view.size) for step in steps]
@@ -166,7 +171,7 @@ def _metadata(t: Translation, op: Operation) -> Data:
 def _bytes_view(t: Translation, op: Operation) -> Data:
     b, view, type = t.b, t.view(op.operands[0]), op.results[0].type
     first = view.address(b, t.scalars(op.operands[1:2]), alone=False)
-    return [_dense(t, type, first, _shape(t, type, op.operands[2:]))._replace(root=view.root)]
+    return [_dense(t, type, first, shape_from(t, type, op.operands[2:]))._replace(root=view.root)]
 
 
 def _transpose(t: Translation, op: Operation) -> Data:
@@ -175,14 +180,14 @@ def _transpose(t: Translation, op: Operation) -> Data:
     return [view._replace(axes=tuple(view.axes[axis] for axis in order))]
 
 
-def _reassociation(op: Operation) -> list[list[int]]:
+def reassociation(op: Operation) -> list[list[int]]:
     return list(map(attrs.integers, attrs.items(attrs.optional(op, "reassociation"))))
 
 
 def _collapse(t: Translation, op: Operation) -> Data:
     b, view = t.b, t.view(op.operands[0])
     shape, strides = [], []
-    for group in _reassociation(op):
+    for group in reassociation(op):
         long = [axis for axis in group if view.shape[axis] is not ONE] or group
         shape.append(reduce(b.mul, (view.shape[axis] for axis in long)))
         strides.append(view.stride(b, long[-1]))
@@ -196,7 +201,7 @@ def _expand(t: Translation, op: Operation) -> Data:
     def split(axis: int, group: Sequence[int]) -> list[Value]:
         return b.c_order([shape[part] for part in group], view.stride(b, axis))[1:]
 
-    strides = [*chain(*(split(*pair) for pair in enumerate(_reassociation(op))))]
+    strides = [*chain(*(split(*pair) for pair in enumerate(reassociation(op))))]
     fresh = view.laid_out(b, shape, strides or [i64(view.size)] * len(shape))
     return [_typed(t, fresh, op.results[0].type)]
 
@@ -209,7 +214,7 @@ HANDLERS: dict[str, Handler] = {
     "affine.prefetch": lambda t, op: (),
     "memref.get_global": _get_global,
     "memref.copy": _copy,
-    "memref.dim": _dim,
+    "memref.dim": extent,
     "memref.rank": _rank,
     "memref.cast": _cast,
     "memref.memory_space_cast": _cast,

@@ -122,9 +122,27 @@ def _reduction(t: Translation, op: Operation) -> Data:
     return [[row]]
 
 
+def _scan(t: Translation, op: Operation) -> Data:
+    """Only an exclusive scan uses its initial value. The second result is the last slice."""
+    b, shuffler, (x, start) = t.b, Shuffler(t.b), op.operands
+    axis, shape = attrs.integer(op, "reduction_dim"), attrs.shape_of(x.type)
+    slices = np.moveaxis(shuffler.places(t.rows(x), shape), axis, 0)
+    terms = [shuffler.rows(slices[step, ...]) for step in range(len(slices))]
+    first, *rest = terms if attrs.integer(op, "inclusive") else [t.rows(start), *terms[:-1]]
+    totals = [first]
+    for term in rest:
+        pairs = zip(term, totals[-1], strict=True)
+        totals.append(
+            [accumulate(b, _kind(op), [y], total, attrs.flags_of(op)) for y, total in pairs]
+        )
+    places = np.stack([shuffler.places(total, slices.shape[1:]) for total in totals], axis)
+    return [shuffler.rows(places), totals[-1]]
+
+
 HANDLERS: dict[str, Handler] = {
     "vector.contract": _contract,
     "vector.outerproduct": _outer_product,
     "vector.multi_reduction": _multi_reduction,
+    "vector.scan": _scan,
     "vector.reduction": _reduction,
 }

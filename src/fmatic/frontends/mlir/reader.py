@@ -17,15 +17,17 @@ from fmatic.frontends.mlir import (
     control,
     linalg,
     memrefs,
+    printing,
     products,
     transfers,
     vectors,
     x86,
 )
 from fmatic.frontends.mlir.entry import Entry
-from fmatic.frontends.mlir.formats import TERMINATORS
 from fmatic.frontends.mlir.lifetimes import require_contained
-from fmatic.frontends.mlir.source import Source, context_of
+from fmatic.frontends.mlir.tensors import composites, iree, operations
+from fmatic.frontends.mlir.text.formats import TERMINATORS
+from fmatic.frontends.mlir.text.source import Source, context_of
 from fmatic.frontends.mlir.translation import Translation
 from fmatic.frontends.unit import decode, read_bytes
 from fmatic.ir.core import Module
@@ -37,10 +39,27 @@ from fmatic.ir.verify import MalformedError, verify
 _DIALECTS = affine, arithmetic, branches, calls, control, linalg, memrefs
 HANDLERS = {
     name: handler
-    for dialect in (*_DIALECTS, products, transfers, vectors, x86)
+    for dialect in (
+        *_DIALECTS,
+        printing,
+        products,
+        transfers,
+        vectors,
+        x86,
+        composites,
+        iree,
+        operations,
+    )
     for name, handler in dialect.HANDLERS.items()
 }
-OPERATIONS = (*HANDLERS, *sorted(TERMINATORS), "func.func", "memref.global")
+OPERATIONS = (
+    *HANDLERS,
+    *sorted(TERMINATORS),
+    "func.func",
+    "memref.global",
+    "util.func",
+    "util.global",
+)
 
 
 class Translated(NamedTuple):
@@ -52,6 +71,7 @@ class File:
     def __init__(self, text: str, path: str) -> None:
         self.source = Source(text, path, _context())
         self.names = [name for name, public in self.source.functions.items() if public]
+        self.names = [name for name in self.names if not name.endswith("$async")]  # IREE's twin
         if not self.names:
             raise CompileError("the file has no public `func.func`", Location(path))
 

@@ -3,6 +3,8 @@
 A reduction becomes parallel loops around loops that carry it, and one store. That takes its output
 to overlap no input. Where that is not known, each step loads and stores the output, as in MLIR's
 own lowering.
+
+On tensors, an operation that reduces nothing builds no loops: its result is a formula.
 """
 
 from __future__ import annotations
@@ -13,20 +15,20 @@ from functools import partial
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import MemRefType
-from xdsl.ir import Operation
-from xdsl.ir.affine import AffineDimExpr, AffineMap
+from xdsl.ir import Block, Operation
+from xdsl.ir.affine import AffineConstantExpr, AffineDimExpr, AffineMap
 
-from fmatic.frontends.einsum.nests import Tensor, contract
+from fmatic.frontends.einsum.nests import Tensor as Factor
+from fmatic.frontends.einsum.nests import contract
 from fmatic.frontends.einsum.subscripts import Subscripts
 from fmatic.frontends.mlir.affine import apply_map
-from fmatic.frontends.mlir.control import Values, nest
-from fmatic.frontends.mlir.memrefs import require_equal
 from fmatic.frontends.mlir.products import summing_type
-from fmatic.frontends.mlir.transfers import Span, read, write
-from fmatic.frontends.mlir.translation import Translation
-from fmatic.frontends.mlir.views import ZERO, View
+from fmatic.frontends.mlir.tensors.operations import captured, transposed_constant, uniform
+from fmatic.frontends.mlir.tensors.values import Tensor, formula, readers
+from fmatic.frontends.mlir.translation import Data, Datum, Translation
+from fmatic.frontends.mlir.views import ONE, ZERO, Values, View, nest, require_equal
 from fmatic.ir import ops
-from fmatic.ir.core import FALSE, Loop, Site, Value, known_int
+from fmatic.ir.core import Loop, Value, constant, known_int
 from fmatic.ir.errors import CompileError
 from fmatic.ir.signature import Element
 
@@ -45,6 +47,13 @@ class Payload(NamedTuple):
     step: Callable[[Values, Values, Values], Values]
     contracts: bool = False  # then it takes and gives a 16-bit output as f32
     factor: Callable[[Value], Value] | None = None  # of an input, where a step adds their product
+    only_picks: bool = False  # its result is an input's element, or the same number everywhere
+
+
+class _Output(NamedTuple):
+    first: View | Tensor  # has each element's value before the operation
+    target: View | None  # None if nothing reads the result
+    map: AffineMap
 
 
 class Nest:
@@ -54,12 +63,94 @@ class Nest:
         if len(space.maps) != len(op.operands):
             raise CompileError(f"it needs {len(space.maps)} operands, and has {len(op.operands)}")
         self.inputs = t.data(op.operands[: self.first_output])
-        self.outputs = [t.view(operand, True) for operand in op.operands[self.first_output :]]
+        outputs = op.operands[self.first_output :]
+        self.given = [t.tensor(x) if op.results else t.view(x, True) for x in outputs]
+        self.outputs: list[_Output] = []
 
-    def build(self) -> None:
-        extents = self._extents()
+    def build(self) -> Data:
+        extents, memory = self._extents(), self.t.memory
+        maps = self.space.maps[self.first_output :]
+        self.inputs = [
+            self._prepared(x, map, extents)
+            for x, map in zip(self.inputs, self.space.maps, strict=False)
+        ]
+        if not self.op.results:
+            self.outputs = [
+                _Output(x, x, map)
+                for x, map in zip(self.given, maps, strict=True)
+                if isinstance(x, View)
+            ]
+            self._loops(extents, any(self.space.reduced) and self._may_carry())
+            return ()
+        is_whole = all(map(self._covers, self.given, maps))
+        if is_whole and (found := self._formula()):
+            return [found]
+        results = []
+        for result, first, map_ in zip(self.op.results, self.given, maps, strict=True):
+            assert isinstance(first, Tensor)
+            if not is_whole:
+                first = memory.copied(first, result)
+                target = first.view
+            else:
+                target = (
+                    memory.allocate(first.element, first.shape, result) if readers(result) else None
+                )
+            self.outputs.append(_Output(first, target, map_))
+            results.append(memory.held_in(target) if target else first)
+        self._loops(extents, is_whole and any(self.space.reduced))
+        return results
+
+    def _prepared(self, input: Datum, map: AffineMap, extents: Values) -> Datum:
+        """A formula is fused unless that would compute an element many times."""
+        long = {AffineDimExpr(axis) for axis, extent in enumerate(extents) if extent is not ONE}
+        if isinstance(input, Tensor) and not long <= set(map.results):
+            return self.t.memory.for_rereading(input)
+        return input
+
+    def _parallel(self) -> list[AffineDimExpr]:
+        return [AffineDimExpr(a) for a, reduced in enumerate(self.space.reduced) if not reduced]
+
+    def _covers(self, output: View | Tensor, map: AffineMap) -> bool:
+        """Whether the parallel loops meet each of an output's elements just once."""
+        pairs = zip(map.results, output.shape, strict=True)
+        moving = [x for x, extent in pairs if not (x == AffineConstantExpr(0) and extent is ONE)]
+        return len(moving) == len(self._parallel()) and set(moving) == set(self._parallel())
+
+    def _formula(self) -> Tensor | None:
+        inside = captured(self.t, self.op)
+        if any(self.space.reduced) or self.payload.contracts or self.given[1:] or inside is None:
+            return None
+        (first,), map_, block = self.given, self.space.maps[-1], self._block()
+        assert isinstance(first, Tensor)
+        reads_first = bool(block and block.args[self.first_output :] and readers(block.args[-1]))
+        inputs = [x for x in self.inputs if isinstance(x, Tensor)] + inside + [first] * reads_first
+        places = [map_.results.index(axis) for axis in self._parallel()]
+
+        def at(index: Values) -> Value:
+            old = first.at(index) if reads_first else constant(first.element, 0)
+            with self.t.at(self.op):
+                return self._step([index[place] for place in places], [old])[0]
+
+        if self.payload.only_picks and not inputs:
+            return uniform(first.element, first.shape, at([ZERO] * len(first.shape)))
+        moved = self._moved_weights() if self.payload.only_picks and inputs == self.inputs else None
+        return moved or formula(first.element, first.shape, at, inputs, self.payload.only_picks)
+
+    def _moved_weights(self) -> Tensor | None:
+        """The result, if the operation transposes a constant."""
+        (tensor,), (source, result) = self.inputs, (map.results for map in self.space.maps)
+        if not isinstance(tensor, Tensor) or sorted(map(str, source)) != sorted(
+            set(map(str, result))
+        ):
+            return None
+        is_all = len(source) == len(result)
+        return transposed_constant(self.t, tensor, [*map(source.index, result)]) if is_all else None
+
+    def _block(self) -> Block | None:
+        return self.op.regions[0].first_block if self.op.regions else None
+
+    def _loops(self, extents: Values, carried: bool) -> None:
         axes = range(len(extents))
-        carried = any(self.space.reduced) and self._may_carry()
         if carried and self._is_contraction():
             self._contract(extents)
             return
@@ -82,58 +173,64 @@ class Nest:
             self._update(corner, lambda first: nest(self.b, loops(inner), first, step))
             return ()
 
-        nest(self.b, loops(outer, carried), (), each)
+        nest(self.b, loops(outer, carried and not self.op.results), (), each)
 
     def _is_contraction(self) -> bool:
         """Whether einsum subscripts could say it."""
         subscripts = [result for map in self.space.maps[:-1] for result in map.results]
         return (
             self.payload.factor is not None
-            and self.outputs[0].element.is_float
-            and all(isinstance(x, View) and x.element.is_float for x in self.inputs)
+            and self.outputs[0].first.element.is_float
+            and all(not isinstance(x, list) and x.element.is_float for x in self.inputs)
             and set(subscripts) == set(map(AffineDimExpr, range(len(self.space.reduced))))
+            and set(self.space.maps[-1].results) == set(self._parallel())
         )
 
     def _contract(self, extents: Sequence[Value]) -> None:
-        b, (output,), factor = self.b, self.outputs, self.payload.factor
-        part = summing_type(output.element)
+        b, ((first, target, _),), factor = self.b, self.outputs, self.payload.factor
+        if target is None:
+            return
+        part = summing_type(first.element)
         *terms, result = (tuple(map(str, map_.results)) for map_ in self.space.maps)
         sizes = {str(AffineDimExpr(axis)): extent for axis, extent in enumerate(extents)}
 
-        def load(view: View, index: Sequence[Value]) -> Value:
+        def load(array: View | Tensor, index: Sequence[Value]) -> Value:
             assert factor is not None
-            return b.cast(factor(read(b, view, Span(view.address(b, index)))), part)
+            return b.cast(factor(self._item(array, index)), part)
 
         def store(index: Sequence[Value], value: Value) -> None:
-            write(b, output, Span(output.address(b, index)), b.cast(value, output.element))
+            target.store(b, index, b.cast(value, target.element))
 
         operands = [
-            Tensor(tuple(map(sizes.__getitem__, term)), Element[x.element.name], partial(load, x))
+            Factor(tuple(map(sizes.__getitem__, term)), Element[x.element.name], partial(load, x))
             for x, term in zip(self.inputs, terms, strict=True)
-            if isinstance(x, View)
+            if not isinstance(x, list)
         ]
         subscripts = Subscripts(tuple(terms), result, (False,) * len(terms), result[:1])
         start = len(b.region.ops)
-        contract(b, subscripts, operands, store, part, initial=partial(load, output))
+        contract(b, subscripts, operands, store, part, initial=partial(load, first))
         for op in b.region.ops[start:]:
-            if op.code is ops.FOR:
+            if op.code is ops.FOR and not self.op.results:
                 op.attr = replace(op.attr, disjoint=True)
 
-    def _span(self, view: View, map: AffineMap, point: Values) -> Span:
-        return Span(view.address(self.b, apply_map(self.b, map, point)))
+    def _item(self, array: View | Tensor, index: Values) -> Value:
+        return array.load(self.b, index) if isinstance(array, View) else array.at(index)
 
     def _update(self, point: Values, change: Callable[[Values], Values]) -> None:
-        b, maps = self.b, self.space.maps[self.first_output :]
-        places = [(v, self._span(v, m, point)) for v, m in zip(self.outputs, maps, strict=True)]
-        old = [read(b, view, span) for view, span in places]
+        b = self.b
+        places = [apply_map(b, output.map, point) for output in self.outputs]
+        old = [self._item(x.first, index) for x, index in zip(self.outputs, places, strict=True)]
         if self.payload.contracts:
             old = [b.cast(x, summing_type(x.type)) for x in old]
-        for (view, span), new in zip(places, change(old), strict=True):
-            write(b, view, span, b.cast(new, view.element) if self.payload.contracts else new)
+        for (_, target, _), index, new in zip(self.outputs, places, change(old), strict=True):
+            if target:
+                target.store(
+                    b, index, b.cast(new, target.element) if self.payload.contracts else new
+                )
 
     def _step(self, point: Values, totals: Values) -> Values:
         inputs = [
-            read(self.b, x, self._span(x, map, point)) if isinstance(x, View) else x[0]
+            x[0] if isinstance(x, list) else self._item(x, apply_map(self.b, map, point))
             for x, map in zip(self.inputs, self.space.maps, strict=False)
         ]
         return self.payload.step(point, inputs, totals)
@@ -141,8 +238,8 @@ class Nest:
     def _extents(self) -> list[Value]:
         """Of each loop. Every operand is seen to be as large as the loops need."""
         b, found, derived = self.b, dict[int, Value](), []
-        for operand, map in zip([*self.inputs, *self.outputs], self.space.maps, strict=True):
-            shape = operand.shape if isinstance(operand, View) else []
+        for operand, map in zip([*self.inputs, *self.given], self.space.maps, strict=True):
+            shape = [] if isinstance(operand, list) else operand.shape
             if len(shape) != len(map.results):
                 raise CompileError(f"an operand has rank {len(shape)}, not {len(map.results)}")
             for result, extent in zip(map.results, shape, strict=True):
@@ -156,23 +253,19 @@ class Nest:
         extents = [found[axis] for axis in range(len(self.space.reduced))]
         for map, extent in derived:
             (last,) = apply_map(b, map, [b.sub(count, 1) for count in extents])
-            fits, cause = b(ops.SLT, last, extent), "an operand is too small for the others"
-            if fits is FALSE:
-                raise CompileError(cause)
-            b.check(fits, Site("ValueError", cause, b.location))
+            b.require(b(ops.SLT, last, extent), "an operand is too small for the others")
         return extents
 
     def _may_carry(self) -> bool:
         """Whether an output's element is met in just one run of the reduced loops."""
-        parallel = {AffineDimExpr(a) for a, reduced in enumerate(self.space.reduced) if not reduced}
-        if any(set(map.results) != parallel for map in self.space.maps[self.first_output :]):
+        if not all(self._covers(x.first, x.map) for x in self.outputs):
             return False
         body = (
             value for region in self.op.regions for op in region.walk() for value in op.operands
         )
         if any(isinstance(value.type, MemRefType) for value in body):
             return False
-        roots = [x.root for x in (*self.outputs, *self.inputs) if isinstance(x, View)]
+        roots = [x.root for x in (*self.given, *self.inputs) if isinstance(x, View)]
         pairs = [(x, y) for i, x in enumerate(roots[: len(self.outputs)]) for y in roots[i + 1 :]]
         if any(x is y or x is None or y is None for x, y in pairs):
             return False

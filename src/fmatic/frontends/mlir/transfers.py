@@ -177,6 +177,33 @@ def _masked_store(t: Translation, op: Operation) -> Data:
     return ()
 
 
+def _compacted(t: Translation, op: Operation, view: View) -> Iterator[tuple[Span, Value]]:
+    """Each lane of a `compressstore` or `expandload`: those that are on lie side by side."""
+    b, (_, *indices, mask, value) = t.b, op.operands
+    pointer, (masks, lanes) = (
+        view.address(b, t.scalars(indices), alone=False),
+        t.scalars((mask, value)),
+    )
+    for lane in range(lanes.type.lanes):
+        is_on = b.extract(masks, lane)
+        yield Span(pointer, mask=is_on), b.extract(lanes, lane)
+        pointer = b.offset(pointer, b.mul(b.cast(is_on, I64, signed=False), view.size))
+
+
+def _compress(t: Translation, op: Operation) -> Data:
+    view = t.view(op.operands[0], True)
+    for span, value in _compacted(t, op, view):
+        write(t.b, view, span, value)
+    return ()
+
+
+def _expand(t: Translation, op: Operation) -> Data:
+    view, row = t.view(op.operands[0]), t.scalar(op.operands[-1])
+    for lane, (span, padding) in enumerate(_compacted(t, op, view)):
+        row = t.b.insert(row, read(t.b, view, span, padding), lane)
+    return [[row]]
+
+
 def _scattered(t: Translation, op: Operation, view: View) -> Iterator[tuple[Span, Value]]:
     b = t.b
     _, *indices, offsets, masks, values = op.operands
@@ -242,11 +269,12 @@ def _transfer_read(t: Translation, op: Operation) -> Data:
 
 def _transfer_write(t: Translation, op: Operation) -> Data:
     (value,), (memref,), indices, mask = groups(op)
-    window, order = _transferred(t, op, t.view(memref, True), indices, mask, value.type)
+    *updated, view = t.updated(op, 1) if op.results else (t.view(memref, True),)
+    window, order = _transferred(t, op, view, indices, mask, value.type)
     shuffler = Shuffler(t.b)
     places = shuffler.places(t.rows(value), attrs.shape_of(value.type))
     _write_all(t, window, shuffler.rows(places.transpose(order)))
-    return ()
+    return updated
 
 
 HANDLERS: dict[str, Handler] = {
@@ -256,6 +284,8 @@ HANDLERS: dict[str, Handler] = {
     "vector.store": _store,
     "vector.maskedload": _masked_load,
     "vector.maskedstore": _masked_store,
+    "vector.compressstore": _compress,
+    "vector.expandload": _expand,
     "vector.gather": _gather,
     "vector.scatter": _scatter,
     "vector.transfer_read": _transfer_read,

@@ -6,20 +6,21 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import islice
 
-from xdsl.dialects.builtin import MemRefType
+from xdsl.dialects.builtin import MemRefType, TensorType
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from fmatic.frontends.mlir import attributes as attrs
-from fmatic.frontends.mlir.formats import DYNAMIC, TERMINATORS
 from fmatic.frontends.mlir.formulas import Calculator
 from fmatic.frontends.mlir.lanes import Rows
-from fmatic.frontends.mlir.source import Source
+from fmatic.frontends.mlir.tensors.values import Memory, Tensor
+from fmatic.frontends.mlir.text.formats import DYNAMIC, TERMINATORS
+from fmatic.frontends.mlir.text.source import Source
 from fmatic.frontends.mlir.views import View, array, stored
-from fmatic.ir.core import Region, Table, Value, i64
+from fmatic.ir.core import Region, Table, Value, i64, known_int
 from fmatic.ir.errors import CompileError, Location
 from fmatic.ir.types import I64, PTR, Type
 
-Datum = Rows | View  # what an MLIR value stands for. A scalar is one row.
+Datum = Rows | View | Tensor  # what an MLIR value stands for. A scalar is one row.
 Data = Sequence[Datum]
 Handler = Callable[["Translation", Operation], Data]
 
@@ -51,7 +52,7 @@ class Translation:
         self.footprint = Footprint()
         self.globals: dict[str, Table] = {}
         self.variables: set[Table] = set()  # the globals that are not constant
-        self.provided: dict[Operation, Value] = {}  # the memory for an `alloc` that is returned
+        self.memory = Memory(self.b)
         self.callers: list[str] = []  # the functions that are being translated, outermost first
         self.called: list[str] = []  # those that were not inlined, and so need a body of their own
         self.symbols: set[Value] = set()  # by which those are called
@@ -61,7 +62,7 @@ class Translation:
 
     def rows(self, value: SSAValue) -> Rows:
         datum = self.datum(value)
-        if isinstance(datum, View):
+        if not isinstance(datum, list):
             raise CompileError(f"it needs a number or a vector, and has `{value.type}`")
         return datum
 
@@ -74,11 +75,32 @@ class Translation:
 
     def view(self, value: SSAValue, written: bool = False) -> View:
         datum = self.datum(value)
+        if isinstance(datum, Tensor) and not written:
+            datum = self.memory.in_memory(datum).view or datum
         if not isinstance(datum, View):
             raise CompileError(f"it needs a memref, and has `{value.type}`")
         if written:
             self.footprint.written.setdefault(datum.root, self.b.location)
         return datum
+
+    def tensor(self, value: SSAValue) -> Tensor:
+        datum = self.datum(value)
+        if not isinstance(datum, Tensor):
+            raise CompileError(f"it needs a tensor, and has `{value.type}`")
+        return datum
+
+    def updated(self, op: Operation, position: int) -> tuple[Tensor, View]:
+        """The result of an operation that changes part of an operand, before the change."""
+        tensor = self.memory.for_update(
+            op, position, self.tensor(op.operands[position]), op.results[0]
+        )
+        assert tensor.view is not None
+        return self.memory.held_in(tensor.view, *tensor.reads), tensor.view
+
+    def _define(self, value: SSAValue, datum: Datum) -> None:
+        self.values[value] = (
+            self.memory.settled(datum, value) if isinstance(datum, Tensor) else datum
+        )
 
     def datum(self, value: SSAValue) -> Datum:
         if value not in self.values:
@@ -112,7 +134,8 @@ class Translation:
 
     def block(self, block: Block, arguments: Data) -> Operation:
         """Translates all but the terminator, and gives that."""
-        self.values.update(zip(block.args, arguments, strict=True))
+        for argument, datum in zip(block.args, arguments, strict=True):
+            self._define(argument, datum)
         op: Operation
         for op in block.ops:
             if op.name in TERMINATORS and op.next_op is None:
@@ -123,7 +146,7 @@ class Translation:
                 for result, datum in zip(op.results, self.handlers[op.name](self, op), strict=True):
                     if not _suits(datum, result.type):
                         raise CompileError(f"the result cannot have the type `{result.type}`")
-                    self.values[result] = datum
+                    self._define(result, datum)
         raise CompileError("a block has no terminator")
 
     def flatten(self, values: Sequence[SSAValue]) -> list[Value]:
@@ -131,6 +154,9 @@ class Translation:
         b, flat = self.b, []
         for value in values:
             datum = self.datum(value)
+            if isinstance(datum, Tensor):
+                advice = "Write the control flow in `scf`, without recursion."
+                raise CompileError("a tensor cannot be passed here", None, advice)
             if isinstance(datum, View):
                 self.footprint.escaped.add(datum.root)
                 strides = [datum.stride(b, axis) for axis in range(len(datum.axes))]
@@ -172,7 +198,14 @@ class Translation:
 
 def _suits(datum: Datum, type: Attribute) -> bool:
     if isinstance(datum, View):
-        return len(datum.axes) == len(attrs.extents_of(type))
+        return isinstance(type, MemRefType) and len(datum.axes) == len(attrs.extents_of(type))
+    if isinstance(datum, Tensor):
+        if not isinstance(type, TensorType):
+            return attrs.is_buffer_view(type)
+        extents = attrs.extents_of(type)
+        pairs = zip(extents, map(known_int, datum.shape), strict=False)
+        fits = len(extents) == len(datum.shape) and all(None in p or p[0] == p[1] for p in pairs)
+        return fits and datum.element is attrs.element_of(type)
     return not isinstance(type, MemRefType) and [r.type for r in datum] == attrs.row_types(type)
 
 

@@ -123,11 +123,11 @@ def _mask(t: Translation, op: Operation) -> Data:
     t.mask = tuple(op.operands)
     t.block(op.regions[0].block, ())
     t.mask = ()
-    results = [t.rows(result) for result in block_ops[-1].operands]
+    results = block_ops[-1].operands
     if len(op.operands) == 1:
-        return results
+        return t.data(results)
     mask, otherwise = map(t.rows, op.operands)
-    return [[t.b.choose(*row) for row in zip(mask, results[0], otherwise, strict=True)]]
+    return [[t.b.choose(*row) for row in zip(mask, t.rows(results[0]), otherwise, strict=True)]]
 
 
 HANDLERS: dict[str, Handler] = {

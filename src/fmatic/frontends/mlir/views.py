@@ -5,14 +5,17 @@ Views fold into subscripts, so that each access is one `element` of the array it
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from fmatic.frontends.mlir.formulas import Calculator
+from fmatic.ir import ops
 from fmatic.ir.builder import Builder
-from fmatic.ir.core import Value, i64
+from fmatic.ir.core import Loop, Value, i64, known_int
 from fmatic.ir.errors import CompileError
 from fmatic.ir.types import BOOL, I8, Type
 
+Values = Sequence[Value]
 ZERO, ONE = i64(0), i64(1)
 
 
@@ -70,6 +73,14 @@ class View(NamedTuple):
             return b.element(self.base, zip(self.subscripts(b, indices), self.strides, strict=True))
         return b.offset(self.base, self.distance(b, indices))
 
+    def load(self, b: Calculator, indices: Values) -> Value:
+        return b.cast(b.load(stored(self.element), self.address(b, indices)), self.element)
+
+    def store(self, b: Calculator, indices: Values, value: Value) -> None:
+        if value.type is not self.element:
+            raise CompileError(f"it cannot store {value.type.name} among {self.element.name}")
+        b.store(self.address(b, indices), b.cast(value, stored(self.element), signed=False))
+
     def allocation(self, b: Builder) -> Value:
         return b.offset(self.base, b.sub(0, self.offset))
 
@@ -86,3 +97,32 @@ class View(NamedTuple):
 def array(element: Type, base: Value, shape: Sequence[Value], strides: Sequence[Value]) -> View:
     axes = tuple(Axis(extent, along) for along, extent in enumerate(shape))
     return View(element, base, tuple(strides), (ZERO,) * len(shape), axes, base)
+
+
+def nest(
+    b: Builder,
+    loops: Sequence[tuple[Value, Loop]],
+    initial: Values,
+    body: Callable[[Values, Values], Values],
+    outer: Values = (),
+) -> Values:
+    """Counted loops around `body(indices, carried)`, which gives what to carry on."""
+    if not loops:
+        return body(outer, initial)
+    (count, loop), *inner = loops
+    return b.counted(count, initial, lambda i, now: nest(b, inner, now, body, [*outer, i]), loop)
+
+
+def each_index(b: Builder, shape: Values, body: Callable[[Values], None]) -> None:
+    def step(index: Values, _: Values) -> Values:
+        body(index)
+        return ()
+
+    nest(b, [(extent, Loop(f"d{axis}")) for axis, extent in enumerate(shape)], (), step)
+
+
+def require_equal(b: Calculator, x: Value, y: Value, what: str) -> None:
+    if known_int(x) is not None and known_int(y) is not None and x is not y:
+        raise CompileError(f"{what} differ: {known_int(x)} and {known_int(y)}")
+    if x is not y:
+        b.require(b(ops.EQ, x, y), f"{what} differ")

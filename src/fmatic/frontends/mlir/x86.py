@@ -7,7 +7,7 @@ from functools import partial
 from xdsl.ir import Operation
 
 from fmatic.frontends.mlir import attributes as attrs
-from fmatic.frontends.mlir.syntax import X86_DIALECTS
+from fmatic.frontends.mlir.text.syntax import X86_DIALECTS
 from fmatic.frontends.mlir.translation import Data, Handler, Translation
 from fmatic.frontends.mlir.views import ZERO
 from fmatic.ir import ops

@@ -117,3 +117,14 @@ func.func @of_vectors(%y: memref<3x4xf32>, %h: memref<8xbf16>, %g: memref<8xf16>
   vector.store %o, %g[%c2] : memref<8xf16>, vector<4xf16>
   return
 }
+
+func.func @compacted(%x: memref<8xf32>, %y: memref<8xf32>, %z: memref<8xf32>) {
+  %c0 = arith.constant 0 : index
+  %zero = arith.constant dense<0.0> : vector<8xf32>
+  %v = vector.load %x[%c0] : memref<8xf32>, vector<8xf32>
+  %positive = arith.cmpf ogt, %v, %zero : vector<8xf32>
+  %spread = vector.expandload %y[%c0], %positive, %v : memref<8xf32>, vector<8xi1>, vector<8xf32> into vector<8xf32>
+  vector.compressstore %y[%c0], %positive, %v : memref<8xf32>, vector<8xi1>, vector<8xf32>
+  vector.store %spread, %z[%c0] : memref<8xf32>, vector<8xf32>
+  return
+}

@@ -13,8 +13,8 @@ from xdsl.ir import Attribute, Block, Region, SSAValue
 from xdsl.ir.affine import AffineExpr, AffineMap
 from xdsl.parser import Parser
 
-from fmatic.frontends.mlir.formats import Draft, integers, spelt
-from fmatic.frontends.mlir.parser import Expressions
+from fmatic.frontends.mlir.text.formats import Draft, integers, spelt
+from fmatic.frontends.mlir.text.parser import Expressions, SourceParser
 
 Types = Sequence[Attribute]
 _PAREN, _SQUARE = Parser.Delimiter.PAREN, Parser.Delimiter.SQUARE
@@ -63,9 +63,12 @@ def global_(d: Draft) -> Types:
     if d.accept("uninitialized") or not isinstance(type, builtin.MemRefType):
         d.properties["initial_value"] = builtin.UnitAttr()
     else:
-        d.expect("dense")
         tensor = builtin.TensorType(type.element_type, type.get_shape())
-        d.properties["initial_value"] = d.parser.parse_dense_int_or_fp_elements_attr(tensor)
+        if isinstance(d.parser, SourceParser) and d.accept("dense_resource"):
+            d.properties["initial_value"] = d.parser.parse_resource(tensor)
+        else:
+            d.expect("dense")
+            d.properties["initial_value"] = d.parser.parse_dense_int_or_fp_elements_attr(tensor)
     return ()
 
 
@@ -171,10 +174,16 @@ def scf_forall(d: Draft) -> Types:
         d.groups.append([])
     else:
         bounds = after("="), after("to"), after("step")
-    d.groups.append([])
+    shared = _assignments(d, d.accept("shared_outs"))
+    results = d.result_types()
     names = "staticLowerBound", "staticUpperBound", "staticStep"
     d.properties.update(zip(names, bounds, strict=True))
-    d.region(indices, "scf.forall.in_parallel")
+    d.region([*indices, *shared], "scf.forall.in_parallel")
+    return results
+
+
+def in_parallel(d: Draft) -> Types:
+    d.region()
     return ()
 
 
@@ -347,17 +356,23 @@ def vector_mask(d: Draft) -> Types:
     return d.type_list() if d.accept("->") else ()
 
 
-_ARRAYS = "<< ins ( %* : T* ) >> outs ( %* : T* )"
+ARRAYS = "<< ins ( %* : T* ) >> outs ( %* : T* )"
 
 
 def linalg_named(d: Draft) -> Types:
     d.read("<< kind = any:kind >> << indexing_maps = any:indexing_maps >> attributes")
-    d.read(f"{_ARRAYS} << permutation = ints:permutation >> << dimensions = ints:dimensions >>")
-    return d.result_types()
+    d.read(f"{ARRAYS} << permutation = ints:permutation >> << dimensions = ints:dimensions >>")
+    d.attributes()
+    return d.result_types() or _implied_results(d)
+
+
+def _implied_results(d: Draft) -> Types:
+    """Where the syntax leaves them out, there is one for each output that is a tensor."""
+    return [value.type for value in d.groups[-1] if isinstance(value.type, builtin.TensorType)]
 
 
 def linalg_generic(d: Draft) -> Types:
-    d.read(f"attributes {_ARRAYS} << attrs = attributes >>")
+    d.read(f"attributes {ARRAYS} << attrs = attributes >>")
     kinds = d.properties.get("iterator_types")
     if isinstance(kinds, ArrayAttr):
         d.properties["iterator_types"] = ArrayAttr(
@@ -377,17 +392,17 @@ def linalg_payload(reduces: bool) -> Callable[[Draft], Types]:
             short = parser._get_op_by_name(parser.parse_identifier())
             properties = parser.parse_optional_attr_dict()
             d.expect("}")
-        d.read(f"{_ARRAYS} << dimensions = ints:dimensions >> attributes")
+        d.read(f"{ARRAYS} << dimensions = ints:dimensions >> attributes")
         if short is None:
             d.region(parser.parse_comma_separated_list(_PAREN, lambda: _argument(d)))
-            return ()
+            return _implied_results(d)
         block = Block(arg_types=[getattr(type, "element_type", type) for type in d.types])
         *inputs, output = block.args
         operands = [output, *inputs] if reduces else inputs
         op = short.create(operands=operands, result_types=[output.type], properties=properties)
         block.add_ops([op, parser.ctx.get_op("linalg.yield").create(operands=op.results)])
         d.regions.append(Region(block))
-        return ()
+        return _implied_results(d)
 
     return read
 

@@ -24,7 +24,7 @@ from xdsl.irdl import traits_def
 from xdsl.parser import Parser, UnresolvedOperand
 from xdsl.traits import IsTerminator
 
-from fmatic.frontends.mlir.parser import SourceParser
+from fmatic.frontends.mlir.text.parser import SourceParser
 
 DYNAMIC = -(2**63)  # in a list of static sizes, stands for the next operand
 _COMMA_OPERAND = re.compile(r",\s*%")
@@ -175,7 +175,8 @@ FLOAT_PREDICATES = (
 TERMINATORS = frozenset((
     "func.return", "scf.yield", "scf.reduce", "scf.reduce.return", "scf.condition",
     "scf.forall.in_parallel", "affine.yield", "linalg.yield", "vector.yield",
-    "memref.alloca_scope.return", "cf.br", "cf.cond_br", "cf.switch",
+    "memref.alloca_scope.return", "cf.br", "cf.cond_br", "cf.switch", "tensor.yield",
+    "util.return", "tm_tensor.yield", "iree_linalg_ext.yield",
 ))  # fmt: skip
 
 _WORDS: dict[str, Callable[[Draft], None]] = {

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from xdsl.dialects.builtin import IndexType, VectorType, i1
+from xdsl.dialects.builtin import IndexType, TensorType, VectorType, i1
 
-from fmatic.frontends.mlir import region_syntax as regions
-from fmatic.frontends.mlir.formats import Draft, Syntax
-from fmatic.frontends.mlir.region_syntax import Types
+from fmatic.frontends.mlir.text import region_syntax as regions
+from fmatic.frontends.mlir.text import tensor_syntax as tensors
+from fmatic.frontends.mlir.text.formats import Draft, Syntax
+from fmatic.frontends.mlir.text.region_syntax import Types
 
 
 def _nothing(types: Types) -> Types:
@@ -33,7 +34,13 @@ def _element(types: Types) -> Types:
 
 def _truth(types: Types) -> Types:
     type = types[0]
+    if isinstance(type, TensorType):
+        return [TensorType(i1, type.get_shape())]
     return [VectorType(i1, type.get_shape()) if isinstance(type, VectorType) else i1]
+
+
+def _tensors(types: Types) -> Types:
+    return [type for type in types if isinstance(type, TensorType)]
 
 
 def _shuffle(d: Draft) -> Types:
@@ -92,15 +99,17 @@ INDEX_ARITHMETIC = (
 )
 _CAST = Syntax("% : T to T")
 _SLICE = "mixed:static_offsets mixed:static_sizes mixed:static_strides"
+_PADDING = "% << nofold unit:nofold >> low mixed:static_low high mixed:static_high"
 _LAYOUT = (
     "offset : mixed:static_offsets , sizes : mixed:static_sizes , strides : mixed:static_strides"
 )
 
 _ROWS = {
-    "func.func": Syntax(regions.function),
-    "func.call": Syntax("any:callee ( %* ) : F", _all),
+    "func.func util.func": Syntax(regions.function),
+    "func.call util.call": Syntax("any:callee ( %* ) : F", _all),
     "func.return scf.yield affine.yield linalg.yield vector.yield": Syntax(regions.terminator),
     "scf.reduce.return memref.alloca_scope.return": Syntax(regions.terminator),
+    "tensor.yield util.return tm_tensor.yield iree_linalg_ext.yield": Syntax(regions.terminator),
     "ub.poison": Syntax(": T"),
     "arith.constant": Syntax(regions.constant),
     "arith.cmpi": Syntax("cmpi:predicate , %* : T", _truth),
@@ -128,7 +137,7 @@ _ROWS = {
     "scf.parallel": Syntax(regions.scf_parallel, segments=True),
     "scf.reduce": Syntax(regions.scf_reduce),
     "scf.forall": Syntax(regions.scf_forall, segments=True),
-    "scf.forall.in_parallel": Syntax("{ }", _nothing),
+    "scf.forall.in_parallel": Syntax(regions.in_parallel),
     "scf.index_switch": Syntax(regions.scf_index_switch),
     "scf.execute_region": Syntax(regions.scope("scf.yield")),
     "cf.br": Syntax(regions.cf_br),
@@ -150,32 +159,34 @@ _ROWS = {
     "memref.alloc memref.alloca": Syntax("( %* ) << [ %* ] >> : T", segments=True),
     "memref.alloca_scope": Syntax(regions.scope("memref.alloca_scope.return")),
     "memref.dealloc": Syntax("% : T", _nothing),
-    "memref.load": Syntax("% [ %* ] : T", _element),
+    "memref.load tensor.extract": Syntax("% [ %* ] : T", _element),
     "memref.store": Syntax("% , % [ %* ] : T", _nothing),
     "memref.prefetch": Syntax(f"% [ %* ] {regions.PREFETCH_HINTS} : T", _nothing),
-    "memref.dim": Syntax("attributes % , % : T", _index),
-    "memref.rank": Syntax("% : T", _index),
+    "memref.dim tensor.dim": Syntax("attributes % , % : T", _index),
+    "memref.rank tensor.rank": Syntax("% : T", _index),
     "memref.copy": Syntax("% , % : T to T", _nothing),
     "memref.cast memref.memory_space_cast vector.type_cast": _CAST,
     "memref.assume_alignment": Syntax("% , i32:alignment : T"),
     "memref.distinct_objects": Syntax("%* : T*", _all),
-    "memref.subview": Syntax(f"% {_SLICE} : T to T", segments=True),
+    "memref.subview tensor.extract_slice": Syntax(f"% {_SLICE} : T to T", segments=True),
     "memref.reinterpret_cast": Syntax(f"% to {_LAYOUT} : T to T", segments=True),
     "memref.view": Syntax("% [ % ] [ %* ] : T to T"),
     "memref.transpose": Syntax("% map:permutation : T to T"),
-    "memref.collapse_shape": Syntax("% any:reassociation : T into T"),
-    "memref.expand_shape": Syntax(
+    "memref.collapse_shape tensor.collapse_shape": Syntax("% any:reassociation : T into T"),
+    "memref.expand_shape tensor.expand_shape": Syntax(
         "% any:reassociation output_shape mixed:static_output_shape : T into T"
     ),
     "memref.extract_strided_metadata": Syntax("% : T -> T*", lambda types: types[1:]),
     "vector.load": Syntax("% [ %* ] : T , T"),
     "vector.store": Syntax("% , % [ %* ] : T , T", _nothing),
-    "vector.maskedload": Syntax("% [ %* ] , %* : T* into T"),
-    "vector.maskedstore": Syntax("% [ %* ] , %* : T*", _nothing),
+    "vector.maskedload vector.expandload": Syntax("% [ %* ] , %* : T* into T"),
+    "vector.maskedstore vector.compressstore": Syntax("% [ %* ] , %* : T*", _nothing),
     "vector.gather": Syntax("% [ %* ] [ % ] , %* : T* into T"),
     "vector.scatter": Syntax("% [ %* ] [ % ] , %* : T*", _nothing),
+    "vector.scan": Syntax("kind:kind , % , % : T , T", _all),
+    "vector.print": Syntax(tensors.print_),
     "vector.transfer_read": _transfer("% [ %* ] , %", lambda types: types[-1:]),
-    "vector.transfer_write": _transfer("% , % [ %* ]", _nothing),
+    "vector.transfer_write": _transfer("% , % [ %* ]", _tensors),
     "vector.mask": Syntax(regions.vector_mask),
     "vector.create_mask vector.splat vector.fma vector.from_elements": Syntax("%* : T"),
     "vector.to_elements": Syntax("% : T", _each_lane),
@@ -201,6 +212,35 @@ _ROWS = {
     "linalg.reduce": Syntax(regions.linalg_payload(reduces=True)),
     "linalg.transpose linalg.broadcast": Syntax(regions.linalg_named),
     "linalg.index": Syntax("i64:dim : T"),
+    "linalg.softmax": Syntax(tensors.softmax),
+    "linalg.pack": Syntax(tensors.pack, segments=True),
+    "linalg.unpack": Syntax(tensors.pack),
+    "tm_tensor.scan iree_linalg_ext.scan": Syntax(tensors.scan, segments=True),
+    "tensor.empty": Syntax("( %* ) : T"),
+    "tensor.splat": Syntax("% << [ %* ] >> : T"),
+    "tensor.from_elements": Syntax("%* : T"),
+    "tensor.generate": Syntax(tensors.with_body("%*", ": T", "tensor.yield")),
+    "tensor.insert": Syntax("% into % [ %* ] : T"),
+    "tensor.insert_slice": Syntax(f"% into % {_SLICE} : T into T", segments=True),
+    "tensor.parallel_insert_slice": Syntax(
+        f"% into % {_SLICE} : T into T", _nothing, segments=True
+    ),
+    "tensor.reshape": Syntax("% ( % ) : F"),
+    "tensor.concat": Syntax("dim ( i64:dim ) %* : F"),
+    "tensor.pad": Syntax(tensors.with_body(_PADDING, ": T to T", "tensor.yield"), segments=True),
+    "tensor.cast tensor.bitcast builtin.unrealized_conversion_cast bufferization.clone": _CAST,
+    "bufferization.to_tensor": Syntax("% << restrict >> << writable >> : T to T"),
+    "bufferization.to_buffer": Syntax("% << read_only >> : T to T"),
+    "bufferization.alloc_tensor": Syntax(
+        "( %* ) << copy ( % ) >> << size_hint = % >> : T", segments=True
+    ),
+    "bufferization.materialize_in_destination": Syntax(tensors.materialise),
+    "util.global": Syntax(tensors.util_global),
+    "util.global.load": Syntax("<< immutable >> any:global : T"),
+    "util.null hal.devices.get hal.fence.create hal.fence.await": Syntax(tensors.hal_handle),
+    "hal.tensor.import hal.tensor.export": Syntax(tensors.hal_transfer),
+    "hal.tensor.barrier": Syntax(tensors.hal_barrier),
+    "hal.buffer_view.dim": Syntax("< % : T > [ i64:index ] : T"),
 }
 
 X86_DIALECTS = "x86vector", "x86"

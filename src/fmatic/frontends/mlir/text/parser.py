@@ -5,11 +5,20 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 from typing import Any
 
+import numpy as np
 from xdsl.context import Context
-from xdsl.dialects.builtin import AnyFloat, ComplexType, IndexType, IntegerType
+from xdsl.dialects.builtin import (
+    AnyFloat,
+    BytesAttr,
+    ComplexType,
+    DenseIntOrFPElementsAttr,
+    IndexType,
+    IntegerType,
+)
 from xdsl.ir import Attribute, Operation, Region, SSAValue, TypeAttribute
 from xdsl.ir.affine import AffineBinaryOpExpr, AffineBinaryOpKind, AffineExpr, AffineMap, AffineSet
 from xdsl.parser import AffineParser, AttrParser, Parser, UnresolvedOperand
@@ -20,7 +29,10 @@ MAX_DENSE = 1 << 24
 
 STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"'
 _PARENTHESIS = re.compile(rf"{STRING}|[()]")
-_SHAPED = re.compile(r"(?:memref|vector)<[\w?]+(?:, strided<[][\w?,: ]+>)?>")
+_RESOURCES = re.compile(r"^\s*\{-#", re.MULTILINE)
+_BLOB = re.compile(rf'//[^\n]*|([\w.$-]+|{STRING})\s*:\s*"0x([^"\n]*)"')
+_BITS = re.compile(r'<\s*"0x([0-9A-Fa-f]*)"\s*>\s*:\s*(?=(?:tensor|vector)<[\dx]*i1>)')
+_SHAPED = re.compile(r"(?:memref|tensor|vector)<[\w?]+(?:, strided<[][\w?,: ]+>)?>")
 
 
 class _Scopes(dict[str, tuple[SSAValue, ...]]):
@@ -124,7 +136,46 @@ class SourceParser(Parser):
                 self._resume_from(found.end())
                 return
 
+    @cached_property
+    def _blobs(self) -> dict[str, re.Match[str]]:
+        text = self.lexer.input.content
+        section = _RESOURCES.search(text)
+        found = _BLOB.finditer(text, section.end()) if section else ()
+        return {blob[1].strip('"'): blob for blob in found if blob[1]}
+
+    def _parse_builtin_dense_resource_attr(self) -> Any:
+        return self.parse_resource(None)
+
+    def parse_resource(self, type: Any) -> Attribute:
+        """As a dense attribute. A blob starts with four bytes that give its alignment."""
+        start = self.pos
+        with self.in_angle_brackets():
+            name = self.parse_identifier_or_str_literal()
+        if type is None:
+            self.parse_punctuation(":")
+            type = self._parse_dense_literal_type()
+        if name not in self._blobs:
+            self.raise_error(f"the file has no data for the resource `{name}`", start)
+        blob = self._blobs[name]
+        try:
+            data = bytes.fromhex(blob[2])[4:]
+        except ValueError:
+            self.raise_error(
+                f"the resource `{name}` is not pairs of hexadecimal digits", blob.start()
+            )
+        if len(data) != prod(type.get_shape()) * type.element_type.compile_time_size:
+            self.raise_error(
+                f"the resource `{name}` has {len(data):,} bytes, which is not a {type}", start
+            )
+        return DenseIntOrFPElementsAttr(type, BytesAttr(data))
+
     def parse_dense_int_or_fp_elements_attr(self, type: Any) -> Any:
+        if found := _BITS.match(self.lexer.input.content, self.pos):
+            self._resume_from(found.end())
+            type, data = self._parse_dense_literal_type(), bytes.fromhex(found[1])
+            if len(data) < (count := prod(type.get_shape())):  # up to MLIR 22, a bit for each
+                data = np.unpackbits(np.frombuffer(data, "u1"), bitorder="little")[:count].tobytes()
+            return DenseIntOrFPElementsAttr(type, BytesAttr(data))
         return super().parse_dense_int_or_fp_elements_attr(
             None if type is None else self._bounded(type)
         )

@@ -12,17 +12,29 @@ from xdsl.ir import Operation
 from xdsl.utils.exceptions import ParseError
 from xdsl.utils.mlir_lexer import MLIRLexer
 
-from fmatic.frontends.mlir.formats import operation_class
-from fmatic.frontends.mlir.parser import STRING, SourceParser
-from fmatic.frontends.mlir.syntax import syntax_of
+from fmatic.frontends.mlir.text.formats import operation_class
+from fmatic.frontends.mlir.text.parser import STRING, SourceParser
+from fmatic.frontends.mlir.text.syntax import syntax_of
 from fmatic.ir.errors import CompileError, Location
 
 MAX_NESTING = 64  # of brackets
 MAX_OPERATIONS = 1_000_000
-BUFFERISE = "Turn tensors into memrefs first, with `mlir-opt --one-shot-bufferize`."
 _SHOWN = 200  # characters of a line, in an error
 
-_DEFINER = r"\w+\.func|memref\.global"
+_USUAL_DEFINERS = {"func": "func.func", "global": "memref.global"}
+_BY_IREE = "`iree-compile --compile-to=input`"
+# The commands that turn each dialect into those that are read here.
+LOWERINGS = {
+    "stablehlo": (_BY_IREE,),
+    "chlo": (_BY_IREE,),
+    "torch": (
+        _BY_IREE,
+        "`torch-mlir-opt --torchdynamo-export-to-torch-backend-pipeline"
+        " --torch-backend-to-linalg-on-tensors-backend-pipeline`",
+    ),
+}
+
+_DEFINER = r"\w+\.func|(?:memref|util)\.global"
 _LANDMARK = re.compile(
     rf"""//[^\n]*
     | (?P<definition> "(?:{_DEFINER})" (?=\s*\() | (?<![\w.$@%\#!^]) (?:{_DEFINER}) (?=\s) )
@@ -52,7 +64,7 @@ MLIRLexer._unescaped_characters_regex = re.compile(
 class _Parser(SourceParser):
     def _get_op_by_name(self, name: str) -> type[Operation]:
         stack = self._parser_state.dialect_stack
-        for known in (name, f"func.{name}", f"{stack[-1]}.{name}"):
+        for known in (name, f"func.{name}", f"builtin.{name}", f"{stack[-1]}.{name}"):
             if found := self.ctx._get_known_op(known):
                 return found
         raise UnknownOperation(self._current_token.span, name)
@@ -123,7 +135,7 @@ class Source:
             self.functions[name] = not (after or "private" in before[0])
 
     def definition(self, name: str, kind: str, user: Location | None = None) -> Operation:
-        """The operation that defines a symbol, which must be one named `kind`."""
+        """The operation that defines a symbol, as a `func` or a `global`."""
         start, *others = self._starts.get(name, [-1])
         if others:
             raise self._error(f"`@{name}` is defined more than once", others[0])
@@ -135,8 +147,10 @@ class Source:
                 for use in next(iter(undefined[1].values())).uses:
                     raise CompileError(f"`%{undefined[0]}` is not defined", self.at(use.operation))
             self._parsed[name] = op
-        if start < 0 or self._parsed[name].name != kind:
-            raise CompileError(f"no `{kind}` defines `@{name}`", user or Location(self.path))
+        if start < 0 or not self._parsed[name].name.endswith(f".{kind}"):
+            raise CompileError(
+                f"no `{_USUAL_DEFINERS[kind]}` defines `@{name}`", user or Location(self.path)
+            )
         return self._parsed[name]
 
     def at(self, op: Operation) -> Location:
@@ -175,6 +189,11 @@ class Source:
             raise self._error(f"cannot read {what}: {cause[:_SHOWN]}", start) from None
 
 
+def lowering_advice(name: str) -> str:
+    """For an operation or type of that name."""
+    commands = LOWERINGS.get(name.partition(".")[0])
+    return f"Lower the file first, with {' or '.join(commands)}." if commands else ""
+
+
 def unsupported(name: str, location: Location | None) -> CompileError:
-    on_tensors = name.startswith(("tensor.", "bufferization."))
-    return CompileError(f"`{name}` is not supported", location, BUFFERISE if on_tensors else "")
+    return CompileError(f"`{name}` is not supported", location, lowering_advice(name))

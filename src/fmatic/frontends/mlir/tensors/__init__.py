@@ -1,0 +1,1 @@
+"""Tensors: values with no memory of their own, until they need some."""

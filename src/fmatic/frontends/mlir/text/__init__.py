@@ -1,0 +1,1 @@
+"""Reads the text of MLIR into xDSL's operations."""
