@@ -47,6 +47,8 @@ else:
     build, describe = Late("fmatic.plan.restructure.build"), Late("fmatic.plan.schedule.describe")
 
 _NEST_START = 12.0  # cycles to enter a nest and drain its chains
+_SHORT_LOOP = 8  # iterations on average
+_MANY_LOOPS = 16
 
 
 def is_tile(steps: Steps) -> bool:
@@ -155,7 +157,7 @@ class Site:
             make = partial(self._restructured, steps, self._inside(orders), proposer.purpose)
             consider(make, proposer.trust)
             is_cut |= proposer.scope is Scope.CHAINS and bool(found) and not thorough
-        if self._has_parts and not is_cut:
+        if self._has_parts and not is_cut and (thorough or not self._has_ragged_parts):
             consider(partial(self._kept, self._inside(orders)))
         if self._has_tiles and is_open():
             for plan in search(self._summary, mark(), thorough=thorough)[: None if thorough else 1]:
@@ -179,6 +181,20 @@ class Site:
         inner = [axis for axis in inner if axis.loop.code is ops.FOR]
         lone = nest.band and not nest.masked and sum([len(axis.path) == 1 for axis in inner]) == 1
         return bool(inner) and not (lone and all(axis.loop.results for axis in inner))
+
+    @property
+    def _has_ragged_parts(self) -> bool:
+        """Whether a stack's items have many short triangular loops, as a factorisation's are.
+
+        Those fill no vector, so planning each on its own would take long and could not win.
+        """
+        if (nest := self.nest) is None or not nest.band or nest.rigid & nest.band[-1].field:
+            return False
+        if any(r.is_scattered(nest.band[-1:]) for r in nest.references.values()):
+            return False
+        inner = [axis for axis in nest.axes.values() if axis not in nest.band]
+        ragged = sum([a.count is None and a.extent <= _SHORT_LOOP for a in inner])
+        return nest.band[-1].extent > 2 * _SHORT_LOOP and 3 * ragged >= len(inner) >= _MANY_LOOPS
 
     def _proposals(self) -> Iterator[tuple[Proposer, Steps]]:
         if (nest := self.nest) is None or nest.checks:
