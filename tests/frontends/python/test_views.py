@@ -206,3 +206,25 @@ def test_an_array_that_grows_in_a_loop_is_an_error_with_sizes():
     )
     with pytest.raises(ValueError, match=r"(?s)`x` is longer.*<cell>:2"):
         kernel(np.ones(500), 5)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "f4"])
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["for _ in range(k):", "    x = x * x * 9 + y", "return x"],
+        ["while k:", "    k -= 1", "    x, y = x * x * 9 + y, y + x", "return x[1:], y"],
+        [
+            "for i in range(k):",
+            "    for _ in y[:2]:",
+            "        x = x * x / 7 + y",
+            "    if i:",
+            "        break",
+            "return x",
+        ],
+    ],
+)
+def test_a_loops_first_round_has_the_dtypes_from_before_it(lines, dtype):
+    kernel = fm.kernel(function("x, y, k", *lines))
+    for k in (0, 1, 3):
+        check(kernel, sample(9, dtype=dtype), sample(9), k)

@@ -8,7 +8,7 @@ from typing import Any
 
 from fmatic.frontends.python.results import Choice, Output, View
 from fmatic.frontends.python.values.kinds import is_sequence, regrouped
-from fmatic.runtime.arrays import Array, dtype_of, view_of
+from fmatic.runtime.arrays import Array, view_of
 from fmatic.runtime.jit.specialisation import Returns
 
 Finish = Callable[[Any], object]  # of the values that `Returns` picks
@@ -71,7 +71,7 @@ def _place(output: Output, places: dict[int, int]) -> int:
 def _viewer(view: View, places: dict[int, int]) -> Finish:
     bases = {serial: _place(base, places) for serial, base in view.bases.items()}
     numbers_in = _numbers([view.home, view.start, *view.shape, *view.strides], places)
-    dtype, end, whole_of = dtype_of(view.element), 2 + len(view.shape), view.whole_of
+    is_real, end, whole_of = view.is_real, 2 + len(view.shape), view.whole_of
     may_be_base, is_read_only = view.may_be_base, view.is_read_only
 
     def make(values: Any) -> object:
@@ -80,7 +80,10 @@ def _viewer(view: View, places: dict[int, int]) -> Finish:
         if numbers[0] == whole_of:
             return base
         start, shape, strides = numbers[1], numbers[2:end], numbers[end:]
-        if may_be_base and not start and _is_all_of(base, shape, strides) and base.dtype == dtype:
+        dtype = base.dtype
+        if is_real and dtype.kind == "c":
+            dtype = base.real.dtype
+        elif may_be_base and not start and _is_all_of(base, shape, strides):
             return base
         made = view_of(base, start, shape, strides, dtype)
         if is_read_only:

@@ -39,3 +39,7 @@ def no_complex_derivatives() -> CompileError:
         "there are no derivatives of complex numbers",
         advice="Write the real and imaginary parts as separate real values.",
     )
+
+
+class Widens(CompileError):
+    """An array leaves a loop's round with a wider dtype, so that round has to stand on its own."""

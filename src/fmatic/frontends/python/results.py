@@ -69,7 +69,7 @@ class View:
     start: int | Output
     shape: Sequence[int | Output]
     strides: Sequence[int | Output]
-    element: Element
+    is_real: bool  # so that of a complex base it has one part
     is_read_only: bool
     may_be_base: bool  # as one that covers all of its base is taken to be, after a branch or loop
     whole_of: int | None  # a home of which it surely is the whole base, if it lies there
@@ -219,7 +219,7 @@ class Results:
             self._integer(start),
             list(map(self._integer, array.shape)),
             list(map(self._integer, strides)),
-            array.element,
+            array.element.parts == 1,
             bool(array.read_only),
             array.placement is not None and not array.read_only,
             whole_of,

@@ -103,6 +103,7 @@ CREATION = [
         np.full((2, 3), s), np.full(3, 2.5, v.dtype), np.full(m.shape, m)
         np.full((3, 4), r[0], order="F")
         np.full(2, 300, v.dtype)
+        np.ndarray((2, 3), v.dtype).shape
         np.zeros(-1)
         np.zeros(low)
         np.zeros(True)
@@ -138,6 +139,10 @@ CREATION = [
         np.astype(m, complex), np.astype(m, m.dtype, copy=False)
         x.real.astype(np.float32), x.real.astype(np.float16), x.real.astype(float), x.astype(bool)
     """),
+    *lines("""
+        a = np.zeros(2, np.int8); a.fill(u.real); a
+        np.array([u.real, s.real], np.int8)
+    """, skipped="V"),
     *lines("x.real.astype(np.int8), x.real.astype(np.uint32), x.real.astype(int)", plain="fcV"),
     *lines("""
         np.arange(5), np.arange(2, 9, 3), np.arange(9, k, -2), np.arange(len(v)), np.arange(stop=3)
@@ -317,6 +322,8 @@ PRODUCTS = lines("""
     np.dot(m, q), m.dot(r), np.dot(s, v), np.dot(t, q)
     a = np.zeros(m.shape, m.dtype); np.dot(m, q, out=a)
     a = np.zeros(len(m), m.dtype); m.dot(r, a)
+    np.dot(m, r, out=np.zeros(len(m), complex)[::-1])
+    np.matmul(m, r, out=np.zeros(1, complex))
     np.vdot(m, n), np.inner(m, n), np.inner(s, v), np.outer(m[:2, :2], v)
     np.outer(m[:, 0], r, out=n)
     np.cross(m[:3, :3], n[:3, :3]), np.cross(m[:3], n[:3, 0], axis=0)
@@ -326,4 +333,78 @@ PRODUCTS = lines("""
     t @ q, t[:1] @ np.stack((q, q)), np.einsum("ij,jk->ki", m, q), np.dot(s, m)
 """, skipped="V", any_order=True, **_SUMS)  # fmt: skip
 
-LINES = [*ELEMENTWISE, *CREATION, *SHAPES, *REDUCTIONS, *PRODUCTS]
+_WRITTEN = {"any_order": True, "any_zero": True, "skipped": "V"}
+
+ORDER = lines("""
+    np.sort(x), np.sort(m, 0), np.sort(t, None, "stable"), np.sort(v, stable=True), np.sort(void)
+    m.sort(); v.sort(0, "quicksort"); w.sort(stable=True); m
+    np.sort(v, kind="bubble")
+    np.sort(m, 2)
+    np.argsort(x, kind="stable"), np.argsort(m, 0, stable=True), t.argsort(None, "stable")
+    np.partition(x, 300)[300], np.sort(np.partition(m, -2, axis=0)[-2:], 0)
+    v.partition((1, 4), 0); a = v[1], v[4]; v.sort(); a
+    np.partition(v, 200)
+    np.unique(x), np.unique(m, True, True, True), np.unique(v, return_counts=True), np.unique(void)
+    np.searchsorted(np.sort(v), x), np.searchsorted(np.sort(x), m, "right")
+    np.searchsorted(v[:0], s)
+    np.sort(x).searchsorted(s, side="right")
+    np.searchsorted(v, s, side="middle")
+    np.digitize(x, np.array([0, 1, 3])), np.digitize(m, [3, 1, 1, 0], True), np.digitize(s, [1.5])
+    np.digitize(v, [0, 2, 1])
+    np.interp(x, [0, 1, 3], [5, 1, np.inf]), np.interp(m, [0.5, 2], r[:2], -1, 9)
+    np.interp(s, [1], [2])
+    np.interp(v, [0, 1], [1])
+""", refused="c", **_WRITTEN) + lines("""
+    np.median(v), np.median(t, 1), np.median(t, (0, 2), keepdims=True), np.median(void, 0)
+    np.nanmedian(x), np.nanmedian(m, axis=0, keepdims=True)
+    np.quantile(v, h), np.quantile(m, [0, 0.3, 1], 1, keepdims=True), np.quantile(v, 1)
+    np.quantile(m, 0.4, method="nearest"), np.quantile(x, 0.3, method="midpoint")
+    np.percentile(x, 30), np.percentile(t, (10, 95), 2, method="lower", keepdims=True)
+    np.nanquantile(v, h), np.nanquantile(m, 0.5, 0, method="higher", keepdims=True)
+    np.nanpercentile(x, [5, 50]), np.nanpercentile(m, 25, 1, method="linear", keepdims=True)
+    np.percentile(v, 101)
+""", refused="cb", **_WRITTEN, **_SUMS)  # fmt: skip
+
+EVERYDAY = lines("""
+    np.nansum(v), np.nansum(t, 1, complex, keepdims=True)
+    np.nanprod(m[:3], 0, complex, keepdims=True)
+    np.nancumsum(m, 0, complex), np.nancumprod(r[:4], 0, r.dtype)
+    np.nanmean(v), np.nanmean(t, (0, 2), keepdims=True), np.nanvar(m, 0, ddof=1, keepdims=True)
+    np.nanstd(v), np.nanstd(t, 0, ddof=1, keepdims=True)
+    np.average(v), np.average(m, 1, np.arange(len(r)), keepdims=True), np.average(v, None, w == w)
+    np.average(v, weights=np.zeros(len(v)))
+    np.average(m, weights=v)
+    np.cov(v), np.cov(m, n, True, True), np.cov(m, rowvar=False, ddof=2), np.cov(v, w)
+    np.corrcoef(m), np.corrcoef(v, w, False)
+    np.convolve(v, r[:4]), np.convolve(r[:4], v, "same"), np.convolve(v, r[:3], mode="valid")
+    np.correlate(v, r[:4]), np.correlate(r[:4], v, "same"), np.correlate(v, w[:2], "same")
+    np.correlate(r[:3], v, "full"), np.correlate(r[:3], v, "same"), np.convolve(s, v)
+    np.convolve(v, v[:0])
+    np.polyval(r[:3], m), np.polyval([1, 0.5], s)
+    np.hanning(7), np.hamming(len(v)), np.blackman(1), np.bartlett(6), np.hanning(0)
+""", **_WRITTEN, **_SUMS) + lines("""
+    np.nanmin(v), np.nanmin(m, 0, keepdims=True), np.nanmax(v), np.nanmax(t, (0, 1), keepdims=True)
+    np.nanargmin(v), np.nanargmin(m, 1, keepdims=True), np.nanargmax(m, axis=0, keepdims=True)
+    np.nanargmax(np.full(3, np.nan))
+    np.ptp(v), np.ptp(t, 1, keepdims=True)
+    np.histogram(m, 4, (0, 3)), np.histogram(x, [0, 1, 1.5, 3]), np.histogram(v, 3, (-1, 2), True)
+    np.histogram(v, [0, 1, 4], weights=np.arange(len(v)))
+    np.histogram(v, [2, 1])
+    np.histogram(v, 0)
+""", refused="c", **_WRITTEN) + lines("""
+    np.histogram(v), np.histogram(v[:1], 2)
+    np.bincount(v).sum(), np.bincount(v, w / 2, 9)[2], len(np.bincount(v[:0], minlength=3))
+    np.bincount(np.array([1, -1]))[0]
+""", refused="c", plain="biufc", **_WRITTEN) + lines("""
+    np.atleast_1d(s, v), np.atleast_2d(v), np.atleast_3d(z, v, m, t)
+    np.append(m, v), np.append(m, n, 0)
+    np.kron(m[:2, :3], r), np.kron(s, v), np.tile(v, 2), np.tile(m, (2, 1, k)), np.tile(t, 0)
+    np.repeat(v, k), np.repeat(m, 3, -1), m.repeat(2, axis=0), np.repeat(r[:4], i % 3)[-1]
+    np.repeat(v, -1)
+    np.pad(v, 2), np.pad(m, ((1, 2), (0, 3)), constant_values=(1, 2)), np.pad(t, (1, 0), "edge")
+    np.pad(m, 9, "reflect"), np.pad(v[:3], (7, 1), "symmetric"), np.pad(m, k, mode="wrap")
+    np.pad(v, -1)
+    np.meshgrid(v, r), np.meshgrid(r, w[:2], v[:3], indexing="ij", sparse=True, copy=True)
+""", plain="c", **_WRITTEN)  # fmt: skip
+
+LINES = [*ELEMENTWISE, *CREATION, *SHAPES, *REDUCTIONS, *PRODUCTS, *ORDER, *EVERYDAY]

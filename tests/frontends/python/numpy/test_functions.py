@@ -14,6 +14,7 @@ import pytest
 
 import fmatic as fm
 from fmatic.frontends.python.numpy import table
+from fmatic.frontends.python.numpy.written import Written
 from tests.frontends.python.numpy.lines import LINES
 from tests.harness.numpy_calls import DTYPES, LAYOUTS, SHAPES, Line, check_line, function_of
 
@@ -48,6 +49,13 @@ def _called(call):
     return table.FUNCTIONS.get(function), 1
 
 
+def _parameters(function):
+    """The first is the emitter."""
+    if isinstance(function, Written):
+        return ["e", *inspect.signature(function.function).parameters]
+    return inspect.signature(function).parameters
+
+
 def _general(function):
     """All ufuncs share their keywords."""
     return (
@@ -64,12 +72,14 @@ def test_every_function_and_keyword_has_a_line():
         function, unseen = _called(node) if isinstance(node, ast.Call) else (None, 0)
         if function:
             seen.add(function)
-            names = list(inspect.signature(function).parameters)[: unseen + len(node.args)]
+            names = list(_parameters(function))[: unseen + len(node.args)]
             given[_general(function)].update(names, (keyword.arg for keyword in node.keywords))
     assert not table.ATTRIBUTES.keys() - attributes
     for name, function in {**table.FUNCTIONS, **table.METHODS, **table.UFUNC_METHODS}.items():
+        if getattr(name, "__module__", "").startswith("fmatic"):
+            continue
         assert function in seen, f"no line calls {name}"
-        missing = inspect.signature(function).parameters.keys() - given[_general(function)]
+        missing = {*_parameters(function)} - given[_general(function)]
         assert not missing, f"no line gives {name} its {missing}"
 
 

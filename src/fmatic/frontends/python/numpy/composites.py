@@ -8,6 +8,7 @@ from functools import partial
 
 from fmatic.frontends.python.numpy.creation import (
     as_array,
+    as_element,
     as_operand,
     as_shape,
     converted,
@@ -171,7 +172,11 @@ def conjugated(e: Emitter, a: object) -> Operand:
 
 
 def fill(e: Emitter, a: object, value: object) -> None:
-    recipes.assign(e, as_array(e, a), as_scalar(value))
+    array, number = as_array(e, a), as_operand(e, value)
+    number = (
+        recipes.load(e, number, ()) if isinstance(number, Array) and not number.rank else number
+    )
+    recipes.assign(e, array, as_element(e, as_scalar(number), array.element))
 
 
 def copyto(e: Emitter, dst: object, src: object) -> None:

@@ -8,6 +8,7 @@ from itertools import product
 
 import numpy as np
 
+from fmatic.frontends.python.numbers.reals import stored
 from fmatic.frontends.python.refusals import BadType, BadValue
 from fmatic.frontends.python.values import layouts, recipes
 from fmatic.frontends.python.values.emitter import Emitter
@@ -30,6 +31,7 @@ from fmatic.frontends.python.values.scalars import (
     as_scalar,
     convert,
     element_named,
+    is_integer,
     literal,
     promoted,
     static_bool,
@@ -105,6 +107,10 @@ def _filled(
 def empty(e: Emitter, shape: object, dtype: object = None, order: object = "C") -> Array:
     extents = as_shape(e, shape)
     return recipes.allocate(e, _element(dtype), extents, _new_order(len(extents), order))
+
+
+def ndarray(e: Emitter, shape: object, dtype: object = None) -> Array:
+    return empty(e, shape, dtype)
 
 
 def full(
@@ -317,8 +323,15 @@ def _assembled(e: Emitter, nested: Sequence[object], dtype: object) -> Array:
     result = recipes.allocate(e, _element(dtype, promoted(strong)), (*map(i64, outer), *inner))
     for position, operand in zip(product(*map(range, outer)), operands, strict=True):
         offsets = (*map(i64, position), *result.offsets[len(outer) :])
-        recipes.assign(e, result.viewed(inner, result.steps[len(outer) :], offsets), operand)
+        target = result.viewed(inner, result.steps[len(outer) :], offsets)
+        recipes.assign(e, target, as_element(e, operand, result.element))
     return result
+
+
+def as_element(e: Emitter, value: Operand, element: Element) -> Operand:
+    """A single number is tested before it is stored in an array of integers."""
+    is_tested = isinstance(value, Scalar) and value.element.parts == 1 and is_integer(element)
+    return stored(e, value, element) if isinstance(value, Scalar) and is_tested else value
 
 
 def collected(e: Emitter, items: Counted) -> tuple[Array, bool]:

@@ -172,6 +172,17 @@ def _sparse(array: Array, real: Element) -> Known | None:
     return (known if root.element.parts == 2 else known.astype(dtype_of(real))).transposed(axes)
 
 
+def into_exactly(e: Emitter, out: object, result: Operand) -> Operand:
+    """Unlike a ufunc's, the result of a product or a reduction is not broadcast to `out`."""
+    shape = result.shape if isinstance(result, Array) else ()
+    if isinstance(out, Array):
+        if out.rank != len(shape):
+            raise BadValue(f"`out` has {out.rank} axes, and the result {len(shape)}")
+        for own, extent in zip(out.shape, shape, strict=True):
+            recipes.agreed(e, own, extent, "`out`")
+    return into(e, out, result)
+
+
 def matmul(
     e: Emitter, x1: object, x2: object, out: object = None, *, dtype: object = None
 ) -> Operand:
@@ -183,7 +194,7 @@ def matmul(
         dtype = "float32"  # NumPy has no loop for bfloat16
     inner = sum(array.rank > 1 for array in arrays)
     product = _contracted(e, "`@`", lambda r: notation.matmul_subscripts(*r), arrays, dtype, inner)
-    return into(e, out, product)
+    return into_exactly(e, out, product)
 
 
 def _with_batch(e: Emitter, array: Array, batch: Shape) -> Array:
@@ -199,8 +210,18 @@ def dot(e: Emitter, a: object, b: object, out: object = None) -> Operand:
         scaled = ufunc(e, "multiply", *(as_array(e, x) for x in operands))
         if isinstance(scaled, Array) and not layouts.is_contiguous(e, scaled):
             scaled.root.has_unknown_order = True  # it depends on whether NumPy calls BLAS
-        return into(e, out, scaled)
-    return into(e, out, _contracted(e, "`dot`", lambda r: notation.dot_subscripts(*r), operands))
+        return _dot_into(e, out, scaled)
+    return _dot_into(
+        e, out, _contracted(e, "`dot`", lambda r: notation.dot_subscripts(*r), operands)
+    )
+
+
+def _dot_into(e: Emitter, out: object, result: Operand) -> Operand:
+    if isinstance(out, Array) and (
+        out.element is not result.element or layouts.is_contiguous(e, out) is False
+    ):
+        raise BadValue("`out` of `dot` must have the result's dtype, and be in C order")
+    return into_exactly(e, out, result)
 
 
 def einsum(

@@ -9,7 +9,8 @@ from functools import partial
 import numpy as np
 
 from fmatic.frontends.python.numpy.creation import as_array, converted, in_type, with_rank
-from fmatic.frontends.python.numpy.elementwise import into, scalar_ufunc, ufunc
+from fmatic.frontends.python.numpy.elementwise import scalar_ufunc, ufunc
+from fmatic.frontends.python.numpy.products import into_exactly
 from fmatic.frontends.python.numpy.reshaping import in_line
 from fmatic.frontends.python.numpy.shapes import (
     axis_number,
@@ -18,7 +19,7 @@ from fmatic.frontends.python.numpy.shapes import (
     part_of,
     strict_axes,
 )
-from fmatic.frontends.python.refusals import BadType, BadValue
+from fmatic.frontends.python.refusals import BadType
 from fmatic.frontends.python.values import layouts, recipes
 from fmatic.frontends.python.values.emitter import Emitter
 from fmatic.frontends.python.values.kinds import (
@@ -142,18 +143,9 @@ def _total(
     if computing_type(element) is not element:
         array = as_array(e, in_type(e, array, element))
     start = [literal(computing_type(element), name == "multiply")]
-    return _out(e, out, _folded(e, array, axis, keepdims, start, _combining(e, name), element))
-
-
-def _out(e: Emitter, out: object, result: Operand) -> Operand:
-    """Unlike a ufunc's, a reduction's result is not broadcast to `out`."""
-    shape = result.shape if isinstance(result, Array) else ()
-    if isinstance(out, Array):
-        if out.rank != len(shape):
-            raise BadValue(f"`out` has {out.rank} axes, and the result {len(shape)}")
-        for own, extent in zip(out.shape, shape, strict=True):
-            recipes.agreed(e, own, extent, "`out`")
-    return into(e, out, result)
+    return into_exactly(
+        e, out, _folded(e, array, axis, keepdims, start, _combining(e, name), element)
+    )
 
 
 sum_ = partial(_total, "add")
@@ -184,7 +176,7 @@ def mean(
     axis_numbers(e, strict_axes(axis), array.rank)
     total = sum_(e, array, axis, computing_type(element).numpy_name, keepdims=keepdims)
     quotient = ufunc(e, "divide", total, python_int(_count(e, array, axis)))
-    return _out(e, out, in_type(e, quotient, element))
+    return into_exactly(e, out, in_type(e, quotient, element))
 
 
 def _squared_size(e: Emitter, x: Operand) -> Operand:
@@ -233,7 +225,7 @@ def _extreme(
     array = as_array(e, a)
     start = [_farthest(e, array, axis, name == "minimum")]
     found = _folded(e, array, axis, keepdims, start, _combining(e, name), array.element)
-    return _out(e, out, found)
+    return into_exactly(e, out, found)
 
 
 min_ = partial(_extreme, "minimum")

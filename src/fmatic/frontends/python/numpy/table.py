@@ -16,6 +16,7 @@ from fmatic.frontends.python.numpy import (
     reshaping,
     rules,
     shapes,
+    written,
 )
 from fmatic.frontends.python.numpy.creation import as_operand, astype
 from fmatic.frontends.python.numpy.elementwise import into, ufunc
@@ -24,6 +25,7 @@ from fmatic.frontends.python.values.emitter import Emitter
 from fmatic.frontends.python.values.indexing import nonzero
 from fmatic.frontends.python.values.kinds import Array, Operand, Shape, python_int
 from fmatic.ir.dtypes import dtype_of
+from fmatic.library.numpy import networks
 
 # Each takes the emitter, and then the arguments of the function that it stands for.
 Function = Callable[..., object]
@@ -75,6 +77,7 @@ _BOTH: dict[str, Function] = {
 
 METHODS: dict[str, Function] = {
     **_BOTH,
+    **written.METHODS,
     "astype": astype,
     "clip": composites.clip_method,
     "conj": composites.conjugated,
@@ -123,6 +126,9 @@ FUNCTIONS: dict[object, Function] = {
         for module, names in _NAMESAKES.items()
         for name in names.split()
     },
+    **{getattr(np, name): function for name, function in written.FUNCTIONS.items()},
+    networks.comparators: written.comparators,
+    np.ndarray: creation.ndarray,
     np.astype: creation.astype_function,
     np.amax: reductions.max_,
     np.amin: reductions.min_,

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property, reduce
 from typing import TYPE_CHECKING
 
-from fmatic.frontends.python.refusals import BadType
+from fmatic.frontends.python.refusals import BadType, Widens
 from fmatic.frontends.python.syntax.slots import Arrival, Slot
 from fmatic.frontends.python.values import layouts, recipes
 from fmatic.frontends.python.values.extents import equal
@@ -98,6 +98,9 @@ class Copy(Slot):
         self.merge, self.name, self.e = merge, name, merge.e
         self.arrays = [value for value, _ in arrivals if isinstance(value, Array)]
         self.element = promoted([*self.arrays, as_scalar(zero)])
+        first = self.arrays[0]
+        if merge.is_loop and zero is False and first.element is not self.element:
+            raise Widens(f"{name} changes its dtype from one round of this loop to the next")
         shared = frozenset[Storage]()
         for array, (_, variables) in zip(self.arrays, arrivals, strict=True):
             root = array.root
@@ -197,7 +200,8 @@ class Copy(Slot):
         e = self.e
         is_original: Value = FALSE
         places = [layouts.placement_of(e, array) for array in (value, self.memory)]
-        homes = [x for x in self.originals if x.owner and value.element is self.element]
+        is_alike = value.element is self.element or self.element.parts == 1
+        homes = [storage for storage in self.originals if storage.owner and is_alike]
         for serial in sorted(storage.serial for storage in homes):
             is_there = e.compare(ops.EQ, places[0].home, i64(serial))
             is_original = e.select(is_there, is_there, is_original)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from inspect import Parameter
 from types import FunctionType, MethodType
@@ -16,6 +17,7 @@ from fmatic.frontends.python.dialects.numba import Numba
 from fmatic.frontends.python.dialects.plain import PLAIN, Dialect
 from fmatic.frontends.python.kernels import KernelSource
 from fmatic.frontends.python.numpy import linear_algebra
+from fmatic.frontends.python.numpy.written import Written
 from fmatic.frontends.python.refusals import BadType
 from fmatic.frontends.python.syntax.expressions import Expressions
 from fmatic.frontends.python.syntax.flow import Body, Definition
@@ -119,12 +121,23 @@ class Calls:
     def _own(
         self, function: Callable[..., object], variables: Variables, most_unrolled: int = 0
     ) -> object:
-        """A library function that is written in the kernel language. NumPy's own would fuse."""
+        """A function of the library's linear algebra. NumPy's own would fuse."""
         assert isinstance(function, FunctionType)
+        with self._in_library(most_unrolled):
+            return self.run(self.closure(function, PLAIN), self.e.flags | Flags.CONTRACT, variables)
+
+    def _written(
+        self, function: FunctionType, args: Sequence[object], named: Mapping[str, object]
+    ) -> object:
+        with self._in_library(0):
+            return self.inline(self.closure(function, PLAIN), args, named, STRICT)
+
+    @contextmanager
+    def _in_library(self, most_unrolled: int) -> Iterator[None]:
         outer = self.is_in_library, self.most_unrolled, self.outside.assumptions
         self.is_in_library, self.most_unrolled, self.outside.assumptions = True, most_unrolled, {}
         try:
-            return self.run(self.closure(function, PLAIN), self.e.flags | Flags.CONTRACT, variables)
+            yield
         finally:
             self.is_in_library, self.most_unrolled, self.outside.assumptions = outer
 
@@ -171,6 +184,8 @@ class Calls:
         args: Sequence[object],
         named: Mapping[str, object],
     ) -> object:
+        if isinstance(function, Written):
+            function = partial(function, self._written)
         try:
             return function(self.e, *args, **named)
         except CompileError:

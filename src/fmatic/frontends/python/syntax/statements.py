@@ -12,16 +12,16 @@ from fmatic.frontends.python.callables import origin
 from fmatic.frontends.python.numpy.creation import as_operand
 from fmatic.frontends.python.numpy.elementwise import into
 from fmatic.frontends.python.python_builtins import MOST_UNROLLED, items_of, iterated
-from fmatic.frontends.python.refusals import BadValue, NeedsValues
+from fmatic.frontends.python.refusals import BadValue, NeedsValues, Widens
 from fmatic.frontends.python.syntax.control import Action, Exit, NeverReturns
 from fmatic.frontends.python.syntax.expressions import Expressions
 from fmatic.frontends.python.syntax.flow import RESULT
 from fmatic.frontends.python.syntax.merges import Variables
 from fmatic.frontends.python.syntax.operators import special_name
 from fmatic.frontends.python.values.indexing import Selection
-from fmatic.frontends.python.values.kinds import Array, Counted, is_constant
+from fmatic.frontends.python.values.kinds import ONE, ZERO, Array, Counted, is_constant
 from fmatic.ir import ops
-from fmatic.ir.core import FALSE, Op, Value, known_int
+from fmatic.ir.core import FALSE, TRUE, Op, Value, known_int
 from fmatic.ir.errors import CompileError
 
 if TYPE_CHECKING:
@@ -225,18 +225,52 @@ class Frame(Expressions):
 
         names = (n.id for n in ast.walk(node.target) if isinstance(n, ast.Name))
         begin = partial(e.counting, items.count, name=next(names, "i"))
-        forget, variables = self._retraction(), dict(self.variables)
-        place = e.region, e.nesting, e.loop_depth, e.location, self.inner
+        undo = self._undoing()
         try:
             self._repeated(node, begin, body)
         except NeedsValues as error:
             count = known_int(items.count)
             if indices.isdisjoint(error.loops) or count is None or count > MOST_UNROLLED:
                 raise
+            undo()
+            self._unrolled(node, items)
+        except Widens:
+            undo()
+            rest = Counted(e.sub(items.count, 1), lambda at: items.item(e.add(at, 1)))
+            runs = (
+                TRUE
+                if e.is_nonnegative(items.count, ONE)
+                else e.compare(ops.SLT, ZERO, items.count)
+            )
+
+            def first() -> None:
+                self.bind(node.target, items.item(ZERO), self.variables)
+                self._round(node)
+
+            self._peeled(node, runs, first, partial(self._counted, node, rest))
+
+    def _undoing(self) -> Action:
+        """An action that goes back to this point from inside a loop that could not be finished."""
+        e, forget, variables = self.e, self._retraction(), dict(self.variables)
+        place = e.region, e.nesting, e.loop_depth, e.location, self.inner
+
+        def undo() -> None:
             forget()
             self.restore(variables)
             e.region, e.nesting, e.loop_depth, e.location, self.inner = place
-            self._unrolled(node, items)
+
+        return undo
+
+    def _peeled(self, node: ast.For | ast.While, runs: Value, first: Action, rest: Action) -> None:
+        """The first round on its own, in the dtypes that the arrays have before it."""
+
+        def rounds() -> None:
+            first()
+            if not self.e.terminated:
+                rest()
+
+        assigned, after, at_head = self.body.crossings[node]
+        self.branch(runs, [rounds, self._all([])], assigned, after | at_head)
 
     def _while(self, node: ast.While) -> None:
         e = self.e
@@ -251,4 +285,12 @@ class Frame(Expressions):
             if not e.terminated:
                 e.yield_()
 
-        self._breakable(node, partial(self._repeated, node, e.loop, body))
+        def rounds() -> None:
+            undo = self._undoing()
+            try:
+                self._repeated(node, e.loop, body)
+            except Widens:
+                undo()
+                self._peeled(node, self.test(node.test), partial(self._round, node), rounds)
+
+        self._breakable(node, rounds)

@@ -147,7 +147,7 @@ def joined_order(e: Emitter, arrays: Sequence[Array]) -> Order:
         for array in arrays
         for extent, steps in zip(array.shape, array.steps, strict=True)
     )
-    if not is_broadcast and all(map(_is_in_c_order, arrays)):
+    if not is_broadcast and all(map(is_in_c_order, arrays)):
         return c_order(arrays[0].rank)
     strides = _Strides(e, arrays, ignores_zero=False)
     return strides.order(_sorted(range(arrays[0].rank), strides.is_wider))
@@ -155,14 +155,14 @@ def joined_order(e: Emitter, arrays: Sequence[Array]) -> Order:
 
 def iteration_order(e: Emitter, arrays: Sequence[Array]) -> Order:
     """The order of a ufunc's result. The arrays have one shape, and a broadcast has no say."""
-    if all(map(_is_in_c_order, arrays)):
+    if all(map(is_in_c_order, arrays)):
         return c_order(arrays[0].rank)
     strides = _Strides(e, arrays, ignores_zero=True)
     inner_first = _sorted(range(arrays[0].rank)[::-1], lambda a, b: strides.is_wider(b, a))
     return strides.order(inner_first[::-1])
 
 
-def _is_in_c_order(array: Array) -> bool:
+def is_in_c_order(array: Array) -> bool:
     """Whether that shows without a look at any stride."""
     moving = [s for s, extent in zip(array.steps, array.shape, strict=True) if extent is not ONE]
     axes = [_outermost(steps) for steps in moving if steps]

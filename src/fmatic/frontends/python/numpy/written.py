@@ -1,0 +1,60 @@
+"""NumPy's functions that `library/numpy` has in the kernel language."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fmatic.frontends.python.values import layouts
+from fmatic.frontends.python.values.emitter import Emitter
+from fmatic.frontends.python.values.kinds import Array, is_sequence
+from fmatic.late import load
+from fmatic.library.numpy import networks
+
+# Translates a call of a library function, in which nothing is fused.
+Inline = Callable[[Any, Sequence[object], Mapping[str, object]], object]
+
+_NAMES = {
+    "arranging": "append atleast_1d atleast_2d atleast_3d kron meshgrid pad repeat tile",
+    "order": "argsort digitize interp median nanmedian nanpercentile nanquantile partition "
+    "percentile quantile searchsorted sort unique",
+    "signals": "bartlett blackman convolve correlate hamming hanning polyval",
+    "statistics": "average bincount corrcoef cov histogram nanargmax nanargmin nancumprod "
+    "nancumsum nanmax nanmean nanmin nanprod nanstd nansum nanvar ptp",
+}
+
+
+@dataclass(frozen=True)
+class Written:
+    """Its module is loaded when a kernel first calls it."""
+
+    module: str
+    name: str
+
+    @property
+    def function(self) -> Any:
+        return load(f"library.numpy.{self.module}:{self.name}")
+
+    def __call__(self, inline: Inline, e: Emitter, /, *args: object, **named: object) -> object:
+        matrices = [x for x in (*args, *named.values()) if isinstance(x, Array) and x.rank > 1]
+        is_plain = all(layouts.is_in_c_order(matrix) for matrix in matrices)
+        start, result = e.serial, inline(self.function, args, named)
+        # NumPy takes other steps, and only for operands in C order do both surely end in it.
+        for array in () if is_plain else result if is_sequence(result) else [result]:
+            if isinstance(array, Array) and array.root.serial > start and array.rank > 1:
+                array.root.has_unknown_order = True
+        return result
+
+
+FUNCTIONS = {
+    name: Written(module, name) for module, names in _NAMES.items() for name in names.split()
+}
+METHODS = {
+    **{name: FUNCTIONS[name] for name in ("argsort", "repeat", "searchsorted")},
+    **{name: Written("order", f"{name}_in_place") for name in ("partition", "sort")},
+}
+
+
+def comparators(e: Emitter, n: object) -> object:
+    return networks.comparators(n) if isinstance(n, int) else None

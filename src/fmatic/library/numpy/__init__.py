@@ -1,0 +1,1 @@
+"""NumPy's functions that are written in the kernel language, under NumPy's own signatures."""

@@ -1,0 +1,60 @@
+"""Sorting and selection, on the patterns and lengths that take each of their paths."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import fmatic as fm
+from fmatic.library.numpy.networks import LONGEST_NETWORK, comparators
+
+PATTERNS = {
+    "random": lambda n, source: source.random(n),
+    "rising": lambda n, source: np.arange(n, dtype=float),
+    "falling": lambda n, source: np.arange(n, 0, -1.0),
+    "equal": lambda n, source: np.ones(n),
+    "few": lambda n, source: source.integers(0, 3, n).astype(float),
+    "peak": lambda n, source: abs(np.arange(n) - n / 2),
+    "gaps": lambda n, source: np.where(source.random(n) < 0.3, np.nan, source.random(n)),
+}
+
+
+@pytest.mark.parametrize("n", range(LONGEST_NETWORK + 1))
+def test_a_network_sorts_zeros_and_ones(n):
+    """One that sorts all of those sorts anything. Beyond 14 places, a sample has to do."""
+    every = list(itertools.product([0, 1], repeat=min(n, 14)))
+    rows = np.array(every, int) if n <= 14 else np.random.default_rng(n).integers(0, 2, (20_000, n))
+    for i, j in comparators(n):
+        rows[:, i], rows[:, j] = rows[:, i] & rows[:, j], rows[:, i] | rows[:, j]
+    assert (np.diff(rows) >= 0).all()
+
+
+@fm.kernel
+def _all(x, n, k):
+    part = x[:n]
+    order = np.empty(len(x), np.int64)
+    order[:n] = np.argsort(part)
+    middle, ranked = np.nanmedian(part), np.partition(part, k)[k]
+    part.sort()
+    return order[:n], middle, ranked
+
+
+@pytest.mark.parametrize("pattern", PATTERNS)
+@pytest.mark.filterwarnings("ignore:All-NaN slice")
+def test_each_length(pattern):
+    source = np.random.default_rng(0)
+    for n in (*range(2, 40), 100, 257, 1000, 50_000):
+        x, k = np.zeros(50_000), int(source.integers(n))
+        x[:n] = given = PATTERNS[pattern](n, source)
+        order, middle, ranked = _all(x, n, k)
+        expected = np.sort(given)
+        np.testing.assert_array_equal(x[:n], expected)
+        np.testing.assert_array_equal(order, np.argsort(given, kind="stable"))
+        np.testing.assert_equal((middle, ranked), (np.nanmedian(given), expected[k]))
+
+
+def test_small_items_are_sorted_in_lanes():
+    kernel = fm.kernel(lambda v: np.sort(v), signature="(n)->(n)")
+    x = np.random.default_rng(0).random((1000, 5), np.float32)
+    assert (kernel(x) == np.sort(x)).all()
+    assert "zmm" in fm.compile(kernel, "f32[b,5]", target="znver4").asm
