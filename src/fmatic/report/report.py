@@ -6,16 +6,23 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import cached_property
+from typing import TYPE_CHECKING
 
 from fmatic.ir import ops
 from fmatic.ir.errors import Location
 from fmatic.ir.remarks import Remark
+from fmatic.late import Late
+from fmatic.lock import locked_property
 from fmatic.machine.cost import level_holding
 from fmatic.report.gains import Gain, Variant, find_gains
 from fmatic.report.notes import Note, fused_as_written, gather, thread_remarks
 from fmatic.report.prediction import Part, Prediction
 from fmatic.report.wording import bound_words, counted, figure, percent
+
+if TYPE_CHECKING:
+    from fmatic.report import page
+else:
+    page = Late("fmatic.report.page")
 
 _NEGLIGIBLE = 0.02  # of a call, for the code around loops to go unmentioned
 _RIVAL = 0.75  # of the largest bound, for the second to be named beside it
@@ -63,13 +70,13 @@ class Report:
             return None
         return sum([part.peak_cycles for part in self.prediction.parts]) / self.prediction.cycles
 
-    @cached_property
+    @locked_property
     def gains(self) -> list[Gain]:
         """Each takes a compilation, so they wait to be asked for."""
         with self._lock:
             return find_gains(self.prediction, self._variants) if self.prediction else []
 
-    @cached_property
+    @locked_property
     def parts(self) -> list[Part]:
         if not self.prediction:
             return []
@@ -83,7 +90,7 @@ class Report:
             or (part.is_loop and holders.isdisjoint(code.loop for code, _ in part.code))
         ]
 
-    @cached_property
+    @locked_property
     def notes(self) -> dict[str, list[Note]]:
         """By heading."""
         if not (prediction := self.prediction):
@@ -96,7 +103,7 @@ class Report:
         others = gather([*self._remarks, *written, *prediction.remarks, *threads])
         return {"What would be faster": gains or [nothing], **others} if self.parts else others
 
-    @cached_property
+    @locked_property
     def file(self) -> str | None:
         """That which most of the source comes from."""
         functions = self.prediction.program.module.functions.values() if self.prediction else ()
@@ -171,14 +178,10 @@ class Report:
 
     def html(self) -> str:
         """One page that needs nothing else."""
-        from fmatic.report.page import render
-
-        return render(self, whole=True)
+        return page.render(self, whole=True)
 
     def _repr_html_(self) -> str:
-        from fmatic.report.page import render
-
-        return render(self, whole=False)
+        return page.render(self, whole=False)
 
 
 def _plan_words(part: Part, prediction: Prediction) -> str:

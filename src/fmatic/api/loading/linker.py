@@ -10,7 +10,7 @@ from functools import cache
 
 import numpy as np
 
-from fmatic.api.loading.load import SharedLibrary
+from fmatic.api.loading.library import SharedLibrary
 from fmatic.api.output.objects import platform_of
 from fmatic.frontends.flags import Fastmath, add_flags
 from fmatic.frontends.llvm import modules

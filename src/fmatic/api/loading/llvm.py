@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from fmatic.api.compiled import Compiled
+from fmatic.api.loading.library import Library, SharedLibrary
 from fmatic.api.loading.linker import Linker
-from fmatic.api.loading.load import Library, SharedLibrary
 from fmatic.api.output import formats
 from fmatic.api.output.objects import ObjectOutput
 from fmatic.frontends.flags import Fastmath, with_flags

@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import ctypes
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple, NoReturn
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from fmatic import late
 from fmatic.api.compile import resolve_target
-from fmatic.api.compiled import Compiled
-from fmatic.frontends.flags import Fastmath, parse_flags, with_flags
+from fmatic.api.loading.library import Library, SharedLibrary
+from fmatic.frontends.flags import Fastmath
 from fmatic.frontends.unit import Unit
 from fmatic.ir.errors import CompileError, Location
-from fmatic.ir.signature import Program
 from fmatic.lock import LOCK
 from fmatic.machine.target import Target
-
-SharedLibrary = str | os.PathLike[str] | ctypes.CDLL
 
 
 class Format(NamedTuple):
@@ -25,7 +22,7 @@ class Format(NamedTuple):
 
     reader: str  # takes the path, and gives a `Unit`
     extra: str  # of fmatic's, which installs what the reader imports
-    library: str = "api.loading.load:Library"
+    library: str  # a subclass of `Library`
 
 
 _LLVM = Format("frontends.llvm.reader:read", "llvm", "api.loading.llvm:LinkedFile")
@@ -37,48 +34,6 @@ FORMATS = {
     ".wasm": Format("frontends.wasm.reader:read_binary", "wasm", "api.loading.wasm:Instance"),
     ".wat": Format("frontends.wasm.reader:read_text", "wasm", "api.loading.wasm:Instance"),
 }
-
-
-class Library(Mapping[str, Compiled]):
-    """A file's functions. Each is compiled when it is first looked up."""
-
-    def __init__(self, path: str, unit: Unit, target: Target, fastmath: Fastmath) -> None:
-        self.path = path
-        self.unit = unit
-        self.target = target
-        self.flags = parse_flags(fastmath)
-        self._compiled: dict[str, Compiled | None] = dict.fromkeys(unit.names)
-
-    def __repr__(self) -> str:
-        return f"<fmatic library {self.path!r}: {', '.join(self)}>"
-
-    def __reduce__(self) -> NoReturn:
-        raise TypeError(f"a library cannot be pickled or copied; load {self.path} again")
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._compiled)
-
-    def __len__(self) -> int:
-        return len(self._compiled)
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._compiled
-
-    def __getitem__(self, name: str) -> Compiled:
-        found = self._compiled[name]
-        if found is None:
-            found = self._compiled[name] = self._compile(name)
-        return found
-
-    def link_with(self, libraries: Sequence[SharedLibrary]) -> None:
-        raise TypeError("only LLVM IR takes `libraries`")
-
-    def _compile(self, name: str) -> Compiled:
-        return Compiled(self._program(name), self.target)
-
-    def _program(self, name: str) -> Program:
-        with LOCK:
-            return with_flags(self.unit.program(name), self.flags)
 
 
 def load(

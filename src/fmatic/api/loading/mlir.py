@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fmatic.api.compiled import Compiled
-from fmatic.api.loading.load import Library
+from fmatic.api.loading.library import Library
 from fmatic.frontends.flags import with_flags
 from fmatic.frontends.mlir.reader import File, Translated
 from fmatic.ir.signature import Program

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fmatic.api.compiled import Compiled
-from fmatic.api.loading.load import Library
+from fmatic.api.loading.library import Library
 from fmatic.frontends.flags import Fastmath, with_flags
 from fmatic.frontends.wasm import state
 from fmatic.frontends.wasm.linear_memory import OUT_OF_BOUNDS
