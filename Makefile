@@ -77,6 +77,7 @@ lint: $(VENV)/.has-lint $(VENV)/.has-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 --follow-imports silent src/fmatic/runtime/platform/windows.py
 	$(BIN)/lint-imports
 
 accuracy: $(VENV)/.has-test

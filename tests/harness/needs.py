@@ -1,7 +1,6 @@
 """Things outside the repository that a test may need, and skips without."""
 
 import importlib
-import importlib.util
 import os
 import shutil
 from pathlib import Path
@@ -25,9 +24,10 @@ def require_tool(name):
 
 
 def require_module(name):
-    if importlib.util.find_spec(name.partition(".")[0]) is None:
-        missing(f"the Python package {name} is not installed")
-    return importlib.import_module(name)
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:  # also of a wheel that was made for another Python
+        missing(f"the Python package {name} cannot be imported: {error}")
 
 
 def outside_data(relative):

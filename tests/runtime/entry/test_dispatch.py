@@ -269,6 +269,7 @@ def test_memory_and_reference_counts_stay_flat(add):
         for _ in range(2000):
             for args, kwargs in calls:
                 add(*args, **kwargs)
+        gc.collect()  # a free-threaded Python frees some memory only then
         grown, _ = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
