@@ -91,4 +91,5 @@ def _restructuring(source, offer):
         how = pick([0, 0, 8, 64]), pick([0, 0, 0, 1, 2])
         yield s.Stage(array, pick(["", *order]), layout, *how)
     yield from map(s.Distribute, _some(source, loops, 0.1))
+    yield from (s.IfCount(loop, pick(_SIZES), pick([0, 9])) for loop in _some(source, loops, 0.03))
     yield from map(s.IfCrowded, _some(source, offer.arrays, 0.03))

@@ -38,4 +38,4 @@ class Place(NamedTuple):
     enclosing: Op | None = None  # the loop around them
     runs: float = 1.0  # in one call
     is_outermost: bool = True
-    is_part: bool = False  # of a nest that has been restructured
+    depth: int = 0  # how many restructured nests they are a part of

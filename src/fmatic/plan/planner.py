@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -44,6 +45,8 @@ def plan_loops(function: Function, target: Target, script: Script, verify: bool 
     if not any(op.code is ops.FOR for op in function.body.walk()):
         return
     before = arithmetic_of(function) if verify or script.is_given else None
+    # A large frame is for the source's own arrays, and never makes room for the planner's.
+    function.large_frame &= _needs_heap(replace(function, large_frame=False))
     is_framed = not _needs_heap(function)
     Planner(function, target, script).run()
     function.scratch = is_framed and _needs_heap(function)  # so no schedule changes a prototype

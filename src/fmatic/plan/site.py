@@ -49,6 +49,7 @@ else:
 _NEST_START = 12.0  # cycles to enter a nest and drain its chains
 _SHORT_LOOP = 8  # iterations on average
 _MANY_LOOPS = 16
+_DEEPEST = 5  # restructurings within each other that are proposed, so that planning always ends
 
 
 def is_tile(steps: Steps) -> bool:
@@ -167,7 +168,7 @@ class Site:
     @cached_property
     def _least_score(self) -> float:
         """Of any steps that take the data from memory in the ordinary way, even just once."""
-        if self.nest is None or not self.nest.band or self.place.is_part:
+        if self.nest is None or not self.nest.band or self.place.depth:
             return 0.0
         once = Walk([], dict.fromkeys(self.nest.axes.values(), 1))
         return score(0.0, 0.0, traffic(self._summary, once, wary=True))
@@ -197,12 +198,12 @@ class Site:
         return nest.band[-1].extent > 2 * _SHORT_LOOP and 3 * ragged >= len(inner) >= _MANY_LOOPS
 
     def _proposals(self) -> Iterator[tuple[Proposer, Steps]]:
-        if (nest := self.nest) is None or nest.checks:
+        if (nest := self.nest) is None or nest.checks or self.place.depth >= _DEEPEST:
             return
         scopes = {Scope.ANY}
         if nest.band:
             scopes.add(Scope.CHAINS if self._has_parts else Scope.PLAIN)
-            scopes.update(() if self.place.is_part else [Scope.WHOLE])
+            scopes.update(() if self.place.depth else [Scope.WHOLE])
         for proposer in PROPOSERS:
             if proposer.scope in scopes:
                 yield from [(proposer, steps) for steps in proposer.propose(nest, self.target)]
@@ -245,7 +246,7 @@ class Site:
         planner.origins |= rebuilt.copier.origins
         planner.plain |= rebuilt.copier.plain
         planner.rare.update([rebuilt.fallback] if rebuilt.fallback else ())
-        parts = planner.sequence(rebuilt.copier.block, inside._replace(is_part=True))
+        parts = planner.sequence(rebuilt.copier.block, inside._replace(depth=inside.depth + 1))
 
         def emit(out: Builder) -> None:
             parts.emit(out)

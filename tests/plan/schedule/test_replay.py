@@ -113,3 +113,13 @@ def test_a_large_product_is_blocked(shape, orders):
     np.testing.assert_array_equal(layer(a, b, b[0]), layer.py_func(a, b, b[0]))
     schedule = fm.compile(layer, *["f64[1500,1500]"] * 2, "f64[1500]", target="znver3").schedule
     assert schedule.count("split") >= 3 and "stage b" in schedule
+
+
+def test_a_panel_of_unknown_depth_is_bounded():
+    source = fm.kernel(lambda x0, x1: x0 @ x1), *PRODUCT[1:]
+    made = fm.compile(*source, target="znver5")
+    assert "stage x1" in made.schedule and "16 most=4096" in made.schedule
+    product = fm.compile(*source)
+    for m, p, n in [(20, 5000, 3), (3, 40, 70), (20, 40, 70)]:
+        a, b = np.arange(m * p).reshape(m, p) % 7.0, np.arange(p * n).reshape(p, n) % 5.0
+        np.testing.assert_array_equal(product(a, b), a @ b)

@@ -20,7 +20,7 @@ from fmatic.analysis.linear import Address
 from fmatic.analysis.nesting import walk
 from fmatic.ir import ops
 from fmatic.ir.clone import Cloner
-from fmatic.ir.core import TRUE, Flags, Op, Region, Value, i64
+from fmatic.ir.core import Flags, Op, Region, Value, i64
 from fmatic.ir.loops import strip_mined
 from fmatic.machine.target import Target
 from fmatic.plan.cost.traffic import NEARLY, row_gap
@@ -30,7 +30,7 @@ from fmatic.plan.restructure.distribution import Cut, between_nests, inputs, sep
 from fmatic.plan.restructure.outline import Outline, Piece
 from fmatic.plan.restructure.staging import through_buffers
 from fmatic.plan.restructure.streaming import Streamer
-from fmatic.plan.schedule.steps import Split, Steps
+from fmatic.plan.schedule.steps import IfCount, IfCrowded, Split, Steps, require
 
 
 class Rebuilt:
@@ -45,25 +45,32 @@ class Rebuilt:
         self._left = [*nest.axes.values()]  # that no loop over single iterations has entered yet
         self._cells: dict[Value, Address] = {}  # of the values and buffers that parts share
         self._repeatable: dict[Value, Op] = {}
-        applies = self._condition()
-        if applies is TRUE:
-            self._level(0, None)
+        if conditions := [*self._conditions()]:
+            self._both_ways(reduce(partial(self.builder.apply, ops.AND), conditions))
         else:
-            self._both_ways(applies)
+            self._level(0, None)
         self._separate_terms()
 
-    def _condition(self) -> Value:
-        builder, applies = self.builder, []
+    def _conditions(self) -> Iterator[Value]:
+        """Under which the steps apply."""
+        builder, nest = self.builder, self.nest
+        for step in self.outline.steps:
+            if isinstance(step, IfCrowded):
+                root = nest.array_names.find(step.array, step)
+                first = next(each for each in nest.references.values() if each.root is root)
+                skew = builder.add(row_gap(first.steps).build(builder), NEARLY)
+                skew = builder.integer(ops.AND, skew, self.target.cpu.crowding - 1)
+                yield builder.integer(ops.SLE, skew, 2 * NEARLY)
+            elif isinstance(step, IfCount):
+                loop = nest.loop_names.find(step.loop, step).loop
+                is_fixed = loop.code is ops.FOR and loop.operands[0] not in nest.varies
+                require(is_fixed, step, "that count is not known before the nest")
+                yield builder.integer(ops.SLE, step.least, loop.operands[0])
+                if step.most:
+                    yield builder.integer(ops.SLE, loop.operands[0], step.most)
         for axis, split in self.outline.splits:
             if split and split.overlap and axis.count is None:
-                applies.append(builder.integer(ops.SLE, split.size, axis.loop.operands[0]))
-        if guard := self.outline.guard:
-            root, period = self.nest.array_names.find(guard.array, guard), self.target.cpu.crowding
-            references = [each for each in self.nest.references.values() if each.root is root]
-            skew = builder.add(row_gap(references[0].steps).build(builder), NEARLY)
-            skew = builder.integer(ops.AND, skew, period - 1)
-            applies.append(builder.integer(ops.SLE, skew, 2 * NEARLY))
-        return reduce(partial(builder.apply, ops.AND), applies) if applies else TRUE
+                yield builder.integer(ops.SLE, split.size, axis.loop.operands[0])
 
     def _both_ways(self, applies: Value) -> None:
         builder, copier = self.builder, self.copier

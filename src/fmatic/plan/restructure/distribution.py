@@ -28,7 +28,7 @@ from fmatic.plan.schedule.steps import Step, require
 
 
 class Cut:
-    """The operations of a block in parts. A new part starts wherever `parts_before` says."""
+    """The operations of a block in parts. `between` says of two neighbours whether they part."""
 
     def __init__(self, nest: Nest, block: Sequence[Op], between: Callable[[Op, Op], bool]) -> None:
         self.repeatable: dict[Value, Op] = {}

@@ -25,7 +25,6 @@ from fmatic.plan.schedule.names import Names
 from fmatic.plan.schedule.steps import (
     RESTRUCTURING,
     Distribute,
-    IfCrowded,
     Reorder,
     Split,
     Stage,
@@ -83,7 +82,6 @@ class Outline:
         copied = [r for each in self.stages.values() for x in each for r in x.references]
         require(len(set(copied)) == len(copied), None, "an array is staged twice")
         self.streamed = self._streamed()
-        self.guard = next((s for s in steps if isinstance(s, IfCrowded)), None)
         self._check_splits()
         self._check_distribution()
 

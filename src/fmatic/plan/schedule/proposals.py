@@ -24,6 +24,7 @@ from fmatic.plan.cost.traffic import crowds, row_gap
 from fmatic.plan.nest.band import Axis, Nest, Reference
 from fmatic.plan.schedule.steps import (
     Distribute,
+    IfCount,
     IfCrowded,
     Reorder,
     Split,
@@ -295,7 +296,9 @@ def _widen(nest: Nest, load: Reference) -> Iterator[Steps]:
     yield *splits, order, _stage(nest, load, splits, reversed(whole))
 
 
-_PANEL_ROW = 256  # bytes: four vectors, which is as wide as tiles get
+_PANEL_ROW = 512  # bytes: a tile or two, for which each row of the other operand is fetched once
+_WHOLE_DEPTH = 768  # terms; a larger estimate may be a mere guess, which bounds nothing
+_DEEPEST_PANEL = 4096  # terms, where there is not even a guess
 _DEPTH = 512  # terms in a block of a long sum, beside which its totals cost little to reload
 _MOST_TOTALS = 2048  # rows of them at a time
 
@@ -307,35 +310,33 @@ def _block_for_cache(nest: Nest, target: Target) -> Iterator[Steps]:
     users = [a for a in nest.band if loads and a not in loads[0].steps]
     if row is None or nest.masked or _points(users) < 2 * _FEWEST_USES:
         return
-    path = loads[0].path
+    *above, terms = path = loads[0].path
     loads = [x for x in loads if x.path == path and x.steps.keys().isdisjoint(users)]
-    each = sum([load.held.size for load in loads])
-    if each * row.extent * _points(path) <= 2 * first.capacity:
+    size = sum([load.held.size for load in loads])
+    if size * row.extent * _points(path) <= 2 * first.capacity:
         return
     # An estimate is the middle of its class of sizes, so a whole sum leaves room for a longer one.
-    is_whole = not path[1:] and 2 * _PANEL_ROW * path[0].extent <= second.capacity // 3
-    room = second.capacity // 3 // path[0].extent if is_whole else second.capacity // 2 // _DEPTH
-    width = min(max(room // _PANEL_ROW, 1), 2 if is_whole else 4) * _PANEL_ROW
-    splits = [_split(nest, row, max(width // each // _LANES, 1) * _LANES)]
-    loops: list[Axis | Split] = [*splits]
-    if not is_whole:
-        splits += [_split(nest, users[0], _MOST_TOTALS), _split(nest, path[-1], _DEPTH)]
-        loops = [splits[1], splits[0], *path[:-1], splits[2]]
+    is_whole = not above and terms.extent <= min(second.capacity // 3 // _PANEL_ROW, _WHOLE_DEPTH)
+    width = _PANEL_ROW if is_whole else min(second.capacity // 2 // _DEPTH, 2 * _PANEL_ROW)
+    columns = _split(nest, row, max(width // size // _LANES, 1) * _LANES)
+    rows = [] if is_whole else [_split(nest, users[0], _MOST_TOTALS)]
+    depth = [] if is_whole else [_split(nest, terms, _DEPTH)]
     outer = [axis for axis in nest.band if axis not in users and axis is not row]
-    pad = CACHE_LINE  # which spreads the panel's rows over the first cache's sets
-    stages = [_stage(nest, load, loops, (path[-1], row), pad) for load in loads]
+    loops: list[Axis | Split] = [*outer, *rows, columns, *above, *depth]
+    # A line between the panel's rows spreads them over the first cache's sets.
+    stages = [_stage(nest, load, loops, (terms, row), CACHE_LINE) for load in loads]
     # Every panel meets all of the other operand, so that is copied too if it lies across the sum.
-    for load in _loads(nest) if row.extent > 2 * splits[0].size else ():
-        is_across = load.path == path[:1] == path and not _draws_lanes(load, path[0])
-        is_large = load.type.size * _points(load.steps) > second.capacity // 2
-        if (
-            is_across
-            and is_large
-            and row not in load.steps
-            and load.steps.keys() >= {*users, *path}
-        ):
-            stages.append(_stage(nest, load, [*outer, *splits[1:2]], path))
-    yield *splits, _reorder(nest, *outer, *loops, *users, row), *dict.fromkeys(stages)
+    for load in _loads(nest) if row.extent > 2 * columns.size else ():
+        is_other = load.path == (terms,) and load.steps.keys() - outer == {*users, terms}
+        is_large = load.type.size * _points([*users, terms]) > second.capacity // 2
+        if is_other and is_large and not _draws_lanes(load, terms):
+            stages.append(_stage(nest, load, [*outer, *rows], path))
+    # Where nothing is known of the sizes, the call tells whether a panel pays, and whether it fits.
+    limits = {users[0]: 0, terms: _DEEPEST_PANEL if is_whole else 0} if not above else {}
+    unknown = [axis for axis in limits if not (axis.count or axis.loop.attr.estimate)]
+    guards = [IfCount(nest.loop_names[axis], _FEWEST_USES, limits[axis]) for axis in unknown]
+    order = _reorder(nest, *loops, *users, row)
+    yield *rows, columns, *depth, order, *dict.fromkeys(stages), *guards
 
 
 _STAGE_ROOM = 12 << 10  # bytes for the temporaries of a block, well inside the first cache

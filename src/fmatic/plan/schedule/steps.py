@@ -123,6 +123,15 @@ class IfCrowded(Step):
     array: str
 
 
+@step("if_count")
+class IfCount(Step):
+    """The other steps apply only in calls where the loop has so many iterations."""
+
+    loop: str
+    least: int
+    most: int = 0  # or else any number
+
+
 @step("stream")
 class Stream(Step):
     """What one iteration of `at` writes goes to a buffer, and from there past the caches."""
@@ -189,4 +198,5 @@ class Bind(Step):
     count: int = 0  # of those, where the loops do not decide it
 
 
-RESTRUCTURING = (Split, Distribute, Stage, Stream, IfCrowded)  # on a CPU, which leave nests inside
+# On a CPU, these leave smaller nests inside plain loops.
+RESTRUCTURING = (Split, Distribute, Stage, Stream, IfCrowded, IfCount)
