@@ -19,4 +19,5 @@ def with_memory(core: float, levels: Iterable[float]) -> float:
 
 
 def _together(bounds: list[float]) -> float:
-    return float(sum([bound**_NORM for bound in bounds]) ** (1 / _NORM))
+    most = max(bounds, default=0.0) or 1.0  # a deep nest's cycles would overflow as they stand
+    return float(most * sum([(bound / most) ** _NORM for bound in bounds]) ** (1 / _NORM))

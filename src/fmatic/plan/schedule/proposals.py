@@ -377,7 +377,7 @@ def _separate_terms(nest: Nest, target: Target) -> Iterator[Steps]:
                 len(terms) == 1 and bool(terms[0].regions)
             )
         elif not nest.band and len(nest.axes) == 1 and axis.extent >= _STRIP_OF_TERMS:
-            terms = [op for op in walk(distribution.terms_of(axis.loop)) if op.results]
+            terms = [op for op in walk(distribution.terms_of(axis.loop)) if op.code.evaluate]
             work = [
                 _COSTLY_TERM if op.code in ops.SLOW else op.result.type.is_float for op in terms
             ]
