@@ -16,3 +16,22 @@ def binade(x: Any) -> Any:
     """`x` with its sign and fraction cleared: the power of two at or below a normal `abs(x)`."""
     bits = f"i{x.itemsize}"
     return (x.view(bits) & x.dtype.type(np.inf).view(bits)).view(x.dtype)
+
+
+def stop_gradient(x: Any) -> Any:
+    """`fmatic.stop_gradient`."""
+    return x
+
+
+def steered(value: Any, source: Any) -> Any:
+    """`value`, with the derivatives of `source`."""
+    return value
+
+
+def derivative_order() -> int:
+    """How many derivatives are being taken of the calling code. It is known while compiling."""
+    return 0
+
+
+def no_derivative(what: str) -> None:
+    """Refuses to compile a derivative of the calling code."""

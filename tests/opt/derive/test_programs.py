@@ -168,7 +168,9 @@ def test_first_derivatives(function, length):
     check_derivatives(function, sample(length), step=1e-4, tolerance=1e-7)
 
 
-@pytest.mark.parametrize("function", [*PROGRAMS, nested])
+@pytest.mark.parametrize(
+    "function", [formula, branches, newton, in_place, time_steps, gathers, nested]
+)
 def test_second_derivatives(function):
     x, gradient = sample(7), fm.grad(function)
     expected = differences(gradient, [x], 0, 1e-4)

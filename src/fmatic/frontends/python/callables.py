@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from fmatic.frontends.python import python_builtins as python
+from fmatic.frontends.python.derivatives import steering
 from fmatic.frontends.python.numbers import functions
 from fmatic.frontends.python.numpy import (
     composites,
@@ -57,6 +58,10 @@ BY_NAME: dict[tuple[str, str], Function] = {
     ("fmatic", "fma"): lambda e, a, b, c: operator(e, "fma", a, b, c),
     ("fmatic", "fmuladd"): lambda e, a, b, c: operator(e, "fmuladd", a, b, c),
     ("fmatic", "fence"): lambda e, x: operator(e, "fence", x),
+    ("fmatic", "stop_gradient"): lambda e, x: steering.steered(e, x),
+    ("fmatic", "steered"): steering.steered,
+    ("fmatic", "derivative_order"): lambda e: e.derivatives,
+    ("fmatic", "no_derivative"): steering.no_derivative,
     ("fmatic", "binade"): linear_algebra.binade,
     ("numpy", "erf"): partial(table.universal, "erf", 1),  # SciPy's, whose type is NumPy's ufunc
     ("numba", "prange"): python.range_,

@@ -12,6 +12,7 @@ import math
 import numpy as np
 
 from fmatic.library.linalg.elements import Matrix, Number, real, size, times
+from fmatic.library.primitives import steered, stop_gradient
 
 _STRIDE = 4  # powers that are kept, for Paterson and Stockmeyer's evaluation
 _TERMS = tuple(1 / math.factorial(k) for k in range(1, _STRIDE * _STRIDE + 1))
@@ -66,7 +67,7 @@ def _is_triangular(a: Matrix) -> Number:
 
 
 def exponential(a: Matrix) -> Matrix:
-    n, shrink = len(a), _shrinking(a)
+    n, shrink = len(a), _shrinking(stop_gradient(a))
     rest = _series(a, shrink)
     ones = np.ones(n, a.real.dtype)  # the power so far is `rest + diag(ones)`
     while shrink < 1:
@@ -82,5 +83,5 @@ def exponential(a: Matrix) -> Matrix:
         rest[i, i] += ones[i]
     if _is_triangular(a):  # whose diagonal is known to the last digit
         for i in range(n):
-            rest[i, i] = np.exp(a[i, i])
+            rest[i, i] = steered(np.exp(a[i, i]), rest[i, i])
     return rest

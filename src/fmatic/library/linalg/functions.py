@@ -11,9 +11,10 @@ import numpy as np
 from numpy.linalg import LinAlgError
 from numpy.linalg._linalg import EighResult, QRResult, SlogdetResult, SVDResult
 
-from fmatic.library.linalg import householder, spectral, triangular
+from fmatic.library.linalg import derivatives, householder, triangular
 from fmatic.library.linalg.elements import Matrix, Number, Vector, mirrored, over, real, size
 from fmatic.library.linalg.exponential import exponential
+from fmatic.library.primitives import derivative_order, no_derivative, steered, stop_gradient
 
 NAMED_RESULTS = {"eigh": EighResult, "qr": QRResult, "slogdet": SlogdetResult, "svd": SVDResult}
 
@@ -29,7 +30,7 @@ def _shaped_like(b: Matrix, x: Matrix) -> Matrix:
 
 
 def solve(a: Matrix, b: Matrix) -> Matrix:
-    x, is_singular = triangular.solved(a, _as_columns(b))
+    x, is_singular = derivatives.solved(a, _as_columns(b))
     if is_singular:
         raise LinAlgError("Singular matrix")
     return _shaped_like(b, x)
@@ -40,7 +41,7 @@ def inv(a: Matrix) -> Matrix:
 
 
 def _pivots(a: Matrix) -> tuple[Number, Vector]:
-    lu = a.copy()
+    lu = stop_gradient(a).copy()
     is_odd = triangular.eliminate(lu, lu[:, :0])
     return real(a, -1) if is_odd else real(a, 1), np.diagonal(lu)
 
@@ -61,7 +62,10 @@ def _sign_and_logarithm(sign: Number, pivots: Vector) -> tuple[Number, Number]:
 
 
 def slogdet(a: Matrix) -> Any:
-    return SlogdetResult(*_sign_and_logarithm(*_pivots(a)))
+    sign, logarithm = _sign_and_logarithm(*_pivots(a))
+    if derivative_order():
+        logarithm = derivatives.log_determinant(a, logarithm)
+    return SlogdetResult(sign, logarithm)
 
 
 def det(a: Matrix) -> Number:
@@ -74,33 +78,36 @@ def det(a: Matrix) -> Number:
     if len(a) > 1 and not is_in_range & (size(product) < np.inf):
         sign, logarithm = _sign_and_logarithm(sign, pivots)
         product = sign * np.exp(logarithm)
-    return product + 0
+    return derivatives.determinant(a, product + 0) if derivative_order() else product + 0
 
 
 def cholesky(a: Matrix, /, *, upper: bool = False) -> Matrix:
-    lower, is_indefinite = triangular.cholesky_lower(a.T if upper else a)
+    lower, is_indefinite = derivatives.cholesky_lower(a.T if upper else a)
     if is_indefinite:
         raise LinAlgError("Matrix is not positive definite")
     return lower.T if upper else lower
 
 
 def qr(a: Matrix, mode: str = "reduced") -> Any:
-    h = a.copy()
+    h = stop_gradient(a).copy()
     taus = householder.triangularise(h)
     if mode == "raw":
+        no_derivative("`qr` with mode='raw'")
         return h.T, taus
     count = len(a) if mode == "complete" else len(taus)
     r = np.triu(h[:count])
-    if mode == "r":
+    if mode == "r" and not derivative_order():
         return r
     q = np.eye(len(a), count, dtype=a.dtype)
     householder.unreduce(h, taus, 0, q, True)
-    return QRResult(q, r)
+    if derivative_order():
+        q, r = derivatives.qr(a, q, r)
+    return r if mode == "r" else QRResult(q, r)
 
 
 def _hermitian(a: Matrix, triangle: str, has_vectors: bool) -> tuple[Vector, Matrix]:
     lower = a if triangle in ("L", "l") else a.T.conj()
-    values, vectors, has_failed = spectral.hermitian(lower, has_vectors)
+    values, vectors, has_failed = derivatives.hermitian(lower, has_vectors)
     if has_failed:
         raise LinAlgError("Eigenvalues did not converge")
     return values, vectors
@@ -119,7 +126,7 @@ def svd(
 ) -> Any:
     tall = mirrored(a) if hermitian else a.T if len(a) < a.shape[1] else a
     count = (len(tall) if full_matrices else tall.shape[1]) if compute_uv else 0
-    u, s, vh, has_failed = spectral.singular(tall, count)
+    u, s, vh, has_failed = derivatives.singular(tall, count)
     if has_failed:
         raise LinAlgError("SVD did not converge")
     if not compute_uv:
@@ -155,8 +162,10 @@ def pinv(
 ) -> Matrix:
     if rcond is None:
         rcond = 1e-15 if rtol is ... else max(a.shape) * eps if rtol is None else rtol
-    u, s, vh = svd(a, False, True, hermitian)
+    u, s, vh = svd(stop_gradient(a), False, True, hermitian)
     inverse: Matrix = vh.T.conj() @ _divided(u.T.conj(), s, rcond)
+    if derivative_order():
+        return derivatives.pseudoinverse(mirrored(a) if hermitian else a, inverse)
     return inverse
 
 
@@ -167,6 +176,8 @@ def lstsq(a: Matrix, b: Matrix, rcond: Any = None, *, eps: float) -> Any:
     u, s, vh = svd(a, False)
     columns = _as_columns(b)
     x = (vh.T.conj() @ _divided(u.T.conj() @ columns, s, tolerance)).copy()
+    if derivative_order():
+        x = steered(x, pinv(a, tolerance, eps=eps) @ columns)
     misses = columns - a @ x
     rank = np.int32(np.count_nonzero(s > tolerance * _largest(s)))
     return _shaped_like(b, x), (misses * misses.conj()).real.sum(axis=0), rank, s
@@ -212,7 +223,7 @@ def cond(x: Matrix, p: Any = None) -> Number:
         s = svdvals(x)
         ratio = s[-1] / s[0] if p == -2 else s[0] / s[-1]
     else:
-        inverse = triangular.solved(x, np.eye(len(x), dtype=x.dtype))[0]
+        inverse = derivatives.solved(x, np.eye(len(x), dtype=x.dtype))[0]
         ratio = matrix_norm(x, p) * matrix_norm(inverse, p)
     return real(x, np.inf) if np.isnan(ratio) and not np.isnan(x).any() else ratio
 

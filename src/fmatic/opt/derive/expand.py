@@ -12,6 +12,7 @@ IR, which the later passes fuse, plan and vectorise.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import isfinite
 
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
@@ -177,6 +178,7 @@ def _lowered(builder: Builder, op: Op) -> Value | None:
     if op.code not in (ops.TIMES, ops.ZERO_TIMES):
         return None
     change, factor = (Term(builder, value) for value in op.operands)
-    if op.code is ops.ZERO_TIMES and not isinstance(factor.value, Constant):
+    is_finite = isinstance(factor.value, Constant) and isfinite(factor.value.values[0])
+    if op.code is ops.ZERO_TIMES and not is_finite:
         factor = select(change.equals(0), 0, factor)
     return (change * factor).value

@@ -32,10 +32,9 @@ from fmatic.frontends.python.values.kinds import (
     describe,
     is_sequence,
 )
-from fmatic.frontends.python.values.maps import mapped
 from fmatic.frontends.python.values.scalars import convert, literal
 from fmatic.ir import ops
-from fmatic.ir.core import Value, constant, i64, known_int
+from fmatic.ir.core import Value, i64, known_int
 from fmatic.ir.signature import Element
 
 # Translates a call of a function, with these arguments and keywords.
@@ -202,22 +201,6 @@ def pull_back(caller: Caller, e: Emitter, call: tuple[object, object], cotangent
     return tuple(gradients)
 
 
-def steered(e: Emitter, value: object, source: object = None) -> object:
-    """`value`, with the derivative of `source` or else with none."""
-    if is_sequence(value):
-        return over_leaves(lambda leaf: steered(e, leaf), value)
-    if not (e.derivatives and isinstance(value, (Scalar, Array)) and value.element.part.is_float):
-        return value
-
-    def scalar(x: Scalar, other: Scalar | None = None) -> Scalar:
-        sources = convert(e, other, x.element).parts if other else [constant(x.value.type, 0)] * 2
-        return Scalar(x.element, *map(partial(e.apply, ops.STEER), x.parts, sources), weak=x.weak)
-
-    return mapped(
-        e, value.element, scalar, [value, *([] if source is None else [as_operand(e, source)])]
-    )
-
-
 def _maker(kind: str, caller: Caller, e: Emitter, f: object, argnums: object = 0) -> object:
     derivative = Derivative.of(kind, f, argnums)
     return Method(partial(call, caller), derivative, kind)
@@ -228,5 +211,4 @@ FUNCTIONS: dict[str, Callable[..., object]] = {
     "jvp": jvp,
     "vjp": vjp,
     "pull_back": pull_back,
-    "stop_gradient": lambda caller, e, x: steered(e, x),
 }

@@ -62,6 +62,19 @@ def float_power(x: Term, exponent: Term) -> Term:
     return _compensated_power(x, int(n)) if n > 0 else elementary("power", x, exponent)
 
 
+def smooth_remainder(a: Term, b: Term) -> Term:
+    return a - a.apply(ops.FLOOR, float_divmod(a, b)[0]) * b
+
+
+def smooth_power(x: Term, exponent: Term) -> Term:
+    n = exponent.value.values[0] if isinstance(exponent.value, Constant) else math.nan
+    if n in (0, 0.5, -0.5):
+        return _inverse_if(n < 0, sqrt(x)) if n else x.like(1)
+    if abs(n) <= MOST_PRODUCTS and n % 1 == 0:
+        return _inverse_if(n < 0, multiplied_out(x, int(abs(n))))
+    return elementary("power", x, exponent)
+
+
 def _inverse_if(wanted: bool, x: Term) -> Term:
     return 1 / x if wanted else x
 

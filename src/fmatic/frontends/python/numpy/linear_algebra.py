@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 
 from fmatic.frontends.python import gufunc
+from fmatic.frontends.python.derivatives.steering import steered
 from fmatic.frontends.python.kernels import Axes
 from fmatic.frontends.python.numpy import reductions
 from fmatic.frontends.python.numpy.creation import as_array, as_operand, in_type
@@ -302,7 +303,7 @@ _BY_MODULE = {"numpy.linalg": _NUMPY, "scipy.linalg": _SCIPY, "fmatic.linalg": _
 
 
 def binade(e: Emitter, number: object) -> Scalar:
-    x = as_scalar(number)
+    x = as_scalar(steered(e, number))
     integer = INTEGERS[x.value.type.bits]
     exponent = e.convert(ops.BITCAST, constant(x.value.type, math.inf), integer)
     bits = e.apply(ops.AND, e.convert(ops.BITCAST, x.value, integer), exponent)

@@ -8,7 +8,14 @@ from functools import partial
 
 import numpy as np
 
-from fmatic.frontends.python.numpy.creation import as_array, converted, in_type, with_rank
+from fmatic.frontends.python.derivatives.steering import steered
+from fmatic.frontends.python.numpy.creation import (
+    as_array,
+    as_operand,
+    converted,
+    in_type,
+    with_rank,
+)
 from fmatic.frontends.python.numpy.elementwise import scalar_ufunc, ufunc
 from fmatic.frontends.python.numpy.products import into_exactly
 from fmatic.frontends.python.numpy.reshaping import in_line
@@ -47,6 +54,7 @@ from fmatic.frontends.python.values.scalars import (
 )
 from fmatic.ir import ops
 from fmatic.ir.core import FREE_ORDER, Value
+from fmatic.ir.dtypes import dtype_of
 from fmatic.ir.signature import Element
 
 _SHORT_SEARCH = 64  # elements; such rows are searched several at a time, one to a lane
@@ -225,7 +233,26 @@ def _extreme(
     array = as_array(e, a)
     start = [_farthest(e, array, axis, name == "minimum")]
     found = _folded(e, array, axis, keepdims, start, _combining(e, name), array.element)
+    if e.derivatives and array.element.part.is_float:
+        extremes = _folded(e, array, axis, True, start, _combining(e, name), array.element)
+        found = as_operand(e, steered(e, found, _mean_of_ties(e, array, extremes, axis, keepdims)))
     return into_exactly(e, out, found)
+
+
+def _mean_of_ties(
+    e: Emitter, array: Array, extremes: Operand, axis: object, keepdims: object
+) -> Operand:
+    """The elements that tie for an extreme share its derivative equally."""
+
+    def kept(is_tie: Scalar, x: Scalar) -> Scalar:
+        return choose(e, is_tie.value, x, literal(x.element, 0))
+
+    recipes.store_unless_repeatable(e, array)
+    ties = ufunc(e, "equal", array, extremes)
+    total = sum_(e, mapped(e, array.element, kept, [ties, array]), axis, keepdims=keepdims)
+    return ufunc(
+        e, "divide", total, sum_(e, ties, axis, dtype_of(array.element), keepdims=keepdims)
+    )
 
 
 min_ = partial(_extreme, "minimum")

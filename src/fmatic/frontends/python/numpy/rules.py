@@ -57,6 +57,18 @@ def _of_complex(formula: Callable[..., Complex | Term]) -> Rule:
     return rule
 
 
+def _steered(formula: Callable[..., Term], smooth: Callable[..., Term]) -> Rule:
+    """A formula whose special cases have the right values, and the wrong derivatives."""
+
+    def rule(e: Emitter, *operands: Value) -> Value:
+        value = on_values(formula)(e, *operands)
+        return (
+            e.apply(ops.STEER, value, on_values(smooth)(e, *operands)) if e.derivatives else value
+        )
+
+    return rule
+
+
 def _by_part(code: Opcode) -> Callable[..., f.Pair]:
     return lambda e, a, b, c, d: (e.real(code, a, c), e.real(code, b, d))
 
@@ -92,7 +104,7 @@ _TABLE: dict[str, dict[str, Rule]] = {
     "remainder": {
         "i": f.zero_by_zero(lambda e, a, b: f.floored_divmod(e, a, b)[1], is_remainder=True),
         "u": f.zero_by_zero(_plain(ops.UREM), is_remainder=True),
-        "f": on_values(lambda a, b: f.float_divmod(a, b)[1]),
+        "f": _steered(lambda a, b: f.float_divmod(a, b)[1], f.smooth_remainder),
     },
     "fmod": {
         "i": f.zero_by_zero(f.truncated_remainder, is_remainder=True),
@@ -102,7 +114,7 @@ _TABLE: dict[str, dict[str, Rule]] = {
     "power": {
         "i": f.signed_power,
         "u": f.unsigned_power,
-        "f": on_values(f.float_power),
+        "f": _steered(f.float_power, f.smooth_power),
         "c": _of_complex(cf.power),
     },
     "square": {
