@@ -107,6 +107,6 @@ def can_fold(function: object) -> bool:
     """Whether Python itself should make a call whose arguments are all constants."""
     if isinstance(function, type) and issubclass(function, np.generic):
         return True
-    is_mathematical = getattr(function, "__module__", None) in ("math", "cmath")
+    is_mathematical = origin(function)[0] in ("math", "cmath")
     is_listed = any(function is other for other in _NUMERIC | _ABOUT_TYPES)
     return is_listed or is_mathematical or isinstance(function, np.ufunc)

@@ -196,7 +196,7 @@ _FUNCTIONS: dict[object, callables.Function] = {
     **{
         f: partial(_of_math, f)
         for f in FUNCTIONS
-        if f.__module__ in (math.__name__, cmath.__name__)
+        if callables.origin(f)[0] in (math.__name__, cmath.__name__)
     },
     **{function: partial(_rounded, name) for function, name in _ROUNDINGS.items()},
     abs: _abs,
