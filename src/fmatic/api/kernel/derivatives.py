@@ -121,5 +121,6 @@ def _calling(derivative: Derivative, model: Function, kind: str) -> FunctionType
     if isinstance(model, FunctionType):
         keep_source(model)
         function.__defaults__, function.__kwdefaults__ = model.__defaults__, model.__kwdefaults__
+    vars(function)["derivative"] = derivative
     keep_source(function, lines)
     return function

@@ -14,10 +14,11 @@ from fmatic.analysis.nesting import jump_receivers
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Op, Region, Value
+from fmatic.ir.terms import Term
 from fmatic.opt.derive.activity import Activity
 from fmatic.opt.derive.pointers import is_formula
 from fmatic.opt.derive.replica import Replica
-from fmatic.opt.derive.rules import added, applied, derivative_type, partials, zero_for
+from fmatic.opt.derive.rules import Partial, added, applied, derivative_type, partials, zero_for
 
 
 def forward_mode(
@@ -104,6 +105,13 @@ class _Forward:
         factors = partials(builder, op, copy.result, copy.operands)
         for operand, partial in reversed([*zip(op.operands, factors, strict=True)]):
             if partial is not None and operand in self.tangents:
-                terms = (applied(builder, partial, t, op.result, False) for t in self._of(operand))
+                terms = [self._term(op, operand, partial, t) for t in self._of(operand)]
                 totals = [added(builder, *pair) for pair in zip(totals, terms, strict=True)]
         self.tangents[op.result] = [total or zero_for(op.result) for total in totals]
+
+    def _term(self, op: Op, operand: Value, partial: Partial, tangent: Value) -> Value:
+        """Both terms of a guarded product are guarded by its first factor, or by that's tangent."""
+        is_guarded = op.code is ops.ZERO_TIMES
+        if is_guarded and operand is not op.operands[0] and isinstance(partial, Term):
+            partial, tangent = Term(self.builder, tangent), partial.value
+        return applied(self.builder, partial, tangent, op.result, is_guarded)

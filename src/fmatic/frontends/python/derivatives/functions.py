@@ -7,7 +7,7 @@ from functools import partial
 from itertools import accumulate
 
 from fmatic.frontends.python import gufunc
-from fmatic.frontends.python.derivatives.request import Derivative, chosen_places
+from fmatic.frontends.python.derivatives.request import Derivative, chosen_places, place_of
 from fmatic.frontends.python.derivatives.trace import (
     Crossing,
     Trace,
@@ -132,6 +132,7 @@ def call(
     caller: Caller, e: Emitter, derivative: Derivative, /, *args: object, **named: object
 ) -> object:
     """A call of what `grad`, `jacobian` and their like give."""
+    e.location = place_of(derivative) or e.location
     places = chosen_places(derivative.argnums, len(args))
     is_single = isinstance(derivative.argnums, int)
 
@@ -158,6 +159,7 @@ def call(
 
 
 def _trace_of_all(caller: Caller, e: Emitter, function: object, primals: object) -> Trace:
+    e.location = place_of(function) or e.location
     if not is_sequence(primals):
         raise BadType(
             f"the primals are a tuple with one for each argument, not {describe(primals)}"

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from types import FunctionType
 
 from fmatic.frontends.python.kernels import Axes, Core, KernelSource
 from fmatic.frontends.python.refusals import BadType
+from fmatic.ir.errors import Location
 from fmatic.ir.records import entity
 
 Argnums = int | tuple[int, ...]
@@ -81,3 +83,14 @@ def chosen_places(argnums: Argnums, count: int) -> Sequence[int]:
     if not all(-count <= place < count for place in places):
         raise BadType(f"`argnums` is {argnums}, and the call has {count} positional arguments")
     return [place % count for place in places]
+
+
+def place_of(function: object) -> Location | None:
+    """Where the user defined the function that this is, or that it is a derivative of."""
+    if isinstance(function, Derivative):
+        return place_of(function.function)
+    if isinstance(function, KernelSource):
+        return place_of(getattr(function.py_func, "derivative", function.py_func))
+    if isinstance(function, FunctionType):
+        return Location(function.__code__.co_filename, function.__code__.co_firstlineno)
+    return None
