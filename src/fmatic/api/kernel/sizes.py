@@ -13,7 +13,7 @@ from fmatic.ir import ops
 from fmatic.ir.signature import Program
 from fmatic.runtime.jit.layout import SMALL_EXTENT, Layout, Varying
 
-_MOST_SPECIAL = 4  # layouts of one family, before its changing sizes become run-time values
+_MOST_SPECIAL = 3  # layouts of one family, before its changing sizes become run-time values
 _CHANGING = range(2, 1025)  # one code serves these; longer ones have their usual classes
 _SHORT_VECTOR = range(5, SMALL_EXTENT + 1)
 
