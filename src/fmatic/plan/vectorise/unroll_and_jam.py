@@ -12,6 +12,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from fmatic.analysis.linear import Linear
+from fmatic.analysis.nesting import falls_through
 from fmatic.ir import ops
 from fmatic.ir.core import Op, Value, constant, i64, known_int
 from fmatic.ir.ops import Effect
@@ -52,7 +53,7 @@ class Lockstep:
             ).load()
         elif code is ops.STORE:
             Accesses(self.nest.references[op], self.emitter).store()
-        elif op in self.nest.masked:
+        elif op in self.nest.masked and not self._is_plain_loop(op):
             masked = {
                 ops.FOR: divergence.counted,
                 ops.LOOP: divergence.loop,
@@ -81,6 +82,13 @@ class Lockstep:
             self.instances.values[op.result] = self.instances.values[op.operands[0]]
         else:
             self._compute(op)
+
+    def _is_plain_loop(self, op: Op) -> bool:
+        """A count that differs between points needs no mask in a tile of one point."""
+        if op.code is not ops.FOR or op in self.nest.escapes or not falls_through(op.regions[0]):
+            return False
+        tile = self.instances.tile
+        return tile.width == len(tile.vectors) == 1
 
     def _compute(self, op: Op) -> None:
         instances, builder, result = self.instances, self.builder, op.result
