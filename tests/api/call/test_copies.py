@@ -68,3 +68,14 @@ def test_an_out_that_is_an_input():
     y.flags.writeable = False
     with pytest.raises(ValueError, match="read-only"):
         fm.matmul(m, y, y)
+
+
+def test_an_out_and_a_written_argument_that_both_overlap_an_input():
+    @fm.kernel(signature="(n),(n)->(n)")
+    def step(a, b):
+        a[0] = 5.0
+        return b[::-1] + 0
+
+    for _ in range(OFTEN):
+        x = np.arange(3.0)
+        assert step(x, x, out=x).tolist() == [2, 1, 5]

@@ -23,8 +23,6 @@ from fmatic.runtime.jit.specialisation import answer_from, settled
 
 if TYPE_CHECKING:
     from fmatic.frontends.python.kernels import KernelSource
-
-if TYPE_CHECKING:
     from fmatic.runtime.gpu.device_call import Servers
 
 Arguments = tuple[Any, ...]

@@ -54,7 +54,7 @@ class Host(LiveDevice):
         if pairs := _overlapping(decision):
             code.bind([operand.value for operand in decision.operands])  # which names other faults
             if separating := with_spare_outs(function, pairs, np.empty_like):
-                paths = paths_of(pairs[0])
+                paths = paths_of(next(pair for pair in pairs if any(x.is_out for x in pair)))
                 if len(paths) < 2:  # the other is a global
                     return separating(*args, **kwargs)
                 alike = Alike(any_shape=True, by_value=False, overlapping=paths)
