@@ -13,7 +13,7 @@ X = np.ones(3)
     ("line", "words", "kind"),
     [
         ("print(x)", "cannot call `print`.*outside the kernel", Exception),
-        ("y = np.sort(x)", "cannot call `sort`", Exception),
+        ("y = np.fft.fft(x)", "cannot call `fft`", Exception),
         ("y = {1: 2}", "a dictionary.*named tuple", Exception),
         ("y = []; y.append(1)", "has no `append`.*fill an array", TypeError),
         ("y = [1]; y[0] = 2", "cannot change an item.*np.array", TypeError),

@@ -101,6 +101,12 @@ def test_a_returned_view_is_written_through_and_keeps_its_base():
     assert not inner(u).flags.writeable and not inner(u[::2]).flags.writeable
 
 
+def test_a_view_of_an_array_of_the_other_byte_order_is_a_view():
+    u = np.zeros(5, np.dtype(float).newbyteorder())
+    fm.kernel(lambda u: u[1:-1])(u)[:] = 1
+    assert u.tolist() == [0, 1, 1, 1, 0]
+
+
 TABLE = np.arange(6.0)
 
 
@@ -138,6 +144,8 @@ def test_what_cannot_be_known_is_refused(lines):
         "return x[:1] * x[96:] if len(x) > 96 else x",
         "return x[::100] + y[:2]",
         "return x[95::2].squeeze().ndim",
+        "return np.array([y[:2] * v for n, v in enumerate(x) if n % 9])",
+        "return x if len(x) % 2 else None",
     ],
 )
 def test_no_length_changes_the_meaning(line):

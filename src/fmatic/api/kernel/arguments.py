@@ -30,7 +30,14 @@ _WEAK = {kind: element for element, kind in PYTHON_TYPES.items()}
 
 
 def parameters_of(kernel: KernelSource) -> Signature:
-    return signature(kernel.py_func, follow_wrapped=False)
+    """Those that a call binds: all but the outputs, and what follows those only by keyword."""
+    whole, core = signature(kernel.py_func, follow_wrapped=False), kernel.core
+    if not (core and core.written):
+        return whole
+    every, count = [*whole.parameters.values()], len(core.inputs)
+    later = [x for x in every[count + len(core.written) :] if x.kind is not x.VAR_POSITIONAL]
+    later = [x.replace(kind=max(x.kind, x.KEYWORD_ONLY)) for x in later]
+    return whole.replace(parameters=[*every[:count], *later])
 
 
 def parsed_types(args: Iterable[object]) -> list[object]:
@@ -147,7 +154,7 @@ class Binding(Request):
 
     def _watch_default(self, parameter: Parameter) -> None:
         function = self.kernel.py_func
-        is_keyword = parameter.kind is Parameter.KEYWORD_ONLY
+        is_keyword = parameter.name in (function.__kwdefaults__ or ())
         holder = "__kwdefaults__" if is_keyword else "__defaults__"
         self.watches.append(Attribute(function, holder, getattr(function, holder)))
         if is_keyword:

@@ -16,6 +16,7 @@ from fmatic.api.kernel.answers import answer_of
 from fmatic.api.kernel.arguments import Binding
 from fmatic.api.kernel.sizes import History, is_brief, short_vectors
 from fmatic.frontends.python.program import Translation, translate
+from fmatic.frontends.python.refusals import NeedsValues
 from fmatic.frontends.python.syntax.outside import MISSING, Assumption, Entry, Field
 from fmatic.ir.errors import CompileError
 from fmatic.ir.plain import require_plain
@@ -24,7 +25,7 @@ from fmatic.pipeline.options import Options
 from fmatic.runtime.arrays import blank, type_of
 from fmatic.runtime.entry.sources import Held
 from fmatic.runtime.entry.watches import ABSENT, Attribute, Holds, Item
-from fmatic.runtime.jit.layout import Layout, Varying, describe, kept_apart
+from fmatic.runtime.jit.layout import SMALL_EXTENT, Layout, Varying, describe, kept_apart
 
 
 class KernelRoutine(Routine):
@@ -79,7 +80,17 @@ class Translating:
 
     def _usual(self) -> Run:
         layout = partial(self.device.layout, self.arrays, self.binding.batch_axes, self.family)
-        return self._run(lambda fixed: (self.binding, layout(fixed)))
+        try:
+            return self._run(lambda fixed: (self.binding, layout(fixed)))
+        except CompileError as error:
+            axes = zip(self.arrays, self.binding.batch_axes, strict=True)
+            long = {n for x, batch in axes for n in x.shape[len(batch) :] if n > SMALL_EXTENT}
+            if not long or (
+                isinstance(error, NeedsValues) and error.names - {*self.binding.sizing}
+            ):
+                raise
+        # What compiles for short arrays must for long ones too, at the cost of a compile for each.
+        return self._run(lambda fixed: (self.binding, layout({*fixed, *long})))
 
     def _general(self, varying: Varying | None, history: History) -> Run | None:
         """With integers as extents too. None where the kernel needs one of those to be known."""

@@ -5,30 +5,34 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import update_wrapper
+from functools import partial, update_wrapper
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
+import numpy as np
 from numpy.linalg import LinAlgError
 
-from fmatic.api.call.callee import Device, Keywords
+from fmatic.api.call.callee import Arguments, Device, Keywords
 from fmatic.api.call.items import Items
-from fmatic.api.call.request import Decision, Handover, Request, Run
+from fmatic.api.call.request import Decision, Handover, Operand, Request, Run
 from fmatic.api.function import Function
+from fmatic.api.kernel import ufuncs
 from fmatic.api.kernel.arguments import Binding, parameters_of, parsed_types
-from fmatic.api.kernel.decision import Translating
+from fmatic.api.kernel.decision import KernelRoutine, Translating
 from fmatic.api.kernel.reference import over_items
 from fmatic.frontends.flags import Fastmath, parse_flags
+from fmatic.frontends.python.gufunc_axes import axis_keywords
 from fmatic.frontends.python.kernels import KernelSource
 from fmatic.frontends.python.refusals import NeedsValues
+from fmatic.frontends.python.results import Output, View
 from fmatic.frontends.python.syntax.source import keep_source
 from fmatic.ir.errors import CompileError
-from fmatic.ir.signature import Program
+from fmatic.ir.signature import Element, Program, evaluate
 from fmatic.late import Late
 from fmatic.lock import LOCK
 from fmatic.pipeline.options import default_options
-from fmatic.runtime.arrays import has_device_array, self_overlapping
-from fmatic.runtime.entry.sources import Call, Held, path_of
+from fmatic.runtime.arrays import Array, dtype_of, has_device_array, self_overlapping
+from fmatic.runtime.entry.sources import Call, Held, mapped, path_of
 from fmatic.runtime.jit.specialisation import Specialisation
 
 if TYPE_CHECKING:
@@ -68,14 +72,33 @@ class Kernel(Function, KernelSource, Generic[P, R]):
         keep_source(plain)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        if self.core and (other := self._restated(self, args, kwargs)):
+            answer: R = other()
+            return answer
         try:
-            answer: R = super().__call__(*args, **kwargs)
+            answer = super().__call__(*args, **kwargs)
         except LinAlgError as error:
             is_on_host = not has_device_array((*args, *kwargs.values()))
             if is_on_host and self._can_repeat(kwargs) and not isinstance(error, CompileError):
                 Items(self, Call(args, kwargs)).name_first(super().__call__, error)
             raise
         return answer
+
+    def _restated(
+        self, function: Callable[..., Any], args: Arguments, kwargs: Keywords
+    ) -> Callable[[], Any] | None:
+        """What serves a call that is made in one of the further ways of NumPy's gufuncs."""
+        assert self.core
+        inputs, named = self.core.with_out(args, kwargs)
+        if named is not kwargs:
+            return partial(function, *inputs, **named)
+        if function is self and (operands := ufuncs.overriders(self.core, args, kwargs)):
+            return partial(ufuncs.deferred, self, operands, args, kwargs)
+        code = self.py_func.__code__
+        own = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        if names := axis_keywords(kwargs, own):
+            return partial(ufuncs.along_axes, function, self.core, args, kwargs, names)
+        return None
 
     def _can_repeat(self, kwargs: Keywords) -> bool:
         """Whether parts of a stack can be run again, to find the item that failed."""
@@ -96,6 +119,10 @@ class Kernel(Function, KernelSource, Generic[P, R]):
         for operand in run.written:
             if self_overlapping(operand.value):
                 reason = f"`{operand.name}` is written, and its elements overlap each other"
+                return Handover(reason, self.reference)
+        for operand in request.operands if device.makes_views and not self.core else ():
+            if _is_swapped(operand.given) and _shows_layout(run, operand):
+                reason = f"`{operand.name}` has another byte order, and a copy would not do"
                 return Handover(reason, self.reference)
         return run
 
@@ -129,7 +156,20 @@ class Kernel(Function, KernelSource, Generic[P, R]):
         """The answer without compiling: `py_func`, on each item where there is a signature."""
         if self.core is None:
             return self.py_func(*args, **kwargs)
-        return over_items(self, self.core, args, kwargs)
+        if other := self._restated(self.reference, args, kwargs):
+            return other()
+        made = self._zeros(args, kwargs) if self.core.written else []
+        return over_items(self, self.core, args, kwargs, made)
+
+    def _zeros(self, args: Arguments, kwargs: Keywords) -> list[Array]:
+        """For the output parameters that are not passed. A translation tells their dtypes."""
+        types = [x.type for x in self.for_types(args, kwargs).routine.program.signature.results]
+        return [
+            np.zeros((), dtype_of(x))
+            if isinstance(x, Element)
+            else np.zeros([evaluate(n, {}) for n in x.shape], dtype_of(x.element))
+            for x in types
+        ]
 
     def for_types(self, args: Sequence[object], kwargs: Keywords) -> Run:
         """Each argument is an `ArrayType`, an `Element` or an example value."""
@@ -139,6 +179,21 @@ class Kernel(Function, KernelSource, Generic[P, R]):
     def program(self, args: Sequence[object]) -> Program:
         """An argument may be a type's text too."""
         return self.for_types(parsed_types(args), {}).routine.program
+
+
+def _is_swapped(value: object) -> bool:
+    return isinstance(value, np.ndarray) and not value.dtype.isnative
+
+
+def _shows_layout(run: Run, operand: Operand) -> bool:
+    """Whether a result may be a view of it, or a write may depend on its gaps."""
+    assert isinstance(run.routine, KernelRoutine)
+    if operand in run.written and operand.given.strides != operand.value.strides:
+        return True
+    results: list[object] = []
+    mapped(results.append, run.routine.translation.result)
+    base = Output(run.operands.index(operand))
+    return any(isinstance(result, View) and base in result.bases.values() for result in results)
 
 
 def _check_parameters(kernel: Kernel[..., Any], inputs: int) -> None:
@@ -151,7 +206,7 @@ def _check_parameters(kernel: Kernel[..., Any], inputs: int) -> None:
     if "out" in kernel.parameters.parameters:
         raise ValueError(
             f"`{code.co_name}` has a parameter `out`. With a signature, the function returns its "
-            "results, and callers may pass `out=`"
+            "results or writes them to the parameters after its inputs, and callers may pass `out=`"
         )
 
 

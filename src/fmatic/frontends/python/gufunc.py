@@ -3,26 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from fmatic.frontends.python.kernels import Axes, Core, batch_rank, spelt
-from fmatic.frontends.python.numpy.creation import as_operand
+from fmatic.frontends.python.numpy.creation import as_array, as_operand
 from fmatic.frontends.python.numpy.elementwise import into
-from fmatic.frontends.python.refusals import BadType, BadValue
+from fmatic.frontends.python.refusals import BadType, BadValue, Outgrown
 from fmatic.frontends.python.syntax.merges import Merge, Variables
 from fmatic.frontends.python.values import recipes
 from fmatic.frontends.python.values.emitter import Emitter
 from fmatic.frontends.python.values.extents import broadcast_shape
 from fmatic.frontends.python.values.indexing import item_at
 from fmatic.frontends.python.values.kinds import (
+    ONE,
+    ZERO,
     Array,
     Index,
     Operand,
+    Scalar,
     Shape,
     describe,
+    is_number,
     is_sequence,
 )
+from fmatic.frontends.python.values.scalars import literal, promoted
 from fmatic.ir.core import Region, Value, i64
 from fmatic.ir.errors import CompileError
+from fmatic.ir.signature import Element
 
 
 class Sizes:
@@ -55,6 +62,20 @@ class Sizes:
                 item = item.viewed(shape, item.steps)
                 variables[name] = item if shape else recipes.load(self.e, item, ())
 
+    def written(self, name: str, axes: Axes, out: Array | None, element: Element) -> Array:
+        """What an output parameter is for one item. For one number it has one element."""
+        if out:
+            shape = self.match(f"`{name}`", out.shape, axes)
+            return out.viewed(shape, out.steps) if axes else _with_an_axis(out)
+        if any(isinstance(size, str) and size not in self.known for size in axes):
+            raise BadValue(f"no input gives the size of `{name}`", advice="Pass it, as `out=`.")
+        shape = tuple(i64(size) if isinstance(size, int) else self.known[size] for size in axes)
+        zero = literal(element, 0)
+        array = recipes.deferred(self.e, element, shape or (ONE,), lambda index: zero, cost=0)
+        for storage in array.root.storage:
+            storage.is_open = True
+        return array
+
     def outputs(self, core: Core, result: object) -> list[Operand]:
         """The item of each output."""
         count = len(core.outputs)
@@ -71,15 +92,89 @@ class Sizes:
         return items
 
 
+def item_results(
+    core: Core,
+    sizes: Sizes,
+    run: Callable[[Variables], object],
+    variables: Variables,
+    outs: Sequence[Array | None],
+) -> list[Operand]:
+    """What `run` returns for one item, or writes to the output parameters.
+
+    Those are the items in `outs`. Where there is none, they are zeros of the inputs' common type,
+    or of a higher kind if the function stores such numbers.
+    """
+    e = sizes.e
+    if not core.written:
+        return sizes.outputs(core, run(variables))
+    given = [*variables.values()][: len(core.inputs)]
+    inputs = [as_operand(e, x) for x in given if isinstance(x, (Array, Scalar)) or is_number(x)]
+    elements = [promoted(inputs) if inputs else Element.f64] * len(outs)
+    place = e.region, e.nesting, e.loop_depth, e.location
+    while True:
+        with e.at(attempt := Region()):
+            columns = zip(core.written, core.outputs, outs, elements, strict=True)
+            arrays = [sizes.written(*column) for column in columns]
+            try:
+                run({**variables, **dict(zip(core.written, arrays, strict=True))})
+                break
+            except Outgrown as error:
+                serials = [array.root.serial for array in arrays]
+                if error.serial not in serials:
+                    raise
+                number = serials.index(error.serial)
+                elements[number] = promoted([Scalar(elements[number]), Scalar(error.element)])
+        e.region, e.nesting, e.loop_depth, e.location = place
+    e.region.ops += attempt.ops
+    for storage in (storage for array in arrays for storage in array.root.storage):
+        storage.is_open = False
+    pairs = zip(arrays, core.outputs, strict=True)
+    return [array if axes else recipes.load(e, array, [ZERO]) for array, axes in pairs]
+
+
 def apply(
     e: Emitter, core: Core, run: Callable[[Variables], object], variables: Variables, out: object
 ) -> object:
     """A call from inside another kernel. `run` translates the function for one item."""
-    sizes = Sizes(e)
-    results = over_stacks(e, core.inputs, lambda x: sizes.outputs(core, run(x)), variables, sizes)
-    outs = out if is_sequence(out) else [out] * len(results)
+    sizes, outs = Sizes(e), out if is_sequence(out) else [out] * len(core.outputs)
+    if len(outs) != len(core.outputs):
+        raise BadValue(f"`out` must be a tuple of {len(core.outputs)} arrays")
+    if core.written and all(isinstance(x, Array) for x in outs):
+        _write_in_place(e, core, run, variables, [as_array(e, x) for x in outs])
+        return outs[0] if len(outs) == 1 else tuple(outs)
+    each = partial(item_results, core, sizes, run, outs=[None] * len(outs))
+    results = over_stacks(e, core.inputs, each, variables, sizes)
     results = [into(e, target, result) for target, result in zip(outs, results, strict=True)]
     return results[0] if len(results) == 1 else tuple(results) or None
+
+
+def _write_in_place(
+    e: Emitter,
+    core: Core,
+    run: Callable[[Variables], object],
+    variables: Variables,
+    outs: Sequence[Array],
+) -> None:
+    """The outputs are stacks like the inputs, which are copied first if they may overlap those."""
+
+    def write(items: Variables) -> Sequence[Operand]:
+        run(items)
+        return []
+
+    stacks = dict([*variables.items()][: len(core.inputs)])
+    for name, value in stacks.items():
+        if isinstance(value, Array) and any(recipes.reads(value) & x.root.storage for x in outs):
+            stacks[name] = copy = recipes.snapshot(e, value)
+            recipes.materialise(e, copy.root)
+    for name, out, axes in zip(core.written, outs, core.outputs, strict=True):
+        stacks[name] = out if axes else _with_an_axis(out)
+    layout = [*core.inputs, *(axes or (1,) for axes in core.outputs)]
+    others = {name: value for name, value in variables.items() if name not in stacks}
+    over_stacks(e, layout, write, stacks | others, Sizes(e))
+
+
+def _with_an_axis(array: Array) -> Array:
+    return array.viewed((*array.shape, ONE), (*array.steps, ()))
 
 
 def over_stacks(

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import dis
 import re
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from types import FunctionType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from fmatic.frontends.python.refusals import BadValue
+from fmatic.frontends.python.refusals import BadType, BadValue
 from fmatic.ir.core import Flags
 
 Axes = tuple[str | int, ...]
@@ -20,6 +23,18 @@ class Core(NamedTuple):
 
     inputs: tuple[Axes, ...]
     outputs: tuple[Axes, ...]
+    written: tuple[str, ...] = ()  # the outputs' parameters, if the function returns nothing
+
+    def with_out(
+        self, args: Sequence[Any], named: Mapping[str, Any]
+    ) -> tuple[tuple[Any, ...], Mapping[str, Any]]:
+        """The same call, with any outputs that follow the inputs passed as `out`."""
+        inputs, outs = tuple(args[: len(self.inputs)]), tuple(args[len(self.inputs) :])
+        if not (self.written and outs):
+            return tuple(args), named
+        if "out" in named or len(outs) != len(self.outputs):
+            raise BadType(f"after the inputs come {len(self.outputs)} outputs, or else `out=`")
+        return inputs, {**named, "out": outs}
 
 
 def parse_signature(text: str) -> Core:
@@ -52,5 +67,23 @@ class KernelSource:
     def __init__(self, function: FunctionType, signature: str | None, flags: Flags) -> None:
         self.py_func = function
         self.signature = signature
-        self.core = None if signature is None else parse_signature(signature)
+        self.core = None if signature is None else _core_of(function, parse_signature(signature))
         self.flags = flags
+
+
+def _core_of(function: FunctionType, core: Core) -> Core:
+    code, count = function.__code__, len(core.inputs)
+    names = code.co_varnames[count : code.co_argcount][: len(core.outputs)]
+    if names and len(names) == len(core.outputs) and _returns_nothing(function):
+        return core._replace(written=names)
+    return core
+
+
+def _returns_nothing(function: FunctionType) -> bool:
+    for before, step in pairwise(dis.get_instructions(function)):
+        if step.opname == "RETURN_CONST" and step.argval is not None:
+            return False
+        is_none = before.opname == "LOAD_CONST" and before.argval is None
+        if step.opname == "RETURN_VALUE" and (step.is_jump_target or not is_none):
+            return False
+    return True

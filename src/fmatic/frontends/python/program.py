@@ -14,10 +14,12 @@ from fmatic.frontends.einsum.path import SMALL_ITEM
 from fmatic.frontends.python import gufunc
 from fmatic.frontends.python.kernels import Core, batch_rank
 from fmatic.frontends.python.numbers.overflow import place_checks
+from fmatic.frontends.python.numpy.creation import as_array
 from fmatic.frontends.python.refusals import BadType, BadValue
 from fmatic.frontends.python.results import Output, Results, Terms, array_at
 from fmatic.frontends.python.syntax.calls import Calls, Closure
 from fmatic.frontends.python.syntax.control import NeverReturns
+from fmatic.frontends.python.syntax.merges import Variables
 from fmatic.frontends.python.syntax.outside import Assumption, NumpyArray, Outside
 from fmatic.frontends.python.values.emitter import Emitter, close_gaps
 from fmatic.frontends.python.values.guards import Guards
@@ -218,19 +220,23 @@ class _Translator:
             variables = {name: self._value(x, items) for name, x in request.arguments.items()}
             sizes = gufunc.Sizes(e)
             sizes.inputs(core, variables)
-            value = self.calls.run(closure, request.flags, variables)
-            e.location = closure.body.location(closure.body.last_return)
-            results = sizes.outputs(core, value)
+            targets = [as_array(e, self._value(out, items)) if out else None for out in outs]
+
+            def run(variables: Variables) -> object:
+                value = self.calls.run(closure, request.flags, variables)
+                e.location = closure.body.location(closure.body.last_return)
+                return value
+
+            results = gufunc.item_results(core, sizes, run, variables, targets)
             outputs: list[object] = []
-            for out, item, axes in zip(outs, results, core.outputs, strict=True):
-                if out:
-                    target = self._value(out, items)
-                    assert isinstance(target, Array)
+            for out, target, item, axes in zip(outs, targets, results, core.outputs, strict=True):
+                if not (out and target):
+                    outputs.append(self.results.stacked(item, batch, numbering))
+                    continue
+                if not core.written:
                     sizes.match("`out`", target.shape, axes)
                     self.results.deliver(target, item)
-                    outputs.append(Output(self.arguments.index(out)))
-                else:
-                    outputs.append(self.results.stacked(item, batch, numbering))
+                outputs.append(Output(self.arguments.index(out)))
         return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
 
     def _program(self) -> Program:

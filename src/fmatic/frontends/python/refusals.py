@@ -9,6 +9,7 @@ import numpy as np
 
 from fmatic.ir.core import Value
 from fmatic.ir.errors import CompileError
+from fmatic.ir.signature import Element
 
 
 class BadValue(CompileError, ValueError):
@@ -43,3 +44,10 @@ def no_complex_derivatives() -> CompileError:
 
 class Widens(CompileError):
     """An array leaves a loop's round with a wider dtype, so that round has to stand on its own."""
+
+
+class Outgrown(CompileError):
+    """An output whose dtype is still open is given a number of a higher kind."""
+
+    serial: int  # of its storage
+    element: Element

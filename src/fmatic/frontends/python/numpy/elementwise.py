@@ -216,6 +216,7 @@ def into(e: Emitter, out: object, result: Operand) -> Operand:
         return result
     if not isinstance(out, Array):
         raise BadType("`out` must be an array")
+    recipes.require_kind(out, result.element)
     if "buifc".index(KINDS[result.element]) > "buifc".index(KINDS[out.element]):
         raise BadType(
             f"a result of {result.element.numpy_name} cannot be stored in place in an array of "

@@ -15,8 +15,11 @@ from fmatic.frontends.python.derivatives.request import Derivative
 from fmatic.frontends.python.dialects.declarations import MARK, of_dispatcher
 from fmatic.frontends.python.dialects.numba import Numba
 from fmatic.frontends.python.dialects.plain import PLAIN, Dialect
+from fmatic.frontends.python.gufunc_axes import axis_keywords, with_axes
 from fmatic.frontends.python.kernels import KernelSource
 from fmatic.frontends.python.numpy import linear_algebra
+from fmatic.frontends.python.numpy.creation import as_array
+from fmatic.frontends.python.numpy.shapes import moveaxis
 from fmatic.frontends.python.numpy.written import Written
 from fmatic.frontends.python.refusals import BadType
 from fmatic.frontends.python.syntax.expressions import Expressions
@@ -27,6 +30,7 @@ from fmatic.frontends.python.syntax.outside import Outside
 from fmatic.frontends.python.syntax.source import body_of
 from fmatic.frontends.python.syntax.statements import Frame
 from fmatic.frontends.python.values.emitter import Emitter
+from fmatic.frontends.python.values.indexing import Selection
 from fmatic.frontends.python.values.kinds import Method, describe, is_constant, is_sequence
 from fmatic.ir.core import STRICT, Flags
 from fmatic.ir.errors import CompileError
@@ -200,10 +204,23 @@ class Calls:
         closure = self.closure(kernel.py_func, PLAIN)
         if kernel.core is None:
             return self.inline(closure, args, named, kernel.flags)
-        others = {name: value for name, value in named.items() if name != "out"}
-        variables = self._bound(closure, args, others)
-        item = partial(self.run, closure, kernel.flags)
-        return gufunc.apply(self.e, kernel.core, item, variables, named.get("out"))
+        e, core, item = self.e, kernel.core, partial(self.run, closure, kernel.flags)
+        args, named = core.with_out(args, named)
+        options = {n: named[n] for n in axis_keywords(named, closure.body.signature.parameters)}
+        others = {n: x for n, x in named.items() if n != "out" and n not in options}
+
+        def call(inputs: Sequence[object], out: object) -> object:
+            variables = self._bound(closure, inputs, others | dict.fromkeys(core.written))
+            return gufunc.apply(e, core, item, variables, out)
+
+        def subscript(array: object, key: object) -> object:
+            return Selection(e, as_array(e, array), key).read()
+
+        if not options:
+            return call(args, named.get("out"))
+        return with_axes(
+            core, partial(moveaxis, e), subscript, call, args, named.get("out"), options
+        )
 
     def member(self, owner: object, name: str) -> object:
         """A method or property of a named tuple."""

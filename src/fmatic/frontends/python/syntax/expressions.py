@@ -44,7 +44,7 @@ from fmatic.frontends.python.values.kinds import (
     is_number,
     is_sequence,
 )
-from fmatic.frontends.python.values.recipes import agreed, load
+from fmatic.frontends.python.values.recipes import agreed, load, require_kind
 from fmatic.frontends.python.values.scalars import (
     Either,
     as_scalar,
@@ -258,6 +258,8 @@ class Expressions(Control):
         if not isinstance(owner, Array):
             advice = "Make it an array, with `np.array` or `np.zeros`."
             raise BadType(f"a kernel cannot change an item of {describe(owner)}", advice=advice)
+        if isinstance(value, Scalar) or (is_number(value) and not isinstance(value, int)):
+            require_kind(owner, as_scalar(value).element)
         set_item(self.e, owner, key, self.dialect.stored(self.e, value, owner.element))
 
     def _lambda(self, node: ast.Lambda | ast.FunctionDef) -> object:

@@ -44,13 +44,14 @@ class Scalar:
 class Storage:
     """The identity of a block of memory. Two roots may overlap only if they share one."""
 
-    __slots__ = ("escapes", "is_argument", "is_pinned", "owner", "serial", "written")
+    __slots__ = ("escapes", "is_argument", "is_open", "is_pinned", "owner", "serial", "written")
 
     def __init__(self, serial: int = 0, *, is_argument: bool = False) -> None:
         self.serial = serial  # an argument's is negative
         self.owner: Root | None = None  # the array that it was made for
         self.is_argument = is_argument
         self.written = False
+        self.is_open = False  # its dtype follows what is stored in it
         self.is_pinned = False  # a second root has its address, so it cannot move
         self.escapes = False  # that address passes through a branch or loop
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from fmatic.analysis.linear import Linear
-from fmatic.frontends.python.refusals import BadType, BadValue
+from fmatic.frontends.python.refusals import BadType, BadValue, Outgrown
 from fmatic.frontends.python.values.emitter import Emitter, defined_in
 from fmatic.frontends.python.values.extents import equal, is_joined, is_one, is_single
 from fmatic.frontends.python.values.kinds import (
@@ -30,7 +30,7 @@ from fmatic.frontends.python.values.kinds import (
     whole,
 )
 from fmatic.frontends.python.values.layouts import Order, strides_of
-from fmatic.frontends.python.values.scalars import convert
+from fmatic.frontends.python.values.scalars import KINDS, convert
 from fmatic.ir import ops
 from fmatic.ir.core import Region, Value, i64, known_int
 from fmatic.ir.errors import CompileError
@@ -253,7 +253,18 @@ def store(e: Emitter, array: Array, index: Index, value: Scalar) -> None:
         e.store(address(e, array.root, subscripts, part), stored)
 
 
+def require_kind(target: Array, source: Element) -> None:
+    """That an array whose dtype is open loses nothing of what is about to be stored in it."""
+    for storage in (storage for storage in target.root.storage if storage.is_open):
+        ours, theirs = ("bifc".index(KINDS[x].replace("u", "i")) for x in (target.element, source))
+        if theirs > ours and target.part is None:
+            error = Outgrown(f"this output cannot hold a number of type {source.numpy_name}")
+            error.serial, error.element = storage.serial, source
+            raise error
+
+
 def prepare_write(e: Emitter, target: Array, source: Element) -> None:
+    require_kind(target, source)
     if source.parts > target.element.parts and target.element is not Element.bool:
         raise BadType(
             f"a complex number does not fit in an array of {target.element.numpy_name}",
