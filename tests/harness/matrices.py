@@ -1,6 +1,10 @@
 """Stacks of matrices that are hard to factorise, and the errors of their factorisations."""
 
+from unittest import mock
+
 import numpy as np
+
+import fmatic as fm
 
 
 def hard_matrices(m, n, dtype, count=24, seed=0):
@@ -96,9 +100,11 @@ def qr_errors(library, a):
 ERRORS = {"eigh": eigh_errors, "svd": svd_errors, "qr": qr_errors}
 
 
-def assert_as_accurate_as_lapack(library, name, m, n, dtype, count=24):
+def assert_as_accurate_as_lapack(name, m, n, dtype, count=24):
     """Within 4 n ulps, and within four times LAPACK's error unless that is under n / 2 ulps."""
     size = max(m, n)
     for kind, stack in hard_matrices(m, n, dtype, count).items():
-        ours, theirs = (np.array(ERRORS[name](x, stack)) for x in (library, np.linalg))
+        with mock.patch.object(getattr(fm.linalg, name).convention, "reference", None):
+            ours = np.array(ERRORS[name](fm.linalg, stack))  # which NumPy cannot help with
+        theirs = np.array(ERRORS[name](np.linalg, stack))
         assert (ours <= np.clip(4 * theirs, 2 * size, 4 * size)).all(), (kind, ours, theirs)

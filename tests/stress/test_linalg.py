@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-import fmatic as fm
 from tests.harness.matrices import ERRORS, assert_as_accurate_as_lapack
 from tests.stress.confinement import FULL_SIZE, only_at_full_size
 
@@ -28,4 +27,4 @@ def test_numpys_own_tests():
 @pytest.mark.parametrize(("m", "n"), SHAPES)
 @pytest.mark.parametrize("name", ERRORS)
 def test_residuals_and_orthogonality(name, m, n, dtype):
-    assert_as_accurate_as_lapack(fm.linalg, name, n if name == "eigh" else m, n, dtype, count=50)
+    assert_as_accurate_as_lapack(name, n if name == "eigh" else m, n, dtype, count=50)

@@ -29,7 +29,7 @@ from tests.harness.needs import require_module
     ],
 )
 def test_residuals_and_orthogonality(name, m, n, dtype):
-    assert_as_accurate_as_lapack(fm.linalg, name, m, n, dtype)
+    assert_as_accurate_as_lapack(name, m, n, dtype)
 
 
 def test_an_item_has_the_same_bits_among_any_neighbours():

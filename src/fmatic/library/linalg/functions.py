@@ -211,11 +211,18 @@ def vector_norm(x: Matrix, ord: Any, axis: Any, keepdims: bool) -> Any:
 def matrix_norm(x: Matrix, ord: Any) -> Number:
     if ord is None or ord in ("fro", "f"):
         return np.linalg.norm(x)
-    if ord == "nuc":
-        return np.linalg.svdvals(x).sum()
-    axis = 0 if ord in (1, -1) else 1
-    values = np.linalg.svdvals(x) if ord in (2, -2) else abs(x).sum(axis)
-    return _largest(values) if ord > 0 else values.min()
+    if ord in ("nuc", 2, -2):
+        s = np.linalg.svdvals(x)
+        return s.sum() if ord == "nuc" else _extreme(s, ord)
+    if ord in (1, -1):
+        return _extreme(abs(x).sum(0), ord)
+    if ord in (np.inf, -np.inf):
+        return _extreme(abs(x).sum(1), ord)
+    raise ValueError("Invalid norm order for matrices.")
+
+
+def _extreme(values: Vector, sign: Any) -> Number:
+    return _largest(values) if sign > 0 else values.min()
 
 
 def cond(x: Matrix, p: Any = None) -> Number:

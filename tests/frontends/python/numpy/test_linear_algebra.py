@@ -103,6 +103,13 @@ def test_functions_and_keywords(call):
     check(*call, ulps=100)
 
 
+def test_the_order_of_a_norm_may_be_an_argument():
+    kernel = fm.kernel(lambda a, order: la.norm(a, order))
+    for order in (np.inf, -np.inf, 1.0, -2.0):
+        check(kernel, sample(2, 2), order, ulps=10)
+    check(kernel, sample(2, 2), 2.5, raises=ValueError)
+
+
 def test_least_squares_has_residuals_only_at_full_rank():
     kernel = fm.kernel(fitted)
     assert check(kernel, TALL, sample(6, 2), 1e-9, ulps=100)[1] == 2
@@ -134,7 +141,7 @@ def test_scipys_functions():
         (lambda a: la.eigh(a, "lower"), "`UPLO` must be one of"),
         (lambda a: la.norm(a, 3), "`ord` must be one of"),
         (lambda a: la.norm(a[0], "fro"), "no norm of a vector"),
-        (lambda a: la.pinv(a, 0.1, rtol=0.1), "cannot both be given"),
+        (lambda a: la.pinv(a, 0.1, rtol=0.1), "can't be both set"),
         (lambda a: la.svd(a[0]), "two axes"),
     ],
 )

@@ -52,7 +52,8 @@ from fmatic.library.linalg import functions
 Inline = Callable[[Callable[..., object], Variables, int], object]
 
 _SQUARE, _ANY = ("n", "n"), ("n", "m")
-_TOLERANCES = ("rcond", "rtol", "tol")  # each is a number, or one for each item
+_TOLERANCES = ("rcond", "tol", "rtol")  # each is a number, or one for each item
+_ORDERS = ("ord", "p")
 _MATRIX_NORMS = (None, "fro", "f", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
 _TRIANGLES = ("L", "U", "l", "u")
 
@@ -122,13 +123,15 @@ class _Entry:
             if isinstance(signature.parameters[name].default, bool):
                 variables[name] = static_bool(value, f"`{name}`")
             elif name in self.choices:
+                if name in _ORDERS and isinstance(value, Scalar) and not is_integer(value.element):
+                    continue  # an infinity that is passed as an argument, which the entry tests
                 variables[name] = value = _static(e, value, name)
                 if value not in self.choices[name]:
                     listed = ", ".join(map(repr, self.choices[name]))
                     raise BadValue(f"`{name}` must be one of {listed}, not {value!r}")
         tolerances = [name for name in _TOLERANCES if variables.get(name) not in (None, ...)]
         if tolerances[1:]:
-            raise BadValue("`{}` and `{}` cannot both be given".format(*tolerances))
+            raise BadValue("`{}` and `{}` can't be both set.".format(*tolerances))
         return variables
 
     def _most_unrolled(self, a: Array) -> int:
@@ -217,7 +220,8 @@ def _norm(
 
 
 def _cond(inline: Inline, e: Emitter, x: object, p: object = None) -> object:
-    axes = _ANY if _static(e, p, "p") in (None, 2, -2) else _SQUARE
+    p = _static(e, p, "p") if isinstance(p, Scalar) and is_integer(p.element) else p
+    axes = _ANY if p in (None, 2, -2) else _SQUARE
     if ZERO in as_array(e, x).shape[-2:]:
         raise BadMatrix("an empty matrix has no condition number")
     return _Iterative(functions.cond, axes, {"p": _MATRIX_NORMS})(inline, e, x, p)
@@ -244,6 +248,8 @@ def _lstsq(inline: Inline, e: Emitter, a: object, b: object, rcond: object = Non
     matrix = as_array(e, a)
     if matrix.rank != 2 or as_array(e, b).rank not in (1, 2):
         raise BadMatrix("`lstsq` takes one matrix, and one vector or matrix")
+    if len({known_int(x.shape[0]) for x in (matrix, as_array(e, b))} - {None}) > 1:
+        raise BadMatrix("Incompatible dimensions: `a` and `b` need the same number of rows")
     found = _Iterative(functions.lstsq, _ANY)(inline, e, matrix, b, rcond)
     assert isinstance(found, tuple)
     x, residuals, rank, s = found
