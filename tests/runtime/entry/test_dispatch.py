@@ -264,17 +264,19 @@ def test_memory_and_reference_counts_stay_flat(add):
         add(*args, **kwargs)
     watched = (small, large, out, small.dtype, add, add._table)
     before = [sys.getrefcount(value) for value in watched]
+    totals = []
     tracemalloc.start()
     try:
-        for _ in range(2000):
-            for args, kwargs in calls:
+        for _ in range(4):
+            for args, kwargs in calls * 500:
                 add(*args, **kwargs)
-        gc.collect()  # a free-threaded Python frees some memory only then
-        grown, _ = tracemalloc.get_traced_memory()
+            gc.collect()  # a free-threaded Python frees some memory only then
+            totals.append(tracemalloc.get_traced_memory()[0])
     finally:
         tracemalloc.stop()
     del args, kwargs
-    assert grown < 16 * 2000  # less than the smallest object a call
+    # Python's own tables grow now and then, but a leak shows in every round.
+    assert min(np.diff(totals)) < 8 * 500  # half of the smallest object a call
     assert [sys.getrefcount(value) for value in watched] == before
 
 
