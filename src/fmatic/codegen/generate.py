@@ -12,7 +12,6 @@ from fmatic.codegen.flatten import flatten
 from fmatic.codegen.fold import fold_loads
 from fmatic.codegen.layout import lay_out
 from fmatic.codegen.liveness import find_liveness
-from fmatic.codegen.load_combining import join_neighbours
 from fmatic.codegen.rematerialisation import repeat_loads
 from fmatic.codegen.schedule import schedule
 from fmatic.ir import remarks
@@ -25,8 +24,9 @@ from fmatic.machine.target import Target
 
 if TYPE_CHECKING:
     from fmatic.codegen import check as checker
-    from fmatic.codegen import summary
+    from fmatic.codegen import load_combining, summary
 else:
+    load_combining = Late("fmatic.codegen.load_combining")
     checker = Late("fmatic.codegen.check")
     summary = Late("fmatic.codegen.summary")
 
@@ -53,7 +53,8 @@ def allocated(function: Function, module: Module, target: CpuTarget) -> Routine:
         find_deadlines(block, aliasing)
         repeat_loads(block, target)
         schedule(block, target)
-        join_neighbours(block, target)
+        if target.multiplies_by_lane or target.pairs_accesses:
+            load_combining.join_neighbours(block, target)
         fold_loads(block, target)
         target.adjust(block)
     allocate_registers(routine, target)

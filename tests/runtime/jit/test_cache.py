@@ -131,6 +131,17 @@ def test_a_changed_source_misses_whatever_its_size_and_time(compiler, tmp_path):
         assert compiler.runs == runs
 
 
+def test_an_edit_beside_bytecode_misses(compiler, tmp_path):
+    source = tmp_path / "pass.py"
+    py_compile.compile(source, doraise=True)
+    for runs, seconds in [(1, 5), (1, 5), (2, 6)]:
+        source.write_text(f"{seconds}")
+        os.utime(source, (seconds, seconds))
+        restart()
+        compiler()
+        assert compiler.runs == runs
+
+
 def test_renewed_bytecode_misses(compiler, tmp_path):
     """What ran may have been the bytecode of an earlier source."""
     compiler()

@@ -1,19 +1,20 @@
-"""Which compiler is running, told by the contents of the modules that it has loaded.
+"""Which compiler is running, told by the files of the modules that it has loaded.
 
-Reading only those costs half of what reading the package would, and nothing else can have had a
-say in the code. The package's own module, which holds the version, is always among them.
+Nothing else can have had a say in the code. The package's own module, which holds the version, is
+always among them.
 """
 
 from __future__ import annotations
 
 import os
 import sys
+from contextlib import suppress
 from functools import cache
 from importlib.util import source_hash
 
-# The hash of a source, and the size and time of its bytecode. Python runs old bytecode after an
-# edit that keeps the size and the second, and that must not pass for the new compiler.
-Fingerprint = tuple[bytes, int, int]
+# The size and time of a source and of its bytecode, which is what Python runs while those agree.
+# A source without current bytecode is told by its hash.
+Fingerprint = tuple[int, ...] | bytes
 Manifest = dict[tuple[str, str], Fingerprint]  # by the paths of the two
 
 _PACKAGE = sys.modules["fmatic"]  # not imported, since it leads to every layer
@@ -42,18 +43,19 @@ def matches(other: Manifest) -> bool:
 def _fingerprint(path: str, bytecode_path: str) -> Fingerprint | None:
     """None if the file has changed since the package was imported."""
     try:
-        with open(path, "rb", buffering=0) as file:
-            text, found = file.read(), os.fstat(file.fileno())
+        source = os.stat(path)
+        # On Windows, `ctime` is a file's birth.
+        changed = max(source.st_ctime, source.st_mtime * (os.name == "nt"))
+        if changed + (_TICK if changed % 1 else 2) >= _PACKAGE._IMPORTED_AT:
+            return None
+        with suppress(FileNotFoundError, NotADirectoryError):
+            bytecode = os.stat(bytecode_path)
+            if bytecode.st_mtime_ns >= source.st_mtime_ns:
+                return source.st_size, source.st_mtime_ns, bytecode.st_size, bytecode.st_mtime_ns
+        with open(path, "rb") as file:
+            return source_hash(file.read())
     except OSError:
         return None
-    changed = max(found.st_ctime, found.st_mtime * (os.name == "nt"))  # there, `ctime` is its birth
-    if changed + (_TICK if changed % 1 else 2) >= _PACKAGE._IMPORTED_AT:
-        return None
-    try:
-        bytecode = os.stat(bytecode_path)
-    except OSError:
-        return source_hash(text), 0, 0
-    return source_hash(text), bytecode.st_size, bytecode.st_mtime_ns
 
 
 # A file may be edited between a look at it and its import, so each purpose has its own memory.

@@ -11,11 +11,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Function, Op, Region, Value, known_int
-from fmatic.opt.loops.editing import paste
+from fmatic.late import Late
+
+if TYPE_CHECKING:
+    from fmatic.opt.loops import editing
+else:
+    editing = Late("fmatic.opt.loops.editing")
 
 _SHIFT = 2
 _FACTOR = 1 << _SHIFT
@@ -62,7 +68,7 @@ def _unroll(builder: Builder, loop: Op) -> None:
     def group(index: Value, carried: Sequence[Value]) -> Sequence[Value]:
         first = builder.mul(index, _FACTOR)
         for step in range(_FACTOR):
-            carried = paste(builder, body, [builder.add(first, step), *carried])
+            carried = editing.paste(builder, body, [builder.add(first, step), *carried])
         return carried
 
     count = builder.integer(ops.SMAX, count, 0)
@@ -72,5 +78,5 @@ def _unroll(builder: Builder, loop: Op) -> None:
     loop.operands = (builder.sub(count, done), *carried)
     rest = Region(param.type for param in body.params)
     with builder.inside(rest) as (index, *carried_on):
-        builder.yield_(*paste(builder, body, [builder.add(done, index), *carried_on]))
+        builder.yield_(*editing.paste(builder, body, [builder.add(done, index), *carried_on]))
     loop.regions = (rest,)
