@@ -68,7 +68,7 @@ def test_a_kernel_rounds_after_each_operation(half, target):
 
 @halves
 def test_a_kernel_rounds_a_product_once(half, target):
-    kernel = fm.kernel(lambda a, b, bias: (a @ b, (a @ b).astype(np.float32) + bias))
+    kernel = fm.kernel(lambda a, b, bias: (fm.matmul(a, b), a.dot(b).astype(np.float32) + bias))
     a, b, bias = whole(half, 5, 9) / 8, whole(half, 9, 19) / 8, whole("f32", 19)
     program = kernel.program([f"{half}[5,9]", f"{half}[9,19]", "f32[19]"])
     product, total = run_program(program, target, a, b, bias)

@@ -190,11 +190,18 @@ def matmul(
     if min(array.rank for array in arrays) > 2:
         batch = broadcast_shape(e, [array.shape[:-2] for array in arrays])
         arrays = [_with_batch(e, array, batch) for array in arrays]
-    if dtype is None and promoted(arrays) is Element.bf16:
-        dtype = "float32"  # NumPy has no loop for bfloat16
     inner = sum(array.rank > 1 for array in arrays)
     product = _contracted(e, "`@`", lambda r: notation.matmul_subscripts(*r), arrays, dtype, inner)
     return into_exactly(e, out, product)
+
+
+def numpy_matmul(
+    e: Emitter, x1: object, x2: object, out: object = None, *, dtype: object = None
+) -> Operand:
+    """Unlike fmatic's own, it has no loop for bfloat16, and gives float32."""
+    arrays = [as_array(e, x1), as_array(e, x2)]
+    is_widened = dtype is None and promoted(arrays) is Element.bf16
+    return matmul(e, arrays[0], arrays[1], out, dtype="float32" if is_widened else dtype)
 
 
 def _with_batch(e: Emitter, array: Array, batch: Shape) -> Array:

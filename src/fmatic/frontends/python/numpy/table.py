@@ -94,7 +94,7 @@ _NAMESAKES = {
     "zeros zeros_like",
     composites: "allclose angle around clip copyto diff fill_diagonal isclose ndindex tril triu "
     "where",
-    products: "cross einsum inner matmul outer vdot",
+    products: "cross einsum inner outer vdot",
     ramps: "arange linspace",
     reductions: "count_nonzero",
     reshaping: "ascontiguousarray reshape",
@@ -128,6 +128,7 @@ FUNCTIONS: dict[object, Function] = {
     },
     **{getattr(np, name): function for name, function in written.FUNCTIONS.items()},
     networks.comparators: written.comparators,
+    np.matmul: products.numpy_matmul,
     np.ndarray: creation.ndarray,
     np.astype: creation.astype_function,
     np.amax: reductions.max_,

@@ -356,7 +356,7 @@ class Expressions(Control):
             if result is not NotImplemented:
                 return result
         if isinstance(op, ast.MatMult):
-            return products.matmul(self.e, *values)
+            return products.numpy_matmul(self.e, *values)
         name, function = OPERATORS[type(op)]
         if name == "multiply" and any(map(is_sequence, values)) and int in map(type, values):
             if is_huge(name, values):
