@@ -176,7 +176,17 @@ class Ranges:
             return (gap if holds else gap.scaled(-1) - ONE,)
         if code in (ops.ULT, ops.ULE) and holds and not b.terms and b.offset >= 0:
             return a, b - a - ONE if code is ops.ULT else b - a
-        return (a - b, b - a) if code is (ops.EQ if holds else ops.NE) else ()
+        if code in (ops.EQ, ops.NE):
+            return (a - b, b - a) if (code is ops.EQ) == holds else self._off_the_end(a - b)
+        return ()
+
+    def _off_the_end(self, gap: Linear) -> Facts:
+        """What follows from `gap != 0` where that says an index is not its first or its last."""
+        if not gap.terms:
+            return ()
+        bounds = self._plain_bounds(value := self._latest(gap))
+        ends = (atom(value) - bounds.low, bounds.high - atom(value)) if bounds else ()
+        return tuple([end - ONE for end in ends if end in (gap, gap.scaled(-1))])
 
     def _eliminate(self, form: Linear, facts: Facts, loop: Op | None) -> Condition | None:
         if not form.terms:
