@@ -8,6 +8,7 @@ from benchmarks import contractions, latency, linalg
 from benchmarks.c_programs import measure_c
 from benchmarks.contractions import matrix_vector, stack, sum_factorisation
 from benchmarks.cost_model import Tolerance, measure_model
+from benchmarks.fma_forms import measure_fma_forms
 from benchmarks.folding import measure_folding
 from benchmarks.half import HALF_ROWS, HALF_TARGETS, measure_half
 from benchmarks.loops import AT_THE_BOUND, LOOPS
@@ -194,6 +195,11 @@ GROUPS = {
         "small models as torch-mlir exports them, beside MLIR's own lowering at -O3",
         measure_models,
         [Target(ANY_PEER, least=1.5)],
+    ),
+    "fma-forms": Group(
+        "multiply-adds in every sign form, modelled by llvm-mca, beside llc",
+        measure_fma_forms,
+        [Target(ANY_PEER, least=1)],
     ),
     "wasm": Group(
         "SIMD kernels that clang has compiled to WebAssembly", measure_wasm, [Target(ANY_PEER, 1)]

@@ -5,7 +5,6 @@ caches and predicts every branch, so its figures are not timings.
 """
 
 import re
-import shutil
 import subprocess
 from collections import Counter
 from pathlib import Path
@@ -15,7 +14,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 import fmatic as fm
-from benchmarks.peers import C_PRELUDE, find_clang
+from benchmarks.peers import C_PRELUDE, find_clang, find_tool
 from benchmarks.problem import check
 from benchmarks.results import Measure, Result
 from fmatic.machine.code import MachineCode
@@ -42,7 +41,7 @@ class Modelled(Result):
 
 
 def _tool(name):
-    path = shutil.which(f"{name}-22") or shutil.which(name)
+    path = find_tool(name)
     if path is None:
         raise SystemExit(f"the modelled rows need {name}")
     return path

@@ -1,7 +1,6 @@
 """Small models on tensors, as torch-mlir exports them, and MLIR's own build of such a file."""
 
 import ctypes
-import shutil
 import subprocess
 import tempfile
 import time
@@ -12,9 +11,8 @@ from pathlib import Path
 import numpy as np
 
 import fmatic as fm
-from benchmarks.peers import find_clang
+from benchmarks.peers import find_clang, find_tool
 from benchmarks.results import Result
-from fmatic.api.output.toolchain import find_llvm_tool
 from fmatic.cli.timing import best_times
 
 # Every array becomes a bare pointer, with the results last, as in fmatic's own convention.
@@ -81,8 +79,8 @@ def build_with_mlir(clang, text, path, *flags, leaks=False):
     """
     passes = [x.replace(":", " ") for x in _TO_LLVM.split() if not (leaks and "dealloc" in x)]
     commands = (
-        [find_llvm_tool("mlir-opt"), *passes],
-        [find_llvm_tool("mlir-translate"), "--mlir-to-llvmir"],
+        [find_tool("mlir-opt"), *passes],
+        [find_tool("mlir-translate"), "--mlir-to-llvmir"],
         [clang, *flags, "-w", "-x", "ir", "-", "-shared", "-fPIC", "-o", path, "-lm", *_runtime()],
     )
     for command in commands:
@@ -93,7 +91,7 @@ def build_with_mlir(clang, text, path, *flags, leaks=False):
 
 def _runtime():
     """MLIR's library, which copies strided memrefs."""
-    tool = Path(shutil.which(find_llvm_tool("mlir-opt"))).resolve()
+    tool = Path(find_tool("mlir-opt")).resolve()
     found = next(tool.parent.parent.glob("lib/libmlir_c_runner_utils.so*"))
     return ["-x", "none", found, f"-Wl,-rpath,{found.parent}"]
 
@@ -110,7 +108,7 @@ def _timer(function, *arguments):
 
 def measure_models(settings):
     clang = find_clang()
-    if not (clang and find_spec("torch_mlir") and shutil.which(find_llvm_tool("mlir-opt"))):
+    if not (clang and find_spec("torch_mlir") and find_tool("mlir-opt")):
         print("  needs clang, mlir-opt and torch-mlir, so left out")
         return
     with tempfile.TemporaryDirectory() as folder:

@@ -141,8 +141,13 @@ def _build_path(text, suffix):
     return BUILD / f"peer_{hashlib.sha256(key.encode()).hexdigest()[:20]}{suffix}"
 
 
+def find_tool(name):
+    """One of LLVM's, in the version that the project is tested with if that is installed."""
+    return shutil.which(f"{name}-22") or shutil.which(name)
+
+
 def find_clang():
-    return shutil.which("clang-22") or shutil.which("clang")
+    return find_tool("clang")
 
 
 def _has_module(name):

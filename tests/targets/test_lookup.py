@@ -65,10 +65,10 @@ def test_no_model_without_fma():
     ("part", "features", "name"),
     [
         (0xD0C, "aapcs neon lse fullfp16", "neoverse-n1"),
-        (0xD4F, "aapcs neon lse fullfp16 fp16fml bf16", "neoverse-v2"),
+        (0xD4F, "aapcs neon lse fullfp16 fp16fml bf16 complxnum", "neoverse-v2"),
         (0xD4F, "aapcs neon lse", "neoverse-n1"),
         (0xD08, "aapcs neon", "aarch64"),
-        (0, "darwinpcs neon lse fullfp16 fp16fml", "apple-m1"),
+        (0, "darwinpcs neon lse fullfp16 fp16fml complxnum", "apple-m1"),
     ],
 )
 def test_nearest_arm_model(part, features, name):

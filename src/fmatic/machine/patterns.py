@@ -29,6 +29,22 @@ def signed(value: Value) -> tuple[Value, bool]:
     return value, False
 
 
+def negates_even_lanes(value: Value) -> bool | None:
+    """Of a constant whose lanes are -1 and 1 in turn; None for anything else."""
+    if type(value) is not Constant or not value.type.is_float or value.type.lanes == 1:
+        return None
+    pairs = value.type.lanes // 2
+    return {(-1.0, 1.0) * pairs: True, (1.0, -1.0) * pairs: False}.get(value.values)
+
+
+def alternating(value: Value) -> tuple[Value, bool] | None:
+    """`value` before every other lane was negated, and whether those are the even ones."""
+    product = produced_by(value, ops.FMUL)
+    if product is None or (even := negates_even_lanes(product.operands[1])) is None:
+        return None
+    return product.operands[0], even
+
+
 def uninverted(condition: Value) -> tuple[Value, bool]:
     """The same for a scalar condition."""
     inversion = produced_by(condition, ops.XOR)

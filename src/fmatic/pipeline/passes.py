@@ -293,6 +293,13 @@ OPTIMISING: list[Row] = [
         "divide by approximate reciprocals and reciprocal roots, under `afn`",
         on=Devices.GPU,
     ).then(SIMPLIFY),
+    Pass(
+        "slp",
+        "opt.scalar.slp:pack_lanes",
+        "do on whole vectors the sums and products whose lanes are put together",
+        takes=("target",),
+        on=Devices.CPU,
+    ).then(SIMPLIFY),
     # No pass after this one may change a bit, but for the order of sums that allow it.
     Pass(
         "rounding",

@@ -39,6 +39,8 @@ _ORDERINGS = {"slt": ops.SLT, "sle": ops.SLE, "ult": ops.ULT, "ule": ops.ULE}
 
 
 def real(e: Emitter, name: str, a: Operand, b: Operand) -> Value:
+    if name == "fsub" and a.value is constant(a.value.type, -0.0):
+        return negated(e, b)  # as LLVM wrote it before it had `fneg`; it lets a NaN have any sign
     attr = "fmod" if name == "frem" else None
     return e.widened(partial(e.real, REAL[name], attr=attr), (a.value, b.value))
 

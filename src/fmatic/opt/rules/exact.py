@@ -159,6 +159,13 @@ _FLOATS = [
     Rule("add-negated", fadd(x, fneg(y)), fsub(x, y)),
     Rule("subtract-negated", fsub(x, fneg(y)), fadd(x, y)),
     Rule("multiply-negated", fmul(fneg(x), fneg(y)), fmul(x, y)),
+    Rule("add-negated-product", fadd(z, fmul(fneg(x), y)), fsub(z, fmul(x, y)), when=_keeps_flags),
+    Rule(
+        "subtract-negated-product",
+        fsub(z, fmul(fneg(x), y)),
+        fadd(z, fmul(x, y)),
+        when=_keeps_flags,
+    ),
     Rule("scale-negated", fmul(fneg(x), k), fmul(x, fneg(k))),
     Rule("divide-exactly", fdiv(x, k), fmul(x, fdiv(1.0, k)), when=_has_exact_reciprocal),
     # A fused operation negates its addend for nothing, where a product cannot negate a factor.
@@ -170,6 +177,14 @@ _FLOATS = [
             when=_keeps_flags,
         )
         for code in (ops.FMA, ops.FMULADD)
+    ],
+    *[
+        Rule(f"{code}-{name}", Node(code, x, factor, addend), plain)
+        for code in (ops.FMA, ops.FMULADD)
+        for name, factor, addend, plain in (
+            ("one", 1.0, z, fadd(x, z)),
+            ("minus-one", -1.0, z, fsub(z, x)),
+        )
     ],
     Rule("abs-negated", fabs(fneg(x)), fabs(x)),
     Rule("abs-twice", fabs(fabs(x)), fabs(x)),

@@ -74,6 +74,7 @@ SHORTCUTS = Rules(
         Rule("multiply-minus-one", fmul(x, -1.0), fneg(x), CONTRACT),
         Rule("add-minus-zero", fadd(x, -0.0), x, CONTRACT),
         Rule("subtract-zero", fsub(x, 0.0), x, CONTRACT),
+        Rule("subtract-from-minus-zero", fsub(-0.0, x), fneg(x), CONTRACT),
         Rule("add-zero", fadd(x, 0.0), x, NSZ),
         Rule("subtract-from-zero", fsub(0.0, x), fneg(x), NSZ),
         Rule(
@@ -102,6 +103,29 @@ NEGATIONS = Rules(
             for code in FUSED
         ],
     ]
+)
+
+# A gain where nothing else uses the sum. The FMA would turn 0 * inf into NaN, and -0 into +0.
+DISTRIBUTIONS = Rules(
+    Rule(f"({name}) * y", fmul(factor, y), fma(scale, y, addend), CONTRACT | NINF | NSZ)
+    for name, factor, scale, addend in (
+        ("x + 1", fadd(x, 1.0), x, y),
+        ("x + -1", fadd(x, -1.0), x, fneg(y)),
+        ("x - 1", fsub(x, 1.0), x, fneg(y)),
+        ("x - -1", fsub(x, -1.0), x, y),
+        ("1 - x", fsub(1.0, x), fneg(x), y),
+        ("-1 - x", fsub(-1.0, x), fneg(x), fneg(y)),
+    )
+)
+
+# An FMA by signs is just a sum, which can take in a product that nothing else uses.
+ALTERNATIONS = Rules(
+    Rule(name, pattern, replacement, CONTRACT, lambda match: {*map(abs, numbers(match[k]))} == {1})
+    for name, pattern, replacement in (
+        ("a*b ± x*y", fma(fmul(x, y), k, fmul(a, b)), fma(a, b, fmul(fmul(x, k), y))),
+        ("a*b ± c", fma(c, k, fmul(a, b)), fma(a, b, fmul(c, k))),
+        ("c ± x*y", fma(fmul(x, y), k, c), fma(fmul(x, k), y, c)),
+    )
 )
 
 # A gain where the reciprocal is shared.

@@ -20,15 +20,17 @@ from fmatic.ir.fold import fold
 from fmatic.ir.ops import Effect
 from fmatic.machine.cost import Work, cost
 from fmatic.machine.cpu import Kind
+from fmatic.machine.patterns import signed
 from fmatic.machine.target import Target
 from fmatic.opt.rules import relaxed
 from fmatic.opt.rules.chains import find_chain
 from fmatic.opt.rules.exact import x
-from fmatic.opt.rules.pattern import Match
+from fmatic.opt.rules.pattern import Match, Node, Variable
 from fmatic.opt.scalar.dce import remove_dead_code
 
 _CARRIED = 1e9  # when a value from the previous iteration is ready: later than any other
 _SUMS = (ops.FADD, ops.FSUB)
+_ABSORPTIONS = {ops.FMUL: relaxed.DISTRIBUTIONS, ops.FMA: relaxed.ALTERNATIONS}
 _KINDS = {
     **dict.fromkeys((ops.FMUL, ops.FMA, ops.FMULADD), Kind.FMA),
     **dict.fromkeys((*_SUMS, ops.FMIN, ops.FMAX), Kind.FADD),
@@ -129,7 +131,12 @@ class _Settler:
         if op.code in _SUMS:
             return self.contract(op) or self.fuse_chain(op) or self.rotate(op)
         for match in relaxed.NEGATIONS.allowed(op) if op.code is ops.FNEG else ():
-            if self.is_private(match.consumed[1]):
+            if self.is_private(match.consumed[1]) and not self.pays_for_sign(match):
+                return match.build(self.emit)
+        for match in _ABSORPTIONS[op.code].allowed(op) if op.code in _ABSORPTIONS else ():
+            if all(map(self.is_private, match.consumed[1:])) and not self.pays_for_sign(match):
+                product = op if op.code is ops.FMUL else match.consumed[-1]
+                self.verdicts[product] = {f"fused: {match.rule.name} is one FMA": None}
                 return match.build(self.emit)
         for match in relaxed.RECIPROCALS.allowed(op) if op.code is ops.FDIV else ():
             if self.shares_reciprocal(*op.operands):
@@ -149,13 +156,32 @@ class _Settler:
         matches = list(relaxed.CONTRACTIONS.fitting(op))
         allowed = sorted(
             (match for match in matches if not match.missing),
-            key=lambda m: (self.is_shared(m), -self.ready[m.consumed[-1].result]),
+            key=lambda m: (
+                self.is_shared(m),
+                -self.ready[m.consumed[-1].result],
+                self.pays_for_sign(m),
+            ),
         )
         chosen = next((m for m in allowed if not self.is_shared(m) or self.may_repeat(m)), None)
         if remarks.wanted():
             for match in matches:
                 self.explain(match.consumed[-1], allowed, chosen)
         return None if chosen is None else chosen.build(self.emit)
+
+    def pays_for_sign(self, match: Match) -> bool:
+        """Whether it makes an FMA with a negated addend, which NEON has only for scalars."""
+        made = match.rule.replacement
+        if "neon" not in self.cpu.features or match.type.lanes == 1 or not isinstance(made, Node):
+            return False
+        addend = made.operands[-1]
+        if (
+            made.head not in relaxed.FUSED
+            or not isinstance(addend, Node)
+            or addend.head is not ops.FNEG
+        ):
+            return False
+        (negated,) = addend.operands
+        return isinstance(negated, Variable) and not signed(match[negated])[1]
 
     def is_shared(self, match: Match) -> bool:
         return any(self.uses[op.result] > 1 for op in match.consumed[1:])

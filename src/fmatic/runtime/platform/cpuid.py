@@ -74,6 +74,7 @@ _AARCH64_FEATURES = {
     "neon": (_AT_HWCAP, 1),
     "lse": (_AT_HWCAP, 8),
     "fullfp16": (_AT_HWCAP, 10),
+    "complxnum": (_AT_HWCAP, 14),
     "fp16fml": (_AT_HWCAP, 23),
     "bf16": (_AT_HWCAP2, 14),
 }

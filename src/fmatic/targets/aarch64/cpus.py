@@ -18,7 +18,7 @@ STANDARD_ABI, APPLE_ABI = "aapcs", "darwinpcs"
 EXTENSIONS = {"lse": "lse", "fullfp16": "fp16", "fp16fml": "fp16fml", "bf16": "bf16"}
 
 _BASE = frozenset(("neon", STANDARD_ABI))
-M1_FEATURES = frozenset(("neon", APPLE_ABI, "lse", "fullfp16", "fp16fml"))
+M1_FEATURES = frozenset(("neon", APPLE_ABI, "lse", "fullfp16", "fp16fml", "complxnum"))
 
 _N1: Rows = {
     Kind.FMA: ("ab", 4),
@@ -98,7 +98,13 @@ MODELS = {
     "aarch64": Model(_BASE, 3, 128, _expanded(_N1), {}, ((32, 32), (512, 16), (4096, 8)), 4),
     "neoverse-n1": Model(_BASE | {"lse"}, 3, 128, _expanded(_N1), {}, _N1_CACHES, 5),
     "neoverse-v2": Model(
-        _BASE | set(EXTENSIONS), 8, 320, _expanded(_V2), {}, ((64, 48), (1024, 32), (32768, 12)), 8
+        _BASE | {*EXTENSIONS, "complxnum"},
+        8,
+        320,
+        _expanded(_V2),
+        {},
+        ((64, 48), (1024, 32), (32768, 12)),
+        8,
     ),
     "apple-m1": Model(M1_FEATURES, 8, 630, _expanded(_FIRESTORM), {}, ((128, 48), (12288, 26)), 17),
 }

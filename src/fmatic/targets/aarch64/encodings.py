@@ -77,6 +77,11 @@ def _lanewise(operands: str, lanes: tuple[int, ...], word: int) -> Rows:
         yield syntax, word | whole | sizing << 22
 
 
+def _rotating(word: int) -> Rows:
+    for syntax, bits in _lanewise("d n m", _FLOATS, word):
+        yield f"{syntax}, #<u2@11x90>", bits
+
+
 def _by_element(word: int) -> Rows:
     for lane, shape, whole in _shapes(_FLOATS):
         f, sized = LETTERS[lane], word | lane // 8 << 22
@@ -219,7 +224,8 @@ _TABLE: tuple[tuple[Family, str], ...] = (
     # Scalar floats.
     (
         partial(_float, "F<d>, F<n>, F<m>"),
-        "fmul 1E200800 fdiv 1E201800 fadd 1E202800 fsub 1E203800 fmax 1E204800 fmin 1E205800",
+        "fmul 1E200800 fdiv 1E201800 fadd 1E202800 fsub 1E203800 fmax 1E204800 fmin 1E205800 "
+        "fnmul 1E208800",
     ),
     (
         partial(_float, "F<d>, F<n>"),
@@ -259,6 +265,7 @@ _TABLE: tuple[tuple[Family, str], ...] = (
         "frintm 0E219800 frintz 0EA19800 scvtf 0E21D800 ucvtf 2E21D800 fcvtzs 0EA1B800 "
         "fcvtzu 2EA1B800",
     ),
+    (_rotating, "fcmla 2E80C400"),
     (_by_element, "fmla 0F801000 fmls 0F805000 fmul 0F809000"),
     (partial(_only, "v<d>.4s, v<n>.4h, v<m>.4h"), "fmlal 4E20EC00 fmlsl 4EA0EC00"),
     (partial(_only, "v<d>.4s, v<n>.8h, v<m>.8h"), "bfmlalb 2EC0FC00 bfmlalt 6EC0FC00"),
@@ -291,6 +298,8 @@ _TABLE: tuple[tuple[Family, str], ...] = (
     (partial(_resizing, False, {n: _log(n) << 22 for n in _NARROW}), "xtn 0E212800"),
     (partial(_only, "v<d>.2d, #<is0>"), "movi 6F00E400"),
     (partial(_only, "v<d>.16b, #<byte>"), "movi 4F00E400"),
+    (partial(_only, "v<d>.4s, #<whole>.0"), "fmov 4F00F400"),
+    (partial(_only, "v<d>.2d, #<whole>.0"), "fmov 6F00F400"),
     # Moving lanes.
     (partial(_only, "v<d>.16b, v<n>.16b, v<m>.16b, #<u4@11>"), "ext 6E000000"),
     (partial(_only, "v<d>.16b, {v<n>.16b}, v<m>.16b"), "tbl 4E000000 tbx 4E001000"),

@@ -26,6 +26,14 @@ def _plain(signed: bool, width: int, shift: int, scale: int, number: int) -> int
     return count % (1 << width) << shift
 
 
+def _whole(number: int) -> int | None:
+    """A whole number as an 8-bit float: a sign, three bits of exponent and four of fraction."""
+    size, exponent = abs(number), abs(number).bit_length() - 1
+    if not 0 < size < 32:
+        return None
+    return field("byte")((number < 0) << 7 | (exponent - 1) % 8 << 4 | size << 4 >> exponent & 15)
+
+
 def _stack_register(shift: int, number: int) -> int | None:
     return min(number, 31) << shift if 0 <= number <= SP and number != ZERO else None
 
@@ -89,6 +97,7 @@ _NAMED: dict[str, Field] = {
     "nm": lambda number: number << 5 | number << 16 if 0 <= number < 32 else None,
     "implied": lambda number: 0 if 0 <= number < 32 else None,
     "width": lambda number: number - 1 << 10 if 0 < number <= 32 else None,
+    "whole": _whole,
     "byte": lambda number: number >> 5 << 16 | (number & 31) << 5 if 0 <= number < 256 else None,
     "page": _page,
 }

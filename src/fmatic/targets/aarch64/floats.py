@@ -9,9 +9,10 @@ from fmatic.ir.core import Flags, Op, Value, constant
 from fmatic.ir.types import BF16, F16, F32, F64, I8, Type, vector
 from fmatic.machine.cpu import Kind
 from fmatic.machine.instructions import PURE, Form, Reg
-from fmatic.machine.patterns import is_zero, signed
+from fmatic.machine.patterns import is_zero, produced_by, signed
 from fmatic.machine.selection import UnsupportedError
 from fmatic.machine.widening import before_widening, picked
+from fmatic.targets.aarch64.complex_products import complex_product
 from fmatic.targets.aarch64.conditions import exact_width
 from fmatic.targets.aarch64.encodings import LETTERS
 from fmatic.targets.aarch64.forms import ZERO
@@ -122,7 +123,27 @@ def _multiply(s: ArmState, name: str, a: Value, b: Value, *addend: Reg) -> Reg:
     return s.emit(_product(name, a.type, False), s.reg(a), s.reg(b), *addend)
 
 
+def _negated_product(s: ArmState, a: Value, b: Value) -> Reg:
+    return s.emit(lanewise("fnmul", a.type, 2, Kind.FMA), s.reg(a), s.reg(b))
+
+
+def _fmul(s: ArmState, op: Op) -> Reg:
+    (a, minus_a), (b, minus_b) = map(signed, op.operands)
+    if a.type.lanes == 1 and minus_a != minus_b:
+        return _negated_product(s, a, b)
+    return complex_product(s, op) or _multiply(s, "fmul", op.operands[0], op.operands[1])
+
+
+def _negate(s: ArmState, op: Op) -> Reg:
+    product = produced_by(op.operands[0], ops.FMUL)
+    if product and op.result.type.lanes == 1:
+        return _negated_product(s, *product.operands)
+    return _lanewise(s, op)
+
+
 def _fma(s: ArmState, op: Op) -> Reg:
+    if fused := complex_product(s, op):
+        return fused
     (a, minus_a), (b, minus_b), (c, minus_c) = map(signed, op.operands)
     type, subtracts = a.type, minus_a != minus_b
     if type.lanes == 1 and (minus_c or not (_element(a) or _element(b))):
@@ -210,7 +231,8 @@ RULES = {
     **dict.fromkeys((ops.SITOFP, ops.UITOFP), _from_integer),
     **dict.fromkeys((ops.FPTOSI, ops.FPTOUI), _to_integer),
     ops.FADD: _add,
-    ops.FMUL: lambda s, op: _multiply(s, "fmul", op.operands[0], op.operands[1]),
+    ops.FMUL: _fmul,
+    ops.FNEG: _negate,
     ops.COPYSIGN: _copy_sign,
     ops.FCONVERT: _convert_float,
 }

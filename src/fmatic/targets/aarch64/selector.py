@@ -11,7 +11,7 @@ from collections.abc import Container, Set
 
 from fmatic.ir import ops
 from fmatic.ir.core import Constant, Symbol, Table, Value, known_int
-from fmatic.ir.types import BOOL, Type
+from fmatic.ir.types import BOOL, F32, F64, Type
 from fmatic.machine.cpu import Kind
 from fmatic.machine.instructions import INTEGER, VECTOR, Address, Form, Inst, Reg
 from fmatic.machine.selection import Selector
@@ -19,6 +19,7 @@ from fmatic.targets.aarch64 import forms
 from fmatic.targets.aarch64.encodings import LETTERS, arrangement
 from fmatic.targets.aarch64.templates import form
 
+_SMALL = frozenset(range(1, 32))
 _DISPLACEMENTS = 1 << 12  # a longer step costs more in each access than once on its own
 
 
@@ -64,7 +65,7 @@ class ArmState(Selector):
                 return self.vector(
                     bytes([255 * b for b in value.data for _ in range(lane_size(type))])
                 )
-            return self.vector(value.data)
+            return self._small_float(value) or self.vector(value.data)
         made = forms.ADDRESS_OF
         if isinstance(value, Symbol):
             made = made if value.name in self.defined else forms.load(INTEGER, 8)
@@ -74,6 +75,18 @@ class ArmState(Selector):
         else:
             address = Address(*self.frame[value])
         return Reg(INTEGER, 8, Inst(made, address=address))
+
+    def _small_float(self, value: Constant) -> Reg | None:
+        """One that an instruction makes, with no load."""
+        type, number = value.type, value.values[0]
+        if (
+            type.element not in (F32, F64)
+            or len(set(value.values)) > 1
+            or abs(number) not in _SMALL
+        ):
+            return None
+        made = form(f"fmov v=.{arrangement(type.bits // 8)}, #i.0", Kind.LOGIC)
+        return Reg(VECTOR, max(type.size, 8), Inst(made, immediate=int(number)))
 
     def integer(self, number: int) -> Reg:
         if number not in self._constants:

@@ -80,7 +80,9 @@ class ArmTarget(CpuTarget):
             features = self.cpu.features
             extensions = [name for feature, name in EXTENSIONS.items() if feature in features]
             format = listing.MACH_O if APPLE_ABI in features else listing.ELF
-            return printing.assembly(image, exported, format, "+".join(["armv8-a", *extensions]))
+            # Assemblers have different names for the extension with `fcmla`.
+            version = "armv8.3-a" if "complxnum" in features else "armv8-a"
+            return printing.assembly(image, exported, format, "+".join([version, *extensions]))
 
         return image.machine_code(sites, text)
 

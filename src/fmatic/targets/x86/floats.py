@@ -5,11 +5,11 @@ from __future__ import annotations
 from functools import cache
 
 from fmatic.ir import ops
-from fmatic.ir.core import Op, Value
+from fmatic.ir.core import Op, Value, constant
 from fmatic.ir.types import F16, F32, F64, Type
 from fmatic.machine.cpu import Kind
 from fmatic.machine.instructions import Form, Reg
-from fmatic.machine.patterns import produced_by, signed
+from fmatic.machine.patterns import alternating, negates_even_lanes, produced_by, signed
 from fmatic.machine.selection import UnsupportedError
 from fmatic.targets.x86.conditions import Test, as_bool, comparison
 from fmatic.targets.x86.forms import LANE_LETTERS, Isa, float_suffix, letter, packed_suffix
@@ -34,6 +34,18 @@ _FMA_ORDERS = (
 )
 
 
+def _negated_product(s: X86State, a: Value, b: Value) -> Reg:
+    """Subtracting +0 changes nothing, and takes less time than a negation of its own."""
+    return s.emit(
+        _fma_form(s.isa, a.type, "vfnmsub"), s.reg(a), s.reg(b), s.reg(constant(a.type, 0))
+    )
+
+
+def _multiply(s: X86State, op: Op) -> Reg:
+    (a, minus_a), (b, minus_b) = map(signed, op.operands)
+    return _negated_product(s, a, b) if minus_a != minus_b else _arithmetic(s, op)
+
+
 def _arithmetic(s: X86State, op: Op) -> Reg:
     (a, b), (name, kind) = op.operands, _ARITHMETIC[op.code]
     form = s.isa.lanewise(name + float_suffix(a.type), a.type.size, kind, op.code.commutes)
@@ -41,9 +53,8 @@ def _arithmetic(s: X86State, op: Op) -> Reg:
 
 
 @cache
-def _fma_form(isa: Isa, type: Type, negates_product: bool, negates_addend: bool) -> Form:
+def _fma_form(isa: Isa, type: Type, name: str) -> Form:
     """Between them, the orders overwrite any operand while any other is in memory."""
-    name = f"vf{'n' * negates_product}m{'sub' if negates_addend else 'add'}"
     v, suffix = letter(type.size), float_suffix(type)
     templates = [f"{name}{order}{suffix} {v}={a} {v}{b} {v}{c}" for order, a, b, c in _FMA_ORDERS]
     form = isa.form(" | ".join(templates), Kind.FMA)
@@ -53,11 +64,31 @@ def _fma_form(isa: Isa, type: Type, negates_product: bool, negates_addend: bool)
 
 def _fma(s: X86State, op: Op) -> Reg:
     (a, minus_a), (b, minus_b), (c, minus_c) = map(signed, op.operands)
-    form = _fma_form(s.isa, a.type, minus_a != minus_b, minus_c)
-    return s.emit(form, s.reg(a), s.reg(b), s.reg(c))
+    if minus_a == minus_b and not minus_c:
+        if negates_even_lanes(b) and not s.isa.evex:  # AVX-512 has no such instruction
+            form: Form = s.isa.lanewise("vaddsub" + float_suffix(a.type), a.type.size, Kind.FADD)
+            return s.emit(form, s.reg(c), s.reg(a))
+        if found := _alternating_addend(s, c):
+            form = _fma_form(s.isa, a.type, "vfmaddsub" if found[1] else "vfmsubadd")
+            return s.emit(form, s.reg(a), s.reg(b), found[0])
+    name = f"vf{'n' * (minus_a != minus_b)}m{'sub' if minus_c else 'add'}"
+    return s.emit(_fma_form(s.isa, a.type, name), s.reg(a), s.reg(b), s.reg(c))
+
+
+def _alternating_addend(s: X86State, value: Value) -> tuple[Reg, bool] | None:
+    """As `alternating`, where the signs may also be on one factor of a product."""
+    if found := alternating(value):
+        return s.reg(found[0]), found[1]
+    product = produced_by(value, ops.FMUL)
+    if product and (found := alternating(product.operands[0])):
+        form = s.isa.lanewise("vmul" + float_suffix(value.type), value.type.size, Kind.FMA, True)
+        return s.emit(form, s.reg(found[0]), s.reg(product.operands[1])), found[1]
+    return None
 
 
 def _sign(s: X86State, op: Op) -> Reg:
+    if op.code is ops.FNEG and (product := produced_by(op.operands[0], ops.FMUL)):
+        return _negated_product(s, *product.operands)
     type, sign = op.result.type, 1 << op.result.type.bits - 1
     name, bits = ("vxor", sign) if op.code is ops.FNEG else ("vand", sign - 1)
     form = s.isa.lanewise(name + packed_suffix(type.bits), type.size, Kind.LOGIC, True)
@@ -180,5 +211,6 @@ RULES = {
     **dict.fromkeys(_PREDICATES, _compare),
     **dict.fromkeys((ops.SITOFP, ops.UITOFP), _from_integer),
     **dict.fromkeys((ops.FPTOSI, ops.FPTOUI), _to_integer),
+    ops.FMUL: _multiply,
     ops.FCONVERT: _convert_float,
 }
