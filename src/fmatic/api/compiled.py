@@ -160,14 +160,10 @@ class Compiled(Function):
 
     def bind(self, call: Call) -> Request:
         sources = self._sources(call.args, call.kwargs)
-        taken, count = (
-            (*self.signature.arguments, *self.signature.results),
-            len(self.signature.arguments),
-        )
+        count = len(self.signature.arguments)
+        taken = self.signature.arguments + self.signature.results
         found = enumerate(zip(taken, sources, call.values(sources), strict=False))
-        return Request(
-            call, [Operand(a.name, source, x, n >= count) for n, (a, source, x) in found]
-        )
+        return Request(call, [Operand(a.name, at, x, n >= count) for n, (a, at, x) in found])
 
     def decide(self, request: Request, device: Device) -> Run:
         if device.is_gpu and self.target.architecture != "ptx":

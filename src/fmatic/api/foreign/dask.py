@@ -24,6 +24,7 @@ from fmatic.frontends.einsum.subscripts import label_extents
 from fmatic.frontends.python.kernels import KernelSource, batch_rank
 from fmatic.ir.known import Handle
 from fmatic.runtime.arrays import Array, blank, is_narrow
+from fmatic.runtime.entry.sources import Call
 
 
 class _OnBlocks:
@@ -36,15 +37,13 @@ class _OnBlocks:
         kwargs: Keywords,
         places: Sequence[int | str],
     ) -> None:
-        self.function, self.places = function, places
+        self.function, self.paths = function, [(place,) for place in places]
         self.__name__ = "".join(filter(str.isalnum, function.__name__))  # of the tasks
-        self.args = [None if n in places else x for n, x in enumerate(args)]
-        self.kwargs = {name: None if name in places else x for name, x in kwargs.items()}
+        self.call = Call(args, kwargs).replaced(self.paths, [None] * len(places))
 
     def filled(self, blocks: Sequence[object]) -> tuple[Arguments, Keywords]:
-        given = dict(zip(self.places, blocks, strict=True))
-        args = tuple(given.get(n, x) for n, x in enumerate(self.args))
-        return args, {name: given.get(name, x) for name, x in self.kwargs.items()}
+        call = self.call.replaced(self.paths, blocks)
+        return tuple(call.args), call.kwargs
 
     def __call__(self, *blocks: object) -> Any:
         args, kwargs = self.filled(blocks)

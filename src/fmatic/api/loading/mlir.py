@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
 
 import numpy as np
 
+from fmatic.api.call.callee import Device
+from fmatic.api.call.request import Request, Run
 from fmatic.api.compiled import Compiled
 from fmatic.api.loading.library import Library
 from fmatic.frontends.flags import with_flags
@@ -32,13 +33,10 @@ class _Reducing(Compiled):
         self._apart = apart
         self._careful = cache(careful)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        values = [*args, *(kwargs.get(a.name) for a in self.signature.arguments[len(args) :])]
-        for first, second in self._apart:
-            a, b = values[first], values[second]
-            if isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and overlap(a, b):
-                return self._careful()(*args, **kwargs)
-        return super().__call__(*args, **kwargs)
+    def decide(self, request: Request, device: Device) -> Run:
+        pairs = ([request.operands[n].value for n in pair] for pair in self._apart)
+        meet = any(isinstance(a, np.ndarray) and overlap(a, b) for a, b in pairs)
+        return (self._careful() if meet else super()).decide(request, device)
 
 
 class Functions(Library):
