@@ -35,8 +35,9 @@ class _Reducing(Compiled):
 
     def decide(self, request: Request, device: Device) -> Run:
         pairs = ([request.operands[n].value for n in pair] for pair in self._apart)
-        meet = any(isinstance(a, np.ndarray) and overlap(a, b) for a, b in pairs)
-        return (self._careful() if meet else super()).decide(request, device)
+        if any(isinstance(a, np.ndarray) and overlap(a, b) for a, b in pairs):
+            return self._careful().decide(request, device)
+        return super().decide(request, device)
 
 
 class Functions(Library):
