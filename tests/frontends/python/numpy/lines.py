@@ -174,6 +174,9 @@ SHAPES = [
         t.shape, t.size, t.ndim, t.itemsize, t.dtype == v.dtype, np.shape(m), np.size(m), np.ndim(s)
         t.T, t.mT, s.T, np.matrix_transpose(t)
         v.mT
+        s.squeeze(), s.reshape(()), s.transpose(), s.reshape(1), np.squeeze(s), np.transpose(s)
+        np.ones((1,) * 70).ndim
+        v[0] = w[:1]; v
         np.array([a for a in m[:2, :3].flat]), m.flat[5], m.T.flat[-2]
         t.reshape(-1), t.reshape(2, -1), t.reshape((-1, t.shape[2])), t.reshape(1, 2, -1, 2)
         m.reshape(-1, order="F"), np.reshape(m, (2, -1), "F"), np.reshape(m, shape=-1, order="A")

@@ -69,6 +69,8 @@ def as_shape(e: Emitter, value: object) -> Shape:
     """Extents that the user gives, checked so that the array's size in bytes cannot wrap."""
     shape = tuple(as_extent(e, n) for n in (value if is_sequence(value) else [value]))
     known = [known_int(extent) for extent in shape]
+    if len(shape) > MOST_AXES:
+        raise BadValue(f"an array has at most {MOST_AXES} axes")
     if any(n is not None and n < 0 for n in known):
         raise BadValue("negative dimensions are not allowed")
     if math.prod(n or 1 for n in known) > MOST_BYTES:

@@ -15,7 +15,7 @@ from fmatic.frontends.python.numpy.creation import (
 from fmatic.frontends.python.numpy.reshaping import in_line, reshaped
 from fmatic.frontends.python.refusals import BadAxis, BadType, BadValue
 from fmatic.frontends.python.values import layouts, recipes
-from fmatic.frontends.python.values.emitter import Emitter
+from fmatic.frontends.python.values.emitter import FARTHEST, Emitter
 from fmatic.frontends.python.values.extents import is_one, is_single
 from fmatic.frontends.python.values.indexing import EVERYTHING, Selection, row
 from fmatic.frontends.python.values.kinds import (
@@ -75,9 +75,8 @@ def transpose(e: Emitter, a: object, axes: object = None) -> Array:
     return array.permuted(order[::-1] if axes is None else order)
 
 
-def transpose_method(e: Emitter, a: object, *axes: object) -> object:
-    result = transpose(e, a, axes[0] if len(axes) == 1 else axes or None)
-    return result if isinstance(a, Array) else a
+def transpose_method(e: Emitter, a: object, *axes: object) -> Array:
+    return transpose(e, a, axes[0] if len(axes) == 1 else axes or None)
 
 
 def swapaxes(e: Emitter, a: object, axis1: object, axis2: object) -> Array:
@@ -277,6 +276,8 @@ def roll(e: Emitter, a: object, shift: object, axis: object = None) -> Array:
 
 
 def _rolled(e: Emitter, array: Array, shift: object, along: int) -> Array:
+    if isinstance(shift, int) and abs(shift) > FARTHEST:
+        raise BadValue("in a kernel, this shift is too large", advice="Take it modulo the length.")
     extent = array.shape[along]
     distance, size = as_index(e, shift, "a shift"), e.greatest(extent, ONE)
     x, y = known_int(distance), known_int(size)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, wraps
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from fmatic.frontends.python.numpy.elementwise import into, ufunc
 from fmatic.frontends.python.refusals import BadType
 from fmatic.frontends.python.values.emitter import Emitter
 from fmatic.frontends.python.values.indexing import nonzero
-from fmatic.frontends.python.values.kinds import Array, Operand, Shape, python_int
+from fmatic.frontends.python.values.kinds import Array, Operand, Scalar, Shape, python_int
 from fmatic.ir.dtypes import dtype_of
 from fmatic.library.numpy import networks
 
@@ -49,6 +49,19 @@ ATTRIBUTES: dict[str, Function] = {
     "imag": lambda e, a: shapes.part_of(e, a, 1),
 }
 
+
+def _keeping_scalars(function: Function) -> Function:
+    """A NumPy scalar that is given no axes stays a scalar."""
+
+    @wraps(function)
+    def call(e: Emitter, a: object, /, *args: object, **named: object) -> object:
+        result = function(e, a, *args, **named)
+        is_scalar = isinstance(a, np.generic) or (isinstance(a, Scalar) and not a.weak)
+        return a if is_scalar and isinstance(result, Array) and not result.rank else result
+
+    return call
+
+
 # These are methods, and NumPy functions of the same name.
 _BOTH: dict[str, Function] = {
     "all": reductions.all_,
@@ -66,7 +79,7 @@ _BOTH: dict[str, Function] = {
     "prod": reductions.prod,
     "ravel": reshaping.ravel,
     "round": composites.around,
-    "squeeze": shapes.squeeze,
+    "squeeze": _keeping_scalars(shapes.squeeze),
     "std": reductions.std,
     "sum": reductions.sum_,
     "swapaxes": shapes.swapaxes,
@@ -85,8 +98,8 @@ METHODS: dict[str, Function] = {
     "copy": creation.copy_method,
     "fill": composites.fill,
     "flatten": reshaping.flatten,
-    "reshape": reshaping.reshape_method,
-    "transpose": shapes.transpose_method,
+    "reshape": _keeping_scalars(reshaping.reshape_method),
+    "transpose": _keeping_scalars(shapes.transpose_method),
 }
 
 _NAMESAKES = {
@@ -97,9 +110,9 @@ _NAMESAKES = {
     products: "cross einsum inner outer vdot",
     ramps: "arange linspace",
     reductions: "count_nonzero",
-    reshaping: "ascontiguousarray reshape",
+    reshaping: "ascontiguousarray",
     shapes: "broadcast_to column_stack concatenate diag expand_dims flip hstack matrix_transpose "
-    "moveaxis roll stack transpose vstack",
+    "moveaxis roll stack vstack",
 }
 
 
@@ -129,6 +142,8 @@ FUNCTIONS: dict[object, Function] = {
     **{getattr(np, name): function for name, function in written.FUNCTIONS.items()},
     networks.comparators: written.comparators,
     np.matmul: products.numpy_matmul,
+    np.reshape: _keeping_scalars(reshaping.reshape),
+    np.transpose: _keeping_scalars(shapes.transpose),
     np.ndarray: creation.ndarray,
     np.astype: creation.astype_function,
     np.amax: reductions.max_,

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from fmatic.analysis.intervals import MOST_ROUNDS
 from fmatic.analysis.ranges import GREATEST
 from fmatic.frontends.python.numpy.creation import as_array, as_operand
-from fmatic.frontends.python.refusals import BadIndex
+from fmatic.frontends.python.refusals import BadIndex, BadValue
 from fmatic.frontends.python.values import layouts, recipes
 from fmatic.frontends.python.values.emitter import FARTHEST, Emitter
 from fmatic.frontends.python.values.extents import broadcast_shape
@@ -28,6 +30,7 @@ from fmatic.ir.core import FALSE, TRUE, Value, i64, known_int
 from fmatic.ir.signature import Element
 
 EVERYTHING = slice(None)
+_ELEMENTS_ARE_STRICT = np.lib.NumpyVersion(np.__version__) >= "2.4.0"  # before, it only warned
 
 Combine = Callable[[Operand, Operand], Operand]
 
@@ -255,6 +258,8 @@ class Selection:
     def write(self, value: object, combine: Combine | None = None) -> None:
         """With `combine`, each element in turn becomes a function of itself and the value."""
         e, view, source = self.e, self.view, as_operand(self.e, value)
+        if self.is_element and isinstance(source, Array) and source.rank and _ELEMENTS_ARE_STRICT:
+            raise BadValue("an element takes a number, and not an array", advice="Take its `[0]`.")
         if not self.picks:
             recipes.assign(e, view, combine(view, source) if combine else source)
             return
@@ -320,6 +325,8 @@ def nonzero(e: Emitter, a: object) -> tuple[Array, ...]:
         return e.add(count, convert(e, is_set, Element.i64).value)
 
     count = scan([], ZERO)
+    for positions in lists:  # NumPy's are the columns of one matrix
+        positions.root.has_unknown_order = source.rank > 1
     return tuple(positions.viewed([count], positions.steps) for positions in lists)
 
 
