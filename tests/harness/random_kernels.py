@@ -1,6 +1,6 @@
 """Seeded random kernels, made of only the operations that promise NumPy's bits.
 
-Each variable keeps one type, since a kernel promotes where Python's paths would differ.
+Each variable keeps one type. `random_number_kernels.py` mixes them.
 """
 
 import linecache
