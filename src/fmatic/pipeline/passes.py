@@ -13,7 +13,12 @@ from fmatic.pipeline.table import Devices, Group, Pass, Row, named_rows
 _DEEPEST = 4  # levels of one nest that are peeled, or fused
 
 # The passes that stand in several places.
-MEM2REG = Pass("mem2reg", "opt.scalar.mem2reg:promote_buffers", "turn small buffers into values")
+MEM2REG = Pass(
+    "mem2reg",
+    "opt.scalar.mem2reg:promote_buffers",
+    "turn small buffers into values",
+    needs=frozenset({ops.BUFFER}),
+)
 SIMPLIFY = Pass(
     "simplify",
     "opt.scalar.simplify:simplify",
@@ -283,6 +288,7 @@ OPTIMISING: list[Row] = [
         "pair-products",
         "opt.loops.reductions.pair_products:pair_products",
         "take sums of 16-bit products two terms at a time",
+        needs=frozenset({ops.FCONVERT}),
         takes=("target",),
         on=Devices.CPU,
     ),
@@ -316,11 +322,18 @@ OPTIMISING: list[Row] = [
         whole_module=True,
     ),
     # Before planning, so that the formulas are vectorised and priced like any other code.
-    Pass("maths", "opt.maths.expand:expand_maths", "expand elementary functions", required=True),
+    Pass(
+        "maths",
+        "opt.maths.expand:expand_maths",
+        "expand elementary functions",
+        needs=frozenset({ops.MATH}),
+        required=True,
+    ),
     Pass(
         "nans",
         "opt.scalar.nans:mark_fitting_nans",
         "find the roundings to bfloat16 that need no test for NaN",
+        needs=frozenset({ops.FCONVERT}),
         on=Devices.CPU,
     ),
     Pass(

@@ -9,18 +9,9 @@ strict whatever the flags, and the same for every target, so their results are t
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-from fmatic.ir import ops
 from fmatic.ir.core import Function
-from fmatic.late import Late
-
-if TYPE_CHECKING:
-    from fmatic.opt.maths import functions
-else:
-    functions = Late("fmatic.opt.maths.functions")
+from fmatic.opt.maths.functions import expand_region
 
 
 def expand_maths(function: Function) -> None:
-    if any(op.code is ops.MATH for op in function.body.walk()):
-        functions.expand_region(function.body, {})
+    expand_region(function.body, {})
