@@ -17,7 +17,6 @@ from dataclasses import replace
 from functools import partial, reduce
 
 from fmatic.analysis.linear import Address
-from fmatic.analysis.nesting import walk
 from fmatic.ir import ops
 from fmatic.ir.clone import Cloner
 from fmatic.ir.core import Flags, Op, Region, Value, i64
@@ -49,7 +48,8 @@ class Rebuilt:
             self._both_ways(reduce(partial(self.builder.apply, ops.AND), conditions))
         else:
             self._level(0, None)
-        self._separate_terms()
+        if self.outline.distributed:
+            self._separate_terms(self.builder.region)
 
     def _conditions(self) -> Iterator[Value]:
         """Under which the steps apply."""
@@ -228,22 +228,23 @@ class Rebuilt:
             _keep_order([loop])  # partial sums for each block would round in a way of their own
             self._save(ends, loop.results)
 
-    def _separate_terms(self) -> None:
-        origins, sizes = self.copier.origins, {p.axis: p.size for p in self.outline.splits}
-        for axis in reversed(self.nest.axes.values()):
-            if axis in self.outline.distributed and axis not in self.nest.band:
-                regions = [
-                    self.builder.region,
-                    *[r for op in walk(self.copier.block) for r in op.regions],
-                ]
-                for region, op in [(r, op) for r in regions for op in r.ops]:
-                    if origins.get(op) is axis.loop:
-                        _keep_order([op])
-                        separate_terms(self.copier, region, op, sizes.get(axis))
+    def _separate_terms(self, region: Region) -> None:
+        """In each copy of a sum that is to be distributed, inner ones first."""
+        for op in [*region.ops]:
+            for inner in op.regions:
+                self._separate_terms(inner)
+            axis = self.nest.axes.get(self.copier.origins.get(op, op))
+            if op.results and axis in self.outline.distributed:
+                size = next(
+                    (piece.size for piece in self.outline.splits if piece.axis is axis), None
+                )
+                _keep_order([op])
+                separate_terms(self.copier, region, op, size)
 
 
 def _keep_order(block: Sequence[Op]) -> None:
-    for loop in walk(block):
-        if loop.code is ops.FOR and not loop.attr.ways:
-            for op in loop.regions[0].ops:
-                op.flags &= ~Flags.REASSOC
+    """Leaves no sum free to be reordered, but those whose order the program has fixed."""
+    for op in block:
+        op.flags &= ~Flags.REASSOC
+        for region in op.regions if op.code is not ops.FOR or not op.attr.ways else ():
+            _keep_order(region.ops)

@@ -56,10 +56,8 @@ def _proposed(loop: Op, arrays: Names[Value], target: Target) -> Iterator[Prefet
             loads = _far_loads(op, op, root, forms)
             # The next strip is wanted next, unless a loop around this one reads it again.
             is_read_once = any(indices.issubset(forms.access(x).distance.atoms()) for x in loads)
-            if loads and (
-                typical_count(op) >= _MANY_STRIPS * rows
-                or (typical_count(op) == rows and is_read_once)
-            ):
+            is_long, is_strip = typical_count(op) >= _MANY_STRIPS * rows, typical_count(op) == rows
+            if (loads and is_long) or (is_strip and is_read_once):
                 yield Prefetch(arrays[root], _word(op), rows, _word(op))
             is_small = _MANY_STRIPS * item <= near.capacity and count * item > last.capacity
             if op.results and is_small and root not in whole and _far_loads(op, loop, root, forms):
@@ -82,13 +80,9 @@ def prefetch(
                 _fetch_rows(op, op, step.ahead, root, forms)
             elif step.within != step.along and is_along and op.results:
                 _fetch_rows(op, loop, step.ahead, root, forms)
-        for (array, size), start in _steps(loop, forms).items() if is_along and not inner else ():
-            if (
-                array is root
-                and not step.within
-                and not size.terms
-                and 0 < size.offset <= _MOST_BYTES
-            ):
+        steps = _steps(loop, forms) if is_along and not step.within else {}
+        for (array, size), start in steps.items():
+            if array is root and not size.terms and 0 < size.offset <= _MOST_BYTES:
                 ahead = size * (atom(index_of(loop)) + Linear(step.ahead))
                 _spread(loop.regions[0], Address(root, start + ahead), size.offset)
 

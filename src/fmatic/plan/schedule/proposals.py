@@ -42,6 +42,41 @@ else:
     streaming = Late("fmatic.plan.restructure.streaming")
 
 
+Propose = Callable[[Nest, Target], Iterator[Steps]]
+
+
+class Scope(Enum):
+    """The nests that a heuristic looks at."""
+
+    WHOLE = auto()  # any that is no part of a restructured one, and so sees all of its data
+    PLAIN = auto()  # with at most a sum in the body
+    CHAINS = auto()  # with nests in the body
+    ANY = auto()  # even with no independent loop
+
+
+class Proposer(NamedTuple):
+    propose: Propose
+    scope: Scope
+    purpose: str  # in the words of `explain`
+    # The model's price for its steps is multiplied by this, where timings show the model too shy.
+    trust: float = 1.0
+
+
+# The model charges a copy through a buffer as though it overlapped with nothing, and knows little
+# of what memory loses on a bad pattern. On Zen 5 these steps win until it prices them 20% higher.
+_TRUSTED = 0.82
+
+PROPOSERS: list[Proposer] = []
+
+
+def _proposes(scope: Scope, purpose: str, trust: float = 1.0) -> Callable[[Propose], Propose]:
+    def register(propose: Propose) -> Propose:
+        PROPOSERS.append(Proposer(propose, scope, purpose, trust))
+        return propose
+
+    return register
+
+
 def _loads(nest: Nest) -> list[Reference]:
     return [each for each in nest.references.values() if not each.stores]
 
@@ -91,6 +126,7 @@ _LONG_ROW = 16 << 10  # bytes, which are a long stream already
 _ITEMS = range(256, (2 << 10) + 1)  # bytes of a stack's item that stands for a row
 
 
+@_proposes(Scope.WHOLE, "rows are taken from far apart, as a few long streams", _TRUSTED)
 def _spread_rows(nest: Nest, target: Target) -> Iterator[Steps]:
     """Neighbouring rows are short streams, which end before the prefetcher has caught up."""
     summed = [axis for axis in nest.axes.values() if axis not in nest.band]
@@ -110,6 +146,7 @@ _STREAMED_BLOCK = 1 << 10  # bytes: long against the lines at its ends, and shor
 _LANES = 16  # items, of which a block has whole multiples in case items go in lanes
 
 
+@_proposes(Scope.WHOLE, "a few items at a time go to a buffer, and past the caches", _TRUSTED)
 def _stream_result(nest: Nest, target: Target) -> Iterator[Steps]:
     """A result that would crowd the last cache need not be read before it is written."""
     axis, room = nest.band[0], target.cpu.last_cache.capacity // 2
@@ -128,6 +165,7 @@ _SPARSEST = 32  # bytes from one column to the next
 _FAR_BEYOND = 4  # times the second cache
 
 
+@_proposes(Scope.WHOLE, "columns are summed a few rows at a time, into a buffer", _TRUSTED)
 def _sum_in_strips(nest: Nest, target: Target) -> Iterator[Steps]:
     """A tile would go down all the rows of a large matrix, for a few cache lines of each."""
     rows, large = target.cpu.strip, _FAR_BEYOND * target.cpu.levels[1].capacity
@@ -168,6 +206,7 @@ _RUN = 512  # bytes of each row at a time; with half of it, copying crowded rows
 _MOST_ROWS = 1280  # whose buffers still fit a second cache
 
 
+@_proposes(Scope.WHOLE, "rows that crowd the cache or lie in memory use buffers", _TRUSTED)
 def _compact_batch(nest: Nest, target: Target) -> Iterator[Steps]:
     """With a batch along the fastest axis, each element of an item is a row of its own.
 
@@ -217,6 +256,7 @@ def _row_axis(nest: Nest) -> Axis | None:
     )
 
 
+@_proposes(Scope.PLAIN, "an operand is first copied to a buffer, in the order of the lanes")
 def _pack_operand(nest: Nest, target: Target) -> Iterator[Steps]:
     """Copies an operand once into the order that many tiles would each have to give it."""
     row = _row_axis(nest)
@@ -260,6 +300,7 @@ _FEWEST_WIDENED = 1024  # elements at a time, to pay for the loops
 _FEWEST_ROWS = 48  # at a time, where they share another operand
 
 
+@_proposes(Scope.PLAIN, "an operand is first copied to a buffer, as float32", _TRUSTED)
 def _widen_operand(nest: Nest, target: Target) -> Iterator[Steps]:
     """Only what is broadcast: elsewhere one instruction widens a vector for a tile's column."""
     halves, width = [x for x in _short_loads(nest) if x.widens], target.vector_sizes[-1] // F32.size
@@ -303,6 +344,7 @@ _DEPTH = 512  # terms in a block of a long sum, beside which its totals cost lit
 _MOST_TOTALS = 2048  # rows of them at a time
 
 
+@_proposes(Scope.WHOLE, "a panel of an operand at a time is packed, for all rows", _TRUSTED)
 def _block_for_cache(nest: Nest, target: Target) -> Iterator[Steps]:
     """Cache blocking: a panel of a large operand stays in the second cache for all rows to use."""
     row, (first, second, *_) = _row_axis(nest), target.cpu.levels
@@ -343,6 +385,7 @@ _STAGE_ROOM = 12 << 10  # bytes for the temporaries of a block, well inside the 
 _STAGED_ITEMS = range(6, 49)  # fewer fill no tile, and more gain nothing
 
 
+@_proposes(Scope.CHAINS, "a few items at a time go through each stage in turn")
 def _distribute_items(nest: Nest, target: Target) -> Iterator[Steps]:
     """Where an item is a chain of nests, each gets the items as an axis to fill its tile with."""
     cut, axis = distribution.Cut(nest, nest.body, distribution.between_nests), nest.band[-1]
@@ -364,98 +407,20 @@ _STRIP_OF_TERMS = 64  # whose additions overlap with the next strip's terms
 _COSTLY_TERM = 6  # float operations, which outlast an addition's latency in scalar code
 
 
+@_proposes(Scope.ANY, "a sum's terms are computed first, and then added in order", _TRUSTED)
 def _separate_terms(nest: Nest, target: Target) -> Iterator[Steps]:
     """The terms of a sum that must stay in order can still go in lanes."""
+    axes = nest.axes.values()
+    sums = [a for a in axes if a.loop.results and a.loop not in nest.masked]
     steps: list[Step] = []
-    for axis in nest.axes.values():
-        if not axis.loop.results or axis in nest.splittable or axis.loop in nest.masked:
-            continue
-        has_loops = any(axis in other.path[:-1] for other in nest.axes.values())
+    for axis in [axis for axis in sums if axis not in nest.splittable]:
+        step, has_loops = Distribute(nest.loop_names[axis]), any(axis in x.path[:-1] for x in axes)
         if has_loops and axis.count in _TERMS and nest.facts.function.ordered_sums:
-            terms = distribution.terms_of(axis.loop)
-            steps += [Distribute(nest.loop_names[axis])] * (
-                len(terms) == 1 and bool(terms[0].regions)
-            )
-        elif not nest.band and len(nest.axes) == 1 and axis.extent >= _STRIP_OF_TERMS:
-            terms = [op for op in walk(distribution.terms_of(axis.loop)) if op.code.evaluate]
-            work = [
-                _COSTLY_TERM if op.code in ops.SLOW else op.result.type.is_float for op in terms
-            ]
-            if sum(work) > _COSTLY_TERM:
-                steps += [_split(nest, axis, _STRIP_OF_TERMS), Distribute(nest.loop_names[axis])]
-    yield from [tuple(steps)] if steps else ()
-
-
-class Scope(Enum):
-    """The nests that a heuristic looks at."""
-
-    WHOLE = auto()  # any that is no part of a restructured one, and so sees all of its data
-    PLAIN = auto()  # with at most a sum in the body
-    CHAINS = auto()  # with nests in the body
-    ANY = auto()  # even with no independent loop
-
-
-class Proposer(NamedTuple):
-    propose: Callable[[Nest, Target], Iterator[Steps]]
-    scope: Scope
-    purpose: str  # in the words of `explain`
-    # The model's price for its steps is multiplied by this, where timings show the model too shy.
-    trust: float = 1.0
-
-
-# The model charges a copy through a buffer as though it overlapped with nothing, and knows little
-# of what memory loses on a bad pattern. On Zen 5 these steps win until it prices them 20% higher.
-_TRUSTED = 0.82
-
-PROPOSERS = (
-    Proposer(
-        _spread_rows,
-        Scope.WHOLE,
-        "rows are taken from far apart, so that memory sees a few long streams",
-        _TRUSTED,
-    ),
-    Proposer(
-        _stream_result,
-        Scope.WHOLE,
-        "a few items at a time go to a buffer, and from there past the caches",
-        _TRUSTED,
-    ),
-    Proposer(
-        _sum_in_strips,
-        Scope.WHOLE,
-        "columns are summed a few rows at a time, with their totals in a buffer",
-        _TRUSTED,
-    ),
-    Proposer(
-        _compact_batch,
-        Scope.WHOLE,
-        "where rows lie in memory or crowd the cache, they go through buffers",
-        _TRUSTED,
-    ),
-    Proposer(
-        _block_for_cache,
-        Scope.WHOLE,
-        "a panel of an operand at a time is packed, and stays in the cache for all rows",
-        _TRUSTED,
-    ),
-    Proposer(
-        _pack_operand,
-        Scope.PLAIN,
-        "an operand is first copied to a buffer, in the order that the lanes want",
-    ),
-    Proposer(
-        _widen_operand,
-        Scope.PLAIN,
-        "an operand is first copied to a buffer, in the precision that the lanes want",
-        _TRUSTED,
-    ),
-    Proposer(
-        _distribute_items, Scope.CHAINS, "a few items at a time go through each stage in turn"
-    ),
-    Proposer(
-        _separate_terms,
-        Scope.ANY,
-        "the terms of a sum are computed first, and then added in order",
-        _TRUSTED,
-    ),
-)
+            if [bool(op.regions) for op in distribution.terms_of(axis.loop)] == [True]:
+                steps.append(step)
+        elif len(axes) == 1 and axis.extent >= _STRIP_OF_TERMS:
+            codes = [op.code for op in walk(distribution.terms_of(axis.loop))]
+            if sum(["F" in x.typing for x in codes]) > _COSTLY_TERM or ops.SLOW.intersection(codes):
+                steps += [_split(nest, axis, _STRIP_OF_TERMS), step]
+    if steps:
+        yield tuple(steps)

@@ -84,10 +84,8 @@ def arithmetic_of(function: Function) -> set[tuple[Opcode, Type]]:
     found = [op for op in function.body.walk() if op.code in _INEXACT]
     narrowing = (op for op in found if op.result.type.bits <= op.operands[0].type.bits)
     kinds = {(op.code, op.result.type.element) for op in narrowing}
-    sums = [each for op in function.body.walk() if op.code is ops.FOR for each in reductions(op)]
-    return kinds | {
-        (x.combine, x.identity.type.element) for x in sums if x and x.combine in _ROUNDING
-    }
+    sums = [x for op in function.body.walk() if op.code is ops.FOR for x in reductions(op) if x]
+    return kinds | {(x.combine, x.identity.type.element) for x in sums if x.combine in _ROUNDING}
 
 
 def check_arithmetic(before: set[tuple[Opcode, Type]], after: set[tuple[Opcode, Type]]) -> None:

@@ -21,7 +21,7 @@ import numpy as np
 from fmatic.analysis.aliasing import Aliasing
 from fmatic.ir import ops
 from fmatic.ir.core import Symbol
-from fmatic.ir.signature import ArrayType, Element, Program, evaluate
+from fmatic.ir.signature import Argument, ArrayType, Element, Program, evaluate
 from fmatic.lock import LOCK
 from fmatic.plan.schedule.script import Candidate, Chooser, Offer
 from fmatic.plan.schedule.steps import Steps
@@ -256,36 +256,29 @@ def _laid_out_like(array: Array) -> Array:
 
 def _made_up(program: Program) -> list[Any] | None:
     """Ones for every argument; or None, where their values might steer the code."""
-    signature, walked = (
-        program.signature,
-        [f.body.walk() for f in program.module.functions.values()],
-    )
-    steering = (ops.LOOP, ops.IF, ops.CHECK)
-    types = [argument.type for argument in signature.arguments]
-    elements = [x if isinstance(x, Element) else x.element for x in types]
-    if any(op.code in steering for each in walked for op in each) or not all(
-        x.part.is_float for x in elements
-    ):
-        return None
-    if any(a.bare for a in signature.arguments) or any(
-        isinstance(x, ArrayType) and x.strides for x in types
+    arguments, names = program.signature.arguments, program.signature.names
+    codes = {
+        op.code for function in program.module.functions.values() for op in function.body.walk()
+    }
+    if not codes.isdisjoint((ops.LOOP, ops.IF, ops.CHECK)) or not all(
+        map(_is_plain_data, arguments)
     ):
         return None
 
-    def made(extent: int) -> list[Any]:
-        sizes = dict.fromkeys(signature.names, extent)
-        return [
-            dtype_of(x).type(1)
-            if isinstance(x, Element)
-            else np.ones([evaluate(n, sizes) for n in x.shape], dtype_of(x.element))
-            for x in types
-        ]
+    def ones(type: ArrayType | Element, extent: int) -> Any:
+        if isinstance(type, Element):
+            return dtype_of(type).type(1)
+        shape = [evaluate(size, dict.fromkeys(names, extent)) for size in type.shape]
+        return np.ones(shape, dtype_of(type.element))
 
-    extent = 16
-    while (
-        signature.names
-        and extent < _SAMPLE_BYTES
-        and sum([x.nbytes for x in made(extent)]) < _SAMPLE_BYTES
-    ):
-        extent *= 2
-    return made(extent)
+    for power in range(4, _SAMPLE_BYTES.bit_length()):
+        values = [ones(argument.type, 1 << power) for argument in arguments]
+        if not names or sum([value.nbytes for value in values]) >= _SAMPLE_BYTES:
+            break
+    return values
+
+
+def _is_plain_data(argument: Argument) -> bool:
+    if isinstance(type := argument.type, Element):
+        return type.part.is_float
+    return type.element.part.is_float and not type.strides and not argument.bare
