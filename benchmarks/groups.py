@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from benchmarks import contractions, latency, linalg
+from benchmarks import contractions, derivatives, latency, linalg
 from benchmarks.c_programs import measure_c
 from benchmarks.contractions import matrix_vector, stack, sum_factorisation
 from benchmarks.cost_model import Tolerance, measure_model
@@ -143,6 +143,11 @@ GROUPS = {
         "fm.linalg on stacks of 200 MB, n = 2 to 16",
         partial(linalg.measure_linalg, linalg.SMALL, IN_MEMORY),
         linalg.LINALG_TARGETS,
+    ),
+    "derivatives": Group(
+        "gradients, Jacobians and Hessians from several fields, beside JAX",
+        derivatives.measure_derivatives,
+        derivatives.TARGETS,
     ),
     "linalg-first": Group(
         "the first call of fm.linalg", linalg.measure_first_calls, [linalg.FIRST_CALL_TARGET]
