@@ -137,9 +137,7 @@ ROWS = {
     "principal-stress": Row(ogden, "(3,3)->()", "grad", 0, _strains(2000)),
     "dihedral-forces": Row(dihedral, "(4,3)->()", "grad", 0, lambda: [_random(1500, 4, 3)]),
     "bond-forces": Row(bonds, None, "grad", 0, _molecule),
-    "camera": Row(
-        projection, "(9),(3)->(2)", "jacobian", (0, 1), _views
-    ),
+    "camera": Row(projection, "(9),(3)->(2)", "jacobian", (0, 1), _views),
     "covariance": Row(
         propagated, "(n,n),(n,n)->()", "grad", (0, 1), lambda: [*_random(2, 250, 6, 6)]
     ),

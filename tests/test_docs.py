@@ -1,10 +1,15 @@
 """The Python examples in the documentation run, each page's in order in one namespace."""
 
 import doctest
+import os
 import re
+import shlex
+import sys
 from pathlib import Path
 
 import pytest
+
+from fmatic.cli.main import main
 
 ROOT = Path(__file__).parent.parent
 EXAMPLE = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -42,3 +47,21 @@ def test_examples_run(page, tmp_path, monkeypatch):
 def test_a_wrong_example_fails(wrong, tmp_path):
     with pytest.raises(AssertionError):
         run_page(f"```python\nx = 1\n```\n\n```python\n{wrong}\n```\n", tmp_path)
+
+
+def test_the_architectures_listings_are_real(tmp_path, monkeypatch, capsys):
+    page = ROOT / "docs/architecture.md"
+    text = page.read_text(encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("axpy.py").write_text(EXAMPLE.search(text)[1], encoding="utf-8")
+    source = re.search(r"`\$AXPY` is\s+`(.*?)`", text)[1]
+
+    def with_output(listing):
+        assert main(shlex.split(listing[1].replace("$AXPY", source))) == 0
+        return f"```console\n$ fmatic {listing[1]}\n{capsys.readouterr().out.rstrip()}\n```"
+
+    current, count = re.subn(r"```console\n\$ fmatic (.*?)\n.*?```", with_output, text, flags=re.S)
+    if os.environ.get("FMATIC_TEST_REFRESH"):
+        page.write_text(text := current, encoding="utf-8")
+    assert count and text == current, "if the change is meant, run `make refresh`"
