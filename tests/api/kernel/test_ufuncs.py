@@ -45,13 +45,15 @@ def test_output_parameters(dtype, shape):
 def test_an_output_takes_the_kind_of_what_is_stored():
     x = sample(3, 4, dtype="i8")
 
-    @fm.kernel(signature="(n)->(n),(n),(n)")
-    def three(x, a, b, c):
+    @fm.kernel(signature="(n)->(n),(n),(),(),()")
+    def five(x, a, b, c, d, e):
         a[:] = x / 2
         b += x * 1j
         c[0] = 3
+        d[0] += x[0] / 4
+        e.fill(0.5)
 
-    assert_same(check(three, x), (x / 2, x * 1j, np.eye(4, dtype=int)[[0] * 3] * 3))
+    assert_same(check(five, x), (x / 2, x * 1j, np.full(3, 3), x[:, 0] / 4, np.full(3, 0.5)))
 
 
 @pytest.mark.parametrize("function", [moments, moments.reference])

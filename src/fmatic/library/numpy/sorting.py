@@ -96,7 +96,6 @@ def stable_order(x: Any, out: Any) -> None:
     """Fills `out` with the places of the sorted elements, equal ones as they came."""
     n = len(x)
     if n <= SHORT:
-        out[:] = 0
         for i in range(n):
             rank = 0
             for j in range(n):
@@ -104,22 +103,49 @@ def stable_order(x: Any, out: Any) -> None:
             out[rank] = i
         return
     keys, places = np.empty((2, n), x.dtype), np.empty((2, n), np.int64)
-    keys[0], places[0] = x, np.arange(n)
-    width, side = 1, 0
-    while width < n:
-        for low in range(0, n, 2 * width):
-            _merge(keys, places, side, low, min(low + width, n), min(low + 2 * width, n))
+    count, nans = 0, n - int(np.count_nonzero(x != x))
+    for i in range(n):
+        if x[i] == x[i]:
+            keys[1, count], places[1, count] = x[i], i
+            count += 1
+        else:
+            out[nans] = i
+            nans += 1
+    for low in range(0, count, SHORT):
+        _rank_each(keys, places, low, min(low + SHORT, count))
+    width, side = SHORT, 0
+    while width < count:
+        for low in range(0, count, 2 * width):
+            _merge(keys, places, side, low, min(low + width, count), min(low + 2 * width, count))
         width, side = 2 * width, 1 - side
-    out[:] = places[side]
+    out[:count] = places[side, :count]
+
+
+def _rank_each(keys: Any, places: Any, low: Any, high: Any) -> None:
+    """A few elements of the second row go to the first, each after all that come before it."""
+    for i in range(low, high):
+        key, at = keys[1, i], low
+        for j in range(low, high):
+            at += int((keys[1, j] < key) | ((keys[1, j] == key) & (j < i)))
+        keys[0, at], places[0, at] = key, places[1, i]
 
 
 def _merge(keys: Any, places: Any, side: Any, low: Any, middle: Any, high: Any) -> None:
-    """Two sorted runs of one row become one in the other row."""
-    i, j = low, middle
-    for at in range(low, high):
-        is_right = (j < high) & (
-            (i == middle) | precedes(keys[side, min(j, high - 1)], keys[side, min(i, high - 1)])
-        )
-        source = j if is_right else i
-        keys[1 - side, at], places[1 - side, at] = keys[side, source], places[side, source]
+    """Two sorted runs of one row become one in the other row. The second is not the longer.
+
+    Each step waits for the comparison before it, so the two ends are filled at once.
+    """
+    old, new, old_places, new_places = keys[side], keys[1 - side], places[side], places[1 - side]
+    i, j, last_i, last_j, steps = low, middle, middle - 1, high - 1, high - middle
+    for step in range(steps):
+        is_right, is_left = old[j] < old[i], old[last_j] < old[last_i]
+        first, last = j if is_right else i, last_i if is_left else last_j
+        new[low + step], new_places[low + step] = old[first], old_places[first]
+        new[high - 1 - step], new_places[high - 1 - step] = old[last], old_places[last]
         i, j = i + 1 - int(is_right), j + int(is_right)
+        last_i, last_j = last_i - int(is_left), last_j - 1 + int(is_left)
+    for at in range(low + steps, high - steps):
+        if j <= last_j and (i > last_i or old[j] < old[i]):
+            new[at], new_places[at], j = old[j], old_places[j], j + 1
+        else:
+            new[at], new_places[at], i = old[i], old_places[i], i + 1

@@ -176,6 +176,7 @@ def fill(e: Emitter, a: object, value: object) -> None:
     number = (
         recipes.load(e, number, ()) if isinstance(number, Array) and not number.rank else number
     )
+    recipes.require_kind(array, as_scalar(number).element)
     recipes.assign(e, array, as_element(e, as_scalar(number), array.element))
 
 

@@ -258,9 +258,13 @@ class Expressions(Control):
         if not isinstance(owner, Array):
             advice = "Make it an array, with `np.array` or `np.zeros`."
             raise BadType(f"a kernel cannot change an item of {describe(owner)}", advice=advice)
-        if isinstance(value, Scalar) or (is_number(value) and not isinstance(value, int)):
-            require_kind(owner, as_scalar(value).element)
-        set_item(self.e, owner, key, self.dialect.stored(self.e, value, owner.element))
+        set_item(self.e, owner, key, self.stored(value, owner))
+
+    def stored(self, value: object, target: Array) -> object:
+        """What an element of `target` gets when `value` is assigned to it."""
+        if isinstance(value, Scalar) or is_number(value):
+            require_kind(target, Element.i64 if type(value) is int else as_scalar(value).element)
+        return self.dialect.stored(self.e, value, target.element)
 
     def _lambda(self, node: ast.Lambda | ast.FunctionDef) -> object:
         return self.calls.nested(self, node)

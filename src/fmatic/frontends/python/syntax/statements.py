@@ -92,7 +92,7 @@ class Frame(Expressions):
         selection = Selection(self.e, owner, key)
         new = self._updated(node, selection.read())
         if selection.picks or selection.is_element:
-            selection.write(self.dialect.stored(self.e, new, owner.element))
+            selection.write(self.stored(new, owner))
 
     def _updated(self, node: ast.AugAssign, old: object) -> object:
         if isinstance(old, list):
