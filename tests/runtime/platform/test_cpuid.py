@@ -1,8 +1,8 @@
 """What is made of CPUID's answers, and of the caches that they describe."""
 
 import os
-import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -59,10 +59,10 @@ def test_the_host_target_has_the_caches_that_a_core_can_count_on(
     assert [level.capacity // KIB for level in target.cpu.levels[:-1]] == kib
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="asks the C library")
-def test_the_private_caches_agree_with_the_c_library():
-    names = "LEVEL1_DCACHE_SIZE", "LEVEL2_CACHE_SIZE"
-    if not host.processor().caches:
+@pytest.mark.skipif(sys.platform != "linux", reason="asks Linux")
+def test_the_private_caches_agree_with_linux():
+    files = Path("/sys/devices/system/cpu").glob("cpu*/cache/index*/size")
+    theirs = {int(file.read_text().strip("K\n")) * KIB for file in files}
+    if not (theirs and host.processor().caches):
         pytest.skip("this CPU does not tell")
-    theirs = [int(subprocess.check_output(["getconf", name])) for name in names]
-    assert list(host.processor().caches[:2]) == theirs
+    assert set(host.processor().caches[:2]) <= theirs

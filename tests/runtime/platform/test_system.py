@@ -173,13 +173,13 @@ def test_the_pool_runs_on_machs_semaphores(tmp_path):
     from tests.harness.dispatching import Adder, warmed
     mach = ctypes.CDLL({str(library)!r}, ctypes.RTLD_GLOBAL)
     x, before = np.ones(1_000_003), len(os.listdir("/proc/self/task"))
-    for add in [Adder()] * 5:
+    add, sleeps = Adder(), ctypes.c_uint.in_dll(mach, "sleeps")
+    while sleeps.value < 6:
         assert (warmed(add, x, x) == 2).all()
         time.sleep(0.02)
-    sleeps = ctypes.c_uint.in_dll(mach, "sleeps").value
-    print(len(os.listdir("/proc/self/task")) - before, sleeps > 0)
+    print(len(os.listdir("/proc/self/task")) - before)
     """
-    assert in_new_process(script, FMATIC_NUM_THREADS="3") == "2 True"
+    assert in_new_process(script, FMATIC_NUM_THREADS="3") == "2"
 
 
 @fm.kernel(signature="(n)->()")
