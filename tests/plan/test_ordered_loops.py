@@ -1,5 +1,7 @@
 """Loops whose iterations are tied together in ways that still leave room for vectors."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
@@ -56,6 +58,22 @@ def hands_on_what_changes(a, b):
         a[i] = x + p
         p = x
     return p
+
+
+def strided(a, b, step):
+    for i in range(len(b)):
+        a[i * step] += b[i]
+
+
+@pytest.mark.parametrize("step", [1, 0, 2, -1, 5])
+def test_a_stride_of_one_gets_vectors_and_any_other_its_answer(step):
+    made = fm.compile(fm.kernel(strided), "f64[m]", "f64[n]", "i64")
+    assert "vectorise" in made.schedule
+    found, expected, b = np.arange(100.0), np.arange(100.0), np.arange(45.0) ** 2
+    for function, a in [(made, found), (strided, expected)]:
+        with pytest.raises(IndexError) if step == 5 else nullcontext():
+            function(a, b, step)
+    np.testing.assert_array_equal(found, expected)
 
 
 IN_LANES = [reads_ahead, reads_ahead_backwards, hands_on, ordered_sum]

@@ -182,6 +182,17 @@ NESTS = Group(
             ],
             when=Survey.carries_flags,
         ),
+        Group(
+            [
+                Pass(
+                    "unit-strides",
+                    "opt.loops.canonical.unit_strides:version_unit_strides",
+                    "copy a loop for the case that a stride from the caller is 1",
+                    on=Devices.CPU,
+                ).then(SIMPLIFY)
+            ],
+            when=Survey.scales_an_index,
+        ),
         _REMOVE_CHECKS,
         Group(
             [

@@ -33,6 +33,7 @@ class Survey:
         self.tiny_in_formulas = False
         self.consumes = False  # what one loop wrote is used later, and not in a contraction
         self.stretches = False  # a subscript has a bool as a factor
+        self.scales = False  # an integer is multiplied by a variable, in a loop that no other holds
         self.stays = False  # some store keeps its address while a loop around it runs
         self.loaded: set[tuple[Op, Value]] = set()  # roots, with the innermost loop around
         self.stored: set[tuple[Op, Value]] = set()
@@ -56,6 +57,7 @@ class Survey:
                 self.buffers[op.result] = len(around)
             elif around and code is ops.MUL:
                 self.stretches |= any(map(_is_widened_bool, op.operands))
+                self.scales |= len(around) == 1 and all(known_int(x) is None for x in op.operands)
             elif around and code.effect is Effect.READ:
                 self._load(op, around)
             elif around and code.effect is Effect.WRITE:
@@ -133,6 +135,9 @@ class Survey:
     def selects_what_it_carries(self) -> bool:
         later = (value.op for loop in self.loops for value in loop.regions[0].ops[-1].operands)
         return any(op is not None and op.code is ops.SELECT for op in later)
+
+    def scales_an_index(self) -> bool:
+        return self.scales
 
     def hands_values_on(self) -> bool:
         """Whether some loop's next carried value is not made straight from the one before."""
