@@ -6,6 +6,7 @@ for a reason that the docs allow.
 
 import ast
 import math
+import operator
 import random
 import warnings
 from contextlib import suppress
@@ -22,7 +23,8 @@ ODD_FLOATS = (math.inf, -math.inf, math.nan)
 MASKS = ("255", "0xFFFFFFFF", "0x7FFFFFFFFFFFFFFF", "0xFFFFFFFFFFFFFFFF")
 VARIABLES = ("a", "b", "c", "d")
 # What Python says where a kernel gives IEEE 754's answer.
-_OF_FLOATS = ("float division", "float floor", "float modulo", "math domain", "math range")
+_OF_FLOATS = ("math domain", "math range")
+_DIVISIONS = {ast.Div: "truediv", ast.FloorDiv: "floordiv", ast.Mod: "mod"}
 
 
 def random_number_kernel(seed):
@@ -168,7 +170,11 @@ class _Witness(ast.NodeTransformer):
         return self.visit(ast.Assign([node.target], ast.BinOp(old, node.op, node.value)))
 
     def visit_BinOp(self, node):
-        return ast.Call(ast.Name("see", ast.Load()), [self.generic_visit(node)], [])
+        node = self.generic_visit(node)
+        if name := _DIVISIONS.get(type(getattr(node, "op", None))):
+            operands = [ast.Constant(name), node.left, node.right]
+            node = ast.Call(ast.Name("divide", ast.Load()), operands, [])
+        return ast.Call(ast.Name("see", ast.Load()), [node], [])
 
     visit_UnaryOp = visit_Call = visit_BinOp
 
@@ -176,6 +182,14 @@ class _Witness(ast.NodeTransformer):
         return ast.Assign(
             node.targets, ast.Call(ast.Name("see", ast.Load()), [self.visit(node.value)], [])
         )
+
+    def divide(self, name, a, b):
+        try:
+            return getattr(operator, name)(a, b)
+        except ZeroDivisionError:
+            if float in (type(a), type(b)):
+                raise _Undecided from None
+            raise
 
     def see(self, value):
         events, self.caught[:] = [str(warning.message) for warning in self.caught], []
@@ -191,7 +205,7 @@ class _Witness(ast.NodeTransformer):
         return value
 
     def run(self, text, arguments):
-        namespace = {"np": np, "math": math, "see": self.see}
+        namespace = {"np": np, "math": math, "see": self.see, "divide": self.divide}
         tree = ast.fix_missing_locations(self.visit(ast.parse(text)))
         exec(compile(tree, "<witness>", "exec"), namespace)
         with warnings.catch_warnings(record=True, action="always") as self.caught:

@@ -189,6 +189,9 @@ def _difference(kernel, function, expression, values, ulps):
     else:
         is_chosen = any(x in expression for x in ("max", "min", " and ", " or ", "**", "pow"))
         assert is_chosen or type(found) is type(expected)
+        if "**" in expression and np.iscomplexobj(expected):  # by the power's condition number
+            base, exponent = complex(values[0]) or 1, complex(values[-1]) if values[1:] else 2
+            ulps *= max(1, abs(exponent * cmath.log(base)))
         _assert_close(found, expected, ulps or 2 * ("abs" in expression))
 
 

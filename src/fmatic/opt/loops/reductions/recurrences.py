@@ -52,7 +52,8 @@ def _is_short_recurrence(loop: Op) -> bool:
         return False
     inside = list(body.walk())
     codes = {op.code for op in inside}
-    if len(inside) > _LARGEST_BODY or not codes.isdisjoint(_UNSUITED):
+    rare = sum(len(op.regions[1].ops) for op in inside if op.code is ops.IF and op.attr is not None)
+    if len(inside) - rare > _LARGEST_BODY or not codes.isdisjoint(_UNSUITED):
         return False
     if any(value.type.lanes > 1 for op in inside for value in op.operands + op.results):
         return False
