@@ -18,6 +18,11 @@ def binade(x: Any) -> Any:
     return (x.view(bits) & x.dtype.type(np.inf).view(bits)).view(x.dtype)
 
 
+def at_most(extent: int, limit: int) -> bool:
+    """`extent <= limit`. It is known while compiling if the code is for longer extents only."""
+    return extent <= limit
+
+
 def stop_gradient(x: Any) -> Any:
     """`fmatic.stop_gradient`."""
     return x

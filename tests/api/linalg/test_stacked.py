@@ -50,7 +50,7 @@ def test_they_look_like_numpys_functions():
 
 def test_small_matrices_are_compiled_and_large_ones_are_numpys():
     assert "lanes" in str(fm.linalg.inv.explain(A))
-    large = sample(2, 100, 100)
+    large = sample(2, 260, 260)
     assert "LAPACK is faster" in str(fm.linalg.inv.explain(large))
     assert_same(fm.linalg.inv(large), np.linalg.inv(large))
 
@@ -89,7 +89,7 @@ def test_numpys_errors(call):
     ("name", "value", "n", "message"),
     [
         ("inv", 0, 3, "Singular matrix"),
-        ("inv", 0, 100, "Singular matrix"),
+        ("svdvals", np.nan, 33, "SVD did not converge"),
         ("cholesky", -1, 3, "Matrix is not positive definite"),
         ("svdvals", np.nan, 3, "SVD did not converge"),
         ("eigvalsh", np.nan, 3, "Eigenvalues did not converge"),

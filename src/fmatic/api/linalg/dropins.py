@@ -23,30 +23,31 @@ def _svd_signature(options: Options) -> str:
 
 
 # `largest` is the order of the largest square matrix that is compiled for. It is measured, and does
-# not depend on the stack's length, since an item's bits must not.
+# not depend on the stack's length, since an item's bits must not. Above 96 it has to end a class of
+# sizes that share their code (`runtime/jit/layout.py`).
 
 
-@stacked(_solve_signature, largest=96)
+@stacked(_solve_signature, largest=256)
 def solve(a: Any, b: Any) -> Any:
     return np.linalg.solve(a, b)
 
 
-@stacked("(n,n)->(n,n)", largest=96)
+@stacked("(n,n)->(n,n)", largest=256)
 def inv(a: Any) -> Any:
     return np.linalg.inv(a)
 
 
-@stacked("(n,n)->()", largest=96)
+@stacked("(n,n)->()", largest=256)
 def det(a: Any) -> Any:
     return np.linalg.det(a)
 
 
-@stacked("(n,n)->(),()", largest=96)
+@stacked("(n,n)->(),()", largest=256)
 def slogdet(a: Any) -> Any:
     return np.linalg.slogdet(a)
 
 
-@stacked("(n,n)->(n,n)", largest=96)
+@stacked("(n,n)->(n,n)", largest=256)
 def cholesky(a: Any, /, *, upper: bool = False) -> Any:
     return np.linalg.cholesky(a, upper=upper)
 

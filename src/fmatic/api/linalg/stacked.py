@@ -155,9 +155,9 @@ class Stacked(DropIn):
             shapes += [(extent, extent) for extent in shapes[0]]
         if any(0 in np.shape(x) for x in matrices):
             return "an operand is empty"
+        longest = max(self.largest, SMALL_EXTENT)
         if self.convention.has_reference and any(
-            prod(shape) > self.largest**2 or max(shape, default=0) > SMALL_EXTENT
-            for shape in shapes
+            prod(shape) > self.largest**2 or max(shape, default=0) > longest for shape in shapes
         ):
             return f"LAPACK is faster for matrices that are larger than {self.largest} squared"
         return ""

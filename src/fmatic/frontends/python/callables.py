@@ -63,6 +63,7 @@ BY_NAME: dict[tuple[str, str], Function] = {
     ("fmatic", "derivative_order"): lambda e: e.derivatives,
     ("fmatic", "no_derivative"): steering.no_derivative,
     ("fmatic", "binade"): linear_algebra.binade,
+    ("fmatic", "at_most"): linear_algebra.at_most,
     ("numpy", "erf"): partial(table.universal, "erf", 1),  # SciPy's, whose type is NumPy's ufunc
     ("numba", "prange"): python.range_,
 }

@@ -14,7 +14,7 @@ from fmatic.library.linalg.elements import (
     squared,
     times,
 )
-from fmatic.library.primitives import fence
+from fmatic.library.primitives import at_most, fence
 
 _LARGEST_UNBLOCKED = 96  # rows; up to here a matrix stays in the nearer caches
 _BLOCK = 32  # columns
@@ -37,7 +37,7 @@ def _by_columns(m: Matrix) -> Matrix:
 
 def eliminate(m: Matrix, rhs: Matrix) -> Number:
     """LU with row pivoting, in place. Exchanges the rows of `rhs` too, and gives the parity."""
-    if len(m) <= _LARGEST_UNBLOCKED:
+    if at_most(len(m), _LARGEST_UNBLOCKED):
         return _eliminate_columns(m, rhs)
     is_odd: Number = np.False_
     for start in range(0, len(m), _BLOCK):
@@ -94,7 +94,7 @@ def _noise_level(m: Matrix) -> Number:
 
 def substitute(lower: Matrix, x: Matrix, has_unit_diagonal: bool) -> None:
     """Solves with a lower triangle, in place."""
-    if len(x) <= _LARGEST_UNBLOCKED:
+    if at_most(len(x), _LARGEST_UNBLOCKED):
         _substitute_rows(lower, x, has_unit_diagonal)
         return
     for start in range(0, len(x), _BLOCK):
@@ -131,7 +131,7 @@ def solved(a: Matrix, b: Matrix) -> tuple[Matrix, Number]:
 def cholesky_lower(a: Matrix) -> tuple[Matrix, Number]:
     """From the lower triangle. Also gives whether a pivot is negative, or lost in rounding."""
     n, lower = len(a), np.zeros(a.shape, a.dtype)
-    if n <= _LARGEST_UNBLOCKED:
+    if at_most(n, _LARGEST_UNBLOCKED):
         return lower, _cholesky_columns(a, lower, a, 0)
     is_indefinite: Number = np.False_
     for start in range(0, n, _BLOCK):

@@ -17,6 +17,7 @@ from fmatic.frontends.python.numpy import reductions
 from fmatic.frontends.python.numpy.creation import as_array, as_operand, in_type
 from fmatic.frontends.python.numpy.elementwise import ufunc
 from fmatic.frontends.python.numpy.shapes import axis_numbers, expand_dims, moveaxis
+from fmatic.frontends.python.python_builtins import python_bool
 from fmatic.frontends.python.refusals import BadType, BadValue
 from fmatic.frontends.python.syntax.merges import Variables
 from fmatic.frontends.python.values import recipes
@@ -32,6 +33,7 @@ from fmatic.frontends.python.values.kinds import (
     regrouped,
 )
 from fmatic.frontends.python.values.scalars import (
+    as_index,
     as_scalar,
     computing_type,
     convert,
@@ -41,7 +43,7 @@ from fmatic.frontends.python.values.scalars import (
     static_int,
 )
 from fmatic.ir import ops
-from fmatic.ir.core import Flags, constant, known_int
+from fmatic.ir.core import Flags, constant, i64, known_int
 from fmatic.ir.dtypes import dtype_of
 from fmatic.ir.errors import CompileError
 from fmatic.ir.signature import Element
@@ -314,6 +316,12 @@ def binade(e: Emitter, number: object) -> Scalar:
     exponent = e.convert(ops.BITCAST, constant(x.value.type, math.inf), integer)
     bits = e.apply(ops.AND, e.convert(ops.BITCAST, x.value, integer), exponent)
     return Scalar(x.element, e.convert(ops.BITCAST, bits, x.value.type))
+
+
+def at_most(e: Emitter, extent: object, limit: int) -> object:
+    value = as_index(e, extent)
+    is_longer = e.is_nonnegative(value, i64(limit + 1))
+    return not is_longer and python_bool(e.compare(ops.SLE, value, i64(limit)))
 
 
 def lookup(function: object, inline: Inline) -> Callable[..., object] | None:
