@@ -22,37 +22,37 @@ def _svd_signature(options: Options) -> str:
     return "(m,n)->(m,p),(k),(q,n)" if options["compute_uv"] else "(m,n)->(k)"
 
 
-# `largest` is the order of the largest square matrix that is compiled for. It is measured, and does
-# not depend on the stack's length, since an item's bits must not. Above 96 it has to end a class of
-# sizes that share their code (`runtime/jit/layout.py`).
+# `largest` is the order of the largest square matrix that is compiled for, and `complex` the same
+# where that differs. They are measured, and do not depend on the stack's length, since an item's
+# bits must not. Above 96, one has to end a class of sizes that share code (`jit/layout.py`).
 
 
-@stacked(_solve_signature, largest=256)
+@stacked(_solve_signature, largest=256, complex=64)
 def solve(a: Any, b: Any) -> Any:
     return np.linalg.solve(a, b)
 
 
-@stacked("(n,n)->(n,n)", largest=256)
+@stacked("(n,n)->(n,n)", largest=256, complex=96)
 def inv(a: Any) -> Any:
     return np.linalg.inv(a)
 
 
-@stacked("(n,n)->()", largest=256)
+@stacked("(n,n)->()", largest=256, complex=64)
 def det(a: Any) -> Any:
     return np.linalg.det(a)
 
 
-@stacked("(n,n)->(),()", largest=256)
+@stacked("(n,n)->(),()", largest=256, complex=64)
 def slogdet(a: Any) -> Any:
     return np.linalg.slogdet(a)
 
 
-@stacked("(n,n)->(n,n)", largest=256)
+@stacked("(n,n)->(n,n)", largest=256, complex=64)
 def cholesky(a: Any, /, *, upper: bool = False) -> Any:
     return np.linalg.cholesky(a, upper=upper)
 
 
-@stacked(_qr_signature, largest=64)
+@stacked(_qr_signature, largest=64, complex=48)
 def qr(a: Any, mode: Any = "reduced") -> Any:
     return np.linalg.qr(a, mode)
 

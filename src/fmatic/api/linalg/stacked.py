@@ -86,11 +86,13 @@ class _Doubt(LinAlgError):
 class Stacked(DropIn):
     convention: _Convention
 
-    def __init__(self, signature: GufuncSignature, largest: int, function: FunctionType) -> None:
+    def __init__(
+        self, signature: GufuncSignature, largest: int, complex: int, function: FunctionType
+    ) -> None:
         home = "scipy" if function.__name__ == "expm" else "numpy"
         summary = f"`{home}.linalg.{function.__name__}`, with its arguments, results and errors."
         super().__init__(_Convention(function, signature), summary)
-        self.largest = largest
+        self.largest, self.largest_complex = largest, complex
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         with suppress(_Doubt):
@@ -155,16 +157,17 @@ class Stacked(DropIn):
             shapes += [(extent, extent) for extent in shapes[0]]
         if any(0 in np.shape(x) for x in matrices):
             return "an operand is empty"
-        longest = max(self.largest, SMALL_EXTENT)
+        largest = self.largest_complex if any(map(np.iscomplexobj, matrices)) else self.largest
+        longest = max(largest, SMALL_EXTENT)
         if self.convention.has_reference and any(
-            prod(shape) > self.largest**2 or max(shape, default=0) > longest for shape in shapes
+            prod(shape) > largest**2 or max(shape, default=0) > longest for shape in shapes
         ):
-            return f"LAPACK is faster for matrices that are larger than {self.largest} squared"
+            return f"LAPACK is faster for matrices that are larger than {largest} squared"
         return ""
 
     def for_types(self, args: Sequence[object], kwargs: Keywords) -> Run:
         return self.convention.item_kernel(args, kwargs).for_types(args, kwargs)
 
 
-def stacked(signature: GufuncSignature, largest: int) -> Callable[[Any], Stacked]:
-    return partial(Stacked, signature, largest)
+def stacked(signature: GufuncSignature, largest: int, complex: int = 0) -> Callable[[Any], Stacked]:
+    return partial(Stacked, signature, largest, complex or largest)
