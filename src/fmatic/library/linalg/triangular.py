@@ -21,7 +21,10 @@ _BLOCK = 32  # columns
 
 
 def _subtract_product(c: Matrix, a: Matrix, b: Matrix) -> None:
-    """`c -= a @ b`, with no temporary. Neither factor shares memory with `c`."""
+    """Neither factor shares memory with `c`."""
+    if c.dtype.kind == "c":  # for which `@` has better code than these loops, despite its temporary
+        c -= a @ b
+        return
     for i in range(len(c)):
         for j in range(c.shape[1]):
             total = c[i, j]
