@@ -110,6 +110,17 @@ def test_the_order_of_a_norm_may_be_an_argument():
     check(kernel, sample(2, 2), 2.5, raises=ValueError)
 
 
+def test_a_first_power_is_the_array_itself():
+    def cleared(a):
+        la.matrix_power(a, 1)[0] = 0
+
+    check(cleared, sample(2, 2))
+
+
+def test_the_norm_of_bfloat16_is_a_float64():
+    check(lambda x: la.norm(x), sample(5).astype(require_module("ml_dtypes").bfloat16), ulps=2)
+
+
 def test_least_squares_has_residuals_only_at_full_rank():
     kernel = fm.kernel(fitted)
     assert check(kernel, TALL, sample(6, 2), 1e-9, ulps=100)[1] == 2

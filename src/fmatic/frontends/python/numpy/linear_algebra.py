@@ -71,7 +71,8 @@ def _numpy_type(array: Array) -> Element:
 
 
 def _inexact_type(array: Array) -> Element:
-    return array.element if array.element.part.is_float else Element.f64
+    is_numpys = array.element.part.is_float and array.element is not Element.bf16
+    return array.element if is_numpys else Element.f64
 
 
 def _scipy_type(array: Array) -> Element:
@@ -243,7 +244,8 @@ def _matrix_power(inline: Inline, e: Emitter, a: object, n: object) -> object:
         n = _static(e, n, "n")
     is_inverted = isinstance(n, (int, np.integer)) and n < 0
     type_of = _numpy_type if is_inverted else lambda x: x.element
-    return _Entry(functions.matrix_power, type_of=type_of, widens=False)(inline, e, array, n)
+    power = _Entry(functions.matrix_power, type_of=type_of, widens=False)(inline, e, array, n)
+    return array if n == 1 else power  # the array itself, as in NumPy
 
 
 def _lstsq(inline: Inline, e: Emitter, a: object, b: object, rcond: object = None) -> object:
