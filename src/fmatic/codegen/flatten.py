@@ -10,7 +10,7 @@ from fmatic.codegen.passing import Seat, argument_seats, result_places
 from fmatic.ir import ops
 from fmatic.ir.core import Function, Op, Passing, Region, Role, Value, i64, known_int
 from fmatic.ir.ops import BUFFER_ALIGNMENT
-from fmatic.ir.types import BOOL, I8, I16, I32, I64, Type
+from fmatic.ir.types import BOOL, F64, I8, I16, I32, I64, Type
 from fmatic.machine.backend import CpuTarget
 from fmatic.machine.instructions import (
     BANK_SIZE,
@@ -275,6 +275,13 @@ class _Flattener:
     def send(self, arguments: Sequence[Value], passing: Passing | None) -> dict[int, Reg]:
         """Stores the arguments that go on the stack, and gives the others by their places."""
         selector, routine, passed = self.selector, self.routine, {}
+        if passing and self.target.convention.shadow_space:
+            # There a variadic function finds even its floats in the integer registers.
+            pairs = zip(arguments, passing.roles, strict=True)
+            arguments = [
+                self.compute(ops.BITCAST, I64, x) if x.type is F64 and role & Role.VARIADIC else x
+                for x, role in pairs
+            ]
         seats = self.seats(arguments, passing)
         for argument, (place, offset, size, role) in zip(arguments, seats, strict=True):
             reg = self.extended(argument, bool(role & Role.UNSIGNED))

@@ -6,6 +6,7 @@ code that runs in sequence never nests. Nothing falls out of a loop or block: ea
 which also carry the values that later code reads from inside.
 
 A cycle that can be entered at several nodes first gets one header, which is told where to go on.
+So do the many cases of a `switch` that fall into each other.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ from fmatic.ir.errors import CompileError, Location
 from fmatic.ir.types import I64, Type
 
 DEEPEST = 64  # loops, blocks and branches, one inside the other
+_MOST_JOINS = DEEPEST // 2  # after one node, each of which takes a block
 
 
 class ScopeError(CompileError):
@@ -41,25 +43,34 @@ class Node:
     Of two edges, the first is taken where `condition` holds.
     """
 
-    __slots__ = ("condition", "edges", "location", "region")
+    __slots__ = ("condition", "edges", "is_case", "location", "region")
 
     def __init__(self, types: Iterable[Type] = (), location: Location | None = None) -> None:
         self.region = Region(types)
         self.location = location
         self.condition: Value | None = None
         self.edges: Sequence[Edge] = ()
+        self.is_case = False  # a further test of a `switch`, which defines nothing for other nodes
 
 
 def structure(entry: Node, body: Region) -> None:
     """Appends to `body` the graph from `entry`, which no edge enters. The nodes are used up."""
-    try:
-        layout = _Layout(entry)
-    except _Irreducible:
-        _merge_entries(entry)
-        layout = _Layout(entry)
+    layout = _laid_out(entry)
+    if crowds := [joins for joins in layout.joins.values() if len(joins) > _MOST_JOINS]:
+        for joins in crowds:
+            _dispatcher(joins, layout.sources)
+        layout = _laid_out(entry)
     emitter = _Emitter(layout)
     emitter.run(entry, body, 0)
     _Scopes(emitter.replaced).close(body)
+
+
+def _laid_out(entry: Node) -> _Layout:
+    try:
+        return _Layout(entry)
+    except _Irreducible:
+        _merge_entries(entry)
+        return _Layout(entry)
 
 
 def _reverse_postorder(entry: Node, within: Container[Node] | None = None) -> list[Node]:
@@ -194,6 +205,12 @@ class _Layout:
         if left is not None:
             self.exits.setdefault(left, []).append(node)
         elif others:
+            # The cases that fall into each other belong together, whichever test they follow.
+            while (
+                dominator.is_case
+                and self.headers[self.dominator[dominator]] == self.headers[dominator]
+            ):
+                dominator = self.dominator[dominator]
             self.joins.setdefault(dominator, []).append(node)
         return left or dominator
 

@@ -40,3 +40,17 @@ def test_tangled_control(level, tmp_path):
     for compiled in load_c(tmp_path, source, level).values():
         for n in (0, 1, 5, 20):
             assert_same_bits(compiled, expected, arguments(n))
+
+
+@pytest.mark.parametrize("level", ["-O0", "-O2"])
+def test_many_cases_that_fall_through(level, tmp_path):
+    source = tmp_path / "cases.c"
+    cases = "".join(
+        f"case {n}: k[{n % 64}] += k[1] ^ {n}; {'break;' * (n % 9 == 0)}" for n in range(150)
+    )
+    source.write_text(
+        f"int f(int n, int *k, double *x) {{ switch (n) {{ {cases} }} return k[2]; }}"
+    )
+    compiled, expected = load_c(tmp_path, source, level)["f"], reference(tmp_path, source)
+    for n in (0, 1, 64, 149, 150):
+        assert_same_bits(compiled, expected, arguments(n))

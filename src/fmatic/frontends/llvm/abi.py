@@ -141,8 +141,6 @@ class Layout:
         ):
             sent = self._sent(e, parameter, arguments[at])
             is_extra = header.named is not None and at >= header.named
-            if is_extra and self.platform.system == "windows":
-                sent = [e.convert(ops.BITCAST, x, I64) if x.type is types.F64 else x for x in sent]
             passed += sent
             roles += [role | Role.VARIADIC * is_extra for _, role in slots]
         if header.named == len(arguments):  # the back end must still see that it is variadic

@@ -341,6 +341,7 @@ class _Translator:
             tests = [e.apply(ops.EQ, value, case) for case in cases[label]]
             self.node.condition = reduce(lambda a, b: e.apply(ops.OR, a, b), tests)
             rest = Node(location=e.location)
+            rest.is_case = True
             self.node.edges = [edges[label], Edge(rest)]
             self.node, e.region = rest, rest.region
         self.node.edges = [edges[default]]
