@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Sequence
 from itertools import combinations
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fmatic.api.call.callee import Callee, LiveDevice
-from fmatic.api.call.copies import paths_of, with_conversions, with_spare_outs
 from fmatic.api.call.request import Handover, Operand, Request, Routine, Run
+from fmatic.late import Late
 from fmatic.lock import LOCK
 from fmatic.machine.target import Target
 from fmatic.runtime.arrays import Array, overlap
@@ -18,6 +18,11 @@ from fmatic.runtime.entry.sources import Alike
 from fmatic.runtime.jit.layout import Layout
 from fmatic.runtime.jit.specialisation import Specialisation
 from fmatic.runtime.platform.host import host_target
+
+if TYPE_CHECKING:
+    from fmatic.api.call import copies
+else:
+    copies = Late("fmatic.api.call.copies")
 
 _DATA = list, tuple, int, float, complex, np.number
 
@@ -41,8 +46,9 @@ class Host(LiveDevice):
         function, args, kwargs = self.function, request.call.args, request.call.kwargs
         decision = self.decision(request)
         function.note_writes(operand.source for operand in decision.written)
-        if converting := with_conversions(function, decision):
-            if any(x.converter and not isinstance(x.given, _DATA) for x in decision.operands):
+        converted = [operand.given for operand in decision.operands if operand.converter]
+        if converted and (converting := copies.with_conversions(function, decision)):
+            if not all(isinstance(given, _DATA) for given in converted):
                 return converting(*args, **kwargs)
             alike = Alike(any_shape=True, by_value=False, converted=converting.paths)
             return function.forward(converting.if_unwritten, args, kwargs, alike)
@@ -53,8 +59,8 @@ class Host(LiveDevice):
         code = specialisation_of(decision.routine, self.target)
         if pairs := _overlapping(decision):
             code.bind([operand.value for operand in decision.operands])  # which names other faults
-            if separating := with_spare_outs(function, pairs, np.empty_like):
-                paths = paths_of(next(pair for pair in pairs if any(x.is_out for x in pair)))
+            if separating := copies.with_spare_outs(function, pairs, np.empty_like):
+                paths = copies.paths_of(next(pair for pair in pairs if any(x.is_out for x in pair)))
                 if len(paths) < 2:  # the other is a global
                     return separating(*args, **kwargs)
                 alike = Alike(any_shape=True, by_value=False, overlapping=paths)

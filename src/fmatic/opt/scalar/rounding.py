@@ -13,20 +13,26 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from fmatic.ir import ops, remarks
 from fmatic.ir.core import Constant, Flags, Function, Op, Region, Value
 from fmatic.ir.fold import fold
 from fmatic.ir.ops import Effect
+from fmatic.late import Late
 from fmatic.machine.cost import Work, cost
 from fmatic.machine.cpu import Kind
 from fmatic.machine.patterns import signed
 from fmatic.machine.target import Target
 from fmatic.opt.rules import relaxed
-from fmatic.opt.rules.chains import find_chain
 from fmatic.opt.rules.exact import x
 from fmatic.opt.rules.pattern import Match, Node, Variable
 from fmatic.opt.scalar.dce import remove_dead_code
+
+if TYPE_CHECKING:
+    from fmatic.opt.rules import chains
+else:
+    chains = Late("fmatic.opt.rules.chains")
 
 _CARRIED = 1e9  # when a value from the previous iteration is ready: later than any other
 _SUMS = (ops.FADD, ops.FSUB)
@@ -215,7 +221,7 @@ class _Settler:
         before = self.latest(op.operands) + self.latency[ops.FADD]
         limit = before if before >= _CARRIED else before + 2 * step
         for side in sorted((0, 1), key=lambda side: self.ready[op.operands[side]]):
-            chain = find_chain(op, side, self.is_private)
+            chain = chains.find_chain(op, side, self.is_private)
             if chain is None:
                 continue
             products = sorted(chain.products, key=lambda p: self.latest(p[0].operands[:2]))
