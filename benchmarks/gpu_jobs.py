@@ -94,6 +94,29 @@ column_sums = fm.kernel(lambda x: x.sum(axis=0))
 row_sums = fm.kernel(lambda x: x.sum(axis=1))
 
 
+@fm.kernel(signature="(3,3)->()")
+def energy(f):
+    """A neo-Hookean solid's."""
+    log_volume = np.log(_determinant(f))
+    return ((f * f).sum() - 3) / 2 - log_volume + log_volume**2
+
+
+def _determinant(f):
+    minors = [
+        f[1, (j + 1) % 3] * f[2, (j + 2) % 3] - f[1, (j + 2) % 3] * f[2, (j + 1) % 3]
+        for j in range(3)
+    ]
+    return f[0, 0] * minors[0] + f[0, 1] * minors[1] + f[0, 2] * minors[2]
+
+
+def stress_of_tensors(torch, f):
+    def one(f):
+        log_volume = torch.log(_determinant(f))
+        return ((f * f).sum() - 3) / 2 - log_volume + log_volume**2
+
+    return torch.func.vmap(torch.func.grad(one))(f)
+
+
 def _make_definite(torch, a):
     a.copy_(a @ a.mT / a.shape[-1] + torch.eye(a.shape[-1], device=a.device))
 
@@ -183,6 +206,13 @@ JOBS = [
     ),
     *map(partial(_factorisation, "inv"), (3, 6, 12, 16), (41, 49, 81, 86)),
     *(_factorisation(name, n) for name in ("det", "cholesky", "eigvalsh") for n in (3, 12)),
+    Job(
+        "stress",
+        fm.grad(energy),
+        _floats((2_800_000, 3, 3)),
+        [stress_of_tensors],
+        prepare=_make_definite,
+    ),
     Job(
         "points-3x3",
         fm.matmul,

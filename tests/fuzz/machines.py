@@ -54,11 +54,11 @@ class Machine:
 
     @classmethod
     def random(cls, seed, reach):
-        """`reach` is "host", "cpus" or "all"."""
+        """`reach` is "host", "cpus", "gpus" or "all"."""
         source = random.Random(f"machine {seed}")
         names = [n for n in targets.CPUS if X86_TARGETS or n in targets.arm.MODELS]
         here = [name for name in names if host.can_run(targets.lookup(name))]
-        if reach == "all" and source.random() < 0.12:
+        if reach == "gpus" or (reach == "all" and source.random() < 0.12):
             return cls(source.choice(targets.GPUS))
         name = source.choice(here if reach == "host" or source.random() < 0.2 else names)
         return cls(

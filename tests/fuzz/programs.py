@@ -28,6 +28,7 @@ from tests.harness.random_kernels import from_text, random_kernel
 from tests.harness.random_loop_kernels import EXTENTS, random_loop_kernel
 from tests.harness.random_mlir import random_generic, random_vector_code
 from tests.harness.random_number_kernels import check_numbers, random_number_kernel
+from tests.harness.random_row_kernels import random_row_kernel
 from tests.harness.random_view_kernels import random_view_kernel
 from tests.harness.running import compiled
 from tests.harness.wasm import Pair
@@ -118,6 +119,39 @@ def _matches_python(text, arguments, machine):
 
 def mixed_kernel(seed, machine):
     _matches_python(*random_kernel(seed), machine)
+
+
+def row_kernel(seed, machine):
+    text, arguments = random_row_kernel(seed)
+    print(text, einsums.Einsum("", arguments))
+    function = from_text(text)
+    expected, after = outcome(function, *arguments)
+    for found, copies in machine.outcomes(fm.kernel(function, fastmath={"reassoc"}), *arguments):
+        if isinstance(expected, type):  # after an error, other rows may or may not have run
+            assert found is expected
+            continue
+        answers = [x if isinstance(x, tuple) else [x] * (x is not None) for x in (found, expected)]
+        for pair in zip([*answers[0], *copies], [*answers[1], *after], strict=True):
+            _assert_equal(*pair)
+
+
+def matrix_items(seed, machine):
+    """Items that are large enough for tensor cores, with something on each side of the product."""
+    source, numbers = random.Random(f"matrices {seed}"), np.random.default_rng(seed)
+    m, k, n = (source.choice([8, 13, 16, 17, 24, 32, 40]) for _ in range(3))
+    left, right = source.choice(["a", "a", "(a + a)"]), source.choice(["b", "b[::-1]", "(-b)"])
+    formula = source.choice(["{} @ {}", "np.maximum({} @ {}, 0) + c", "({1}.T @ {0}.T).T - c"])
+    text = f"def f(a, b, c):\n    return {formula.format(left, right)}\n"
+    dtype, count = source.choice(["f2", "f8"]), source.choice([(), (1,), (5,)])
+    shapes = [(*count, m, k), (*source.choice([(), count]), k, n), (m, n)]
+    a, b, c = (numbers.integers(-2, 3, shape).astype(dtype) for shape in shapes)
+    a = a.mT.copy().mT if source.random() < 0.3 else a
+    print(text, einsums.Einsum("", [a, b, c]))
+    function = from_text(text)
+    expected = np.vectorize(function, signature="(m,k),(k,n),(m,n)->(m,n)")(a, b, c)
+    kernel = fm.kernel(function, signature="(m,k),(k,n),(m,n)->(m,n)")
+    for result, _ in machine.outcomes(kernel, a, b, c):
+        _assert_equal(result, expected)
 
 
 def loop_kernel(seed, machine):
@@ -283,6 +317,8 @@ KINDS = {
     "einsum": (einsum, 16, "all"),
     "varied-calls": (varied_calls, 1, "host"),
     "item-kernel": (item_kernel, 8, "all"),
+    "row-kernel": (row_kernel, 2, "gpus"),
+    "matrix-items": (matrix_items, 1, "gpus"),
     "loop-kernel": (loop_kernel, 2, "cpus"),
     "relaxed-kernel": (relaxed_kernel, 2, "cpus"),
     "mixed-kernel": (mixed_kernel, 1, "cpus"),

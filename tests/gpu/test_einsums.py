@@ -97,7 +97,7 @@ def test_views_that_start_between_wide_accesses(gpu, dtype, extent):
 @pytest.mark.parametrize("extent", [3, 8])
 def test_long_stacks_keep_their_order_with_the_librarys_work(each_gpu, extent, monkeypatch):
     """Each block takes several tiles, and each result is dropped while work on it is queued."""
-    monkeypatch.setattr(launch, "_MOST_BLOCKS", 2)
+    monkeypatch.setattr(launch, "MOST_BLOCKS", 2)
     elements = 30_000_000 if ON_REAL_GPU else 5000
     (a,) = operands("nij", "f4", n=elements // extent**2, rest=extent)
     with each_gpu.side_stream():

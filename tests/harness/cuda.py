@@ -103,7 +103,7 @@ class Driver:
         return _OK, len(self._handles)
 
     def cuGetProcAddress(self, symbol, cudaVersion, flags):
-        function = {b"cuCtxGetCurrent": self._current, b"cuLaunchKernelEx": self._launch}[symbol]
+        function = {b"cuLaunchKernelEx": self._launch}[symbol]
 
         def guarded(*arguments):
             try:
@@ -119,9 +119,6 @@ class Driver:
     def CUresult(self, number):
         raise self._error
 
-    def _current(self, place):
-        ctypes.c_void_p.from_address(place).value = self.contexts[-1] + 1 if self.contexts else 0
-
     def _launch(self, config, handle, params, extra):
         (device, module, name), words = (
             self._handles[handle - 1],
@@ -132,7 +129,9 @@ class Driver:
             words[:7],
             words[8] | words[9] << 32,
         )
-        assert device == self.contexts[-1] and stream and not extra and not any(words[10:13])
+        if self.contexts[-1:] != [device]:
+            return 400  # an invalid handle
+        assert stream and not extra and not any(words[10:13])
         assert others == [1, 1, function.threads, 1, 1, 0] and 0 < x < 2**31
         pointers = (ctypes.c_void_p * len(function.sizes)).from_address(params)
         data = map(ctypes.string_at, pointers, function.sizes)

@@ -22,9 +22,9 @@ def members(block, operand, threads):
 
 def shuffle(block, words, operands, threads):
     values, other, bounds = (block.read(x, "u32", threads).astype("i8") for x in operands[1:4])
-    masks, lanes, fixed = members(block, operands[4], threads), threads % WARP, bounds >> 8
-    assert (bounds & 0xFF == WARP - 1).all()
-    sources = {"bfly": lanes ^ other, "idx": lanes & fixed | other & ~fixed}[words[2]] % WARP
+    masks, lanes = members(block, operands[4], threads), threads % WARP
+    assert words[1:3] == ["sync", "bfly"] and (bounds == WARP - 1).all()
+    sources = (lanes ^ other) % WARP
     if not (masks >> sources & 1).all():
         raise Fault("a shuffle reads a lane that takes no part")
     picked = values[np.searchsorted(threads, threads - lanes + sources)]

@@ -244,6 +244,7 @@ def test_the_simulated_driver_has_the_real_signatures():
         )
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_real_tensors_are_read_as_the_simulated_ones_are():
     torch = require_module("torch")
     assert (
@@ -260,13 +261,23 @@ def test_real_tensors_are_read_as_the_simulated_ones_are():
         assert not library.obstacle(torch.nn.Parameter(stack))
     assert library.form(stack.clone()) == library.form(stack) != library.form(view)
     assert "sparse" in str(library.obstacle(stack.to_sparse())) and not library.obstacle(stack)
+    recognises = library.recogniser([stack, stack], 0)
+    assert recognises([stack, stack]) and recognises([stack.clone(), stack + 1])
+    others = [view, stack.float(), stack[1:], torch._neg_view(stack), torch.nn.Parameter(stack), 1]
+    assert not any(recognises([stack, other]) for other in others) and not recognises([stack])
+
+    def look(x):
+        seen.append(library.obstacle(x) and not recognises([x, x]))
+        return x
+
     seen = []
     make_fx = require_module("torch.fx.experimental.proxy_tensor").make_fx
-    make_fx(lambda x: seen.append(library.obstacle(x)) or x)(stack)
-    torch.func.vmap(lambda x: seen.append(library.obstacle(x)) or x)(stack)
+    make_fx(look)(stack)
+    torch.func.vmap(look)(stack[None])
+    torch.jit.trace(look, stack, check_trace=False)
     with torch.autograd.forward_ad.dual_level():
-        seen.append(library.obstacle(torch.autograd.forward_ad.make_dual(stack, stack)))
-    assert len(seen) == 3 and all(seen)
+        look(torch.autograd.forward_ad.make_dual(stack, stack))
+    assert len(seen) == 4 and all(seen)
 
 
 def test_a_cpu_user_imports_none_of_it():

@@ -25,7 +25,12 @@ ROW = BANKS * WORD
 SECTOR = 32  # bytes that global memory moves at a time
 WIDEST = 16  # bytes in one thread's access
 MOST_LANES = 4  # of that access
+# For each multiprocessor, of those that linger or whose number only the device can tell.
+MOST_BLOCKS = 64
+PLACES = 3  # parameters that tell a thread where it is
 MOST_THREADS = 1024  # in a block
+REGISTER_FILE = 1 << 16  # words, for all the threads on a multiprocessor
+MOST_REGISTERS = 255  # of a thread
 MOST_SHARED = 48 << 10  # bytes that a block may declare
 MOST_LOCAL = 16 << 10  # for one thread's temporaries; the driver sets it aside for every thread
 
@@ -35,10 +40,9 @@ FETCH = Symbol("gpu.fetch")  # into shared memory, some time before the thread's
 AWAIT = Symbol("gpu.await")
 FLUSH = Symbol("gpu.flush")  # out of shared memory
 BARRIER = Symbol("gpu.barrier")  # its operands are the arrays that other threads may have changed
-# The next three start with an i32 that has a bit for each lane of the warp that takes part.
+# The next two start with an i32 that has a bit for each lane of the warp that takes part.
 WARP_BARRIER = Symbol("gpu.warp_barrier")  # then the arrays, as for `BARRIER`
 EXCHANGE = Symbol("gpu.exchange")  # value, n: gives the value of the lane whose number is ours ^ n
-BROADCAST = Symbol("gpu.broadcast")  # value, n, lanes: gives that of lane n of our group of lanes
 # pointer, value, condition: if that holds, combines the value into global memory atomically.
 ATOMICS = {
     code: Symbol(f"gpu.atomic_{code}")
@@ -48,6 +52,24 @@ ATOMICS = {
 # Lane 8b + r points to row r of block b. Lane 4r + c gets columns 2c and 2c + 1 of row r.
 LOAD_BLOCKS = Symbol("gpu.load_blocks")
 LOAD_TRANSPOSED = Symbol("gpu.load_transposed")
+
+
+class Card(NamedTuple):
+    """The GPU that stands for a target in predictions."""
+
+    name: str
+    multiprocessors: int
+    clock: float  # under load
+    bandwidth: float  # of a copy, in bytes read and written
+    shared: int  # bytes on a multiprocessor
+    doubles: float  # warps' float64 operations that it starts in a cycle
+
+
+# The H100's bandwidth was measured. The A100's is the same share of its data sheet's figure.
+CARDS = {
+    "sm_80": Card("A100", 108, 1.41e9, 1.8e12, 164 << 10, 1.0),
+    "sm_90": Card("H100", 132, 1.755e9, 3.0e12, 228 << 10, 2.0),
+}
 
 
 class Mma(NamedTuple):
@@ -82,6 +104,7 @@ class Launch(NamedTuple):
     name: str
     threads: int  # in a block, exactly
     blocks: Size | None  # that have work to do; None where only the device can tell
+    lingers: bool  # a block has work to do once, and so should take several turns
     need: Function  # gives a `Need`, from the function's parameters; it reads only the integers
     scratch: frozenset[int]  # the numbers of the scratch arrays that it uses
 
@@ -110,5 +133,9 @@ class DeviceCode(MachineCode):
     """`image` is PTX. The rest is of the module's first function."""
 
     _: KW_ONLY
-    launches: tuple[Launch, ...]
+    kernels: tuple[Kernel, ...]
     scratch: tuple[Size, ...]
+
+    @property
+    def launches(self) -> list[Launch]:
+        return [kernel.launch for kernel in self.kernels]

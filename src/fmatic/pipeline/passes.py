@@ -332,6 +332,17 @@ OPTIMISING: list[Row] = [
         takes=("threaded",),
         whole_module=True,
     ),
+    Group(
+        [
+            Pass(
+                "recompute",
+                "opt.loops.canonical.recomputation:recompute_temporaries",
+                "compute a long temporary again where it is read (rematerialisation)",
+                on=Devices.GPU,
+            ).then(SIMPLIFY)
+        ],
+        times=_DEEPEST,
+    ),
     # Before planning, so that the formulas are vectorised and priced like any other code.
     Pass(
         "maths",

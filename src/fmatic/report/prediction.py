@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
+from typing import TYPE_CHECKING
 
 from fmatic.analysis.dependence import Dependences
 from fmatic.codegen.summary import CodeSummary
@@ -13,6 +14,7 @@ from fmatic.ir import ops, remarks
 from fmatic.ir.core import Module, Op
 from fmatic.ir.errors import Location
 from fmatic.ir.signature import ArrayType, Program, evaluate
+from fmatic.late import Late
 from fmatic.machine.backend import CpuTarget
 from fmatic.machine.cost import Work, cost, level_holding
 from fmatic.machine.cpu import Cpu, Kind
@@ -22,6 +24,11 @@ from fmatic.pipeline import driver
 from fmatic.pipeline.options import Options
 from fmatic.plan.schedule.describe import PartsRemark, PlanRemark
 from fmatic.report.census import Census, Owner
+
+if TYPE_CHECKING:
+    from fmatic.report import gpu_model
+else:
+    gpu_model = Late("fmatic.report.gpu_model")
 
 _ACCESSES = ("load", "store")
 _MOVERS = (Kind.LOAD, Kind.MASKED_LOAD, Kind.STORE, Kind.MASKED_STORE)
@@ -85,6 +92,9 @@ class Prediction:
             and (inside := [p for p in plans if not whole.expansion.isdisjoint(p.expansion)])
         ]
         self.parts = self._parts(plans) if isinstance(target, CpuTarget) else []
+        self.launches: list[gpu_model.LaunchPrediction] = []
+        if target.architecture == "ptx":
+            self.launches = gpu_model.predict(program, self.code, target.name, self.sizes)
         self.has_bare_pointers = any(argument.bare for argument in program.signature.arguments)
         self.footprint = (
             self.census.reach if self.has_bare_pointers else _footprint(program, self.sizes)

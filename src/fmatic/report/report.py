@@ -101,6 +101,8 @@ class Report:
         gains = [Note(str(gain), [gain.location] if gain.location else []) for gain in self.gains]
         nothing = Note("no flag or layout that was tried gains enough to tell")
         others = gather([*self._remarks, *written, *prediction.remarks, *threads])
+        if prediction.launches:
+            return {"Launches": [Note(str(launch)) for launch in prediction.launches], **others}
         return {"What would be faster": gains or [nothing], **others} if self.parts else others
 
     @locked_property
@@ -115,12 +117,15 @@ class Report:
     def summary(self) -> list[str]:
         """Sentences about the whole call."""
         sentences = [self.handover] if self.handover else []
-        if (prediction := self.prediction) and not prediction.parts:
+        if (prediction := self.prediction) and (launches := prediction.launches):
+            time = figure(1e6 * sum(launch.seconds for launch in launches))
+            sentences.append(
+                f"{_call_words(prediction)} takes about {time} µs on an {launches[0].card}."
+            )
+        elif prediction and not prediction.parts:
             sentences.append(f"There is no model of cycles for {prediction.target.name}.")
         elif prediction:
-            call = "One call"
-            if prediction.sizes:
-                call += " with " + ", ".join(f"{x} = {n}" for x, n in prediction.sizes.items())
+            call = _call_words(prediction)
             share = f", at {percent(self.share_of_peak)} of FMA peak" if self.share_of_peak else ""
             sentences.append(f"{call} takes about {figure(prediction.cycles)} cycles{share}.")
             if prediction.census.guessed:
@@ -182,6 +187,11 @@ class Report:
 
     def _repr_html_(self) -> str:
         return page.render(self, whole=False)
+
+
+def _call_words(prediction: Prediction) -> str:
+    sizes = ", ".join(f"{name} = {size}" for name, size in prediction.sizes.items())
+    return f"One call with {sizes}" if sizes else "One call"
 
 
 def _plan_words(part: Part, prediction: Prediction) -> str:

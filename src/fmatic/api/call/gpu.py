@@ -80,7 +80,7 @@ class Gpu(LiveDevice):
     def _launching(self, call: DeviceCall, twin: Call, run: Run) -> tuple[Server, Sequence[Holds]]:
         program = load(run.routine, self.target)
         launcher = Launcher(program, call, twin, [x.source for x in run.operands])
-        server = partial(self._apart, launcher, run) if launcher.may_overlap else launcher.serve
+        server = partial(self._apart, launcher, run) if launcher.may_overlap else launcher.server()
         has_globals = any(isinstance(operand.source, Held) for operand in run.operands)
         watches = [Holds(run.routine.is_current)] if has_globals else run.routine.watches
         return server, [*watches, *run.watches]

@@ -37,10 +37,18 @@ else:
 PLAIN = np.ndarray, np.memmap  # NumPy gives the results of any other subclass in that subclass
 MAX_OPERANDS = 24
 MAX_AXES = 32  # distinct ones, in all
-# Beyond these, the array libraries' own products were faster on an H100.
-LARGEST_ON_GPU = 32  # extent of an item's product, unless tensor cores take it
-LARGEST_COMMON_ON_GPU = 256  # elements of a factor that a long batch of rows has in common
-THINNEST_ON_GPU = 128  # elements of the result of a long sum
+# Beyond these, the array libraries' own products were faster on an H100: the least extent of an
+# item's product, and the elements of a factor that a long batch of rows has in common.
+LARGEST_ON_GPU = {
+    Element.f16: (64, 256),
+    Element.bf16: (64, 256),
+    Element.f32: (32, 1024),
+    Element.f64: (64, 256),
+    Element.c64: (20, 256),
+    Element.c128: (16, 64),
+}
+LONGEST_ROW_ON_GPU = 256  # bytes in a row of such a batch
+THINNEST_ON_GPU = 512  # bytes in the result of a long sum; a sixteenth, where that is a vector
 # Below this many multiplications, NumPy's single loop beats a call of NumPy for each pair.
 STEPWISE_WORK = 20_000
 
@@ -224,7 +232,7 @@ def _reason_of_size(
     """Why the array library's own product would be faster."""
     assert device.target is not None
     if device.is_gpu:
-        return _reason_on_gpu(subscripts, steps, element)
+        return _reason_on_gpu(steps, element)
     if has_small_items(subscripts, steps.sizes):
         return None
     # A whole class of extents is decided alike, so that no result depends on earlier calls.
@@ -234,21 +242,21 @@ def _reason_of_size(
     return None
 
 
-def _reason_on_gpu(subscripts: Subscripts, steps: Stepwise, element: Element) -> str | None:
+def _reason_on_gpu(steps: Stepwise, element: Element) -> str | None:
     """Compiled code wins where memory is the bound: on small items, and on tall, thin products."""
-    on_tensor_cores = element in (Element.f16, Element.bf16, Element.f64)
+    extent, common = LARGEST_ON_GPU[element]
     for product in steps.products:
         _, rows, summed, columns = product.extents(steps.sizes)
-        if summed > SMALL_ITEM:
-            is_compiled = rows * columns <= THINNEST_ON_GPU
-        elif max(rows, columns) <= SMALL_ITEM:
-            is_compiled = on_tensor_cores or min(rows, summed, columns) <= LARGEST_ON_GPU
-        else:  # the long side is a batch, and the other factor is common to its items
-            is_compiled = min(rows, columns) * summed <= LARGEST_COMMON_ON_GPU
-        is_item = has_small_items(subscripts, steps.sizes) and all(
-            n <= LARGEST_ON_GPU for x, n in steps.sizes.items() if x not in subscripts.batch
-        )
-        if not (is_compiled or (is_item and len(subscripts.inputs) > 2)):
+        least, short = min(rows, summed, columns), min(rows, columns)
+        if all(steps.sizes[x] <= SMALL_ITEM for labels in product[1:] for x in labels):
+            is_compiled = least <= extent
+        elif summed > SMALL_ITEM:
+            size = rows * columns * max(element.size, 4)
+            is_compiled = size <= (THINNEST_ON_GPU if short > 1 else THINNEST_ON_GPU // 16)
+        else:
+            is_thin = max(short, summed) * element.size <= LONGEST_ROW_ON_GPU
+            is_compiled = is_thin and short * summed <= common
+        if not is_compiled:
             return f"the array library is faster for {rows}×{summed} by {summed}×{columns}"
     return None
 

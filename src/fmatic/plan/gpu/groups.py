@@ -5,6 +5,7 @@ is known only at run time, the nest gets a guarded copy for each case:
 
     if n <= 64:                      a thread for each point
     elif few points and n > 4096:    the sum in parts (see `sums.py`), or else a block for each
+    elif n <= 256:                   8 lanes for each
     else:                            a warp for each
 """
 
@@ -15,7 +16,6 @@ from functools import partial, reduce
 from math import prod
 from typing import NamedTuple
 
-from fmatic.analysis.dependence import is_buffer
 from fmatic.analysis.nesting import index_of, walk
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
@@ -30,7 +30,6 @@ from fmatic.plan.gpu.spreading import (
     can_spread,
     is_dense,
     is_long,
-    lane_place,
     spread_loops,
 )
 from fmatic.plan.gpu.steps import Steps
@@ -41,11 +40,18 @@ _PLENTY = 1 << 16  # points that fill a GPU with a thread each
 _FEW = 1 << 11  # and that do not with a warp each
 _LONG_ROW = 4096  # from which a block's threads all have enough to do
 BLOCK = 256
-_LARGE_BLOCK = 512
-_RAGGED_LANES = 8  # where each point has its own count, as the rows of a sparse matrix have
+_LARGE_BLOCK = 1024
+_SHORT_ROW = 256
+_FEW_LANES = 8  # for those, and where each point has its own count, as a sparse row has
 # The longest row that the registers of so many lanes hold from one loop to the next.
-_HELD = ((256, WARP), (1024, WARP), (_LONG_ROW, BLOCK))
+_HELD = {
+    **dict.fromkeys((128, 256, 512, 1024), WARP),
+    **dict.fromkeys((2048, 3072, 4096, 6144, 8192), BLOCK),
+    **dict.fromkeys((12288, 16384, 24576, 32768), _LARGE_BLOCK),
+}
+_USUAL = (256, 1024, 4096)  # of those, where nothing is known of the length
 _MOST_HELD = 4000  # operations of one thread
+_HELD_BYTES = 128 << 10  # half the registers of a multiprocessor
 _JAMMED_WORDS = 128  # of sums that a thread keeps for all the points
 # Parts of a split sum, for all its points together: enough for each kind of group to fill a GPU.
 _BLOCK_PARTS, _JAMMED_PARTS, _THREAD_PARTS = 2048, 256, 1 << 18
@@ -58,7 +64,6 @@ class Group(NamedTuple):
     spread: frozenset[Op] = frozenset()
     lanes: int = 1
     longest: int = 0  # of those loops, if they are to be written out
-    held: frozenset[Value] = frozenset()  # temporaries that then stay in the lanes' registers
     jammed: tuple[Op, ...] = ()  # loops of the band whose points all go to the same threads
     staged: tuple[tuple[Value, Pitch], ...] = ()  # temporaries that lie in shared memory
 
@@ -154,7 +159,6 @@ class _Nest:
         self.widened = [
             op for op in walk(self.body) if op.code is ops.BUFFER and self._outgrows(op)
         ]
-        self.held = {root for root in self._temporaries() if self._stays_in_lanes(root)}
 
     def _outgrows(self, buffer: Op) -> bool:
         """Whether it must be a slice of an array in global memory, and not a thread's own."""
@@ -166,23 +170,6 @@ class _Nest:
         return any(
             f.writes and f.root is buffer.result for f in accesses_in(self.spread, self.analysis)
         )
-
-    def _temporaries(self) -> set[Value]:
-        return {f.root for f in accesses_in(self.spread, self.analysis) if is_buffer(f.root)}
-
-    def _stays_in_lanes(self, root: Value) -> bool:
-        analysis = self.analysis
-        places = {
-            f: lane_place(f, loop, self.band, analysis)
-            for loop in self.spread
-            for f in accesses_in([loop], analysis)
-            if f.root is root
-        }
-        everywhere = analysis.footprints(analysis.function.body.walk())
-        is_local = all(f in places for f in everywhere if f.root is root)
-        assert root.op is not None
-        is_shared = root.op in self.widened or not analysis.nesting.inside(root, self.loop)
-        return is_shared and is_local and len(set(places.values())) == 1
 
     def rewrite(self) -> None:
         if not self.band:
@@ -199,20 +186,19 @@ class _Nest:
 
     def _widen(self, buffer: Op) -> None:
         """Array expansion: each point gets a slice of one array."""
-        builder, own = self.builder, buffer.result
+        builder = self.builder
         size = builder.integer(ops.SDIV, builder.add(buffer.operands[0], WIDEST - 1), WIDEST)
         counts = [sums.count_of(builder, loop) for loop in self.band]
         whole, *strides = builder.c_order(counts, builder.mul(size, WIDEST))
         array = builder.buffer(whole)
         terms = zip(map(index_of, self.band), strides, strict=True)
         buffer.code, buffer.operands = ops.ELEMENT, (array, *(x for term in terms for x in term))
-        self.held = {array if root is own else root for root in self.held}
 
     def _cases(self) -> list[Case]:
         builder, points = self.builder, sums.points_of(self.builder, self.band)
         plenty = self._at_least(points, _PLENTY) if self.along_points else FALSE
         if self.is_ragged:
-            return [(plenty, self._copy), (TRUE, partial(self._copy, _RAGGED_LANES))]
+            return [(plenty, self._copy), (TRUE, partial(self._copy, _FEW_LANES))]
         counts = list({loop.operands[0]: None for loop in self.spread})
         count = reduce(partial(builder.integer, ops.SMAX), counts)
         short = self._at_most(count, LONGEST_SERIAL)
@@ -226,6 +212,7 @@ class _Nest:
             cases += self._held_cases(count, len(counts) == 1)
             cases.append((TRUE, partial(self._copy, _LARGE_BLOCK)))
         else:
+            cases.append((self._at_most(count, _SHORT_ROW), partial(self._copy, _FEW_LANES)))
             few = self._at_most(points, _FEW)
             wanted = self._both(few, long)
             by_parts = partial(self._split, _BLOCK_PARTS, BLOCK)
@@ -234,26 +221,28 @@ class _Nest:
 
     def _held_cases(self, count: Value, agree: bool) -> Iterator[Case]:
         """Writing out the loops changes no bit, so it is done only for the lengths expected."""
-        usual, shortest = known_int(count) or self.spread[0].attr.estimate, 0
+        known, shortest = known_int(count), 0
+        usual = known or self.spread[0].attr.estimate
         bodies = [op for loop in self.spread for op in loop.regions[0].ops[:-1]]
-        for longest, lanes in _HELD:
-            is_expected = usual is None or shortest < usual <= longest
+        rows = {f.root: f.size for f in accesses_in(self.spread, self.analysis) if not f.writes}
+        for longest, lanes in _HELD.items():
+            is_expected = shortest < 2 * usual <= 8 * longest if usual else longest in _USUAL
+            size = min(known or longest, longest)
             fits = (
-                agree
-                and is_straight(bodies)
-                and unrolled_size(bodies) * longest <= _MOST_HELD * lanes
+                unrolled_size(bodies) * size <= _MOST_HELD * lanes
+                and sum(rows.values()) * size <= _HELD_BYTES
             )
-            if is_expected and fits:
-                bound = known_int(count) or longest
-                yield self._at_most(count, longest), partial(self._copy, lanes, bound)
-            elif (longest, lanes) == max(x for x in _HELD if x[1] == lanes):
+            if is_expected and agree and fits and is_straight(bodies):
+                yield self._at_most(count, longest), partial(self._copy, lanes, size)
+            elif lanes < _LARGE_BLOCK and _HELD[min(n for n in _HELD if n > longest)] > lanes:
                 yield self._at_most(count, longest), partial(self._copy, lanes)
             shortest = longest
 
     def _jams(self) -> bool:
         counts = [known_int(loop.operands[0]) or _JAMMED_WORDS + 1 for loop in self.band]
         words = sum(-(-result.type.size // WORD) for result in self.spread[0].results)
-        return self.along_points and prod(counts) * words <= _JAMMED_WORDS
+        pays = len(self.band) > 1 or self.along_sum
+        return pays and self.along_points and prod(counts) * words <= _JAMMED_WORDS
 
     def _at_most(self, value: Value, most: int) -> Value:
         known = known_int(value)
@@ -300,9 +289,7 @@ class _Nest:
         self.builder.region.ops.append(cloner.op(self.loop))
         band = tuple(cloner.targets[loop] for loop in self.band)
         spread = frozenset(cloner.targets[loop] for loop in self.spread if lanes > 1)
-        self.groups.append(
-            Group(band, spread, lanes, longest, frozenset(self.held if longest else ()))
-        )
+        self.groups.append(Group(band, spread, lanes, longest))
 
     def _split(self, budget: int, lanes: int) -> None:
         """With no budget, a thread keeps a sum for every point."""

@@ -9,7 +9,7 @@ A lone thread is a group of one lane. Its long sums are unrolled and blocked in 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -27,7 +27,14 @@ from fmatic.ir.types import I32, PTR
 from fmatic.machine.gpu import BARRIER, EXCHANGE, WARP, WARP_BARRIER
 from fmatic.plan.gpu.groups import Group
 from fmatic.plan.gpu.padding import moved
-from fmatic.plan.gpu.spreading import LONGEST_SERIAL, accesses_in, free_sums, is_long, lane_place
+from fmatic.plan.gpu.spreading import (
+    LONGEST_SERIAL,
+    accesses_in,
+    can_spread,
+    free_sums,
+    is_long,
+    lane_place,
+)
 from fmatic.plan.gpu.updates import Analysis
 from fmatic.plan.gpu.writer import (
     EXISTS,
@@ -42,7 +49,7 @@ from fmatic.plan.gpu.writer import (
 
 _BLOCK_TURNS = 512  # terms that a lane adds up before it starts afresh, to keep the error small
 # The largest body, in operations, that is unrolled so many times to have enough loads in flight.
-_UNROLLS = ((12, 8), (64, 4), (128, 2))
+_UNROLLS = ((24, 8), (64, 4), (192, 2))
 
 
 def usual_unroll(loop: Op, points: int) -> int:
@@ -63,8 +70,6 @@ class LaneWriter(Writer):
         self._members: Value = constant(I32, -1)  # of the warp
         self._fenced: dict[Op, list[Value]] = {}
         self._arrays: dict[Value, Value] = {}  # in shared memory, for each staged temporary
-        self._registers: dict[Value, Value] = {}  # for each held temporary
-        self._turn = 0
 
     def join(
         self,
@@ -85,10 +90,6 @@ class LaneWriter(Writer):
             first = builder.integer(ops.AND, thread, WARP - lanes)
             self._members = builder.integer(ops.SHL, (1 << lanes) - 1, first)
         self._fenced = _fenced(body, group, self.analysis)
-        turns = -(-group.longest // lanes)
-        for footprint in accesses_in(group.spread, self.analysis):
-            if footprint.root in group.held and footprint.root not in self._registers:
-                self._registers[footprint.root] = builder.buffer(turns * footprint.size)
         number = atom(self.wide(builder.integer(ops.UDIV, thread, lanes)))
         for root, pitch in group.staged:
             array = self._arrays[root] = Value(PTR)
@@ -96,17 +97,10 @@ class LaneWriter(Writer):
             item = Address(array, number.scaled(pitch.whole))
             self.moved[root] = partial(moved, item, Linear(), pitch)
 
-    def access(self, op: Op, address: Address | None = None) -> None:
-        footprint = self.analysis.footprint(op)
-        if footprint.root in self._registers:
-            exists = self.values.pop(EXISTS, None)  # a register is there for every turn
-            super().access(
-                op, Address(self._registers[footprint.root], Linear(self._turn * footprint.size))
-            )
-            self.values.update({EXISTS: exists} if exists else {})
-        else:
+    def lockstep(self, run: Iterable[Op], points: Sequence[Point]) -> None:
+        for op in run:
             self._fence(op)
-            super().access(op, address)
+            super().lockstep([op], points)
             self._fence(op)
 
     def jam(self, loop: Op, points: Sequence[Point]) -> bool:
@@ -121,7 +115,6 @@ class LaneWriter(Writer):
         counts = set(gathered(points, loop.operands[:1]))
         if sums is None or len(counts) > 1 or any(EXISTS in point for point in points):
             return not is_spread and super().jam(loop, points)
-        self._fence(loop)
         initial, count = gathered(points, loop.operands[1:]), counts.pop()
         if is_spread:
             totals = self._spread(loop, points, count, sums * len(points), initial)
@@ -130,7 +123,6 @@ class LaneWriter(Writer):
                 count, sums * len(points), initial
             )
         scatter(points, loop.results, totals)
-        self._fence(loop)
         return True
 
     def _spread(
@@ -156,7 +148,7 @@ class LaneWriter(Writer):
             elif not longest:
                 carried = turns.blocks(count, sums, identities)
             for turn in range(-(-longest // lanes)):
-                self._turn, is_whole = turn, (known or 0) >= (turn + 1) * lanes
+                is_whole = (known or 0) >= (turn + 1) * lanes
                 carried = turns.several(i64(turn * lanes), 1, carried, None if is_whole else count)
             builder.yield_(*carried, *[TRUE] * may_fail)
         combines = [each.combine for each in sums]
@@ -306,25 +298,40 @@ def _fenced(body: Sequence[Op], group: Group, analysis: Analysis) -> dict[Op, li
         if f.op not in analysis.updates and not _is_private(f.root, group, analysis)
     ]
     places = {f: lane_place(f, loop, group.band, analysis) for f, loop in loops.items()}
+    nests = {loop: _nest_around(loop, group, analysis) for loop in group.spread}
+    phases = {f: nests[loop] for f, loop in loops.items()}
 
     def is_safe(write: Footprint, other: Footprint) -> bool:
         if write not in loops or other not in loops:
             return other.writes and write not in loops and other not in loops
         repeats = any(
-            op.code is not ops.IF and op not in group.band for op in nesting.around(loops[write])
+            op.code is not ops.IF and op not in group.band for op in nesting.around(phases[write])
         )
-        is_own = places[write] == places[other] and places[write] is not write
+        is_own = places[write] is not None and places[write] == places[other]
         return is_own or (loops[write] is loops[other] and not repeats)
 
     found: dict[Op, list[Value]] = {}
     for write, other in product([f for f in footprints if f.writes], footprints):
         if not is_safe(write, other) and analysis.may_alias(write.root, other.root, write.op):
-            roots = found.setdefault(loops.get(write, write.op), [])
+            roots = found.setdefault(phases.get(write, write.op), [])
             roots += [write.root] * (write.root not in roots)
     return found
+
+
+def _nest_around(loop: Op, group: Group, analysis: Analysis) -> Op:
+    """The outermost independent loop that holds only this one, and so needs no barrier inside."""
+    for outer in analysis.nesting.around(loop):
+        if outer.code is not ops.FOR or outer in group.band or not can_spread(outer, analysis):
+            break
+        if [op for op in outer.regions[0].ops[:-1] if op.code.effect is not ops.Effect.PURE] != [
+            loop
+        ]:
+            break
+        loop = outer
+    return loop
 
 
 def _is_private(root: Value, group: Group, analysis: Analysis) -> bool:
     """Whether each lane has a copy of its own."""
     is_inner = bool(group.band) and is_buffer(root) and analysis.nesting.inside(root, group.band[0])
-    return (is_inner and root not in dict(group.staged)) or root in group.held
+    return is_inner and root not in dict(group.staged)

@@ -122,7 +122,12 @@ class _Planner:
         body.params += (self.status, grid.thread, grid.block, grid.blocks, *writer.shared)
         noalias = {*writer.mapped([*source.noalias, *self.scratch]), *writer.shared}
         launch = Launch(
-            source.name, plan.threads, self._blocks(plan), need_of(step, source), scratch
+            source.name,
+            plan.threads,
+            self._blocks(plan),
+            isinstance(plan, Tiling),
+            need_of(step, source),
+            scratch,
         )
         resident = plan.resident if isinstance(plan, Tiling) else None
         return Kernel(replace(source, body=body, noalias=noalias), launch, writer.shared, resident)

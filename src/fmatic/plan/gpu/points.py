@@ -1,7 +1,7 @@
 """Gives the points of a band to threads, or to groups of them, that go straight to global memory.
 
 A thread takes a register tile: several points in lockstep, which share their loads and the
-divisions that find their indices. Where neighbouring rows share data, a block is a rectangle.
+divisions that find their indices. Where a load serves the next row too, a block is a rectangle.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from math import prod
 from typing import NamedTuple
 
 from fmatic.analysis.dependence import Dependences, Footprint
+from fmatic.analysis.linear import Linear
 from fmatic.analysis.nesting import index_of, walk
 from fmatic.ir import ops
 from fmatic.ir.core import TRUE, Op, Value, constant, i64, known_int
@@ -19,7 +20,7 @@ from fmatic.ir.types import I32
 from fmatic.machine.gpu import WARP, WORD
 from fmatic.plan.gpu.groups import Group
 from fmatic.plan.gpu.lanes import LaneWriter
-from fmatic.plan.gpu.spreading import accesses_in, stride
+from fmatic.plan.gpu.spreading import accesses_in, is_long, stride
 from fmatic.plan.gpu.steps import Step, between
 from fmatic.plan.gpu.writer import both, is_straight, unrolled_size
 
@@ -90,7 +91,7 @@ def choose_points(step: Step, group: Group, analysis: Dependences) -> Points:
         return Points(tuple(axes.values()), THREADS, group)
     slowest = free[0]
     if is_short:
-        shares = _shares_data(slowest, footprints)
+        shares = _shares_data(slowest, footprints) or _is_stencil(slowest, footprints)
         unroll = _POINTS_THAT_SHARE if shares else _POINTS_AT_ONCE
         axes[slowest] = Axis(slowest, min(unroll, _usual(slowest, unroll)), apart=not shares)
     elif not whole and _shares_in_loops(slowest, step, analysis):
@@ -125,15 +126,16 @@ def _by_stride(band: Sequence[Op], analysis: Dependences) -> list[Op]:
 
 
 def _shares_data(loop: Op, footprints: Sequence[Footprint]) -> bool:
-    """Whether neighbours along `loop` read the same elements, or the same sectors."""
-    reads = [f for f in footprints if not f.writes and f.distance.terms]
-    for footprint in reads:
-        step = stride(footprint, loop)
-        if not step.terms and abs(step.offset) <= footprint.size:
-            return True
-        if any(f.root is footprint.root and f.distance == footprint.distance + step for f in reads):
-            return True
-    return False
+    """Whether a load reads the same element, or the next, for neighbours along `loop`."""
+    steps = ((stride(f, loop), f.size) for f in footprints if not f.writes and f.distance.terms)
+    return any(not step.terms and abs(step.offset) <= size for step, size in steps)
+
+
+def _is_stencil(loop: Op, footprints: Sequence[Footprint]) -> bool:
+    """Whether one load reads what another does for the next point along `loop`."""
+    places = {(f.root, f.distance) for f in footprints if not f.writes}
+    steps = ((f, stride(f, loop)) for f in footprints if not f.writes)
+    return any(step != Linear() and (f.root, f.distance + step) in places for f, step in steps)
 
 
 def _shares_in_loops(loop: Op, step: Step, analysis: Dependences) -> bool:
@@ -195,9 +197,14 @@ def expand_points(writer: LaneWriter, grid: Grid, step: Step, plan: Points) -> N
         first = builder.add(builder.mul(first, groups), group)
     places = writer.digits(grid.thread, [constant(I32, axis.threads) for axis in axes])
     with writer.strided(first, stop, builder.mul(writer.wide(grid.blocks), groups)) as number:
+        # Small axes go round fastest, so that their blocks find in the cache what they all read.
+        order = sorted(
+            range(len(axes)), key=lambda n: not plan.is_flat and not is_long(axes[n].loop)
+        )
+        digits = dict(zip(order, writer.digits(number, [tiles[n] for n in order]), strict=True))
         starts = [
-            builder.add(builder.mul(tile, axis.threads if axis.apart else axis.span), place)
-            for axis, tile, place in zip(axes, writer.digits(number, tiles), places, strict=True)
+            builder.add(builder.mul(digits[n], axis.threads if axis.apart else axis.span), place)
+            for n, (axis, place) in enumerate(zip(axes, places, strict=True))
         ]
         gaps = [
             builder.mul(n if x.apart else 1, x.threads) for x, n in zip(axes, tiles, strict=True)

@@ -31,7 +31,7 @@ from fmatic.plan.gpu.writer import EXISTS, Point, Writer, both
 SIDE = 8  # of a block
 # Below this many multiplications, plain FMAs keep up with memory.
 _LEAST_WORK = {16: 16**3 + 1, 64: 14**3}
-_MOST_BLOCKS = {16: 16, 64: 8}  # in a warp's tile; each takes two of a lane's sums
+_MOST_BLOCKS = {16: 18, 64: 8}  # in a warp's tile; each takes two of a lane's sums
 _READS = (Effect.PURE, Effect.PARTIAL, Effect.READ)
 
 
@@ -61,6 +61,10 @@ class Product(NamedTuple):
     def registers(self) -> int:
         """Of a lane: for its sums, and the factors of two steps."""
         return prod(self.tile) * self.loops[2].result.type.size // ROW + sum(self.tile) // 2
+
+    @property
+    def widest(self) -> Product:
+        return self._replace(tile=(self.sizes(0)[0], self.sizes(1)[-1]))
 
     def sizes(self, axis: int) -> list[int]:
         """That a tile may have along the rows or the columns."""

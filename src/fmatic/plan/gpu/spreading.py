@@ -89,12 +89,17 @@ def _is_loaded(value: Value, loop: Op, analysis: Dependences) -> bool:
 
 
 def lane_place(footprint: Footprint, loop: Op, band: Sequence[Op], analysis: Dependences) -> object:
-    """The same for two accesses in spread loops, if iteration n of each touches the same bytes and
-    no other iteration does. Then those bytes never pass from one thread to another."""
+    """The same for two accesses in spread loops, if only their iterations of the same number can
+    touch the same bytes. Those then never pass from one thread to another. None if unknown."""
     step, rest = footprint.distance.split(index_of(loop))
-    indices = set(map(index_of, band))
-    inside = (x for x in rest.atoms() if band and analysis.nesting.inside(x, band[0]))
-    is_own = (
-        not step.terms and abs(step.offset) >= footprint.size > 0 and indices.issuperset(inside)
+    if not band or step.terms or not abs(step.offset) >= footprint.size > 0:
+        return None
+    row = abs(step.offset) * (known_int(loop.operands[0]) or 0)
+    if row > 0:  # a column is the same lane's in every row
+        rest = Linear(rest.offset % row, {term: c for term, c in rest.terms.items() if c % row})
+    inside = {x for x in rest.atoms() if analysis.nesting.inside(x, band[0])}
+    return (
+        (footprint.root, step, rest, row, footprint.type)
+        if inside <= {*map(index_of, band)}
+        else None
     )
-    return (footprint.root, step, rest, footprint.type) if is_own and band else footprint

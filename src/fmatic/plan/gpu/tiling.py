@@ -17,7 +17,7 @@ from fmatic.analysis.linear import Linear
 from fmatic.ir import ops
 from fmatic.ir.core import Op, Value, known_int
 from fmatic.ir.types import F64
-from fmatic.machine.gpu import MOST_SHARED, ROW, SECTOR, WARP, WIDEST, WORD
+from fmatic.machine.gpu import MOST_SHARED, REGISTER_FILE, ROW, SECTOR, WARP, WIDEST, WORD
 from fmatic.plan.gpu.arrays import Piece, pieces
 from fmatic.plan.gpu.banks import Pattern, Pitch, best_pitch, patterns
 from fmatic.plan.gpu.items import works_in_place
@@ -34,7 +34,6 @@ _HELD_BYTES = 384  # of operands that a thread of a team keeps for reuse
 _TILE_BYTES = 32 << 10  # so that several blocks take turns at loading and computing
 _COMMON_BYTES = 16 << 10
 _MOST_THREADS = 256
-_REGISTER_FILE = 1 << 16
 _BASE_REGISTERS = 48  # of a thread, for addresses and the values that pass through
 _ENOUGH_BLOCKS = 5
 _MOST_TURNS = 4  # items that one thread takes from a tile
@@ -120,10 +119,12 @@ def _tiling(
         return _fitted(band, staged, alone, {}, analysis, wishes)
     common = _within([piece for piece in found if piece.is_common], _COMMON_BYTES)
     own = [piece for piece in found if not piece.is_common]
-    if team.products and (
-        tiling := team.tiling(own + common) or team.tiling(common) or team.tiling([])
-    ):
-        return tiling
+    if team.products:
+        # What does not fit goes straight between global memory and the warps' registers.
+        read = [piece for piece in own if not piece.is_written]
+        for staged in (own + common, read + common, read[-1:] + common, common, []):
+            if tiling := team.tiling(staged):
+                return tiling
     is_whole = len(found) + len(inner) == len(roots)
     if not (inner or is_whole or (is_innermost and any(p.size > p.unit.size for p in own))):
         return None
@@ -185,8 +186,11 @@ class _Team:
         return _fitted(self.band, copied, rounds, self.buffers, self.analysis, self.wishes)
 
     def _share(self, step: Step, wanted: int, choices: Mapping[Value, Sequence[Pitch]]) -> Share:
-        if step.band in self.products:
-            return Share(step, step.band[:-2], self.products[step.band])
+        if product := self.products.get(step.band):
+            left = self.analysis.footprints(product.factors[0].run)
+            if not self.wishes and any(footprint.root not in choices for footprint in left):
+                product = product.widest  # so that only one warp loads each row from afar
+            return Share(step, step.band[:-2], product)
         if self.wishes:
             return Share(step, tuple(loop for loop in step.band if loop in self.wishes.across))
         return _share(step, wanted, choices, self.analysis)
@@ -275,7 +279,8 @@ def _fitted(
     if step is None:
         return None
     turns = max(1, min(_MOST_TURNS, _TILE_BYTES // 2 // (item * _MOST_THREADS))) if team == 1 else 1
-    most = min(min(room, _TILE_BYTES) // item, turns * _MOST_THREADS // team)
+    tile = _TILE_BYTES // 2 if any(share.product for share in shares) else _TILE_BYTES
+    most = min(min(room, tile) // item, turns * _MOST_THREADS // team)
     items = max(step, most - most % step)
     warps = -(-items * team // WARP)
     threads = WARP * -(-warps // -(-warps * WARP // _MOST_THREADS))
@@ -298,7 +303,7 @@ def _resident(shares: Sequence[Share], threads: int, analysis: Dependences) -> i
     )
     if any(op.regions for step, _, _ in shares for op in step.body if op.code is not ops.FOR):
         return 1
-    return max(1, min(_ENOUGH_BLOCKS, _REGISTER_FILE // (threads * max(needs))))
+    return max(1, min(_ENOUGH_BLOCKS, REGISTER_FILE // (threads * max(needs))))
 
 
 def _held_bytes(accesses: Sequence[Pattern]) -> int:

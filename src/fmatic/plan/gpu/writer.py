@@ -28,6 +28,7 @@ from fmatic.plan.gpu.updates import Analysis
 MOST_UNROLLED = 12_000  # operations in one kernel, before equal loads are merged
 _GUESSED_COUNT = 4  # of a loop whose count may be known once those around it are unrolled
 _LARGEST_OFFSET = 1 << 30
+_RECENT_BASES = 24
 _REPEATABLE = (Effect.PURE, Effect.PARTIAL, Effect.READ)
 
 # A point's copy of each of the source's values. Under these two keys it may hold conditions.
@@ -70,8 +71,7 @@ class Writer(Cloner):
         self.harmless: set[Op] = set()  # accesses that may be made after a check has failed
         self.bounded: set[Value] = set()  # roots whose copies no access can overrun
         self.room = MOST_UNROLLED
-        self._body = body
-        self._bases: dict[tuple[Region, Value, Linear], Value] = {}
+        self._bases: dict[tuple[Region, Value], dict[Linear, Value]] = {}
 
     def value(self, original: Value) -> Value:
         return self.values.get(original, original)
@@ -199,7 +199,7 @@ class Writer(Cloner):
         elif op.code is ops.PREFETCH:
             return
         elif op.code in ops.ACCESSES:
-            self.access(op)
+            self._access(op)
         elif op.code is ops.CHECK and EXISTS in self.values:
             excused = self.builder.invert(self.values[EXISTS])
             self.builder.check(
@@ -223,9 +223,8 @@ class Writer(Cloner):
             operands = pointer, self.value(op.moved), self._condition(op)
             self.builder.call(ATOMICS[reduction.combine], operands)
 
-    def access(self, op: Op, address: Address | None = None) -> None:
-        """`address` is in the values written, for an access that goes somewhere else."""
-        address, copy = address or self.address(op), self.op(op)
+    def _access(self, op: Op) -> None:
+        address, copy = self.address(op), self.op(op)
         base, offset = self._base(address)
         copy.operands, copy.attr = (base, *copy.operands[1:]), replace(op.attr, offset=offset)
         is_private = is_buffer(address.root)
@@ -263,17 +262,19 @@ class Writer(Cloner):
         return self.builder.offset(*self._base(Address(self.value(root), self.form(distance))))
 
     def _base(self, address: Address) -> tuple[Value, int]:
-        """Terms that all threads share are added last, so that neighbours' bases share the rest."""
-        root, distance = address.root, address.distance
-        offset = distance.offset if abs(distance.offset) < _LARGEST_OFFSET else 0
-        params = set(self._body.params)
-        shared = Linear(0, {t: c for t, c in distance.terms.items() if params.issuperset(t)})
-        for part in (distance - shared - Linear(offset), shared):
-            key = self.builder.region, root, part
-            if key not in self._bases:
-                self._bases[key] = self.builder.offset(root, part.build(self.builder))
-            root = self._bases[key]
-        return root, offset
+        """A step from a recent base takes fewer instructions than a sum from the root."""
+        offset = address.distance.offset if abs(address.distance.offset) < _LARGEST_OFFSET else 0
+        distance = address.distance - Linear(offset)
+        bases = self._bases.setdefault(
+            (self.builder.region, address.root), {Linear(): address.root}
+        )
+        if distance not in bases:
+            near = [Linear(), *list(bases)[-_RECENT_BASES:]]
+            start = min(near, key=lambda other: _effort(distance - other))
+            bases[distance] = self.builder.offset(
+                bases[start], (distance - start).build(self.builder)
+            )
+        return bases[distance], offset
 
     def form(self, form: Linear) -> Linear:
         """A form in the source's values, as one in the values written."""
@@ -314,9 +315,14 @@ class Writer(Cloner):
             elif all(known_int(outer) == 1 for outer in counts[:place]):
                 found.append(number)
             else:
-                found.append(builder.integer(ops.UREM, number, count))
-                number = builder.integer(ops.UDIV, number, count)
+                quotient = builder.integer(ops.UDIV, number, count)
+                found.append(builder.sub(number, builder.mul(quotient, count)))
+                number = quotient
         return [self.wide(digit) for digit in reversed(found)]
+
+
+def _effort(form: Linear) -> tuple[int, int]:
+    return len(form.terms), sum(map(abs, form.terms.values()))
 
 
 def _sum_with_number(value: Value) -> Linear:

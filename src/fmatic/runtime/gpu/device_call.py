@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from types import EllipsisType, NoneType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -56,20 +56,47 @@ def key_of(args: Sequence[object], kwargs: Mapping[str, object]) -> Hashable:
     return tuple(forms)
 
 
+class _Kept(NamedTuple):
+    server: Server
+    predicates: Sequence[Callable[[], object]]  # that must hold
+    objects: object  # whose `id` may be in the key
+    recognises: Callable[[tuple[object, ...]], object] | None
+
+
 class Servers:
     """What serves the calls that one function has had on GPUs."""
 
     def __init__(self) -> None:
-        self._kept: dict[Hashable, tuple[Server, Sequence[Holds], object]] = {}
+        self._kept: dict[Hashable, _Kept] = {}
+        self._last: _Kept | None = None
 
-    def find(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Server | None:
-        kept = self._kept.get(key_of(args, kwargs))
-        return kept[0] if kept and all(kept[1]) else None
+    def find(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> Server | None:
+        kept = self._last
+        if kwargs or not (kept and kept.recognises and kept.recognises(args)):
+            kept = self._last = self._kept.get(key_of(args, kwargs))
+        if kept is None:
+            return None
+        for holds in kept.predicates:
+            if not holds():
+                return None
+        return kept.server
 
     def keep(self, call: DeviceCall, server: Server, watches: Sequence[Holds]) -> None:
         if len(self._kept) >= MOST_KEPT:
             self._kept.clear()  # their code stays with the function
-        self._kept[key_of(call.args, call.kwargs)] = server, watches, call.objects
+        predicates = [watch.predicate for watch in watches]
+        kept = self._last = _Kept(server, predicates, call.objects, _recogniser(call))
+        self._kept[key_of(call.args, call.kwargs)] = kept
+
+
+def _recogniser(call: DeviceCall) -> Callable[[tuple[object, ...]], object] | None:
+    """Tells without a key that a call is like this one, of arrays after any subscripts."""
+    text = call.args[0] if call.args and type(call.args[0]) is str else None
+    first = int(text is not None)
+    if call.kwargs or not all(map(device_library, call.args[first:])):
+        return None
+    check = call.library.recogniser(call.args[first:], first)
+    return (lambda args: check(args) and args[0] is text) if check and first else check
 
 
 class DeviceCall(Call):

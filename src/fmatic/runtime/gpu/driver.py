@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable, Sequence
 from ctypes import c_uint, c_void_p
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from typing import Any
 
 from fmatic import late, targets
@@ -16,7 +16,9 @@ _OLDEST_DRIVER = 11080  # CUDA 11.8
 _LEGACY_STREAM = 1  # which 0 means too, unless a setting of the bindings says otherwise
 # Unlike an allocation, a module may be loaded while a graph is being captured.
 _ZERO = b".version 7.8\n.target sm_80\n.address_size 64\n.visible .global .b32 zero;\n\0"
+_OLDER = "With a driver before release 580, pip install 'cuda-bindings<13'"
 _ADVICE = {
+    "CUDA_ERROR_INSUFFICIENT_DRIVER": f"the driver is older than the bindings. {_OLDER}",
     "CUDA_ERROR_NO_DEVICE": "the driver sees no GPU",
     "CUDA_ERROR_UNSUPPORTED_PTX_VERSION": "the driver is older than CUDA 11.8",
     "CUDA_ERROR_JIT_COMPILER_NOT_FOUND": "the driver's library for compiling PTX is missing",
@@ -36,7 +38,7 @@ def bindings() -> Any:
     try:
         answer = cuda.cuInit(0)
     except RuntimeError as error:  # the bindings load the driver at their first call
-        raise RuntimeError(f"the NVIDIA driver could not be loaded: {error}") from error
+        raise RuntimeError(f"the NVIDIA driver could not be loaded: {error}. {_OLDER}") from error
     _checked("cuInit", answer)
     return cuda
 
@@ -126,23 +128,19 @@ class Device:
 
         `params` is the address of a pointer to each parameter, which the driver copies at once.
         """
-        current, context, pointers = c_void_p(), int(self._context), c_void_p(params)
-        get_current = partial(self._direct("cuCtxGetCurrent"), ctypes.byref(current))
-        launch, queued = self._direct("cuLaunchKernelEx"), []
+        launch, pointers, queued = self._direct("cuLaunchKernelEx"), c_void_p(params), []
         for kernel, blocks, threads in launches:
             config = _Config((blocks, 1, 1), (threads, 1, 1))
             queued.append((config, ctypes.byref(config), c_void_p(int(kernel))))
 
         def queue(stream: int) -> None:
-            get_current()
-            if current.value != context:
-                with self:
-                    return queue(stream)
             for config, reference, kernel in queued:
                 config.stream = stream or _LEGACY_STREAM
-                if result := launch(reference, kernel, pointers, None):
-                    _checked("cuLaunchKernelEx", [self._cuda.CUresult(result)])
-            return None
+                # The driver refuses a kernel of another context, which is cheaper than asking.
+                if launch(reference, kernel, pointers, None):
+                    with self:
+                        result = launch(reference, kernel, pointers, None)
+                    _checked("cuLaunchKernelEx", [result and self._cuda.CUresult(result)])
 
         return queue
 

@@ -5,22 +5,21 @@ from __future__ import annotations
 import ctypes
 import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
-from itertools import chain, permutations, repeat
+from itertools import permutations
 from typing import Any, Literal
 
 import numpy as np
 
-from fmatic.ir.core import Module
-from fmatic.ir.interpret import interpret
 from fmatic.ir.parameters import returned_type
 from fmatic.ir.signature import Argument, ArrayType, Element, Program, evaluate
-from fmatic.machine.gpu import WORD, DeviceCode, Launch, Need
+from fmatic.machine.gpu import MOST_BLOCKS, WORD, DeviceCode, Need
+from fmatic.machine.gpu_needs import need_for
 from fmatic.machine.target import Target
 from fmatic.pipeline.options import Options
 from fmatic.runtime.arrays import Array, device_library, supported_element
 from fmatic.runtime.entry.sources import Call, Held, Source
 from fmatic.runtime.failures import Errors, raise_failure
-from fmatic.runtime.gpu.device_call import DeviceCall, on_host
+from fmatic.runtime.gpu.device_call import DeviceCall, Server, on_host
 from fmatic.runtime.gpu.driver import device
 from fmatic.runtime.gpu.libraries import Placement, bytes_of
 from fmatic.runtime.jit.binding import bind_sizes, scalar_bytes
@@ -28,8 +27,7 @@ from fmatic.runtime.jit.compiling import compile_exported
 from fmatic.runtime.jit.frame import Frame
 from fmatic.runtime.jit.specialisation import DEFAULT, Returns, answer_from, settled
 
-# For each multiprocessor. A block takes several tiles beyond that, and so repeats its start less.
-_MOST_BLOCKS = 64
+_LARGEST_GRID = 2**31 - 1
 
 
 class DeviceProgram:
@@ -145,14 +143,15 @@ class Launcher:
     def _prepare_launches(self, words: Sequence[int], first: int) -> list[tuple[int, Placement]]:
         """Gives the slot and size of each spare array that they need. Slots start at `first`."""
         code, known = self.program.code, {str(number): word for number, word in enumerate(words)}
-        most, launches, spares = _MOST_BLOCKS * self.device.multiprocessors, [], dict[int, int]()
-        needs = [_need(launch, words) for launch in code.launches]
+        most, launches, spares = MOST_BLOCKS * self.device.multiprocessors, [], dict[int, int]()
+        needs = [need_for(launch, words) for launch in code.launches]
         for kernel, launch, need in zip(
             self.device.kernels(code), code.launches, needs, strict=True
         ):
             if need is not Need.NOTHING:
                 blocks = most if launch.blocks is None else evaluate(launch.blocks, known)
-                launches.append((kernel, min(max(blocks, 1), most), launch.threads))
+                limit = most if launch.lingers else _LARGEST_GRID
+                launches.append((kernel, min(max(blocks, 1), limit), launch.threads))
                 spares |= {first + n: evaluate(code.scratch[n], known) for n in launch.scratch}
         total = first + len(code.scratch) + bool(code.sites)
         block = (ctypes.c_uint64 * total)(*words)
@@ -165,6 +164,36 @@ class Launcher:
         elif code.sites:
             self._words[-1] = self.device.zero
         return [(slot, bytes_of(max(size, 1))) for slot, size in spares.items()]
+
+    def server(self) -> Server:
+        """`serve`, or the little that is left of it where arrays go in and a new one comes out."""
+        is_plain = not (self._held or self._scalars or self._written or self._may_fail)
+        program, made, count = self.program, self._made, len(self._given)
+        first = self.sources[0] if count else None
+        if not is_plain or self.library.finished or program.finish or program.returns != count:
+            return self.serve
+        if (
+            len(made) != 1
+            or not isinstance(first, int)
+            or self.sources[:count] != [*range(first, first + count)]
+        ):
+            return self.serve
+        given = [(first + n, slot, size - 1) for n, slot, size in self._given]
+        ((_, last, allocate),), words, address = made, self._words, self.library.address
+        lock, queue, stream = self._lock, self._queue, self._stream
+
+        def serve(args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
+            result = allocate()
+            with lock:
+                for place, slot, low_bits in given:
+                    words[slot] = start = address(args[place])
+                    if start & low_bits or not start:
+                        self._refuse(place - first, args[place], start)
+                words[last] = address(result)
+                queue(stream())
+            return result
+
+        return serve
 
     def serve(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
         values, words, address = self._values(args, kwargs), self._words, self.library.address
@@ -235,14 +264,6 @@ def _picker(sources: Sequence[Source | None], spares: int) -> Callable[..., list
     if sources[: len(passed)] == [*range(first, stop)]:
         return lambda args, _: [*args[first:stop], *rest]
     return lambda args, kwargs: Call(args, kwargs).values([*sources, *[None] * spares])
-
-
-def _need(launch: Launch, words: Sequence[int]) -> Need:
-    """It never reads the pointers, which may be missing from the end of `words`."""
-    function = launch.need
-    pairs = zip(function.params, chain(words, repeat(0)), strict=False)
-    arguments = [0 if param.type.is_float else word for param, word in pairs]
-    return Need(interpret(Module({function.name: function}), function.name, *arguments))
 
 
 def _words(argument: Argument, value: object) -> list[int]:

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
 from operator import attrgetter
@@ -53,6 +53,10 @@ class Library(ABC):
     @abstractmethod
     def form(self, array: Any) -> object:
         """All but its address that decides how a call with this array is served."""
+
+    def recogniser(self, arrays: Sequence[Any], first: int) -> Callable[..., object] | None:
+        """A fast test that arguments from place `first` on have the forms of these, if any."""
+        return None
 
     @abstractmethod
     def device(self, array: Any) -> int: ...
@@ -136,6 +140,8 @@ class Torch(Library):
         self._strided = torch.strided
         self._duals = torch.autograd.forward_ad
         core = torch._C
+        # What the code of `torch.compile` uses, where this release has it.
+        self._guards: Any = getattr(getattr(core, "_dynamo", None), "guards", None)
         self._modes, self._function_modes = (
             core._len_torch_dispatch_stack,
             core._len_torch_function_stack,
@@ -167,6 +173,28 @@ class Torch(Library):
             array.is_neg(),
             bool(is_watched and self.obstacle(array)),
         )
+
+    def recogniser(self, arrays: Sequence[Any], first: int) -> Callable[..., object] | None:
+        """The guard of `torch.compile`. Tracers and modes show in the dispatch keys it compares."""
+        if not hasattr(self._guards, "TensorGuards") or any(map(self.obstacle, arrays)):
+            return None
+        # One guard of several tensors would fail wherever two of them are the same.
+        guard = partial(
+            self._guards.TensorGuards, dynamic_dims_sizes=None, dynamic_dims_strides=None
+        )
+        checks = [(place, guard(array).check) for place, array in enumerate(arrays, first)]
+        count, duals, modes = first + len(arrays), self._duals, self._function_modes
+        records = self.module.is_grad_enabled if any(x.requires_grad for x in arrays) else bool
+
+        def recognises(args: Sequence[object]) -> bool:
+            if len(args) != count or duals._current_level >= 0 or modes() or records():
+                return False
+            for place, check in checks:  # noqa: SIM110
+                if not check(args[place]):
+                    return False
+            return True
+
+        return recognises
 
     def device(self, array: Any) -> int:
         return int(array.get_device())
@@ -204,6 +232,8 @@ class Torch(Library):
         torch, (element, shape, strides) = self.module, placement
         steps = tuple(stride // element.size for stride in strides)
         dtype, place = getattr(torch, element.numpy_name), torch.device("cuda", device)
+        if hasattr(self._guards, "_empty_strided_cuda") and torch.cuda.device_count() == 1:
+            return partial(self._guards._empty_strided_cuda, shape, steps, dtype)
         return partial(torch.empty_strided, shape, steps, dtype=dtype, device=place)
 
     def upload(self, device: int, array: Array) -> Any:

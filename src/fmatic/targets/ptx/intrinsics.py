@@ -45,17 +45,8 @@ def _flush(out: Listing, op: Op) -> None:
 
 
 def _exchange(out: Listing, op: Op) -> None:
-    _shuffle(out, op, "bfly", gpu.WARP)
-
-
-def _broadcast(out: Listing, op: Op) -> None:
-    _shuffle(out, op, "idx", known_int(op.operands[4]) or gpu.WARP)
-
-
-def _shuffle(out: Listing, op: Op, mode: str, lanes: int) -> None:
     """The instruction moves one word, whatever the type."""
     members, lane = out.operands(op.operands[1])[0], out.operands(op.operands[3])[0]
-    bounds = (gpu.WARP - lanes) << 8 | gpu.WARP - 1
     type, (source,), (result,) = (
         op.result.type,
         out.registers(op.operands[2]),
@@ -63,7 +54,7 @@ def _shuffle(out: Listing, op: Op, mode: str, lanes: int) -> None:
     )
 
     def moved(word: str) -> str:
-        return out.compute(I32, f"shfl.sync.{mode}.b32", word, lane, bounds, members)
+        return out.compute(I32, "shfl.sync.bfly.b32", word, lane, gpu.WARP - 1, members)
 
     if type is BOOL:
         out.emit("setp.ne.s32", result, moved(out.compute(I32, "selp.b32", 1, 0, source)), 0)
@@ -113,7 +104,6 @@ INTRINSICS: dict[Value, Callable[[Listing, Op], None]] = {
     gpu.FETCH: _fetch,
     gpu.FLUSH: _flush,
     gpu.EXCHANGE: _exchange,
-    gpu.BROADCAST: _broadcast,
     gpu.LOAD_BLOCKS: partial(_load_blocks, ""),
     gpu.LOAD_TRANSPOSED: partial(_load_blocks, ".trans"),
     **{callee: partial(_atomic, code) for code, callee in gpu.ATOMICS.items()},

@@ -10,6 +10,7 @@ from fmatic.ir.signature import Derived, Size
 from fmatic.ir.types import BOOL, I32, PTR
 from fmatic.machine.assembly import traced
 from fmatic.machine.gpu import WIDEST, DeviceCode, DevicePlan, Kernel
+from fmatic.machine.gpu_registers import resident_blocks
 from fmatic.machine.target import Target
 from fmatic.targets.ptx.listing import Instruction, Listing
 from fmatic.targets.ptx.select import RESULT, Selector, passed_as
@@ -33,8 +34,8 @@ def ptx_code(plans: Sequence[DevicePlan], target: Target) -> DeviceCode:
         return "\n".join(traced(x, x.origin) if isinstance(x, Instruction) else x for x in lines)
 
     _, kernels, scratch, sites = plans[0]
-    image, launches = "\n".join(lines).encode(), tuple(kernel.launch for kernel in kernels)
-    return DeviceCode(image, {}, {}, sites, assembly, launches=launches, scratch=scratch)
+    image = "\n".join(lines).encode()
+    return DeviceCode(image, {}, {}, sites, assembly, kernels=tuple(kernels), scratch=scratch)
 
 
 def _named(plan: DevicePlan) -> DevicePlan:
@@ -89,7 +90,7 @@ def _entry(kernel: Kernel, tables: Tables) -> list[str]:
         f"// Launch any number of blocks of {launch.threads} threads{blocks}.",
         f".visible .entry {launch.name}{_parameters(types)}",
         f".reqntid {launch.threads}, 1, 1",
-        *[f".minnctapersm {kernel.resident}"] * bool(kernel.resident),
+        f".minnctapersm {resident_blocks(kernel)}",
         *_body(function, listing, kernel.shared),
     ]
 

@@ -6,7 +6,7 @@ from fmatic.ir.core import Op
 from fmatic.ir.records import entity
 from fmatic.ir.types import Type
 from fmatic.machine.cpu import Cpu, Kind, Level, Timing
-from fmatic.machine.gpu import WIDEST
+from fmatic.machine.gpu import MOST_REGISTERS, WIDEST
 from fmatic.machine.target import Target
 from fmatic.targets.ptx.instructions import kind_of, supports
 
@@ -17,7 +17,6 @@ _MODELS = {
     "sm_90": (1.0, 256 << 10, 50 << 20, 13.0),
 }
 _ARITHMETIC, _INTEGER, _SPECIAL, _MEMORY = "abcd", "efgh", "ijkl", "m"
-_REGISTERS = 255
 
 
 @entity
@@ -47,4 +46,6 @@ def ptx_target(name: str) -> Ptx:
     levels = Level("L1", first, 128), Level("L2", second, 40), Level("memory", 1 << 62, bandwidth)
     sized = {(kind, WIDEST): timing for kind, timing in timings.items()}
     cpu = Cpu(name, frozenset({name}), 4, sized, levels, window=64)
-    return Ptx(name, cpu, (WIDEST,), _REGISTERS, _REGISTERS, has_masks=False, folds_loads=False)
+    return Ptx(
+        name, cpu, (WIDEST,), MOST_REGISTERS, MOST_REGISTERS, has_masks=False, folds_loads=False
+    )
