@@ -19,7 +19,7 @@ from math import inf
 from operator import add
 
 from fmatic.analysis.linear import Forms
-from fmatic.analysis.nesting import escapes, index_of
+from fmatic.analysis.nesting import escapes, index_of, walk
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Function, Module, Op, Region, Site, Symbol, Value, i64, known_int
@@ -116,7 +116,12 @@ class _Polls:
         self.memory = Value(PTR) if self.is_callee else self.entry.buffer(8)
         self.register = Value(PTR)  # a variable, until it is promoted
         loops = [*filter(_is_loop, function.body.walk())]
-        self.open_ended = {op for op in loops if op.code is ops.LOOP or escapes([op])}
+        self.calling = {
+            op for op in loops if _is_small(op) and _always_calls(op, fuelled)
+        }  # the callee pays
+        self.open_ended = {
+            op for op in loops if op.code is ops.LOOP or escapes([op])
+        } - self.calling
         forms = Forms()
         self.sweeps = {op for op in loops if op.code is ops.FOR and _sweeps_an_array(op, forms)}
 
@@ -159,6 +164,8 @@ class _Polls:
         most = max(_most(loop.operands[0]), 0) if loop.code is ops.FOR else inf
         if most * cost <= FUEL:
             unpaid += int(most * cost)
+        elif loop in self.calling:
+            pass
         elif loop in self.open_ended:
             top = Builder(Region(), loop.location)
             self._pay(top, self.register, i64(cost))
@@ -214,6 +221,21 @@ class _Polls:
         choice.attr = _INTERRUPTED  # which makes the second branch rare
         Builder(choice.regions[0]).yield_()
         return builder.inside(choice.regions[1])
+
+
+def _is_small(loop: Op) -> bool:
+    inside = [*loop.regions[0].walk()]
+    return len(inside) <= _SHORT_BODY and not any(map(_is_loop, inside))
+
+
+def _always_calls(loop: Op, callees: Collection[str]) -> bool:
+    """Whether no iteration can lead to the next without calling one of these."""
+    for op in loop.regions[0].ops:
+        if op.code is ops.CALL and _callee(op) in callees:
+            return True
+        if any(inner.code is ops.JUMP and inner.attr is loop for inner in walk([op])):
+            break
+    return False
 
 
 def _sweeps_an_array(loop: Op, forms: Forms) -> bool:
