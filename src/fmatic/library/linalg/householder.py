@@ -39,7 +39,8 @@ def _clear_column(h: Matrix, column: int, first: int) -> Number:
     for i in range(first + 1, len(h)):
         total += squared(times(h[i, column], shrink))
     is_clear = rest == 0
-    beta = real(h, 3) if is_clear else -np.copysign(np.sqrt(total), scaled.real)  # 3 is no `scaled`
+    # A clear column is not reflected. `scaled` is under 2, so 3 keeps its `gap` away from zero.
+    beta = real(h, 3) if is_clear else -np.copysign(np.sqrt(total), scaled.real)
     gap = scaled - beta
     inverse = times(gap.conjugate(), 1 / squared(gap)) if h.dtype.kind == "c" else 1 / gap
     for i in range(first + 1, len(h)):
