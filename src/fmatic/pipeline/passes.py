@@ -314,6 +314,7 @@ OPTIMISING: list[Row] = [
         "slp",
         "opt.scalar.slp:pack_lanes",
         "do on whole vectors the sums and products whose lanes are put together",
+        needs=frozenset({ops.SHUFFLE, ops.INSERT}),
         takes=("target",),
         on=Devices.CPU,
     ).then(SIMPLIFY),
@@ -390,6 +391,7 @@ LOWERING: list[Row] = [
         "indices",
         "opt.lowering.indices:shorten_index_tests",
         "test each index with one comparison",
+        needs=frozenset({ops.AND, ops.IF}),
     ),
     Pass(
         "strength",
@@ -401,6 +403,7 @@ LOWERING: list[Row] = [
         "conditions",
         "opt.lowering.conditions:split_conditions",
         "test the halves of a condition one after the other",
+        needs=frozenset({ops.IF}),
     ),
 ]
 
