@@ -48,7 +48,7 @@ def compile(
     `Compiled.schedule` gives them; `tune` times the best few schedules here instead.
     """
     args, machine = tuple(map(example, args)), resolve_target(target)
-    if tune and not can_run(machine):
+    if tune and machine.architecture != "ptx" and not can_run(machine):
         raise ValueError(
             f"`tune` times code on this machine's CPU, which cannot run {machine.name}"
         )

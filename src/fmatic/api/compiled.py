@@ -126,7 +126,10 @@ class Compiled(Function):
                 tuner.ahead_of_calls(call.values(self._sources(call.args, {})) if call else None)
 
     def _settled(self) -> Settled:
-        return self._require_runnable().settled() if self._is_runnable else Settled(self.options)
+        if self._is_runnable:
+            return self._require_runnable().settled()
+        untimed = "not tuned: only code for this machine's CPU is timed"
+        return Settled(self.options, [untimed] if self.options.tune else [])
 
     @locked_property
     def ir(self) -> str:

@@ -4,7 +4,11 @@ import numpy as np
 import pytest
 
 import fmatic as fm
+from fmatic.analysis.frames import STACK_BUDGET
 from fmatic.cli.main import main
+from fmatic.frontends.einsum.program import einsum_program
+from fmatic.pipeline import driver
+from fmatic.targets import lookup
 
 PRODUCT = "ik,kj->ij", "f64[m,p]", "f64[p,n]"
 BLOCKED = """
@@ -123,3 +127,10 @@ def test_a_panel_of_unknown_depth_is_bounded():
     for m, p, n in [(20, 5000, 3), (3, 40, 70), (20, 40, 70)]:
         a, b = np.arange(m * p).reshape(m, p) % 7.0, np.arange(p * n).reshape(p, n) % 5.0
         np.testing.assert_array_equal(product(a, b), a @ b)
+
+
+def test_a_panel_does_not_go_in_a_large_frame():
+    module = einsum_program("ik,kj->ij", "f64[700,700]", "f64[700,700]").module
+    module.functions["einsum"].large_frame = True  # as a C function's is
+    code = driver.compile_module(module, lookup("x86-64-v3"))
+    assert "stage x1" in code.schedule and code.largest_frame <= 2 * STACK_BUDGET

@@ -6,6 +6,7 @@ import pytest
 import fmatic as fm
 from fmatic.runtime.jit import tuning
 from tests.harness.passes import with_options
+from tests.harness.running import X86_TARGETS
 
 
 @pytest.fixture(autouse=True)
@@ -112,5 +113,11 @@ def test_every_call_can_be_tuned():
 def test_what_cannot_be_tuned_is_refused():
     with pytest.raises(ValueError, match="cannot be given one"):
         fm.compile("i,i->", "f64[9]", "f64[9]", tune=True, schedule="")
-    with pytest.raises(ValueError, match="cannot run sm_90"):
-        fm.compile("i,i->", "f64[9]", "f64[9]", tune=True, target="sm_90")
+    foreign = "aarch64" if X86_TARGETS else "x86-64-v3"
+    with pytest.raises(ValueError, match=f"cannot run {foreign}"):
+        fm.compile("i,i->", "f64[9]", "f64[9]", tune=True, target=foreign)
+
+
+def test_code_for_a_gpu_says_that_it_is_not_tuned():
+    made = fm.compile("ni,ni->n", "f64[n,9]", "f64[n,9]", tune=True, target="sm_90")
+    assert "not tuned" in str(made.explain())
