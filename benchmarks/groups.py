@@ -32,6 +32,7 @@ from benchmarks.results import (
 from benchmarks.threads import measure_threads
 from benchmarks.users import measure_users
 from benchmarks.wasm import measure_wasm
+from benchmarks.whole_programs import measure_programs
 
 QUICK_ROWS = 8
 REALS = ("f64", "f32")
@@ -205,6 +206,11 @@ GROUPS = {
         "multiply-adds in every sign form, modelled by llvm-mca, beside llc",
         measure_fma_forms,
         [Target(ANY_PEER, least=1)],
+    ),
+    "programs": Group(
+        "a whole C program with globals, through `fmatic cc`, beside clang -O3",
+        measure_programs,
+        [Target(ANY_PEER, 1)],
     ),
     "wasm": Group(
         "SIMD kernels that clang has compiled to WebAssembly", measure_wasm, [Target(ANY_PEER, 1)]

@@ -11,7 +11,9 @@ So do the many cases of a `switch` that fall into each other.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
+from itertools import count
 from typing import NamedTuple
 
 from fmatic.ir import ops
@@ -126,22 +128,27 @@ def _cycles(order: list[Node], sources: dict[Node, list[Node]]) -> Iterator[list
 
 def _dispatcher(entries: list[Node], sources: dict[Node, list[Node]]) -> list[Node]:
     """Tests that now lie before each entry. The first takes its number, and the values for all."""
-    types = [param.type for node in entries for param in node.region.params]
-    tests = [Node([I64, *types], entries[0].location)]
+    # Entries share the places for their values: each takes the first ones of the right types.
+    places: dict[tuple[Type, int], int] = {}
+    owned = []
+    for node in entries:
+        counts = defaultdict[Type, Iterator[int]](count)
+        keys = [(param.type, next(counts[param.type])) for param in node.region.params]
+        owned.append([places.setdefault(key, len(places)) for key in keys])
+    tests = [Node([I64, *(type for type, _ in places)], entries[0].location)]
     number, *carried = tests[0].region.params
-    start = 0
-    for at, node in enumerate(entries):
-        own = slice(start, start := start + len(node.region.params))
+    zeros: list[Value] = [constant(type, 0) for type, _ in places]
+    for at, (node, own) in enumerate(zip(entries, owned, strict=True)):
         for source in dict.fromkeys(sources[node]):
             edges = list(source.edges)
             for position, edge in enumerate(edges):
                 if edge.target is node:
-                    values: list[Value] = [constant(type, 0) for type in types]
-                    values[own] = edge.values
+                    given = dict(zip(own, edge.values, strict=True))
+                    values = [given.get(place, zero) for place, zero in enumerate(zeros)]
                     edges[position] = Edge(tests[0], [i64(at), *values])
             source.edges = edges
         test = tests[-1]
-        test.edges = [Edge(node, carried[own])]
+        test.edges = [Edge(node, [carried[place] for place in own])]
         if node is not entries[-1]:
             tests.append(Node(location=node.location))
             test.condition = Builder(test.region, node.location).integer(ops.EQ, number, at)
