@@ -140,7 +140,7 @@ def check_line(line, dtype, layout="C", is_large=False):
         given, ours = (_arguments(names, values, layout, is_large) for _ in range(2))
         expected, found = _answer(function, given), _answer(kernel, ours)
         if isinstance(expected, Exception):
-            assert isinstance(found, type(expected)) or _is_refusal(found, expected), (
+            assert isinstance(found, _public(type(expected))) or _is_refusal(found, expected), (
                 found,
                 expected,
             )
@@ -174,14 +174,15 @@ def check_views(text, arguments, variants=(0, 1, 2, 3, 0)):
     return count
 
 
+def _public(kind):
+    """The first of its classes that is not private to NumPy."""
+    return next(base for base in kind.__mro__ if not base.__module__.startswith("numpy._"))
+
+
 def _is_refusal(found, expected):
-    """NumPy's private classes, and those for mistakes that no program would catch."""
-    is_private = type(expected).__name__.startswith(("_", "UFunc"))
-    return isinstance(found, fm.CompileError) and (
-        is_private
-        or isinstance(expected, (TypeError, AttributeError))
-        or isinstance(found, TypeError)
-    )
+    """Of a mistake in types, which no program would catch."""
+    is_mistake = isinstance(expected, (TypeError, AttributeError)) or isinstance(found, TypeError)
+    return isinstance(found, fm.CompileError) and is_mistake
 
 
 def _answer(function, arguments):

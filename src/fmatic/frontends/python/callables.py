@@ -16,6 +16,7 @@ from fmatic.frontends.python.numpy import (
     products,
     rules,
     table,
+    written,
 )
 from fmatic.frontends.python.numpy.creation import astype
 from fmatic.frontends.python.numpy.elementwise import operator
@@ -65,6 +66,7 @@ BY_NAME: dict[tuple[str, str], Function] = {
     ("fmatic", "binade"): linear_algebra.binade,
     ("fmatic", "at_most"): linear_algebra.at_most,
     ("numpy", "erf"): partial(table.universal, "erf", 1),  # SciPy's, whose type is NumPy's ufunc
+    **{("numpy", name): function for name, function in written.SCIPY.items()},
     ("numba", "prange"): python.range_,
 }
 

@@ -136,3 +136,23 @@ def meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "x
     ]
     whole = grids if sparse else [np.broadcast_to(grid, shape) for grid in grids]
     return tuple([grid.copy() if copy else grid for grid in whole])
+
+
+def _grid_line(start: Any, stop: Any, step: Any, dtype: Any) -> Any:
+    """An imaginary step is a count of points, the last of them at `stop`."""
+    if isinstance(step, complex):
+        count = int(abs(step))
+        return np.arange(count, dtype=dtype) * ((stop - start) / max(count - 1, 1)) + start
+    return np.arange(len(np.arange(start, stop, step)), dtype=dtype) * step + start
+
+
+def mgrid(key: Any) -> Any:
+    """`np.mgrid[...]`, with each slice as its start, stop and step."""
+    is_single = not isinstance(key[0], tuple)
+    slices = (key,) if is_single else key
+    filled = [(0 if a is None else a, b, 1 if step is None else step) for a, b, step in slices]
+    if is_single and not isinstance(filled[0][2], complex):
+        return np.arange(*filled[0])
+    dtype = np.result_type(0, *[abs(part) for parts in filled for part in parts])
+    lines = [_grid_line(start, stop, step, dtype) for start, stop, step in filled]
+    return lines[0] if is_single else np.stack(meshgrid(*lines, indexing="ij", copy=False)).copy()

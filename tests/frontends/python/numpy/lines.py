@@ -19,9 +19,7 @@ def both(text, **options):
     return found
 
 
-UFUNCS = sorted(
-    {f.__name__ for f in table.FUNCTIONS if isinstance(f, np.ufunc) and not f.signature}
-)
+UFUNCS = sorted({f.__name__ for f in table.FUNCTIONS if isinstance(f, np.ufunc)} & rules.NAMES)
 _INEXACT = {*rules.ELEMENTARY, "power"}
 _FORMULAS = {*_INEXACT, "absolute", "sqrt"}
 _EXTREMES = {"minimum", "maximum", "fmin", "fmax"}
@@ -400,6 +398,8 @@ EVERYDAY = lines("""
     np.bincount(np.array([1, -1]))[0]
 """, refused="c", plain="biufc", **_WRITTEN) + lines("""
     np.atleast_1d(s, v), np.atleast_2d(v), np.atleast_3d(z, v, m, t)
+    np.gcd(x, y), np.lcm(x, y), np.gcd(m, 6), np.lcm(s, 4)
+    np.mgrid[0:3, 1:7:2], np.mgrid[:4], np.mgrid[0:1:5j], np.mgrid[0:1:3j, -1 : len(v)]
     np.append(m, v), np.append(m, n, 0)
     np.kron(m[:2, :3], r), np.kron(s, v), np.tile(v, 2), np.tile(m, (2, 1, k)), np.tile(t, 0)
     np.repeat(v, k), np.repeat(m, 3, -1), m.repeat(2, axis=0), np.repeat(r[:4], i % 3)[-1]

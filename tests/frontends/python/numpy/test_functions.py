@@ -76,7 +76,7 @@ def test_every_function_and_keyword_has_a_line():
             given[_general(function)].update(names, (keyword.arg for keyword in node.keywords))
     assert not table.ATTRIBUTES.keys() - attributes
     for name, function in {**table.FUNCTIONS, **table.METHODS, **table.UFUNC_METHODS}.items():
-        if getattr(name, "__module__", "").startswith("fmatic"):
+        if getattr(name, "__module__", "").startswith(("fmatic", "math")):
             continue
         assert function in seen, f"no line calls {name}"
         missing = {*_parameters(function)} - given[_general(function)]

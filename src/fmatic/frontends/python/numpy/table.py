@@ -144,6 +144,7 @@ FUNCTIONS: dict[object, Function] = {
     np.matmul: products.numpy_matmul,
     np.reshape: _keeping_scalars(reshaping.reshape),
     np.transpose: _keeping_scalars(shapes.transpose),
+    **written.MATH,
     np.ndarray: creation.ndarray,
     np.astype: creation.astype_function,
     np.amax: reductions.max_,

@@ -1,11 +1,13 @@
-"""NumPy's functions that `library/numpy` has in the kernel language."""
+"""The functions of NumPy, `math` and SciPy that `library/` has in the kernel language."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from fmatic.frontends.python.refusals import BadType
 from fmatic.frontends.python.values import layouts
 from fmatic.frontends.python.values.emitter import Emitter
 from fmatic.frontends.python.values.kinds import Array, is_sequence
@@ -17,6 +19,7 @@ Inline = Callable[[Any, Sequence[object], Mapping[str, object]], object]
 
 _NAMES = {
     "arranging": "append atleast_1d atleast_2d atleast_3d kron meshgrid pad repeat tile",
+    "integers": "gcd lcm",
     "order": "argsort digitize interp median nanmedian nanpercentile nanquantile partition "
     "percentile quantile searchsorted sort unique",
     "signals": "bartlett blackman convolve correlate hamming hanning polyval",
@@ -34,7 +37,7 @@ class Written:
 
     @property
     def function(self) -> Any:
-        return load(f"library.numpy.{self.module}:{self.name}")
+        return load(f"library.{self.module}:{self.name}")
 
     def __call__(self, inline: Inline, e: Emitter, /, *args: object, **named: object) -> object:
         matrices = [x for x in (*args, *named.values()) if isinstance(x, Array) and x.rank > 1]
@@ -48,12 +51,29 @@ class Written:
 
 
 FUNCTIONS = {
-    name: Written(module, name) for module, names in _NAMES.items() for name in names.split()
+    name: Written(f"numpy.{module}", name)
+    for module, names in _NAMES.items()
+    for name in names.split()
 }
 METHODS = {
     **{name: FUNCTIONS[name] for name in ("argsort", "repeat", "searchsorted")},
-    **{name: Written("order", f"{name}_in_place") for name in ("partition", "sort")},
+    **{name: Written("numpy.order", f"{name}_in_place") for name in ("partition", "sort")},
 }
+MATH = {getattr(math, name): Written("special", name) for name in ("erfc", "gamma", "lgamma")}
+SCIPY = {
+    name: Written("special", f"scipy_{name}")
+    for name in ("erfc", "expit", "gamma", "gammaln", "ndtr")
+}
+GRID = Written("numpy.arranging", "mgrid")
+
+
+def grid_slices(key: object) -> tuple[object, ...]:
+    """The start, stop and step of a slice, or a tuple of those for a tuple."""
+    if isinstance(key, tuple):
+        return tuple(map(grid_slices, key))
+    if not isinstance(key, slice):
+        raise BadType("`np.mgrid` takes slices")
+    return key.start, key.stop, key.step
 
 
 def comparators(e: Emitter, n: object) -> object:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from fmatic.frontends.python import callables
-from fmatic.frontends.python.numpy import products
+from fmatic.frontends.python.numpy import products, written
 from fmatic.frontends.python.numpy.creation import as_array, collected
 from fmatic.frontends.python.python_builtins import (
     condition,
@@ -294,6 +294,8 @@ class Expressions(Control):
 
     def subscripted(self, owner: object, key: object) -> object:
         e = self.e
+        if owner is np.mgrid:
+            return self.calls.call(Method(written.GRID, written.grid_slices(key), "mgrid"), [], {})
         if (item := self.special(owner, "__getitem__", key)) is not NotImplemented:
             return item
         if isinstance(owner, Array) or (isinstance(owner, Scalar) and not owner.weak):
