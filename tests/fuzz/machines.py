@@ -20,6 +20,7 @@ from numpy.lib.array_utils import byte_bounds
 import fmatic as fm
 from fmatic import targets
 from fmatic.api.einsum.dropins import EinsumConvention, Product
+from fmatic.opt.lowering import polls
 from fmatic.runtime.entry import dispatch, native
 from fmatic.runtime.jit import specialisation
 from fmatic.runtime.jit.frame import THUNK
@@ -106,6 +107,9 @@ class Machine:
         patch.setenv("FMATIC_TARGET", self.name)
         host.host_target.cache_clear()
         patch.setattr(specialisation, "THREADED_WORK", 0 if self.threaded else 1 << 62)
+        if self.tiny_caches or self.threaded:  # so that loops run in many strips, and poll
+            patch.setattr(polls, "FUEL", 200)
+            patch.setattr(polls, "_FEW", 1)
         if self.general:
             patch.setattr(dispatch, "_TINY_BYTES", 0)
         allocate, run = specialisation._allocate, specialisation.Specialisation.run
