@@ -41,6 +41,7 @@ def block_long_sums(function: Function) -> bool:
     for loop, sums, terms in reversed(plans):
         if not sums:
             continue
+        substitute(loop.regions[0].ops, values)  # before it may be copied
         with instead_of(analysis.nesting.home[loop], loop) as builder:
             blocks = _Blocks(builder, loop, sums, terms)
             results = blocks.emit_if_long() if _may_be_short(loop, analysis) else blocks.emit()
