@@ -26,8 +26,9 @@ EDGES = (0.0, -0.0, 1.0, -1.0, 0.5, 2.5, -1.5, 1e-40, 65520.0, 1e30, np.inf, -np
 
 
 def _typed(typing):
-    """But for `scale`, whose value is unspecified on most operands."""
-    return [c for c in ops.BY_NAME.values() if c.typing == typing and c is not ops.SCALE]
+    """But for `scale`, whose value is unspecified on most operands, and what `derive` lowers."""
+    left_out = {ops.SCALE, *ops.DERIVING}
+    return [c for c in ops.BY_NAME.values() if c.typing == typing and c not in left_out]
 
 
 @dataclass(frozen=True)
