@@ -89,7 +89,7 @@ program heat
   call rod(n, row)
   print '(4es24.16)', row
   print *, maxval(u), maxloc(u), norm2(u), count(u > 1), sum(matmul(u, transpose(u)))
-  print *, integral(bump, 100), ways(n), sweeps
+  print *, integral(bump, 100), integral(scaled, 10), ways(n), sweeps
   z = cmplx(row(1), row(2), 8)
   print *, sqrt(z) / (z + 1), abs(z), z**3
   write (text, '(a, "-", i0)') trim(sources(m)%label), m
@@ -100,4 +100,10 @@ program heat
     print *, 'unknown'
   end select
   if (rate < 1) stop 4
+contains
+  function scaled(x)
+    real(8), intent(in) :: x
+    real(8) :: scaled
+    scaled = x * row(m)
+  end function
 end program

@@ -18,6 +18,7 @@ import llvmlite  # type: ignore[import-untyped,unused-ignore]
 from fmatic.frontends.llvm import abi, modules, reprint
 from fmatic.frontends.llvm.convention import read_header
 from fmatic.frontends.llvm.listing import Listing
+from fmatic.frontends.llvm.routines.trampolines import replace_trampolines
 from fmatic.frontends.llvm.symbols import Use
 from fmatic.frontends.llvm.types import DEEPEST_TYPE
 from fmatic.frontends.objects import ObjectFile, Platform
@@ -34,6 +35,7 @@ _DIAGNOSTIC = re.compile(r"<string>:(\d+):(\d+): error: (.*)")
 class LlvmFile:
     def __init__(self, listing: Listing) -> None:
         self.listing = listing
+        replace_trampolines(listing)
 
     @property
     def names(self) -> Sequence[str]:
