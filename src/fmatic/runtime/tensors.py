@@ -12,7 +12,8 @@ class Opaque(TypeError):
 def require_plain_tensor(torch: Any, tensor: Any) -> None:
     """Compiled code is invisible to PyTorch, so whatever watches its operations would miss it."""
     core, kind = torch._C, type(tensor)
-    if core._len_torch_dispatch_stack() or core._get_tracing_state() or _has_function_mode(torch):
+    has_mode = core._len_torch_function_stack() and _has_function_mode(torch)
+    if has_mode or core._len_torch_dispatch_stack() or core._get_tracing_state():
         raise Opaque("PyTorch is tracing this call, or a mode of it is active")
     if kind is not torch.Tensor and not (
         issubclass(kind, torch.Tensor)
@@ -24,7 +25,11 @@ def require_plain_tensor(torch: Any, tensor: Any) -> None:
         raise Opaque("a tensor is under a transform of `torch.func`")
     if tensor.layout is not torch.strided or tensor.is_nested:
         raise Opaque("a sparse or nested tensor cannot be passed; convert it to a dense one")
-    if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+    forward = torch.autograd.forward_ad
+    if (
+        getattr(forward, "_current_level", 0) >= 0
+        and forward.unpack_dual(tensor).tangent is not None
+    ):
         raise Opaque("a tensor carries a tangent, and kernels pass none")
     if any(getattr(tensor, "names", ())):
         raise Opaque("a tensor has named axes; pass `tensor.rename(None)`")
@@ -38,6 +43,5 @@ def require_plain_tensor(torch: Any, tensor: Any) -> None:
 
 def _has_function_mode(torch: Any) -> bool:
     """That of `torch.set_default_device` changes only where new tensors go."""
-    count = torch._C._len_torch_function_stack()
-    modes = map(torch._C._get_function_stack_at, range(count))
-    return bool(count) and any(type(mode).__name__ != "DeviceContext" for mode in modes)
+    modes = map(torch._C._get_function_stack_at, range(torch._C._len_torch_function_stack()))
+    return any(type(mode).__name__ != "DeviceContext" for mode in modes)

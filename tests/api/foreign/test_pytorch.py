@@ -1,7 +1,10 @@
+import weakref
+
 import numpy as np
 import pytest
 
 import fmatic as fm
+from fmatic.api.foreign.libraries import library_of
 from tests.harness.needs import require_module
 
 torch = require_module("torch")
@@ -274,3 +277,12 @@ def test_torch_compile_is_right_for_numpy_arrays_and_many_shapes():
         assert traces(torch.ones(n, n), n) == 2 * n * n
     files = {line for g in graphs for node in g.graph.nodes for line in [node.stack_trace or ""]}
     assert not any(fm.__path__[0] in line for line in files)
+
+
+def test_a_view_keeps_its_tensor_alive():
+    tensor = sample(3, 3)
+    alive, view = weakref.ref(tensor), library_of([tensor], {}).view(tensor)[1:]
+    del tensor
+    assert alive() is not None
+    del view
+    assert alive() is None

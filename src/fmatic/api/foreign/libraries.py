@@ -24,17 +24,16 @@ _ARRAY_TYPES = (
     ("dask.array", "Array", "dask"),
 )
 _PLAIN = frozenset({np.ndarray, str, int, float, complex, bool, type(None)})
+_owners: dict[type, Library] = {}  # of the types of array met so far
 
 
 def library_of(args: Sequence[object], kwargs: Mapping[str, object]) -> Library | None:
     """None where the call has no such array."""
-    names = _libraries((*args, *kwargs.values()))
-    if not names:
-        return None
-    if len(names) > 1:
-        raise TypeError(f"one call cannot mix arrays of {' and '.join(sorted(names))}")
-    library: Library = late.load(f"api.foreign.{names.pop()}:LIBRARY")
-    return library
+    found = _libraries((*args, *kwargs.values()))
+    if len(found) > 1:
+        names = sorted(type(library).__module__.rpartition(".")[2] for library in found)
+        raise TypeError(f"one call cannot mix arrays of {' and '.join(names)}")
+    return found.pop() if found else None
 
 
 def example(value: object) -> object:
@@ -43,15 +42,17 @@ def example(value: object) -> object:
     return library.example(value) if library else value
 
 
-def _libraries(values: Iterable[object]) -> set[str]:
+def _libraries(values: Iterable[object]) -> set[Library]:
     found = set()
     for value in values:
-        if type(value) in _PLAIN:
-            continue
-        if isinstance(value, (tuple, list)):
+        if type(value) in _owners:
+            found.add(_owners[type(value)])
+        elif isinstance(value, (tuple, list)):
             found |= _libraries(value)
-        for module, kind, name in _ARRAY_TYPES:
-            if isinstance(value, getattr(sys.modules.get(module), kind, ())):
-                found.add(name)
-                break
+        elif type(value) not in _PLAIN:
+            for module, kind, name in _ARRAY_TYPES:
+                if isinstance(value, getattr(sys.modules.get(module), kind, ())):
+                    library = late.load(f"api.foreign.{name}:LIBRARY")
+                    found.add(_owners.setdefault(type(value), library))
+                    break
     return found

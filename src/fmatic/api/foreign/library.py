@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,14 +21,19 @@ class Library(ABC):
     array_type: type | tuple[type, ...]
 
     def serve(self, function: Callee, args: Arguments, kwargs: Keywords) -> Any:
-        for value in leaves(args, kwargs):
-            if not isinstance(value, self.array_type):
-                require_plain("an argument", value)
+        self._require_plain((*args, *kwargs.values()))
         if function.convention:
             return self.call_dropin(function, function.convention, args, kwargs)
         if isinstance(function, KernelSource):
             return self.call_kernel(function, function, args, kwargs)
         return self.call(function, args, kwargs)
+
+    def _require_plain(self, values: Iterable[object]) -> None:
+        for value in values:
+            if isinstance(value, (tuple, list)):
+                self._require_plain(value)
+            elif not isinstance(value, self.array_type):
+                require_plain("an argument", value)
 
     @abstractmethod
     def example(self, array: Any) -> Array:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Sequence
 from contextlib import suppress
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -19,8 +19,14 @@ from fmatic.runtime.arrays import Array, dtype_of, element_of, overlap
 from fmatic.runtime.entry.sources import Call
 from fmatic.runtime.tensors import Opaque, require_plain_tensor
 
-# The elements of each dtype. NumPy's interface has no word for bfloat16.
+_LOWEST = 8  # address; NumPy takes null for no buffer
 _ELEMENTS = {getattr(torch, element.numpy_name, None): element for element in Element}
+
+
+class _Memory(ctypes.c_char * (1 << 62)):  # type: ignore[misc]
+    """Every address as one buffer, which keeps a tensor alive. No other way to it is as quick."""
+
+    tensor: object
 
 
 def _memory_of(tensor: Any) -> Array:
@@ -30,14 +36,10 @@ def _memory_of(tensor: Any) -> Array:
     dtype = dtype_of(element)
     if not tensor.numel():
         return np.empty(tensor.shape, dtype)
-    interface = {
-        "data": (tensor.data_ptr(), False),
-        "shape": tuple(tensor.shape),
-        "strides": tuple([stride * element.size for stride in tensor.stride()]),
-        "typestr": dtype.str,
-    }
-    array = np.asarray(SimpleNamespace(__array_interface__=interface, tensor=tensor))
-    return array.view(dtype) if element is Element.bf16 else array
+    strides = None if tensor.is_contiguous() else [n * dtype.itemsize for n in tensor.stride()]
+    memory = _Memory.from_address(_LOWEST)
+    memory.tensor = tensor
+    return np.ndarray(tensor.shape, dtype, memory, tensor.data_ptr() - _LOWEST, strides)
 
 
 class Torch(Viewable):

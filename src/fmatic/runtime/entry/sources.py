@@ -34,7 +34,8 @@ def mapped(function: Callable[[Any], object], tree: Any) -> Any:
     """`function` of everything in nested tuples and lists."""
     if not isinstance(tree, (tuple, list)):
         return function(tree)
-    return _like(tree, [mapped(function, x) for x in tree])
+    items = [mapped(function, x) if isinstance(x, (tuple, list)) else function(x) for x in tree]
+    return tuple(items) if type(tree) is tuple else _like(tree, items)
 
 
 def _like(tree: Any, items: list[object]) -> Any:
