@@ -1,6 +1,7 @@
 """Views and copies are NumPy's, inside a kernel and in its results, at every size."""
 
 import gc
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -212,7 +213,7 @@ def test_an_array_that_grows_in_a_loop_is_an_error_with_sizes():
     kernel = fm.kernel(
         function("x, k", "for _ in range(k):", "    x = np.hstack((x, 1))", "return x")
     )
-    with pytest.raises(ValueError, match=r"(?s)`x` is longer.*<cell>:2"):
+    with pytest.raises(ValueError, match=r"(?s)`x` is longer.*502, with room for 501.*<cell>:2"):
         kernel(np.ones(500), 5)
 
 
@@ -236,3 +237,17 @@ def test_a_loops_first_round_has_the_dtypes_from_before_it(lines, dtype):
     kernel = fm.kernel(function("x, y, k", *lines))
     for k in (0, 1, 3):
         check(kernel, sample(9, dtype=dtype), sample(9), k)
+
+
+def test_a_long_literal_takes_memory_in_proportion():
+    def peak(count):
+        items = ", ".join(f"x[{n % 8}] * {n}.5" for n in range(count))
+        kernel = fm.kernel(function("x", f"return np.array([{items}])"))
+        tracemalloc.start()
+        try:
+            kernel.program(["f64[8]"])
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(1200) < 5 * peak(300)

@@ -38,6 +38,13 @@ def test_matches_numpy(number, line):
         check_line(line, *case)
 
 
+@pytest.mark.parametrize("count", [2050, 65_520, 100_000])
+def test_counts_beyond_float16(count):
+    x = np.resize(np.float16([0, 1]), count)
+    kernel = fm.kernel(lambda x: (x.mean(), x.var(), x.std(), x[None].std(1)[0], np.nanstd(x)))
+    assert kernel(x) == (0.5, 0.25, 0.5, 0.5, 0.5)
+
+
 def _called(call):
     """The implementation behind a call in a line, and how many arguments it gets unseen."""
     text = ast.unparse(call.func)
