@@ -51,7 +51,7 @@ def expand_derivatives(function: Function) -> None:
         # The backward sweep repeats accesses without their checks.
         function.bounds_checked = False
         _tidy(function)
-        untangle_updates(function.body)
+        untangle_updates(function)
     _fold(function.body, {}, is_last=True)
 
 

@@ -11,7 +11,13 @@ Updates of an array that all iterations share, such as weights, go to a copy for
     for i in range(n):            for i in range(n): parts[k, i % 16] += f(i, k) for each k
         w̄[k] += f(i, k)     →     w̄[k] += sum(parts[k]) for each k
 
-Both reorder sums, which a derivative allows, and in a way that no machine or schedule changes.
+The adjoint of a product updates both factors. It becomes a nest for each, which is a product again:
+
+    for i, j, k:                            for i, j, k: ā[i, k] += c̄[i, j] * b[k, j]
+        ā[i, k] += c̄[i, j] * b[k, j]   →    for i, j, k: b̄[k, j] += c̄[i, j] * a[i, k]
+        b̄[k, j] += c̄[i, j] * a[i, k]
+
+The first two reorder sums, as a derivative may, in a way that no machine or schedule changes.
 """
 
 from __future__ import annotations
@@ -26,14 +32,17 @@ from fmatic.analysis.linear import Forms, Linear
 from fmatic.analysis.nesting import escapes, index_of, walk
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
-from fmatic.ir.core import Access, Flags, Loop, Op, Region, Value, constant, known_int
+from fmatic.ir.clone import Cloner
+from fmatic.ir.core import Access, Flags, Function, Loop, Op, Region, Value, constant, known_int
 from fmatic.ir.loops import by_halves, strip_mined
 from fmatic.ir.types import I64, PTR
 from fmatic.opt.derive.pointers import bases_of
 from fmatic.opt.derive.rules import added
 from fmatic.opt.loops.editing import before, splice, substitute, take_results
+from fmatic.opt.scalar.dce import remove_dead_code
 
 _ADDENDS = {ops.FADD: (0, 1), ops.FSUB: (0,), ops.FMA: (2,), ops.FMULADD: (2,)}
+_OF_PRODUCTS = (ops.FOR, ops.YIELD, ops.LOAD, ops.STORE, ops.FADD, ops.FMUL, ops.TIMES)
 _FARTHEST = 8  # elements between neighbours
 _LANES = 16  # copies of a shared array, which fill the widest vector of float32
 _LARGEST_SHARED = 1 << 14  # bytes, so that the copies stay in the second cache
@@ -69,7 +78,46 @@ def _adds_to(store: Op, load: Op, uses: Mapping[Value, int]) -> bool:
     return any(total.operands[place] is load.result for place in _ADDENDS.get(total.code, ()))
 
 
-def untangle_updates(region: Region) -> None:
+def untangle_updates(function: Function) -> None:
+    _part_products(function.body)
+    remove_dead_code(function)
+    _spread_updates(function.body)
+
+
+def _part_products(region: Region) -> None:
+    block, region.ops = region.ops, []
+    for op in block:
+        updates = _only_updated(op) if _is_products(op) else {}
+        stores = [inner for inner in walk([op]) if inner.code is ops.STORE] if updates else []
+        if len(updates) == len(stores) > 1:
+            region.ops += [_with_only(op, store) for store in stores]
+            continue
+        for inner in op.regions:
+            _part_products(inner)
+        region.ops.append(op)
+
+
+def _is_products(op: Op) -> bool:
+    """Whether it is a nest with so little arithmetic that none is worth sharing."""
+    if op.code is not ops.FOR or op.results:
+        return False
+    codes = Counter(inner.code for inner in op.regions[0].walk())
+    is_plain = all(code in _OF_PRODUCTS or "F" not in code.typing for code in codes)
+    is_pure = all(code.evaluate or code in _OF_PRODUCTS for code in codes)
+    return is_plain and is_pure and ops.FOR in codes
+
+
+def _with_only(nest: Op, kept: Op) -> Op:
+    """A copy of `nest` without its other stores."""
+    copy = Cloner().op(nest)
+    pairs = zip(walk([nest]), walk([copy]), strict=True)
+    dropped = {new for old, new in pairs if old.code is ops.STORE and old is not kept}
+    for region in [inner for op in walk([copy]) for inner in op.regions]:
+        region.ops = [op for op in region.ops if op not in dropped]
+    return copy
+
+
+def _spread_updates(region: Region) -> None:
     block, region.ops = region.ops, []
     for op in block:
         builder = Builder(region, op.location)
@@ -81,7 +129,7 @@ def untangle_updates(region: Region) -> None:
             _gather(builder, op, neighbours)
         else:
             for inner in op.regions:
-                untangle_updates(inner)
+                _spread_updates(inner)
             region.ops.append(op)
 
 
