@@ -56,7 +56,12 @@ USES = {
 def test_it_is_refused(name, use):
     for _ in range(3):
         USES[use](DATA)
-    with pytest.raises((TypeError, fm.CompileError), match=name if use != "global" else None):
+    if (name, use) == ("Metres", "kernel with a signature"):  # whose `__array_ufunc__` takes it
+        assert row_totals(LABELLED[name]()) == "metres"
+        return
+    errors = TypeError, fm.CompileError, NotImplementedError  # the last is xarray's own
+    is_ours = use != "global" and (name, use) != ("DataArray", "kernel with a signature")
+    with pytest.raises(errors, match=name if is_ours else None):
         USES[use](LABELLED[name]())
 
 

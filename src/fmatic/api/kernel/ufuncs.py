@@ -48,6 +48,8 @@ def overriders(core: Core, args: Arguments, kwargs: Keywords) -> list[Any]:
         method = getattr(type(value), "__array_ufunc__", _USUAL)
         if method is _USUAL or isinstance(value, Handle) or type(value) in map(type, found):
             continue
+        if hasattr(type(value), "__pandas_priority__") and any(core.inputs + core.outputs):
+            continue  # pandas knows only elementwise ufuncs, and would just drop its labels
         if not (has_device_array([value]) or library_of([value], {})):
             bases = [n for n, other in enumerate(found) if isinstance(value, type(other))]
             found.insert(bases[0] if bases else len(found), value)
