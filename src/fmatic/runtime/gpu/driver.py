@@ -16,7 +16,7 @@ _OLDEST_DRIVER = 11080  # CUDA 11.8
 _LEGACY_STREAM = 1  # which 0 means too, unless a setting of the bindings says otherwise
 # Unlike an allocation, a module may be loaded while a graph is being captured.
 _ZERO = b".version 7.8\n.target sm_80\n.address_size 64\n.visible .global .b32 zero;\n\0"
-_OLDER = "With a driver before release 580, pip install 'cuda-bindings<13'"
+_OLDER = "With a driver before release 580, pip install 'fmatic[cuda12]'"
 _ADVICE = {
     "CUDA_ERROR_INSUFFICIENT_DRIVER": f"the driver is older than the bindings. {_OLDER}",
     "CUDA_ERROR_NO_DEVICE": "the driver sees no GPU",
