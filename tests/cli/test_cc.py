@@ -160,6 +160,12 @@ def test_a_makefile_can_switch_one_file_over():
         assert ("vfmadd" in Path("f.s").read_text()) == fuses
 
 
+def test_a_dash_names_the_standard_output(capfd):
+    Path("f.c").write_text("int answer(void) { return 42; }")
+    assert main(["cc", "-S", "f.c", "-o", "-"]) == 0
+    assert "answer" in capfd.readouterr().out and not Path("-").exists()
+
+
 def test_a_failure_names_the_source_and_leaves_the_object(capfd):
     Path("f.o").write_text("old")
     Path("f.c").write_text("int f(void) { return 1 }")

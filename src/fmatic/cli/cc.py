@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 import shlex
 import subprocess
+import sys
 import tempfile
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -159,7 +161,7 @@ class _Job:
             triple = [f"--target={unit.listing.triple}"] * bool(unit.listing.triple)
             _run("clang", ["-c", *triple, listing, "-o", product])
             data = product.read_bytes()
-        with replacing("/dev/stdout" if self.made == "-" else self.made) as stream:
+        with nullcontext(sys.stdout.buffer) if self.made == "-" else replacing(self.made) as stream:
             stream.write(data)
 
     def _translated(self) -> LlvmFile:

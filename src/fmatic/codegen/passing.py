@@ -68,10 +68,6 @@ class _Seating:
         return self._on_stack(group)
 
     def _by_position(self, argument: _Argument) -> Seat:
-        position = len(self.convention.arguments[0]) - len(self.left[0])
-        if argument.role & Role.REST:  # in the shadow space, if it starts among the registers
-            offset = position * _WORD if self.left[0] else self.offset
-            return Seat(NOWHERE, offset, _WORD, argument.role)
         if not self.left[0]:
             return self._on_stack([argument])[0]
         places = [places.pop(0) for places in self.left]

@@ -24,6 +24,7 @@ class Binding(Enum):
 class Linkage(NamedTuple):
     binding: Binding
     hidden: bool = False  # from outside its shared library
+    exported: bool = False  # from its DLL
 
 
 class Address(NamedTuple):

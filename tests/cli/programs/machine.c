@@ -1,5 +1,4 @@
 /* A calculator with the less usual parts of C: jumps of every kind, linkage, and wide types. */
-#include <alloca.h>
 #include <ctype.h>
 #include <fenv.h>
 #include <setjmp.h>
@@ -15,13 +14,17 @@ typedef struct { float a, b, c; } triple;
 struct node { struct node *next; long value; };
 
 static jmp_buf recovery;
+#ifdef _WIN32
+static int depth = 5;
+#else
 static _Thread_local int depth = 5;
+extern char **environ;
+#endif
 static struct node last = {NULL, 30}, first = {&last, 12};
 static double stack[32], *top = stack;
 int tentative[3] __attribute__((common));
 struct { unsigned low : 3, high : 11; signed char tag; } bits = {5, 1000, -3};
 extern int absent(void) __attribute__((weak));
-extern char **environ;
 
 __attribute__((weak)) int fallback(int x) { return x + depth++; }
 int another(int) __attribute__((alias("fallback")));
@@ -77,7 +80,7 @@ void duff(short *to, const short *from, int n) {
 long listed(int n) {
     struct node *head = &first;
     for (int i = 0; i < n; i++) {
-        struct node *fresh = alloca(sizeof *fresh + i);
+        struct node *fresh = __builtin_alloca(sizeof *fresh + i);
         *fresh = (struct node){head, i * i};
         head = fresh;
     }

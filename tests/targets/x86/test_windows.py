@@ -10,6 +10,7 @@ import subprocess
 import pytest
 
 import fmatic as fm
+from fmatic.cli.main import main
 from fmatic.codegen.generate import generate
 from fmatic.ir import ops
 from fmatic.ir.core import Symbol
@@ -17,8 +18,9 @@ from fmatic.ir.types import F32, F64, I64, PTR, vector
 from fmatic.machine.code import FUNCTION_TABLE
 from fmatic.runtime.platform.host import can_run
 from fmatic.targets import lookup
+from tests.cli import test_cc
 from tests.harness.machine import building
-from tests.harness.needs import require_tool
+from tests.harness.needs import require_module, require_tool
 from tests.harness.programs import random_module
 from tests.harness.running import compiled
 
@@ -35,11 +37,13 @@ def tool(name, *arguments, **options):
     return done.stdout
 
 
+def require_wine():
+    return os.environ.get("FMATIC_TEST_WINE") or pytest.skip("`make test-windows` runs this")
+
+
 def printed_by(compiler, cpu, folder, *sources):
     """What a program prints under Wine."""
-    wine = os.environ.get("FMATIC_TEST_WINE")
-    if not wine:
-        pytest.skip("`make test-windows` runs this")
+    wine = require_wine()
     tool(*COMPILERS[compiler], "-O1", "-Wall", "-Werror", "-o", "main.exe", *sources, cwd=folder)
     if not can_run(lookup(cpu)):
         pytest.skip("it links, but this CPU cannot run it")
@@ -154,8 +158,7 @@ int main(void) {
 @pytest.mark.parametrize("cpu", CPUS)
 @pytest.mark.parametrize("file", ["product.s", "product.obj", "product.dll"])
 def test_a_c_program_calls_a_kernel_and_keeps_every_saved_register(compiler, cpu, file, tmp_path):
-    if not os.environ.get("FMATIC_TEST_WINE"):
-        pytest.skip("`make test-windows` runs this")
+    require_wine()
     code = fm.compile("nij,njk->nik", *["f64[n,24,24]"] * 2, target=f"{cpu}-windows")
     assert ".seh_savexmm" in code.asm
     for name in ("product.h", file):
@@ -252,3 +255,63 @@ def test_any_name_stays_a_name(compiler, tmp_path):
     (tmp_path / "f.s").write_text(text, encoding="utf-8")
     (tmp_path / "main.c").write_text(KEEPS + 'int f(int64_t); int main() { printf("%d", f(0)); }')
     assert printed_by(compiler, "avx2", tmp_path, "main.c", "f.s") == "36"
+
+
+@pytest.fixture
+def outcome_of(tmp_path, monkeypatch):
+    """Builds a program from files for `fmatic cc` and files for clang, and runs it."""
+    wine, flags = require_wine(), ["--target=x86_64-w64-mingw32", "-w"]
+    require_module("llvmlite")
+    monkeypatch.chdir(tmp_path)
+
+    def outcome(level, ours, theirs, given=""):
+        objects = [f"{number}.o" for number in range(len(theirs))]
+        for source, made in zip(theirs, objects, strict=True):
+            tool("clang", *flags, level, "-c", source, "-o", made)
+        assert main(["cc", *flags, level, *ours, *objects, "-o", "main.exe"]) == 0
+        (tmp_path / "given").write_text(given)
+        return test_cc.outcome(wine, "cmd", "/c", "main.exe <given")[:2]
+
+    return outcome
+
+
+@pytest.mark.parametrize(("name", "level"), [("orbits.c", "-O2"), ("machine.c", "-O1")])
+def test_a_whole_program_prints_what_clangs_build_does(name, level, outcome_of):
+    sources, given = [str(test_cc.PROGRAMS / name)], test_cc.INPUTS[name]
+    expected = outcome_of(level, [], sources, given)
+    assert len(expected[1].splitlines()) > 6
+    assert outcome_of(level, sources, [], given) == expected
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [("caller.c", "callees.c"), ("callees.c", "caller.c")])
+def test_structs_vectors_and_variadic_calls_cross_to_clang(ours, theirs, outcome_of, tmp_path):
+    (tmp_path / "caller.c").write_text(test_cc.TYPES + test_cc.CALLER)
+    (tmp_path / "callees.c").write_text(test_cc.TYPES + test_cc.CALLEES)
+    assert outcome_of("-O1", [ours], [theirs])[0] == 42
+
+
+HOOKS = r"""
+#include <stdio.h>
+#include <windows.h>
+__declspec(selectany) int once = 3;
+__attribute__((constructor(RANK))) static void start(void) { printf("<%d ", RANK); }
+__attribute__((destructor(RANK))) static void end(void) { printf("%d> ", RANK); }
+"""
+EXPORTS = r"""
+__declspec(dllexport) int count = 4;
+__declspec(dllexport) int twice(int x) { return 2 * x; }
+"""
+IMPORTS = r"""
+int main(void) {
+    HMODULE self = GetModuleHandle(0);
+    int *count = (int *)GetProcAddress(self, "count");
+    volatile __int128 big = (__int128)1e30 / *count;
+    printf("%d %g ", ((int (*)(int))GetProcAddress(self, "twice"))(once), (double)big);
+}
+"""
+
+
+def test_constructors_destructors_exports_and_wide_integers(outcome_of, tmp_path):
+    (tmp_path / "a.c").write_text(HOOKS.replace("RANK", "2000") + IMPORTS)
+    (tmp_path / "b.c").write_text(HOOKS.replace("RANK", "300") + EXPORTS)
+    assert outcome_of("-O1", ["a.c", "b.c"], []) == (0, "<300 <2000 6 2.5e+29 2000> 300> ")

@@ -30,7 +30,7 @@ _FORMATS = {
     "linux": _Format(
         "",
         *(".rodata", '.data.rel.ro, "aw"', ".data", ".bss"),
-        *('.init_array{}, "aw", @init_array', '.fini_array{}, "aw", @fini_array'),
+        *('.init_array{0}, "aw", @init_array', '.fini_array{0}, "aw", @fini_array'),
         *(".weak {0}", ".weak {0}", ".hidden {0}"),
     ),
     "macos": _Format(
@@ -42,7 +42,7 @@ _FORMATS = {
     "windows": _Format(
         "",
         *('.rdata, "dr"', '.rdata, "dr"', ".data", ".bss"),
-        *('.CRT$XCU, "dr"', '.CRT$XTX, "dr"'),
+        *('.CRT$XCT{1:05}, "dr"', ""),  # no section of destructors works with every C library
         *(".weak {0}", ".weak {0}", ""),
     ),
 }
@@ -85,13 +85,34 @@ class _Writer:
             code = _THREAD_ADDRESS[self.platform.architecture]
             yield from (f"\t{line.format(self.spelt(name))}" for line in code)
         yield from self.hooks(self.format.constructors, *file.constructors)
-        yield from self.hooks(self.format.destructors, *file.destructors)
+        if self.platform.system == "windows":
+            yield from (*self.exits(), *self.exports())
+        else:
+            yield from self.hooks(self.format.destructors, *file.destructors)
+
+    def exits(self) -> Iterator[str]:
+        """Each destructor gets a constructor that hands it to `atexit`."""
+        for number, (priority, name) in enumerate(self.file.destructors):
+            stub = f"fmatic.exit.{number}"
+            yield from ("\t.text", f"{self.spelt(stub)}:")
+            yield from (f"\tleaq {self.spelt(name)}(%rip), %rcx", "\tjmp atexit")
+            yield from self.hooks(self.format.constructors, Hook(priority, stub))
+
+    def exports(self) -> Iterator[str]:
+        """As options for the linker."""
+        for name, linkage in self.file.linkage.items():
+            if linkage.exported and self.defines(name):
+                kind = ",data" * (name in self.file.variables)
+                yield '\t.section .drectve, "yn"'
+                yield from data_lines(f' -export:"{symbol(name)}"{kind}'.encode())
+
+    def defines(self, name: str) -> bool:
+        file = self.file
+        return name in file.module.functions or name in file.variables or name in file.aliases
 
     def bindings(self, name: str) -> Iterator[str]:
-        file, (binding, hidden) = self.file, self.file.linkage[name]
-        if not any(
-            name in table for table in (file.module.functions, file.variables, file.aliases)
-        ):
+        binding, hidden, _ = self.file.linkage[name]
+        if not self.defines(name):
             yield self.format.weak_reference * (binding is Binding.WEAK)
         elif binding is not Binding.LOCAL:
             yield {Binding.GLOBAL: ".globl {0}", Binding.WEAK: self.format.weak}.get(binding, "")
@@ -134,5 +155,5 @@ class _Writer:
     def hooks(self, section: str, *hooks: Hook) -> Iterator[str]:
         for priority, name in sorted(hooks, key=lambda hook: hook.priority):
             ending = "" if priority == _USUAL_PRIORITY else f".{priority:05}"
-            yield from (f"\t.section {section.format(ending)}", "\t.balign 8")
+            yield from (f"\t.section {section.format(ending, priority)}", "\t.balign 8")
             yield f"\t.quad {self.spelt(name)}"

@@ -11,7 +11,8 @@ from itertools import islice
 
 from fmatic.frontends.llvm.convention import Header, Parameter, carrier, incoming, outgoing
 from fmatic.frontends.llvm.routines.accesses import copy
-from fmatic.frontends.llvm.types import MOST_LEAVES, Array, Simple, Type, Wide
+from fmatic.frontends.llvm.types import MOST_LEAVES, WORD, Array, Simple, Type, Wide
+from fmatic.frontends.llvm.types import vector as vector_type
 from fmatic.frontends.llvm.values import Emitter, Operand
 from fmatic.frontends.objects import Platform
 from fmatic.ir import ops, types
@@ -20,6 +21,8 @@ from fmatic.ir.errors import CompileError
 from fmatic.ir.types import I64, PTR, vector
 
 _WORD = 8
+_WINDOWS = "x86-64", "windows"
+_TWO_WORDS = vector_type(WORD, 2)
 _PLAIN_CONVENTIONS = frozenset(("ccc", "fastcc", "coldcc", "aarch64_vector_pcs"))
 
 Slot = tuple[types.Type, Role]
@@ -33,7 +36,7 @@ class Layout:
         for word in header.result.attributes.keys() - _PLAIN_CONVENTIONS:
             if word.endswith("cc"):
                 raise CompileError(f"the calling convention `{word}` is not supported")
-        self.results = [piece for _, leaf in header.result.type.leaves for piece in self._cut(leaf)]
+        self.results = self._all_cut(header.result.type)
         self.spills = not self._fit(self.results)  # then a hidden pointer leads to the result
         self.parameters = [list(self._slots(parameter)) for parameter in header.parameters]
         hidden = [(PTR, Role.RESULT)] * self.spills
@@ -51,6 +54,9 @@ class Layout:
             1 << (held.lanes - 1).bit_length(), self.platform.vector_size // held.element.size
         )
         return [vector(held.element, lanes)] * -(-held.lanes // lanes)
+
+    def _all_cut(self, type: Type) -> list[types.Type]:
+        return [piece for _, leaf in type.leaves for piece in self._cut(leaf)]
 
     def _fit(self, results: Sequence[types.Type]) -> bool:
         whole = sum(type.lanes == 1 and not type.is_float for type in results)
@@ -72,11 +78,14 @@ class Layout:
         )
         is_array = isinstance(type, Array) and self.platform.architecture == "aarch64"
         is_whole = is_array or isinstance(type, Wide)
-        pieces = [piece for _, leaf in type.leaves for piece in self._cut(leaf)]
-        for at, piece in enumerate(pieces):
+        for at, piece in enumerate(self._all_cut(type)):
             if is_whole:
                 role = Role.JOINED if at else Role(Role.ALIGNED * isinstance(type, Wide))
-            yield piece, role
+            yield PTR if self._goes_by_pointer(piece) else piece, role
+
+    def _goes_by_pointer(self, piece: types.Type) -> bool:
+        """To a copy that the caller makes."""
+        return piece.lanes > 1 and self.platform[:2] == _WINDOWS
 
     def _pieces(self, e: Emitter, operand: Operand) -> list[Value]:
         pieces = []
@@ -111,7 +120,11 @@ class Layout:
                     e.store(record, word, _WORD * at)
                 yield [record]
             else:
-                yield self._joined(e, parameter.type, supply)
+                pieces = (
+                    e.load(piece, next(supply)) if self._goes_by_pointer(piece) else next(supply)
+                    for piece in self._all_cut(parameter.type)
+                )
+                yield self._joined(e, parameter.type, pieces)
 
     def return_(self, e: Emitter, params: Sequence[Value], result: Operand) -> None:
         if self.pointer is None:
@@ -123,7 +136,8 @@ class Layout:
     def _sent(self, e: Emitter, parameter: Parameter, argument: Operand) -> list[Value]:
         record = parameter.attributes.get("byval")
         if record is None:
-            return self._pieces(e, argument)
+            pieces = self._pieces(e, argument)
+            return [_copied(e, x) if self._goes_by_pointer(x.type) else x for x in pieces]
         source = argument.value
         if record.size % _WORD:  # the last word would reach past the struct
             source = e.buffer(record.size + _WORD)
@@ -151,12 +165,32 @@ class Layout:
         return e.read(result, passed[0]) if self.spills else self._joined(e, result, iter(results))
 
 
+def _copied(e: Emitter, value: Value) -> Value:
+    place = e.buffer(value.type.size)
+    e.store(place, value)
+    return place
+
+
 def call_routine(
     e: Emitter, callee: Value, arguments: Sequence[Operand], result: Type
 ) -> list[Value]:
-    """A function that the file does not declare."""
+    """One of the compilers' own library. On Windows those take 128-bit integers as vectors."""
+    if e.platform[:2] == _WINDOWS:
+        arguments = [
+            Operand(_TWO_WORDS, _recast(e, x, _TWO_WORDS)) if isinstance(x.type, Wide) else x
+            for x in arguments
+        ]
+        if isinstance(result, Wide):
+            words = call_routine(e, callee, arguments, _TWO_WORDS)
+            return _recast(e, Operand(_TWO_WORDS, words), result)
     header = Header("", [Parameter(x.type, {}) for x in arguments], Parameter(result, {}))
     return Layout(header, e.platform).call(e, callee, arguments, False)
+
+
+def _recast(e: Emitter, operand: Operand, type: Type) -> list[Value]:
+    place = e.buffer(type.size)
+    e.write(place, operand)
+    return e.read(type, place)
 
 
 def is_plain(header: Header) -> bool:

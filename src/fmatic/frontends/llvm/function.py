@@ -39,6 +39,8 @@ from fmatic.ir.parameters import Parameters, result_pointers
 from fmatic.ir.types import I64, PTR
 
 _PHI = re.compile(rf"\s*%{NAME} = phi ")
+_FRAME = re.compile(rf"(?P<frame>%{NAME}) = .*@llvm\.frameaddress.*")
+_SETJMP = re.compile(r"@(?:_|__intrinsic_)setjmp(?:ex)?\(.*")
 _TAIL_MARKS = ("tail", "musttail", "notail")
 _LARGEST_ALLOCA = 1 << 40
 
@@ -243,9 +245,18 @@ class _Translator:
             return [self.stack.save()]
         elif call.intrinsic == "stackrestore" and self.stack:
             self.stack.restore(*pointers)
+        elif call.intrinsic == "frameaddress" and self._only_setjmp_takes_the_frame():
+            return [constant(PTR, 0)]  # with which `longjmp` does not unwind, as on other systems
         else:
             return calls.make_call(self.operands, call)
         return []
+
+    def _only_setjmp_takes_the_frame(self) -> bool:
+        """On Windows it is that function's second argument."""
+        text = "\n".join(x.text for block in self.blocks.values() for x in block)
+        frames = {found["frame"] for found in _FRAME.finditer(text)}
+        others = _FRAME.sub("", _SETJMP.sub("", text))
+        return frames.isdisjoint(found[0] for found in re.finditer(f"%{NAME}", others))
 
     def _next_argument(self) -> list[Value]:
         o = self.operands

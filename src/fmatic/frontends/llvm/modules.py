@@ -64,11 +64,11 @@ def part_of_file(listing: Listing, names: Sequence[str], use: Use) -> ObjectFile
     """Exports just these functions. Several such parts of a file share its visible variables."""
     file = object_file(listing, names, replace(use, exports=names, is_alone=True))
     linkage = dict(file.linkage)
-    for name, (binding, hidden) in file.linkage.items():
+    for name, own in file.linkage.items():
         if name in file.module.functions or name in file.aliases:
             linkage[name] = Linkage(Binding.GLOBAL if name in names else Binding.LOCAL)
-        elif name in file.variables and binding is Binding.GLOBAL:
-            linkage[name] = Linkage(Binding.WEAK, hidden)
+        elif name in file.variables and own.binding is Binding.GLOBAL:
+            linkage[name] = own._replace(binding=Binding.WEAK)
     return replace(file, linkage=linkage)
 
 

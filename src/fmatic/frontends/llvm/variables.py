@@ -30,7 +30,7 @@ _DISTANCE = re.compile(r"\[i32 trunc \(i64 sub \(i64 ptrtoint \(ptr (?!blockaddr
 
 def linkage_of(words: Container[str]) -> Linkage:
     binding = next((_BINDINGS[word] for word in _BINDINGS if word in words), Binding.GLOBAL)
-    return Linkage(binding, "hidden" in words)
+    return Linkage(binding, "hidden" in words, "dllexport" in words)
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,6 +22,7 @@ from fmatic.ir.errors import CompileError
 from fmatic.ir.types import F64, I32, I64, PTR, vector
 
 _WORD = 8
+_WINDOWS_REGISTERS = 4
 _WHOLE_REGISTER = vector(F64, 2)
 
 
@@ -45,8 +46,8 @@ def _registers(platform: Platform) -> _Registers:
 
 def extra_slots(named: Sequence[Slot], platform: Platform) -> list[Slot]:
     """The parameters that follow the named ones: the registers that are left, then the stack."""
-    if platform.system == "windows":
-        raise CompileError("defining a variadic function is not supported on Windows")
+    if platform.system == "windows":  # where even floats come in the integer registers
+        return [*[(I64, Role.PLAIN)] * (_WINDOWS_REGISTERS - len(named)), (PTR, Role.REST)]
     apart = Role.MEMORY | Role.RESULT * (platform.architecture == "aarch64")
     used = [type.is_float or type.lanes > 1 for type, role in named if not role & apart]
     integers, vectors, _ = _registers(platform)
@@ -68,6 +69,10 @@ class Extras:
         self.area = e.buffer(max(self.end, 1))
         self.integers, self.vectors = self.middle, self.end  # where the first of each lies
         for value in reversed(saved):
+            if platform.system == "windows":  # into the shadow space, just below the others
+                self.stack = e.offset(self.stack, -_WORD)
+                e.store(self.stack, value)
+                continue
             if value.type is I64:
                 self.integers -= _WORD
             else:
