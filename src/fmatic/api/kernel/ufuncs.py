@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from fmatic.api.foreign.libraries import library_of
 from fmatic.frontends.python.gufunc_axes import Places, with_axes
 from fmatic.frontends.python.kernels import Core, KernelSource
 from fmatic.ir.known import Handle
-from fmatic.runtime.arrays import has_device_array
+from fmatic.runtime.arrays import blank, has_device_array
 
 
 def along_axes(
@@ -37,7 +38,17 @@ def _moved(array: Any, source: Places, destination: Places) -> Any:
     if hasattr(array, "movedim"):  # a tensor, whose `transpose` is not NumPy's
         return array.movedim(source, destination)
     array = array if hasattr(array, "transpose") else np.asarray(array)
-    return np.moveaxis(array, source, destination)
+    return array.transpose(
+        _order(
+            array.ndim, tuple(map(operator.index, source)), tuple(map(operator.index, destination))
+        )
+    )
+
+
+@lru_cache(256)
+def _order(rank: int, source: Places, destination: Places) -> tuple[int, ...]:
+    """The axes after `np.moveaxis`, which itself takes longer than a small kernel."""
+    return tuple(np.moveaxis(blank(range(rank), bool), source, destination).shape)
 
 
 def overriders(core: Core, args: Arguments, kwargs: Keywords) -> list[Any]:

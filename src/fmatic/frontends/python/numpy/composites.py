@@ -140,7 +140,10 @@ def around(e: Emitter, a: object, decimals: object = 0) -> Operand:
     element = value.element
     if element.parts == 2:
         parts = [around(e, part_of(e, value, part), places) for part in range(2)]
-        return mapped(e, element, lambda x, y: Scalar(element, x.value, y.value), parts)
+        joined = mapped(e, element, lambda x, y: Scalar(element, x.value, y.value), parts)
+        if isinstance(joined, Array) and isinstance(value, Array):
+            return recipes.snapshot(e, joined, layouts.stride_order(e, value))
+        return joined
     if is_integer(element) and places >= 0:
         return ufunc(e, "positive", value)
     if not places:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 
 from fmatic.frontends.einsum import subscripts as notation
@@ -247,7 +249,28 @@ def einsum(
         found, extents = _sized(e, "`einsum`", parse, [array])
         if found.output and set(found.output) == set(found.inputs[0]):  # NumPy gives a view
             return _by_labels(array, found.inputs[0], found.output, extents)
-    return into(e, out, _contracted(e, "`einsum`", parse, operands, dtype, 0))
+    arrays = [as_array(e, operand) for operand in operands]
+    with suppress(ValueError):  # the contraction words it
+        arrays = _with_labels(e, arrays, parse([array.rank for array in arrays]).inputs)
+    return into(e, out, _contracted(e, "`einsum`", parse, arrays, dtype, 0))
+
+
+def _with_labels(
+    e: Emitter, arrays: Sequence[Array], terms: Sequence[Sequence[str]]
+) -> list[Array]:
+    """Stretches the axes that are not known to have extent 1, but for those of a diagonal."""
+    shapes: dict[str, list[Shape]] = defaultdict(list)
+    for array, term in zip(arrays, terms, strict=True):
+        for label, extent in zip(term, array.shape, strict=True):
+            shapes[label].append((extent,))
+    extents = {label: broadcast_shape(e, found)[0] for label, found in shapes.items()}
+
+    def stretched(array: Array, term: Sequence[str]) -> Array:
+        axes = zip(term, array.shape, strict=True)
+        shape = [n if n is ONE or term.count(label) > 1 else extents[label] for label, n in axes]
+        return recipes.stretched(e, array, tuple(shape), "`einsum`")
+
+    return list(map(stretched, arrays, terms))
 
 
 def inner(e: Emitter, a: object, b: object) -> Operand:
