@@ -353,7 +353,7 @@ ORDER = lines("""
     np.digitize(x, np.array([0, 1, 3])), np.digitize(m, [3, 1, 1, 0], True), np.digitize(s, [1.5])
     np.digitize(v, [0, 2, 1])
     np.interp(x, [0, 1, 3], [5, 1, np.inf]), np.interp(m, [0.5, 2], r[:2], -1, 9)
-    np.interp(s, [1], [2])
+    np.interp(s.real, [1], [2])
     np.interp(v, [0, 1], [1])
 """, refused="c", **_WRITTEN) + lines("""
     np.median(v), np.median(t, 1), np.median(t, (0, 2), keepdims=True), np.median(void, 0)
