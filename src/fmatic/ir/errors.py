@@ -37,3 +37,14 @@ class CompileError(Exception):
         if self.location and self.location.text:
             lines.append("    " + self.location.text.strip())
         return "\n".join([*lines, self.advice] if self.advice else lines)
+
+
+class InternalError(CompileError):
+    """A fault of the compiler's own, at the function that it was working on."""
+
+
+class OtherType(TypeError):
+    """A call took a path on which a value has another type than its code has.
+
+    It has written nothing, so Python can make the call instead.
+    """

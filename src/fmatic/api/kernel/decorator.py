@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, update_wrapper
@@ -26,7 +27,7 @@ from fmatic.frontends.python.kernels import KernelSource
 from fmatic.frontends.python.refusals import NeedsValues
 from fmatic.frontends.python.results import Output, View
 from fmatic.frontends.python.syntax.source import keep_source
-from fmatic.ir.errors import CompileError
+from fmatic.ir.errors import CompileError, OtherType
 from fmatic.ir.signature import Element, Program, evaluate
 from fmatic.late import Late
 from fmatic.lock import LOCK
@@ -82,7 +83,14 @@ class Kernel(Function, KernelSource, Generic[P, R]):
             if is_on_host and self._can_repeat(kwargs) and not isinstance(error, CompileError):
                 Items(self, Call(args, kwargs)).name_first(super().__call__, error)
             raise
+        except OtherType as error:
+            answer = self._in_python(error, args, kwargs)
         return answer
+
+    def _in_python(self, error: OtherType, args: Arguments, kwargs: Keywords) -> Any:
+        cause = "\n".join([str(error), *getattr(error, "__notes__", ())])
+        warnings.warn(f"this call runs slowly, in Python, since {cause}", stacklevel=3)
+        return self.reference(*args, **kwargs)
 
     def _restated(
         self, function: Callable[..., Any], args: Arguments, kwargs: Keywords
@@ -106,7 +114,8 @@ class Kernel(Function, KernelSource, Generic[P, R]):
         return bool(self.core) and "out" not in kwargs and written <= {"out"}
 
     def examines_failures(self, code: Specialisation, kwargs: Keywords) -> bool:
-        return LinAlgError in code.errors.values() and self._can_repeat(kwargs)
+        errors = code.errors.values()
+        return OtherType in errors or (LinAlgError in errors and self._can_repeat(kwargs))
 
     def bind(self, call: Call) -> Binding:
         return Binding(self, call, self.sizing)

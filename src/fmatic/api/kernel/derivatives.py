@@ -9,11 +9,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from fmatic.api.call.callee import Arguments, Keywords
 from fmatic.api.kernel.decorator import Kernel
 from fmatic.frontends.python.derivatives.request import Derivative
 from fmatic.frontends.python.kernels import KernelSource, spelt
 from fmatic.frontends.python.syntax.source import keep_source
-from fmatic.ir.errors import CompileError
+from fmatic.ir.errors import CompileError, OtherType
 from fmatic.runtime.entry.sources import mapped
 
 T = TypeVar("T")
@@ -74,6 +75,9 @@ class _OnlyCompiled(Kernel[..., Any]):
         raise CompileError(
             "a derivative must be compiled, and fmatic cannot compile this call here"
         )
+
+    def _in_python(self, error: OtherType, args: Arguments, kwargs: Keywords) -> Any:
+        raise error
 
 
 @_OnlyCompiled

@@ -27,6 +27,7 @@ from fmatic.frontends.python.values.kinds import (
     is_sequence,
 )
 from fmatic.frontends.python.values.scalars import literal, promoted
+from fmatic.frontends.python.values.usual import common_type
 from fmatic.ir.core import Region, Value, i64
 from fmatic.ir.errors import CompileError
 from fmatic.ir.signature import Element
@@ -214,7 +215,8 @@ def _stacked(e: Emitter, before: Merge, batch: Shape, index: Index, item: Operan
     shape = [before.common([extent]) for extent in (item.shape if isinstance(item, Array) else ())]
     if None in shape:
         raise CompileError("the size of this kernel's result differs from one item to the next")
+    element = common_type(e, [item], strong=True)
     with e.at(before.gap):
-        stack = recipes.allocate(e, item.element, [*batch, *filter(None, shape)])
+        stack = recipes.allocate(e, element, [*batch, *filter(None, shape)])
     recipes.assign(e, item_at(e, stack, index), item)
     return stack

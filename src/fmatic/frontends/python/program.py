@@ -34,7 +34,7 @@ from fmatic.frontends.python.values.kinds import (
 from fmatic.frontends.python.values.scalars import element_named, is_integer
 from fmatic.ir import ops
 from fmatic.ir.core import FLAGGED, STRICT, Flags, Module, Value
-from fmatic.ir.errors import CompileError
+from fmatic.ir.errors import CompileError, OtherType
 from fmatic.ir.parameters import Parameters, returned_type
 from fmatic.ir.signature import Argument, ArrayType, Element, Program, Signature, Size
 from fmatic.ir.types import I8, PTR
@@ -147,6 +147,9 @@ class _Translator:
         assumptions = list(self.outside.assumptions.values())
         extents = frozenset(n for known in self.outside.constants for n in known.shape)
         errors, conditions = self.calls.errors, self.e.guards.conditions
+        if self.e.assumes_types:
+            can_repeat = self.request.as_numpy and not any(x.written for x in self.storage)
+            errors[OtherType.__name__] = OtherType if can_repeat else TypeError
         return Translation(self._program(), result, held, assumptions, errors, extents, conditions)
 
     def _value(self, given: object, items: Mapping[Argument, tuple[int, Terms]]) -> object:

@@ -43,7 +43,7 @@ def no_complex_derivatives() -> CompileError:
 
 
 class Widens(CompileError):
-    """An array leaves a loop's round with a wider dtype, so that round has to stand on its own."""
+    """An array leaves a loop's round with another type, so that round has to stand on its own."""
 
 
 class Outgrown(CompileError):

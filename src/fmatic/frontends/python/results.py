@@ -32,7 +32,8 @@ from fmatic.frontends.python.values.kinds import (
     regrouped,
     whole,
 )
-from fmatic.frontends.python.values.scalars import Either, as_scalar, convert, holds, in_case
+from fmatic.frontends.python.values.scalars import Either, as_scalar, holds, in_case, is_integer
+from fmatic.frontends.python.values.usual import exact_result
 from fmatic.ir import ops
 from fmatic.ir.core import Region, Value, known_int
 from fmatic.ir.errors import CompileError
@@ -139,7 +140,7 @@ class Results:
     def _number(self, number: Scalar) -> Output | Choice:
         e = self.e
         if not (self.as_numpy and isinstance(number, Either) and _needs_own_types(number)):
-            return self._scalar(convert(e, number, number.element, weak=number.weak))
+            return self._scalar(exact_result(e, number))
         flags = [self._scalar(Scalar(Element.bool, x.when, weak=True)) for x in number.cases[:-1]]
         numbers = [self._scalar(in_case(e, number, case)) for case in number.cases]
         return Choice(flags, numbers)
@@ -280,8 +281,9 @@ class Results:
 
     def stacked(self, item: Operand, batch: tuple[Size, ...], numbering: Terms) -> Output:
         """A new stack with `item` at the place that the terms of `numbering` add up to."""
+        item = exact_result(self.e, item) if isinstance(item, Scalar) else item
         if not batch and isinstance(item, Scalar):
-            return self._scalar(convert(self.e, item, item.element))
+            return self._scalar(Scalar(item.element, *item.parts))
         type, size = ArrayType(item.element, batch + self._shape_of(item)), self.parameters.size
         output, pointer = self._add(type)
         spacing = product(type.element.size, *type.shape[len(batch) :])
@@ -321,7 +323,9 @@ def _is_scratch(root: Root) -> bool:
 
 
 def _needs_own_types(number: Either) -> bool:
-    """A choice slows the call, so none is made for a Python number that the promoted type holds."""
+    """A choice slows the call, so a Python number that a float or an int64 holds gets none."""
+    if is_integer(number.element) and number.element is not Element.i64:
+        return True
     own = [(case.element, case.weak) for case in number.cases]
     promoted = number.element, number.weak
     return promoted not in own or not all(

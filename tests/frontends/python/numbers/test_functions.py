@@ -179,13 +179,6 @@ def _difference(kernel, function, expression, values, ulps):
         assert isinstance(found, Exception) or _is_about_floats(expected, expression, values)
     elif isinstance(found, Exception):
         assert _may_raise(found, expected, values)
-    elif (
-        type(expected) is complex
-        and not any(isinstance(x, complex) for x in values)
-        and "cmath" not in expression
-        and "complex" not in expression
-    ):
-        assert math.isnan(found)  # a power that has no real value
     else:
         is_chosen = any(x in expression for x in ("max", "min", " and ", " or ", "**", "pow"))
         assert is_chosen or type(found) is type(expected)

@@ -172,8 +172,8 @@ def test_negative_powers_are_floats():
     check(power, 0, -1, raises=ZeroDivisionError)
     scaled = fm.kernel(lambda x, n: x * 2**n)
     check(scaled, np.arange(4), 3)
-    with pytest.raises(ValueError, match="negative power"):
-        scaled(np.arange(4), -1)
+    with pytest.warns(UserWarning, match="in Python"):
+        check(scaled, np.arange(4), -1)
 
 
 class Colour(IntEnum):

@@ -73,9 +73,9 @@ def test_an_array_has_the_type_of_the_usual_path():
     assert check(normalised, sample(9, dtype="f4"), 9).dtype == "f4"
 
 
-def test_compiled_ahead_of_time_a_result_has_the_promoted_type():
+def test_compiled_ahead_of_time_a_result_keeps_its_value():
     compiled = fm.compile(fm.kernel(positive_mean), "f32[n]")
-    assert compiled(np.float32([-1])) is not None and compiled(np.float32([-1])).dtype == "f4"
+    assert float(compiled(np.float32([-1]))) == 0.1
 
 
 def test_is_true_of_pythons_bool_alone():

@@ -66,7 +66,10 @@ def _as(element: Element, e: Emitter, value: object) -> Scalar:
 def _applied(element: Element, name: str, count: int, e: Emitter, *values: object) -> object:
     if len(values) != count:
         raise BadType(f"`{name}` takes {count} arguments, not {len(values)}")
-    result = as_scalar(operator(e, numpy_name(name), *(_as(element, e, x) for x in values)))
+    numbers = [_as(element, e, x) for x in values]
+    if name == "pow":  # which, unlike `**` of Python's floats, is never complex
+        return _as(element, e, operator(e, "power", *(Scalar(element, x.value) for x in numbers)))
+    result = as_scalar(operator(e, numpy_name(name), *numbers))
     return python_bool(condition(e, result)) if result.element is Element.bool else result
 
 

@@ -33,6 +33,7 @@ from fmatic.ir.types import F64
 
 _COMPARISONS = {"equal": ops.FEQ, "not_equal": ops.FNE, "less": ops.FLT, "less_equal": ops.FLE}
 _LARGEST_WHOLE = (1 << 63) - 1024  # the last float64 below 2**63
+_DEEPEST = 4  # steps of arithmetic behind a number whose sign is sought
 _MOST_DECIMALS = 22  # of the largest power of ten that a float64 holds
 _POWERS_OF_TEN = np.array([float(10**n) for n in range(_MOST_DECIMALS + 1)]).tobytes()
 
@@ -104,6 +105,39 @@ def stored(e: Emitter, number: Scalar, to: Element) -> Scalar:
     if number.element is to:
         return convert(e, number, to)
     return by_case(e, fitted, [by_value(e, number) if KINDS[to] == "i" else number])
+
+
+def may_leave_the_reals(e: Emitter, base: Scalar, exponent: Scalar) -> bool:
+    """Whether Python's `**` may give a complex number."""
+    if e.flags & Flags.NNAN or not exponent.value.type.is_float:
+        return False
+    if isinstance(exponent.value, Constant) and float(exponent.value.values[0]).is_integer():
+        return False
+    if base.value.type.is_float:
+        return _may_be_negative(base.value, _DEEPEST)
+    return interval_of(e, base).low < 0
+
+
+def _may_be_negative(x: Value, depth: int) -> bool:
+    if isinstance(x, Constant):
+        return bool(x.values[0] < 0)
+    op = x.op
+    if op is None or not depth:
+        return True
+    if op.code in (ops.FABS, ops.SQRT) or (op.code is ops.FMUL and len({*op.operands}) == 1):
+        return False
+    keeps_sign = op.code in (ops.FADD, ops.FMUL)
+    return not keeps_sign or any(_may_be_negative(each, depth - 1) for each in op.operands)
+
+
+def require_real_power(e: Emitter, base: Value, exponent: Value) -> None:
+    x, n = Term(e, base), Term(e, exponent)
+    is_complex = (x < 0) & (x > -inf) & (n.apply(ops.FLOOR, n) < n)
+    e.require_usual_type(
+        evaluated((~is_complex).value),
+        "a negative number to a fractional power is complex. "
+        "Convert it with `complex`, or call `np.power` to get a NaN",
+    )
 
 
 def root(e: Emitter, x: Value) -> Value:

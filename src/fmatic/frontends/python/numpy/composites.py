@@ -22,6 +22,7 @@ from fmatic.frontends.python.numpy.reshaping import in_line
 from fmatic.frontends.python.numpy.shapes import along_diagonal, axis_number, concatenate, part_of
 from fmatic.frontends.python.refusals import BadType, BadValue
 from fmatic.frontends.python.values import layouts, recipes
+from fmatic.frontends.python.values.either import by_case
 from fmatic.frontends.python.values.emitter import Emitter
 from fmatic.frontends.python.values.indexing import EVERYTHING, Selection, nonzero, unravelled
 from fmatic.frontends.python.values.kinds import (
@@ -35,6 +36,7 @@ from fmatic.frontends.python.values.kinds import (
 )
 from fmatic.frontends.python.values.maps import mapped
 from fmatic.frontends.python.values.scalars import (
+    Either,
     as_scalar,
     choose,
     convert,
@@ -47,6 +49,7 @@ from fmatic.frontends.python.values.scalars import (
     static_int,
     truth,
 )
+from fmatic.frontends.python.values.usual import common_type
 from fmatic.ir.core import i64
 from fmatic.ir.signature import Element
 
@@ -65,7 +68,7 @@ def where(
 
 def _chosen(e: Emitter, condition: object, x: object, y: object) -> Operand:
     test, *choices = (as_operand(e, value) for value in (condition, x, y))
-    element = promoted(choices)
+    element = common_type(e, choices)
     choices = [convert(e, c, element) if isinstance(c, Scalar) else c for c in choices]
 
     def compute(test: Scalar, chosen: Scalar, other: Scalar) -> Scalar:
@@ -97,12 +100,15 @@ def clip_method(
     e: Emitter, a: object, min: object = None, max: object = None, out: object = None
 ) -> Operand:
     value = as_operand(e, a)
-    value = convert(e, value, value.element) if isinstance(value, Scalar) else value
+    if isinstance(value, Either) and not any(isinstance(x, Array) for x in (min, max, out)):
+        return by_case(e, lambda x: as_scalar(clip_method(e, x, min, max, out)), [value])
+    if isinstance(value, Scalar):
+        value = convert(e, value, common_type(e, [value], strong=True))
     given = {"maximum": min, "minimum": max}
     bounds = {n: _bound(e, n, x, value.element) for n, x in given.items() if x is not None}
     if not bounds:
         return into(e, out, ufunc(e, "positive", value))
-    element = promoted([value, *bounds.values()])
+    element = common_type(e, [value, *bounds.values()])
     if element is Element.bf16 and len(bounds) == 2:
         element = Element.f32  # NumPy has no loop for bfloat16
 
@@ -137,6 +143,8 @@ def _bound(e: Emitter, name: str, bound: object, element: Element) -> Operand:
 
 def around(e: Emitter, a: object, decimals: object = 0) -> Operand:
     value, places = as_operand(e, a), static_int(e, decimals, "the number of decimals")
+    if isinstance(value, Either):
+        return by_case(e, lambda x: as_scalar(around(e, x, places)), [value])
     element = value.element
     if element.parts == 2:
         parts = [around(e, part_of(e, value, part), places) for part in range(2)]
@@ -242,7 +250,7 @@ def isclose(
     equal_nan: object = False,
 ) -> Operand:
     f, b = partial(ufunc, e), as_operand(e, b)
-    element = promoted([b, as_scalar(1.0)])
+    element = common_type(e, [b, as_scalar(1.0)])
     b = convert(e, b, element, weak=b.weak) if isinstance(b, Scalar) else in_type(e, b, element)
     size = operator(e, "absolute", b)
     tolerance = operator(e, "add", atol, operator(e, "multiply", rtol, size))

@@ -27,16 +27,17 @@ from fmatic.frontends.python.values.kinds import (
     whole,
 )
 from fmatic.frontends.python.values.scalars import (
+    Either,
     as_index,
     as_scalar,
     convert,
     element_named,
     is_integer,
     literal,
-    promoted,
     static_bool,
     static_int,
 )
+from fmatic.frontends.python.values.usual import common_type
 from fmatic.ir import ops
 from fmatic.ir.core import Table, Value, constant, i64, known_int
 from fmatic.ir.dtypes import dtype_of
@@ -93,6 +94,10 @@ def _element(dtype: object, default: Element = Element.f64) -> Element:
     return default if dtype is None else element_named(dtype)
 
 
+def _element_of(e: Emitter, dtype: object, operands: Sequence[Operand]) -> Element:
+    return common_type(e, operands, strong=True) if dtype is None else element_named(dtype)
+
+
 def _new_order(rank: int, order: object) -> layouts.Order:
     return (layouts.f_order if layouts.letter(order, "C", "CF") == "F" else layouts.c_order)(rank)
 
@@ -119,7 +124,7 @@ def full(
     e: Emitter, shape: object, fill_value: object, dtype: object = None, order: object = "C"
 ) -> Array:
     extents, fill = as_shape(e, shape), as_operand(e, fill_value)
-    return _filled(e, _element(dtype, fill.element), extents, _new_order(len(extents), order), fill)
+    return _filled(e, _element_of(e, dtype, [fill]), extents, _new_order(len(extents), order), fill)
 
 
 def zeros(e: Emitter, shape: object, dtype: object = None, order: object = "C") -> Array:
@@ -286,7 +291,9 @@ def array(
 ) -> Array:
     name, copies = layouts.letter(order, "K"), copy is not None and static_bool(copy, "`copy`")
     if isinstance(object, Counted):
-        result = collected(e, object)[0]
+        result = collected(e, object, dtype)[0]
+    elif isinstance(object, Either):
+        result = full(e, (), object, dtype)
     else:
         result = _assembled(e, object, dtype) if is_sequence(object) else as_array(e, object)
     element = _element(dtype, result.element)
@@ -321,8 +328,7 @@ def _assembled(e: Emitter, nested: Sequence[object], dtype: object) -> Array:
         return recipes.snapshot(e, table(e, values.reshape(outer)))
     operands = [as_operand(e, leaf) for leaf in leaves]
     inner = _common_shape(e, operands)
-    strong = [Scalar(x.element) for x in operands]
-    result = recipes.allocate(e, _element(dtype, promoted(strong)), (*map(i64, outer), *inner))
+    result = recipes.allocate(e, _element_of(e, dtype, operands), (*map(i64, outer), *inner))
     for position, operand in zip(product(*map(range, outer)), operands, strict=True):
         offsets = (*map(i64, position), *result.offsets[len(outer) :])
         target = result.viewed(inner, result.steps[len(outer) :], offsets)
@@ -336,14 +342,15 @@ def as_element(e: Emitter, value: Operand, element: Element) -> Operand:
     return stored(e, value, element) if isinstance(value, Scalar) and is_tested else value
 
 
-def collected(e: Emitter, items: Counted) -> tuple[Array, bool]:
+def collected(e: Emitter, items: Counted, dtype: object = None) -> tuple[Array, bool]:
     """Numbers as an array, and whether they were Python's own."""
     count, before = e.greatest(items.count, ZERO), e.gap()
     e.loop_depth += 1
     with e.inside(e.counting(items.count).regions[0]) as (position,):
         number = as_scalar(items.item(position))
+        element = _element_of(e, dtype if isinstance(number, Either) else None, [number])
         with e.at(before):
-            result = recipes.allocate(e, number.element, [count])
+            result = recipes.allocate(e, element, [count])
         recipes.store(e, result, [position], number)
     e.loop_depth -= 1
     return result, number.weak

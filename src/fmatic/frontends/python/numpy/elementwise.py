@@ -33,6 +33,7 @@ from fmatic.frontends.python.values.scalars import (
     surely_fits,
     widened,
 )
+from fmatic.frontends.python.values.usual import on_usual_paths
 from fmatic.ir import ops
 from fmatic.ir.core import Constant, Region, Value
 from fmatic.ir.dtypes import dtype_of
@@ -50,11 +51,13 @@ def ufunc(e: Emitter, name: str, *values: object) -> Operand:
     scalars = [x if isinstance(x, Scalar) else _any_element(x) for x in operands]
     if not any(isinstance(x, Array) for x in operands):
         return by_case(e, partial(scalar_ufunc, e, name), scalars, inputs, keeps_weak=False)
+    scalars = on_usual_paths(e, scalars, partial(_output, e, name))
+    operands = [x if isinstance(x, Array) else y for x, y in zip(operands, scalars, strict=True)]
     first, *others = {inputs(*path.scalars) for path in paths_of(e, scalars)}
     if first and not others:
         pairs = zip(operands, first, strict=True)
         return _applied(e, name, [convert(e, x, to) if type(x) is Either else x for x, to in pairs])
-    # An array has one type, though each path computes its elements in its own.
+    # The paths give one type from different ones, as those of a comparison do.
     with e.at(Region()):
         output = scalar_ufunc(e, name, *scalars).element
     return mapped(e, output, lambda *x: convert(e, scalar_ufunc(e, name, *x), output), operands)
@@ -102,6 +105,13 @@ def _is_strong_subclass(value: object) -> bool:
 def _inputs(e: Emitter, name: str, *operands: Operand) -> tuple[Element, ...] | None:
     try:
         return _loop_types(name, _comparable(e, name, operands))[:-1]
+    except BadType:
+        return None
+
+
+def _output(e: Emitter, name: str, *operands: Operand) -> Element | None:
+    try:
+        return _loop_types(name, _comparable(e, name, operands))[-1]
     except BadType:
         return None
 
@@ -185,7 +195,15 @@ def _pythons_rule(e: Emitter, name: str, numbers: Sequence[Scalar]) -> Callable[
             return lambda e, *x: integers.OPERATORS[name](e, *(reals.whole_part(e, n) for n in x))
     elif "c" in kinds:
         return complexes.rule_for(name, first, last)
+    elif name == "power" and reals.may_leave_the_reals(e, first, last):
+        return _real_power
     return None
+
+
+def _real_power(e: Emitter, base: Scalar, exponent: Scalar) -> Scalar:
+    x, n = (convert(e, number, Element.f64) for number in (base, exponent))
+    reals.require_real_power(e, x.value, n.value)
+    return Scalar(Element.f64, _on_scalars(e, "power", x, n).value, weak=True)
 
 
 def _on_scalars(e: Emitter, name: str, *numbers: Scalar) -> Scalar:

@@ -20,11 +20,11 @@ from fmatic.frontends.python.values.scalars import (
     element_named,
     is_integer,
     literal,
-    promoted,
     static_bool,
     truth,
     widened,
 )
+from fmatic.frontends.python.values.usual import common_type
 from fmatic.ir import ops
 from fmatic.ir.core import Value
 from fmatic.ir.signature import Element
@@ -39,8 +39,10 @@ def arange(
         raise BadType("`arange` needs a `stop`")
     start, stop = (0, start) if stop is None else (0 if start is None else start, stop)
     given = [as_scalar(bound) for bound in (start, stop, 1 if step is None else step)]
-    element = promoted([Scalar(Element.i64), *(Scalar(bound.element) for bound in given)])
-    element = element if dtype is None else element_named(dtype)
+    if dtype is None:
+        element = common_type(e, [Scalar(Element.i64), *given], strong=True)
+    else:
+        element = element_named(dtype)
     if element is Element.bool or any(bound.element.parts == 2 for bound in given):
         raise BadType("in a kernel, `arange` takes real numbers and gives no bools")
     e.require(truth(e, given[2]), "ZeroDivisionError", "the step of `arange` is zero")
@@ -96,7 +98,7 @@ def linspace(
     dtype: object = None,
 ) -> Array | tuple[Array, Scalar]:
     ends = [as_scalar(start), as_scalar(stop)]
-    element = promoted([*ends, as_scalar(1.0)])
+    element = common_type(e, [*ends, as_scalar(1.0)])
     first, last = (convert(e, end, element) for end in ends)
     count, has_end = as_index(e, num, "`num`"), static_bool(endpoint, "`endpoint`")
     intervals = e.greatest(e.sub(count, int(has_end)), ONE)

@@ -22,10 +22,11 @@ from fmatic.frontends.python.values.kinds import (
     Root,
     Shape,
     Storage,
+    describe,
     is_number,
     whole,
 )
-from fmatic.frontends.python.values.scalars import as_scalar, literal, promoted
+from fmatic.frontends.python.values.scalars import literal, promoted
 from fmatic.ir import ops
 from fmatic.ir.core import FALSE, Region, Value, i64, known_int
 from fmatic.ir.errors import CompileError
@@ -34,6 +35,7 @@ from fmatic.ir.types import I64, PTR
 if TYPE_CHECKING:
     from fmatic.frontends.python.syntax.merges import Merge
 
+_CONVERT = "Give it one dtype on all paths, with `astype` or `np.zeros`."
 _DEEPEST = 8  # steps of arithmetic behind the bound of an extent
 
 
@@ -91,16 +93,15 @@ class Copy(Slot):
     An extent that differs between paths is carried, and the memory has room for the greatest.
     """
 
-    def __init__(
-        self, merge: Merge, name: str, arrivals: Sequence[Arrival], zero: object = False
-    ) -> None:
-        """`zero` is the number that a sum of arrays starts from."""
+    def __init__(self, merge: Merge, name: str, arrivals: Sequence[Arrival]) -> None:
         self.merge, self.name, self.e = merge, name, merge.e
         self.arrays = [value for value, _ in arrivals if isinstance(value, Array)]
-        self.element = promoted([*self.arrays, as_scalar(zero)])
-        first = self.arrays[0]
-        if merge.is_loop and zero is False and first.element is not self.element:
+        self.element = promoted(self.arrays)
+        elements = {array.element for array in self.arrays}
+        if merge.is_loop and len(elements) > 1:
             raise Widens(f"{name} changes its dtype from one round of this loop to the next")
+        if self.element not in elements:
+            raise BadType(f"{name} has another dtype on each path", advice=_CONVERT)
         shared = frozenset[Storage]()
         for array, (_, variables) in zip(self.arrays, arrivals, strict=True):
             root = array.root
@@ -170,6 +171,10 @@ class Copy(Slot):
 
     def pack(self, value: object) -> Sequence[Value]:
         e, memory = self.e, self.memory
+        if not (isinstance(value, Array) and value.element is self.element):
+            usual = f"an array of {self.element.numpy_name}"
+            message = f"{self.name} is {describe(value)} here, and {usual} on another path. "
+            e.require_usual_type(FALSE, message + _CONVERT.rstrip("."))
         if not isinstance(value, Array):
             if any(self.varies) or not (is_number(value) and value == 0):
                 raise BadType(f"{self.name} is an array on one path and a number on another")

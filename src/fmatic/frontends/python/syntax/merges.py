@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import permutations
 
-from fmatic.frontends.python.refusals import BadType
+from fmatic.frontends.python.refusals import BadType, Widens
 from fmatic.frontends.python.syntax.array_slots import Copy, Reference
 from fmatic.frontends.python.syntax.flow import RESULT
 from fmatic.frontends.python.syntax.slots import Arrival, Slot
@@ -188,9 +188,12 @@ class Merge:
             if all(self.outlives(x.root) and x.element is arrays[0].element for x in arrays):
                 return Reference(self, arrays)
             return Copy(self, name, arrivals)
-        is_sum = self.is_loop and is_number(first) and first == 0
+        zeros = [x for x in values if is_number(x) and x == 0]
+        is_sum = len(arrays) + len(zeros) == len(values) and (is_number(first) or not self.is_loop)
         if is_sum and len({array.rank for array in arrays}) == 1:
-            return Copy(self, name, [a for a in arrivals if isinstance(a.value, Array)], first)
+            if self.is_loop:
+                raise Widens(f"{name} changes from a number to an array in this loop")
+            return Copy(self, name, [a for a in arrivals if isinstance(a.value, Array)])
         other = next((x for x in values if describe(x) != describe(first)), values[-1])
         raise BadType(
             f"{name} is {describe(first)} on one path and {describe(other)} on another",

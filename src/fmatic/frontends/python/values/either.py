@@ -26,6 +26,7 @@ from fmatic.frontends.python.values.scalars import (
     holds,
     in_case,
     is_integer,
+    is_multiple_of_zero,
     promoted,
     recast,
     register_type,
@@ -191,6 +192,7 @@ def only_if(e: Emitter, when: Value, compute: Callable[[], Scalar], eager: bool 
     finally:
         e.region = outer
     run = list(without_gaps(region))
+    eager = eager or is_multiple_of_zero(result.parts)  # which a branch would hide
     if when is TRUE or all(is_total(op) and (eager or op.code not in ops.SLOW) for op in run):
         e.ledger.speculate(run, when)
         e.region.ops += region.ops
@@ -205,23 +207,24 @@ def only_if(e: Emitter, when: Value, compute: Callable[[], Scalar], eager: bool 
     return as_minor(passed) if all(case.minor for case in cases_of(result)) else passed
 
 
-class _Path(NamedTuple):
+class Path(NamedTuple):
     """One case of each operand."""
 
     cases: Sequence[Case]
     scalars: Sequence[Scalar]
 
     def when(self, e: Emitter) -> Value:
-        return _all(e, ops.AND, [case.when for case in self.cases if case.when is not TRUE])
+        return joined(e, ops.AND, [case.when for case in self.cases])
 
 
-def _all(e: Emitter, code: ops.Opcode, conditions: Sequence[Value]) -> Value:
+def joined(e: Emitter, code: ops.Opcode, conditions: Sequence[Value]) -> Value:
+    conditions = [x for x in conditions if x is not TRUE or code is ops.OR]
     return reduce(lambda a, b: e.apply(code, a, b), conditions) if conditions else TRUE
 
 
-def paths_of(e: Emitter, operands: Sequence[Scalar]) -> list[_Path]:
+def paths_of(e: Emitter, operands: Sequence[Scalar]) -> list[Path]:
     choices = [[(case, in_case(e, x, case)) for case in cases_of(x)] for x in operands]
-    return [_Path(*zip(*pairs, strict=True)) for pairs in product(*choices)]
+    return [Path(*zip(*pairs, strict=True)) for pairs in product(*choices)]
 
 
 def by_case(
@@ -238,15 +241,15 @@ def by_case(
     """
     if not any(isinstance(x, Either) for x in operands):
         return compute(*operands)
-    groups: dict[Hashable, list[_Path]] = {}
+    groups: dict[Hashable, list[Path]] = {}
     for number, path in enumerate(paths_of(e, operands)):
         groups.setdefault(inputs(*path.scalars) or number, []).append(path)
     result: Scalar | None = None
     refusal: BadType | None = None
     for key, paths in sorted(groups.items(), key=lambda item: -max(map(_weight, item[1]))):
-        when = _all(e, ops.OR, [path.when(e) for path in paths] if len(groups) > 1 else [])
+        when = joined(e, ops.OR, [path.when(e) for path in paths] if len(groups) > 1 else [])
 
-        def own(key: Hashable = key, paths: list[_Path] = paths) -> Scalar:
+        def own(key: Hashable = key, paths: list[Path] = paths) -> Scalar:
             if not (isinstance(key, tuple) and paths[1:]):
                 return compute(*paths[0].scalars)
             return _shared(e, compute, operands, key, paths, keeps_weak)
@@ -259,21 +262,23 @@ def by_case(
             continue
         if result is not None and _is_minor(paths, found, result):
             found = as_minor(found)
-        result = found if result is None else _joined(e, when, found, result, operands, paths)
+        result = found if result is None else _merged(e, when, found, result, operands, paths)
     if result is None:
         assert refusal is not None
         raise refusal
     return result
 
 
-def _weight(path: _Path) -> int:
-    """Greatest for the path that is likeliest: the one on which NumPy's numbers have taken over."""
-    return sum(
-        (not case.weak) + (not _is_known(case.parts)) - 9 * case.minor for case in path.cases
-    )
+def likelihood(case: Case) -> int:
+    """Greatest for the likeliest case: the one in which NumPy's numbers have taken over."""
+    return (not case.weak) + (not _is_known(case.parts)) - 9 * case.minor
 
 
-def _is_minor(paths: Sequence[_Path], found: Scalar, usual: Scalar) -> bool:
+def _weight(path: Path) -> int:
+    return sum(map(likelihood, path.cases))
+
+
+def _is_minor(paths: Sequence[Path], found: Scalar, usual: Scalar) -> bool:
     """`np.sqrt` of a float32 sum is no float64 just because the sum starts from Python's 0.0."""
     if not found.value.type.is_float:
         return False
@@ -298,7 +303,7 @@ def _shared(
     compute: Callable[..., Scalar],
     operands: Sequence[Scalar],
     inputs: Inputs,
-    paths: Sequence[_Path],
+    paths: Sequence[Path],
     keeps_weak: bool,
 ) -> Scalar:
     columns = zip(operands, zip(*(path.cases for path in paths), strict=True), inputs, strict=True)
@@ -306,18 +311,18 @@ def _shared(
     python = [path for path in paths if keeps_weak and all(case.weak for case in path.cases)]
     if len(python) in (0, len(paths)):
         return Scalar(result.element, *result.parts, weak=bool(python))
-    is_weak = _all(e, ops.OR, [path.when(e) for path in python])
+    is_weak = joined(e, ops.OR, [path.when(e) for path in python])
     cases = [(False, e.invert(is_weak)), (True, is_weak)]
     return Either(result.element, result.parts, [Case(result.element, *x, None) for x in cases])
 
 
-def _joined(
+def _merged(
     e: Emitter,
     when: Value,
     found: Scalar,
     usual: Scalar,
     operands: Sequence[Scalar],
-    paths: Sequence[_Path],
+    paths: Sequence[Path],
 ) -> Scalar:
     """As `either`, but with no choice where the usual arithmetic gives a constant's result too."""
     if paths[1:] or cases_of(found)[1:] or not all(_is_known(x.parts) for x in paths[0].scalars):

@@ -18,7 +18,7 @@ from fmatic.frontends.python.values.ledger import Ledger
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import FALSE, TRUE, Constant, Loop, Op, Region, Site, Value, i64, known_int
-from fmatic.ir.errors import CompileError
+from fmatic.ir.errors import CompileError, OtherType
 from fmatic.ir.fold import fold
 from fmatic.ir.ops import Opcode
 from fmatic.ir.signature import OPERATORS, Derived, Size, evaluate
@@ -60,6 +60,7 @@ class Emitter(Builder):
         self.modesty = Modesty(self.forms, lambda x: x in self.indices or x in self.extents)
         self.is_live = False  # whether Python calls the code, and so can warn and word an error
         self.unifies = False  # whether a number has one type where paths meet, as in Numba
+        self.assumes_types = False  # whether `require_usual_type` has made a check
         self.ledger = Ledger()
         self.intervals = Intervals(self._given)
         self.nesting = 0
@@ -144,6 +145,11 @@ class Emitter(Builder):
         if not self.is_live:
             detail, shown = "", ()
         self.check(condition, Site(error, message, self.location, detail), *shown)
+
+    def require_usual_type(self, condition: Value, message: str) -> None:
+        """Where `condition` fails, Python's value has another type than the code has."""
+        self.assumes_types |= condition is not TRUE
+        self.require(condition, OtherType.__name__, message)
 
     def is_nonnegative(self, value: Value, minus: Value = ZERO) -> bool:
         """Whether `value - minus` surely is. Only sums too small to wrap are trusted."""

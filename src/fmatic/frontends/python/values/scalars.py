@@ -32,6 +32,7 @@ PYTHON_TYPES: dict[Element, type] = {
     Element.bool: bool, Element.i64: int, Element.f64: float, Element.c128: complex,
 }  # fmt: skip
 _ROUNDED_ONCE = (ops.FADD, ops.FSUB, ops.FMUL, ops.FDIV, ops.SQRT, ops.FABS, ops.COPYSIGN)
+_SCALINGS = (ops.FMUL, ops.FDIV)
 _MOST_TABULATED, _MOST_TESTS = 32, 3  # operations, and choices among them
 EXACT_IN_FLOAT = Interval(-(1 << 53), 1 << 53)  # the integers that a float64 surely holds
 
@@ -195,6 +196,8 @@ def holds(wide: Element, scalar: Scalar, case: Case) -> bool:
         return True
     if case.parts is None:
         return holds_every(wide, scalar.element)
+    if wide.part.is_float and is_multiple_of_zero(case.parts):
+        return True
     numbers = [part.values[0] for part in case.parts if isinstance(part, Constant)]
     if len(numbers) < len(case.parts) or len(numbers) > wide.parts:
         return False
@@ -203,6 +206,13 @@ def holds(wide: Element, scalar: Scalar, case: Case) -> bool:
     if not wide.part.is_float:
         return is_integer(wide) and is_integer(case.element) and numbers[0] in limits(wide)
     return all(x != x or constant(wide.part, x).values[0] == x for x in numbers)
+
+
+def is_multiple_of_zero(parts: Sequence[Value]) -> bool:
+    """Then it is a zero or a NaN, as is the mean of a sum that never left Python's 0.0."""
+    op = None if parts[1:] else parts[0].op
+    factors = op.operands[: 1 + (op.code is ops.FMUL)] if op and op.code in _SCALINGS else ()
+    return any(isinstance(x, Constant) and x.values[0] == 0 for x in factors)
 
 
 def convert(e: Emitter, scalar: Scalar, to: Element, *, weak: bool = False) -> Scalar:
