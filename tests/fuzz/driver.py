@@ -15,6 +15,7 @@ from typing import NamedTuple
 import pytest
 
 import fmatic as fm
+from fmatic.ir.errors import InternalError
 from tests.fuzz.machines import HandedOver, Machine
 from tests.fuzz.readers import Refused
 
@@ -63,7 +64,8 @@ def judge(kinds, number, output):
         status, report = SKIPPED, str(reason)
     except Exception as error:
         # A GPU takes only parallel loops of a modest size.
-        status = REFUSED if machine.is_gpu and isinstance(error, fm.CompileError) else FAILED
+        is_refusal = isinstance(error, fm.CompileError) and not isinstance(error, InternalError)
+        status = REFUSED if machine.is_gpu and is_refusal else FAILED
         report = traceback.format_exc(limit=-6, chain=False)
     return Verdict(number, name, machine.means, status, time.process_time() - start, report)
 

@@ -16,6 +16,7 @@ import fmatic as fm
 from benchmarks.c_programs import build_ir
 from fmatic.api.compiled import Compiled
 from fmatic.frontends.einsum.program import einsum_program
+from fmatic.ir.errors import InternalError
 from fmatic.ir.parser import read_program
 from fmatic.ir.printer import to_text
 from fmatic.runtime.arrays import type_of
@@ -97,6 +98,7 @@ def _refusing(*kinds, names=None):
     try:
         yield
     except (fm.CompileError, *kinds) as error:
+        assert not isinstance(error, InternalError), error
         last = traceback.extract_tb(error.__traceback__)[-1]
         assert last.line.startswith("raise") and last.filename.startswith(fm.__path__[0])
         assert not names or names in str(error), "the error does not say where"

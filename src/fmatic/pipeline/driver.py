@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from fmatic.codegen.generate import generate
 from fmatic.ir.clone import clone_function
 from fmatic.ir.core import Function, Module
+from fmatic.ir.errors import CompileError, InternalError
 from fmatic.ir.types import PTR
 from fmatic.late import load
 from fmatic.machine.code import MachineCode
@@ -42,10 +44,29 @@ def emit(module: Module, target: Target, options: Options | None = None) -> Mach
         exported = [function for function in module.functions.values() if function.exported]
         script = Script(options.schedule)
         plans = [_plan_for_gpu(function, target, options, script) for function in exported]
-        code: MachineCode = load("targets.ptx.module:ptx_code")(plans, target)
+        with _located("code generation", module):
+            code: MachineCode = load("targets.ptx.module:ptx_code")(plans, target)
         return replace(code, schedule=script.finish())
     run_passes(passes.LOWERING, module, target, options)
-    return replace(generate(module, target, check=options.verify), schedule=module.schedule)
+    with _located("code generation", module):
+        return replace(generate(module, target, check=options.verify), schedule=module.schedule)
+
+
+@contextmanager
+def _located(stage: str, subject: Function | Module) -> Iterator[None]:
+    """Gives a fault in this stage a place in the user's source."""
+    try:
+        yield
+    except (CompileError, MemoryError):
+        raise
+    except Exception as error:
+        functions = subject.functions.values() if isinstance(subject, Module) else [subject]
+        places = (op.location for function in functions for op in function.body.walk())
+        raise InternalError(
+            f"{stage} failed on this function: {type(error).__name__}: {error}",
+            next(filter(None, places), None),
+            "This is a fault in fmatic. Please report it, with the function and its arguments.",
+        ) from error
 
 
 def _plan_for_gpu(
@@ -57,7 +78,8 @@ def _plan_for_gpu(
         scalar: DevicePlan = load("machine.gpu:DevicePlan")(function, [], (), alone.sites)
         return scalar
     run_passes([passes.LICM_WITHIN_NESTS], alone, target, options)
-    plan: DevicePlan = load("plan.gpu.planner:plan_kernels")(function, script)
+    with _located("planning", function):
+        plan: DevicePlan = load("plan.gpu.planner:plan_kernels")(function, script)
     for kernel in plan.kernels:
         run_passes(passes.GPU_LOWERING, Module({function.name: kernel.function}), target, options)
     return plan
@@ -154,7 +176,9 @@ class _Run:
 
     def _pass(self, row: Pass, subject: Function | Module) -> bool:
         self._survey = None
-        changed = load(row.home)(subject, *map(self._argument, row.takes), **dict(row.settings))
+        arguments = [self._argument(name) for name in row.takes]
+        with _located(f"the pass `{row.name}`", subject):
+            changed = load(row.home)(subject, *arguments, **dict(row.settings))
         self.verify(f"`{row.name}`", subject)
         return bool(changed)
 
