@@ -29,14 +29,14 @@ from fmatic.plan.schedule.rounding import Orders, may_reorder, orders_of, requir
 from fmatic.plan.schedule.script import Candidate
 from fmatic.plan.schedule.search import Ranked, priced, search
 from fmatic.plan.schedule.steps import (
-    RESTRUCTURING,
     IllegalStepError,
     Keep,
     Prefetch,
+    Restructuring,
     Steps,
     require,
 )
-from fmatic.plan.schedule.tiling import plan_of, steps_of
+from fmatic.plan.schedule.tiling import MOST_OPERATIONS, is_too_large, plan_of, steps_of
 from fmatic.plan.vectorise.expand import expand
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ _DEEPEST = 5  # restructurings within each other that are proposed, so that plan
 
 
 def is_tile(steps: Steps) -> bool:
-    return not any(isinstance(step, (Keep, *RESTRUCTURING)) for step in steps)
+    return not any(isinstance(step, (Keep, Restructuring)) for step in steps)
 
 
 class Site:
@@ -119,11 +119,21 @@ class Site:
             reason = "its loop has a call, a vector or a way out, and so takes only `keep`"
             raise IllegalStepError(steps[0] if steps else None, reason)
         elif is_tile(steps):
-            choice = self._tiled(priced(self._summary, plan_of(steps, self.nest, self.target)))
+            choice = self._tiled(self._given_tile(steps))
         else:
             purposes = {proposed: proposer.purpose for proposer, proposed in self._proposals()}
             choice = self._restructured(steps, inside, purposes.get(steps, "it is restructured"))
         return self._rounding_as(self._orders, choice)
+
+    def _given_tile(self, steps: Steps) -> Ranked:
+        """No tile that the search itself finds is refused for its size: it must be replayed."""
+        summary, nest = self._summary, self._summary.nest
+        plan = plan_of(steps, nest, self.target)
+        if is_too_large(plan, nest):
+            found = (x for full in (False, True) for x in search(summary, thorough=full))
+            is_own = any(steps_of(x.estimate.plan, nest) == steps for x in found)
+            require(is_own, None, f"its tile would have over {MOST_OPERATIONS:,} operations")
+        return priced(summary, plan)
 
     @cached_property
     def _orders(self) -> Orders | None:

@@ -8,6 +8,7 @@ from fmatic.analysis.frames import STACK_BUDGET
 from fmatic.cli.main import main
 from fmatic.frontends.einsum.program import einsum_program
 from fmatic.pipeline import driver
+from fmatic.plan.schedule import tiling
 from fmatic.targets import lookup
 
 PRODUCT = "ik,kj->ij", "f64[m,p]", "f64[p,n]"
@@ -81,6 +82,24 @@ def test_an_illegal_step_is_refused(source, steps, reason):
     with pytest.raises(fm.CompileError, match=reason) as raised:
         fm.compile(*source, target="x86-64-v3", schedule=f"nest 1\n{steps}")
     assert raised.value.location.file == "schedule"
+
+
+def long_item(a, b):
+    return np.linalg.solve(a @ a.T + np.eye(8), b) + np.linalg.eigvalsh(a + a.T)
+
+
+def test_the_tile_of_a_long_item_is_not_refused_for_its_size():
+    source = fm.kernel(long_item, signature="(8,8),(8)->(8)"), "f64[n,8,8]", "f64[n,8]"
+    made = fm.compile(*source, target="x86-64-v4")
+    assert fm.compile(*source, target="x86-64-v4", schedule=made.schedule).asm == made.asm
+
+
+def test_the_planners_own_tile_is_replayed_whatever_its_size(monkeypatch):
+    monkeypatch.setattr(tiling, "MOST_OPERATIONS", 1)
+    made = fm.compile(*SCALED, target="x86-64-v3")
+    assert fm.compile(*SCALED, target="x86-64-v3", schedule=made.schedule).asm == made.asm
+    with pytest.raises(fm.CompileError, match="operations"):
+        fm.compile(*SCALED, target="x86-64-v3", schedule="nest 1\nunroll i 7")
 
 
 def test_the_error_shows_the_line():

@@ -23,9 +23,9 @@ from fmatic.plan.restructure.staging import Staged, can_run_twice, staged_by
 from fmatic.plan.restructure.streaming import Streamed, streamed_by
 from fmatic.plan.schedule.names import Names
 from fmatic.plan.schedule.steps import (
-    RESTRUCTURING,
     Distribute,
     Reorder,
+    Restructuring,
     Split,
     Stage,
     Step,
@@ -58,7 +58,7 @@ class Outline:
         require(not nest.checks, steps[0], "a check in it may fail, so its order must stay")
         for step in steps:
             where = "it shapes a tile, and so belongs to one of the nests that the other steps make"
-            require(isinstance(step, (*RESTRUCTURING, Reorder)), step, where)
+            require(isinstance(step, (Restructuring, Reorder)), step, where)
         find = nest.loop_names.find
         self.splits = [Piece(find(s.loop, s), s) for s in steps if isinstance(s, Split)]
         self.distributed = {find(s.loop, s): s for s in steps if isinstance(s, Distribute)}

@@ -8,7 +8,7 @@ printed, compared and replayed. Its text form follows from its fields:
     Reorder(("j/256", "i", "j"))            reorder j/256, i, j
 
 A field is a `str`, an `int`, a `bool` or a `tuple[str, ...]`. To add a step, declare it here with
-`@step`, and give it a meaning in the planner that is to take it.
+`@step`, and follow "Adding a step" in docs/schedules.md.
 """
 
 from __future__ import annotations
@@ -38,6 +38,14 @@ class Step:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}{self._values()[1:]}"
+
+
+class Restructuring(Step):
+    """On a CPU, such a step leaves smaller nests inside plain loops.
+
+    `restructure/outline.py` checks it, and `restructure/build.py` builds it. Steps of other kinds
+    shape a register tile, and are read by `tiling.py`.
+    """
 
 
 Steps = tuple[Step, ...]
@@ -75,7 +83,7 @@ class Keep(Step):
 
 
 @step("split")
-class Split(Step):
+class Split(Restructuring):
     """Strip-mining: a new loop `LOOP/SIZE` goes over blocks, and `LOOP` over one block."""
 
     loop: str
@@ -96,14 +104,14 @@ class Reorder(Step):
 
 
 @step("distribute")
-class Distribute(Step):
+class Distribute(Restructuring):
     """Loop fission: each nest in the body gets a copy of `loop` for itself."""
 
     loop: str
 
 
 @step("stage")
-class Stage(Step):
+class Stage(Restructuring):
     """The part of an array that one iteration of `at` uses goes through a buffer.
 
     That is packing for an operand, and shared memory on a GPU.
@@ -117,14 +125,14 @@ class Stage(Step):
 
 
 @step("if_crowded")
-class IfCrowded(Step):
+class IfCrowded(Restructuring):
     """The other steps apply only in calls where the array's rows crowd a few sets of the cache."""
 
     array: str
 
 
 @step("if_count")
-class IfCount(Step):
+class IfCount(Restructuring):
     """The other steps apply only in calls where the loop has so many iterations."""
 
     loop: str
@@ -133,7 +141,7 @@ class IfCount(Step):
 
 
 @step("stream")
-class Stream(Step):
+class Stream(Restructuring):
     """What one iteration of `at` writes goes to a buffer, and from there past the caches."""
 
     array: str
@@ -196,7 +204,3 @@ class Bind(Step):
     loops: tuple[str, ...]
     to: str
     count: int = 0  # of those, where the loops do not decide it
-
-
-# On a CPU, these leave smaller nests inside plain loops.
-RESTRUCTURING = (Split, Distribute, Stage, Stream, IfCrowded, IfCount)

@@ -11,9 +11,10 @@ are for steps that somebody wrote.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from math import prod
 
-from fmatic.analysis.nesting import walk
+from fmatic.ir.core import Op
 from fmatic.machine.target import Target
 from fmatic.plan.nest.band import MOST_POINTS, Axis, Nest, fields
 from fmatic.plan.schedule.search import WIDEST_MASK
@@ -32,7 +33,7 @@ from fmatic.plan.schedule.tile import Lanes, Plan, Tails
 from fmatic.plan.vectorise.tails import can_mask_tail
 
 _LONGEST_PERIOD = 16  # vectors
-_MOST_OPERATIONS = 40_000  # in a tile, which take seconds to compile
+MOST_OPERATIONS = 40_000  # in a tile, which take seconds to compile
 _BRANCHES_APART = "its iterations may take different branches"
 
 
@@ -76,6 +77,18 @@ def plan_of(steps: Steps, nest: Nest, target: Target) -> Plan:
     return reader.finished()
 
 
+def is_too_large(plan: Plan, nest: Nest) -> bool:
+    """Whether copies of the nest's operations would make a tile of over `MOST_OPERATIONS`."""
+    times = {axis.loop: n for axis, n in plan.unroll.items()}
+
+    def size(block: Sequence[Op], times: dict[Op, int]) -> int:
+        inner = [times.get(op, 1) * size(x.ops, times) for op in block for x in op.regions]
+        return sum(map(nest.runs, block)) + sum(inner)
+
+    vectors = prod(plan.factors.values()) / (plan.lanes.width if plan.lanes else 1)
+    return vectors * size(nest.body, times) > max(MOST_OPERATIONS, size(nest.body, {}))
+
+
 class _Reader:
     def __init__(self, nest: Nest, target: Target) -> None:
         self.nest = nest
@@ -108,11 +121,6 @@ class _Reader:
             if axis.ways and self.factors.get(axis) != axis.ways:
                 wanted = f"`partial_sums {nest.loop_names[axis]} {axis.ways}`"
                 raise IllegalStepError(None, f"its rounding is that of {wanted}")
-        width = self.lanes.width if self.lanes else 1
-        copies = max([prod([self.unroll.get(x, 1) for x in a.path]) for a in nest.axes.values()])
-        size = sum(map(nest.runs, walk(nest.body))) * copies * prod(self.factors.values()) // width
-        is_large = size > _MOST_OPERATIONS and (copies > 1 or prod(self.factors.values()) > width)
-        require(not is_large, None, f"its tile would have over {_MOST_OPERATIONS:,} operations")
         return Plan(self.order, self.lanes, self.factors, self.unroll, self.apart, self.tails)
 
     def _reorder(self, step: Reorder, order: tuple[Axis, ...]) -> None:
