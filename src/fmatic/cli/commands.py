@@ -23,7 +23,8 @@ from fmatic.ir.errors import CompileError, Location
 from fmatic.ir.printer import to_text
 from fmatic.pipeline import driver
 from fmatic.pipeline.options import Options, default_options
-from fmatic.pipeline.passes import OPTIMISING
+from fmatic.pipeline.passes import BY_NAME, OPTIMISING
+from fmatic.pipeline.table import with_the_rest
 from fmatic.report.explaining import explain
 from fmatic.runtime.platform.host import can_run, host_target
 
@@ -77,6 +78,7 @@ def opt_command(options: Namespace) -> None:
     target = resolve_target(options.target)
     programs = open_source(options.source).programs(options.arg, options.fastmath)
     module = merged(programs)
+    rows = with_the_rest(rows, BY_NAME.values())
     driver.run_passes(rows, module, target, _compiler_options(options))
     # A signature no longer describes a function whose parameters have been lowered.
     kept = [

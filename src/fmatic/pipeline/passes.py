@@ -1,14 +1,17 @@
 """Every pass, and the order in which they run.
 
 To add one, write its function under `opt/`, give it a row here, and put a file test in
-`tests/passes/NAME/`. `fmatic passes` lists this table.
+`tests/passes/NAME/`. `fmatic passes` lists this table, and `table.py` says what a row may hold.
+
+The function rewrites IR in place, and returns whether it changed anything, which decides whether
+the passes in its `then` run. `opt/loops/__init__.py` lists the tools for a pass on loops.
 """
 
 from __future__ import annotations
 
 from fmatic.ir import ops
 from fmatic.opt.loops.survey import Survey
-from fmatic.pipeline.table import Devices, Group, Pass, Row, named_rows
+from fmatic.pipeline.table import Devices, Group, Pass, Row, named_rows, with_the_rest
 
 _DEEPEST = 4  # levels of one nest that are peeled, or fused
 
@@ -398,6 +401,7 @@ LOWERING: list[Row] = [
         "opt.lowering.strength_reduction:reduce_strength",
         "turn subscripts into moving pointers (strength reduction)",
         takes=("target",),
+        required=True,  # no CPU's selector takes `element`
     ),
     Pass(
         "conditions",
@@ -408,7 +412,7 @@ LOWERING: list[Row] = [
 ]
 
 # On a GPU, these run on each kernel that its planner makes.
-GPU_LOWERING: list[Row] = [PROMOTE, LEGALISE]
+GPU_LOWERING = with_the_rest([PROMOTE, LEGALISE], LOWERING)
 
 # Where a name stands more than once, it means the first.
 BY_NAME: dict[str, Row] = {}

@@ -61,6 +61,12 @@ class Group:
 Row: TypeAlias = Pass | Group
 
 
+def with_the_rest(rows: Sequence[Row], table: Iterable[Row]) -> list[Row]:
+    """`rows`, and then the table's other passes where they never run, but can be printed after."""
+    present = {row.name for row in named_rows(rows)}
+    return [*rows, Group([], then=[row for row in named_rows(table) if row.name not in present])]
+
+
 def named_rows(rows: Iterable[Row]) -> Iterator[Row]:
     """Each pass and named group, in order, as often as it stands."""
     for row in rows:
