@@ -1,4 +1,8 @@
-"""Gives each loop nest of a function a schedule, and replaces the nest by what that makes of it.
+"""Loop scheduling: tiles, vectorises, and unrolls and jams each nest, by the steps that it chooses.
+
+    for i in range(32):         vectorise i 4       for i in range(0, 32, 8):
+        y[i] += a * x[i]    →   unroll i 2      →       y[i:i+4] += a * x[i:i+4]
+                                                        y[i+4:i+8] += a * x[i+4:i+8]
 
 A nest's steps shape a register tile that runs all of it; or they `keep` its loops; or they
 restructure it. The last two leave nests inside plain loops, which get steps of their own. This file
