@@ -6,6 +6,8 @@ import pytest
 import fmatic as fm
 from tests.harness.cuda import ON_REAL_GPU
 from tests.harness.kernels import assert_same, sample
+from tests.harness.random_kernels import from_text
+from tests.harness.random_row_kernels import random_row_kernel
 
 SCALE = 50 if ON_REAL_GPU else 1  # the evaluator is slow
 
@@ -159,3 +161,25 @@ def test_the_error_of_a_long_sum_is_small(gpu):
     x = np.full(40_000_000 if ON_REAL_GPU else 60_000, 0.1, "f4")
     total = gpu.call(fm.kernel(lambda x: x.sum()), x)[0]
     assert abs(total / x.sum(dtype="f8") - 1) < 1e-6
+
+
+def test_counts_that_only_the_device_knows(gpu):
+    def some(x, counts, out):
+        for i in range(counts[0]):
+            out[i] = (2 * x[i])[::-1].sum()
+        total = 0.0
+        for j in range(counts[1]):
+            total += x[0, j]
+        return total
+
+    check(gpu, some, whole(3, 5000), np.array([2, 4500]), whole(3), fastmath=True)
+
+
+@pytest.mark.parametrize("seed", range(6 * SCALE))
+def test_random_kernels_over_rows(gpu, seed):
+    text, arguments = random_row_kernel(seed)
+    arguments[3] %= max(len(arguments[3]), 1)
+    try:
+        check(gpu, from_text(text), *map(np.ascontiguousarray, arguments), fastmath={"reassoc"})
+    except fm.CompileError as error:
+        assert "cannot run in parallel" in str(error) or "temporary arrays" in str(error)

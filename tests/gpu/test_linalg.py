@@ -38,3 +38,10 @@ def test_a_failed_item_leaves_its_place_in_out_as_it_was(gpu):
     with pytest.raises(np.linalg.LinAlgError):
         fm.kernel(lambda a: np.linalg.inv(a), signature="(n,n)->(n,n)")(gpu.put(a), out=out)
     assert_same(gpu.get(out)[9], np.full((3, 3), 7.0))
+
+
+@pytest.mark.parametrize(("name", "extent"), [("inv", 4), ("inv", 9), ("det", 9), ("cholesky", 20)])
+def test_a_lone_matrix_has_the_bits_that_it_has_in_a_stack(gpu, name, extent):
+    a, function = sample(2, extent, extent), getattr(fm.linalg, name)
+    a = a @ a.swapaxes(1, 2) + np.eye(extent)
+    assert_same(gpu.call(function, a[1])[0], np.asarray(gpu.call(function, a)[0][1]))

@@ -287,3 +287,10 @@ fm.matmul(np.ones((5, 3, 3)), np.ones((5, 3, 3)))
 print([name for name in sys.modules if any(x in name for x in ("gpu", "ptx", "cuda", "torch"))])
 """
     assert in_new_process(script).strip() == "[]"
+
+
+def test_a_drop_in_explains_a_call_on_a_gpu(xp, driver):
+    assert "bound by" in str(fm.matmul.explain(xp.put(STACK), xp.put(STACK)))
+    large = xp.put(np.ones((100, 100)))
+    assert f"hands this call to {xp.__name__}" in str(fm.matmul.explain(large, large))
+    assert not driver.launches

@@ -78,6 +78,8 @@ class DropIn(Function):
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Report:
         """Why this call would go to NumPy, or else a report on code for its very shapes."""
+        if has_device_array((*args, *kwargs.values())):
+            return gpu.explain(self, self.convention.name, args, kwargs)
         call = Call([*map(example, args)], {name: example(x) for name, x in kwargs.items()})
         target, name = host_target(), self.convention.name
         decision = Device(self, target).decided(call)

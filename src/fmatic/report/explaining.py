@@ -62,13 +62,13 @@ def explain(
     )
 
 
-def explain_handover(name: str, reason: str) -> Report:
+def explain_handover(name: str, reason: str, library: str = "NumPy") -> Report:
     """For a call that the drop-in of that name does not compile."""
-    return Report(f"fmatic.{name}", None, handover=handed_over(name, reason))
+    return Report(f"fmatic.{name}", None, handover=handed_over(name, reason, library))
 
 
-def handed_over(name: str, reason: str) -> str:
-    return f"`fmatic.{name}` hands this call to NumPy: {reason.rstrip('.')}."
+def handed_over(name: str, reason: str, library: str = "NumPy") -> str:
+    return f"`fmatic.{name}` hands this call to {library}: {reason.rstrip('.')}."
 
 
 def _flag_variants(program: Program) -> Iterator[Variant]:

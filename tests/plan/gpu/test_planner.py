@@ -173,7 +173,7 @@ MEASURED = {
     "scatter-add": (137, "atomic updates"),
     "inv-3": (59, "memory"),
     "inv-6": (79, "memory"),
-    "inv-12": (202, "shared memory and L1"),
+    "inv-12": (202, "issue"),
     "inv-16": (150, "shared memory and L1"),
     "points-3x3": (67, "memory"),
     "batch-last-6x6": (72, "memory"),

@@ -54,7 +54,7 @@ def test_a_replay_gives_the_same_code(name):
             [("bind i, k, j tensor_cores", "bind i team"), ("split i 16", ""), ("split k 16", "")],
         ),
         ("halves", [("split k 32", "split k 8"), ("  stage", "  # stage")]),
-        ("inverse", [("lanes count=8", "lanes count=4")]),
+        ("inverse", [("lanes count=8", "lanes count=16")]),
     ],
 )
 def test_another_schedule_gives_other_code_and_the_same_bits(name, changes, monkeypatch):

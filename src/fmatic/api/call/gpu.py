@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fmatic.api.call.callee import Arguments, Callee, Convention, Keywords, LiveDevice
+from fmatic.api.call.callee import Arguments, Callee, Convention, Device, Keywords, LiveDevice
 from fmatic.api.call.copies import with_spare_outs
 from fmatic.api.call.request import Handover, Routine, Run
 from fmatic.ir.errors import CompileError
 from fmatic.ir.signature import Element
+from fmatic.late import Late
 from fmatic.lock import LOCK
 from fmatic.machine.target import Target
 from fmatic.runtime.arrays import Array, device_library
@@ -24,6 +25,12 @@ from fmatic.runtime.gpu.launch import DeviceProgram, Launcher, Overlapping
 from fmatic.runtime.gpu.libraries import Library
 from fmatic.runtime.jit.layout import UNBOUNDED, Layout, describe
 
+if TYPE_CHECKING:
+    from fmatic.report import explaining
+    from fmatic.report.report import Report
+else:
+    explaining = Late("fmatic.report.explaining")
+
 
 def serve(function: Callee, args: Arguments, kwargs: Keywords) -> Any:
     """For a call that `function.gpu_servers` does not know."""
@@ -34,6 +41,17 @@ def serve(function: Callee, args: Arguments, kwargs: Keywords) -> Any:
             function.gpu_servers = Servers()
         function.gpu_servers.keep(call, server, watches)
     return server(args, kwargs)
+
+
+def explain(function: Callee, name: str, args: Arguments, kwargs: Keywords) -> Report:
+    """For a drop-in."""
+    call = DeviceCall(args, kwargs)
+    target = device(call.device).targets[-1]
+    decision = Device(function, target).decided(call.twin())
+    if isinstance(decision, Handover):
+        return explaining.explain_handover(name, decision.reason, call.library.name)
+    routine = decision.routine
+    return explaining.explain(routine.program, target, name=name, source=routine.source)
 
 
 def _server(function: Callee, call: DeviceCall) -> tuple[Server, Sequence[Holds]]:

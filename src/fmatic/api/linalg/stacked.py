@@ -29,6 +29,7 @@ from fmatic.runtime.jit.specialisation import Specialisation
 Options = Mapping[str, Any]  # the value of every parameter, by name
 GufuncSignature = str | Callable[[Options], str]
 
+LARGEST_ON_GPU = 32
 _PLAIN_ARRAYS = np.ndarray, np.memmap, list, tuple  # any other subclass gets results of its own
 _OF_AN_ITEM = ("Singular matrix", "positive definite", "converge")  # errors that are not of shapes
 
@@ -158,6 +159,8 @@ class Stacked(DropIn):
         if any(0 in np.shape(x) for x in matrices):
             return "an operand is empty"
         largest = self.largest_complex if any(map(np.iscomplexobj, matrices)) else self.largest
+        if device.is_gpu and any(prod(shape) > LARGEST_ON_GPU**2 for shape in shapes):
+            return f"a warp suits only matrices of up to {LARGEST_ON_GPU} squared"
         longest = max(largest, SMALL_EXTENT)
         if self.convention.has_reference and any(
             prod(shape) > largest**2 or max(shape, default=0) > longest for shape in shapes

@@ -21,9 +21,10 @@ from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.clone import Cloner
 from fmatic.ir.core import FALSE, TRUE, Function, Op, Region, Value, known_int
+from fmatic.ir.ops import Opcode
 from fmatic.machine.gpu import MOST_SHARED, WARP, WIDEST, WORD
 from fmatic.plan.gpu import sums
-from fmatic.plan.gpu.banks import Pitch
+from fmatic.plan.gpu.sizes import size_of
 from fmatic.plan.gpu.spreading import (
     LONGEST_SERIAL,
     accesses_in,
@@ -32,6 +33,7 @@ from fmatic.plan.gpu.spreading import (
     is_long,
     spread_loops,
 )
+from fmatic.plan.gpu.staging.banks import Pitch
 from fmatic.plan.gpu.steps import Steps
 from fmatic.plan.gpu.updates import Analysis
 from fmatic.plan.gpu.writer import is_straight, unrolled_size
@@ -66,6 +68,12 @@ class Group(NamedTuple):
     longest: int = 0  # of those loops, if they are to be written out
     jammed: tuple[Op, ...] = ()  # loops of the band whose points all go to the same threads
     staged: tuple[tuple[Value, Pitch], ...] = ()  # temporaries that lie in shared memory
+    # Those of which each lane has a column to itself: with the bytes of a row, and of an element.
+    columns: tuple[tuple[Op, int, int], ...] = ()
+
+    @property
+    def is_item(self) -> bool:
+        return bool(self.staged or self.columns)
 
     @property
     def item_bytes(self) -> int:
@@ -100,6 +108,11 @@ def _outermost(region: Region) -> Iterator[Op]:
             yield op
 
 
+def _has_known_sizes(loops: Sequence[Op], analysis: Analysis) -> bool:
+    """Whether the host can size a scratch array by their counts."""
+    return all(size_of(loop.operands[0], analysis.function) is not None for loop in loops)
+
+
 def _replace(loop: Op, builder: Builder, analysis: Analysis) -> None:
     run = analysis.nesting.home[loop].ops
     run[run.index(loop) : run.index(loop) + 1] = builder.region.ops
@@ -110,7 +123,9 @@ def _sum_by_rows(analysis: Analysis) -> bool:
     chains = [
         chain
         for loop in _outermost(analysis.function.body)
-        if loop.results and (chain := _rows(loop, loop, analysis))
+        if loop.results
+        and (chain := _rows(loop, loop, analysis))
+        and _has_known_sizes(chain, analysis)
     ]
     for chain in chains:
         builder = Builder(Region(), chain[0].location)
@@ -142,6 +157,10 @@ class _Nest:
         self.band = band = steps.band(loop) if steps.is_parallel(loop) else ()
         self.body = band[-1].regions[0].ops[:-1] if band else [loop]
         is_free = not analysis.function.ordered_sums and not (band and loop.attr.cold)
+        is_free = is_free and (
+            _has_known_sizes(band, analysis)
+            or not any(op.code is ops.BUFFER for op in walk(self.body))
+        )
         self.spread = spread = (is_free and spread_loops(self.body, analysis)) or []
         self.is_ragged = any(analysis.nesting.inside(x.operands[0], loop) for x in spread)
         self.along_sum = all(is_dense(x, [x], analysis) for x in spread)
@@ -151,6 +170,7 @@ class _Nest:
             and spread[0] in self.body
             and bool(spread[0].results)
             and not self.is_ragged
+            and _has_known_sizes(band, analysis)
             and all(
                 op.code is ops.CHECK or steps.is_repeatable(op, analysis.nesting.start[loop])
                 for op in self.body[: self.body.index(spread[0])]
@@ -202,7 +222,7 @@ class _Nest:
         counts = list({loop.operands[0]: None for loop in self.spread})
         count = reduce(partial(builder.integer, ops.SMAX), counts)
         short = self._at_most(count, LONGEST_SERIAL)
-        cases: list[Case] = [(self._either(short, plenty), self._copy)]
+        cases: list[Case] = [(self._joined(ops.OR, short, plenty), self._copy)]
         long = self._at_least(count, _LONG_ROW + 1)
         if self.splits and self._jams():
             cases.append((long, partial(self._split, 0, BLOCK)))
@@ -214,7 +234,7 @@ class _Nest:
         else:
             cases.append((self._at_most(count, _SHORT_ROW), partial(self._copy, _FEW_LANES)))
             few = self._at_most(points, _FEW)
-            wanted = self._both(few, long)
+            wanted = self._joined(ops.AND, few, long)
             by_parts = partial(self._split, _BLOCK_PARTS, BLOCK)
             cases.append((wanted, by_parts if self.splits else partial(self._copy, _LARGE_BLOCK)))
         return [*cases, (TRUE, partial(self._copy, WARP))]
@@ -254,23 +274,12 @@ class _Nest:
         below = self._at_most(value, least - 1)
         return FALSE if below is TRUE else TRUE if below is FALSE else self.builder.invert(below)
 
-    def _either(self, a: Value, b: Value) -> Value:
-        return (
-            b
-            if a is FALSE or b is TRUE
-            else a
-            if b is FALSE or a is TRUE
-            else self.builder.apply(ops.OR, a, b)
-        )
-
-    def _both(self, a: Value, b: Value) -> Value:
-        return (
-            b
-            if a is TRUE or b is FALSE
-            else a
-            if b is TRUE or a is FALSE
-            else self.builder.apply(ops.AND, a, b)
-        )
+    def _joined(self, code: Opcode, a: Value, b: Value) -> Value:
+        """`and` or `or`, settled now if it can be."""
+        decisive, idle = (TRUE, FALSE) if code is ops.OR else (FALSE, TRUE)
+        if decisive in (a, b):
+            return decisive
+        return b if a is idle else a if b is idle else self.builder.apply(code, a, b)
 
     def _emit(self, cases: Sequence[Case]) -> None:
         """The first case whose condition holds. The last one's is true."""

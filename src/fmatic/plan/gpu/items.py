@@ -6,7 +6,8 @@
             for j in range(k + 1, n):
                 m[i, j] -= f * m[k, j]
 
-The item's temporaries lie in shared memory. No sum changes its order, so no bit changes.
+The item's temporaries lie in shared memory, or a column in each lane's registers.
+No sum changes its order, so no bit changes.
 """
 
 from __future__ import annotations
@@ -14,20 +15,21 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from fmatic.analysis.dependence import Dependences
-from fmatic.analysis.linear import Linear
-from fmatic.analysis.nesting import walk
+from fmatic.analysis.linear import Linear, atom
+from fmatic.analysis.nesting import index_of, walk
 from fmatic.ir import ops
 from fmatic.ir.core import Op, Value, known_int
 from fmatic.machine.gpu import ROW, WARP
-from fmatic.plan.gpu.banks import Pitch
 from fmatic.plan.gpu.groups import Group
-from fmatic.plan.gpu.padding import can_pad
 from fmatic.plan.gpu.spreading import accesses_in, can_spread, free_sums, stride
+from fmatic.plan.gpu.staging.banks import Pitch
+from fmatic.plan.gpu.staging.padding import can_pad
 
 FEWEST_LANES = 4
 _UNIT = 8  # bytes of the widest element
 _THREAD_TEMPORARIES = 640  # bytes that a lone thread can keep in registers while it works on them
 _SMALL_TEMPORARY = 64
+_MOST_COLUMNS = 16  # of an item whose loops are still all unrolled
 
 
 def is_large(band: Sequence[Op]) -> bool:
@@ -50,15 +52,17 @@ def share_item(band: tuple[Op, ...], analysis: Dependences, lanes: int = 0) -> G
     longest = max((known_int(loop.operands[0]) or 0 for loop in spread), default=0)
     lanes = lanes or min(WARP, max(FEWEST_LANES, 1 << (longest - 1).bit_length()))
     written = {f.root for f in accesses_in(spread, analysis) if f.writes}
-    staged = []
+    staged, columns = [], []
     for op in walk(body):
         if op.code is ops.BUFFER and not any(analysis.nesting.encloses(x, op) for x in spread):
             size = known_int(op.operands[0])
             if size is None or not _is_only_accessed(op.result, body, analysis):
                 return None
-            if op.result in written or size > _SMALL_TEMPORARY:
+            if shape := _as_columns(op.result, band, spread, lanes, analysis):
+                columns.append((op, *shape))
+            elif op.result in written or size > _SMALL_TEMPORARY:
                 staged.append((op.result, _pitch(op.result, size, band, spread, lanes, analysis)))
-    group = Group(band, frozenset(spread), lanes, staged=tuple(staged))
+    group = Group(band, frozenset(spread), lanes, staged=tuple(staged), columns=tuple(columns))
     return group if spread and group.fits(WARP) else None
 
 
@@ -91,6 +95,28 @@ def _is_only_accessed(buffer: Value, body: Sequence[Op], analysis: Dependences) 
         for value in op.operands[op.code in followed :]
         if value.type is buffer.type
     )
+
+
+def _as_columns(
+    root: Value, band: Sequence[Op], spread: Sequence[Op], lanes: int, analysis: Dependences
+) -> tuple[int, int] | None:
+    """The bytes of a row and of an element, if only lane `j` ever touches column `j`."""
+    loops = {f: loop for loop in spread for f in accesses_in([loop], analysis)}
+    everywhere = [f for f in accesses_in(band[-1:], analysis) if f.root is root]
+    shapes = set()
+    for footprint in everywhere:
+        loop, size = loops.get(footprint), footprint.size
+        count = (known_int(loop.operands[0]) or 0) if loop else 0
+        if not (loop and 1 < count <= min(lanes, _MOST_COLUMNS)):
+            return None
+        rest = footprint.distance - atom(index_of(loop)).scaled(size)
+        if any(number % (count * size) for number in (rest.offset, *rest.terms.values())):
+            return None
+        shapes.add((count * size, size))
+    # A row that is chosen at run time would put the column in memory.
+    is_unrolled = all(x in analysis.nesting.loops for f in everywhere for x in f.distance.atoms())
+    has_while = any(op.code is ops.LOOP for op in band[-1].regions[0].walk())
+    return shapes.pop() if len(shapes) == 1 and is_unrolled and not has_while else None
 
 
 def _pitch(

@@ -26,7 +26,6 @@ from fmatic.ir.ops import Opcode
 from fmatic.ir.types import I32, PTR
 from fmatic.machine.gpu import BARRIER, EXCHANGE, WARP, WARP_BARRIER
 from fmatic.plan.gpu.groups import Group
-from fmatic.plan.gpu.padding import moved
 from fmatic.plan.gpu.spreading import (
     LONGEST_SERIAL,
     accesses_in,
@@ -35,6 +34,7 @@ from fmatic.plan.gpu.spreading import (
     is_long,
     lane_place,
 )
+from fmatic.plan.gpu.staging.padding import in_column, moved
 from fmatic.plan.gpu.updates import Analysis
 from fmatic.plan.gpu.writer import (
     EXISTS,
@@ -90,6 +90,9 @@ class LaneWriter(Writer):
             first = builder.integer(ops.AND, thread, WARP - lanes)
             self._members = builder.integer(ops.SHL, (1 << lanes) - 1, first)
         self._fenced = _fenced(body, group, self.analysis)
+        for buffer, row, size in group.columns:
+            column = builder.buffer(-(-(known_int(buffer.operands[0]) or 0) // row) * size)
+            self.moved[buffer.result] = partial(in_column, column, row, size)
         number = atom(self.wide(builder.integer(ops.UDIV, thread, lanes)))
         for root, pitch in group.staged:
             array = self._arrays[root] = Value(PTR)
@@ -107,7 +110,7 @@ class LaneWriter(Writer):
         is_spread = loop in self.group.spread
         is_free = (
             is_long(loop)
-            and not self.group.staged
+            and not self.group.is_item
             and not loop.attr.cold
             and not self.analysis.function.ordered_sums
         )
@@ -216,7 +219,7 @@ class _Turns:
         self.writer, self.builder = writer, writer.builder
         self.loop, self.points, self.lane, self.lanes = loop, points, lane, lanes
         self.unroll = writer.unrolls.get(loop) or usual_unroll(loop, len(points))
-        self.unroll = 1 if writer.group.staged else self.unroll
+        self.unroll = 1 if writer.group.is_item else self.unroll
 
     def blocks(
         self, count: Value, sums: Sequence[Reduction], initial: Sequence[Value]

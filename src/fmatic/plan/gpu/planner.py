@@ -8,12 +8,13 @@ from math import prod
 
 from fmatic.analysis.dependence import Dependences, is_buffer
 from fmatic.analysis.independence import obstacle
+from fmatic.analysis.nesting import escapes, outermost_loops, walk
 from fmatic.analysis.reductions import reductions
 from fmatic.ir import ops, remarks
 from fmatic.ir.builder import Builder
-from fmatic.ir.core import Function, Op, Region, Site, Value, known_int
+from fmatic.ir.core import Function, Loop, Op, Region, Site, Value, known_int
 from fmatic.ir.errors import CompileError
-from fmatic.ir.signature import Size, product
+from fmatic.ir.signature import Derived, Size, product
 from fmatic.ir.types import I32, PTR
 from fmatic.machine.gpu import DevicePlan, Kernel, Launch
 from fmatic.plan.gpu.checks import SHARED_WORD, Checks
@@ -23,11 +24,11 @@ from fmatic.plan.gpu.needs import need_of
 from fmatic.plan.gpu.points import Grid, Points, expand_points
 from fmatic.plan.gpu.schedules import Plan, Scheduler
 from fmatic.plan.gpu.sizes import ceiling, size_of
-from fmatic.plan.gpu.spreading import is_long_sum
+from fmatic.plan.gpu.spreading import is_long, is_long_sum
+from fmatic.plan.gpu.staging.tiles import Tiles
+from fmatic.plan.gpu.staging.tiling import Tiling
+from fmatic.plan.gpu.staging.unfusing import expose_products, products_in
 from fmatic.plan.gpu.steps import Step, Steps
-from fmatic.plan.gpu.tiles import Tiles
-from fmatic.plan.gpu.tiling import Tiling
-from fmatic.plan.gpu.unfusing import expose_products
 from fmatic.plan.gpu.updates import Analysis
 from fmatic.plan.gpu.writer import unrolled_size
 from fmatic.plan.schedule.names import loop_word
@@ -41,6 +42,7 @@ def plan_kernels(function: Function, script: Script) -> DevicePlan:
     """Uses up `function`."""
     _store_results(function)
     expose_products(function)
+    _stack_lone_item(function)
     planner, kernels = _Planner(function, form_groups(function), script), list[Kernel]()
     for alternatives in planner.rounds:
         earlier = len(planner.sites)
@@ -64,6 +66,29 @@ def _store_results(function: Function) -> None:
     function.body.params += pointers
     function.noalias.update(pointers)
     function.results = ()
+
+
+def _stack_lone_item(function: Function) -> None:
+    """It becomes a stack of one, where a stack has a plan that a whole function has not.
+
+    Its products then have the bits of the tensor cores, and its factorisations take one launch.
+    """
+    *body, end = function.body.ops
+    loops = [op for op in body if op.code is ops.FOR]
+    if not loops or escapes(body) or any(map(is_long, outermost_loops(function.body))):
+        return
+    if any(any(products_in(loop)) for loop in loops):
+        is_item = not any(op.code is ops.FOR and is_long(op) for op in walk(body))
+    else:
+        analysis = Dependences(function)
+        is_item = function.ordered_sums and any(op.code is ops.BUFFER for op in body)
+        is_item = is_item and any(analysis.carried_by(loop) for loop in loops)
+    if is_item:
+        function.body.ops = []
+        builder = Builder(function.body, loops[0].location)
+        with builder.inside(builder.for_(1, loop=Loop("item")).regions[0]):
+            builder.region.ops += body
+        function.body.ops.append(end)
 
 
 def _refuse_misaligned(analysis: Dependences) -> None:
@@ -216,7 +241,8 @@ class _Planner:
             count = size_of(loop.operands[0], self.function)
             if count is None:
                 return None
-            tiles.append(ceiling(count, span))
+            is_plain = len(spans) == 1 or isinstance(count, int)  # or two may be negative
+            tiles.append(ceiling(count if is_plain else Derived("max", count, 0), span))
         return ceiling(product(*tiles), groups)
 
     def _scratch_size(self, buffer: Op) -> Size:

@@ -25,8 +25,8 @@ from fmatic.plan.gpu import items
 from fmatic.plan.gpu.groups import Group
 from fmatic.plan.gpu.lanes import usual_unroll
 from fmatic.plan.gpu.points import Axis, Points, choose_points
+from fmatic.plan.gpu.staging.tiling import Tiling, Wishes, choose_tiling
 from fmatic.plan.gpu.steps import Step as Work
-from fmatic.plan.gpu.tiling import Tiling, Wishes, choose_tiling
 from fmatic.plan.gpu.updates import Analysis
 from fmatic.plan.gpu.writer import MOST_UNROLLED, unrolled_size
 from fmatic.plan.schedule.names import Names, array_names, loop_word

@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from fmatic.ir import ops
 from fmatic.ir.core import Function, Value, known_int
 from fmatic.ir.signature import Derived, Size, product
 
-_DEEPEST = 32
+_MOST_STEPS = 200  # in a formula, whose shared parts count each time
 _OPERATORS = {ops.ADD: "+", ops.SUB: "-", ops.MUL: "*", ops.SMIN: "min", ops.SMAX: "max"}
 _BY_NUMBERS = (ops.SHL, ops.ASHR, ops.SDIV)
 
 
-def size_of(value: Value, function: Function, depth: int = 0) -> Size | None:
+def size_of(value: Value, function: Function) -> Size | None:
+    return _size_of(value, function, iter(range(_MOST_STEPS)))
+
+
+def _size_of(value: Value, function: Function, steps: Iterator[int]) -> Size | None:
     op = value.op
     if op is None:
         return str(function.params.index(value)) if value in function.params else known_int(value)
-    if depth > _DEEPEST or op.code not in (*_OPERATORS, *_BY_NUMBERS, ops.SEXT):
+    if next(steps, None) is None or op.code not in (*_OPERATORS, *_BY_NUMBERS, ops.SEXT):
         return None
-    sizes = [size_of(operand, function, depth + 1) for operand in op.operands]
+    sizes = [_size_of(operand, function, steps) for operand in op.operands]
     left, right = sizes[0], sizes[-1]
     if left is None or right is None:
         return None

@@ -149,7 +149,7 @@ def split_sum(
     if not band:  # where there is a band, a guard has sent short sums elsewhere
         is_short = builder.integer(ops.SLE, count, LONGEST_SERIAL)
         short = builder.apply(ops.SELECT, is_short, count, i64(0))
-    partials = Partials(builder, loop, [*(count_of(builder, each) for each in band), parts])
+    partials = Partials(builder, loop, [*(count_of(builder, each) for each in band), most])
     cloner, outer = (
         Cloner(),
         builder.for_(parts, loop=Loop(f"{loop.attr.name}/part", cold=loop.attr.cold)),

@@ -13,7 +13,7 @@ from fmatic.analysis.nesting import index_of
 from fmatic.ir import ops
 from fmatic.ir.core import Op, Value, known_int
 from fmatic.machine.gpu import BANKS, MOST_LANES, ROW, SECTOR, WARP, WIDEST, WORD
-from fmatic.plan.gpu.arrays import lattice
+from fmatic.plan.gpu.staging.arrays import lattice
 from fmatic.plan.gpu.steps import Step, between
 
 _FAR = 1 << 20  # stands for a stride that is known only at run time

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 
 from fmatic.analysis.dependence import Dependences, Footprint
 from fmatic.analysis.linear import Address, Linear
-from fmatic.plan.gpu.banks import Pitch
+from fmatic.ir.core import Value
+from fmatic.plan.gpu.staging.banks import Pitch
 
 
 def _rows(distance: Linear, row: int) -> Linear:
@@ -34,3 +35,8 @@ def moved(item: Address, start: Linear, pitch: Pitch, distance: Linear) -> Addre
     if pitch.row:
         distance += _rows(distance, pitch.row).scaled(pitch.padding)
     return Address(item.root, item.distance + distance)
+
+
+def in_column(column: Value, row: int, size: int, distance: Linear) -> Address:
+    """Where a lane's own column has the element that lay at `distance`."""
+    return Address(column, _rows(distance, row).scaled(size))

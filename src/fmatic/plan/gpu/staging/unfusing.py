@@ -1,4 +1,4 @@
-"""Gives each product that tensor cores can take a nest of its own, inside a loop over items.
+"""Gives each product that tensor cores can take a nest of its own.
 
 Fusion makes a row of one factor just before it is used. Loop distribution undoes that:
 
@@ -14,34 +14,24 @@ from itertools import groupby
 
 from fmatic.analysis.dependence import Dependences
 from fmatic.analysis.independence import obstacle
-from fmatic.analysis.nesting import escapes, index_of, walk
+from fmatic.analysis.nesting import index_of, walk
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.clone import Cloner
-from fmatic.ir.core import Function, Loop, Op, Region, Value, known_int
-from fmatic.plan.gpu.products import find_product
-from fmatic.plan.gpu.spreading import is_long
+from fmatic.ir.core import Function, Op, Region, Value, known_int
+from fmatic.plan.gpu.staging.products import find_product
 
 
 def expose_products(function: Function) -> None:
-    rows = [op for op in function.body.walk() if any(_products(op))]
+    rows = [op for op in function.body.walk() if any(products_in(op))]
     if not rows:
         return
     analysis = Dependences(function)
     for loop in [loop for loop in rows if not obstacle(loop, analysis)]:
         _distribute(loop, analysis.nesting.home[loop])
-    *body, end = function.body.ops
-    is_lone = any(analysis.nesting.parent[loop] is None for loop in rows) and not escapes(body)
-    if is_lone and not any(op.code is ops.FOR and is_long(op) for op in walk(body)):
-        # A lone item is a stack of one, so that it has the bits that it would have in any other.
-        function.body.ops = []
-        builder = Builder(function.body, rows[0].location)
-        with builder.inside(builder.for_(1, loop=Loop("item")).regions[0]):
-            builder.region.ops += body
-        function.body.ops.append(end)
 
 
-def _products(loop: Op) -> Iterator[Op]:
+def products_in(loop: Op) -> Iterator[Op]:
     """The loops over columns, in a loop over rows."""
     for inner in loop.regions[0].ops if loop.code is ops.FOR else ():
         if inner.code is ops.FOR and not inner.results and find_product([loop, inner]):
@@ -49,7 +39,7 @@ def _products(loop: Op) -> Iterator[Op]:
 
 
 def _distribute(loop: Op, home: Region) -> None:
-    body, products = loop.regions[0].ops[:-1], set(_products(loop))
+    body, products = loop.regions[0].ops[:-1], set(products_in(loop))
     buffers = [op for op in body if op.code is ops.BUFFER]
     runs = _runs(body, products)
     is_fixed = all(known_int(buffer.operands[0]) for buffer in buffers)

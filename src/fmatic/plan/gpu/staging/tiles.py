@@ -12,13 +12,13 @@ from fmatic.ir import ops
 from fmatic.ir.core import TRUE, Value, constant, i64
 from fmatic.ir.types import I32, I64, PTR
 from fmatic.machine.gpu import AWAIT, BARRIER, FETCH, FLUSH, WIDEST, WORD
-from fmatic.plan.gpu.arrays import Piece
 from fmatic.plan.gpu.checks import SHARED_WORD
-from fmatic.plan.gpu.padding import moved
 from fmatic.plan.gpu.points import Grid
-from fmatic.plan.gpu.products import ProductWriter
+from fmatic.plan.gpu.staging.arrays import Piece
+from fmatic.plan.gpu.staging.padding import moved
+from fmatic.plan.gpu.staging.products import ProductWriter
+from fmatic.plan.gpu.staging.tiling import Share, Tiling
 from fmatic.plan.gpu.steps import between
-from fmatic.plan.gpu.tiling import Share, Tiling
 from fmatic.plan.gpu.writer import Writer
 
 

@@ -18,12 +18,12 @@ from fmatic.ir import ops
 from fmatic.ir.core import Op, Value, known_int
 from fmatic.ir.types import F64
 from fmatic.machine.gpu import MOST_SHARED, REGISTER_FILE, ROW, SECTOR, WARP, WIDEST, WORD
-from fmatic.plan.gpu.arrays import Piece, pieces
-from fmatic.plan.gpu.banks import Pattern, Pitch, best_pitch, patterns
 from fmatic.plan.gpu.items import works_in_place
-from fmatic.plan.gpu.padding import can_pad
-from fmatic.plan.gpu.products import Product, find_product
 from fmatic.plan.gpu.spreading import accesses_in, stride
+from fmatic.plan.gpu.staging.arrays import Piece, pieces
+from fmatic.plan.gpu.staging.banks import Pattern, Pitch, best_pitch, patterns
+from fmatic.plan.gpu.staging.padding import can_pad
+from fmatic.plan.gpu.staging.products import Product, find_product
 from fmatic.plan.gpu.steps import Step, Steps
 from fmatic.plan.gpu.updates import Analysis
 from fmatic.plan.gpu.writer import MOST_UNROLLED, unrolled_size
