@@ -101,10 +101,10 @@ ERRORS = {"eigh": eigh_errors, "svd": svd_errors, "qr": qr_errors}
 
 
 def assert_as_accurate_as_lapack(name, m, n, dtype, count=24):
-    """Within 4 n ulps, and within four times LAPACK's error unless that is under n / 2 ulps."""
+    """Within 4 n ulps, and within four times LAPACK's error unless that is under n / 4 ulps."""
     size = max(m, n)
     for kind, stack in hard_matrices(m, n, dtype, count).items():
         with mock.patch.object(getattr(fm.linalg, name).convention, "reference", None):
             ours = np.array(ERRORS[name](fm.linalg, stack))  # which NumPy cannot help with
         theirs = np.array(ERRORS[name](np.linalg, stack))
-        assert (ours <= np.clip(4 * theirs, 2 * size, 4 * size)).all(), (kind, ours, theirs)
+        assert (ours <= np.clip(4 * theirs, size, 4 * size)).all(), (kind, ours, theirs)

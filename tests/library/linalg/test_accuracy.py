@@ -26,6 +26,7 @@ from tests.harness.needs import require_module
         ("svd", 3, 6, "c16"),
         ("qr", 7, 4, "f8"),
         ("qr", 2, 3, "c8"),
+        ("qr", 3, 3, "c16"),
     ],
 )
 def test_residuals_and_orthogonality(name, m, n, dtype):

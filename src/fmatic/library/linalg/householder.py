@@ -26,6 +26,15 @@ def _reflections(m: Matrix, rows: int, columns: int) -> int:
     return min(columns, rows if m.dtype.kind == "c" else rows - 1)
 
 
+def _reciprocal(x: Number) -> Number:
+    """Of a number whose real part is the larger. Smith's way rounds only once if it is real."""
+    if x.dtype.kind != "c":
+        return 1 / x
+    slope = x.imag / x.real
+    part = 1 / (x.real + x.imag * slope)
+    return x.dtype.type(complex(part, -slope * part))
+
+
 def _clear_column(h: Matrix, column: int, first: int) -> Number:
     """Reflects the column, from row `first` down, onto a real first element. Gives `tau`."""
     head = h[first, column]
@@ -42,7 +51,7 @@ def _clear_column(h: Matrix, column: int, first: int) -> Number:
     # A clear column is not reflected. `scaled` is under 2, so 3 keeps its `gap` away from zero.
     beta = real(h, 3) if is_clear else -np.copysign(np.sqrt(total), scaled.real)
     gap = scaled - beta
-    inverse = times(gap.conjugate(), 1 / squared(gap)) if h.dtype.kind == "c" else 1 / gap
+    inverse = _reciprocal(gap)
     for i in range(first + 1, len(h)):
         h[i, column] = times(h[i, column], shrink) * inverse
     h[first, column] = head.real if is_clear else beta * unit

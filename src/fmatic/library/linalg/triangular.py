@@ -17,6 +17,7 @@ from fmatic.library.linalg.elements import (
 from fmatic.library.primitives import at_most, fence
 
 _LARGEST_UNBLOCKED = 96  # rows; up to here a matrix stays in the nearer caches
+_LARGEST_UNBLOCKED_CHOLESKY = 48  # whose sums, outside lanes, wait for one term at a time
 _BLOCK = 32  # columns
 
 
@@ -80,14 +81,19 @@ def has_lost_pivot(lu: Matrix) -> Number:
     """Whether a pivot is zero, or no larger than the rounding errors that went into it.
 
     LAPACK calls a matrix singular when such a pivot happens to come out as zero, which depends on
-    the order of its sums. This test covers the other orders too.
+    the order of its sums. This test covers the other orders too. A pivot that has lost some digits
+    passes its likely relative error on to the terms that were divided by it.
     """
-    is_lost = np.False_
+    is_lost, level = np.False_, _noise_level(lu)
+    errors = np.empty(len(lu), lu.real.dtype)
     for k in range(len(lu)):
-        noise = real(lu, 0)
+        own = inherited = real(lu, 0)
         for j in range(k):
-            noise += size(lu[k, j]) * size(lu[j, k] * _noise_level(lu))
-        is_lost |= (lu[k, k] == 0) | (size(lu[k, k]) < noise)
+            factor, above = size(lu[k, j]), size(lu[j, k])
+            own += factor * (above * level)
+            inherited += factor * (above * errors[j])
+        is_lost |= (lu[k, k] == 0) | (size(lu[k, k]) < own + inherited)
+        errors[k] = own / (size(lu[k, k]) * len(lu)) if k else own
     return is_lost
 
 
@@ -134,7 +140,7 @@ def solved(a: Matrix, b: Matrix) -> tuple[Matrix, Number]:
 def cholesky_lower(a: Matrix) -> tuple[Matrix, Number]:
     """From the lower triangle. Also gives whether a pivot is negative, or lost in rounding."""
     n, lower = len(a), np.zeros(a.shape, a.dtype)
-    if at_most(n, _LARGEST_UNBLOCKED):
+    if at_most(n, _LARGEST_UNBLOCKED_CHOLESKY):
         return lower, _cholesky_columns(a, lower, a, 0)
     is_indefinite: Number = np.False_
     for start in range(0, n, _BLOCK):
