@@ -86,7 +86,13 @@ LANES = [
 ]
 CASES = {
     **dict.fromkeys(("i8", "i32", "<4 x i16>"), WHOLE + BYTES + NARROW),
-    **dict.fromkeys(("i5", "i24", "i33"), WHOLE + NARROW + [x for x in BYTES if "overflow" in x]),
+    **dict.fromkeys(("i5", "i24", "i33"), WHOLE + NARROW + BYTES),
+    "i48": ["call T @llvm.bswap(T %a)"],
+    "i65": [line for line in WHOLE + BYTES if not re.search(r"div|rem|fp |cmp\(|fsh", line)],
+    "i128": [
+        *(line for line in WHOLE + BYTES if not re.search(r"div|rem|fp |cmp\(", line)),
+        *("call T @llvm.bswap(T %a)", "call i8 @llvm.scmp(T %a, T %b)"),
+    ],
     "i1": [line for line in WHOLE if not re.search("nonzero|small|cmp\\(", line)],
     "i64": [*WHOLE, *BYTES, "call T @llvm.bswap(T %a)", "bitcast T %a to <2 x float>"],
     "<5 x i32>": LANES,
@@ -126,7 +132,7 @@ def function(name, type, lines):
         text += [f"%odd = or T %b, {one}", f"%nonzero = and T %odd, {mask}"]
         text += [f"%small = and T %b, {three}", "%less = icmp slt T %a, %b"]
         text += ["%first = load i32, ptr %y", "%lane = and i32 %first, 3"]
-        text += ["%places = getelementptr i32, ptr %x, T %small"]
+        text += ["%places = getelementptr i32, ptr %x, T %small"] * (lanes > 1)
     for n, line in enumerate(lines):
         kind = result_type(line, type)
         text += [f"%r{n} = {line}", f"%p{n} = getelementptr i8, ptr %out, i64 {n * SLOT}"]
@@ -157,6 +163,9 @@ def samples(element):
     bits = int(element[1:])
     top = 1 << bits - 1
     values = {n % (2 * top) for n in (0, 1, 2, 7, -1, -2, top, top - 1, top // 3, 0x123456789ABC)}
+    if bits > 64:
+        values |= {2**32, 2**63, 2**64 - 1, 2**64, 2 * top - 2**63, 2 * top - 2**64}
+        return np.array([n.to_bytes(16, "little") for n in sorted(values)], "V16")
     return np.array(sorted(values), next(f"u{n}" for n in (1, 2, 4, 8) if 8 * n >= bits))
 
 

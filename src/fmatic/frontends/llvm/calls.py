@@ -16,11 +16,11 @@ from fmatic.frontends.llvm.routines import strict, variadic
 from fmatic.frontends.llvm.routines.accesses import ACCESSES, IGNORED
 from fmatic.frontends.llvm.routines.complex import ROUTINES
 from fmatic.frontends.llvm.routines.fortran import FORTRAN_ROUTINES, STOPS
-from fmatic.frontends.llvm.routines.intrinsics import INTRINSICS, Intrinsic, library_function
+from fmatic.frontends.llvm.routines.intrinsics import INTRINSICS, library_function
 from fmatic.frontends.llvm.routines.library import IN_C_LIBRARY, MATHS_INTRINSICS
 from fmatic.frontends.llvm.syntax import NAME, plain_name, starts_type
 from fmatic.frontends.llvm.types import POINTER, Type
-from fmatic.frontends.llvm.values import Emitter, Operand
+from fmatic.frontends.llvm.values import Emitter, Intrinsic, Operand
 from fmatic.ir import ops
 from fmatic.ir.core import Flags, Site, Symbol, Value
 from fmatic.ir.errors import CompileError, Location

@@ -174,3 +174,7 @@ def _bytes_of(type: Simple) -> range:
 
 def _integers(type: types.Type) -> types.Type:
     return vector(INTEGERS[type.bits], type.lanes) if type.is_float else type
+
+
+# Takes the result's type and the arguments, and gives the result's leaves.
+Intrinsic = Callable[[Emitter, Type, Sequence[Operand]], Sequence[Value]]

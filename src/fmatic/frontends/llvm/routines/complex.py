@@ -12,9 +12,8 @@ from functools import partial, reduce
 from math import inf
 
 from fmatic.frontends.formulas import Complex, is_finite, is_infinite, is_nan
-from fmatic.frontends.llvm.routines.intrinsics import Intrinsic
 from fmatic.frontends.llvm.types import Type, simple
-from fmatic.frontends.llvm.values import Emitter, Operand
+from fmatic.frontends.llvm.values import Emitter, Intrinsic, Operand
 from fmatic.ir import ops
 from fmatic.ir.core import Value
 from fmatic.ir.errors import CompileError

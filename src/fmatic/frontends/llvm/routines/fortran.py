@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from fmatic.frontends.llvm.routines.intrinsics import Intrinsic
 from fmatic.frontends.llvm.types import Type
-from fmatic.frontends.llvm.values import Emitter, Operand
+from fmatic.frontends.llvm.values import Emitter, Intrinsic, Operand
 from fmatic.ir import ops
 from fmatic.ir.core import Value, constant
 from fmatic.ir.errors import CompileError

@@ -9,18 +9,16 @@ import numpy as np
 
 from fmatic.frontends.formulas import ignoring_nan, round_half_away, saturated
 from fmatic.frontends.halves import with_telling_addend
-from fmatic.frontends.llvm.arithmetic import compare_whole, whole
+from fmatic.frontends.llvm.arithmetic import whole
+from fmatic.frontends.llvm.routines.integers import ON_INTEGERS
 from fmatic.frontends.llvm.types import Simple, Type, simple
-from fmatic.frontends.llvm.values import Emitter, Operand, like
+from fmatic.frontends.llvm.values import Emitter, Intrinsic, Operand, like
 from fmatic.ir import ops
 from fmatic.ir.core import Constant, Flags, Value, constant, known_int
-from fmatic.ir.errors import CompileError
 from fmatic.ir.ops import Opcode
 from fmatic.ir.terms import Term, on_values
-from fmatic.ir.types import BF16, BOOL, F32, F64, I8, I64, INTEGERS
+from fmatic.ir.types import BF16, BOOL, F32, F64, I64, INTEGERS
 
-# Takes the result's type and the arguments, and gives the result's leaves.
-Intrinsic = Callable[[Emitter, Type, Sequence[Operand]], Sequence[Value]]
 Formula = Callable[..., Value]  # of an emitter and floats
 
 _MOST_SQUARINGS = 6
@@ -127,94 +125,8 @@ def _saturated(signed: bool, e: Emitter, result: Type, arguments: Sequence[Opera
     return [e.truncated(e.widened(compute, [arguments[0].value]), type)]
 
 
-def _filled(operand: Operand) -> Value:
-    if operand.simple.width != operand.value.type.bits or operand.simple.width == 1:
-        raise CompileError(f"this intrinsic is not supported for `{operand.type}`")
-    return operand.value
-
-
-def _overflowing(name: str, e: Emitter, a: Value, b: Value) -> list[Value]:
-    """The wrapped result of `sadd`, `umul` and the like, and whether it wrapped."""
-    signed, code = name[0] == "s", ops.named(name[1:])
-    value = e.apply(code, a, b)
-    if code is ops.MUL:
-        # The product is right if dividing it gives the other factor back.
-        special = e.integer(ops.ULE, e.add(a, int(signed)), int(signed))
-        divisor = e.select(special, constant(a.type, 1), a)
-        wrong = e.apply(ops.NE, e.apply(ops.SDIV if signed else ops.UDIV, value, divisor), b)
-        negated_least = e.apply(
-            ops.AND, e.integer(ops.SLT, a, 0), e.integer(ops.EQ, b, 1 << a.type.bits - 1)
-        )
-        return [value, e.select(special, negated_least, wrong)]
-    if not signed:
-        return [value, e.apply(ops.ULT, *((value, a) if code is ops.ADD else (a, b)))]
-    moved = e.apply(ops.SLT, *((value, a) if code is ops.ADD else (a, value)))
-    return [value, e.apply(ops.XOR, moved, e.integer(ops.SLT, b, 0))]
-
-
-def _clamped(name: str, e: Emitter, a: Value, b: Value) -> Value:
-    value, wrapped = _overflowing(name, e, a, b)
-    limit: Value = constant(a.type, -(name == "uadd"))
-    if name[0] == "s":
-        limit = e.integer(ops.XOR, e.integer(ops.ASHR, a, a.type.bits - 1), ~(1 << a.type.bits - 1))
-    return e.select(wrapped, limit, value)
-
-
-def _funnel(left: bool, e: Emitter, high: Value, low: Value, count: Value) -> Value:
-    last = high.type.bits - 1
-    count = e.integer(ops.AND, count, last)
-    rest = e.integer(ops.XOR, count, last)  # one short, so that no shift is by the whole width
-    if left:
-        high, low = (
-            e.apply(ops.SHL, high, count),
-            e.apply(ops.LSHR, e.integer(ops.LSHR, low, 1), rest),
-        )
-    else:
-        high, low = (
-            e.apply(ops.SHL, e.integer(ops.SHL, high, 1), rest),
-            e.apply(ops.LSHR, low, count),
-        )
-    return e.apply(ops.OR, high, low)
-
-
-def _reversed(unit: int, e: Emitter, x: Value) -> Value:
-    """Swaps neighbouring groups of `unit` bits, then pairs of those, and so on."""
-    while unit < x.type.bits:
-        mask = ((1 << x.type.bits) - 1) // ((1 << unit) + 1)
-        up = e.integer(ops.SHL, e.integer(ops.AND, x, mask), unit)
-        x = e.apply(ops.OR, up, e.integer(ops.AND, e.integer(ops.LSHR, x, unit), mask))
-        unit *= 2
-    return x
-
-
-def _on_integers(compute: Formula, arity: int) -> Intrinsic:
-    return lambda e, _, arguments: [compute(e, *map(_filled, arguments[:arity]))]
-
-
-def _with_overflow(name: str) -> Intrinsic:
-    def compute(e: Emitter, _: Type, arguments: Sequence[Operand]) -> list[Value]:
-        left, right = arguments
-        spare = left.value.type.bits - left.simple.width
-        if not spare:
-            return _overflowing(name, e, _filled(left), _filled(right))
-        # At the top of its register, an odd width wraps just when the whole register does.
-        a, b = (e.integer(ops.SHL, x.value, spare) for x in arguments)
-        if name.endswith("mul"):
-            b = e.signed(right) if name[0] == "s" else right.value
-        value, wrapped = _overflowing(name, e, a, b)
-        return [e.integer(ops.LSHR, value, spare), wrapped]
-
-    return compute
-
-
 def _binary(code: Opcode) -> Intrinsic:
     return lambda e, _, arguments: [whole(e, code, *arguments)]
-
-
-def _three_way(sign: str, e: Emitter, result: Type, arguments: Sequence[Operand]) -> list[Value]:
-    above, below = (e.resized(compare_whole(e, sign + p, *arguments), I8) for p in ("gt", "lt"))
-    type = simple(result)
-    return [e.truncated(e.resized(e.sub(above, below), type.held.element, ops.SEXT), type)]
 
 
 def _reduction(combine: Intrinsic) -> Intrinsic:
@@ -260,7 +172,6 @@ def _first_set(e: Emitter, result: Type, arguments: Sequence[Operand]) -> list[V
 
 
 _EXTREMES = (ops.SMIN, ops.SMAX, ops.UMIN, ops.UMAX)
-_WRAPPING = ("sadd", "uadd", "ssub", "usub", "smul", "umul")
 _ROUNDED: dict[str, Intrinsic] = {
     prefix + name: partial(_rounded, name) for prefix in ("l", "ll") for name in ("rint", "round")
 }
@@ -271,15 +182,12 @@ _COMBINERS: dict[str, Intrinsic] = {
     **{name: partial(_formula, name) for name in ("fmin", "fmax")},
     **{"f" + name: partial(_formula, name) for name in ("minimum", "maximum")},
 }
-_ABS = _on_integers(lambda e, x: e.apply(ops.SMAX, x, e.integer(ops.SUB, 0, x)), 1)
 
 # By name, without `llvm.` and the types.
 INTRINSICS: dict[str, Intrinsic] = {
     **{name: partial(_formula, name) for name in _FORMULAS},
     **_ROUNDED,
-    **{code.name: _binary(code) for code in _EXTREMES},
-    **{f"{name}.with.overflow": _with_overflow(name) for name in _WRAPPING},
-    **{f"{name}.sat": _on_integers(partial(_clamped, name), 2) for name in _WRAPPING[:4]},
+    **ON_INTEGERS,
     **{f"vector.reduce.{name}": _reduction(combine) for name, combine in _COMBINERS.items()},
     **dict.fromkeys(("expect", "expect.with.probability"), lambda e, _, a: a[0].values),
     **dict.fromkeys(
@@ -292,16 +200,6 @@ INTRINSICS: dict[str, Intrinsic] = {
     "is.constant": lambda e, _, a: [constant(BOOL, False)],
     "fptosi.sat": partial(_saturated, True),
     "fptoui.sat": partial(_saturated, False),
-    "scmp": partial(_three_way, "s"),
-    "ucmp": partial(_three_way, "u"),
-    "abs": _ABS,
-    "ctlz": _on_integers(_op(ops.CLZ), 1),
-    "cttz": _on_integers(_op(ops.CTZ), 1),
-    "ctpop": lambda e, type, a: [e.truncated(e.apply(ops.POPCNT, e.unsigned(a[0])), simple(type))],
-    "fshl": _on_integers(partial(_funnel, True), 3),
-    "fshr": _on_integers(partial(_funnel, False), 3),
-    "bswap": _on_integers(partial(_reversed, 8), 1),
-    "bitreverse": _on_integers(partial(_reversed, 1), 1),
 }
 
 _BINARY = (
@@ -316,7 +214,9 @@ def library_function(name: str, result: Type, arguments: Sequence[Operand]) -> I
     """What stands for the C library's function, if it is declared as the library has it."""
     given = [argument.type.text for argument in arguments]
     if name in ("abs", "labs", "llabs"):
-        return _ABS if given == [result.text] and result.text in ("i32", "i64") else None
+        return (
+            ON_INTEGERS["abs"] if given == [result.text] and result.text in ("i32", "i64") else None
+        )
     stems = {"double": name, "float": name[:-1] if name.endswith("f") else ""}
     for type, stem in stems.items():
         arity = 3 if stem == "fma" else 2 if stem in _BINARY else 1

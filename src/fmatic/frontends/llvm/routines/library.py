@@ -7,9 +7,9 @@ from functools import partial
 from math import inf
 
 from fmatic.frontends.libc import call_maths
-from fmatic.frontends.llvm.routines.intrinsics import ELEMENTARY, INTRINSICS, Intrinsic
+from fmatic.frontends.llvm.routines.intrinsics import ELEMENTARY, INTRINSICS
 from fmatic.frontends.llvm.types import Type
-from fmatic.frontends.llvm.values import Emitter, Operand
+from fmatic.frontends.llvm.values import Emitter, Intrinsic, Operand
 from fmatic.ir import ops
 from fmatic.ir.core import Symbol, Value, constant, known_int
 from fmatic.ir.types import F32, I32
