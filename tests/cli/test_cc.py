@@ -22,7 +22,10 @@ typedef struct { long n; double x; } mixed;
 typedef float four __attribute__((vector_size(16)));
 extern int shared;
 big grow(big, triple, triple, triple, mixed, four, unsigned char, big);
+typedef struct { _Alignas(32) double v[4]; } lined;
+typedef struct { _Alignas(16) double x; double y; } pair;
 mixed mix(int, ...);
+double lined_up(big, lined, double, pair, pair, pair, double, double, pair);
 triple fold(triple (*)(triple, mixed), mixed);
 """
 CALLEES = """
@@ -39,6 +42,11 @@ mixed mix(int n, ...) {
     va_end(rest);
     return sum;
 }
+double lined_up(big p, lined q, double r, pair a, pair b, pair c, double s, double t, pair d) {
+    _Alignas(4096) char page[3];
+    char *volatile place = page;
+    return p.z + q.v[3] + a.x + t + d.y + (unsigned long)place % 4096;
+}
 triple fold(triple (*f)(triple, mixed), mixed m) { return f(f((triple){1, 2, 3}, m), m); }
 """
 # It needs no C library, and so links for AArch64 too.
@@ -49,6 +57,8 @@ int main(void) {
     triple t = fold(step, (mixed){2, 0.5});
     mixed m = mix(9, 1, 1., 2, 2., 3, 3., 4, 4., 5, 5., 6, 6., 7, 7., 8, 8., 9, 9.);
     big b = grow((big){1, 2, 3}, t, t, t, m, (four){1, 2, 3, 4}, 200, (big){4, 5, 6});
+    pair p = {1, 2};
+    if (lined_up((big){4, 8, 16}, (lined){{3, 5, 7, 32}}, 9, p, p, p, 11, 64, p) != 115) return 2;
     counter *= 3;
     return t.a == 7 && t.b == 1.5 && m.n == 14757 && m.x == 1013 && b.x == 29
         && b.y == 7.5 - 14757 * 1013 && b.z == 603 && shared == 4 && counter++ == 15 ? 42 : 1;
@@ -158,6 +168,16 @@ def test_a_makefile_can_switch_one_file_over():
     for flags, fuses in ([], False), (["-march=haswell"], True):
         assert main(["cc", "-O2", "-S", "--target=x86_64-linux-gnu", *flags, "f.c"]) == 0
         assert ("vfmadd" in Path("f.s").read_text()) == fuses
+
+
+def test_variables_that_only_their_section_leads_to_are_kept():
+    Path("f.c").write_text("""
+        __attribute__((section("plugins"), used)) static int first = 5, second = 6;
+        extern int __start_plugins[], __stop_plugins[];
+        int main(void) { return 10 * (__stop_plugins - __start_plugins); }
+    """)
+    assert main(["cc", "-O2", "f.c"]) == 0
+    assert outcome("./a.out")[0] == 20
 
 
 def test_a_dash_names_the_standard_output(capfd):

@@ -283,14 +283,14 @@ class _Flattener:
                 for x, role in pairs
             ]
         seats = self.seats(arguments, passing)
-        for argument, (place, offset, size, role) in zip(arguments, seats, strict=True):
+        for argument, (place, offset, size, role, alignment) in zip(arguments, seats, strict=True):
             reg = self.extended(argument, bool(role & Role.UNSIGNED))
             if place == NOWHERE:
                 selector.op = None
                 store = self.target.store_form(reg.bank, size)
                 selector.perform(store, reg, address=Address(routine.outgoing, offset))
                 routine.outgoing.size = max(routine.outgoing.size, offset + size)
-                routine.frame_alignment = max(routine.frame_alignment, size)
+                routine.frame_alignment = max(routine.frame_alignment, alignment)
             else:
                 passed[place], reg.wish = reg, 1 << place
         counter = self.target.convention.vector_count

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fmatic.ir.core import Passing, Role
+from fmatic.ir.core import ALIGNING_ROLES, Passing, Role
 from fmatic.ir.errors import CompileError
-from fmatic.ir.types import Type
+from fmatic.ir.types import I64, Type
 from fmatic.machine.backend import Convention
 from fmatic.machine.instructions import NOWHERE
 
@@ -21,6 +21,7 @@ class Seat(NamedTuple):
     offset: int = 0
     size: int = 0
     role: Role = Role.PLAIN
+    alignment: int = 1
 
 
 class _Argument(NamedTuple):
@@ -51,7 +52,7 @@ class _Seating:
 
     def seats(self, group: Sequence[_Argument]) -> list[Seat]:
         """A group goes whole into registers, or whole onto the stack."""
-        convention, (_, bank, role) = self.convention, group[0]
+        convention, (type, bank, role) = self.convention, group[0]
         if role & Role.RESULT and convention.result_pointer != NOWHERE:
             return [Seat(convention.result_pointer)]
         if convention.shadow_space:
@@ -59,7 +60,8 @@ class _Seating:
         stacked = Role.MEMORY | Role.REST | (Role.VARIADIC if convention.packs_stack else 0)
         if not role & stacked:
             places = self.left[bank]
-            if role & Role.ALIGNED and convention.fills_in_order and not convention.packs_stack:
+            is_pair = role & Role.ALIGNED and type is I64
+            if is_pair and convention.fills_in_order and not convention.packs_stack:
                 del places[: len(places) % 2]
             if len(places) >= len(group):
                 return [Seat(places.pop(0), role=argument.role) for argument in group]
@@ -76,12 +78,13 @@ class _Seating:
     def _on_stack(self, group: Sequence[_Argument]) -> list[Seat]:
         type, _, role = group[0]
         is_packed = self.convention.packs_stack and not role & (Role.VARIADIC | Role.REST)
-        alignment = max(type.size, 1 if is_packed else _WORD, 16 * bool(role & Role.ALIGNED))
+        stated = (size for size, aligning in ALIGNING_ROLES.items() if role & aligning)
+        alignment = max(type.size, 1 if is_packed else _WORD, *stated)
         self.offset += -self.offset % alignment
         seats = []
         for argument in group:
             size = max(argument.type.size, 1 if is_packed or len(group) > 1 else _WORD)
-            seats.append(Seat(NOWHERE, self.offset, size, argument.role))
+            seats.append(Seat(NOWHERE, self.offset, size, argument.role, alignment))
             self.offset += size
         return seats
 

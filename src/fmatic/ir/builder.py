@@ -141,6 +141,11 @@ class Builder:
             return base
         return self.op(ops.OFFSET, (base, distance), (PTR,)).results[0]
 
+    def aligned(self, pointer: Value, alignment: int) -> Value:
+        """Rounds up to a multiple of that power of two."""
+        excess = self.sub(0, self.convert(ops.BITCAST, pointer, I64))
+        return self.offset(pointer, self.integer(ops.AND, excess, alignment - 1))
+
     def c_order(self, shape: Sequence[Value], unit: Operand) -> list[Value]:
         """The size of a whole array without gaps, and then each axis's stride."""
         if abs(prod(known_int(size) or 1 for size in (*shape, _index(unit)))) >> 63:

@@ -183,6 +183,11 @@ class Role(IntFlag):
     RESULT = auto()  # points to memory for the result
     VARIADIC = auto()  # stands for `...` in a call
     REST = auto()  # of a parameter: nobody passes it, and it points past those on the stack
+    ALIGNED_32 = auto()
+    ALIGNED_64 = auto()
+
+
+ALIGNING_ROLES = {16: Role.ALIGNED, 32: Role.ALIGNED_32, 64: Role.ALIGNED_64}
 
 
 @record

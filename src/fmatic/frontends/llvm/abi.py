@@ -16,7 +16,7 @@ from fmatic.frontends.llvm.types import vector as vector_type
 from fmatic.frontends.llvm.values import Emitter, Operand
 from fmatic.frontends.objects import Platform
 from fmatic.ir import ops, types
-from fmatic.ir.core import Passing, Role, Value, i64
+from fmatic.ir.core import ALIGNING_ROLES, Passing, Role, Value, i64
 from fmatic.ir.errors import CompileError
 from fmatic.ir.types import I64, PTR, vector
 
@@ -70,17 +70,21 @@ class Layout:
         if record := attributes.get("byval"):
             if record.size > MOST_LEAVES * _WORD:
                 raise CompileError(f"a struct of over {MOST_LEAVES * _WORD:,} bytes goes by value")
+            if record.alignment > (most := max(ALIGNING_ROLES)):
+                raise CompileError(f"a struct that is aligned to over {most} bytes goes by value")
+            first = ALIGNING_ROLES.get(record.alignment, Role.PLAIN)
             for at in range(0, record.size, _WORD):
-                yield I64, Role.MEMORY | Role.ALIGNED * (at == 0 and record.alignment > _WORD)
+                yield I64, Role.MEMORY if at else Role.MEMORY | first
             return
         role = Role(
             Role.UNSIGNED * ("zeroext" in attributes) | Role.RESULT * ("sret" in attributes)
         )
         is_array = isinstance(type, Array) and self.platform.architecture == "aarch64"
         is_whole = is_array or isinstance(type, Wide)
+        is_aligned = isinstance(type, Wide) or "alignstack(16)" in attributes
         for at, piece in enumerate(self._all_cut(type)):
             if is_whole:
-                role = Role.JOINED if at else Role(Role.ALIGNED * isinstance(type, Wide))
+                role = Role.JOINED if at else Role(Role.ALIGNED * is_aligned)
             yield PTR if self._goes_by_pointer(piece) else piece, role
 
     def _goes_by_pointer(self, piece: types.Type) -> bool:

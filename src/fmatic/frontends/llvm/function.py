@@ -155,7 +155,7 @@ class _Translator:
                     value = e.load(convention.carrier(leaf), value)
                 values.append(convention.incoming(e, leaf, value))
             if record := parameter.attributes.get("byval"):
-                original, values = values[0], [e.buffer(max(record.size, 1))]
+                original, values = values[0], [self._local(i64(record.size), record.alignment)]
                 accesses.copy(e, values[0], original, i64(record.size))
             received.append(values)
         return received
@@ -218,16 +218,24 @@ class _Translator:
         size: Value = i64(min(o.words.type().size, _LARGEST_ALLOCA + 1))
         if o.more() and o.words.peek() not in ("align", "addrspace"):
             size = e.mul(e.resized(o.typed().value, I64), size)
+            o.more()
+        return [self._local(size, int(o.words.take()) if o.words.accept("align") else 1)]
+
+    def _local(self, size: Value, alignment: int) -> Value:
+        e = self.emitter
         known = known_int(size)
+        if alignment > ops.BUFFER_ALIGNMENT:
+            padded = e.add(size, alignment) if known is None else i64(known + alignment)
+            return e.aligned(self._local(padded, 1), alignment)
         if known is not None:
             if not 0 <= known <= _LARGEST_ALLOCA:
                 raise CompileError("this `alloca` is larger than any memory")
-            return [Builder(self.function.body, e.location).buffer(max(known, 1))]
+            return Builder(self.function.body, e.location).buffer(max(known, 1))
         if self.stack:
-            return [self.stack.allocate(size)]
+            return self.stack.allocate(size)
         if self.node is not self.entry and not self.has_saved:
             raise ScopeError("this memory must last until the function returns")
-        return [e.buffer(size)]
+        return e.buffer(size)
 
     def _call(self) -> Sequence[Value]:
         """Those intrinsics are here that work on the function's own frame."""

@@ -87,8 +87,9 @@ def _visible(symbols: Symbols) -> Iterator[str]:
             declared = symbols.declared(name)
             if declared.is_defined and not any(word in declared.traits for word in _DISCARDABLE):
                 yield name
-    if "llvm.used" in listing.globals:
-        yield from (x.name for x in symbols.declared("llvm.used").variable().addresses.values())
+    for kept in ("llvm.used", "llvm.compiler.used"):
+        if kept in listing.globals:
+            yield from (x.name for x in symbols.declared(kept).variable().addresses.values())
 
 
 def object_file(listing: Listing, names: Iterable[str], use: Use) -> ObjectFile:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Container, Iterator
+from dataclasses import replace
 
 from fmatic.frontends.llvm import types
 from fmatic.frontends.llvm.types import Type
@@ -110,18 +111,26 @@ class Words:
                 return
 
     def attributes(self, ends: Callable[[str], bool]) -> dict[str, Type | None]:
-        """All up to a word that `ends` them. Only `byval` keeps what it has in brackets."""
+        """All up to a word that `ends` them. Only `byval` keeps its type, aligned as stated."""
         found: dict[str, Type | None] = {}
+        alignment = 0
         while self.peek() and not ends(self.peek()):
             word = self.take()
             found[word] = None
             if word == "byval" and self.accept("("):
                 found[word] = self.type()
                 self.expect(")")
-            elif word in ("align", "cc") or self.peek() == "(":
+            elif word == "align":
+                alignment = int(self.take())
+            elif word == "alignstack" and self.accept("("):
+                found[f"{word}({self.take()})"] = None
+                self.expect(")")
+            elif word == "cc" or self.peek() == "(":
                 self.skip()
             elif self.accept("="):
                 self.take()
+        if alignment and (record := found.get("byval")):
+            found["byval"] = replace(record, alignment=alignment)
         return found
 
     def type(self, name: str = "") -> Type:

@@ -237,10 +237,7 @@ class _Lowering:
         outside = self.open[depth][0]
         site = Site("MemoryError", "there is no memory for a temporary array", op.location)
         block = _reserve(outside, self.records[op], _saturated(outside, size), site)
-        misalignment = outside.sub(0, outside.convert(ops.BITCAST, block, I64))
-        aligned = outside.offset(
-            block, outside.integer(ops.AND, misalignment, BUFFER_ALIGNMENT - 1)
-        )
+        aligned = outside.aligned(block, BUFFER_ALIGNMENT)
         self.check(b, b.apply(ops.NE, block, _NULL), site)
         return b.apply(ops.CLAIM, aligned)
 

@@ -9,7 +9,7 @@ from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Site, Symbol, Value, constant
 from fmatic.ir.ops import BUFFER_ALIGNMENT
-from fmatic.ir.types import I64, PTR
+from fmatic.ir.types import PTR
 
 _NULL = constant(PTR, 0)
 _LINK = 8  # bytes at the start of a block, which lead to the one before
@@ -30,9 +30,7 @@ class Stack:
         b.check(b.apply(ops.NE, block, _NULL), site)
         b.store(block, self.save())
         b.store(self.head, block)
-        start = b.offset(block, _LINK)
-        excess = b.sub(0, b.convert(ops.BITCAST, start, I64))
-        return b.offset(start, b.integer(ops.AND, excess, BUFFER_ALIGNMENT - 1))
+        return b.aligned(b.offset(block, _LINK), BUFFER_ALIGNMENT)
 
     def save(self) -> Value:
         return self.b.load(PTR, self.head)

@@ -16,7 +16,6 @@ from fmatic.frontends.llvm.routines.accesses import copy
 from fmatic.frontends.llvm.types import Type
 from fmatic.frontends.llvm.values import Emitter, Operand
 from fmatic.frontends.objects import Platform
-from fmatic.ir import ops
 from fmatic.ir.core import Role, Value, constant, i64
 from fmatic.ir.errors import CompileError
 from fmatic.ir.types import F64, I32, I64, PTR, vector
@@ -109,8 +108,7 @@ def next_argument(e: Emitter, platform: Platform, place: Value, type: Type) -> l
         raise CompileError("the instruction `va_arg` is not supported for this platform")
     pointer = e.load(PTR, place)
     if type.alignment > _WORD:
-        excess = e.sub(0, e.convert(ops.BITCAST, pointer, I64))
-        pointer = e.offset(pointer, e.integer(ops.AND, excess, type.alignment - 1))
+        pointer = e.aligned(pointer, type.alignment)
     e.store(place, e.offset(pointer, type.size + -type.size % _WORD))
     return e.read(type, pointer)
 
