@@ -181,20 +181,14 @@ def call_routine(
     """One of the compilers' own library. On Windows those take 128-bit integers as vectors."""
     if e.platform[:2] == _WINDOWS:
         arguments = [
-            Operand(_TWO_WORDS, _recast(e, x, _TWO_WORDS)) if isinstance(x.type, Wide) else x
+            Operand(_TWO_WORDS, e.recast(x, _TWO_WORDS)) if isinstance(x.type, Wide) else x
             for x in arguments
         ]
         if isinstance(result, Wide):
             words = call_routine(e, callee, arguments, _TWO_WORDS)
-            return _recast(e, Operand(_TWO_WORDS, words), result)
+            return e.recast(Operand(_TWO_WORDS, words), result)
     header = Header("", [Parameter(x.type, {}) for x in arguments], Parameter(result, {}))
     return Layout(header, e.platform).call(e, callee, arguments, False)
-
-
-def _recast(e: Emitter, operand: Operand, type: Type) -> list[Value]:
-    place = e.buffer(type.size)
-    e.write(place, operand)
-    return e.read(type, place)
 
 
 def is_plain(header: Header) -> bool:

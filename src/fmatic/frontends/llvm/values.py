@@ -146,6 +146,11 @@ class Emitter(Builder):
             values.append(self._unpacked(bits, leaf))
         return values
 
+    def recast(self, operand: Operand, type: Type) -> list[Value]:
+        """The same bytes as another type of their size."""
+        self.write(place := self.buffer(type.size), operand)
+        return self.read(type, place)
+
     def write(self, pointer: Value, operand: Operand, *, volatile: bool = False) -> None:
         for (start, leaf), value in zip(operand.type.leaves, operand.values, strict=True):
             if _is_plain(leaf):

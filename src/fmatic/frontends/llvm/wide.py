@@ -67,8 +67,7 @@ def cast(e: Emitter, name: str, operand: Operand, type: Type) -> list[Value]:
         and operand.type.size == type.size
         and "i128" in (type.text, operand.type.text)
     ):
-        e.write(place := e.buffer(type.size), operand)
-        return e.read(type, place)
+        return e.recast(operand, type)
     if name not in ("zext", "sext", "trunc"):
         raise CompileError(f"`{name}` from `{operand.type}` to `{type}` is not supported")
     return _truncated(e, _extended(e, operand, signed=name == "sext"), type)
