@@ -82,6 +82,7 @@ CLOSE_OF_FEW = """
     pow(a, b); math.atan2(a, b); math.hypot(a, b); math.hypot(a, b, 3); math.log(a, b);
     math.pow(a, b); cmath.log(a, b)
 """
+SPECIAL = ("erfc", "gamma", "lgamma")
 OF_SEQUENCES = """
     len(x); len(range(n, 9, 2)); list(reversed(x)); tuple(enumerate(x, start=n)); x[slice(1, None)];
     list(zip(x, x[1:])); list(zip(x, x, strict=True)); min(x); max(x); max(x[:0], default=n);
@@ -104,6 +105,8 @@ CASES = [
     *_cases([(kind,) for kind in KINDS], EXACT_OF_ONE, CLOSE_OF_ONE),
     *_cases(PAIRS, EXACT_OF_TWO, CLOSE_OF_TWO),
     *_cases(FEW_PAIRS, EXACT_OF_FEW, CLOSE_OF_FEW),
+    # Python's own are tens of ulps off near a zero. test_special.py has the tight bounds.
+    *((f"math.{x}(a)", [(k,) for k in KINDS[:-2] if k is not complex], 64) for x in SPECIAL),
 ]
 
 
