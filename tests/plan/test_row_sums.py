@@ -6,6 +6,7 @@ import pytest
 import fmatic as fm
 from fmatic.frontends.einsum.program import einsum_program
 from fmatic.ir import ops, remarks
+from fmatic.ir.loops import write_out_ways
 from fmatic.pipeline import driver
 from fmatic.plan.schedule.describe import PlanRemark
 from tests.harness.guarded import guarded
@@ -37,6 +38,17 @@ def test_every_plan_gives_the_same_bits(element, rows, columns, ways, rival, tar
     with with_options(schedule=NthBest(rival)):
         result = run_program(program, target, guarded(a, "end"), guarded(x, "end"))
     np.testing.assert_array_equal(result, by_halves(a, x, ways))
+
+
+@pytest.mark.parametrize(("element", "columns", "ways"), [(8, 11, 4), (4, 42, 8), (4, 16, 8)])
+def test_partial_sums_outside_a_tile_give_the_same_bits(element, columns, ways, target):
+    """As on a GPU, or in a nest that no tile can run."""
+    name, random = f"f{8 * element}", np.random.default_rng(columns)
+    program = einsum_program("nij,nj->ni", f"{name}[n,7,{columns}]", f"{name}[n,{columns}]")
+    assert write_out_ways(program.module.functions["einsum"].body)
+    a, x = (random.standard_normal((5, *n, columns)).astype(f"f{element}") for n in [(7,), ()])
+    with with_options(skip=("plan",)):
+        np.testing.assert_array_equal(run_program(program, target, a, x), by_halves(a, x, ways))
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from enum import IntEnum, auto
 from fmatic.ir.records import entity, record
 
 CACHE_LINE = 64  # bytes
+SHUFFLE_BLOCK = 16  # bytes of a vector, within which shuffles are cheapest
 
 
 class Kind(IntEnum):

@@ -49,6 +49,7 @@ else:
 _NEST_START = 12.0  # cycles to enter a nest and drain its chains
 _SHORT_LOOP = 8  # iterations on average
 _MANY_LOOPS = 16
+_RAGGED_SHARE = 3  # one loop in so many is short and triangular, in a factorisation
 _DEEPEST = 5  # restructurings within each other that are proposed, so that planning always ends
 
 
@@ -205,7 +206,8 @@ class Site:
             return False
         inner = [axis for axis in nest.axes.values() if axis not in nest.band]
         ragged = sum([a.count is None and a.extent <= _SHORT_LOOP for a in inner])
-        return nest.band[-1].extent > 2 * _SHORT_LOOP and 3 * ragged >= len(inner) >= _MANY_LOOPS
+        is_ragged = _RAGGED_SHARE * ragged >= len(inner) >= _MANY_LOOPS
+        return nest.band[-1].extent > 2 * _SHORT_LOOP and is_ragged
 
     def _proposals(self) -> Iterator[tuple[Proposer, Steps]]:
         if (nest := self.nest) is None or nest.checks or self.place.depth >= _DEEPEST:

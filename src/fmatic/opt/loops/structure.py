@@ -11,6 +11,7 @@ from fmatic.ir.core import Op, Region
 from fmatic.ir.ops import Effect
 
 WORTH_A_LOOP = 8  # float operations whose vectorising pays for one more pass over the data
+_LONGEST_FORMULA = 32  # operations from an address back to its indices
 
 
 def is_loop(op: Op) -> bool:
@@ -48,11 +49,11 @@ def runs_to_end(loop: Op) -> bool:
 _LEAVING = frozenset((ops.LOOP, ops.JUMP, ops.RETURN, ops.UNREACHABLE))
 
 
-def index_arithmetic(users: Iterable[Op], depth: int = 32) -> set[Op]:
+def index_arithmetic(users: Iterable[Op]) -> set[Op]:
     """What computes the addresses, counts and checked conditions of `users`, back to any loads."""
     level = [op.operands[0] for op in users if op.code in _INDEXED]
     found: set[Op] = set()
-    for _ in range(depth):
+    for _ in range(_LONGEST_FORMULA):
         makers = {value.op for value in level if value.op and not value.type.is_float} - found
         found |= makers
         level = [value for op in makers if op.code.effect in _COMPUTED for value in op.operands]

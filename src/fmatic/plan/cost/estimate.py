@@ -42,6 +42,7 @@ _MOST_POINTERS = 4  # that a loop steps; further streams share an index
 _MASK_STEPS = 3  # operations by which a masked loop finds the lanes that go on
 _LONG_LOOP = 16  # iterations, beyond which a loop is unrolled and not written out
 _UNROLL = 4  # of a short body
+_MOST_LISTED = 4096  # addresses, beyond which all are taken to differ, to save compile time
 # Prime multiples, so that no sum of such steps meets another address by chance.
 _UNKNOWN_STEP, _PRIVATE_STEP = FAR * 1009, FAR * 1013
 
@@ -475,4 +476,4 @@ def _distinct(offsets: list[int], spread: list[tuple[int, int]]) -> int:
     for step, count in sorted([(abs(step), count) for step, count in spread]):
         apart &= step > reach or count == 1
         total, reach = total * count, reach + step * (count - 1)
-    return total if apart or total > 4096 else len(spread_offsets(offsets, tuple(spread)))
+    return total if apart or total > _MOST_LISTED else len(spread_offsets(offsets, tuple(spread)))

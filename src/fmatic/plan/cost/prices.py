@@ -11,7 +11,7 @@ from fmatic.ir.core import Access, Op, Value, constant, prefix_mask
 from fmatic.ir.ops import Opcode
 from fmatic.ir.types import BOOL, F64, I64, PTR, Type, vector
 from fmatic.machine.cost import Work
-from fmatic.machine.cpu import CACHE_LINE, Kind
+from fmatic.machine.cpu import CACHE_LINE, SHUFFLE_BLOCK, Kind
 from fmatic.machine.target import Target
 from fmatic.machine.widening import merging_work, widening_kinds
 from fmatic.plan.vectorise.network import (
@@ -26,6 +26,8 @@ from fmatic.plan.vectorise.network import (
 )
 
 _MISALIGNED = 0.8  # the share of vectors that start at no multiple of their size
+_SPLIT_STORE = 32  # bytes, at most, of the second part of a store that crosses a line
+_LONGEST_CHAIN = 4  # of an operation's instructions that wait for each other
 _EXPANSION = (Kind.LOGIC,) * 4  # of an operation that the target makes from a few others
 _CONVERSION = (Kind.FADD, Kind.LOGIC) * 5  # between floats and 64-bit integers, by halves
 _LANE_BY_LANE = frozenset((ops.SDIV, ops.SREM, ops.UDIV, ops.UREM, ops.CLZ, ops.CTZ, ops.POPCNT))
@@ -60,7 +62,7 @@ def _price(target: Target, code: Opcode, types: tuple[Type, ...], width: int) ->
     else:
         kinds = _CONVERSION if code in (ops.SITOFP, ops.FPTOSI) else _EXPANSION
     work.add(kinds, lanes * widest, width // lanes)
-    return Price(work, sum([target.cpu.timing(kind).latency for kind in kinds[:4]]))
+    return Price(work, sum([target.cpu.timing(kind).latency for kind in kinds[:_LONGEST_CHAIN]]))
 
 
 def combining_price(target: Target, combine: Opcode, element: Type, width: int) -> Price:
@@ -70,8 +72,8 @@ def combining_price(target: Target, combine: Opcode, element: Type, width: int) 
 @lru_cache(maxsize=256)
 def shuffle_blocks(target: Target, element: Type) -> tuple[int, bool]:
     """The lanes in 128 bits, and whether no one shuffle can pick from two vectors of twice that."""
-    block = 16 // element.size
-    if target.vector_sizes[-1] != 32:
+    block = SHUFFLE_BLOCK // element.size
+    if target.vector_sizes[-1] != 2 * SHUFFLE_BLOCK:
         return block, False
     picks = tuple(range(4 * block - 1, -1, -2))
     return block, len(target.shuffle_kinds(vector(element, 2 * block), picks)) > 1
@@ -98,7 +100,7 @@ def access_work(target: Target, element: Type, lanes: int, filled: int, stores: 
     # An access that crosses a cache line takes its port twice, but no second issue slot.
     line = max(target.vector_sizes[-1], CACHE_LINE // 2) if stores else CACHE_LINE
     crossings = _MISALIGNED * (type.size - element.size) / line
-    work.add((plain,), min(size, 32) if stores else size, crossings)
+    work.add((plain,), min(size, _SPLIT_STORE) if stores else size, crossings)
     work.folded += crossings
     return work
 
@@ -197,8 +199,8 @@ def _shuffle_kinds(target: Target, element: Type, node: Shuffle) -> tuple[Kind, 
     pieces = max(a.lanes, node.lanes) * element.size // target.vector_sizes[-1]
     if pieces > 1:  # lanes follow a narrower type
         return (Kind.PERMUTE_TWO,) * pieces
-    if a.lanes == node.lanes and a.lanes * element.size > 32:
-        picks = _typical(picks, 16 // element.size)
+    if a.lanes == node.lanes and a.lanes * element.size > 2 * SHUFFLE_BLOCK:
+        picks = _typical(picks, SHUFFLE_BLOCK // element.size)
     return target.shuffle_kinds(vector(element, a.lanes), picks)
 
 

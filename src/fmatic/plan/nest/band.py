@@ -193,6 +193,12 @@ class Nest:
         """Whether `root` is a buffer of which each point has its own."""
         return root in self.varies and root.op is not None and root.op.code is ops.BUFFER
 
+    def can_run_twice(self) -> bool:
+        """Whether it writes nothing that it reads, but for the buffers of each point."""
+        shared = [r for r in self.references.values() if not self.is_private(r.root)]
+        written, read = ({r.root for r in shared if r.stores is kind} for kind in (True, False))
+        return not any(self.facts.may_alias(a, b) for a in written for b in read)
+
     def is_interleaved(self, root: Value, lane_fields: int) -> bool:
         """Whether `root` is a buffer of which each lane has its own, element by element."""
         return self.is_private(root) and bool(self.varies[root] & lane_fields)

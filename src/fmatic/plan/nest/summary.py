@@ -17,6 +17,7 @@ from fmatic.plan.nest.band import Axis, Nest, Reference
 Path = tuple[Axis, ...]
 
 FAR = 1 << 24  # stands for a distance that only the running program knows
+_SHORT_TABLE = 16  # bytes
 
 
 class Stream:
@@ -90,7 +91,7 @@ class Summary:
         return [
             stream
             for stream in streams.values()
-            if not (isinstance(root := stream.first.root, Table) and len(root.data) <= 16)
+            if not (isinstance(root := stream.first.root, Table) and len(root.data) <= _SHORT_TABLE)
         ]
 
     def _number(self, form: Linear) -> int:

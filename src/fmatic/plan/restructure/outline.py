@@ -19,7 +19,7 @@ from fmatic.ir.core import Op
 from fmatic.plan.cost.traffic import Walk
 from fmatic.plan.nest.band import Axis, Nest, fields
 from fmatic.plan.restructure.distribution import check_terms
-from fmatic.plan.restructure.staging import Staged, can_run_twice, staged_by
+from fmatic.plan.restructure.staging import Staged, staged_by
 from fmatic.plan.restructure.streaming import Streamed, streamed_by
 from fmatic.plan.schedule.names import Names
 from fmatic.plan.schedule.steps import (
@@ -156,7 +156,7 @@ class Outline:
             require(is_outside, split, "an iteration may run twice, and so add its terms twice")
             require(split.size <= (axis.count or split.size), split, "it has fewer iterations")
             require(
-                can_run_twice(nest), split, "an iteration may run twice, and reads what it writes"
+                nest.can_run_twice(), split, "an iteration may run twice, and reads what it writes"
             )
 
     def _check_distribution(self) -> None:

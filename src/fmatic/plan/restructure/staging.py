@@ -83,14 +83,6 @@ def obstacle_to_staging(
     return "it may overlap another array" if any(x.root is not first.root for x in others) else None
 
 
-def can_run_twice(nest: Nest) -> bool:
-    """Whether running a point again changes nothing."""
-    shared = [r for r in nest.references.values() if not nest.is_private(r.root)]
-    written = {r.root for r in shared if r.stores}
-    read = {r.root for r in shared if not r.stores}
-    return not any(nest.facts.may_alias(a, b) for a in read for b in written)
-
-
 @contextmanager
 def through_buffers(
     copier: Copier, stages: Sequence[Staged], left: Sequence[Axis]

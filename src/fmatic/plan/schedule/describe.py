@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import KW_ONLY, field
 
+from fmatic.analysis.nesting import walk
 from fmatic.ir.core import Op, Region
 from fmatic.ir.records import record
 from fmatic.ir.remarks import Remark
@@ -39,13 +40,7 @@ class PartsRemark(Remark):
 
 
 def describe_parts(how: str, memory: dict[str, float], runs: float, parts: list[Op]) -> PartsRemark:
-    return PartsRemark("plan", how, memory=memory, runs=runs, expansion=_all_of(parts))
-
-
-def _all_of(block: list[Op]) -> frozenset[Op]:
-    region = Region()
-    region.ops = block
-    return frozenset(region.walk())
+    return PartsRemark("plan", how, memory=memory, runs=runs, expansion=frozenset(walk(parts)))
 
 
 def describe(
@@ -65,7 +60,7 @@ def describe(
         counts={axis.loop: axis.extent for axis in nest.axes.values()},
         loop=loop,
         region=region,
-        expansion=_all_of(region.ops[start:]),
+        expansion=frozenset(walk(region.ops[start:])),
     )
 
 

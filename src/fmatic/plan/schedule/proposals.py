@@ -234,7 +234,7 @@ def _compact_batch(nest: Nest, target: Target) -> Iterator[Steps]:
     may_crowd = read >= cpu.streams and (gap.terms or crowds(gap.offset, cpu.crowding))
     if rows <= _MOST_ROWS and (in_memory or may_crowd):
         run = _RUN if rows * _RUN <= cpu.levels[1].capacity else _RUN // 2
-        split = _split(nest, batch, run // nest.element.size, overlap=staging.can_run_twice(nest))
+        split = _split(nest, batch, run // nest.element.size, overlap=nest.can_run_twice())
         order = _reorder(nest, split, batch, *[axis for axis in nest.band if axis is not batch])
         # A line between the rows spreads them over the cache's sets.
         stages = [
@@ -338,6 +338,7 @@ def _widen(nest: Nest, load: Reference) -> Iterator[Steps]:
 
 
 _PANEL_ROW = 512  # bytes: a tile or two, for which each row of the other operand is fetched once
+_PANEL_SHARE = 3  # a panel of a whole sum takes one part in so many of the second cache
 _WHOLE_DEPTH = 768  # terms; a larger estimate may be a mere guess, which bounds nothing
 _DEEPEST_PANEL = 4096  # terms, where there is not even a guess
 _DEPTH = 512  # terms in a block of a long sum, beside which its totals cost little to reload
@@ -358,7 +359,9 @@ def _block_for_cache(nest: Nest, target: Target) -> Iterator[Steps]:
     if size * row.extent * _points(path) <= 2 * first.capacity:
         return
     # An estimate is the middle of its class of sizes, so a whole sum leaves room for a longer one.
-    is_whole = not above and terms.extent <= min(second.capacity // 3 // _PANEL_ROW, _WHOLE_DEPTH)
+    is_whole = not above and terms.extent <= min(
+        second.capacity // _PANEL_SHARE // _PANEL_ROW, _WHOLE_DEPTH
+    )
     width = _PANEL_ROW if is_whole else min(second.capacity // 2 // _DEPTH, 2 * _PANEL_ROW)
     columns = _split(nest, row, max(width // size // _LANES, 1) * _LANES)
     rows = [] if is_whole else [_split(nest, users[0], _MOST_TOTALS)]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from fmatic.ir.core import known_int
 from fmatic.machine.cost import Work, cost
+from fmatic.machine.cpu import SHUFFLE_BLOCK
 from fmatic.machine.overlap import with_memory
 from fmatic.plan.cost.estimate import Estimate, Estimator, score
 from fmatic.plan.cost.lanes import Layout
@@ -19,6 +20,8 @@ from fmatic.plan.schedule.tile import Lanes, Plan
 from fmatic.plan.vectorise.network import power_of_two
 
 _FINALISTS = 2  # choices of lanes whose tiles are all tried
+_ORDERED = 3  # best tiles, for which the loops are put in order
+_PERMUTED = 3  # innermost loops whose orders are all tried
 _MOST_LAYOUTS = 6  # that are priced at all
 _NEVER_REACHED = 1.15  # how far above its bound a layout with shuffles scores, at least
 _LONGEST_PERIOD = 9  # vectors
@@ -32,6 +35,12 @@ _MOST_LANE_AXES = 4
 _LONGEST_ROW = 5  # vectors; longer rows waste too little to be worth joining
 _MOST_BLOCKS = 6  # of 16 bytes in a row that is taken block by block
 _OPERANDS = 6  # registers that a tile of blocks leaves for what it loads
+_PASSING = 2  # registers that any other tile leaves for that
+_FACTOR_SHARE = 3  # or one register in so many, where a product takes a factor from any lane
+_POWERS, _COUNTS = (1, 2, 4, 8), (1, 2, 3, 4, 6, 8, 12)  # of periods along an axis of a tile
+_CUBES = (2, 3)  # rows of a tile that has three axes
+_WIDE = (2, 4)  # vectors under one mask
+_MANY_TILES = 4  # beside which a part-filled one costs little
 _FEWEST_TERMS = 16  # of a sum that is worth partial sums in registers
 # The quick guess at a tile, in loads for each vector of results:
 _WAITING = (0.05, 0.5)  # what a tile waits for short chains, and for long ones
@@ -108,7 +117,7 @@ class _Search:
         ranked = [self._ordered(estimates[0])]
         # Where memory sets the pace, a tile that is second best in the core may well be first.
         starved = ranked[0].cycles > 2 * estimates[0].cycles and ranked[0].memory.keys() - {"L2"}
-        ranked += map(self._ordered, estimates[1 : None if thorough or starved else 3])
+        ranked += map(self._ordered, estimates[1 : None if thorough or starved else _ORDERED])
         return sorted(ranked, key=lambda plan: plan.score)
 
     def _estimate(self, layout: Layout, factors: dict[Axis, int]) -> Estimate:
@@ -165,7 +174,8 @@ class _Search:
 
     def _blocks(self, axes: tuple[Axis, ...], width: int) -> Iterator[Lanes]:
         """A few columns of several rows in a vector: all columns, or those left over."""
-        columns, rows, block = axes[0].extent, axes[1].extent, 16 // self.nest.element.size
+        columns, rows = axes[0].extent, axes[1].extent
+        block = SHUFFLE_BLOCK // self.nest.element.size
         whole, pitch = columns - columns % width, power_of_two(columns % width or width)
         if pitch < width and (whole or columns < pitch):
             room = (self.target.vector_registers - _OPERANDS) // (whole // width or 1) - 1
@@ -217,13 +227,13 @@ class _Search:
             partners = [axis for axis in sharing if axis is not lead]
             for count in self._counts(lead, base.get(lead, 1), budget):
                 tile = {**base, lead: count * base.get(lead, 1)}
-                if count in (1, 2, 4, 8) or count * 2 > budget or self._is_whole(lead, tile):
+                if count in _POWERS or count * 2 > budget or self._is_whole(lead, tile):
                     tiles.append(tile)
                 for partner in partners or [a for a in axes if a is not lead][-1:]:
                     room = budget // count
                     tiles += [{**tile, partner: n} for n in self._counts(partner, 1, room)[-2:]]
                 if len(partners) == 2 and count <= 2:
-                    tiles += [{**tile, partners[0]: n, partners[1]: 2} for n in (2, 3)]
+                    tiles += [{**tile, partners[0]: n, partners[1]: 2} for n in _CUBES]
         if lanes and outer in self.free and outer and outer.field & nest.divergent:
             tiles += self._wide_tiles(lanes, budget)
         tiles.append(base)
@@ -235,9 +245,9 @@ class _Search:
         axis, widest = lanes.axes[-1], self.widths[0]
         if lanes.axes[1:] or lanes.width != widest:
             return []
-        sizes = [n * widest for n in (2, 4) if n <= 2 * budget]
+        sizes = [n * widest for n in _WIDE if n <= 2 * budget]
         if axis.count is not None:  # a part-filled one would cost as much as a whole
-            sizes = [size for size in sizes if axis.count >= 4 * size or axis.count % size == 0]
+            sizes = [n for n in sizes if axis.count >= _MANY_TILES * n or axis.count % n == 0]
         return [{axis: size} for size in sizes if size <= min(axis.extent, WIDEST_MASK)]
 
     def _trimmed(self, tile: dict[Axis, int]) -> dict[Axis, int]:
@@ -262,7 +272,8 @@ class _Search:
         blocks = self.summary.blocks
         live = max(sum(n * layout.instances(v) for v, n in block.live.items()) for block in blocks)
         # Factors that are loaded a vector at a time stay in registers for several steps.
-        spare = self.target.vector_registers // 3 if self.target.multiplies_by_lane else 2
+        by_lane = self.target.multiplies_by_lane
+        spare = self.target.vector_registers // _FACTOR_SHARE if by_lane else _PASSING
         live *= prod([n for a, n in self.fixed.items() if a not in layout.period.lane_axes])
         most = (self.target.vector_registers - spare) // max(live, layout.instances(-1))
         most = min(most, _MOST_ROWS) if self.fixed else most
@@ -277,7 +288,7 @@ class _Search:
         if axis.count is None or axis not in self.nest.band:
             most = min(most, axis.extent // unit)
             # Any other size takes a division to find the tail, which only a body with loops repays.
-            sizes = (1, 2, 3, 4, 6, 8, 12) if self.summary.blocks[1:] else (1, 2, 4, 8)
+            sizes = _COUNTS if self.summary.blocks[1:] else _POWERS
             return [n for n in sizes if n <= most] or [1]
         units = -(-axis.count // unit)
         return sorted({-(-units // -(-units // n)) for n in range(1, min(most, units) + 1)}) or [1]
@@ -312,10 +323,10 @@ class _Search:
             steps = [abs(stream.steps.get(axis, 0)) for stream in streams]
             return -sum(map(bool, steps)) * (min(steps, default=0) > 0), -sum(steps)
 
-        whole = [axis for axis in plan.order if plan.factors.get(axis, 1) >= (axis.count or 1e9)]
+        whole = [axis for axis in plan.order if plan.factors.get(axis, 1) >= (axis.count or inf)]
         looped = sorted([axis for axis in plan.order if axis not in whole], key=reach)
-        fixed, last = looped[:-3], looped[-3:]
-        if len(last) == 3 and all(stream.steps.get(last[0]) for stream in streams):
+        fixed, last = looped[:-_PERMUTED], looped[-_PERMUTED:]
+        if len(last) == _PERMUTED and all(stream.steps.get(last[0]) for stream in streams):
             fixed.append(last.pop(0))
         options = []
         for order in permutations(last):

@@ -20,6 +20,7 @@ from fmatic.plan.vectorise.network import power_of_two
 from fmatic.plan.vectorise.unroll_and_jam import Lockstep
 
 _SHORT_LOOPS = 9  # iterations, all together
+_CROWDED = 3  # registers for each vector of a tile: its sums, the next tile's, and operands
 
 
 def expand(nest: Nest, plan: Plan, target: Target, out: Builder) -> list[Value]:
@@ -80,17 +81,13 @@ class _Band:
             emitter.repeat(axis, rest, end, 1, (), tiles(1, tail=tail or along is not None))
 
     def _repeats_points(self) -> bool:
-        """Whether the last tile should overlap the one before, where a scalar tail takes long.
-
-        That needs a body that writes nothing which it reads, but for its own buffers.
-        """
+        """Whether the last tile should overlap the one before, where a scalar tail takes long."""
         nest, tails = self.emitter.nest, self.plan.tails
         if not self.plan.lanes or len(nest.band) > 1 or tails.masked or tails.middle:
             return False
-        shared = [r for r in nest.references.values() if not nest.is_private(r.root)]
-        written, read = ({r.root for r in shared if r.stores is kind} for kind in (True, False))
-        is_long = len(shared) < len(nest.references) or not nest.masked.isdisjoint(nest.axes)
-        return is_long and not any(nest.facts.may_alias(a, b) for a in written for b in read)
+        has_buffers = any(nest.is_private(r.root) for r in nest.references.values())
+        is_long = has_buffers or not nest.masked.isdisjoint(nest.axes)
+        return is_long and nest.can_run_twice()
 
     def _overlapping_tiles(self, axis: Axis, step: Step) -> Value:
         """Whole tiles, and then one that ends at the last point. Gives how many points have run."""
@@ -160,5 +157,5 @@ class _Band:
                 self.lockstep.run(op)
         # Stores that waited for the next tile's would keep the sums of both in registers.
         target, vectors = emitter.target, len(tile.project(-1).firsts)
-        if target.multiplies_by_lane and 3 * vectors > target.vector_registers:
+        if target.multiplies_by_lane and _CROWDED * vectors > target.vector_registers:
             emitter.flushed()

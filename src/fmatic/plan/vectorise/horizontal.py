@@ -12,7 +12,7 @@ from typing import NamedTuple
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Value
 from fmatic.ir.types import F32, vector
-from fmatic.machine.cpu import Kind
+from fmatic.machine.cpu import SHUFFLE_BLOCK, Kind
 from fmatic.machine.target import Target
 
 Combine = Callable[[Value, Value], Value]
@@ -47,7 +47,7 @@ def _halved(
 ) -> _Runs:
     """Runs stay within their 128 bits where they can, since that shuffle is the cheapest."""
     a, b, count = sources[0].value, sources[-1].value, len(sources[0].owners)
-    block = max(16 // (a.type.element.size or 4) // (2 * run), 1)
+    block = max(SHUFFLE_BLOCK // (a.type.element.size or 4) // (2 * run), 1)
     lows: list[int] = []
     owners = []
     for start in range(0, count, block):

@@ -11,6 +11,7 @@ from fmatic.plan.schedule.tile import Lanes, Tails
 _LIGHT = 10  # operations for each store, up to which the stores set the pace
 _SLOW = 4  # cycles for a masked store, in which it is worth doing a few points one by one
 _LONG_TILE = 6  # vectors
+_MIDDLE_SHARE = 3  # middle tiles in a long tile
 
 
 def usual_tails(nest: Nest, lanes: Lanes | None, factor: int, target: Target) -> Tails:
@@ -33,7 +34,7 @@ def _middle_tile(nest: Nest, lanes: Lanes, factor: int, target: Target) -> int:
         return 0 if _wants_mask(nest, lanes, target) else lanes.span
     # One vector alone would wait on its own sum at every step of the body's loop.
     sums = any(axis.carried for axis in nest.axes.values())
-    return vectors // 3 * lanes.span if sums and vectors >= _LONG_TILE else 0
+    return vectors // _MIDDLE_SHARE * lanes.span if sums and vectors >= _LONG_TILE else 0
 
 
 def _is_light(nest: Nest) -> bool:

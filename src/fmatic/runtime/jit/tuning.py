@@ -180,12 +180,12 @@ class _Search:
                 done = {name for name in done if not name.startswith(f"{nest}.")}
                 offers = self._offers(done)
         usual, best = self.bench.race([self.usual, self.fastest], self.deadline)
-        timed = f"{self.tried} schedules were timed" if self.tried > 1 else "it has one schedule"
+        timed = f"{self.tried} schedules were" if self.tried > 1 else "no other schedule was"
         if not self.chosen or best > _GAIN * usual:
             self.chosen, found = {}, f"the planner's own is kept, and takes {_micros(usual)}"
         else:
             found = f"the fastest takes {_micros(best)}, and the planner's own {_micros(usual)}"
-        return Finding(f"{timed}; {found}", self._planned(_taking(self.chosen)))
+        return Finding(f"{timed} timed; {found}", self._planned(_taking(self.chosen)))
 
     def _planned(self, chooser: Chooser) -> str:
         code = self.code

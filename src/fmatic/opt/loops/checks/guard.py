@@ -15,12 +15,14 @@ from fmatic.ir.errors import Location
 from fmatic.opt.loops.checks.invariants import Path
 
 _SAFE_BITS = 62
+_USEFUL_BITS = 12  # a guard that passes only smaller values would seldom pass
 _MODEST_BITS = 31  # so that the product of two cannot wrap
 
 
 def can_test(form: Linear) -> bool:
     """Whether a guard can compute `form` exactly for values of a useful size."""
-    return abs(form.offset) <= 1 << _SAFE_BITS and all(bits >= 12 for _, bits in _rooms(form))
+    is_near = abs(form.offset) <= 1 << _SAFE_BITS
+    return is_near and all(bits >= _USEFUL_BITS for _, bits in _rooms(form))
 
 
 def _rooms(form: Linear) -> Iterator[tuple[Value, int]]:

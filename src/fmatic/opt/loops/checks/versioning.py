@@ -38,6 +38,7 @@ from fmatic.opt.loops.structure import has_loops, index_arithmetic, is_pure
 
 # Only the fast copy is versioned again, further in, so the code grows by at most this many copies.
 _ROUNDS = 3
+_DEEPEST_CONDITION = 4  # levels of `and`, `or` and `not` that a guard looks through
 _DIVISIONS = {ops.LSHR: False, ops.UDIV: False, ops.ASHR: True, ops.SDIV: True}  # whether signed
 
 
@@ -237,7 +238,7 @@ class _Hopes:
 
     def _hope(self, condition: Value, holds: bool, at: Op) -> bool:
         fixed: list[tuple[Value, bool]] = []
-        clauses = self._ensure(condition, holds, at, fixed, depth=4)
+        clauses = self._ensure(condition, holds, at, fixed, _DEEPEST_CONDITION)
         return self._adopt(clauses, self.paths[at], tuple(fixed))
 
     def _ensure(

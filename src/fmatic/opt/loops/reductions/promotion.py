@@ -28,10 +28,11 @@ from fmatic.opt.loops.structure import runs_to_end
 
 _MOST_ELEMENTS = 64
 _MOST_TESTS = 8
+_ROUNDS = 3  # each takes one level of a nest
 
 
 def carry_accumulators(function: Function) -> bool:
-    return transform_loops(function, _carry, rounds=3)
+    return transform_loops(function, _carry, _ROUNDS)
 
 
 def merge_twins(function: Function) -> bool:
