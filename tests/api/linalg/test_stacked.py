@@ -9,6 +9,7 @@ from numpy.linalg import LinAlgError
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fmatic as fm
+from fmatic.api.call.items import Items
 from tests.harness.kernels import assert_same, sample
 from tests.harness.needs import require_module
 
@@ -113,6 +114,29 @@ def test_numpy_judges_a_nearly_singular_item_and_the_others_keep_their_bits():
     expected[41] = np.linalg.inv(stack[41])
     assert_array_equal(fm.linalg.inv(stack), expected)
     assert_array_equal(fm.linalg.inv(stack[41]), expected[41])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda la, a: la.solve(a[:, None], A[:2] * 1j),
+        lambda la, a: la.cholesky(np.triu(a), upper=True),
+    ],
+)
+def test_many_nearly_singular_items_are_found_without_a_search(call, monkeypatch):
+    monkeypatch.delattr(Items, "failing")
+    stack = DEFINITE.copy()
+    stack[::2] = [[1, 1, 0], [1, 1 + 2**-52, 0], [0, 0, 1]]
+    expected = call(fm.linalg, DEFINITE)
+    expected[::2] = call(np.linalg, stack[::2])
+    assert_array_equal(call(fm.linalg, stack), expected)
+
+
+def test_a_pivot_is_lost_through_the_error_of_an_earlier_one():
+    stack = DEFINITE.copy()
+    stack[7] = [[5, 8, -1], [6, 9, 9], [11, 17, 8]]
+    with pytest.raises(LinAlgError, match=r"item \[7\]"):
+        fm.kernel(lambda a: np.linalg.inv(a), signature="(n,n)->(n,n)")(stack)
 
 
 def test_an_infinity_does_not_hang_the_svd_of_large_matrices():

@@ -19,7 +19,7 @@ from fmatic.api.call.request import Decision, Handover, Request, Run
 from fmatic.api.foreign.library import leaves
 from fmatic.api.function import DropIn
 from fmatic.api.kernel.decorator import Kernel
-from fmatic.api.linalg import counterparts
+from fmatic.api.linalg import counterparts, doubts
 from fmatic.ir.errors import CompileError
 from fmatic.library.linalg.functions import NAMED_RESULTS
 from fmatic.runtime.entry.sources import Call
@@ -107,7 +107,12 @@ class Stacked(DropIn):
         """NumPy's error, or else its results for the doubtful items and ours for the others."""
         answer = self._by_reference(*call.args, **call.kwargs)
         items, compiled = self.convention.items(call), super().__call__
-        sound = np.setdiff1d(np.arange(items.count), [*items.failing(compiled)])
+        if self.__name__ in doubts.TESTS:
+            options = self.convention.options(call.args, call.kwargs)
+            is_doubtful = np.broadcast_to(doubts.doubtful(self.__name__, options), items.shape)
+            sound = np.flatnonzero(~is_doubtful)
+        else:  # an iteration has not converged, which is too rare for bisection to be slow
+            sound = np.setdiff1d(np.arange(items.count), [*items.failing(compiled)])
         if sound.size:
             ours = items.run(compiled, sound)
             for whole, part in zip(leaves(answer), leaves(ours), strict=True):
