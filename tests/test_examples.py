@@ -10,6 +10,7 @@ SMALL = {
     "kalman": {"tracks": 500, "scans": 6},
     "poisson": {"elements": 2, "degree": 5, "tolerance": 0.02},
     "normals": {"side": 200},
+    "fit": {"samples": 200},
     "network": {"steps": 400, "side": 32},
 }
 

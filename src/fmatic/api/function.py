@@ -9,14 +9,14 @@ Drop-ins, kernels and `Compiled` differ only in their `bind` and `decide`.
 
 from __future__ import annotations
 
-import sys
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fmatic.api.call.callee import Arguments, Callee, Convention, Device, Keywords
+from fmatic.api.call.callee import Callee, Convention, Device
 from fmatic.api.call.host import Host, specialisation_of
 from fmatic.api.call.request import Handover, Operand, Request
+from fmatic.api.foreign import dynamo
 from fmatic.api.foreign.libraries import example, library_of
 from fmatic.late import Late
 from fmatic.runtime.arrays import has_device_array
@@ -33,9 +33,8 @@ else:
 
 class Function(Callee):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if (dynamo := sys.modules.get("torch.compiler")) and dynamo.is_dynamo_compiling():
-            # `torch.compile` must leave the call out of its graph, and not trace our compiler.
-            return dynamo.disable(_called)(self, args, kwargs)
+        if dynamo.is_tracing():
+            return dynamo.traced(self, args, kwargs)
         if self.gpu_servers and (server := self.gpu_servers.find(args, kwargs)):
             return server(args, kwargs)
         if has_device_array((*args, *kwargs.values())):
@@ -44,10 +43,6 @@ class Function(Callee):
             return library.serve(self, args, kwargs)
         self.follow([*args, *kwargs.values()])
         return Host(self).serve(self.bind(Call(args, kwargs)))
-
-
-def _called(function: Function, args: Arguments, kwargs: Keywords) -> Any:
-    return function(*args, **kwargs)
 
 
 class DropIn(Function):

@@ -23,16 +23,24 @@ def require_plain_tensor(torch: Any, tensor: Any) -> None:
         raise Opaque(f"a {kind.__name__} has operations of its own; pass a plain tensor")
     if core._functorch.is_functorch_wrapped_tensor(tensor) or torch._is_functional_tensor(tensor):
         raise Opaque("a tensor is under a transform of `torch.func`")
-    if tensor.layout is not torch.strided or tensor.is_nested:
-        raise Opaque("a sparse or nested tensor cannot be passed; convert it to a dense one")
+    require_dense(torch, tensor)
     forward = torch.autograd.forward_ad
     if (
         getattr(forward, "_current_level", 0) >= 0
         and forward.unpack_dual(tensor).tangent is not None
     ):
-        raise Opaque("a tensor carries a tangent, and kernels pass none")
+        raise Opaque("a tensor carries a tangent, and this call passes none")
+    require_memory(tensor)
+
+
+def require_dense(torch: Any, tensor: Any) -> None:
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        raise Opaque("a sparse or nested tensor cannot be passed; convert it to a dense one")
     if any(getattr(tensor, "names", ())):
         raise Opaque("a tensor has named axes; pass `tensor.rename(None)`")
+
+
+def require_memory(tensor: Any) -> None:
     try:
         is_missing = not tensor.untyped_storage().data_ptr() and tensor.numel()
     except (RuntimeError, NotImplementedError):

@@ -1,3 +1,4 @@
+import re
 import weakref
 
 import numpy as np
@@ -94,13 +95,11 @@ def test_transforms_are_never_cut_off():
         dual = forward.make_dual(a, 2 * a)
         torch.testing.assert_close(forward.unpack_dual(fm.matmul(dual, b)).tangent, 2 * a @ b)
         with pytest.raises(TypeError, match="tangent"):
-            normalised(dual)
+            fm.compile("ij->", a)(dual)
 
 
 def test_what_passes_no_gradient_refuses():
     x = sample(3, 3, requires_grad=True)
-    with pytest.raises(RuntimeError, match="detach"):
-        normalised(x)
     with pytest.raises(RuntimeError, match="detach"):
         fm.compile("ij->", "f64[3,3]")(x)
     with pytest.raises(RuntimeError, match="`out` passes no gradients"):
@@ -133,8 +132,9 @@ def test_autograd_notices_a_write_but_not_a_read(write):
 def test_tensors_that_cannot_be_viewed():
     meta = torch.empty(3, 3, device="meta")
     assert fm.matmul(meta, meta).is_meta
-    with pytest.raises(TypeError, match="cannot be read"):
-        normalised(meta)
+    assert normalised(meta)[0].is_meta
+    with pytest.raises(TypeError, match="sparse"):
+        normalised(sample(3, 3).to_sparse())
     with pytest.raises(ValueError, match="read-only"):
         double(sample(3, dtype=torch.complex128).conj())
 
@@ -191,13 +191,19 @@ def test_a_traced_call_is_recorded_or_refused(name):
     for product in (fm.matmul, lambda a, b: fm.einsum("ij,jk", a, b)):
         graph = TRACERS[name](lambda x: product(x, x) + 1, ones)  # noqa: B023
         assert (graph(threes) == 19).all()
-    for function in (normalised, double, fm.compile("ij->", "f32[2,2]")):
-        with pytest.raises(TypeError, match=r"tracing|transform|Proxy"):
+    refused = [double, fm.compile("ij->", "f32[2,2]")]
+    if name in ("symbolic_trace", "jit.trace"):
+        refused.append(normalised)
+    else:
+        graph = TRACERS[name](lambda x: normalised(x)[0], ones)
+        torch.testing.assert_close(graph(threes), threes.norm(dim=1))
+    for function in refused:
+        with pytest.raises(TypeError, match=r"tracing|transform|Proxy|writes to `x`"):
             TRACERS[name](lambda x: function(x), ones)(threes)  # noqa: B023
     assert (ones == 1).all()
 
 
-def test_modes_see_a_drop_in_and_refuse_a_kernel():
+def test_modes_see_a_drop_in_and_a_kernel():
     seen = []
 
     class Functions(torch.overrides.TorchFunctionMode):
@@ -212,21 +218,20 @@ def test_modes_see_a_drop_in_and_refuse_a_kernel():
     for mode, name in [(Functions(), "matmul"), (Operations(), "mm.default")]:
         with mode:
             product = fm.matmul(a, a)
-            with pytest.raises(TypeError, match="mode"):
-                normalised(a)
+            lengths, _ = normalised(a)
         assert name in seen and torch.equal(product, a @ a)
+        assert seen[-1].startswith("run") and torch.equal(lengths, normalised(a)[0])
     with torch.device("meta"):
         torch.testing.assert_close(normalised(a)[0], a.norm(dim=1))
 
 
-def test_a_subclass_keeps_its_class_or_is_refused():
+def test_a_subclass_keeps_its_class():
     class Tagged(torch.Tensor):
         pass
 
     a = sample(3, 3)
     assert type(fm.matmul(a.as_subclass(Tagged), a)) is Tagged
-    with pytest.raises(TypeError, match="a Tagged has operations of its own"):
-        normalised(a.as_subclass(Tagged))
+    assert type(normalised(a.as_subclass(Tagged))[0]) is Tagged
     assert normalised(torch.nn.Parameter(a, requires_grad=False))[0].shape == (3,)
     fake = torch._subclasses.FakeTensorMode().from_tensor(a)
     assert type(fm.matmul(fake, fake)) is type(fake)
@@ -276,7 +281,8 @@ def test_torch_compile_is_right_for_numpy_arrays_and_many_shapes():
     for n in range(2, 14):
         assert traces(torch.ones(n, n), n) == 2 * n * n
     files = {line for g in graphs for node in g.graph.nodes for line in [node.stack_trace or ""]}
-    assert not any(fm.__path__[0] in line for line in files)
+    ours = set(re.findall(re.escape(fm.__path__[0]) + r".*?(\w+)\.py", "".join(files)))
+    assert ours == {"function", "dynamo"}
 
 
 def test_a_view_keeps_its_tensor_alive():

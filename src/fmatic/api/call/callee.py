@@ -142,14 +142,17 @@ class LiveDevice(Device):
         return found
 
 
-def outline(function: Callee, args: Arguments, kwargs: Keywords) -> Any:
-    """The answer with zeros for its elements, for a library that makes the call later."""
-    run = function.for_types(args, kwargs)
+def require_pure(function: Callee, run: Run) -> None:
     if run.written:
         raise TypeError(
-            f"{function!r} writes to `{run.written[0].name}`, which a traced or lazy call cannot "
-            "do; return the result instead"
+            f"{function!r} writes to `{run.written[0].name}`, which a traced, differentiated or "
+            "lazy call cannot do; work on a copy, and return that"
         )
+
+
+def outline(function: Callee, args: Arguments, kwargs: Keywords) -> Any:
+    """The answer with zeros for its elements, for a library that makes the call later."""
+    require_pure(function, run := function.for_types(args, kwargs))
     routine, signature = run.routine, run.routine.program.signature
     values = [
         np.zeros((), dtype_of(kind))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -62,6 +62,11 @@ class Routine:
     watches: Sequence[Holds] = ()  # on what the program assumed
     source: str = ""  # its text, where that is in no file
     loaded: Any = None  # its code, once a device has run it
+    held: Sequence[Operand] = ()  # its last arguments, which are global arrays
+
+    def serves(self, sizes: Mapping[str, int]) -> bool:
+        """Whether the program holds for these values of its named sizes."""
+        return True
 
     def is_current(self) -> bool:
         return all(self.watches)

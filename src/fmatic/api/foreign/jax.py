@@ -8,11 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fmatic.api.call.callee import Arguments, Callee, Convention, Keywords, outline
+from fmatic.api.call.callee import Arguments, Callee, Convention, Keywords
+from fmatic.api.foreign import jax_primitive
 from fmatic.api.foreign.library import Viewable, leaves
+from fmatic.api.foreign.operations import Operation
 from fmatic.frontends.python.kernels import KernelSource
-from fmatic.runtime.arrays import Array, blank
-from fmatic.runtime.entry.sources import mapped
+from fmatic.runtime.arrays import Array
 from fmatic.runtime.tensors import Opaque
 
 
@@ -43,31 +44,9 @@ class Jax(Viewable):
     def call_kernel(
         self, kernel: Callee, source: KernelSource, args: Arguments, kwargs: Keywords
     ) -> Any:
-        """Among tracers, the kernel becomes a callback of the traced program."""
-        tracers = list(filter(_is_traced, leaves(args, kwargs)))
-        if not tracers:
+        if not any(map(_is_traced, leaves(args, kwargs))):
             return self.call(kernel, args, kwargs)
-
-        def replaced(values: list[Any]) -> tuple[Arguments, Keywords]:
-            supply = iter(values)
-
-            def take(value: object) -> object:
-                if _is_traced(value):
-                    return next(supply)
-                return np.asarray(value) if isinstance(value, jax.Array) else value
-
-            return mapped(take, args), {name: mapped(take, x) for name, x in kwargs.items()}
-
-        def typed(value: Any) -> Any:
-            return jax.ShapeDtypeStruct(value.shape, jax.dtypes.canonicalize_dtype(value.dtype))
-
-        def callback(*arrays: Any) -> Any:
-            plain, named = replaced(list(map(np.asarray, arrays)))
-            return jax.tree.map(lambda x, t: np.asarray(x, t.dtype), kernel(*plain, **named), types)
-
-        blanks = [blank(x.shape, x.dtype) for x in tracers]
-        types = jax.tree.map(typed, outline(kernel, *replaced(blanks)))
-        return jax.pure_callback(callback, types, *tracers, vmap_method="sequential")
+        return jax_primitive.bound(*Operation.of(kernel, args, kwargs, jax.Array))
 
 
 def _is_traced(value: object) -> bool:

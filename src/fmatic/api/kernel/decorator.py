@@ -16,6 +16,7 @@ from numpy.linalg import LinAlgError
 from fmatic.api.call.callee import Arguments, Device, Keywords
 from fmatic.api.call.items import Items
 from fmatic.api.call.request import Decision, Handover, Operand, Request, Run
+from fmatic.api.foreign import dynamo
 from fmatic.api.function import Function
 from fmatic.api.kernel import ufuncs
 from fmatic.api.kernel.arguments import Binding, parameters_of, parsed_types
@@ -73,8 +74,11 @@ class Kernel(Function, KernelSource, Generic[P, R]):
         keep_source(plain)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        if dynamo.is_tracing():
+            answer: R = dynamo.traced(self, args, kwargs)
+            return answer
         if self.core and (other := self._restated(self, args, kwargs)):
-            answer: R = other()
+            answer = other()
             return answer
         try:
             answer = super().__call__(*args, **kwargs)

@@ -16,6 +16,7 @@ from numpy.linalg import LinAlgError
 from fmatic.api.call.callee import Arguments, Convention, Device, Keywords
 from fmatic.api.call.items import Items
 from fmatic.api.call.request import Decision, Handover, Request, Run
+from fmatic.api.foreign import dynamo
 from fmatic.api.foreign.library import leaves
 from fmatic.api.function import DropIn
 from fmatic.api.kernel.decorator import Kernel
@@ -96,6 +97,8 @@ class Stacked(DropIn):
         self.largest, self.largest_complex = largest, complex
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if dynamo.is_tracing():
+            return dynamo.traced(self, args, kwargs)
         with suppress(_Doubt):
             return self.convention.named(super().__call__(*args, **kwargs), args, kwargs)
         return self._with_doubts_settled(Call(args, kwargs))

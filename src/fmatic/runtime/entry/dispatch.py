@@ -116,7 +116,7 @@ class Dispatcher(_Vectorcall):
         code.calls += 1
         if code.calls > 1:
             rest = sources, conditions, watches, self.examines_failures(code, kwargs)
-            self._remember(lambda n: routing.running_route(n, call, code, *rest))
+            self.remember(lambda n: routing.running_route(n, call, code, *rest))
         return code.run(values, sizes)
 
     def examines_failures(self, code: Specialisation, kwargs: Mapping[str, object]) -> bool:
@@ -141,7 +141,7 @@ class Dispatcher(_Vectorcall):
             first = (*shapes,) not in self._forwarded
             _recall(self._forwarded, (*shapes,), bool)
         if not first:
-            self._remember(
+            self.remember(
                 lambda n: routing.forwarding_route(n, Call(args, kwargs), function, alike)
             )
         return answer
@@ -181,7 +181,7 @@ class Dispatcher(_Vectorcall):
             objects.set_vectorcall(self, 0)
             self._table = table.table_of([])  # since a call may be just entering
 
-    def _remember(self, write: Callable[[native.Native], Route]) -> None:
+    def remember(self, write: Callable[[native.Native], Route]) -> None:
         with LOCK:
             entry = native.native()
             if entry is None:

@@ -6,7 +6,7 @@ never changes the answer.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -88,14 +88,14 @@ def running_route(
     conditions: Sequence[Condition],
     watches: Sequence[Holds],
     repeats_failures: bool,
+    writer_for: Callable[[Route, Specialisation, list[Any]], Writer] | None = None,
 ) -> Route:
     route = Route(native, len(call.args), list(call.kwargs), code.frame.size)
     route.kept(code)
     # A watch may run Python code, which could change an array that was already tested.
     for watch in watches:
         route.watch(watch)
-    values = call.values(sources)
-    writer = _Writer(route, code, values, code.bind(values))
+    writer = (writer_for or Writer)(route, code, call.values(sources))
     writer.test_arguments(call, sources)
     writer.test_sizes(conditions)
     writer.test_overlaps()
@@ -104,16 +104,14 @@ def running_route(
     return route
 
 
-class _Writer:
-    def __init__(
-        self, route: Route, code: Specialisation, values: list[Any], sizes: Mapping[str, int]
-    ) -> None:
+class Writer:
+    def __init__(self, route: Route, code: Specialisation, values: list[Any]) -> None:
         self.route = route
         self.code = code
         self.frame = code.frame
         self.values = values
-        self.sizes = sizes
-        self.variant = code.variant(sizes)
+        self.sizes = code.bind(values)
+        self.variant = code.variant(self.sizes)
         self.objects: dict[int, Place] = {}  # of each argument and result
         self.arrays: dict[int, int] = {}  # the first slot of what each array's row found
         self.is_fixed = not self.frame.names and all(map(_is_fixed, self.frame.values))
@@ -253,9 +251,12 @@ class _Writer:
                 kept = route.invoke(c_address("Py_NewRef"), [self.objects[index]])
                 self.objects[index] = in_slot(kept)
         for index, places in wanted.items():
-            made = route.invoke(route.native.intrinsic("new_array"), places)
-            route.copy((made, objects.DATA), self.frame.slots[index])
-            self.objects[index] = in_slot(made)
+            self.objects[index] = self._new_result(index, places)
+
+    def _new_result(self, index: int, places: list[Place]) -> Place:
+        made = self.route.invoke(self.route.native.intrinsic("new_array"), places)
+        self.route.copy((made, objects.DATA), self.frame.slots[index])
+        return in_slot(made)
 
     def _allocation(self, type: ArrayType) -> list[Place]:
         route = self.route

@@ -62,7 +62,7 @@ class Variant:
         self._executable = Executable(code, resolve)
         self.address = self._executable.address(THUNK)
         self.thunk = _Thunk(self.address)
-        self.can_fail = bool(code.sites)
+        self.sites, self.can_fail = code.sites, bool(code.sites)
         self.largest_frame = code.largest_frame
         self.raise_failure = partial(raise_failure, code.sites, errors)
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate
 
 from fmatic.frontends.python import gufunc
 from fmatic.frontends.python.derivatives.request import Derivative, chosen_places, place_of
+from fmatic.frontends.python.derivatives.steps import Caller
+from fmatic.frontends.python.derivatives.steps import apply_step as apply_step
 from fmatic.frontends.python.derivatives.trace import (
     Crossing,
     Trace,
@@ -36,9 +38,6 @@ from fmatic.frontends.python.values.scalars import convert, literal
 from fmatic.ir import ops
 from fmatic.ir.core import Value, i64, known_int
 from fmatic.ir.signature import Element
-
-# Translates a call of a function, with these arguments and keywords.
-Caller = Callable[[object, Sequence[object], Mapping[str, object]], object]
 
 _MOST_TOGETHER = 16  # rows or columns of a Jacobian that share one evaluation of the function
 _REVERSE_COST = 1.5  # of a row of a Jacobian, where a column costs 1
@@ -176,10 +175,7 @@ def _matching(tree: object, crossings: Sequence[Crossing], what: str) -> list[ob
 
 def jvp(caller: Caller, e: Emitter, f: object, primals: object, tangents: object) -> object:
     trace = _trace_of_all(caller, e, f, primals)
-    pairs = zip(trace.inputs, _matching(tangents, trace.inputs, "tangent"), strict=True)
-    seeds = [crossing.holding(e, tangent, "a tangent") for crossing, tangent in pairs]
-    found = {crossing: crossing.blank(e) for crossing in trace.outputs}
-    trace.emit(ops.FORWARD, [*seeds, *found.values()])
+    found = trace.pushed_forward(_matching(tangents, trace.inputs, "tangent"))
     return trace.results(), trace.results(found)
 
 
@@ -195,12 +191,7 @@ def pull_back(caller: Caller, e: Emitter, call: tuple[object, object], cotangent
     trace = _trace_of_all(caller, e, *call)
     results = [leaf for leaf in leaves(trace.result) if isinstance(leaf, Crossing)]
     pairs = zip(results, _matching(cotangent, results, "cotangent"), strict=True)
-    seeds = [x.holding(e, given, "a cotangent") for x, given in pairs if is_real(x.memory)]
-    shadows = [crossing.filled(e, 0) for crossing in trace.inputs]
-    trace.emit(ops.REVERSE, [*shadows, *seeds])
-    gradients = trace.gradients(shadows)
-    assert is_sequence(gradients)
-    return tuple(gradients)
+    return trace.pulled_back([given for x, given in pairs if is_real(x.memory)])
 
 
 def _maker(kind: str, caller: Caller, e: Emitter, f: object, argnums: object = 0) -> object:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import FunctionType
 
 from fmatic.frontends.python.kernels import Axes, Core, KernelSource
 from fmatic.frontends.python.refusals import BadType
-from fmatic.ir.errors import Location
+from fmatic.ir.errors import CompileError, Location
 from fmatic.ir.records import entity
 
 Argnums = int | tuple[int, ...]
@@ -75,6 +75,69 @@ class Derivative:
             return Core(core.inputs, (*value, *(core.inputs[place] for place in places)))
         blocks = [output + core.inputs[place] for output in core.outputs for place in places]
         return Core(core.inputs, tuple(blocks))
+
+
+class Step:
+    """A function of a flat list of values, as the transforms of PyTorch and JAX make of a call."""
+
+    def __call__(self, *values: object) -> object:
+        raise CompileError("this call must be compiled, and fmatic cannot compile it here")
+
+
+@entity
+class Slot:
+    """Stands for one of a step's values, among the arguments of a call."""
+
+    place: int
+
+
+@entity
+class Applied(Step):
+    """A call, as a function of the values for its slots."""
+
+    function: object
+    args: tuple[object, ...]
+    kwargs: Mapping[str, object]
+
+    def arguments(self, values: Sequence[object]) -> tuple[tuple[object, ...], dict[str, object]]:
+        def filled(tree: object) -> object:
+            if not isinstance(tree, (tuple, list)):
+                return values[tree.place] if isinstance(tree, Slot) else tree
+            return getattr(tree, "_make", type(tree))(map(filled, tree))
+
+        return tuple(map(filled, self.args)), {name: filled(x) for name, x in self.kwargs.items()}
+
+
+@entity
+class Pullback(Step):
+    """From a cotangent for each real result, and then the values, to one for each of `places`."""
+
+    inner: Step
+    places: tuple[int, ...]
+    cotangents: int
+
+
+@entity
+class Pushforward(Step):
+    """From a tangent for each of `places`, and then the values, to one for each real result."""
+
+    inner: Step
+    places: tuple[int, ...]
+
+
+@entity
+class Mapped(Step):
+    """Runs along a new first axis of the values at `places`, and of every result."""
+
+    inner: Step
+    places: tuple[int, ...]
+
+
+@entity
+class Narrowed(Step):
+    """Converts results of 64 bits to 32."""
+
+    inner: Step
 
 
 def chosen_places(argnums: Argnums, count: int) -> Sequence[int]:

@@ -194,6 +194,24 @@ class Trace:
             Op(code, pointers, location=self.e.location, regions=(self.region,))
         )
 
+    def pushed_forward(self, tangents: Sequence[object]) -> dict[Crossing, Array]:
+        """Emits forward mode, from a tangent for each input to one for each output."""
+        pairs = zip(self.inputs, tangents, strict=True)
+        seeds = [crossing.holding(self.e, tangent, "a tangent") for crossing, tangent in pairs]
+        found = {crossing: crossing.blank(self.e) for crossing in self.outputs}
+        self.emit(ops.FORWARD, [*seeds, *found.values()])
+        return found
+
+    def pulled_back(self, cotangents: Sequence[object]) -> tuple[object, ...]:
+        """Emits reverse mode, from a cotangent for each output to one for each chosen argument."""
+        pairs = zip(self.outputs, cotangents, strict=True)
+        seeds = [crossing.holding(self.e, given, "a cotangent") for crossing, given in pairs]
+        shadows = [crossing.filled(self.e, 0) for crossing in self.inputs]
+        self.emit(ops.REVERSE, [*shadows, *seeds])
+        gradients = self.gradients(shadows)
+        assert is_sequence(gradients)
+        return tuple(gradients)
+
     def results(self, shadows: Mapping[Crossing, Array] | None = None) -> object:
         """What the function returned, or else the shadow of each of those."""
 

@@ -11,7 +11,7 @@ from types import FunctionType, MethodType
 from typing import TYPE_CHECKING
 
 from fmatic.frontends.python import callables, gufunc
-from fmatic.frontends.python.derivatives.request import Derivative
+from fmatic.frontends.python.derivatives.request import Derivative, Step
 from fmatic.frontends.python.dialects.declarations import MARK, of_dispatcher
 from fmatic.frontends.python.dialects.numba import Numba
 from fmatic.frontends.python.dialects.plain import PLAIN, Dialect
@@ -98,6 +98,8 @@ class Calls:
             return self.inline(function, args, named, self.e.flags)
         if isinstance(function, Derivative):
             return derivatives.call(self.call, self.e, function, *args, **named)
+        if isinstance(function, Step):
+            return derivatives.apply_step(self.call, self.e, function, *args)
         if isinstance(function, KernelSource):
             return self._kernel(function, args, named)
         for builtin, name in BY_METHOD if args and is_sequence(args[0]) else ():

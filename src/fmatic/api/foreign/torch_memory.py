@@ -1,0 +1,50 @@
+"""Between PyTorch's tensors on the CPU and NumPy's arrays, without a copy."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+import numpy as np
+import torch
+
+from fmatic.ir.signature import Element
+from fmatic.runtime.arrays import Array, dtype_of, element_of
+from fmatic.runtime.tensors import Opaque
+
+_LOWEST = 8  # address; NumPy takes null for no buffer
+ELEMENTS = {getattr(torch, element.numpy_name, None): element for element in Element}
+
+
+class _Memory(ctypes.c_char * (1 << 62)):  # type: ignore[misc]
+    """Every address as one buffer, which keeps a tensor alive. No other way to it is as quick."""
+
+    tensor: object
+
+
+def memory_of(tensor: Any) -> Array:
+    """`Tensor.numpy` would forbid for ever that the tensor is resized."""
+    if not tensor.is_cpu or (element := ELEMENTS.get(tensor.dtype)) is None:
+        raise Opaque(f"the memory of a tensor of {tensor.dtype} on {tensor.device} cannot be read")
+    dtype = dtype_of(element)
+    if not tensor.numel():
+        return np.empty(tensor.shape, dtype)
+    strides = None if tensor.is_contiguous() else [n * dtype.itemsize for n in tensor.stride()]
+    memory = _Memory.from_address(_LOWEST)
+    memory.tensor = tensor
+    return np.ndarray(tensor.shape, dtype, memory, tensor.data_ptr() - _LOWEST, strides)
+
+
+def readable(tensor: Any) -> Array:
+    """A view that no code can write through. A conjugated or negated view is copied."""
+    array = memory_of(tensor.resolve_conj().resolve_neg())
+    array.flags.writeable = False
+    return array
+
+
+def tensor_of(array: Array) -> Any:
+    if not array.flags.writeable or min(array.strides, default=0) < 0:
+        array = array.copy()
+    if element_of(array.dtype) is Element.bf16:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)

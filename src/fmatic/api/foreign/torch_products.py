@@ -1,0 +1,94 @@
+"""`einsum` and `matmul` as an operator. Their derivatives are products too."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from fmatic.api.call.callee import Callee, ProductConvention
+from fmatic.api.foreign.operations import Operation
+from fmatic.api.foreign.torch_operators import Operator, Places, Values
+from fmatic.frontends.einsum.subscripts import Subscripts, Term
+from fmatic.ir.known import Handle
+
+
+class ProductOperator(Operator):
+    def __init__(self, operation: Operation) -> None:
+        super().__init__(operation)
+        assert isinstance(operation.function.convention, ProductConvention)
+        self.convention = operation.function.convention
+
+    def _parts(self, values: Values) -> tuple[Subscripts, list[Any]]:
+        args, kwargs = self.operation.arguments(values)
+        try:
+            subscripts = self.convention.subscripts(args, kwargs)
+        except ValueError as error:
+            raise RuntimeError(f"no gradient can be passed where {error}") from None
+        return subscripts, [args[place] for place in self.convention.operand_places(args)]
+
+    def _numbers(self, values: Values) -> list[int]:
+        """Which of the operands each tensor is."""
+        return [n for n, x in enumerate(self._parts(values)[1]) if isinstance(x, torch.Tensor)]
+
+    def form(self, values: Values) -> object:
+        return values[0]
+
+    def empties(self, values: Values) -> list[Any]:
+        found = self.convention.counterpart(torch)(*self.operation.arguments(values)[0])
+        return [found.new_empty(found.shape, dtype=values[0].dtype)]
+
+    def pulled_back(self, values: Values, cotangents: Values, places: Places) -> Values:
+        einsum, numbers, parts = (
+            self.convention.einsum(),
+            self._numbers(values),
+            self._parts(values),
+        )
+        return [_gradient(einsum, *parts, numbers[place], *cotangents) for place in places]
+
+    def pushed_forward(self, values: Values, tangents: Values, places: Places) -> Values:
+        first, *others = (
+            self.results([*values[:place], tangent, *values[place + 1 :]])[0]
+            for place, tangent in zip(places, tangents, strict=True)
+        )
+        return [sum(others, first)]
+
+    def mapped(self, values: Values, places: Places) -> Values:
+        items = [x.new_empty(x.shape[1:]) if n in places else x for n, x in enumerate(values)]
+        self.empties([x.to("meta") if isinstance(x, torch.Tensor) else x for x in items])
+        subscripts, terms = self._parts(items)[0], list[Any]()
+        labels = [*dict.fromkeys(label for term in subscripts.inputs for label in term)]
+        for place, term in enumerate(subscripts.inputs):
+            terms += values[place], [...] * (place in places) + [*map(labels.index, term)]
+        return [self.convention.einsum()(*terms, [..., *map(labels.index, subscripts.output)])]
+
+
+def _gradient(
+    einsum: Callee, subscripts: Subscripts, operands: Sequence[Any], index: int, upstream: Any
+) -> Any:
+    """The upstream gradient, contracted with the conjugate of every other operand."""
+    operand, term = operands[index], subscripts.inputs[index]
+    factors = [(upstream, subscripts.output)]
+    for n, (other, labels) in enumerate(zip(operands, subscripts.inputs, strict=True)):
+        if n != index:
+            is_real = isinstance(other, Handle) and other.known.values.dtype.kind != "c"
+            factors.append((other if is_real else other.conj(), labels))
+    numbers = {x: n for n, x in enumerate(dict.fromkeys(x for _, t in factors for x in t))}
+    extents = dict(zip(term, operand.shape, strict=True))
+    # An axis of extent 1 was broadcast, and so is summed. Along an axis that no factor has, the
+    # gradient is the same everywhere.
+    kept = tuple(label for label, extent in extents.items() if label in numbers and extent != 1)
+
+    def sublist(labels: Term) -> list[int]:
+        return [numbers[label] for label in labels]
+
+    found = einsum(*(x for array, t in factors for x in (array, sublist(t))), sublist(kept))
+    found = found if operand.is_complex() else found.real
+    found = found.to(operand.dtype)[*(slice(None) if x in kept else None for x in extents), ...]
+    found = found.expand(tuple(extents.values()))
+    if len(extents) == len(term):
+        return found
+    grids = torch.meshgrid(*map(torch.arange, extents.values()), indexing="ij")
+    diagonal = tuple(grids[[*extents].index(label)] for label in term)
+    return torch.zeros_like(operand).index_put(diagonal, found)

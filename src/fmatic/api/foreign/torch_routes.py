@@ -1,0 +1,70 @@
+"""Which calls on plain tensors are left to the call entry."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from fmatic.api.call.callee import Arguments, Callee, Keywords
+from fmatic.api.call.host import Host
+from fmatic.api.call.request import Run
+from fmatic.api.foreign.library import leaves
+from fmatic.api.foreign.torch_memory import memory_of, tensor_of
+from fmatic.runtime.entry.routing import running_route
+from fmatic.runtime.entry.sources import Call, mapped
+from fmatic.runtime.entry.tensor_routing import TensorWriter
+
+_REPEATS = 3  # of a call, before it is worth a route
+_MOST_ROUTES = 24  # of one function, since a call of other shapes tries each in turn
+_MOST_COUNTED = 512
+
+_writer = partial(TensorWriter, torch, memory_of, lambda x: tensor_of(np.asarray(x)))
+
+
+class _Counts:
+    def __init__(self) -> None:
+        self.calls: Counter[Hashable] = Counter()
+        self.routes = 0
+
+
+def note_call(function: Callee, args: Arguments, kwargs: Keywords) -> None:
+    """This call has been served from the tensors' memory."""
+    counts = function.specialise(_Counts, _Counts)
+    if counts.routes >= _MOST_ROUTES or _is_watched():
+        return
+    if len(counts.calls) > _MOST_COUNTED:
+        counts.calls.clear()
+    counts.calls[key := tuple(map(_form, leaves(args, kwargs)))] += 1
+    if counts.calls[key] == _REPEATS:
+        counts.routes += 1
+        _add_route(function, args, kwargs)
+
+
+def _is_watched() -> bool:
+    """A route must not take any of these for the usual state of things."""
+    return bool(torch._C._is_any_autocast_enabled() or torch._C._are_functorch_transforms_active())
+
+
+def _form(value: Any) -> object:
+    if isinstance(value, torch.Tensor):
+        return type(value), value.dtype, value.shape, value.stride(), value.requires_grad
+    return value if isinstance(value, str) else type(value)
+
+
+def _add_route(function: Callee, args: Arguments, kwargs: Keywords) -> None:
+    view = partial(mapped, lambda x: memory_of(x) if isinstance(x, torch.Tensor) else x)
+    run = Host(function).decided(Call(view(args), {name: view(x) for name, x in kwargs.items()}))
+    if not isinstance(run, Run) or run.written or any(x.converter for x in run.operands):
+        return
+    code = run.routine.loaded
+    # A kernel's `finish` may make views of NumPy's arrays. A drop-in's takes tensors too.
+    if code is None or code.tuner or (code.finish and not function.convention):
+        return
+    sources, watches = [x.source for x in run.operands], [*run.routine.watches, *run.watches]
+    rest = sources, run.conditions, watches, function.examines_failures(code, kwargs), _writer
+    function.remember(lambda native: running_route(native, Call(args, kwargs), code, *rest))

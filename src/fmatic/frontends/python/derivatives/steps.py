@@ -1,0 +1,75 @@
+"""Translates what `request.Step` describes: a function from a flat list of values to another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+
+from fmatic.frontends.python import gufunc
+from fmatic.frontends.python.derivatives.request import (
+    Applied,
+    Mapped,
+    Narrowed,
+    Pullback,
+    Pushforward,
+    Step,
+)
+from fmatic.frontends.python.derivatives.trace import Trace, leaves, over_leaves
+from fmatic.frontends.python.numpy.creation import as_array, as_operand, in_type
+from fmatic.frontends.python.syntax.merges import Variables
+from fmatic.frontends.python.values.emitter import Emitter
+from fmatic.frontends.python.values.kinds import Array, Operand
+from fmatic.ir.signature import Element
+
+# Translates a call of a function, with these arguments and keywords.
+Caller = Callable[[object, Sequence[object], Mapping[str, object]], object]
+
+_NARROWER = {
+    Element.f64: Element.f32,
+    Element.c128: Element.c64,
+    Element.i64: Element.i32,
+    Element.u64: Element.u32,
+}
+
+
+def apply_step(caller: Caller, e: Emitter, step: Step, *values: object) -> object:
+    """Each result is an array, even one of no axes."""
+    results = _results(caller, e, step, values)
+    return over_leaves(lambda x: None if x is None else as_array(e, x), results)
+
+
+def _results(caller: Caller, e: Emitter, step: Step, values: Sequence[object]) -> object:
+    if isinstance(step, Applied):
+        return caller(step.function, *step.arguments(values))
+
+    assert isinstance(step, (Pullback, Pushforward, Mapped, Narrowed))
+
+    def inner(given: Sequence[object]) -> tuple[Operand, ...]:
+        found = leaves(_results(caller, e, step.inner, given))
+        return tuple(as_operand(e, x) for x in found if x is not None)
+
+    match step:
+        case Pullback(places=places, cotangents=count):
+            return Trace(e, inner, values[count:], places).pulled_back(values[:count])
+        case Pushforward(places=places):
+            trace = Trace(e, inner, values[len(places) :], places)
+            return tuple(trace.pushed_forward(values[: len(places)]).values())
+        case Mapped(places=places):
+            return _over_first_axes(e, inner, values, places)
+        case Narrowed():
+            return tuple(in_type(e, x, _NARROWER.get(x.element, x.element)) for x in inner(values))
+
+
+def _over_first_axes(
+    e: Emitter,
+    inner: Callable[[Sequence[object]], Sequence[Operand]],
+    values: Sequence[object],
+    places: Sequence[int],
+) -> tuple[Operand, ...]:
+    stacks: dict[str, Array] = {f"argument {n}": as_array(e, values[n]) for n in places}
+    axes = [tuple(f"{name}, {n}" for n in range(1, x.rank)) for name, x in stacks.items()]
+
+    def of_item(variables: Variables) -> Sequence[Operand]:
+        items = dict(zip(places, variables.values(), strict=True))
+        return inner([items.get(n, x) for n, x in enumerate(values)])
+
+    return tuple(gufunc.over_stacks(e, axes, of_item, {**stacks}, gufunc.Sizes(e)))
