@@ -29,6 +29,7 @@ from tests.harness.random_loop_kernels import EXTENTS, random_loop_kernel
 from tests.harness.random_mlir import random_generic, random_vector_code
 from tests.harness.random_number_kernels import check_numbers, random_number_kernel
 from tests.harness.random_row_kernels import random_row_kernel
+from tests.harness.random_smooth_kernels import check_smooth_kernel, random_smooth_kernel
 from tests.harness.random_view_kernels import random_view_kernel
 from tests.harness.running import compiled
 from tests.harness.wasm import Pair
@@ -175,6 +176,12 @@ def view_kernel(seed, machine):
         text,
         lambda variant: relocated(arguments(variant), partial(guarded_bytes, side=machine.side)),
     )
+
+
+def derivative(seed, machine):
+    text, *arguments = random_smooth_kernel(seed)
+    print(text)
+    check_smooth_kernel(text, *arguments)
 
 
 def _is_real(value):
@@ -324,6 +331,7 @@ KINDS = {
     "mixed-kernel": (mixed_kernel, 1, "cpus"),
     "number-kernel": (number_kernel, 4, "cpus"),
     "view-kernel": (view_kernel, 4, "host"),
+    "derivative": (derivative, 1, "host"),
     "mlir-generic": (partial(_mlir, random_generic), 6, "all"),
     "mlir-vector": (partial(_mlir, random_vector_code), 3, "cpus"),
     "llvm-loops": (c_loops, 4, "cpus"),

@@ -109,6 +109,15 @@ def test_a_pullback_sums_over_broadcast_axes_and_keeps_its_primals():
     assert_allclose(pullback(np.ones(9))[0], expected)
 
 
+def test_a_kernel_with_an_output_parameter():
+    @fm.kernel(signature="(n)->()")
+    def cubes(x, total):
+        total[0] = (x**3).sum()
+
+    x = sample(9, 4)
+    assert_allclose(fm.grad(cubes)(x), 3 * x**2)
+
+
 def test_stop_gradient():
     assert fm.grad(lambda x: x * fm.stop_gradient(x))(3.0) == 3
     assert fm.hessian(lambda x: x * fm.stop_gradient(x))(3.0) == 0

@@ -100,17 +100,21 @@ def _kernel_for(kind: str, f: Function, argnums: Argnums) -> Kernel[..., Any]:
     derivative = Derivative.of(kind, f, argnums)
     if not callable(f):
         raise TypeError(f"`{kind}` takes a kernel or a function, not {type(f).__name__}")
+    written = f.core.written if isinstance(f, KernelSource) and f.core else ()
     core, text = derivative.core, None
     if core:
         text = "->".join(",".join(map(spelt, side)) for side in (core.inputs, core.outputs))
-    return _OnlyCompiled(_calling(derivative, plain, kind), text)
+    return _OnlyCompiled(_calling(derivative, plain, kind, written), text)
 
 
-def _calling(derivative: Derivative, model: Function, kind: str) -> FunctionType:
-    """A function with the parameters of `model`, which passes them on to `derivative`."""
+def _calling(
+    derivative: Derivative, model: Function, kind: str, written: Sequence[str]
+) -> FunctionType:
+    """A function that passes on the parameters of `model`, but for its `written` outputs."""
     parameters = [Parameter("args", Parameter.VAR_POSITIONAL)]
     if isinstance(model, FunctionType):
-        parameters = [*signature(model, follow_wrapped=False).parameters.values()]
+        every = signature(model, follow_wrapped=False).parameters.values()
+        parameters = [parameter for parameter in every if parameter.name not in written]
     bare = [Parameter(parameter.name, parameter.kind) for parameter in parameters]
     passed = [f"{x.name}={x.name}" if x.kind is x.KEYWORD_ONLY else str(x) for x in bare]
     own = getattr(model, "__name__", "")
