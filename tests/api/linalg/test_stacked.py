@@ -67,6 +67,9 @@ def test_what_only_numpy_takes_is_numpys():
     "call",
     [
         lambda la: la.inv(sample(4, 2, 3)),
+        lambda la: la.matrix_power(sample(2, 1), 1),
+        lambda la: la.det(sample(1, 3)),
+        lambda la: la.solve(A[0], sample(1)),
         lambda la: la.det(sample(3)),
         lambda la: la.det(),
         lambda la: la.inv(A.astype("f2")),

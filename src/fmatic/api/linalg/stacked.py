@@ -82,7 +82,7 @@ class _Convention(Convention):
 
 
 class _Doubt(LinAlgError):
-    """Compiled code has failed for some item. Whether that is an error is for NumPy to say."""
+    """Compiled code has refused an item or a shape. Which error that is, if any, NumPy says."""
 
 
 class Stacked(DropIn):
@@ -147,7 +147,7 @@ class Stacked(DropIn):
         if kind := self.convention.result_kind(args, kwargs):
             run.routine.finish = partial(tuple.__new__, kind)
         if not device.is_gpu:
-            run.routine.errors = {LinAlgError.__name__: _Doubt}
+            run.routine.errors = {LinAlgError.__name__: _Doubt, ValueError.__name__: _Doubt}
         return run
 
     def _obstacle(self, options: Options, device: Device) -> str:
