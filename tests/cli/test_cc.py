@@ -180,6 +180,16 @@ def test_variables_that_only_their_section_leads_to_are_kept():
     assert outcome("./a.out")[0] == 20
 
 
+@pytest.mark.parametrize(
+    ("attribute", "cause"),
+    [('section("hooks")', "section"), ("aligned(128)", "alignment"), ('section(".text.hot")', "")],
+)
+def test_a_function_is_never_quietly_put_elsewhere(attribute, cause, capfd):
+    Path("f.c").write_text(f"__attribute__(({attribute})) int f(void) {{ return 1; }}")
+    assert main(["cc", "-c", "f.c"]) == bool(cause)
+    assert cause in capfd.readouterr().err
+
+
 def test_a_dash_names_the_standard_output(capfd):
     Path("f.c").write_text("int answer(void) { return 42; }")
     assert main(["cc", "-S", "f.c", "-o", "-"]) == 0

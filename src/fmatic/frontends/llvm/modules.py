@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -19,6 +20,8 @@ from fmatic.ir.errors import CompileError, Location
 from fmatic.ir.signature import Program
 
 _DISCARDABLE = "internal", "private", "available_externally"
+_ALIGNMENT = re.compile(r" align (\d+)")
+_MOST_ALIGNED = 64  # bytes, which every function is
 
 
 def program(listing: Listing, name: str, use: Use) -> Program:
@@ -57,7 +60,18 @@ def whole_file(listing: Listing, use: Use) -> ObjectFile:
     if not names and not starts and not ends:
         return part_of_file(listing, [x for x, f in listing.functions.items() if f.lines], use)
     found = object_file(listing, [*names, *(x.name for x in (*starts, *ends))], use)
+    for name in found.module.functions.keys() & listing.functions.keys():
+        _require_usual_place(listing, name)
     return replace(found, constructors=starts, destructors=ends)
+
+
+def _require_usual_place(listing: Listing, name: str) -> None:
+    """All code lies in one section. A name such as `.text.hot` is only advice to the linker."""
+    trailer = listing.functions[name].header.rpartition(")")[2]
+    section, alignment = re.search(r' section "(?!\.text)', trailer), _ALIGNMENT.search(trailer)
+    if section or (alignment and int(alignment[1]) > _MOST_ALIGNED):
+        what = "a section of its own" if section else f"an alignment of over {_MOST_ALIGNED} bytes"
+        raise CompileError(f"a function with {what} is not supported", listing.location(name))
 
 
 def part_of_file(listing: Listing, names: Sequence[str], use: Use) -> ObjectFile:
