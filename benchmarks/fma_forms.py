@@ -90,10 +90,14 @@ def function_text(name, form, element, lanes, flags):
 def cases(sizes):
     for (element, item), size, flags in product((("float", 4), ("double", 8)), sizes, FLAGS):
         for form in FORMS + VECTOR_FORMS * (size > 1):
-            # llc drops a zero's sign here without being allowed to.
-            is_signed = form.startswith(("-fma", "-(a * b +")) and "nsz" not in flags
-            if not is_signed or flags == "fast":
-                yield form, element, max(size // item, 1), flags
+            yield form, element, max(size // item, 1), flags
+
+
+def drops_a_sign(form, flags, code):
+    """Whether it folds the negation of a sum into an FMA, which changes a zero and needs `nsz`."""
+    is_signed = form.startswith(("-fma", "-(a * b +")) and "nsz" not in flags and flags != "fast"
+    results = [line for line in code.split("\n") if not re.match("v?mov", line)]
+    return is_signed and not re.match("fneg|vxor|vpxor", results[-1])
 
 
 def bodies(assembly):
@@ -149,9 +153,11 @@ def measure_fma_forms(settings):
         return
     for cpu, (_, sizes) in CPUS.items():
         chosen, rows = list(cases(sizes))[:: 7 if settings.quick else 1], {}
-        for (form, element, lanes, flags), (*_, ours, theirs) in zip(
+        for (form, element, lanes, flags), (_, code, ours, theirs) in zip(
             chosen, compared(cpu, chosen), strict=True
         ):
+            if drops_a_sign(form, flags, code):
+                continue
             for measure, count in ours.items():
                 name = f"{cpu} {measure}: {form} ({lanes} x {element} {flags})"
                 row = Cycles(name, count, {"llc": theirs[measure]})

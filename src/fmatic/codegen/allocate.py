@@ -77,6 +77,7 @@ class _Allocator:
         self.where: dict[Reg, int] = {}
         self.taken = 0
         self.reserved = 0
+        self.awaited = 0  # places that later values wish for
         self.last: dict[Reg, int] = {}
         self.loads: dict[Reg, Inst] | None = None
 
@@ -91,8 +92,9 @@ class _Allocator:
         for reg in self.kept[block.loop]:
             last.pop(reg, None)
         where = self.where
+        awaited = {} if block.loop else _look_ahead(block, last)
         for at, inst in enumerate(block.insts):
-            self.at = at
+            self.at, self.awaited = at, awaited.get(at, 0)
             if inst.fixed:
                 self.obey(inst, inst.fixed)
                 continue
@@ -188,6 +190,7 @@ class _Allocator:
     def pick(self, reg: Reg, free: int) -> int:
         free = free & _wish(reg) or free & ~self.reserved or free
         free = free & (self.touched | ~self.preserved) or free
+        free = free & ~self.awaited or free
         return (free & -free).bit_length() - 1
 
     def claim(self, reg: Reg, pinned: int = 0) -> int:
@@ -408,6 +411,25 @@ def _reloadable(block: Block, last: dict[Reg, int]) -> dict[Reg, Inst]:
         if is_load and reg in last and is_alone and reach.allows(inst, last[reg]):
             loads[reg] = inst
     return loads
+
+
+def _look_ahead(block: Block, last: dict[Reg, int]) -> dict[int, int]:
+    """By position, the places that are wished for from there to the next call.
+
+    An operand that a result may overwrite takes on that result's wish.
+    """
+    awaited, places = {}, 0
+    for at, inst in reversed(list(enumerate(block.insts))):
+        if inst.fixed:
+            places = 0
+            continue
+        if inst.result and (wish := inst.result.wish):
+            places |= wish
+            for operand in (inst.uses[tie] for tie in inst.ties()):
+                if last.get(operand) == at and not (operand.constant or _wish(operand)):
+                    operand.wish = wish
+        awaited[at] = places
+    return awaited
 
 
 def _wish(reg: Reg) -> int:

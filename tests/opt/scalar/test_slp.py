@@ -18,6 +18,7 @@ from tests.harness.clang import load_text
 from tests.harness.running import run_program
 
 COMPLEX = VECTOR_FORMS[-1]
+TWO_PRODUCTS = "alternate(a * b - c * d, a * b + c * d)"
 FOUR = vector(F32, 4)
 # A complex product as a loop vectoriser writes it, on separated parts.
 SEPARATED = """
@@ -45,6 +46,12 @@ def text_of(form, flags, name="f"):
     ("form", "flags", "cpu", "wanted", "count"),
     [
         ("alternate(a - c, a + c)", "", "skylake", "vaddsubps", 1),
+        (TWO_PRODUCTS, "", "znver4", "vaddsubps", 1),
+        ("alternate(a - c, a + c)", "", "neoverse-n1", "adrp", 0),
+        ("alternate(a - c, a + c)", "", "neoverse-n1", "trn2", 1),
+        ("-a * b - c", "contract nsz", "neoverse-n1", "mov", 0),
+        ("-a * b - c", "contract", "neoverse-n1", "fmls", 1),
+        ("a * b + c * d + a", "fast", "neoverse-n1", "mov", 0),
         ("alternate(a * b - c, a * b + c)", "", "skylake", "vfm", 0),
         ("alternate(a * b - c, a * b + c)", "contract", "znver4", "vfmaddsub", 1),
         ("alternate(c + a * b, a * b - c)", "contract", "skylake", "vfmsubadd", 1),
@@ -62,16 +69,37 @@ def test_the_instruction_for_a_form(form, flags, cpu, wanted, count, tmp_path):
     assert function.asm.count(f"\t{wanted}") == count
 
 
+def test_a_loop_keeps_the_signs_for_one_fma(tmp_path):
+    text = (
+        function_text("step", "alternate(a - c, a + c)", "float", 4, "")
+        + """
+    define T @f(T %c, i64 %count) {
+      br label %loop
+    loop:
+      %i = phi i64 [0, %0], [%next, %loop]
+      %a = phi T [%c, %0], [%sum, %loop]
+      %sum = call T @step(T %a, T %a, T %c, T %c)
+      %next = add i64 %i, 1
+      %done = icmp eq i64 %next, %count
+      br i1 %done, label %end, label %loop
+    end:
+      ret T %sum
+    }""".replace("T", "<4 x float>")
+    )
+    asm = load_text(tmp_path, text, target="neoverse-n1")["f"].asm
+    assert "\tfmla" in asm and "\tfsub" not in asm
+
+
 def test_a_negated_product_is_one_instruction_on_arm(tmp_path):
     text = function_text("f", "-(a * b)", "double", 1, "")
     assert "fnmul" in load_text(tmp_path, text, target="aarch64")["f"].asm
 
 
-@pytest.mark.parametrize("cpu", ["x86-64-v3", "neoverse-v2"])
+@pytest.mark.parametrize("cpu", ["x86-64-v3", "x86-64-v4", "neoverse-n1", "neoverse-v2"])
 @pytest.mark.parametrize("flags", ["", "fast"])
 def test_every_form_has_its_value(cpu, flags, tmp_path):
     """On whole numbers, which nothing rounds."""
-    forms = [*FORMS[::2], *VECTOR_FORMS, "separated"]
+    forms = [*FORMS[::2], *VECTOR_FORMS, TWO_PRODUCTS, "-a * b - c", "separated"]
     text = "".join(text_of(form, flags, f"f{n}") for n, form in enumerate(forms))
     unit = load_text(tmp_path, text).unit
     arguments = list(np.random.default_rng(0).integers(-9, 9, (4, 4)).astype("f4"))

@@ -105,6 +105,12 @@ NEGATIONS = Rules(
     ]
 )
 
+# A gain where an FMA cannot negate its addend, and may overwrite `c`.
+LATE_NEGATIONS = Rules(
+    Rule(f"{code}-negated", Node(code, fneg(a), b, fneg(c)), fneg(Node(code, a, b, c)), NSZ)
+    for code in FUSED
+)
+
 # A gain where nothing else uses the sum. The FMA would turn 0 * inf into NaN, and -0 into +0.
 DISTRIBUTIONS = Rules(
     Rule(f"({name}) * y", fmul(factor, y), fma(scale, y, addend), CONTRACT | NINF | NSZ)

@@ -19,6 +19,7 @@ from fmatic.ir import ops, remarks
 from fmatic.ir.core import Constant, Flags, Function, Op, Region, Value
 from fmatic.ir.fold import fold
 from fmatic.ir.ops import Effect
+from fmatic.ir.types import Type
 from fmatic.late import Late
 from fmatic.machine.cost import Work, cost
 from fmatic.machine.cpu import Kind
@@ -108,6 +109,8 @@ class _Settler:
         folded = fold(op)
         if folded is not None:
             return folded
+        if late := self.negate_last(op):
+            return late
         self.uses.update(op.operands)
         self.place(op)
         return op.result
@@ -147,6 +150,18 @@ class _Settler:
         for match in relaxed.RECIPROCALS.allowed(op) if op.code is ops.FDIV else ():
             if self.shares_reciprocal(*op.operands):
                 return match.build(self.emit)
+        return self.negate_last(op)
+
+    def overwrites_addend(self, type: Type) -> bool:
+        """NEON's FMA of vectors does, and cannot negate it."""
+        return "neon" in self.cpu.features and type.lanes > 1
+
+    def negate_last(self, op: Op) -> Value | None:
+        if op.code in relaxed.FUSED and self.overwrites_addend(op.result.type):
+            for match in relaxed.LATE_NEGATIONS.allowed(op):
+                addend = match[relaxed.c]
+                if len(self.users[addend]) == 1 and self.loop_of.get(addend) is self.loop:
+                    return match.build(self.emit)
         return None
 
     def shares_reciprocal(self, dividend: Value, divisor: Value) -> bool:
@@ -175,9 +190,9 @@ class _Settler:
         return None if chosen is None else chosen.build(self.emit)
 
     def pays_for_sign(self, match: Match) -> bool:
-        """Whether it makes an FMA with a negated addend, which NEON has only for scalars."""
+        """Whether it makes an FMA with a negated addend, where that takes an instruction."""
         made = match.rule.replacement
-        if "neon" not in self.cpu.features or match.type.lanes == 1 or not isinstance(made, Node):
+        if not self.overwrites_addend(match.type) or not isinstance(made, Node):
             return False
         addend = made.operands[-1]
         if (
@@ -202,8 +217,13 @@ class _Settler:
             fused, apart = Work(), Work()
             fused.add([Kind.FMA], times=sums + (sums < len(users)))
             apart.add([Kind.FMA] + [Kind.FADD] * sums)
+            if self.overwrites_addend(match.type):  # each FMA may need a negation or a copy
+                fused.add([Kind.LOGIC], times=sum(map(self.shares_term, users)))
             self.repeats[product] = cost(fused, self.cpu).cycles <= cost(apart, self.cpu).cycles
         return self.repeats[product]
+
+    def shares_term(self, sum: Op) -> bool:
+        return sum.code in _SUMS and all(len(self.users[term]) > 1 for term in sum.operands)
 
     def final_users(self, value: Value) -> list[Op]:
         """The users of `value`, looking through negations and conversions."""
@@ -224,6 +244,8 @@ class _Settler:
             chain = chains.find_chain(op, side, self.is_private)
             if chain is None:
                 continue
+            if self.overwrites_addend(op.result.type) and self.uses[chain.addend] > 1:
+                continue  # a copy would take the sum's place
             products = sorted(chain.products, key=lambda p: self.latest(p[0].operands[:2]))
             ready = self.ready[chain.addend]
             for product, _ in products:

@@ -26,11 +26,13 @@ from fmatic.ir.core import (
     constant_from_bytes,
 )
 from fmatic.ir.types import F32, F64, Type
+from fmatic.machine.patterns import negates_even_lanes, produced_by
 from fmatic.machine.target import Target
 from fmatic.opt.rules.pattern import shared_flags
 
 _DEEPEST = 4  # operations on one lane
 _MOST_LANES = 32
+_LOAD = 3  # operations that take as long as the wait for a constant, where no loop keeps it
 _FAMILIES = {code: code for code in (ops.FADD, ops.FMUL, ops.FMA, ops.FMULADD)} | {
     ops.FSUB: ops.FADD
 }
@@ -58,12 +60,19 @@ def pack_lanes(function: Function, target: Target) -> bool:
     for op in everything:
         for operand in op.operands:
             users[operand].append(op)
+    loops = (op for op in everything if op.code is ops.FOR or op.code is ops.LOOP)
+    repeated: set[Op] = set()
+    for loop in loops:
+        if loop not in repeated:
+            repeated.update(loop.regions[0].walk())
     changed = False
     for region in (function.body, *(inner for op in everything for inner in op.regions)):
         here, old, region.ops = set(region.ops), region.ops, []
         for op in old:
             if _is_root(op, users):
-                packed = _Packer(op, target, here).packed(users)
+                # Ordered sums must fuse alike inside a loop and outside.
+                wait = 0 if function.ordered_sums or op in repeated else _LOAD
+                packed = _Packer(op, target, here).packed(users, wait)
                 region.ops += packed
                 changed |= bool(packed)
             region.ops.append(op)
@@ -88,8 +97,9 @@ class _Packer:
         self.passed: dict[Op, None] = {}
         self.flags = ~Flags.NSW  # those of all the arithmetic so far
         self.free = 0  # operations that the target takes into a fused one
+        self.loads_signs = False
 
-    def packed(self, users: dict[Value, list[Op]]) -> list[Op]:
+    def packed(self, users: dict[Value, list[Op]], wait: int) -> list[Op]:
         """If they cost no more than those that they replace. `root` then only blends."""
         root, count = self.root, self.type.lanes
         wanted = [at for at in range(count) if root.code is ops.INSERT or root.attr[at] >= 0]
@@ -114,7 +124,7 @@ class _Packer:
                 break
             dead |= more
         price = sum(map(self._weight, self.b.region.ops)) + (
-            bool(fixed) - self.free
+            bool(fixed) - self.free + wait * self.loads_signs
         ) * self._weight(root)
         if price > sum(map(self._weight, dead)):
             return []
@@ -158,6 +168,7 @@ class _Packer:
         if family is not ops.FMUL and True in signs:
             plain = self._vector(_unsigned(lanes), depth)
             if False in signs:
+                self.loads_signs |= not self.free
                 return self.b.apply(ops.FMUL, plain, self._signs(lanes), flags=self.flags)
             return self.b.apply(ops.FNEG, plain, flags=self.flags)
         if family is None:
@@ -168,13 +179,30 @@ class _Packer:
         if family is ops.FADD:
             first, second = sorted(operands, key=_is_mixed)
             if _is_mixed(second):
+                fuses = Flags.CONTRACT in flags and any(map(_are_products, operands))
+                self.loads_signs |= not (
+                    self._fuses_signs(second) if fuses else self._adds_and_subtracts(second)
+                )
                 factors = self._vector(_unsigned(second), depth - 1), self._signs(second)
                 return self.b.apply(ops.FMA, *factors, self._vector(first, depth - 1), flags=flags)
         if family in (ops.FMA, ops.FMULADD) and _is_mixed(operands[2]):
-            self.free += (
-                self.target.architecture == "x86-64" or "complxnum" in self.target.cpu.features
-            )
+            self.free += self._fuses_signs(operands[2])
         return self.b.apply(family, *(self._vector(x, depth - 1) for x in operands), flags=flags)
+
+    def _fuses_signs(self, addend: Lanes) -> bool:
+        """`vfmaddsub` takes those of any addend, and `fcmla` those of a product of moved lanes."""
+        if self.target.architecture == "x86-64":
+            return True
+        if "complxnum" not in self.target.cpu.features or not _are_products(addend):
+            return False
+        factors = (x.op for lane in addend.values() if (op := lane.value.op) for x in op.operands)
+        return any(op and op.code in (ops.SHUFFLE, ops.EXTRACT) for op in factors)
+
+    def _adds_and_subtracts(self, term: Lanes) -> bool:
+        """Whether `vaddsub` has these signs. It has no form for 64 bytes."""
+        size = min(self.type.size, self.target.vector_sizes[-1])
+        is_x86 = self.target.architecture == "x86-64"
+        return is_x86 and size <= 32 and bool(negates_even_lanes(self._signs(term)))
 
     def _signs(self, lanes: Lanes) -> Value:
         """A lane that may be anything continues any alternation."""
@@ -234,6 +262,10 @@ class _Packer:
 
 def _unsigned(lanes: Lanes) -> Lanes:
     return {at: lane._replace(negated=False) for at, lane in lanes.items()}
+
+
+def _are_products(lanes: Lanes) -> bool:
+    return all(produced_by(lane.value, ops.FMUL) for lane in lanes.values())
 
 
 def _is_mixed(lanes: Lanes) -> bool:

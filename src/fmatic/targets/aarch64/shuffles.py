@@ -38,6 +38,11 @@ class _Plan(NamedTuple):
     insertions: list[tuple[int, int]]  # each lane that `start` has wrong, and its pick
 
 
+def _turned(n: int) -> list[int]:
+    """Each half of `n` lanes, backwards."""
+    return [i ^ n // 2 - 1 for i in range(n)]
+
+
 def _shapes(lane: int) -> Iterator[tuple[str, int, list[int]]]:
     """Each instruction, the number of its operands, and what it picks from them."""
     n, shape, f = 16 // lane, arrangement(lane), LETTERS[lane]
@@ -45,7 +50,7 @@ def _shapes(lane: int) -> Iterator[tuple[str, int, list[int]]]:
     for at in range(n):
         yield f"dup v=.{shape}, v0.{f}[{at}]", 1, [at] * n
     if lane < 8:
-        yield f"rev64 v=.{shape}, v0.{shape}", 1, [i ^ n // 2 - 1 for i in range(n)]
+        yield f"rev64 v=.{shape}, v0.{shape}", 1, _turned(n)
     for part in (0, 1):
         operands = f"{part + 1} v=.{shape}, v0.{shape}, v1.{shape}"
         yield f"zip{operands}", 2, [(part * n + i) // 2 + i % 2 * n for i in range(n)]
@@ -87,6 +92,13 @@ def shuffled(s: ArmState, a: Reg, b: Reg, lane: int, picks: Sequence[int]) -> Re
     plan = _plan(lane, whole)
     if plan is None:
         return _looked_up(s, sources, views(8 * lane, whole)[8])
+    if len(plan.insertions) > 1 and lane < 8:
+        # Reversing one operand's lanes first may leave a fixed pattern, which overwrites nothing.
+        for side in (0, 1):
+            turned = tuple([_turned(n)[p % n] + side * n if p // n == side else p for p in whole])
+            if (rest := _plan(lane, turned)) and rest.steps + 1 < plan.steps:
+                other = shuffled(s, sources[side], sources[side], lane, _turned(n))
+                return shuffled(s, *((a, other) if side else (other, b)), lane, turned)
     regs = [sources[side] for side in plan.start.sources]
     reg = s.emit(_fixed(plan.lane, plan.start.template), *regs) if plan.start.template else regs[0]
     for at, pick in plan.insertions:

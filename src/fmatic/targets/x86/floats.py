@@ -8,12 +8,13 @@ from fmatic.ir import ops
 from fmatic.ir.core import Op, Value, constant
 from fmatic.ir.types import F16, F32, F64, Type
 from fmatic.machine.cpu import Kind
-from fmatic.machine.instructions import Form, Reg
+from fmatic.machine.instructions import BANK_SIZE, NOWHERE, Form, Inst, Reg
 from fmatic.machine.patterns import alternating, negates_even_lanes, produced_by, signed
 from fmatic.machine.selection import UnsupportedError
 from fmatic.targets.x86.conditions import Test, as_bool, comparison
 from fmatic.targets.x86.forms import LANE_LETTERS, Isa, float_suffix, letter, packed_suffix
 from fmatic.targets.x86.selector import X86State
+from fmatic.targets.x86.templates import X86Form
 
 _ARITHMETIC = {
     ops.FADD: ("vadd", Kind.FADD),
@@ -65,7 +66,7 @@ def _fma_form(isa: Isa, type: Type, name: str) -> Form:
 def _fma(s: X86State, op: Op) -> Reg:
     (a, minus_a), (b, minus_b), (c, minus_c) = map(signed, op.operands)
     if minus_a == minus_b and not minus_c:
-        if negates_even_lanes(b) and not s.isa.evex:  # AVX-512 has no such instruction
+        if negates_even_lanes(b) and not s.isa.evex:  # else see `drop_signs`
             form: Form = s.isa.lanewise("vaddsub" + float_suffix(a.type), a.type.size, Kind.FADD)
             return s.emit(form, s.reg(c), s.reg(a))
         if found := _alternating_addend(s, c):
@@ -73,6 +74,23 @@ def _fma(s: X86State, op: Op) -> Reg:
             return s.emit(form, s.reg(a), s.reg(b), found[0])
     name = f"vf{'n' * (minus_a != minus_b)}m{'sub' if minus_c else 'add'}"
     return s.emit(_fma_form(s.isa, a.type, name), s.reg(a), s.reg(b), s.reg(c))
+
+
+def drop_signs(isa: Isa, inst: Inst) -> None:
+    """Makes a `vaddsub` of an FMA that reads its signs from memory, if VEX has its registers."""
+    op = inst.op
+    if inst.folded != 1 or op is None or op.code is not ops.FMA:
+        return
+    type = op.result.type
+    if (
+        inst.form is _fma_form(isa, type, "vfmadd")
+        and type.size <= 32
+        and negates_even_lanes(op.operands[1])
+        and all(place % BANK_SIZE < 16 for place in (inst.place, *inst.places))
+    ):
+        v = letter(type.size)
+        inst.form = X86Form(f"vaddsub{float_suffix(type)} {v}= {v}1 {v}0", (Kind.FADD,), evex=False)
+        inst.address, inst.folded, inst.reloaded = None, NOWHERE, None
 
 
 def _alternating_addend(s: X86State, value: Value) -> tuple[Reg, bool] | None:

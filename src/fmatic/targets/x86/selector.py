@@ -85,13 +85,15 @@ class X86State(Selector):
 
     def vector(self, data: bytes, element: int = 4) -> Reg:
         """`element` is the size of a lane, which an embedded broadcast must match."""
-        data = data.ljust(16, b"\0")
+        width, data = len(data), data.ljust(16, b"\0")
         if not any(data):
             return self._shared(VECTOR, data, self.form("vxorps x= x= x=", Kind.MOVE))
         if self.isa.evex and element >= 4 and data == data[:element] * (len(data) // element):
             return self._shared(
                 VECTOR, data, self.isa.broadcast(element, len(data)), data[:element]
             )
+        if width == element >= 4:
+            return self._shared(VECTOR, data, self.isa.load(VECTOR, width), data[:width])
         return self._shared(VECTOR, data, self.isa.load(VECTOR, len(data)), data)
 
     def repeated(self, number: int, bits: int, size: int) -> Reg:

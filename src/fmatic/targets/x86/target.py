@@ -16,6 +16,7 @@ from fmatic.machine.instructions import MASK, VECTOR, Form, mask_of, places_of
 from fmatic.machine.routine import Routine
 from fmatic.machine.selection import Selector
 from fmatic.targets.x86.cpus import WINDOWS_ABI
+from fmatic.targets.x86.floats import drop_signs
 from fmatic.targets.x86.forms import (
     R8,
     R9,
@@ -78,6 +79,8 @@ class X86Target(CpuTarget):
         return self.isa.store(bank, size)
 
     def assemble(self, routines: Sequence[Routine], sites: tuple[Site, ...]) -> MachineCode:
+        for inst in (inst for r in routines for block in r.blocks for inst in block.insts):
+            drop_signs(self.isa, inst)
         preserved = self.convention.preserved
         image = Image({r.name: self.framing(r, self.isa, preserved).lines() for r in routines})
         exported = {routine.name for routine in routines if routine.exported}
