@@ -108,6 +108,8 @@ class Scheduler:
 
     def replay(self, steps: Steps) -> Plan:
         """Builds the plan that has the numbers of these steps, and then holds it to all of them."""
+        if steps == self.steps(usual := self.propose()):
+            return usual
         binds = {step.to: step for step in _only(Bind, steps)}
         for bind in (binds[to] for to in ("blocks", "threads") if to in binds):
             is_legal = 0 < bind.count <= MOST_THREADS and not bind.count % WARP
@@ -179,8 +181,10 @@ class Scheduler:
     def _check(self, plan: Points, numbers: Sequence[int], bind: Bind | None) -> None:
         group, points = plan.group, prod(axis.unroll for axis in plan.axes)
         require(min(numbers, default=1) > 0, None, "a size must be positive")
-        size = points * max(plan.unrolls.values(), default=1) * unrolled_size(self.work.body)
-        is_small = size <= MOST_UNROLLED or (points == 1 and not plan.unrolls)
+        # The writer leaves any loop rolled that would not fit, but for the shared ones.
+        size = sum(op.code is not ops.ELEMENT for op in walk(self.work.body))
+        size += sum(n * unrolled_size(x.regions[0].ops) for x, n in plan.unrolls.items() if n > 1)
+        is_small = points * size <= MOST_UNROLLED or points == max([1, *plan.unrolls.values()]) == 1
         require(is_small, None, f"a thread may have {MOST_UNROLLED} operations")
         is_whole = plan.is_flat or prod(axis.threads for axis in plan.axes) == plan.threads
         require(is_whole, bind, "the splits must share out all the threads of a block")
