@@ -109,6 +109,22 @@ def test_transforms_compose():
             assert_allclose(*pair, rtol=1e-4, atol=1e-5)
 
 
+def test_a_gradient_through_shard_map():
+    mesh = jax.sharding.Mesh(np.array(jax.devices("cpu")[:1]), ("items",))
+
+    def total(a, by):
+        return jax.lax.psum(traced_and_scaled(a, by=by)[1].sum(), "items")
+
+    sharded = jax.shard_map(total, mesh=mesh, in_specs=(jax.P("items"), jax.P()), out_specs=jax.P())
+    along_a, along_by = jax.jit(jax.grad(sharded, (0, 1)))(A, 2.0)
+    assert (along_a == 2).all() and np.isclose(along_by, A.sum())
+
+
+def test_an_unused_result_adds_nothing_to_a_gradient():
+    both = fm.kernel(lambda x: (x > 0, np.sqrt(x), 2 * x))
+    assert jax.grad(lambda x: both(x)[2])(0.0) == 2
+
+
 TABLE = np.array([1.0, 2.0, 4.0])
 
 

@@ -65,6 +65,12 @@ def test_transforms_compose(pair):
         close(*map(transform, pair))
 
 
+def test_an_unused_result_adds_nothing_to_a_gradient():
+    a = torch.eye(2, dtype=torch.float64, requires_grad=True)
+    fm.linalg.eigh(a).eigenvalues.sum().backward()
+    close(a.grad, a.detach())
+
+
 def test_arguments_of_every_kind():
     @fm.kernel
     def mixed(pair, table, items, n, name):

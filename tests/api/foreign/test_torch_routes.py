@@ -29,6 +29,8 @@ def weighed(x, weights, by):
 def test_each_kind_of_result():
     close(routed(fm.matmul, A, A.T), A @ A.T)
     close(routed(fm.einsum, "ij,ij", A, A), (A * A).sum())
+    for labels, expected in ([0, 1], A * A), ([1, 0], A * A.T):
+        close(routed(fm.einsum, A, [0, 1], A, labels, [0, 1]), expected)
     close(routed(fm.linalg.slogdet, A).logabsdet, torch.linalg.slogdet(A).logabsdet)
     close(routed(weighed, A.T, np.ones(3), by=2.0), (2 * A.T, A.sum(), 3))
     close(weighed(A.T, np.full(3, 2.0), by=3.0)[0], 6 * A.T)

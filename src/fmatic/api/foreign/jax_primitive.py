@@ -37,7 +37,12 @@ class _Call:
         return f"{type(self.operation.step).__name__}({self.operation.function.__name__})"
 
     def __call__(self, *arrays: Any) -> list[Any]:
-        return list(_primitive.bind(*arrays, call=self))
+        """Under `shard_map`, every array is first made to vary along the same axes."""
+        own = [jax.typeof(x).mat.varying for x in arrays]
+        missing = [tuple(frozenset().union(*own) - axes) for axes in own]
+        pairs = zip(arrays, missing, strict=True)
+        alike = (jax.lax.pcast(x, axes, to="varying") if axes else x for x, axes in pairs)
+        return list(_primitive.bind(*alike, call=self))
 
     def then(self, *step: Any) -> _Call:
         return _Call(self.operation.then(*step), self.numbers)
@@ -66,13 +71,17 @@ def _type_of(array: Any) -> ArrayType:
     return ArrayType(element, tuple(array.shape))
 
 
-def _shaped(kind: ArrayType) -> Any:
+def _shaped(kind: Any, operand: Any) -> Any:
+    """A result's type, from ours. It varies over devices as any operand does."""
     dtype = jax.dtypes.canonicalize_dtype(dtype_of(kind.element))
-    return jax.core.ShapedArray(tuple(evaluate(n, {}) for n in kind.shape), dtype)
+    shape = tuple(evaluate(n, {}) for n in kind.shape)
+    given = operand if isinstance(operand, jax.core.ShapedArray) else jax.typeof(operand)
+    whole = jax.NamedSharding(given.sharding.mesh, jax.P())
+    return jax.core.ShapedArray(shape, dtype, sharding=whole, manual_axis_type=given.mat)
 
 
 def _result_types(*arrays: Any, call: _Call) -> list[Any]:
-    return list(map(_shaped, flat(call.operation.outline(call.types(arrays)))))
+    return [_shaped(x, arrays[0]) for x in flat(call.operation.outline(call.types(arrays)))]
 
 
 def _computed(call: _Call, types: Arrays, *arrays: Any) -> list[Any]:
@@ -93,7 +102,7 @@ def _by_callback(*arrays: Any, call: _Call) -> Any:
 def _by_foreign_call(*arrays: Any, call: _Call) -> Any:
     routine = call.narrowed.routine(call.types(arrays))
     held = [table.value for table in routine.held]
-    types = [_shaped(x.type) for x in routine.program.signature.results]  # type: ignore[arg-type]
+    types = [_shaped(x.type, arrays[0]) for x in routine.program.signature.results]
     address = xla.described(routine, len(arrays), call.numbers, held)
     results = jax.ffi.ffi_call(xla.target(), types)(*arrays, call=np.int64(address))
     passed = len(routine.program.signature.arguments) - len(held) - len(arrays)
@@ -108,7 +117,10 @@ def _is_inexact(array: Any) -> bool:
 def _jvp(primals: Arrays, tangents: Arrays, *, call: _Call) -> tuple[Arrays, Arrays]:
     results = call(*primals)
     places = tuple(n for n, x in enumerate(tangents) if type(x) is not ad.Zero)
-    found = iter(call.then(Pushforward, places)(*(tangents[n] for n in places), *primals))
+    along = call.then(Pushforward, places)
+    found = iter(
+        along(*(tangents[n] for n in places), *primals) if any(map(_is_inexact, results)) else ()
+    )
     zeros = (ad.Zero(jax.typeof(x).to_tangent_aval()) for x in results)
     pairs = zip(results, zeros, strict=True)
     return results, [next(found) if _is_inexact(x) else zero for x, zero in pairs]
@@ -117,20 +129,24 @@ def _jvp(primals: Arrays, tangents: Arrays, *, call: _Call) -> tuple[Arrays, Arr
 def _transpose(upstream: Arrays, *arrays: Any, call: _Call) -> list[Any]:
     """The call is linear in its undefined arrays, so its pullback is the same at any of them."""
     places = tuple(n for n, x in enumerate(arrays) if ad.is_undefined_primal(x))
-    types = _result_types(*(x.aval if n in places else x for n, x in enumerate(arrays)), call=call)
-    pairs = zip(upstream, types, strict=True)
-    cotangents = [ad.instantiate_zeros(x) for x, kind in pairs if _is_inexact(kind)]
+    results = tuple(n for n, x in enumerate(upstream) if type(x) is not ad.Zero)
+    if not results:
+        return [None] * len(arrays)
+    cotangents = [upstream[n] for n in results]
     step, parent = call.operation.step, call.operation.parent
     if parent and isinstance(step, Pushforward) and places[-1] < len(step.places):
+        # That spares a derivative of a derivative.
         along, values = tuple(step.places[n] for n in places), arrays[len(step.places) :]
-        call = _Call(parent, call.numbers)  # which spares a derivative of a derivative
+        call = _Call(parent, call.numbers)
+        inexact = [n for n, x in enumerate(_result_types(*values, call=call)) if _is_inexact(x)]
+        results = tuple(inexact[n] for n in results)
     else:
         along = places
         values = tuple(
             jnp.zeros(x.aval.shape, x.aval.dtype) if n in places else x
             for n, x in enumerate(arrays)
         )
-    gradients = call.then(Pullback, along, len(cotangents))(*cotangents, *values)
+    gradients = call.then(Pullback, along, results)(*cotangents, *values)
     return list(map(dict(zip(places, gradients, strict=True)).get, range(len(arrays))))
 
 

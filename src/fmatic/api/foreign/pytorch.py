@@ -192,7 +192,7 @@ def _has_derivative(operation: Operation, tensors: Sequence[Any]) -> bool:
             return False
         results = flat(operation.outline(types))
         try:
-            operation.then(Pullback, (0,), len(results)).routine([*results, *types])
+            operation.then(Pullback, (0,), tuple(range(len(results)))).routine([*results, *types])
         except CompileError:
             return False
         return True

@@ -6,7 +6,7 @@ slow, so plain tensors go round it. `_Recorded` has the rules for autograd and `
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 from uuid import uuid4
@@ -101,9 +101,10 @@ class Operator:
             for result in flat(outline)
         ]
 
-    def pulled_back(self, values: Values, cotangents: Values, places: Places) -> Values:
-        pullback = self.operation.then(Pullback, places, len(cotangents))
-        return Operator.of(pullback).results([*cotangents, *values])
+    def pulled_back(self, values: Values, cotangents: Mapping[int, Any], places: Places) -> Values:
+        """`cotangents` has those of some results, by their numbers."""
+        pullback = self.operation.then(Pullback, places, tuple(cotangents))
+        return Operator.of(pullback).results([*cotangents.values(), *values])
 
     def pushed_forward(self, values: Values, tangents: Values, places: Places) -> Values:
         return Operator.of(self.operation.then(Pushforward, places)).results([*tangents, *values])
@@ -176,23 +177,16 @@ class _Recorded(torch.autograd.Function):  # type: ignore[misc]
         context.save_for_backward(*tensors)
         context.save_for_forward(*tensors)
         context.mark_non_differentiable(*(x for x in results if not _is_inexact(x)))
-        # An argument without a tangent is then a constant. Zero times its derivative may be NaN.
+        # What has no tangent or cotangent is left out. Zero times its derivative may be NaN.
         context.set_materialize_grads(False)
-        context.kinds = [(x.shape, x.dtype, x.device) for x in results]
 
     @staticmethod
     def backward(context: Any, *upstream: Any) -> Any:
         values = [*context.saved_tensors, *context.numbers]
         places = tuple(n for n, is_needed in enumerate(context.needs_input_grad[2:]) if is_needed)
-        cotangents = [
-            torch.zeros(shape, dtype=dtype, device=device) if given is None else given
-            for given, (shape, dtype, device), is_inexact in zip(
-                upstream, context.kinds, context.is_inexact, strict=True
-            )
-            if is_inexact
-        ]
-        gradients = context.operator.pulled_back(values, cotangents, places)
-        found = dict(zip(places, gradients, strict=True))
+        cotangents = {n: x for n, x in enumerate(upstream) if x is not None and _is_inexact(x)}
+        gradients = context.operator.pulled_back(values, cotangents, places) if cotangents else ()
+        found = dict(zip(places, gradients, strict=False))
         return None, None, *map(found.get, range(len(values)))
 
     @staticmethod

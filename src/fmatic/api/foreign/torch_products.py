@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -22,15 +22,14 @@ class ProductOperator(Operator):
 
     def _parts(self, values: Values) -> tuple[Subscripts, list[Any]]:
         args, kwargs = self.operation.arguments(values)
+        operands = [args[place] for place in self.convention.operand_places(args)]
         try:
-            subscripts = self.convention.subscripts(args, kwargs)
+            key = "subscripts", *(x.ndim for x in operands)
+            return self.operation.kept(
+                key, lambda: self.convention.subscripts(args, kwargs)
+            ), operands
         except ValueError as error:
             raise RuntimeError(f"no gradient can be passed where {error}") from None
-        return subscripts, [args[place] for place in self.convention.operand_places(args)]
-
-    def _numbers(self, values: Values) -> list[int]:
-        """Which of the operands each tensor is."""
-        return [n for n, x in enumerate(self._parts(values)[1]) if isinstance(x, torch.Tensor)]
 
     def form(self, values: Values) -> object:
         return values[0]
@@ -39,13 +38,10 @@ class ProductOperator(Operator):
         found = self.convention.counterpart(torch)(*self.operation.arguments(values)[0])
         return [found.new_empty(found.shape, dtype=values[0].dtype)]
 
-    def pulled_back(self, values: Values, cotangents: Values, places: Places) -> Values:
-        einsum, numbers, parts = (
-            self.convention.einsum(),
-            self._numbers(values),
-            self._parts(values),
-        )
-        return [_gradient(einsum, *parts, numbers[place], *cotangents) for place in places]
+    def pulled_back(self, values: Values, cotangents: Mapping[int, Any], places: Places) -> Values:
+        einsum, (subscripts, operands) = self.convention.einsum(), self._parts(values)
+        numbers = [n for n, x in enumerate(operands) if isinstance(x, torch.Tensor)]
+        return [_gradient(einsum, subscripts, operands, numbers[n], cotangents[0]) for n in places]
 
     def pushed_forward(self, values: Values, tangents: Values, places: Places) -> Values:
         first, *others = (
@@ -85,7 +81,10 @@ def _gradient(
 
     found = einsum(*(x for array, t in factors for x in (array, sublist(t))), sublist(kept))
     found = found if operand.is_complex() else found.real
-    found = found.to(operand.dtype)[*(slice(None) if x in kept else None for x in extents), ...]
+    found = found.to(operand.dtype)
+    if kept == term and found.shape == operand.shape:
+        return found
+    found = found[*(slice(None) if x in kept else None for x in extents), ...]
     found = found.expand(tuple(extents.values()))
     if len(extents) == len(term):
         return found

@@ -39,7 +39,7 @@ def note_call(function: Callee, args: Arguments, kwargs: Keywords) -> None:
         return
     if len(counts.calls) > _MOST_COUNTED:
         counts.calls.clear()
-    counts.calls[key := tuple(map(_form, leaves(args, kwargs)))] += 1
+    counts.calls[key := (*kwargs, *(_form(x, function) for x in leaves(args, kwargs)))] += 1
     if counts.calls[key] == _REPEATS:
         counts.routes += 1
         _add_route(function, args, kwargs)
@@ -50,10 +50,14 @@ def _is_watched() -> bool:
     return bool(torch._C._is_any_autocast_enabled() or torch._C._are_functorch_transforms_active())
 
 
-def _form(value: Any) -> object:
+def _form(value: Any, function: Callee) -> object:
     if isinstance(value, torch.Tensor):
         return type(value), value.dtype, value.shape, value.stride(), value.requires_grad
-    return value if isinstance(value, str) else type(value)
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.shape
+    if isinstance(value, str) or (function.convention and isinstance(value, int)):
+        return value
+    return type(value) if isinstance(value, (int, float, complex, np.generic)) else id(value)
 
 
 def _add_route(function: Callee, args: Arguments, kwargs: Keywords) -> None:

@@ -110,11 +110,14 @@ class Applied(Step):
 
 @entity
 class Pullback(Step):
-    """From a cotangent for each real result, and then the values, to one for each of `places`."""
+    """From a cotangent for each of `results`, and then the values, to one for each of `places`.
+
+    Any other result is left out, since zero times its derivative may be NaN.
+    """
 
     inner: Step
     places: tuple[int, ...]
-    cotangents: int
+    results: tuple[int, ...]
 
 
 @entity

@@ -48,8 +48,9 @@ def _results(caller: Caller, e: Emitter, step: Step, values: Sequence[object]) -
         return tuple(as_operand(e, x) for x in found if x is not None)
 
     match step:
-        case Pullback(places=places, cotangents=count):
-            return Trace(e, inner, values[count:], places).pulled_back(values[:count])
+        case Pullback(places=places, results=results):
+            trace = Trace(e, lambda x: _picked(inner(x), results), values[len(results) :], places)
+            return trace.pulled_back(values[: len(results)])
         case Pushforward(places=places):
             trace = Trace(e, inner, values[len(places) :], places)
             return tuple(trace.pushed_forward(values[: len(places)]).values())
@@ -57,6 +58,10 @@ def _results(caller: Caller, e: Emitter, step: Step, values: Sequence[object]) -
             return _over_first_axes(e, inner, values, places)
         case Narrowed():
             return tuple(in_type(e, x, _NARROWER.get(x.element, x.element)) for x in inner(values))
+
+
+def _picked(items: Sequence[Operand], places: Sequence[int]) -> tuple[Operand, ...]:
+    return tuple(items[place] for place in places)
 
 
 def _over_first_axes(
