@@ -191,6 +191,7 @@ def test_a_traced_call_is_recorded_or_refused(name):
     for product in (fm.matmul, lambda a, b: fm.einsum("ij,jk", a, b)):
         graph = TRACERS[name](lambda x: product(x, x) + 1, ones)  # noqa: B023
         assert (graph(threes) == 19).all()
+    assert (TRACERS[name](lambda x: fm.matmul(x, ones), ones)(threes) == 6).all()
     refused = [double, fm.compile("ij->", "f32[2,2]")]
     if name in ("symbolic_trace", "jit.trace"):
         refused.append(normalised)

@@ -92,6 +92,16 @@ def test_what_has_no_derivative_is_refused():
     with pytest.raises(TypeError, match="writes to `x`"):
         torch.vmap(clear)(x.detach()[None])
     assert x.all()
+    state = np.ones(1)
+
+    @fm.kernel
+    def growing(x):
+        state[0] *= 2
+        return x * state[0]
+
+    with pytest.raises(TypeError, match="writes to"):
+        growing(x)
+    assert state == 1
     z = sample(3, dtype=torch.complex128, requires_grad=True)
     with pytest.raises(fm.CompileError, match="complex"):
         fm.kernel(lambda z: z * z)(z).abs().sum().backward()

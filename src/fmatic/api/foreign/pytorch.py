@@ -90,7 +90,7 @@ class Torch(Viewable):
         self, kernel: Callee, source: KernelSource, args: Arguments, kwargs: Keywords
     ) -> Any:
         given = leaves(args, kwargs)
-        if any(isinstance(x, torch.fx.Proxy) for x in given):
+        if _has_proxy(given):
             raise Opaque("a Proxy of `torch.fx` has no shape; use `make_fx` or `torch.export`")
         if not any(map(needs_gradient, given)):
             with suppress(Opaque):  # which is raised before any code runs
@@ -122,6 +122,10 @@ def _tensors(*trees: object) -> list[Any]:
     return [x for x in leaves(*trees) if isinstance(x, torch.Tensor)]
 
 
+def _has_proxy(values: Sequence[object]) -> bool:
+    return any(isinstance(x, torch.fx.Proxy) for x in values)
+
+
 def _copied(array: object) -> Any:
     return tensor_of(np.array(array))
 
@@ -147,9 +151,11 @@ def _dropin_operator(
     dropin: Callee, convention: Convention, args: Arguments, kwargs: Keywords
 ) -> tuple[Operator, list[Any]] | None:
     """With its values. None where PyTorch's own function is to run."""
+    if _has_proxy(args):
+        return None
     tensors, places = _tensors(args, kwargs), convention.operand_places(args)
     is_plain = are_plain(tensors)
-    if not (tensors and all(map(_is_usual, tensors)) and (is_plain or _is_transformed())):
+    if not (all(map(_is_usual, tensors)) and (is_plain or _is_transformed())):
         return None
     args = tuple(
         _copied(x) if n in places and not isinstance(x, (torch.Tensor, Handle)) else x

@@ -43,6 +43,7 @@ class Operator:
         if not are_plain(values):
             _require_traceable(values)
             return like(self.form(values), self._dispatched(values))
+        self.operation.kept("pure", lambda: self.form(values))  # which refuses a write to a global
         answers: list[object] = []
         results = _Eager.apply(self, answers, *values)
         return like(answers.pop(), results)

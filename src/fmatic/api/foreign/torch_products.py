@@ -32,7 +32,7 @@ class ProductOperator(Operator):
             raise RuntimeError(f"no gradient can be passed where {error}") from None
 
     def form(self, values: Values) -> object:
-        return values[0]
+        return 0
 
     def empties(self, values: Values) -> list[Any]:
         found = self.convention.counterpart(torch)(*self.operation.arguments(values)[0])
