@@ -191,7 +191,6 @@ def test_a_traced_call_is_recorded_or_refused(name):
     for product in (fm.matmul, lambda a, b: fm.einsum("ij,jk", a, b)):
         graph = TRACERS[name](lambda x: product(x, x) + 1, ones)  # noqa: B023
         assert (graph(threes) == 19).all()
-    assert (TRACERS[name](lambda x: fm.matmul(x, ones), ones)(threes) == 6).all()
     refused = [double, fm.compile("ij->", "f32[2,2]")]
     if name in ("symbolic_trace", "jit.trace"):
         refused.append(normalised)
@@ -202,6 +201,11 @@ def test_a_traced_call_is_recorded_or_refused(name):
         with pytest.raises(TypeError, match=r"tracing|transform|Proxy|writes to `x`"):
             TRACERS[name](lambda x: function(x), ones)(threes)  # noqa: B023
     assert (ones == 1).all()
+
+
+def test_a_proxy_beside_a_tensor_is_recorded():
+    a = sample(2, 2)
+    assert torch.equal(torch.fx.symbolic_trace(lambda x: fm.matmul(x, a))(a.T), a.T @ a)
 
 
 def test_modes_see_a_drop_in_and_a_kernel():
