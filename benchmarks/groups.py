@@ -183,6 +183,7 @@ GROUPS = {
         [
             Target(of_row("einsum", "numpy.einsum"), least=10),
             Target(of_row("matmul", "numpy.matmul"), least=8),
+            Target(of_row("tensors", "torch.matmul"), least=0.5),
             Target(of_row("Compiled", "Numba"), least=5),
             Target(of_row("kernel", "Numba"), least=3),
         ],

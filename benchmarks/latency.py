@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from importlib.util import find_spec
 
 import numpy as np
 
@@ -45,6 +46,10 @@ def measure_calls(settings):
 
     yield compare("einsum", "numpy", fm.einsum, np.einsum, "ij,jk->ik", a, b)
     yield compare("matmul", "numpy", fm.matmul, np.matmul, a, b)
+    if find_spec("torch"):
+        import torch
+
+        yield compare("tensors", "torch", fm.matmul, torch.matmul, *map(torch.from_numpy, (a, b)))
     if "numba" in settings.peers:
         import numba
 
