@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 from functools import cache
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from fmatic.ir.core import Module
 from fmatic.runtime.entry import objects
 from fmatic.runtime.entry.intrinsics import add_intrinsics
-from fmatic.runtime.entry.vectorcall import ENTRY, add_entry
+from fmatic.runtime.entry.vectorcall import CALL_NAME, ENTRY, add_entry
 from fmatic.runtime.jit.compiling import compile_plainly
 from fmatic.runtime.platform.host import host_target
 from fmatic.runtime.platform.pages import Executable, symbol_address
@@ -51,6 +52,8 @@ class Native:
 @cache
 def c_address(name: str) -> int:
     """Of a function or object in the C interface of Python, NumPy or the system."""
+    if name == CALL_NAME.name:
+        return id(sys.intern(name))  # which lives as long as Python does
     return objects.numpy_api(name) if name in objects.NUMPY_API else symbol_address(name)
 
 

@@ -26,6 +26,8 @@ from fmatic.runtime.jit.layout import SMALL_EXTENT
 ENTRY = "fmatic.entry"
 # Data that the loader resolves like functions, so that the code is the same in every process.
 ARRAY_TYPE, STRING_TYPE = Symbol("PyArray_Type"), Symbol("PyUnicode_Type")
+# Python's own string of that name. A new one at each call would fill its cache of methods.
+CALL_NAME = Symbol("__call__")
 
 _PY_EQ = constant(I32, 2)
 _PLAIN_COUNT = 1 << 30  # of references, below which no version of Python calls an object immortal
@@ -58,7 +60,7 @@ class _Entry(CBuilder):
             self.unknown = self.block()
             with self.inside(self.unknown.regions[0]):
                 self._search(words, latest)
-            method = self.c("PyObject_GetAttrString", dispatcher, Table(b"__call__\0"))
+            method = self.c("PyObject_GetAttr", dispatcher, CALL_NAME)
             self._own(method)
             passed = [self._own_slot(type, slot) for type, slot in _CALL_SLOTS]
             self.yield_(self.c("PyObject_Vectorcall", method, *passed))
