@@ -26,6 +26,7 @@ FUNCTIONS = {
         "D358FC01 B4000061 D2800000 D65F03C0 D2A60001 91003C02 927CEC42 F8E20020 D65F03C0",
     ),
     "free": (128, "D65F03C0"),
+    "abort": (144, "00000000"),  # udf 0
     "fmatic.poll": (160, "D2800000 D65F03C0"),  # mov x0, 0; ret
     # 1: cbz x2, 2f; sub x2, x2, 1; strb w1, [x0, x2]; b 1b; 2: ret
     "memset": (192, "B4000082 D1000442 38226801 17FFFFFD D65F03C0"),

@@ -41,6 +41,7 @@ LIBRARY = {
     # lea rax, [rdi + 15]; and rax, -16; xadd [rip - 35], rax; 1: ret
     "malloc": (64, bytes.fromhex("31c0 4881ff00000001 7310 488d470f 4883e0f0 480fc105ddffffff c3")),
     "free": (128, bytes.fromhex("c3")),
+    "abort": (144, bytes.fromhex("cc")),  # int3
     "fmatic.poll": (160, bytes.fromhex("31c0 c3")),  # xor eax, eax; ret
     # mov r8, rdi; mov eax, esi; mov rcx, rdx; rep stosb; mov rax, r8; ret
     "memset": (192, bytes.fromhex("4989f8 89f0 4889d1 f3aa 4c89c0 c3")),

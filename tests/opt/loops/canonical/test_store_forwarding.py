@@ -1,5 +1,7 @@
 """Recurrences through memory are carried in registers, and give Python's bits."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -43,18 +45,30 @@ def program_of(function):
     return fm.kernel(function).program(["f64[n]", "f64[n]"])
 
 
-@pytest.mark.parametrize(
-    "function", [two_poles, backwards, read_after_the_store, written_twice, ahead]
-)
-def test_short_long_and_overlapping_arrays(function, target):
-    program = program_of(function)
-    for size in (0, 1, 2, 3, 4, 5, 30):
-        for shift in (size, 1):
-            expected = np.random.default_rng(size).random(size + shift)
-            both = guarded(expected, "end")
-            run_program(program, target, both[:size], both[shift:])
-            function(expected[:size], expected[shift:])
-            np.testing.assert_array_equal(both, expected)
+FUNCTIONS = [two_poles, backwards, read_after_the_store, written_twice, ahead]
+SIZES = (0, 1, 2, 3, 4, 5, 30)
+
+
+def check(function, compiled, size, shift):
+    expected = np.random.default_rng(size).random(size + shift)
+    both = guarded(expected, "end")
+    compiled(both[:size], both[shift:])
+    function(expected[:size], expected[shift:])
+    np.testing.assert_array_equal(both, expected)
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_short_and_long_arrays(function, target):
+    for size in SIZES:
+        check(function, partial(run_program, program_of(function), target), size, size)
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_overlapping_arrays(function):
+    """A program's arrays are `noalias`, so these go through a call, which sees the overlap."""
+    kernel = fm.kernel(function)
+    for size in SIZES:
+        check(function, kernel, size, 1)
 
 
 @pytest.mark.parametrize("function", [two_poles, backwards])
