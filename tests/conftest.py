@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 from contextlib import suppress
 from functools import partial
 
@@ -21,6 +22,8 @@ os.environ["FMATIC_VERIFY"] = "1"
 
 
 def pytest_configure(config):
+    # A shell's background job starts with SIGINT ignored, and tests of Ctrl-C would never end.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "x86: the `target` fixture gives only x86 targets")
 
 
