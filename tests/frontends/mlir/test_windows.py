@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from fmatic.frontends.mlir.linalg import HANDLERS
+from fmatic.frontends.mlir.dialects.linalg import HANDLERS
 from fmatic.ir.interpret import interpret
 from tests.harness.mlir import file_of, mlir_opt
 

@@ -12,7 +12,7 @@ from fmatic.ir import ops
 from fmatic.ir.core import Symbol, constant
 from fmatic.ir.types import F32, F64, I8, I16, I32, I64, PTR
 from fmatic.targets import lookup
-from fmatic.targets.aarch64 import image
+from fmatic.targets.aarch64.assembler import image
 from tests.harness import arm
 from tests.harness.machine import building, generated, instructions
 from tests.harness.needs import require_tool

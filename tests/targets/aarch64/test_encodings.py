@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
-from fmatic.targets.aarch64.encodings import encodings, mnemonics
-from fmatic.targets.aarch64.fields import bitmask, field
-from fmatic.targets.aarch64.text import spelt
+from fmatic.targets.aarch64.assembler.encodings import encodings, mnemonics
+from fmatic.targets.aarch64.assembler.fields import bitmask, field
+from fmatic.targets.aarch64.assembler.text import spelt
 from tests.harness.needs import require_tool
 
 POWERS = [1 << power for power in range(33)]

@@ -1,1 +1,1 @@
-"""MLIR. `source` and the syntax tables give xDSL operations; the other modules translate them."""
+"""MLIR. `text` reads a file as xDSL operations, and `dialects` and `tensors` translate them."""

@@ -13,9 +13,9 @@ from xdsl.dialects.builtin import MemRefType, TensorType, VectorType
 from xdsl.ir import Attribute, BlockArgument, Operation, SSAValue
 
 from fmatic.frontends.mlir import attributes as attrs
-from fmatic.frontends.mlir import calls, transfers
-from fmatic.frontends.mlir.branches import run_region
-from fmatic.frontends.mlir.memrefs import copy
+from fmatic.frontends.mlir.dialects import calls, transfers
+from fmatic.frontends.mlir.dialects.branches import run_region
+from fmatic.frontends.mlir.dialects.memrefs import copy
 from fmatic.frontends.mlir.tensors.iree import true_type
 from fmatic.frontends.mlir.tensors.values import Storage, Tensor, is_tensor
 from fmatic.frontends.mlir.translation import Datum, Translation

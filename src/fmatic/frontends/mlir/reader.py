@@ -9,7 +9,7 @@ from typing import NamedTuple
 from xdsl.context import Context
 
 from fmatic.frontends.libc import require_no_namesake
-from fmatic.frontends.mlir import (
+from fmatic.frontends.mlir.dialects import (
     affine,
     arithmetic,
     branches,

@@ -21,8 +21,8 @@ from xdsl.ir.affine import AffineConstantExpr, AffineDimExpr, AffineMap
 from fmatic.frontends.einsum.nests import Tensor as Factor
 from fmatic.frontends.einsum.nests import contract
 from fmatic.frontends.einsum.subscripts import Subscripts
-from fmatic.frontends.mlir.affine import apply_map
-from fmatic.frontends.mlir.products import summing_type
+from fmatic.frontends.mlir.dialects.affine import apply_map
+from fmatic.frontends.mlir.dialects.products import summing_type
 from fmatic.frontends.mlir.tensors.operations import captured, transposed_constant, uniform
 from fmatic.frontends.mlir.tensors.values import Tensor, formula, readers
 from fmatic.frontends.mlir.translation import Data, Datum, Translation

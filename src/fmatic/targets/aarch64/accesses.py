@@ -8,9 +8,9 @@ from fmatic.machine.cpu import Kind
 from fmatic.machine.instructions import ORDERED, READS, Reg
 from fmatic.machine.patterns import part_of
 from fmatic.targets.aarch64 import forms
-from fmatic.targets.aarch64.encodings import LETTERS
+from fmatic.targets.aarch64.assembler.encodings import LETTERS
+from fmatic.targets.aarch64.assembler.templates import form
 from fmatic.targets.aarch64.selector import ArmState, bank_of
-from fmatic.targets.aarch64.templates import form
 
 # The last barrier keeps later plain accesses behind it, as x86 and `ldaddal` do.
 _EXCLUSIVE_ADD = (

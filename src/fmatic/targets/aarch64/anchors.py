@@ -12,9 +12,9 @@ from itertools import pairwise
 
 from fmatic.machine.instructions import INTEGER, Address, Inst, Reg
 from fmatic.machine.routine import Block
-from fmatic.targets.aarch64.fields import field
+from fmatic.targets.aarch64.assembler.fields import field
+from fmatic.targets.aarch64.assembler.templates import ArmForm
 from fmatic.targets.aarch64.forms import ADDRESS_OF
-from fmatic.targets.aarch64.templates import ArmForm
 
 # In multiples of the access's size.
 _SINGLE_REACH, PAIR_REACH = 4096, 64

@@ -11,7 +11,7 @@ from functools import cache
 from fmatic.machine.instructions import VECTOR, Form, Reg
 from fmatic.machine.routine import Block
 from fmatic.targets.aarch64 import forms
-from fmatic.targets.aarch64.templates import ArmForm
+from fmatic.targets.aarch64.assembler.templates import ArmForm
 
 _LANEWISE = re.compile(r"(?:fmul|fmla|fmls|fadd|fsub|ld1r) \{?v=\d?\.\d([sd])")
 _WHOLE = 16

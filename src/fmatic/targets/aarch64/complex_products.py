@@ -11,9 +11,9 @@ from fmatic.ir.core import Flags, Op, Value, constant
 from fmatic.machine.cpu import Kind
 from fmatic.machine.instructions import Reg
 from fmatic.machine.patterns import alternating, produced_by, signed
+from fmatic.targets.aarch64.assembler.templates import form
 from fmatic.targets.aarch64.forms import ZERO
 from fmatic.targets.aarch64.selector import ArmState, operand
-from fmatic.targets.aarch64.templates import form
 
 # By which part of x is taken, and whether the even and the odd lanes subtract.
 _ROTATIONS = {

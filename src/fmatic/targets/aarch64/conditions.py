@@ -11,9 +11,9 @@ from fmatic.machine.cpu import Kind
 from fmatic.machine.instructions import INTEGER, Reg
 from fmatic.machine.patterns import uninverted
 from fmatic.machine.selection import UnsupportedError
-from fmatic.targets.aarch64.encodings import CONDITIONS
+from fmatic.targets.aarch64.assembler.encodings import CONDITIONS
+from fmatic.targets.aarch64.assembler.templates import form
 from fmatic.targets.aarch64.selector import ArmState, operand
-from fmatic.targets.aarch64.templates import form
 
 # The condition after `cmp a, b`, and after `cmp b, a`.
 _INTEGER_CONDITIONS = {

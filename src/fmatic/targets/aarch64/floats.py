@@ -12,13 +12,13 @@ from fmatic.machine.instructions import PURE, Form, Reg
 from fmatic.machine.patterns import is_zero, produced_by, signed
 from fmatic.machine.selection import UnsupportedError
 from fmatic.machine.widening import before_widening, picked
+from fmatic.targets.aarch64.assembler.encodings import LETTERS
+from fmatic.targets.aarch64.assembler.templates import ArmForm, form
 from fmatic.targets.aarch64.complex_products import complex_product
 from fmatic.targets.aarch64.conditions import exact_width
-from fmatic.targets.aarch64.encodings import LETTERS
 from fmatic.targets.aarch64.forms import ZERO
 from fmatic.targets.aarch64.selector import ArmState, lanewise, operand
 from fmatic.targets.aarch64.shuffles import BLEND
-from fmatic.targets.aarch64.templates import ArmForm, form
 
 _LANEWISE = {
     ops.FADD: ("fadd", Kind.FADD),

@@ -6,9 +6,9 @@ from functools import cache, lru_cache
 
 from fmatic.machine.cpu import Kind
 from fmatic.machine.instructions import INTEGER, ORDERED, READS, Form
-from fmatic.targets.aarch64.encodings import LETTERS, arrangement
-from fmatic.targets.aarch64.fields import bitmask
-from fmatic.targets.aarch64.templates import ArmForm, form
+from fmatic.targets.aarch64.assembler.encodings import LETTERS, arrangement
+from fmatic.targets.aarch64.assembler.fields import bitmask
+from fmatic.targets.aarch64.assembler.templates import ArmForm, form
 
 _INTEGER_ACCESSES = {1: "b w", 2: "h w", 4: " w", 8: " x"}
 

@@ -8,10 +8,10 @@ from fmatic.ir.types import Type
 from fmatic.machine.cpu import Kind
 from fmatic.machine.instructions import Address, Reg
 from fmatic.targets.aarch64 import forms
+from fmatic.targets.aarch64.assembler.fields import bitmask
+from fmatic.targets.aarch64.assembler.templates import form
 from fmatic.targets.aarch64.conditions import Test, choose, exact_width
-from fmatic.targets.aarch64.fields import bitmask
 from fmatic.targets.aarch64.selector import ArmState
-from fmatic.targets.aarch64.templates import form
 
 LOGIC = {ops.AND: "and", ops.OR: "orr", ops.XOR: "eor"}
 _SHIFTS = {ops.SHL: "lsl", ops.LSHR: "lsr", ops.ASHR: "asr"}

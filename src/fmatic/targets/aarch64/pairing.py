@@ -10,9 +10,9 @@ from itertools import groupby
 from fmatic.machine.instructions import BANK_SIZE, NOWHERE, ORDERED, Address, Inst, Reg, Slot
 from fmatic.machine.routine import Branch, Label
 from fmatic.targets.aarch64.anchors import PAIR_REACH
+from fmatic.targets.aarch64.assembler.templates import MEMORY, ArmForm, form
+from fmatic.targets.aarch64.assembler.words import base_of, fitting, words
 from fmatic.targets.aarch64.forms import ADDRESS_OF
-from fmatic.targets.aarch64.templates import MEMORY, ArmForm, form
-from fmatic.targets.aarch64.words import base_of, fitting, words
 
 Item = Inst | Label | Branch
 

@@ -10,9 +10,17 @@ from collections.abc import Iterator, Sequence
 
 from fmatic.machine.instructions import BANK_SIZE, MEMBER, RETURN, TRAP, VECTOR, Inst, places_of
 from fmatic.machine.routine import Branch, Label, Routine
+from fmatic.targets.aarch64.assembler.fields import SP, ZERO
+from fmatic.targets.aarch64.assembler.words import (
+    FRAME,
+    FRAME_RECORD,
+    Word,
+    added,
+    word,
+    words,
+    written,
+)
 from fmatic.targets.aarch64.conditions import opposite
-from fmatic.targets.aarch64.fields import SP, ZERO
-from fmatic.targets.aarch64.words import FRAME, FRAME_RECORD, Word, added, word, words, written
 
 # Only the lower halves of the vector registers are preserved.
 CALLEE_SAVED = (*range(19, 29), *places_of(VECTOR, range(8, 16)))

@@ -9,10 +9,10 @@ from fmatic.ir.core import Op, Symbol, Value
 from fmatic.machine.cpu import Kind
 from fmatic.machine.instructions import INTEGER, ORDERED, Address, Inst, Reg
 from fmatic.targets.aarch64 import accesses, floats, integers, vectors
+from fmatic.targets.aarch64.assembler.templates import form
 from fmatic.targets.aarch64.conditions import FLAG_SETTERS, as_bool, choose, test_of
 from fmatic.targets.aarch64.selector import ArmState, bank_of
 from fmatic.targets.aarch64.shuffles import BLEND
-from fmatic.targets.aarch64.templates import form
 
 Rule = Callable[[ArmState, Op], Reg | None]
 

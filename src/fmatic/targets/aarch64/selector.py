@@ -16,8 +16,8 @@ from fmatic.machine.cpu import Kind
 from fmatic.machine.instructions import INTEGER, VECTOR, Address, Form, Inst, Reg
 from fmatic.machine.selection import Selector
 from fmatic.targets.aarch64 import forms
-from fmatic.targets.aarch64.encodings import LETTERS, arrangement
-from fmatic.targets.aarch64.templates import form
+from fmatic.targets.aarch64.assembler.encodings import LETTERS, arrangement
+from fmatic.targets.aarch64.assembler.templates import form
 
 _SMALL = frozenset(range(1, 32))
 _DISPLACEMENTS = 1 << 12  # a longer step costs more in each access than once on its own

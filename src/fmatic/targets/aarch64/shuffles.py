@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from fmatic.machine.cpu import Kind
 from fmatic.machine.instructions import PURE, Inst, Reg
-from fmatic.targets.aarch64.encodings import LETTERS, arrangement
+from fmatic.targets.aarch64.assembler.encodings import LETTERS, arrangement
+from fmatic.targets.aarch64.assembler.templates import ArmForm, form
 from fmatic.targets.aarch64.selector import ArmState
-from fmatic.targets.aarch64.templates import ArmForm, form
 from fmatic.targets.picks import Picks, views
 
 # Takes use 1 where the mask, use 0, is set, and use 2 elsewhere.

@@ -26,9 +26,9 @@ from fmatic.machine.instructions import (
 )
 from fmatic.machine.routine import Block
 from fmatic.targets.aarch64 import forms
-from fmatic.targets.aarch64.encodings import arrangement
+from fmatic.targets.aarch64.assembler.encodings import arrangement
+from fmatic.targets.aarch64.assembler.templates import ArmForm
 from fmatic.targets.aarch64.shuffles import moved_bytes
-from fmatic.targets.aarch64.templates import ArmForm
 
 _SHAPES = list(product((4, 3, 2), (8, 4, 2, 1)))  # members of a structure, and the bytes of each
 

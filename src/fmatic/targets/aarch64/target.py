@@ -16,9 +16,9 @@ from fmatic.machine.routine import Block, Routine
 from fmatic.machine.selection import Selector
 from fmatic.targets.aarch64 import forms
 from fmatic.targets.aarch64.anchors import anchor_addresses
+from fmatic.targets.aarch64.assembler.image import Image
 from fmatic.targets.aarch64.broadcasts import drop_idle_broadcasts
 from fmatic.targets.aarch64.cpus import APPLE_ABI, EXTENSIONS
-from fmatic.targets.aarch64.image import Image
 from fmatic.targets.aarch64.pairing import combine_accesses
 from fmatic.targets.aarch64.prologue import CALLEE_SAVED, Framing
 from fmatic.targets.aarch64.select import ArmSelector
@@ -26,10 +26,10 @@ from fmatic.targets.aarch64.structures import use_structures
 
 if TYPE_CHECKING:
     from fmatic.targets import listing
-    from fmatic.targets.aarch64 import text as printing
+    from fmatic.targets.aarch64.assembler import text as printing
 else:
     listing = Late("fmatic.targets.listing")
-    printing = Late("fmatic.targets.aarch64.text")
+    printing = Late("fmatic.targets.aarch64.assembler.text")
 
 # x16 and x17 are scratch, x18 is the platform's, and x29 and x30 make the frame record.
 _INTEGERS = (*range(16), *range(19, 29))

@@ -12,11 +12,11 @@ from fmatic.machine.instructions import INTEGER, PURE, Form, Reg
 from fmatic.machine.patterns import is_zero, produced_by, uniform
 from fmatic.machine.selection import UnsupportedError
 from fmatic.targets.aarch64 import forms
-from fmatic.targets.aarch64.encodings import LETTERS, arrangement
+from fmatic.targets.aarch64.assembler.encodings import LETTERS, arrangement
+from fmatic.targets.aarch64.assembler.templates import ArmForm, form
 from fmatic.targets.aarch64.integers import LOGIC
 from fmatic.targets.aarch64.selector import ArmState, lane_size, lanewise, operand
 from fmatic.targets.aarch64.shuffles import shuffled
-from fmatic.targets.aarch64.templates import ArmForm, form
 
 _LANEWISE = {
     ops.ADD: ("add", Kind.LOGIC),

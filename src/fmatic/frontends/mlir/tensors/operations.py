@@ -11,7 +11,7 @@ import numpy as np
 from xdsl.ir import Block, Operation, SSAValue
 
 from fmatic.frontends.mlir import attributes as attrs
-from fmatic.frontends.mlir import memrefs
+from fmatic.frontends.mlir.dialects import memrefs
 from fmatic.frontends.mlir.tensors.values import Storage, Tensor, formula, share_memory
 from fmatic.frontends.mlir.translation import Data, Handler, Translation, groups
 from fmatic.frontends.mlir.views import ONE, ZERO, Values, View, require_equal, stored

@@ -11,8 +11,8 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.ir import affine as expr
 
 from fmatic.frontends.mlir import attributes as attrs
-from fmatic.frontends.mlir import transfers
-from fmatic.frontends.mlir.control import Range, carrying, conditional, over_ranges
+from fmatic.frontends.mlir.dialects import transfers
+from fmatic.frontends.mlir.dialects.control import Range, carrying, conditional, over_ranges
 from fmatic.frontends.mlir.formulas import Calculator, combiner, identity
 from fmatic.frontends.mlir.text.region_syntax import REDUCTIONS
 from fmatic.frontends.mlir.translation import Data, Handler, Translation

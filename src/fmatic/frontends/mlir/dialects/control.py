@@ -9,7 +9,7 @@ from xdsl import ir as mlir
 from xdsl.ir import Block, Operation, SSAValue
 
 from fmatic.frontends.mlir import attributes as attrs
-from fmatic.frontends.mlir.branches import evaluate_region
+from fmatic.frontends.mlir.dialects.branches import evaluate_region
 from fmatic.frontends.mlir.tensors.flow import (
     Junction,
     carried_homes,

@@ -9,8 +9,8 @@ from xdsl.ir import Block, Operation
 from xdsl.ir.affine import AffineDimExpr, AffineExpr, AffineMap
 
 from fmatic.frontends.mlir import attributes as attrs
+from fmatic.frontends.mlir.dialects.products import accumulate, summing_type
 from fmatic.frontends.mlir.formulas import Calculator, combiner
-from fmatic.frontends.mlir.products import accumulate, summing_type
 from fmatic.frontends.mlir.structured import Nest, Payload, Space
 from fmatic.frontends.mlir.translation import Data, Handler, Translation, groups
 from fmatic.frontends.mlir.views import Values

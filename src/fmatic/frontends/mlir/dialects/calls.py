@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import FunctionType, SymbolRefAttr
 from xdsl.ir import Attribute, Operation
 
 from fmatic.frontends.mlir import attributes as attrs
-from fmatic.frontends.mlir.branches import evaluate_region, run_region
+from fmatic.frontends.mlir.dialects.branches import evaluate_region, run_region
 from fmatic.frontends.mlir.lanes import Shuffler
 from fmatic.frontends.mlir.tensors.values import is_tensor
 from fmatic.frontends.mlir.text.source import MAX_OPERATIONS

@@ -7,9 +7,9 @@ from collections.abc import Container, Iterator
 
 from fmatic.machine.assembly import traced
 from fmatic.machine.routine import Label
-from fmatic.targets.aarch64.fields import SP, ZERO
-from fmatic.targets.aarch64.image import Image
-from fmatic.targets.aarch64.words import Word
+from fmatic.targets.aarch64.assembler.fields import SP, ZERO
+from fmatic.targets.aarch64.assembler.image import Image
+from fmatic.targets.aarch64.assembler.words import Word
 from fmatic.targets.listing import ObjectFormat, Printer
 from fmatic.targets.sections import LOOP_ALIGNMENT
 

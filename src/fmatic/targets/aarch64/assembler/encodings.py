@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 
-from fmatic.targets.aarch64.fields import field
+from fmatic.targets.aarch64.assembler.fields import field
 
 Rows = Iterator[tuple[str, int]]
 Family = Callable[[int], Rows]

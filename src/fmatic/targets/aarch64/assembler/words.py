@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from fmatic.ir.core import Op
 from fmatic.machine.instructions import NOWHERE, Address, Inst, Slot
-from fmatic.targets.aarch64.encodings import Encoding, encoding
-from fmatic.targets.aarch64.fields import SP
+from fmatic.targets.aarch64.assembler.encodings import Encoding, encoding
+from fmatic.targets.aarch64.assembler.fields import SP
+from fmatic.targets.aarch64.assembler.templates import MEMORY, ArmForm, form
 from fmatic.targets.aarch64.forms import ADDRESS_OF, moves
-from fmatic.targets.aarch64.templates import MEMORY, ArmForm, form
 from fmatic.targets.sections import Destination
 
 SCRATCH, FRAME = 16, 29

@@ -10,8 +10,8 @@ import numpy as np
 from xdsl.ir import Operation
 
 from fmatic.frontends.mlir import attributes as attrs
+from fmatic.frontends.mlir.dialects.transfers import lanes_below
 from fmatic.frontends.mlir.lanes import Places, Rows, Shuffler
-from fmatic.frontends.mlir.transfers import lanes_below
 from fmatic.frontends.mlir.translation import Data, Handler, Translation
 from fmatic.ir import ops
 from fmatic.ir.core import TRUE, Value, constant, i64, known_int

@@ -22,8 +22,8 @@ from functools import lru_cache
 from fmatic.machine.cpu import Kind
 from fmatic.machine.instructions import BANK_SIZE, INTEGER, NOWHERE, PURE, VECTOR, Form
 from fmatic.machine.selection import UnsupportedError
-from fmatic.targets.aarch64.encodings import encoding
-from fmatic.targets.aarch64.fields import SP, ZERO
+from fmatic.targets.aarch64.assembler.encodings import encoding
+from fmatic.targets.aarch64.assembler.fields import SP, ZERO
 
 MEMORY = "[m]"
 

@@ -6,9 +6,9 @@ import struct
 from collections.abc import Iterator, Mapping, Sequence
 
 from fmatic.machine.routine import Label
+from fmatic.targets.aarch64.assembler.words import Word, word, written
 from fmatic.targets.aarch64.conditions import opposite
 from fmatic.targets.aarch64.prologue import Line
-from fmatic.targets.aarch64.words import Word, word, written
 from fmatic.targets.sections import FUNCTION_ALIGNMENT, LOOP_ALIGNMENT, Destination, Sections
 
 _PAGE = 4096

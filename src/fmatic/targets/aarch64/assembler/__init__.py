@@ -1,0 +1,1 @@
+"""Turns allocated instructions into bytes and into text, by one table."""
