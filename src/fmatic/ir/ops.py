@@ -111,6 +111,12 @@ STEER = Opcode("steer", "H H -> H", lambda value, source: np.copy(value))
 # second is zero wherever its first operand is. All three last only until derivatives are expanded.
 TIMES = Opcode("times", "F F -> F", np.multiply)
 ZERO_TIMES = Opcode("zero_times", "F F -> F", lambda a, b: a * np.where(a == 0, 0, b))
+# For second derivatives at repeated eigenvalues, as `opt/derive/limits.py` explains. `pole m, gap,
+# near` is `m² / gap` at `m = 0`. `spread x, rate` is `x`, and moves at that rate along a probe.
+# `slope x` is the rate at which `x` then moves.
+POLE = Opcode("pole", "F F F -> F", lambda m, gap, near: np.zeros_like(m))
+SPREAD = Opcode("spread", "F F -> F", lambda x, rate: np.copy(x))
+SLOPE = Opcode("slope", "F -> F", np.zeros_like)
 
 # Integers wrap. A shift by the type's width or more gives an unspecified value. A division by
 # zero, or of the least integer by -1, must never run: front ends check first.
@@ -226,7 +232,7 @@ IF = Opcode("if", "bool -> *", effect=Effect.NESTED)
 # writes each element of a parameter at most once, and does not read it again.
 FORWARD = Opcode("forward", "* ->", effect=Effect.NESTED)
 REVERSE = Opcode("reverse", "* ->", effect=Effect.NESTED)
-DERIVING = frozenset((FORWARD, REVERSE, STEER, TIMES, ZERO_TIMES))
+DERIVING = frozenset((FORWARD, REVERSE, STEER, TIMES, ZERO_TIMES, POLE, SPREAD, SLOPE))
 
 # Every region ends with exactly one of these. A function's body does not yield.
 YIELD = Opcode("yield", "* ->", effect=Effect.TERMINATOR)

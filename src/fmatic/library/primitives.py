@@ -33,6 +33,16 @@ def steered(value: Any, source: Any) -> Any:
     return value
 
 
+def pole(m: Any, gap: Any, near: Any) -> Any:
+    """`m * m / gap`, where `m` is zero. A gap within `near` of zero is taken in the limit."""
+    return np.zeros_like(m)
+
+
+def spread(x: Any, rate: Any) -> Any:
+    """`x`. The limit of a `pole` is taken as its elements move apart at these rates."""
+    return x
+
+
 def derivative_order() -> int:
     """How many derivatives are being taken of the calling code. It is known while compiling."""
     return 0

@@ -107,6 +107,78 @@ def test_values_that_repeat_have_a_finite_gradient():
         np.testing.assert_allclose(stress, differences(energy.py_func, [f], 0), atol=1e-9)
 
 
+def by_eigenvalues(f):
+    w = la.eigvalsh(f.T @ f)
+    return (w**3).sum() * np.log(w.prod()) + np.exp(w.sum() / 9)
+
+
+def by_singular_values(f):
+    w = la.svdvals(f) ** 2
+    return (w**3).sum() * np.log(w.prod()) + np.exp(w.sum() / 9)
+
+
+def by_invariants(f):
+    c = f.T @ f
+    return np.trace(c @ c @ c) * np.log(la.det(c)) + np.exp(np.trace(c) / 9)
+
+
+def with_values(rows, values, seed=0):
+    u, v = (la.qr(sample(n, n, seed=seed + n))[0] for n in (rows, len(values)))
+    return (u[:, : len(values)] * values) @ v.T
+
+
+@pytest.mark.parametrize(
+    ("energy", "rows", "n", "dtype"),
+    [
+        (by_eigenvalues, 3, 3, "f8"),
+        (by_eigenvalues, 2, 2, "f4"),
+        (by_singular_values, 3, 2, "f8"),
+    ],
+)
+def test_values_that_repeat_have_a_hessian(energy, rows, n, dtype):
+    """A rotation's values differ only by rounding. The error is greatest at a gap of √eps."""
+    gaps = [0, 1e-14, 1e-11, 1e-8, 1e-7, 1e-4, 0.3]
+    values = [[1.1] * n, *([1.2, 1.2 + gap, 0.7][:n] for gap in gaps)]
+    stack = np.stack([np.eye(rows, n), *(with_values(rows, x) for x in values)]).astype(dtype)
+    found, expected = (
+        fm.hessian(fm.kernel(f, signature="(m,n)->()"))(stack) for f in (energy, by_invariants)
+    )
+    errors = abs(found - expected).max((1, 2, 3, 4)) / abs(expected).max((1, 2, 3, 4))
+    eps = np.finfo(dtype).eps
+    assert errors.max() < 8 * np.sqrt(eps) and errors[:3].max() < 100 * eps
+
+
+def test_a_hessian_times_a_vector_with_two_groups_of_repeated_values():
+    f, along = with_values(5, [1, 1, 2, 2, 2]), sample(5, 5)
+    found, expected = (
+        fm.jvp(fm.grad(energy), [f], [along])[1]
+        for energy in (lambda f: (la.svdvals(f) ** 4).sum(), lambda f: ((f.T @ f) ** 2).sum())
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-12)
+
+
+def test_values_that_are_zero_have_a_hessian():
+    zero, unit = np.zeros((3, 2)), np.eye(6).reshape(3, 2, 3, 2)
+    np.testing.assert_allclose(fm.hessian(lambda a: np.cosh(la.svdvals(a)).sum())(zero), unit)
+    strain = fm.hessian(lambda t: np.exp(la.eigvalsh(t * np.array([[1.0, 2], [2, 3]]))).sum())
+    assert strain(0.0) == pytest.approx(18)
+
+
+def test_a_function_that_tells_repeated_values_apart_has_no_hessian():
+    largest = fm.hessian(lambda a: la.eigvalsh(a)[1])
+    assert not np.isfinite(largest(np.eye(2))).all()
+    assert largest(np.diag([1, 1 + 2.0**-40]))[1, 0, 1, 0] == 2.0**41
+
+
+def test_a_limit_is_not_taken_for_a_cotangent_from_elsewhere():
+    def gradient(a):
+        w, pull_back = fm.vjp(lambda a: la.eigvalsh(a), a)
+        return pull_back(2 * w)[0]
+
+    hessian = fm.jacobian(gradient)
+    assert hessian(np.diag([1.0, 2]))[1, 0, 1, 0] == 4 and np.isnan(hessian(np.eye(2))[1, 0, 1, 0])
+
+
 def test_unused_vectors_of_repeated_values_add_nothing():
     w, v = fm.vjp(lambda a: la.eigh(a), np.eye(3))[0]
     (found,) = fm.vjp(lambda a: la.eigh(a), np.eye(3))[1]((np.ones(3), np.zeros((3, 3))))

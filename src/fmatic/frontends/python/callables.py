@@ -61,6 +61,8 @@ BY_NAME: dict[tuple[str, str], Function] = {
     ("fmatic", "fence"): lambda e, x: operator(e, "fence", x),
     ("fmatic", "stop_gradient"): lambda e, x: steering.steered(e, x),
     ("fmatic", "steered"): steering.steered,
+    ("fmatic", "pole"): steering.pole,
+    ("fmatic", "spread"): steering.spread,
     ("fmatic", "derivative_order"): lambda e: e.derivatives,
     ("fmatic", "no_derivative"): steering.no_derivative,
     ("fmatic", "binade"): linear_algebra.binade,

@@ -6,7 +6,8 @@ change of the outputs, from the inputs, the outputs and the inputs' changes.
 
 Higher orders need no further formula. The change of `f` is the integral of its tangent on the way
 from `a` to `a + δ`. To order k that takes `f` to order k - 1, and is a polynomial that Gauss's rule
-integrates exactly.
+integrates exactly. Eigenvalues and singular values have a formula for the second order, which also
+holds where they repeat.
 """
 
 from __future__ import annotations
@@ -18,7 +19,14 @@ import numpy as np
 
 from fmatic.library.linalg import spectral, triangular
 from fmatic.library.linalg.elements import Matrix, Number, Vector, mirrored, real
-from fmatic.library.primitives import derivative_order, no_derivative, steered, stop_gradient
+from fmatic.library.primitives import (
+    derivative_order,
+    no_derivative,
+    pole,
+    spread,
+    steered,
+    stop_gradient,
+)
 
 Tangent = Callable[..., Sequence[Any]]
 
@@ -35,8 +43,12 @@ def _with_tangent(tangent: Tangent, inputs: Sequence[Any], outputs: Sequence[Any
     """`outputs` were computed from the values of `inputs`, taken as constants."""
     if derivative_order() > 2 * len(_GAUSS):
         no_derivative("a factorisation, beyond the sixth order")
-    changes = [steered(np.zeros_like(x), x) for x in inputs]
+    changes = [_change(x) for x in inputs]
     return _moved(tangent, stop_gradient(inputs), outputs, changes, derivative_order())
+
+
+def _change(x: Any) -> Any:
+    return steered(np.zeros_like(x), x)
 
 
 def _moved(
@@ -171,12 +183,38 @@ def _eigen_tangent(inputs: Any, outputs: Any, changes: Any) -> Any:
     return (vectors * applied).sum(0), vectors @ turn
 
 
-def hermitian(a: Matrix, has_vectors: bool) -> tuple[Vector, Matrix, Number]:
+def _moving(values: Vector, changes: Vector, eps: float) -> tuple[Vector, Matrix]:
+    """The values to first order, and how near each pair must be to count as repeated.
+
+    `eps` is the caller's precision, where that is lower.
+    """
+    eps, sizes = max(eps, np.finfo(values.dtype).eps), abs(values)
+    near = np.sqrt(eps) * np.maximum(sizes[:, None], sizes) + 16 * eps * sizes.sum()
+    return spread(steered(values, changes), np.arange(1, len(values) + 1)), near
+
+
+def _poles(m: Matrix, gaps: Matrix, near: Matrix, diagonal: int) -> Matrix:
+    """`m² / gaps` on and below that diagonal."""
+    is_taken = np.tril(np.ones(m.shape, np.bool_), diagonal)
+    return np.where(is_taken, pole(m, np.where(is_taken, gaps, 1), near), 0)
+
+
+def _eigenvalues_to_second_order(a: Matrix, values: Vector, vectors: Matrix, eps: float) -> Vector:
+    within = vectors.T @ mirrored(_change(a)) @ vectors
+    w, near = _moving(values, np.diagonal(within), eps)
+    apart = _poles(within, w[:, None] - w, near, -1)
+    found: Vector = steered(values, w + apart.sum(1) - apart.sum(0))
+    return found
+
+
+def hermitian(a: Matrix, has_vectors: bool, eps: float) -> tuple[Vector, Matrix, Number]:
     if not derivative_order():
         return spectral.hermitian(a, has_vectors)
     values, vectors, has_failed = spectral.hermitian(stop_gradient(a), True)
-    values, vectors = _with_tangent(_eigen_tangent, (a,), (values, vectors))
-    return values, vectors, has_failed
+    w, v = _with_tangent(_eigen_tangent, (a,), (values, vectors))
+    if derivative_order() == 2:
+        w = _eigenvalues_to_second_order(a, values, vectors, eps)
+    return w, v, has_failed
 
 
 def _singular_tangent(inputs: Any, outputs: Any, changes: Any) -> Any:
@@ -190,14 +228,32 @@ def _singular_tangent(inputs: Any, outputs: Any, changes: Any) -> Any:
     return du, (u * applied).sum(0), dv.T @ vh
 
 
-def singular(a: Matrix, left_count: int) -> tuple[Matrix, Vector, Matrix, Number]:
+def _singular_values_to_second_order(
+    a: Matrix, u: Matrix, values: Vector, vh: Matrix, eps: float
+) -> Vector:
+    """They are eigenvalues of `[[0, a], [a.T, 0]]`, whose others are their negatives and zeros."""
+    applied = _change(a) @ vh.T
+    within = u.T @ applied
+    s, near = _moving(values, np.diagonal(within), eps)
+    apart = _poles((within + within.T) / 2, s[:, None] - s, near, -1)
+    up = _poles((within - within.T) / 2, s[:, None] + s, near, -1)
+    total = s + (up + apart).sum(1) + (up - apart).sum(0)
+    if len(u) > len(s):
+        total = total + pole(applied - u @ within, 2 * s, np.diagonal(near)).sum(0)
+    found: Vector = steered(values, total)
+    return found
+
+
+def singular(a: Matrix, left_count: int, eps: float) -> tuple[Matrix, Vector, Matrix, Number]:
     if not derivative_order():
         return spectral.singular(a, left_count)
     if left_count > a.shape[1]:
         no_derivative("`svd` of a matrix that is not square, unless full_matrices=False")
     u, s, vh, has_failed = spectral.singular(stop_gradient(a), a.shape[1])
-    u, s, vh = _with_tangent(_singular_tangent, (a,), (u, s, vh))
-    return u, s, vh, has_failed
+    left, values, right = _with_tangent(_singular_tangent, (a,), (u, s, vh))
+    if derivative_order() == 2:
+        values = _singular_values_to_second_order(a, u, s, vh, eps)
+    return left, values, right, has_failed
 
 
 def _pseudoinverse_tangent(inputs: Any, outputs: Any, changes: Any) -> Any:

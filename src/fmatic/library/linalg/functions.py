@@ -105,28 +105,33 @@ def qr(a: Matrix, mode: str = "reduced") -> Any:
     return r if mode == "r" else QRResult(q, r)
 
 
-def _hermitian(a: Matrix, triangle: str, has_vectors: bool) -> tuple[Vector, Matrix]:
+def _hermitian(a: Matrix, triangle: str, has_vectors: bool, eps: float) -> tuple[Vector, Matrix]:
     lower = a if triangle in ("L", "l") else a.T.conj()
-    values, vectors, has_failed = derivatives.hermitian(lower, has_vectors)
+    values, vectors, has_failed = derivatives.hermitian(lower, has_vectors, eps)
     if has_failed:
         raise LinAlgError("Eigenvalues did not converge")
     return values, vectors
 
 
-def eigh(a: Matrix, UPLO: str = "L") -> Any:
-    return EighResult(*_hermitian(a, UPLO, True))
+def eigh(a: Matrix, UPLO: str = "L", *, eps: float = 0) -> Any:
+    return EighResult(*_hermitian(a, UPLO, True, eps))
 
 
-def eigvalsh(a: Matrix, UPLO: str = "L") -> Vector:
-    return _hermitian(a, UPLO, False)[0]
+def eigvalsh(a: Matrix, UPLO: str = "L", *, eps: float = 0) -> Vector:
+    return _hermitian(a, UPLO, False, eps)[0]
 
 
 def svd(
-    a: Matrix, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
+    a: Matrix,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    hermitian: bool = False,
+    *,
+    eps: float = 0,
 ) -> Any:
     tall = mirrored(a) if hermitian else a.T if len(a) < a.shape[1] else a
     count = (len(tall) if full_matrices else tall.shape[1]) if compute_uv else 0
-    u, s, vh, has_failed = derivatives.singular(tall, count)
+    u, s, vh, has_failed = derivatives.singular(tall, count, eps)
     if has_failed:
         raise LinAlgError("SVD did not converge")
     if not compute_uv:
@@ -134,8 +139,8 @@ def svd(
     return SVDResult(vh.T, s, u.T) if len(a) < a.shape[1] else SVDResult(u, s, vh)
 
 
-def svdvals(x: Matrix, /) -> Vector:
-    values: Vector = svd(x, False, False)
+def svdvals(x: Matrix, /, *, eps: float = 0) -> Vector:
+    values: Vector = svd(x, False, False, eps=eps)
     return values
 
 

@@ -19,15 +19,17 @@ from fmatic.opt.derive.rules import followed, no_rule
 
 
 class Activity:
-    def __init__(self, body: Region, inputs: Sequence[Value]) -> None:
-        """`inputs` are the parameters whose memory has derivatives."""
+    def __init__(
+        self, body: Region, inputs: Sequence[Value], outputs: Sequence[Value] | None = None
+    ) -> None:
+        """`inputs` are the parameters whose memory has derivatives, and by default the outputs."""
         self.inputs = inputs
         self._leaders: dict[Value, Value] = {}
         self.members: defaultdict[Value, list[Value]] = defaultdict(list)
         self._find_groups(body)
         edges = [*flows(body), *(edge for op in body.walk() for edge in self._edges(op))]
         backwards = [edge[::-1] for edge in edges]
-        self.active = _reached(inputs, edges) & _reached(inputs, backwards)
+        self.active = _reached(inputs, edges) & _reached(outputs or inputs, backwards)
         # What a select passes over gets an adjoint of zero, which must survive an infinite partial.
         passed_over = [
             value

@@ -11,7 +11,7 @@ IR, which the later passes fuse, plan and vectorise.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import isfinite
 
 from fmatic.ir import ops
@@ -32,11 +32,12 @@ from fmatic.ir.core import (
 from fmatic.ir.terms import Term, select
 from fmatic.opt.derive.forward import forward_mode
 from fmatic.opt.derive.jumps import remove_jumps
+from fmatic.opt.derive.limits import without_limits
 from fmatic.opt.derive.pointers import pass_pointers_as_integers
 from fmatic.opt.derive.reverse import reverse_mode
 from fmatic.opt.derive.updates import untangle_updates
 from fmatic.opt.loops.canonical.inductions import replace_inductions
-from fmatic.opt.loops.editing import paste, substitute
+from fmatic.opt.loops.editing import paste
 from fmatic.opt.scalar.mem2reg import promote_buffers
 from fmatic.opt.scalar.simplify import simplify
 
@@ -52,7 +53,7 @@ def expand_derivatives(function: Function) -> None:
         function.bounds_checked = False
         _tidy(function)
         untangle_updates(function)
-    _fold(function.body, {}, is_last=True)
+    _replace(function.body, {}, lambda builder, op: _folded(op) or _lowered(builder, op))
 
 
 def _expand_in(region: Region) -> bool:
@@ -79,10 +80,11 @@ def _expand(builder: Builder, op: Op) -> None:
         remove_jumps(body, inputs)
         _tidy(function)
     shadows = [op.operands[at : at + count] for at in range(count, len(op.operands), count)]
-    start = len(builder.region.ops)
-    (forward_mode if op.code is ops.FORWARD else reverse_mode)(builder, body, inputs, shadows)
-    given = [*op.operands[:count], *captured]
-    substitute(builder.region.ops[start:], dict(zip(function.params, given, strict=True)))
+    built = Builder(Region(), builder.location)
+    (forward_mode if op.code is ops.FORWARD else reverse_mode)(built, body, inputs, shadows)
+    given = dict(zip(function.params, [*op.operands[:count], *captured], strict=True))
+    _replace(built.region, given, lambda _, op: without_limits(op))
+    builder.region.ops += built.region.ops
 
 
 def _outlined(region: Region) -> tuple[Function, Sequence[Value]]:
@@ -107,7 +109,7 @@ def _tidy(function: Function) -> None:
     promote_buffers(function)
     replace_inductions(function)
     simplify(function)
-    _fold(function.body, {}, is_last=False)
+    _replace(function.body, {}, lambda _, op: _folded(op))
     simplify(function)
 
 
@@ -135,16 +137,18 @@ def _is_short(op: Op) -> bool:
     return count * len(inside) <= _MOST_OPERATIONS and {ops.FOR, ops.LOOP}.isdisjoint(inside)
 
 
-def _fold(region: Region, replaced: dict[Value, Value], is_last: bool) -> None:
-    """Drops the terms of derivatives that are zero. At last, lowers the operations for those."""
+def _replace(
+    region: Region, replaced: dict[Value, Value], value_of: Callable[[Builder, Op], Value | None]
+) -> None:
+    """Puts in place of each operation the value that `value_of` has for it, if any."""
     block, region.ops = region.ops, []
     builder = Builder(region)
     for op in block:
         op.operands = tuple([replaced.get(value, value) for value in op.operands])
         for inner in op.regions:
-            _fold(inner, replaced, is_last)
+            _replace(inner, replaced, value_of)
         builder.flags, builder.location = op.flags, op.location
-        if value := _folded(op) or (is_last and _lowered(builder, op)):
+        if value := value_of(builder, op):
             replaced[op.result] = value
         else:
             region.ops.append(op)

@@ -25,21 +25,22 @@ def forward_mode(
     builder: Builder, body: Region, inputs: Sequence[Value], shadows: Sequence[Sequence[Value]]
 ) -> None:
     """Builds `body` and its tangents. `shadows` has, for each direction, one for each input."""
-    _Forward(builder, body, inputs, shadows).block(body.ops[:-1], None)
+    by_input = [dict(zip(inputs, given, strict=True)) for given in shadows]
+    Forward(builder, body, Activity(body, inputs), by_input).block(body.ops[:-1], None)
 
 
-class _Forward:
+class Forward:
     def __init__(
         self,
         builder: Builder,
         body: Region,
-        inputs: Sequence[Value],
-        shadows: Sequence[Sequence[Value]],
+        activity: Activity,
+        shadows: Sequence[dict[Value, Value]],
     ) -> None:
         self.builder = builder
-        self.activity = Activity(body, inputs)
+        self.activity = activity
         self.primal = Replica(builder, body)
-        self.shadows = [dict(zip(inputs, given, strict=True)) for given in shadows]
+        self.shadows = shadows
         self.tangents: dict[Value, Sequence[Value]] = {}
 
     def block(self, block: Sequence[Op], owner: Op | None) -> None:
@@ -53,21 +54,27 @@ class _Forward:
                 copy.operands += self._passed(op.operands, jump_receivers(op.attr))
             elif op.code is ops.YIELD and owner:
                 copy.operands += self._passed(op.operands, owner.results)
-            elif op.code is ops.BUFFER and self.activity.has_shadow(
-                self.activity.group_of(op.result)
-            ):
-                for shadows in self.shadows:
-                    shadows[op.result] = self.builder.buffer(copy.operands[0])
-            elif self.activity.involves(op):
-                self._tangents(op, copy)
+            else:
+                self.plain(op, copy)
 
-    def _of(self, value: Value) -> Sequence[Value]:
+    def plain(self, op: Op, copy: Op) -> None:
+        """Builds what goes with the copy of an operation that is no control flow."""
+        if op.code is ops.BUFFER and self.activity.has_shadow(self.activity.group_of(op.result)):
+            for shadows in self.shadows:
+                shadows[op.result] = self.builder.buffer(copy.operands[0])
+        elif self.activity.involves(op):
+            self._tangents(op, copy)
+
+    def tangents_of(self, value: Value) -> Sequence[Value]:
         return self.tangents.get(value) or [zero_for(value)] * len(self.shadows)
 
     def _passed(self, values: Sequence[Value], receivers: Sequence[Value]) -> tuple[Value, ...]:
         pairs = zip(values, receivers, strict=True)
         return tuple(
-            t for x, receiver in pairs if self.activity.varies(receiver) for t in self._of(x)
+            t
+            for x, receiver in pairs
+            if self.activity.varies(receiver)
+            for t in self.tangents_of(x)
         )
 
     def _received(self, receivers: Sequence[Value]) -> tuple[Value, ...]:
@@ -98,14 +105,14 @@ class _Forward:
                 wide = derivative_type(type)
                 self.tangents[op.result] = [builder.convert(ops.FCONVERT, x, wide) for x in loaded]
             elif type.is_float:
-                for place, tangent in zip(places, self._of(op.moved), strict=True):
+                for place, tangent in zip(places, self.tangents_of(op.moved), strict=True):
                     builder.store(place, builder.convert(ops.FCONVERT, tangent, type), offset)
             return
         totals: list[Value | None] = [None] * len(self.shadows)
         factors = partials(builder, op, copy.result, copy.operands)
         for operand, partial in reversed([*zip(op.operands, factors, strict=True)]):
             if partial is not None and operand in self.tangents:
-                terms = [self._term(op, operand, partial, t) for t in self._of(operand)]
+                terms = [self._term(op, operand, partial, t) for t in self.tangents_of(operand)]
                 totals = [added(builder, *pair) for pair in zip(totals, terms, strict=True)]
         self.tangents[op.result] = [total or zero_for(op.result) for total in totals]
 

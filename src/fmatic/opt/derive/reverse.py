@@ -19,8 +19,10 @@ from fmatic.analysis.nesting import index_of, walk
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Op, Region, Value, constant, known_int
+from fmatic.ir.terms import Term
 from fmatic.ir.types import I64
 from fmatic.opt.derive.activity import Activity
+from fmatic.opt.derive.limits import adjoint_of_pole, take_slopes
 from fmatic.opt.derive.pointers import bases_of
 from fmatic.opt.derive.replica import Replica
 from fmatic.opt.derive.rules import added, applied, derivative_type, partials, zero_for
@@ -35,11 +37,15 @@ def reverse_mode(
     builder: Builder, body: Region, inputs: Sequence[Value], shadows: Sequence[Sequence[Value]]
 ) -> None:
     """Builds `body` and a backward sweep for each direction. Jumps have been removed."""
-    sweeper = _Sweeper(builder, body, inputs)
+    has_poles = any(op.code is ops.POLE for op in body.walk())
+    sweep = Builder(Region(), builder.location) if has_poles else builder
+    sweeper = _Sweeper(sweep, body, inputs)
     saved = sweeper.forwards(body, View(is_first=True))
     for given in shadows:
         sweeper.shadows = dict(zip(inputs, given, strict=True))
         sweeper.backwards(body, saved, {})
+    if has_poles:
+        take_slopes(builder, sweep.region)
 
 
 class _Sweeper:
@@ -113,6 +119,10 @@ class _Sweeper:
 
     def _operation(self, op: Op, adjoint: Value, adjoints: Adjoints) -> None:
         operands = list(map(self.primal.get, op.operands))
+        if op.code is ops.POLE:
+            terms = (Term(self.builder, value) for value in (adjoint, *operands))
+            self._add(adjoints, op.operands[0], adjoint_of_pole(*terms))
+            return
         factors = partials(self.builder, op, self.primal.get(op.result), operands)
         guarded = op.result in self.activity.maskable
         for operand, partial in zip(op.operands, factors, strict=True):

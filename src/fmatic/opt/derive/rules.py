@@ -67,6 +67,8 @@ _RULES: dict[Opcode, Rule] = {
     ops.SCALE: lambda y, x, n: (y / x, None),
     ops.SELECT: lambda y, condition, a, b: (None, condition, ~condition),
     ops.STEER: lambda y, value, source: (None, 1),
+    ops.POLE: lambda y, m, gap, near: (m.apply(ops.ZERO_TIMES, m + m, 1 / gap), None, None),
+    ops.SPREAD: lambda y, x, rate: (1, None),
     ops.TIMES: lambda y, a, b: (b, a),
     ops.ZERO_TIMES: lambda y, a, b: (b, a),
 }
@@ -101,9 +103,8 @@ _OF_TWO: dict[str, Rule] = {
 }
 # The operands that a result follows, where that is not all of its floats.
 _FOLLOWED: dict[Opcode, tuple[int, ...]] = {
-    **dict.fromkeys((ops.FLOOR, ops.CEIL, ops.TRUNC, ops.RINT), ()),
-    ops.COPYSIGN: (0,),
-    ops.SCALE: (0,),
+    **dict.fromkeys((ops.FLOOR, ops.CEIL, ops.TRUNC, ops.RINT, ops.SLOPE), ()),
+    **dict.fromkeys((ops.COPYSIGN, ops.SCALE, ops.POLE, ops.SPREAD), (0,)),
     ops.STEER: (1,),
 }
 

@@ -8,6 +8,7 @@ from itertools import accumulate
 
 from fmatic.frontends.python import gufunc
 from fmatic.frontends.python.derivatives.request import Derivative, chosen_places, place_of
+from fmatic.frontends.python.derivatives.steering import own_poles
 from fmatic.frontends.python.derivatives.steps import Caller
 from fmatic.frontends.python.derivatives.steps import apply_step as apply_step
 from fmatic.frontends.python.derivatives.trace import (
@@ -61,7 +62,8 @@ def _jacobian(trace: Trace, is_single: bool) -> object:
     e = trace.e
     sizes = [[e.product(x.memory.shape) for x in side] for side in (trace.inputs, trace.outputs)]
     columns, rows = (sum(e.typical(size) or _MOST_TOGETHER for size in side) for side in sizes)
-    is_forward = columns <= _REVERSE_COST * rows
+    # Only reverse mode takes the limit where eigenvalues repeat.
+    is_forward = columns <= _REVERSE_COST * rows and not any(own_poles(trace.region))
     seeded, found = (trace.inputs, trace.outputs) if is_forward else (trace.outputs, trace.inputs)
     *starts, count = accumulate([ZERO, *sizes[not is_forward]], e.add)
     tables = [recipes.allocate(e, x.memory.element, (count, *x.memory.shape)) for x in found]

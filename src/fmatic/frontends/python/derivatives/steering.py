@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import partial
 
 from fmatic.frontends.python.refusals import no_complex_derivatives
@@ -10,7 +11,7 @@ from fmatic.frontends.python.values.kinds import Array, Scalar, is_sequence, reg
 from fmatic.frontends.python.values.maps import mapped
 from fmatic.frontends.python.values.scalars import convert
 from fmatic.ir import ops
-from fmatic.ir.core import constant
+from fmatic.ir.core import Op, Region, constant
 from fmatic.ir.errors import CompileError
 
 
@@ -29,6 +30,28 @@ def steered(e: Emitter, value: object, source: object = None) -> object:
 
     sources = [source] if isinstance(source, (Scalar, Array)) else []
     return mapped(e, value.element, scalar, [value, *sources])
+
+
+def _elementwise(code: ops.Opcode, e: Emitter, *arrays: Array) -> object:
+    """In the first array's type."""
+    element = arrays[0].element
+
+    def scalar(*operands: Scalar) -> Scalar:
+        return Scalar(element, e.apply(code, *(convert(e, x, element).value for x in operands)))
+
+    return mapped(e, element, scalar, arrays)
+
+
+pole, spread = partial(_elementwise, ops.POLE), partial(_elementwise, ops.SPREAD)
+
+
+def own_poles(region: Region) -> Iterator[Op]:
+    """Those that no derivative inside `region` takes first."""
+    for op in region.ops:
+        if op.code is ops.POLE:
+            yield op
+        for inner in () if op.code in ops.DERIVING else op.regions:
+            yield from own_poles(inner)
 
 
 def no_derivative(e: Emitter, what: str) -> None:

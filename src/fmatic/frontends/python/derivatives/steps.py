@@ -14,6 +14,7 @@ from fmatic.frontends.python.derivatives.request import (
     Step,
 )
 from fmatic.frontends.python.derivatives.trace import Trace, leaves, over_leaves
+from fmatic.frontends.python.kernels import KernelSource
 from fmatic.frontends.python.numpy.creation import as_array, as_operand, in_type
 from fmatic.frontends.python.syntax.merges import Variables
 from fmatic.frontends.python.values.emitter import Emitter
@@ -50,7 +51,7 @@ def _results(caller: Caller, e: Emitter, step: Step, values: Sequence[object]) -
     match step:
         case Pullback(places=places, results=results):
             trace = Trace(e, lambda x: _picked(inner(x), results), values[len(results) :], places)
-            return trace.pulled_back(values[: len(results)])
+            return trace.pulled_back(values[: len(results)], _gives_one_number(step.inner))
         case Pushforward(places=places):
             trace = Trace(e, inner, values[len(places) :], places)
             return tuple(trace.pushed_forward(values[: len(places)]).values())
@@ -58,6 +59,14 @@ def _results(caller: Caller, e: Emitter, step: Step, values: Sequence[object]) -
             return _over_first_axes(e, inner, values, places)
         case Narrowed():
             return tuple(in_type(e, x, _NARROWER.get(x.element, x.element)) for x in inner(values))
+
+
+def _gives_one_number(step: Step) -> bool:
+    """For each item, by a kernel's signature."""
+    if isinstance(step, Mapped):
+        return _gives_one_number(step.inner)
+    kernel = step.function if isinstance(step, Applied) else None
+    return isinstance(kernel, KernelSource) and bool(kernel.core and kernel.core.outputs == ((),))
 
 
 def _picked(items: Sequence[Operand], places: Sequence[int]) -> tuple[Operand, ...]:

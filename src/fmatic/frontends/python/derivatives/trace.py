@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
+from fmatic.frontends.python.derivatives.steering import own_poles
 from fmatic.frontends.python.numpy.creation import as_array, as_operand
 from fmatic.frontends.python.refusals import BadType, BadValue, no_complex_derivatives
 from fmatic.frontends.python.syntax.control import NeverReturns
@@ -31,7 +32,7 @@ from fmatic.frontends.python.values.kinds import (
 from fmatic.frontends.python.values.layouts import dense_strides
 from fmatic.frontends.python.values.scalars import is_weak, literal
 from fmatic.ir import ops
-from fmatic.ir.core import Op, Region, Value
+from fmatic.ir.core import Op, Region, Value, constant
 from fmatic.ir.errors import CompileError
 from fmatic.ir.records import entity
 from fmatic.ir.types import PTR
@@ -202,8 +203,17 @@ class Trace:
         self.emit(ops.FORWARD, [*seeds, *found.values()])
         return found
 
-    def pulled_back(self, cotangents: Sequence[object]) -> tuple[object, ...]:
-        """Emits reverse mode, from a cotangent for each output to one for each chosen argument."""
+    def pulled_back(
+        self, cotangents: Sequence[object], is_stack: bool = False
+    ) -> tuple[object, ...]:
+        """Emits reverse mode, from a cotangent for each output to one for each chosen argument.
+
+        With `is_stack`, the output has one number for each of some separate items.
+        """
+        if not is_stack and [x.memory.rank for x in self.outputs] != [0]:
+            # A limit at repeated eigenvalues would miss how the cotangents depend on those.
+            for op in own_poles(self.region):
+                op.operands = (*op.operands[:2], constant(op.result.type, -1))
         pairs = zip(self.outputs, cotangents, strict=True)
         seeds = [crossing.holding(self.e, given, "a cotangent") for crossing, given in pairs]
         shadows = [crossing.filled(self.e, 0) for crossing in self.inputs]
