@@ -31,6 +31,7 @@ FORMS = [
 VECTOR_FORMS = [
     *("alternate(a - c, a + c)", "alternate(a * b - c, a * b + c)"),
     *("alternate(a * b + c, a * b - c)", "alternate(fma(a, b, -c), fma(a, b, c))"),
+    *("by_lanes(a * b, c, 0)", "by_lanes(a * b, c, 1)"),
     "alternate(a * real(b) - swap(a) * imag(b), a * real(b) + swap(a) * imag(b))",
 ]
 
@@ -70,7 +71,19 @@ class Term:
         return self.emit("fmul {F} {T} {}, {}", self, other)
 
 
+def by_lanes(x, y, first_sum):
+    """Subtracts and adds in turn, one lane at a time, as a loop over a C vector's elements does."""
+    element, result = x.context[1].split()[-1][:-1], x
+    for lane in range(x.context[2]):
+        pair = (z.emit(f"extractelement {{T}} {{}}, i32 {lane}", z) for z in (x, y))
+        code = "fadd" if lane % 2 == first_sum else "fsub"
+        item = x.emit(f"{code} {{F}} {element} {{}}, {{}}", *pair)
+        result = x.emit(f"insertelement {{T}} {{}}, {element} {{}}, i32 {lane}", result, item)
+    return result
+
+
 FUNCTIONS = {
+    "by_lanes": by_lanes,
     "fma": lambda a, b, c: a.emit("call {F} {T} @llvm.fma({T} {}, {T} {}, {T} {})", a, b, c),
     "alternate": lambda x, y: x.shuffled(y, lambda lane, lanes: lane + lanes * (lane % 2)),
     "real": lambda x: x.shuffled(x, lambda lane, _: lane & ~1),

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks.fma_forms import FORMS, VECTOR_FORMS, function_text
+from fmatic.cli.main import main
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.clone import clone_function
@@ -151,3 +152,12 @@ def test_packing_changes_no_bit():
             interpret(Module({"f": function}), "f", memory)
         assert outcomes[0].tobytes() == outcomes[1].tobytes()
     assert packed > 100
+
+
+def test_lanes_that_arrive_in_four_registers_are_packed(tmp_path):
+    text = function_text("f", "by_lanes(a * b, c, 1)", "float", 16, "")
+    (tmp_path / "wide.ll").write_text(text)
+    listing = tmp_path / "wide.s"
+    assert not main(["compile", str(tmp_path / "wide.ll"), "--target=aarch64", "-o", str(listing)])
+    assert listing.read_text().count("\tfmla") == 4
+    assert "x29" not in listing.read_text()  # the arguments on the stack need no frame

@@ -133,7 +133,10 @@ class _Packer:
         return self.b.region.ops
 
     def _weight(self, op: Op) -> int:
-        return 0 if op.code is ops.FNEG else -(-op.result.type.size // self.target.vector_sizes[-1])
+        widest = self.target.vector_sizes[-1]
+        if op.code is ops.FNEG or (_joins(op) and op.operands[0].type.size >= widest):
+            return 0
+        return -(-op.result.type.size // widest)
 
     def _source(self, lane: _Lane) -> _Lane:
         """Before it was moved or negated."""
@@ -252,12 +255,24 @@ class _Packer:
         first, last = sources[0], sources[-1]
         if len(sources) == 1 and first.type.lanes == 1:
             return self.b.splat(first, count)
-        if len(sources) > 2 or first.type is not last.type or first.type.lanes == 1:
+        if first.type.lanes == 1 or any(source.type is not first.type for source in sources):
             raise _Unsuited
-        picks = {at: x.at + first.type.lanes * (x.value is not first) for at, x in lanes.items()}
+        picks = {at: x.at + first.type.lanes * sources.index(x.value) for at, x in lanes.items()}
+        if len(sources) > 2:  # the registers of a vector that is wider than the target's
+            if len(sources) * first.type.lanes != count or count & count - 1:
+                raise _Unsuited
+            while len(sources) > 1:
+                both = range(2 * sources[0].type.lanes)
+                pairs = zip(sources[::2], sources[1::2], strict=True)
+                sources = [self.b.shuffle(low, high, both) for low, high in pairs]
+            first = last = sources[0]
         if first.type is self.type and all(at == pick for at, pick in picks.items()):
             return first
         return self.b.shuffle(first, last, [picks.get(at, -1) for at in range(count)])
+
+
+def _joins(op: Op) -> bool:
+    return op.code is ops.SHUFFLE and op.attr == tuple(range(2 * op.operands[0].type.lanes))
 
 
 def _unsigned(lanes: Lanes) -> Lanes:

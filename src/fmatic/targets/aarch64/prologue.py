@@ -8,7 +8,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from fmatic.machine.instructions import BANK_SIZE, MEMBER, RETURN, TRAP, VECTOR, Inst, places_of
+from fmatic.machine.instructions import (
+    BANK_SIZE,
+    MEMBER,
+    RETURN,
+    TRAP,
+    VECTOR,
+    Inst,
+    Slot,
+    places_of,
+)
 from fmatic.machine.routine import Branch, Label, Routine
 from fmatic.targets.aarch64.assembler.fields import SP, ZERO
 from fmatic.targets.aarch64.assembler.words import (
@@ -36,12 +45,12 @@ class Framing:
         saved = [place for place in CALLEE_SAVED if routine.touched >> place & 1]
         self.pairs = [*_paired(saved, 0), *_paired(saved, VECTOR)]
         self.saved_bytes = 16 * len(self.pairs)
-        self.has_frame = bool(
-            saved or routine.frame_size or routine.calls or routine.reads_stack_arguments
-        )
+        self.has_frame = bool(saved or routine.frame_size or routine.calls)
 
     def lines(self, listing: Sequence[Inst | Label | Branch]) -> list[Line]:
         lines: list[Line] = list(self.prologue()) if self.has_frame else []
+        if self.routine.reads_stack_arguments and not self.has_frame:
+            _count_from_stack_pointer(listing)
         for item in listing:
             if isinstance(item, Label):
                 lines.append(item)
@@ -98,6 +107,13 @@ class Framing:
             r = "xd"[bank]
             mode, offset = ("[x<>, #<>]", 16 * count) if count else (stepping, step)
             yield word(f"{name} {r}<>, {r}<>, {mode}", *pair, SP, offset)
+
+
+def _count_from_stack_pointer(listing: Sequence[Inst | Label | Branch]) -> None:
+    """Without a frame, it points at the first stack argument."""
+    for item in listing:
+        if isinstance(item, Inst) and item.address and isinstance(item.address.base, Slot):
+            item.address.base.incoming = False
 
 
 def _paired(saved: Sequence[int], bank: int) -> Iterator[tuple[int, tuple[int, int]]]:
