@@ -47,6 +47,8 @@ class Linear:
         return self + other.scaled(-1)
 
     def __mul__(self, other: Linear) -> Linear:
+        if not self.terms:
+            return other.scaled(self.offset)
         total = self.scaled(other.offset)
         for term, coefficient in other.terms.items():
             terms = {
@@ -58,10 +60,7 @@ class Linear:
         return total
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Linear) and (self.offset, self.terms) == (
-            other.offset,
-            other.terms,
-        )
+        return type(other) is Linear and self.offset == other.offset and self.terms == other.terms
 
     def __hash__(self) -> int:
         return hash((self.offset, frozenset(self.terms.items())))
@@ -72,8 +71,11 @@ class Linear:
         return not self.terms or self == atom(next(self.atoms()))
 
     def scaled(self, factor: int) -> Linear:
-        terms = {term: c * factor for term, c in self.terms.items()} if factor else None
-        return Linear(self.offset * factor, terms)
+        if factor == 1:
+            return self
+        if not (factor and self.terms):
+            return Linear(self.offset * factor)
+        return Linear(self.offset * factor, {term: c * factor for term, c in self.terms.items()})
 
     def atoms(self) -> Iterator[Value]:
         return (value for term in self.terms for value in term)

@@ -215,7 +215,10 @@ class Op:
     ) -> None:
         self.code = code
         self.operands = tuple(operands)
-        self.results = tuple([Value(type, self) for type in types])
+        results = []
+        for type in types:  # quicker than a comprehension, for one
+            results.append(Value(type, self))
+        self.results = tuple(results)
         self.attr = attr
         self.flags = flags
         self.location = location

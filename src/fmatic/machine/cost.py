@@ -12,6 +12,7 @@ from fmatic.machine.cpu import Cpu, Kind, Level
 # takes this much of an even share of a port that others need more; less if it has all their
 # ports and more to choose from.
 _MISROUTED = (0.65, 0.15)
+_NAMES = {kind: kind.name.lower() for kind in Kind}
 
 
 class Work:
@@ -24,8 +25,10 @@ class Work:
         self.folded = 0.0  # loads among them that are another instruction's operand
 
     def add(self, kinds: Iterable[Kind], size: int = 16, times: float = 1.0) -> None:
-        counts, size = self.counts, max(size, 16)
-        if size > 64:  # wider than any register, so it will be split
+        counts = self.counts
+        if size < 16:
+            size = 16
+        elif size > 64:  # wider than any register, so it will be split
             size, times = 64, times * size / 64
         for kind in kinds:
             counts[kind, size] = counts.get((kind, size), 0.0) + times
@@ -55,20 +58,25 @@ class Cost:
 def cost(work: Work, cpu: Cpu, recurrence: float = 0.0) -> Cost:
     """`recurrence` is the longest chain of latencies that the work cannot overlap."""
     busy: dict[str, float] = {}
-    names: dict[str, tuple[float, Kind]] = {}
-    slots = -work.folded
+    names: dict[str, tuple[float, Kind]] = {}  # the kind that keeps those ports busiest
+    slots, timings = -work.folded, cpu.timings
     for key, count in work.counts.items():
-        timing = cpu.timings[key]
+        timing = timings[key]
         slots += count * timing.slots
-        if timing.ports:
+        if ports := timing.ports:
             cycles = count * timing.cycles
-            busy[timing.ports] = busy.get(timing.ports, 0.0) + cycles
-            names[timing.ports] = max(names.get(timing.ports, (0.0, key[0])), (cycles, key[0]))
+            if ports not in busy:
+                busy[ports], names[ports] = cycles, (cycles, key[0])
+                continue
+            busy[ports] += cycles
+            if (cycles, key[0]) > names[ports]:
+                names[ports] = cycles, key[0]
     bounds = {"issue": slots / cpu.issue_width, "recurrence": recurrence}
     for width, members, intruders in _port_groups(frozenset(busy)):
-        name = max([names[ports] for ports in members])[1].name.lower()
-        own = sum([busy[ports] for ports in members]) / width
-        strays = sum([busy[ports] * share for ports, share in intruders.items()])
+        name = _NAMES[max(map(names.__getitem__, members))[1]]
+        own, strays = sum(map(busy.__getitem__, members)) / width, 0.0
+        for ports, share in intruders.items():
+            strays += busy[ports] * share
         bounds[name] = max(bounds.get(name, 0.0), own + min(strays, own))
     return Cost(bounds)
 

@@ -108,7 +108,7 @@ class Estimator:
             for loop in self.summary.nest.masked & self.summary.nest.axes.keys():
                 axis = self.summary.nest.axes[loop]
                 self.steps[axis] = axis.extent * (1 + _STRAGGLING * log2(together))
-        self._multiples: dict[int, float] = {}
+        self._multiples: dict[int, tuple[float, int]] = {}
         band = [(axis, self.steps.get(axis, axis.extent)) for axis in self.summary.nest.band]
         self._looped = [(axis, steps) for axis, steps in band if steps > 1]
 
@@ -140,25 +140,30 @@ class Estimator:
         self.steps[axis] = whole + left * min(1.0, _TAIL_STEP * unit / factor)
         self.copies *= 1 + _TAIL_SIZE if left else 1
 
-    def multiple(self, varies: int) -> float:
-        """How many periods' worth of instances a value has."""
+    def multiple(self, varies: int) -> tuple[float, int]:
+        """How many periods' worth of instances a value has, in an average tile and the largest."""
         found = self._multiples.get(varies)
         if found is None:
-            found = prod([n for axis, n in self.periods.items() if axis.field & varies])
-            self._multiples[varies] = found
+            average, most = 1.0, 1
+            for axis, periods in self.periods.items():
+                if axis.field & varies:
+                    average, most = average * periods, most * ceil(periods)
+            found = self._multiples[varies] = average, most
         return found
 
     def instances(self, varies: int) -> float:
-        return self.layout.instances(varies) * self.multiple(varies)
+        return self.layout.instances(varies) * self.multiple(varies)[0]
 
     def _most(self, varies: int) -> int:
         """The same in the largest of the tiles."""
-        periods = [ceil(n) for axis, n in self.periods.items() if axis.field & varies]
-        return self.layout.instances(varies) * prod(periods)
+        return self.layout.instances(varies) * self.multiple(varies)[1]
 
     def runs(self, path: Path) -> float:
         """How often a tile runs the body of the last loop of `path`."""
-        return prod([self.steps.get(axis, axis.extent) for axis in path])
+        runs = 1.0
+        for axis in path:
+            runs *= self.steps.get(axis, axis.extent)
+        return runs
 
     def estimate(self) -> Estimate:
         summary, cpu = self.summary, self.target.cpu
@@ -195,7 +200,10 @@ class Estimator:
 
     def _rolled(self, path: Path) -> float:
         """How often the code of the last loop's body runs, once loops are written out."""
-        return self.runs(path) / prod([self.unroll.get(axis, 1) for axis in path])
+        copies = 1
+        for axis in path:
+            copies *= self.unroll.get(axis, 1)
+        return self.runs(path) / copies
 
     def _rolled_runs(self) -> float:
         return max([self._rolled(block.path) for block in self.summary.blocks])
@@ -248,12 +256,10 @@ class Estimator:
 
     def _revisits(self, stream: Stream, step: int) -> bool:
         """Whether `step` leads to what a neighbouring point of the tile loads."""
-        rows = [axis for axis in self.periods if self._unit(axis) == 1]
-        return (
-            bool(step)
-            and not stream.first.stores
-            and any(stream.steps.get(axis) == step for axis in rows)
-        )
+        for axis in self.periods if step and not stream.first.stores else ():
+            if stream.steps.get(axis) == step and self._unit(axis) == 1:
+                return True
+        return False
 
     def _slides(self, axis: Axis) -> bool:
         """Whether the loop moves a window along the lanes, by several whole vectors."""
@@ -380,7 +386,7 @@ class Estimator:
         """Adds the block's arithmetic, control and spills. Gives the registers that it wants."""
         work, runs, axis = self.work, self.runs(block.path), block.axis
         for varies, computed in self.layout.computed(block):
-            work.include(computed, runs * self.multiple(varies))
+            work.include(computed, runs * self.multiple(varies)[0])
         registers = sum([n * self._most(varies) for varies, n in block.live.items()])
         # Of two loaded operands, one side stays in registers while the other passes through.
         held = [min(map(self._most, pair)) * (len(pair) > 1) for pair in block.pairs]
@@ -423,7 +429,8 @@ class Estimator:
 
     def _latency(self) -> float:
         """Chains of successive tiles overlap, as far as the CPU can hold their instructions."""
-        instructions = 1 + sum([n for (kind, _), n in self.work.counts.items() if kind < Kind.MOVE])
+        free = Kind.MOVE
+        instructions = 1 + sum([n for (kind, _), n in self.work.counts.items() if kind < free])
         waiting = self.target.cpu.window * WAITING_SHARE
         total = 0.0
         for block in self.summary.blocks:

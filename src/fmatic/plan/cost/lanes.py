@@ -8,12 +8,20 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property
+from math import log2
 
 from fmatic.ir.core import Value
 from fmatic.ir.types import vector
 from fmatic.machine.cost import Work
 from fmatic.machine.cpu import Kind
-from fmatic.plan.cost.prices import NetworkPrice, network_price, price, structure_price
+from fmatic.plan.cost.prices import (
+    NetworkPrice,
+    access_work,
+    network_price,
+    price,
+    shuffle_blocks,
+    structure_price,
+)
 from fmatic.plan.nest.band import Axis
 from fmatic.plan.nest.summary import Block, Stream, Summary
 from fmatic.plan.schedule.tile import Lanes, single_point
@@ -66,6 +74,7 @@ class Layout:
                 lanes, min(lanes.span, lanes.axes[-1].count or lanes.span)
             )
         self.width = self.period.width
+        self._instances: dict[int, int] = {}
         self._computed: dict[Block, list[tuple[int, Work]]] = {}
         self._maps: dict[Stream, list[tuple[int, LaneMap]]] = {}
         self._prices: dict[tuple[Stream, Spread], tuple[NetworkPrice, int]] = {}
@@ -84,8 +93,23 @@ class Layout:
             return [_Alternating(self, self.lanes._replace(alternate=True))]
         return []
 
+    def hoped_for(self) -> Layout | None:
+        """The same with a bound for each transposition, if it has any: those are slow to price."""
+        if self._alternating or self.summary.target.most_interleaved > 1:
+            return None
+        return _HopedFor(self) if any(map(self._transposes, self.summary.streams)) else None
+
+    def _transposes(self, stream: Stream) -> bool:
+        """Whether a vector draws on more runs of memory than one shuffle can join."""
+        if stream.first.widens or not self.is_shuffled(stream):
+            return False
+        return any(_runs_in(lanes) > 2 for _, lanes in self._lane_maps(stream))
+
     def instances(self, varies: int) -> int:
-        return len(self.period.project(varies).firsts)
+        found = self._instances.get(varies)
+        if found is None:
+            found = self._instances[varies] = len(self.period.project(varies).firsts)
+        return found
 
     def computed(self, block: Block) -> list[tuple[int, Work]]:
         """The arithmetic of one period, by what it varies with."""
@@ -126,9 +150,10 @@ class Layout:
 
     def accesses(self, stream: Stream, near: Spread) -> tuple[NetworkPrice, int]:
         """The price of a sample: the period at each of some offsets, and how many those are."""
-        if (stream, near) not in self._prices:
-            self._prices[stream, near] = self._sample(stream, near)
-        return self._prices[stream, near]
+        found = self._prices.get((stream, near))
+        if found is None:
+            found = self._prices[stream, near] = self._sample(stream, near)
+        return found
 
     def _sample(self, stream: Stream, near: Spread) -> tuple[NetworkPrice, int]:
         target, element, stores = self.summary.target, stream.first.type, stream.first.stores
@@ -156,6 +181,31 @@ class Layout:
         return network_price(target, element, (), lowered_stores(target, element, values)), len(
             offsets
         )
+
+
+def _runs_in(lanes: LaneMap) -> int:
+    """About how many vectors of memory hold the map's elements."""
+    return len({at // len(lanes) for at in lanes if at is not None})
+
+
+class _HopedFor(Layout):
+    """Neighbours share every access, and each stage of shuffles halves the runs in a vector."""
+
+    def __init__(self, real: Layout) -> None:
+        vars(self).update(vars(real), _prices={})
+        self._real = real
+
+    def _sample(self, stream: Stream, near: Spread) -> tuple[NetworkPrice, int]:
+        if not self._transposes(stream):
+            return self._real.accesses(stream, near)
+        target, element, width, work = self.summary.target, stream.first.type, self.width, Work()
+        access = access_work(target, element, width, width, stream.first.stores)
+        for _, lanes in self._lane_maps(stream):
+            filled = len(set(lanes) - {None}) / width
+            stages = log2(_runs_in(lanes)) - shuffle_blocks(target, element)[1]
+            work.include(access, filled)
+            work.add((Kind.SHUFFLE,), width * element.size, filled * max(stages, 0))
+        return NetworkPrice(work, 0, 0), 1
 
 
 class _Alternating(Layout):

@@ -162,6 +162,7 @@ def network_price(
         work.include(access_work(target, element, node.lanes, filled, True))
         pending.append(node)
     seen: set[Node] = set()
+    shuffles: dict[tuple[tuple[Kind, ...], int], list[Shuffle]] = {}
     while pending:
         node = pending.pop()
         if node in seen:
@@ -180,10 +181,13 @@ def network_price(
             work.include(merging_work(target, vector(element, node.a.lanes), node.picks))
         elif isinstance(node, Shuffle):
             pending += (node.a, node.b)
-            kinds = _shuffle_kinds(target, element, node)
-            work.add(kinds, min(node.lanes * element.size, target.vector_sizes[-1]))
-            if Kind.PERMUTE in kinds or Kind.PERMUTE_TWO in kinds:
-                patterns.append(node.picks)
+            shuffles.setdefault((_shuffle_kinds(target, element, node), node.lanes), []).append(
+                node
+            )
+    for (kinds, lanes), alike in shuffles.items():
+        work.add(kinds, min(lanes * element.size, target.vector_sizes[-1]), len(alike))
+        if Kind.PERMUTE in kinds or Kind.PERMUTE_TWO in kinds:
+            patterns += [node.picks for node in alike]
     return NetworkPrice(work, len(set(patterns)), len(patterns))
 
 
@@ -201,9 +205,17 @@ def _shuffle_kinds(target: Target, element: Type, node: Shuffle) -> tuple[Kind, 
         return (Kind.PERMUTE_TWO,) * pieces
     if a.lanes == node.lanes and a.lanes * element.size > 2 * SHUFFLE_BLOCK:
         picks = _typical(picks, SHUFFLE_BLOCK // element.size)
-    return target.shuffle_kinds(vector(element, a.lanes), picks)
+    return _selected_kinds(target, element, a.lanes, picks)
 
 
+@lru_cache(maxsize=1024)
+def _selected_kinds(
+    target: Target, element: Type, lanes: int, picks: tuple[int, ...]
+) -> tuple[Kind, ...]:
+    return target.shuffle_kinds(vector(element, lanes), picks)
+
+
+@lru_cache(maxsize=1024)
 def _typical(picks: tuple[int, ...], block: int) -> tuple[int, ...]:
     """A shuffle that costs what `picks` does. Wide vectors have too many to ask about each."""
     width = len(picks)

@@ -55,20 +55,13 @@ def row_gap(steps: Mapping[Axis, Linear]) -> Linear:
     return sorted([*steps.values()] or [Linear()], key=length)[:2][-1]
 
 
-class _Shape(NamedTuple):
-    """The runs of neighbouring bytes that a stream touches."""
-
-    runs: float
-    length: float
-    gap: int  # from one run to the next
-
-
-def _footprint(stream: Stream, extents: Mapping[Axis, float], wary: bool) -> _Shape:
-    offsets = sorted(set(stream.offsets))
-    gaps = [b - a for a, b in pairwise(offsets)]
-    run: float = stream.first.type.size + sum([gap for gap in gaps if gap <= CACHE_LINE])
+def _footprint(
+    stream: Stream, extents: Mapping[Axis, float], wary: bool
+) -> tuple[float, float, int]:
+    """The runs of neighbouring bytes that it touches: how many, how long, and how far apart."""
+    run: float = stream.run
     runs, gap, partial = 1.0, 0, False
-    for step, axis in sorted(((abs(s), a) for a, s in stream.steps.items()), key=lambda s: s[0]):
+    for step, axis in stream.strides:
         extent = extents.get(axis, 1)
         # A step that only the running program knows is taken to be one whole row.
         follows = step >= FAR and runs == 1 and run >= _WHOLE_ROW and not (wary and partial)
@@ -77,8 +70,9 @@ def _footprint(stream: Stream, extents: Mapping[Axis, float], wary: bool) -> _Sh
         else:
             runs, gap = runs * extent, gap or step * (extent > 1)
         partial |= extent < axis.extent
-    wandering = [n for axis, n in extents.items() if axis.field & stream.first.wanders]
-    return _Shape(runs * prod(wandering) ** _REVISITS, run, gap)
+    if wanders := stream.first.wanders:
+        runs *= prod([n for axis, n in extents.items() if axis.field & wanders]) ** _REVISITS
+    return runs, run, gap
 
 
 def traffic(summary: Summary, walk: Walk, *, wary: bool = False) -> dict[str, float]:

@@ -94,10 +94,12 @@ class Reference:
         "fixed",
         "guards",
         "irregular",
+        "lane_maps",
         "op",
         "path",
         "root",
         "steps",
+        "stores",
         "type",
         "varies",
         "wanders",
@@ -111,6 +113,8 @@ class Reference:
         self.path = path
         self.root = address.root
         self.type = op.moved.type
+        self.stores = not op.results
+        self.lane_maps: dict[object, tuple[int, tuple[int | None, ...]]] = {}  # that are known
         self.widens = False  # a load of a 16-bit float that is wanted only as an f32
         self.fixed = Linear(address.distance.offset)
         self.steps: dict[Axis, Linear] = {}
@@ -136,10 +140,6 @@ class Reference:
     def held(self) -> Type:
         """The type in registers."""
         return F32 if self.widens else self.type
-
-    @property
-    def stores(self) -> bool:
-        return not self.op.results
 
     def is_scattered(self, lane_axes: Iterable[Axis]) -> bool:
         """Whether the distances between its lanes are unknown, or not whole elements."""

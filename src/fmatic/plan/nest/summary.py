@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
+from functools import cached_property
+from itertools import pairwise
 from math import prod
 
 from fmatic.analysis.linear import Linear
 from fmatic.ir import ops
 from fmatic.ir.core import Op, Table, Value
-from fmatic.machine.cpu import Kind
+from fmatic.machine.cpu import CACHE_LINE, Kind
 from fmatic.machine.patterns import counting_from_end, produced_by
 from fmatic.machine.target import Target
 from fmatic.plan.cost.prices import price
@@ -23,13 +25,18 @@ _SHORT_TABLE = 16  # bytes
 class Stream:
     """References that differ by a constant, and so share vectors and cache lines."""
 
-    __slots__ = ("first", "offsets", "private", "steps")
-
     def __init__(self, first: Reference, steps: dict[Axis, int], private: bool) -> None:
         self.first = first
         self.steps = steps
         self.private = private
         self.offsets: list[int] = []
+        self.strides = sorted([(abs(s), axis) for axis, s in steps.items()], key=lambda s: s[0])
+
+    @cached_property
+    def run(self) -> int:
+        """The neighbouring bytes that one point touches."""
+        gaps = [b - a for a, b in pairwise(sorted(set(self.offsets)))]
+        return self.first.type.size + sum([gap for gap in gaps if gap <= CACHE_LINE])
 
 
 class Block:

@@ -27,6 +27,7 @@ from fmatic.plan.schedule.steps import Prefetch, require
 _AHEAD = 2 << 10  # bytes, at least: what memory delivers while one line is on its way
 _STEADY = 4 * CACHE_LINE  # a step this short looks like a stream
 _MOST_BYTES = 64 << 10  # of one step
+_MOVING = Effect.READ, Effect.WRITE
 _MANY_STRIPS = 4  # of rows, in a loop that is long enough to look ahead in
 
 
@@ -41,9 +42,10 @@ def proposed_prefetches(
 def _proposed(loop: Op, arrays: Names[Value], target: Target) -> Iterator[Prefetch]:
     forms, near, last = Forms(), target.cpu.levels[-3], target.cpu.last_cache
     body, rows, count = loop.regions[0], target.cpu.strip, typical_count(loop)
+    touched = _touched(body, forms)
     steps = [(root, step) for root, step in _steps(loop, forms) if root in arrays]
     constant = [(root, step.offset) for root, step in steps if not step.terms and step.offset > 0]
-    whole, touched = set[Value](), _touched(body, forms)
+    whole = set[Value]()
     if count * sum([size for _, size in constant]) > last.capacity:
         for root, size in constant:
             if _STEADY < size <= _MOST_BYTES and 2 * touched[root] >= size:
@@ -108,9 +110,12 @@ def _loops_in(region: Region, indices: set[Value]) -> Iterator[tuple[Op, set[Val
 
 
 def _defined_in(loop: Op) -> set[Value]:
-    inner = list(loop.regions[0].walk())
-    inside = {value for op in inner for value in op.results}
-    return inside.union(param for op in inner for region in op.regions for param in region.params)
+    inside: set[Value] = set()
+    for op in loop.regions[0].walk():
+        inside.update(op.results)
+        for region in op.regions:
+            inside.update(region.params)
+    return inside
 
 
 def _steps(loop: Op, forms: Forms) -> dict[tuple[Value, Linear], Linear]:
@@ -118,7 +123,8 @@ def _steps(loop: Op, forms: Forms) -> dict[tuple[Value, Linear], Linear]:
     body = loop.regions[0]
     inside = _defined_in(loop)
     found: dict[tuple[Value, Linear], Linear] = {}
-    for address in map(forms.access, filter(_moves_data, body.walk())):
+    for pointer in {op.operands[0]: None for op in body.walk() if _moves_data(op)}:
+        address = forms.pointer(pointer)
         step, rest = address.distance.split(body.params[0])
         if address.root not in inside and step != Linear():
             known = {term: c for term, c in rest.terms.items() if inside.isdisjoint(term)}
@@ -133,7 +139,8 @@ def _far_loads(loop: Op, along: Op, root: Value, forms: Forms) -> dict[Op, Linea
     """
     lines: dict[Linear, tuple[Op, Linear]] = {}
     for op in loop.regions[0].ops:
-        if op.code is ops.LOAD and op.result.type.lanes > 1 and forms.access(op).root is root:
+        is_vector = op.code is ops.LOAD and op.result.type.lanes > 1
+        if is_vector and forms.pointer(op.operands[0]).root is root:
             distance = forms.access(op).distance
             step, _ = distance.split(index_of(along))
             is_far = step.terms or abs(step.offset) >= _AHEAD // 2
@@ -162,12 +169,12 @@ def _touched(region: Region, forms: Forms) -> Counter[Value]:
             most = reduce(or_, [_touched(inner, forms) for inner in op.regions])
             total.update({root: typical_count(op) * size for root, size in most.items()})
         elif _moves_data(op):
-            total[forms.access(op).root] += op.moved.type.size
+            total[forms.pointer(op.operands[0]).root] += op.moved.type.size
     return total
 
 
 def _moves_data(op: Op) -> bool:
-    return op.code.effect in (Effect.READ, Effect.WRITE) and not op.attr.streaming
+    return op.code.effect in _MOVING and not op.attr.streaming
 
 
 def _weight(op: Op) -> float:

@@ -98,13 +98,16 @@ class _Search:
         plain = next((x for x in simple if x.lanes and x.lanes.axes[0] in self.fixed), simple[0])
         bounded.sort(key=lambda entry: entry[2] is not plain)
         trials: list[tuple[Estimate, Layout, list[dict[Axis, int]]]] = []
+        tried = 0
         for least, _, layout in bounded:
             best = min([mark, *[trial[0].score for trial in trials]])
             # The scalar loop is always priced, unless its bound alone shows that it loses.
-            is_extra = layout.lanes and len(trials) >= _MOST_LAYOUTS
+            is_extra = layout.lanes and tried >= _MOST_LAYOUTS
             if not thorough and (least * _NEVER_REACHED >= best or is_extra):
                 continue
-            tiles = self._tiles(layout)
+            tiles, tried = self._tiles(layout), tried + 1
+            if not thorough and self._is_outclassed(layout, tiles[0], [t[0].score for t in trials]):
+                continue
             trials.append((self._estimate(layout, tiles[0]), layout, tiles[1:]))
         if not trials:
             return []
@@ -119,6 +122,13 @@ class _Search:
         starved = ranked[0].cycles > 2 * estimates[0].cycles and ranked[0].memory.keys() - {"L2"}
         ranked += map(self._ordered, estimates[1 : None if thorough or starved else _ORDERED])
         return sorted(ranked, key=lambda plan: plan.score)
+
+    def _is_outclassed(self, layout: Layout, tile: dict[Axis, int], scores: list[float]) -> bool:
+        """Whether it could be no finalist beside these, however well its transpositions went."""
+        if not scores or (hoped := layout.hoped_for()) is None:
+            return False
+        limit = min([_HOPELESS * min(scores), *sorted(scores)[_FINALISTS - 1 :]])
+        return Estimator(hoped, tile).estimate().score > limit
 
     def _estimate(self, layout: Layout, factors: dict[Axis, int]) -> Estimate:
         estimates = [Estimator(x, factors).estimate() for x in layout.variants(factors)]

@@ -21,22 +21,28 @@ def lane_map(reference: Reference, key: Key, interleaved: bool) -> tuple[int, La
 
     Only constant steps count. An interleaved buffer has a vector for each element.
     """
+    found = reference.lane_maps.get((key, interleaved))
+    if found is None:
+        found = reference.lane_maps[key, interleaved] = _lane_map(reference, key, interleaved)
+    return found
+
+
+def _lane_map(reference: Reference, key: Key, interleaved: bool) -> tuple[int, LaneMap]:
     steps = [(a.field, a.shift, step.offset) for a, step in reference.steps.items() if step.offset]
     if isinstance(key, int):
         return sum([((key & field) >> shift) * step for field, shift, step in steps]), (0,)
-    distances: list[int | None] = [None if point is None else 0 for point in key]
+    points, size = [point for point in key if point is not None], reference.type.size
+    distances = [0] * len(points)
     for field, shift, step in steps:
-        distances = [
-            None if point is None or at is None else at + ((point & field) >> shift) * step
-            for point, at in zip(key, distances, strict=True)
-        ]
-    size = reference.type.size
+        distances = [at + ((points[n] & field) >> shift) * step for n, at in enumerate(distances)]
     if interleaved:
-        distances = [
-            None if at is None else at * len(key) + lane * size for lane, at in enumerate(distances)
-        ]
-    first = next(at for at in distances if at is not None)
-    return first, tuple([None if at is None else (at - first) // size for at in distances])
+        busy = [lane for lane, point in enumerate(key) if point is not None]
+        distances = [at * len(key) + lane * size for lane, at in zip(busy, distances, strict=True)]
+    first = distances[0]
+    lanes = iter([(at - first) // size for at in distances])
+    if len(points) == len(key):
+        return first, tuple(lanes)
+    return first, tuple([None if point is None else next(lanes) for point in key])
 
 
 class Accesses:
@@ -99,17 +105,17 @@ class Accesses:
     def _locate(self, key: Key, number: int) -> tuple[Place, LaneMap]:
         """For an instance whose lanes lie at constant distances."""
         first, lanes = lane_map(self.reference, key, self.interleaved)
-        distance = self._base(key, number) + Linear(first)
-        start, skew = divmod(distance.offset, self.reference.type.size)
-        root = self.instances.get(self.reference.root, number)
-        place = Place(
-            root, Linear(skew, distance.terms), self.reference.type, self.reference.widens
-        )
+        reference, base = self.reference, self._base(key, number)
+        start, skew = divmod(base.offset + first, reference.type.size)
+        root = self.instances.get(reference.root, number)
+        place = Place(root, Linear(skew, base.terms), reference.type, reference.widens)
         return place, moved(lanes, start)
 
     def _base(self, key: Key, number: int) -> Linear:
         """The part of the address that is the same in all lanes, less the constant steps."""
         base = self.origin
+        if not (self.symbolic or self.interleaved or self.reference.irregular.terms):
+            return base
         lane_fields = 0 if isinstance(key, int) else self.instances.tile.lane_fields
         point = key if isinstance(key, int) else next(p for p in key if p is not None)
         for axis, step in self.symbolic:

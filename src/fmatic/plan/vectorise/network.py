@@ -91,10 +91,14 @@ def repeated_run(lanes: LaneMap) -> int:
     first = lanes[0]
     if first is None:
         return 0
-    steps = [(lane, at - first) for lane, at in enumerate(lanes) if at is not None]
-    count = max([step for _, step in steps]) + 1
+    count = max([at for at in lanes if at is not None]) - first + 1
     period = power_of_two(count)
-    return 0 if period > len(lanes) or any(n % period != step for n, step in steps) else count
+    if period > len(lanes):
+        return 0
+    for lane, at in enumerate(lanes):
+        if at is not None and at - first != lane % period:
+            return 0
+    return count
 
 
 def blends(maps: Sequence[LaneMap]) -> list[LaneMap]:
@@ -297,33 +301,31 @@ def assemble(requests: Sequence[Request]) -> list[Node]:
     hard: dict[int, Request] = {}
     order: dict[Node, None] = {}
     for number, request in enumerate(requests):
-        sources = dict.fromkeys([pick[0] for pick in request if pick])
+        sources = {pick[0]: None for pick in request if pick}
         if len(sources) <= 2:
             nodes[number] = _shuffle(request, list(sources))
         else:
             hard[number] = request
             order.update(sources)
     if hard:
-        cut = power_of_two(len(order)) // 2
-        sides = [set(side) for side in (list(order)[:cut], list(order)[cut:])]
-        rewritten = list(hard.values())
-        for side in sides:
-            rewritten = _merge_side(rewritten, side)
+        cut, rewritten = power_of_two(len(order)) // 2, list(hard.values())
+        for side in (list(order)[:cut], list(order)[cut:]):
+            if len(side) > 1:
+                rewritten = _merge_side(rewritten, {node: n for n, node in enumerate(side)})
         nodes.update(zip(hard, assemble(rewritten), strict=True))
     return [nodes[number] for number in range(len(requests))]
 
 
-def _merge_side(requests: list[Request], side: set[Node]) -> list[Request]:
-    """The same requests, each taking from a single node whatever it took from `side`."""
+def _merge_side(requests: list[Request], side: dict[Node, int]) -> list[Request]:
+    """The same requests, each taking from a single node whatever it took from the ranked `side`."""
     width = len(requests[0])
-    rank = {node: n for n, node in enumerate({p[0]: 0 for r in requests for p in r if p})}
     bins: list[tuple[set[Pick], list[int]]] = []
     for number, request in enumerate(requests):
-        part = {pick for pick in request if pick and pick[0] in side}
-        if len({node for node, _ in part}) < 2:
+        part = [pick for pick in request if pick and pick[0] in side]
+        if len(dict(part)) < 2:
             continue
-        whole = all(pick is None or pick in part for pick in request)
-        if whole or not bins or len(bins[-1][0] | part) > width:
+        whole = len(part) + request.count(None) == width
+        if whole or not bins or len(bins[-1][0].union(part)) > width:
             bins.append((set(), []))
         bins[-1][0].update(part)
         bins[-1][1].append(number)
@@ -332,33 +334,32 @@ def _merge_side(requests: list[Request], side: set[Node]) -> list[Request]:
         if len(members) == 1:  # lanes that stay in place merge by a blend
             packed.append(tuple([pick if pick in picks else None for pick in requests[members[0]]]))
         else:
-            ordered = sorted(picks, key=lambda pick: (rank[pick[0]], pick[1]))
-            packed.append((*ordered, *[None] * (width - len(ordered))))
+            ranked = sorted([(side[pick[0]], pick[1], pick) for pick in picks])
+            packed.append((*[entry[2] for entry in ranked], *[None] * (width - len(picks))))
     merged = list(requests)
     for (_, members), content, node in zip(bins, packed, assemble(packed), strict=True):
-        lanes = {pick: lane for lane, pick in enumerate(content)}
+        if len(members) == 1:
+            old = requests[members[0]]
+            new = [(node, lane) if pick else old[lane] for lane, pick in enumerate(content)]
+            merged[members[0]] = tuple(new)
+            continue
+        moves: dict[Pick | None, Pick] = {p: (node, lane) for lane, p in enumerate(content) if p}
         for number in members:
-            merged[number] = tuple(
-                [
-                    (node, lane if content[lane] == pick else lanes[pick])
-                    if pick and pick[0] in side
-                    else pick
-                    for lane, pick in enumerate(requests[number])
-                ]
-            )
+            merged[number] = tuple(map(moves.get, requests[number], requests[number]))
     return merged
 
 
 def _shuffle(request: Request, sources: list[Node]) -> Node:
     a, b = sources[0], sources[-1]
-    splats = [node for node in sources if isinstance(node, Shuffle) and node.a.lanes == 1]
-    picks = [
-        (lane if pick[0] in splats else pick[1]) + (0 if pick[0] is a else a.lanes) if pick else -1
-        for lane, pick in enumerate(request)
-    ]
-    if all(pick in (lane, -1) for lane, pick in enumerate(picks)):
-        return a
-    return Shuffle(a, b, tuple(picks))
+    for node in sources:
+        if isinstance(node, Shuffle) and node.a.lanes == 1:  # any lane of a splat will do
+            request = tuple([(node, n) if p and p[0] is node else p for n, p in enumerate(request)])
+    second = a.lanes
+    picks = [(pick[1] if pick[0] is a else pick[1] + second) if pick else -1 for pick in request]
+    for lane, pick in enumerate(picks):
+        if pick != lane and pick >= 0:
+            return Shuffle(a, b, tuple(picks))
+    return a
 
 
 def run_length(lanes: LaneMap) -> int:
