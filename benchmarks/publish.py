@@ -24,20 +24,22 @@ def ratios(group, native):
 
 
 def table(groups):
-    lines = ["| group | figure | target | rows where a peer wins |", "| --- | --- | --- | --- |"]
+    """A line for each group, and then all that falls short."""
+    lines = ["| group | rows | fmatic's speed |", "| --- | --- | --- |"]
+    misses = ["| group | missed targets | rows where a peer wins |", "| --- | --- | --- |"]
     for name, group in groups.items():
+        figures = "; ".join(group["figures"])
+        lines.append(f"| `{name}`: {group['summary']} | {len(group['rows'])} | {figures} |")
         lost = {}
         for row, ratio in [pair for native in KINDS for pair in ratios(group, native).items()]:
             if round(ratio, 2) < lost.get(row, 1):
                 lost[row] = ratio
-        count = len(group["rows"])
-        first = f"`{name}`: {group['summary']}" + f" ({count} rows)" * (count > 1)
-        last = ", ".join(f"`{row}` {lost[row]:.2f}×" for row in sorted(lost, key=lost.get))
-        for verdict in (Verdict(**fields) for fields in group["verdicts"]):
-            target = verdict.target + ("" if verdict.is_met else ", **missed**")
-            lines.append(f"| {first} | {verdict.figure} | {target} | {last} |")
-            first = last = ""
-    return "\n".join(lines) + "\n"
+        verdicts = (Verdict(**fields) for fields in group["verdicts"])
+        missed = "; ".join(f"{v.figure}, for {v.target}" for v in verdicts if not v.is_met)
+        rows = ", ".join(f"`{row}` {lost[row]:.2f}×" for row in sorted(lost, key=lost.get))
+        if missed or rows:
+            misses.append(f"| `{name}` | {missed} | {rows} |")
+    return "\n".join([*lines, "", "Every target is met, but for these:", "", *misses, ""])
 
 
 def chart(groups, path):

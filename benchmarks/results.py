@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 from benchmarks.peers import PEERS
 from fmatic.cli.timing import spelt_duration
@@ -77,9 +77,18 @@ class Target:
     mean: float | None = None
     least: float | None = None
 
+    def ratios(self, results):
+        return {r.name: ratio for r in results if (ratio := self.measure.of(r))}
+
+    def summary(self, results):
+        ratios = self.ratios(results).values()
+        if len(ratios) < 2:
+            return "".join(f"{ratio:.3g}× {self.measure.words}" for ratio in ratios)
+        spread = f"median {median(ratios):.3g}×, least {min(ratios):.3g}×"
+        return f"{geometric_mean(ratios):.3g}× {self.measure.words} ({spread})"
+
     def verdicts(self, results):
-        ratios = {r.name: ratio for r in results if (ratio := self.measure.of(r))}
-        if not ratios:
+        if not (ratios := self.ratios(results)):
             return
         if self.mean:
             yield self._verdict("geometric mean", geometric_mean(ratios.values()), self.mean)

@@ -82,10 +82,20 @@ def _machine(record):
     return machine
 
 
+def _figures(targets, results):
+    """One for each thing that the targets measure."""
+    for target in targets:
+        if isinstance(target, Target):
+            yield target.summary(results)
+        else:
+            yield from (verdict.figure for verdict in target.verdicts(results))
+
+
 def _save(name, results, verdicts):
     groups = json.loads(RESULTS.read_text("utf-8"))["groups"] if RESULTS.exists() else {}
     groups[name] = {
         "summary": GROUPS[name].summary,
+        "figures": list(filter(None, dict.fromkeys(_figures(GROUPS[name].targets, results)))),
         "rows": list(map(asdict, results)),
         "verdicts": list(map(asdict, verdicts)),
     }

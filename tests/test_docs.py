@@ -1,6 +1,7 @@
 """The Python examples in the documentation run, each page's in order in one namespace."""
 
 import doctest
+import inspect
 import os
 import re
 import shlex
@@ -9,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+import fmatic
+import fmatic.numba
 from fmatic.cli.main import main
 
 ROOT = Path(__file__).parent.parent
@@ -65,3 +68,29 @@ def test_the_architectures_listings_are_real(tmp_path, monkeypatch, capsys):
     if os.environ.get("FMATIC_TEST_REFRESH"):
         page.write_text(text := current, encoding="utf-8")
     assert count and text == current, "if the change is meant, run `make refresh`"
+
+
+def test_the_reference_has_every_public_name():
+    text = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
+    modules = [fmatic, fmatic.numba]
+    modules += filter(inspect.ismodule, (getattr(fmatic, name) for name in fmatic.__all__))
+    names = {name for module in modules for name in module.__all__}
+    for source in ROOT.glob("src/**/*.py"):
+        names.update(re.findall(r"FMATIC_[A-Z_]+", source.read_text(encoding="utf-8")))
+    assert names - set(re.findall(r"\w+", " ".join(re.findall("`(.+?)`", text)))) == set()
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text(encoding="utf-8"))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_somewhere():
+    broken = []
+    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")):
+        prose = re.sub(r"(?s)```.*?```", "", page.read_text(encoding="utf-8"))
+        for path, anchor in re.findall(r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", prose):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert not broken
