@@ -8,7 +8,7 @@ import pytest
 from fmatic.analysis.dependence import Dependences
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Function, Region
-from fmatic.ir.text.parser import parse_module
+from fmatic.ir.parser import parse_module
 from fmatic.ir.types import F32, F64, I64, PTR
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from fmatic.analysis.reductions import reductions
-from fmatic.ir.text.parser import parse_module
+from fmatic.ir.parser import parse_module
 
 
 def reduction_of(body, type="f32"):

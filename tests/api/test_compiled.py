@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 
 from fmatic.api import compiled
 from fmatic.api.compiled import Compiled
-from fmatic.ir.text.parser import parse_program
+from fmatic.ir.parser import parse_program
 from fmatic.runtime.platform.host import host_target
 
 REVERSE = """

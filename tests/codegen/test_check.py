@@ -4,7 +4,7 @@ import pytest
 
 from fmatic.codegen.check import AllocationError, check_allocation
 from fmatic.codegen.generate import allocated
-from fmatic.ir.text.parser import parse_module
+from fmatic.ir.parser import parse_module
 from fmatic.ir.types import F32
 from fmatic.machine.instructions import Transfer
 from fmatic.targets import lookup

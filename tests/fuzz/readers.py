@@ -17,8 +17,8 @@ from benchmarks.c_programs import build_ir
 from fmatic.api.compiled import Compiled
 from fmatic.frontends.einsum.program import einsum_program
 from fmatic.ir.errors import InternalError
-from fmatic.ir.text.parser import read_program
-from fmatic.ir.text.printer import to_text
+from fmatic.ir.parser import read_program
+from fmatic.ir.printer import to_text
 from fmatic.runtime.arrays import type_of
 from tests.harness import programs, wasm_modules
 from tests.harness.einsums import random_einsum

@@ -11,8 +11,8 @@ import numpy as np
 from fmatic.ir import ops
 from fmatic.ir.core import Module
 from fmatic.ir.parameters import Parameters
+from fmatic.ir.parser import parse_program
 from fmatic.ir.signature import Argument, Program, Signature, dense
-from fmatic.ir.text.parser import parse_program
 from fmatic.pipeline.options import default_options
 from fmatic.runtime.entry.dispatch import Dispatcher
 from fmatic.runtime.jit.specialisation import Specialisation

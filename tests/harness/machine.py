@@ -11,7 +11,7 @@ from fmatic.ir.builder import Builder
 from fmatic.ir.core import Function, Module, Region, constant
 from fmatic.ir.evaluate import DTYPES
 from fmatic.ir.interpret import interpret
-from fmatic.ir.text.parser import parse_module
+from fmatic.ir.parser import parse_module
 from fmatic.ir.types import I64, PTR, vector
 from fmatic.ir.verify import verify
 from tests.harness.running import Runnable

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 from fmatic.ir.core import Module
-from fmatic.ir.text.parser import parse_module
+from fmatic.ir.parser import parse_module
 from fmatic.ir.verify import verify
 from fmatic.pipeline import driver, passes
 from fmatic.pipeline.options import by_default, default_options

@@ -14,8 +14,8 @@ from fmatic.ir.core import Function, Module
 from fmatic.ir.evaluate import DTYPES
 from fmatic.ir.interpret import CheckFailed, interpret
 from fmatic.ir.parameters import returned_type
+from fmatic.ir.parser import parse_module
 from fmatic.ir.signature import ArrayType, evaluate
-from fmatic.ir.text.parser import parse_module
 from fmatic.ir.types import PTR
 from fmatic.pipeline import driver
 from fmatic.runtime.platform.host import can_run

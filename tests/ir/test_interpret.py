@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fmatic.ir.interpret import CheckFailed, Fault, interpret
-from fmatic.ir.text.parser import parse_module
+from fmatic.ir.parser import parse_module
 
 
 def run(heading, body, *arguments, **options):

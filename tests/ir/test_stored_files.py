@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fmatic.ir.text.parser import parse_program, read_program
-from fmatic.ir.text.printer import to_text
+from fmatic.ir.parser import parse_program, read_program
+from fmatic.ir.printer import to_text
 from tests.harness.running import run_program
 
 FILES = sorted(Path(__file__).parent.glob("stored/*/*.fm"))

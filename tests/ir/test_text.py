@@ -9,15 +9,15 @@ import fmatic as fm
 from fmatic.ir.core import Flags, Function, Loop
 from fmatic.ir.errors import CompileError
 from fmatic.ir.interpret import interpret
-from fmatic.ir.signature import Argument, ArrayType, Derived, Element
-from fmatic.ir.text.parser import (
+from fmatic.ir.parser import (
     DEEPEST_NESTING,
     LARGEST_TEXT,
     parse_module,
     parse_program,
     read_program,
 )
-from fmatic.ir.text.printer import to_text
+from fmatic.ir.printer import to_text
+from fmatic.ir.signature import Argument, ArrayType, Derived, Element
 from fmatic.opt.maths.expand import expand_maths
 from fmatic.runtime.platform.host import host_target
 from tests.harness.programs import assert_agrees, interpreted, random_module

@@ -1,7 +1,7 @@
 import pytest
 
 from fmatic.ir import ops
-from fmatic.ir.text.parser import parse_module
+from fmatic.ir.parser import parse_module
 from fmatic.ir.verify import MalformedError, verify
 
 HEADING = "function @f(%p: ptr, %n: i64, %v: f32x4, %m: boolx4) {\n"

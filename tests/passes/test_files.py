@@ -16,8 +16,8 @@ import pytest
 
 from fmatic.ir import remarks
 from fmatic.ir.interpret import CheckFailed, interpret
-from fmatic.ir.text.parser import parse_module, parse_program
-from fmatic.ir.text.printer import to_text
+from fmatic.ir.parser import parse_module, parse_program
+from fmatic.ir.printer import to_text
 from fmatic.ir.types import PTR
 from fmatic.late import load
 from fmatic.pipeline import driver

@@ -11,7 +11,7 @@ import pytest
 import fmatic as fm
 from fmatic.api.compile import resolve_target
 from fmatic.api.compiled import Compiled
-from fmatic.ir.text.parser import read_program
+from fmatic.ir.parser import read_program
 from tests.harness.needs import require_module
 from tests.harness.random_kernels import from_text
 from tests.stress.confinement import FULL_SIZE, GIB, MIB, capped, confined, only_at_full_size

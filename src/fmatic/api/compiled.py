@@ -19,8 +19,8 @@ from fmatic.api.function import Function
 from fmatic.ir import types
 from fmatic.ir.core import Module
 from fmatic.ir.parameters import returned_type
+from fmatic.ir.printer import to_text
 from fmatic.ir.signature import Element, Program
-from fmatic.ir.text.printer import to_text
 from fmatic.late import Late
 from fmatic.lock import locked_property
 from fmatic.machine.code import MachineCode

@@ -20,7 +20,7 @@ from fmatic.api.output.files import replacing
 from fmatic.api.output.formats import SUFFIXES, contents, merged
 from fmatic.cli.sources import open_source
 from fmatic.ir.errors import CompileError, Location
-from fmatic.ir.text.printer import to_text
+from fmatic.ir.printer import to_text
 from fmatic.pipeline import driver
 from fmatic.pipeline.options import Options, default_options
 from fmatic.pipeline.passes import BY_NAME, OPTIMISING

@@ -22,8 +22,8 @@ from fmatic.api.origin import Origin, program_of
 from fmatic.api.output.formats import Output, renamed
 from fmatic.frontends.flags import Fastmath, with_flags
 from fmatic.ir.errors import CompileError, Location
+from fmatic.ir.parser import read_program
 from fmatic.ir.signature import Program
-from fmatic.ir.text.parser import read_program
 from fmatic.late import Late
 from fmatic.machine.target import Target
 from fmatic.pipeline.options import Options

@@ -201,4 +201,4 @@ class _Run:
 
     def _print(self, name: str, subject: Function | Module, remark: str = "") -> None:
         self._printed.add((name, id(subject)))
-        print(f"# after {name}{remark}\n{load('ir.text.printer:to_text')(subject)}", flush=True)
+        print(f"# after {name}{remark}\n{load('ir.printer:to_text')(subject)}", flush=True)

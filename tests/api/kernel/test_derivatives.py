@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fmatic as fm
-from fmatic.ir.text.parser import parse_program
+from fmatic.ir.parser import parse_program
 from tests.harness.kernels import sample
 from tests.harness.needs import require_module
 from tests.harness.running import run_program

@@ -10,7 +10,7 @@ import pytest
 
 import fmatic as fm
 from fmatic.cli.main import main
-from fmatic.ir.text.parser import parse_program
+from fmatic.ir.parser import parse_program
 from tests.harness.clang import load_c
 from tests.harness.needs import require_tool
 

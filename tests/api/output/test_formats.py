@@ -10,7 +10,7 @@ import pytest
 import fmatic as fm
 from fmatic.api.output.formats import renamed
 from fmatic.cli.main import main
-from fmatic.ir.text.parser import parse_module
+from fmatic.ir.parser import parse_module
 from fmatic.pipeline.passes import BY_NAME
 from tests.harness.clang import load_text
 from tests.harness.needs import require_module, require_tool

@@ -7,8 +7,8 @@ import fmatic as fm
 from fmatic.frontends.graph import DEEPEST
 from fmatic.frontends.llvm import listing, reader
 from fmatic.frontends.unit import LARGEST_FILE
-from fmatic.ir.text.parser import parse_program
-from fmatic.ir.text.printer import to_text
+from fmatic.ir.parser import parse_program
+from fmatic.ir.printer import to_text
 from tests.harness.clang import load_text
 
 GOOD = """\

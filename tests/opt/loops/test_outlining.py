@@ -4,8 +4,8 @@ from numpy.testing import assert_array_equal
 
 from fmatic.ir import remarks
 from fmatic.ir.interpret import interpret
-from fmatic.ir.text.parser import parse_module
-from fmatic.ir.text.printer import to_text
+from fmatic.ir.parser import parse_module
+from fmatic.ir.printer import to_text
 from fmatic.ir.verify import verify
 from fmatic.opt.loops.outlining import outline_parallel_loops
 

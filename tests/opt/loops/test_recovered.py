@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fmatic.ir.text.parser import parse_module
+from fmatic.ir.parser import parse_module
 from fmatic.opt.loops.canonical.inductions import replace_inductions
 from fmatic.opt.loops.reductions.extremes import find_extremes
 from fmatic.opt.loops.reductions.recurrences import unroll_recurrences

@@ -1,6 +1,6 @@
 import numpy as np
 
-from fmatic.ir.text.parser import parse_module
+from fmatic.ir.parser import parse_module
 from tests.harness.running import compiled
 
 TEXT = """

@@ -6,7 +6,7 @@ from fmatic.ir import ops
 from fmatic.ir.core import Symbol, known_int
 from fmatic.ir.errors import CompileError
 from fmatic.ir.interpret import interpret
-from fmatic.ir.text.parser import parse_module
+from fmatic.ir.parser import parse_module
 from fmatic.ir.verify import verify
 from fmatic.opt.lowering.convention import lower_convention
 from tests.harness.programs import assert_agrees, interpreted, random_module

@@ -9,8 +9,8 @@ from fmatic.ir import ops
 from fmatic.ir.errors import CompileError
 from fmatic.ir.evaluate import round_to, widen
 from fmatic.ir.interpret import interpret
-from fmatic.ir.text.parser import parse_module
-from fmatic.ir.text.printer import to_text
+from fmatic.ir.parser import parse_module
+from fmatic.ir.printer import to_text
 from fmatic.ir.types import BF16, BOOL, F16, F32, F64, named
 from fmatic.ir.verify import verify
 from fmatic.opt.lowering.convention import lower_convention

@@ -8,7 +8,7 @@ from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Function, Module, Region, constant
 from fmatic.ir.interpret import interpret
-from fmatic.ir.text.parser import parse_module
+from fmatic.ir.parser import parse_module
 from fmatic.ir.types import F64, I64, PTR
 from fmatic.ir.verify import verify
 from fmatic.opt.lowering.strength_reduction import reduce_strength

@@ -9,7 +9,7 @@ import pytest
 
 from fmatic.ir import ops
 from fmatic.ir.core import Flags, constant
-from fmatic.ir.text.parser import parse_module
+from fmatic.ir.parser import parse_module
 from fmatic.opt.maths.expand import expand_maths
 from scripts.measure_accuracy import TYPES, computed, elementwise, errors, inputs, interpreted
 from tests.harness.needs import require_module

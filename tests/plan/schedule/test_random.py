@@ -8,7 +8,7 @@ import pytest
 
 import fmatic as fm
 from fmatic.frontends.einsum.program import einsum_program
-from fmatic.ir.text.printer import to_text
+from fmatic.ir.printer import to_text
 from fmatic.pipeline import driver
 from fmatic.pipeline.options import Options
 from tests.harness.guarded import guarded

@@ -17,7 +17,7 @@ from fmatic import targets
 from fmatic.ir import ops
 from fmatic.ir.core import Function
 from fmatic.ir.errors import Location
-from fmatic.ir.text.parser import parse_module
+from fmatic.ir.parser import parse_module
 from fmatic.machine.code import MachineCode
 from fmatic.runtime.jit import cache, manifest
 from tests.harness.dispatching import in_new_process

@@ -10,8 +10,8 @@ from numpy.testing import assert_array_equal
 
 from fmatic.ir.core import Module
 from fmatic.ir.parameters import Parameters
+from fmatic.ir.parser import parse_program
 from fmatic.ir.signature import Argument, ArrayType, Derived, Element, Program, Signature, evaluate
-from fmatic.ir.text.parser import parse_program
 from fmatic.runtime.entry.sources import Held
 from fmatic.runtime.failures import Trap
 from tests.harness.dispatching import Fixed, warmed

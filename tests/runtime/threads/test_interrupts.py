@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import fmatic as fm
-from fmatic.ir.text.parser import parse_program
+from fmatic.ir.parser import parse_program
 from fmatic.runtime.platform.host import host_target
 from tests.harness import clang, wasm
 

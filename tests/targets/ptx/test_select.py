@@ -9,7 +9,7 @@ import pytest
 import fmatic as fm
 from fmatic import targets
 from fmatic.cli.main import main
-from fmatic.ir.text.parser import parse_module
+from fmatic.ir.parser import parse_module
 from fmatic.machine.gpu import DevicePlan
 from fmatic.opt.lowering.convention import lower_convention
 from fmatic.opt.lowering.legalise import legalise

@@ -9,7 +9,7 @@ import pytest
 from fmatic.codegen.generate import generate
 from fmatic.ir import ops
 from fmatic.ir.core import Symbol
-from fmatic.ir.text.parser import parse_module
+from fmatic.ir.parser import parse_module
 from fmatic.ir.types import F32, F64, I64
 from fmatic.runtime.platform.host import can_run
 from fmatic.targets import lookup

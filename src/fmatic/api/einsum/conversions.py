@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from fmatic.api.compiled import Compiled
+from fmatic.ir.parser import parse_program
 from fmatic.ir.signature import Element
-from fmatic.ir.text.parser import parse_program
 from fmatic.machine.target import Target
 from fmatic.runtime.arrays import Array, element_of
 from fmatic.runtime.platform.host import host_target

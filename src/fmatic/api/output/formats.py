@@ -11,8 +11,8 @@ from fmatic.api.output.header import Export, header
 from fmatic.api.output.toolchain import assemble, link
 from fmatic.ir.clone import clone_function
 from fmatic.ir.core import Module, Symbol
+from fmatic.ir.printer import to_text
 from fmatic.ir.signature import Program
-from fmatic.ir.text.printer import to_text
 from fmatic.lock import locked_property
 from fmatic.machine.code import MachineCode
 from fmatic.machine.target import Target

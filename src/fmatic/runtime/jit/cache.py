@@ -20,7 +20,7 @@ import numpy as np
 from fmatic.ir import ops
 from fmatic.ir.core import Module, Site
 from fmatic.ir.errors import Location
-from fmatic.ir.text.printer import to_text
+from fmatic.ir.printer import to_text
 from fmatic.machine.code import MachineCode
 from fmatic.machine.target import Target
 from fmatic.runtime.jit import manifest

@@ -8,7 +8,7 @@ import pytest
 from fmatic.ir import ops
 from fmatic.ir.core import Op
 from fmatic.ir.interpret import CheckFailed
-from fmatic.ir.text.parser import parse_module
+from fmatic.ir.parser import parse_module
 from fmatic.ir.types import BOOL
 from fmatic.opt.loops.checks.versioning import version_loops
 from tests.harness.nests import interpreter, outline, prepared

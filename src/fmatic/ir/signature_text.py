@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from fmatic.ir.core import Function, Module
 from fmatic.ir.errors import CompileError, Location
 from fmatic.ir.signature import OPERATORS, Argument, ArrayType, Derived, Element, Signature, Size
-from fmatic.ir.text.tokens import Tokens
+from fmatic.ir.tokens import Tokens
 from fmatic.ir.types import I64, PTR, Type
 from fmatic.ir.verify import spelled, types_of
 

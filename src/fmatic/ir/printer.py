@@ -1,4 +1,4 @@
-"""Writes IR in the text form that `fmatic.ir.text.parser` reads."""
+"""Writes IR in the text form that `fmatic.ir.parser` reads."""
 
 from __future__ import annotations
 

@@ -32,8 +32,8 @@ from fmatic.ir.core import (
 from fmatic.ir.errors import CompileError, Location
 from fmatic.ir.ops import Effect, Opcode
 from fmatic.ir.signature import Program, Signature
-from fmatic.ir.text.signatures import check_signature, implied_signature, read_signature
-from fmatic.ir.text.tokens import Tokens
+from fmatic.ir.signature_text import check_signature, implied_signature, read_signature
+from fmatic.ir.tokens import Tokens
 from fmatic.ir.types import BOOL, PTR, SCALARS, Type, vector
 from fmatic.ir.verify import verify
 

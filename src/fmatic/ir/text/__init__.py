@@ -1,1 +1,0 @@
-"""The text form of the IR, which docs/ir.md describes."""
