@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from benchmarks import contractions, derivatives, latency, linalg
+from benchmarks import contractions, derivatives, latency, linalg, plain_loops
 from benchmarks.c_programs import measure_c
 from benchmarks.contractions import matrix_vector, stack, sum_factorisation
 from benchmarks.cost_model import Tolerance, measure_model
@@ -134,6 +134,11 @@ GROUPS = {
     ),
     "users": Group(
         "users' loops from many fields, beside Numba", measure_users, [Target(PYTHON, 3, 1)]
+    ),
+    "plain": Group(
+        "branchy, integer and irregular loops without flags, beside Numba",
+        running(list(plain_loops.ROWS), plain_loops.measure_plain_loop),
+        [Target(PYTHON, least=0.9)],
     ),
     "linalg": Group(
         "fm.linalg on stacks, n = 2 to 100",

@@ -29,6 +29,7 @@ from tests.harness.random_loop_kernels import EXTENTS, random_loop_kernel
 from tests.harness.random_mlir import random_generic, random_vector_code
 from tests.harness.random_number_kernels import check_numbers, random_number_kernel
 from tests.harness.random_row_kernels import random_row_kernel
+from tests.harness.random_search_kernels import random_search_kernel
 from tests.harness.random_smooth_kernels import check_smooth_kernel, random_smooth_kernel
 from tests.harness.random_view_kernels import random_view_kernel
 from tests.harness.running import compiled
@@ -161,6 +162,10 @@ def loop_kernel(seed, machine):
     if seed % 8 == 0:
         values = [x.astype("f2") if _is_real(x) else x for x in values]
     _matches_python(text, values, machine)
+
+
+def search_kernel(seed, machine):
+    _matches_python(*random_search_kernel(seed), machine)
 
 
 def number_kernel(seed, machine):
@@ -327,6 +332,7 @@ KINDS = {
     "row-kernel": (row_kernel, 2, "gpus"),
     "matrix-items": (matrix_items, 1, "gpus"),
     "loop-kernel": (loop_kernel, 2, "cpus"),
+    "search-kernel": (search_kernel, 2, "cpus"),
     "relaxed-kernel": (relaxed_kernel, 2, "cpus"),
     "mixed-kernel": (mixed_kernel, 1, "cpus"),
     "number-kernel": (number_kernel, 4, "cpus"),

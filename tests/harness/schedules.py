@@ -34,6 +34,8 @@ class RandomSteps:
         source = random.Random(f"{self.seed} {offer.nest}")
         if source.random() < 0.15 or not offer.loops:
             return NthBest(source.randrange(30))(offer)
+        if offer.is_legal(screen := (s.Screen(offer.loops[0], source.choice([2, 8, 32])),)):
+            return screen
         restructures = source.random() < 0.7 / len(offer.nest.split(".")) ** 2
         make = _restructuring if restructures and offer.nest.count(".") < _DEEPEST else _tile
         made = (tuple(dict.fromkeys(make(source, offer))) for _ in range(self.tries))

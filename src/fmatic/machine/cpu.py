@@ -73,6 +73,7 @@ class Cpu:
     timings: Mapping[tuple[Kind, int], Timing]
     levels: tuple[Level, ...]  # nearest first; the last is main memory
     window: int  # instructions in flight, among which independent chains overlap
+    misprediction: int = 16  # cycles that a branch loses when it goes the other way
     streams: int = 32  # that its prefetcher follows side by side
     strip: int = 8  # rows that it fetches side by side as fast as one long row
     crowding: int = 2 << 10  # bytes; rows a multiple of it apart share two sets of the first cache

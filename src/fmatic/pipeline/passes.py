@@ -329,6 +329,17 @@ OPTIMISING: list[Row] = [
         takes=("target",),
         required=True,
     ),
+    Group(
+        [
+            Pass(
+                "conditional-sums",
+                "opt.loops.reductions.conditional_sums:select_terms",
+                "add a zero where a sum's condition fails, so that the sum need not wait for it",
+                on=Devices.CPU,
+            ).then(SIMPLIFY)
+        ],
+        when=Survey.selects_what_it_carries,
+    ),
     Pass(
         "outline",
         "opt.loops.outlining:outline_for_threads",
@@ -381,6 +392,13 @@ OPTIMISING: list[Row] = [
 # From planned loops to what a CPU's back end selects.
 LOWERING: list[Row] = [
     Pass(
+        "branches",
+        "opt.lowering.branches:restore_branches",
+        "make branches of the selects that a loop would wait for (reverse if-conversion)",
+        takes=("target",),
+        needs=frozenset({ops.SELECT}),
+    ),
+    Pass(
         "polls",
         "opt.lowering.polls:insert_polls",
         "let Ctrl-C stop long loops and recursion, in code that Python calls",
@@ -402,6 +420,12 @@ LOWERING: list[Row] = [
         "turn subscripts into moving pointers (strength reduction)",
         takes=("target",),
         required=True,  # no CPU's selector takes `element`
+    ),
+    Pass(
+        "thread-jumps",
+        "opt.lowering.threading:thread_jumps",
+        "jump from the halves of an `and` or `or` straight to the arms that they decide",
+        needs=frozenset({ops.IF}),
     ),
     Pass(
         "conditions",

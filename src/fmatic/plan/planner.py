@@ -104,6 +104,10 @@ class Planner:
             self._independent[loop] = is_known and self._dependences.carried_by(loop) is None
         return self._independent[loop]
 
+    def know_independent(self, loop: Op) -> None:
+        """Of a new loop that writes nothing."""
+        self._independent[loop] = True
+
     def sequence(self, block: Sequence[Op], place: Place, kept: Sequence[Op] = ()) -> Choice:
         """Plans the nests in `block`. The `kept` loops stay plain loops around others."""
         choices = {}

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 from fmatic.analysis.nesting import walk
 from fmatic.ir import ops, remarks
 from fmatic.ir.builder import Builder
-from fmatic.ir.core import Op, Value
+from fmatic.ir.core import Op, Region, Value
 from fmatic.late import Late
 from fmatic.plan.choice import Choice, Place
 from fmatic.plan.cost.estimate import score
@@ -24,7 +24,7 @@ from fmatic.plan.cost.traffic import Walk, traffic, walk_of
 from fmatic.plan.nest.finding import find_nest
 from fmatic.plan.nest.summary import Summary
 from fmatic.plan.schedule.names import loop_word
-from fmatic.plan.schedule.proposals import PROPOSERS, Proposer, Scope
+from fmatic.plan.schedule.proposals import PROPOSERS, Proposer, Scope, proposed_screen
 from fmatic.plan.schedule.rounding import Orders, may_reorder, orders_of, require_same
 from fmatic.plan.schedule.script import Candidate
 from fmatic.plan.schedule.search import Ranked, priced, search
@@ -33,7 +33,9 @@ from fmatic.plan.schedule.steps import (
     Keep,
     Prefetch,
     Restructuring,
+    Screen,
     Steps,
+    Vectorise,
     require,
 )
 from fmatic.plan.schedule.tiling import MOST_OPERATIONS, is_too_large, plan_of, steps_of
@@ -41,20 +43,29 @@ from fmatic.plan.vectorise.expand import expand
 
 if TYPE_CHECKING:
     from fmatic.plan.planner import Planner
-    from fmatic.plan.restructure import build
+    from fmatic.plan.restructure import build, screening
     from fmatic.plan.schedule import describe
 else:
     build, describe = Late("fmatic.plan.restructure.build"), Late("fmatic.plan.schedule.describe")
+    screening = Late("fmatic.plan.restructure.screening")
 
 _NEST_START = 12.0  # cycles to enter a nest and drain its chains
 _SHORT_LOOP = 8  # iterations on average
 _MANY_LOOPS = 16
 _RAGGED_SHARE = 3  # one loop in so many is short and triangular, in a factorisation
 _DEEPEST = 5  # restructurings within each other that are proposed, so that planning always ends
+_ACTIVE_SHARE = 0.3  # of the strips of a screened loop that are taken to run, for want of the data
 
 
 def is_tile(steps: Steps) -> bool:
-    return not any(isinstance(step, (Keep, Restructuring)) for step in steps)
+    return not any(isinstance(step, (Keep, Screen, Restructuring)) for step in steps)
+
+
+def _is_plain(choice: Choice) -> bool:
+    """Whether its loop runs one iteration after another, with each sum in order."""
+    return not choice.orders and not any(
+        isinstance(step, (Vectorise, Restructuring)) for step in choice.steps
+    )
 
 
 class Site:
@@ -116,8 +127,13 @@ class Site:
         if Keep() in steps:
             require(len(steps) == 1, Keep(), "it leaves the loops as they are, so it stands alone")
             choice = self._kept(inside)
+        elif screens := [step for step in steps if isinstance(step, Screen)]:
+            require(len(steps) == 1, screens[0], "it stands alone")
+            choice = self._screened(screens[0], self.best, inside)
         elif self.nest is None:
-            reason = "its loop has a call, a vector or a way out, and so takes only `keep`"
+            reason = (
+                "its loop has a call, a vector or a way out, and so takes only `keep` or `screen`"
+            )
             raise IllegalStepError(steps[0] if steps else None, reason)
         elif is_tile(steps):
             choice = self._tiled(self._given_tile(steps))
@@ -174,6 +190,9 @@ class Site:
         if self._has_tiles and is_open():
             for plan in search(self._summary, mark(), thorough=thorough)[: None if thorough else 1]:
                 consider(partial(self._tiled, plan))
+        plain = min(found, key=lambda choice: choice.score, default=None)
+        if plain and _is_plain(plain) and (screen := proposed_screen(self.loop, self.nest)):
+            consider(partial(self._screened, screen, plain, self._inside(orders)))
         return found
 
     @cached_property
@@ -191,6 +210,8 @@ class Site:
             return True
         inner = [a for a in nest.axes.values() if a not in nest.band and a.loop is not self.loop]
         inner = [axis for axis in inner if axis.loop.code is ops.FOR]
+        if any(a not in nest.splittable and proposed_screen(a.loop, None) for a in inner):
+            return True
         lone = nest.band and not nest.masked and sum([len(axis.path) == 1 for axis in inner]) == 1
         return bool(inner) and not (lone and all(axis.loop.results for axis in inner))
 
@@ -266,6 +287,27 @@ class Site:
 
         choice = parts._replace(emit=emit, steps=steps)
         return self._in_parts(choice, rebuilt.outline.walk(), purpose)
+
+    def _screened(self, step: Screen, plain: Choice, inside: Place) -> Choice:
+        """It is priced as a share of the `plain` loop. Its sums keep the order of its test's."""
+        planner, screened = self.planner, screening.Screened(self, step)
+        planner.origins |= screened.origins
+        planner.plain[screened.plain] = step.size
+        strip = planner.around(screened.plain, inside._replace(orders={}))
+
+        def emit(out: Builder) -> None:
+            screened.vectorise_test()
+            strip.emit(Builder(Region()))  # in place
+            out.region.ops += screened.block
+            planner.replaced.update(zip(self.loop.results, screened.strips.results, strict=True))
+            if remarks.wanted():
+                how = (
+                    f"{step.size} iterations are tested at once, and run only if one has an effect"
+                )
+                remarks.record(describe.describe_parts(how, {}, self.place.runs, screened.block))
+
+        cycles = plain.cycles * (_ACTIVE_SHARE + screened.test_share)
+        return Choice(cycles, plain.size, emit, plain.memory, {}, (step,))
 
     def _in_parts(self, choice: Choice, whole: Walk, purpose: str) -> Choice:
         """A part sees too little of the data to know where it comes from. The whole nest does."""

@@ -11,6 +11,7 @@ from fmatic.plan.schedule.text import nest_text, parse
 
 SAMPLES = (
     steps.Keep(),
+    steps.Screen("i", 32),
     steps.Split("j", 256, overlap=True),
     steps.Reorder(("j/256", "i", "j.2")),
     steps.Distribute("n"),

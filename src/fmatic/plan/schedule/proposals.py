@@ -14,19 +14,21 @@ from typing import TYPE_CHECKING, NamedTuple
 from fmatic.analysis.linear import Linear
 from fmatic.analysis.nesting import walk
 from fmatic.ir import ops
-from fmatic.ir.core import known_int
+from fmatic.ir.core import Op, known_int
 from fmatic.ir.types import F32
 from fmatic.late import Late
 from fmatic.machine.cpu import CACHE_LINE
 from fmatic.machine.target import Target
 from fmatic.machine.widening import widening_kinds, widens_alternate_lanes
 from fmatic.plan.cost.traffic import crowds, row_gap
-from fmatic.plan.nest.band import Axis, Nest, Reference
+from fmatic.plan.nest.band import Axis, Nest, Reference, typical_count
+from fmatic.plan.schedule.names import loop_word, word_for
 from fmatic.plan.schedule.steps import (
     Distribute,
     IfCount,
     IfCrowded,
     Reorder,
+    Screen,
     Split,
     Stage,
     Step,
@@ -408,6 +410,7 @@ def _distribute_items(nest: Nest, target: Target) -> Iterator[Steps]:
 _TERMS = range(4, 65)  # of a sum whose terms are loops
 _STRIP_OF_TERMS = 64  # whose additions overlap with the next strip's terms
 _COSTLY_TERM = 6  # float operations, which outlast an addition's latency in scalar code
+_ON_DATA = (ops.SELECT, ops.SEXT, ops.ZEXT, ops.SLT, ops.SLE)  # which count as such operations
 
 
 @_proposes(Scope.ANY, "a sum's terms are computed first, and then added in order", _TRUSTED)
@@ -423,7 +426,28 @@ def _separate_terms(nest: Nest, target: Target) -> Iterator[Steps]:
                 steps.append(step)
         elif len(axes) == 1 and axis.extent >= _STRIP_OF_TERMS:
             codes = [op.code for op in walk(distribution.terms_of(axis.loop))]
-            if sum(["F" in x.typing for x in codes]) > _COSTLY_TERM or ops.SLOW.intersection(codes):
+            work = sum(["F" in x.typing or x in _ON_DATA for x in codes])
+            if work > _COSTLY_TERM or ops.SLOW.intersection(codes):
                 steps += [_split(nest, axis, _STRIP_OF_TERMS), step]
     if steps:
         yield tuple(steps)
+
+
+_SCREENED = (32, 16)  # iterations at a time; a loop must have three such strips
+_WRITTEN_OUT = 16  # iterations of a loop within a test
+_WAITING = frozenset((ops.IF, ops.SELECT, ops.CHECK))
+
+
+def proposed_screen(loop: Op, nest: Nest | None) -> Screen | None:
+    """For a loop that must run in order, and whose iterations may have nothing to do."""
+    size = next((size for size in _SCREENED if 3 * size <= typical_count(loop)), None)
+    if size is None or (nest and (nest.band or nest.axes[loop] in nest.splittable)):
+        return None
+    inside = list(loop.regions[0].walk())
+    if all(op.code not in _WAITING for op in inside):
+        return None
+    if any(op.code is ops.STORE for op in loop.regions[0].ops):
+        return None
+    counts = [known_int(op.operands[0]) for op in inside if op.code is ops.FOR]
+    is_short = all(count is not None and count <= _WRITTEN_OUT for count in counts)
+    return Screen(word_for(loop_word(loop)), size) if is_short else None

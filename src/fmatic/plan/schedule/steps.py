@@ -82,6 +82,14 @@ class Keep(Step):
     """The loops stay as they are. Each loop inside them is a nest with steps of its own."""
 
 
+@step("screen")
+class Screen(Step):
+    """`size` iterations are tested at once, and run only if one of them has an effect."""
+
+    loop: str
+    size: int
+
+
 @step("split")
 class Split(Restructuring):
     """Strip-mining: a new loop `LOOP/SIZE` goes over blocks, and `LOOP` over one block."""

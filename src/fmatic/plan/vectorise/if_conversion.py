@@ -1,14 +1,15 @@
 """Branches, jumps and loops that the lanes of one vector take differently.
 
 The mask says which lanes are running. A lane that jumps leaves the mask and waits, with its values,
-in the exit of the jump's target. Code that touches memory runs only while some lane does.
+in the exit of the jump's target. Other code that touches memory than a masked load runs only while
+some lane does.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from fmatic.analysis.linear import atom
+from fmatic.analysis.linear import Linear, atom
 from fmatic.analysis.nesting import jump_receivers
 from fmatic.ir import ops
 from fmatic.ir.core import Op, Value, constant, i64
@@ -90,7 +91,7 @@ class Divergence:
     def _guarded(self, mask: Value, block: Sequence[Op], like: tuple[Value, ...]) -> State:
         """Runs `block` under a mask that may be empty."""
         self.instances.mask = mask
-        if _is_cheap(block):
+        if self._is_cheap(block):
             return self.region(block, like)
         skipped = [*self._save(), *self._zeros(like)]
 
@@ -129,7 +130,7 @@ class Divergence:
             self.instances.mask = mask
             return self._select(condition, self.region(working.ops, op.results), usual)
 
-        if _is_cheap(working.ops):
+        if self._is_cheap(working.ops):
             results = taken()
         elif op.attr is not None and working is op.regions[1]:  # which is the rare one
             nobody = self.builder.invert(emitter.any(mask))
@@ -222,7 +223,18 @@ class Divergence:
         instances.bind(op.results, results)
         self._resume(op, self._mask, outer)
 
+    def _is_cheap(self, block: Sequence[Op]) -> bool:
+        harmless = (Effect.PURE, Effect.TERMINATOR)
+        return len(block) <= _CHEAP and all(
+            op.code.effect in harmless or self._is_masked_load(op) for op in block
+        )
 
-def _is_cheap(block: Sequence[Op]) -> bool:
-    harmless = (Effect.PURE, Effect.TERMINATOR)
-    return len(block) <= _CHEAP and all(op.code.effect in harmless for op in block)
+    def _is_masked_load(self, op: Op) -> bool:
+        """Of a run of elements, which is one instruction, and touches nothing if no lane runs."""
+        emitter, tile = self.emitter, self.instances.tile
+        if op.code is not ops.LOAD or len(tile.lane_axes) != 1 or tile.width == 1:
+            return False
+        reference, (axis,) = emitter.nest.references[op], tile.lane_axes
+        is_run = reference.steps.get(axis) == Linear(reference.type.size) and not reference.wanders
+        is_shared = reference.root not in emitter.nest.varies
+        return is_run and is_shared and emitter.target.has_masks and reference.type.bits >= 32

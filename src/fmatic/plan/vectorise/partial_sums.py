@@ -10,7 +10,7 @@ from operator import and_
 from fmatic.analysis.linear import Linear
 from fmatic.analysis.reductions import Reduction
 from fmatic.ir import ops
-from fmatic.ir.core import STRICT, Flags, Value, i64, known_int
+from fmatic.ir.core import FALSE, STRICT, TRUE, Flags, Value, i64, known_int
 from fmatic.ir.loops import by_halves
 from fmatic.machine.patterns import is_zero
 from fmatic.plan.nest.band import Axis
@@ -33,7 +33,7 @@ class JoinedLoop:
         self.factor = plan.factors.get(axis, 1)
 
     def run(self) -> None:
-        emitter, instances, axis, lanes = self.emitter, self.instances, self.axis, self.lanes
+        instances, axis, lanes = self.instances, self.axis, self.lanes
         count, *firsts = axis.loop.operands
         count = instances.get(count, 0)
         # Every partial sum may as well start from a zero that the whole starts from.
@@ -49,13 +49,7 @@ class JoinedLoop:
         each = [reduction for reduction, param in pairs for _ in instances.keys(param)]
         if lanes:
             runs = groupby(zip(each, state, strict=True), key=lambda pair: pair[0])
-            state = [
-                result
-                for reduction, run in runs
-                for result in combined(
-                    emitter.builder, emitter.target, self._merger(reduction), [v for _, v in run]
-                )
-            ]
+            state = [x for r, run in runs for x in self._across_lanes(r, [v for _, v in run])]
         if starts != firsts:
             initial = instances.flatten(tuple(firsts), axis.loop.results)
             state = [self._merger(r)(a, b) for r, a, b in zip(each, initial, state, strict=True)]
@@ -96,6 +90,14 @@ class JoinedLoop:
         mask, pairs = self.instances.mask, zip(self.step(origin, state), state, strict=True)
         assert mask is not None
         return [self.emitter.builder.apply(ops.SELECT, mask, *pair) for pair in pairs]
+
+    def _across_lanes(self, reduction: Reduction, vectors: list[Value]) -> list[Value]:
+        emitter, invert = self.emitter, self.emitter.builder.invert
+        if reduction.identity is FALSE and reduction.combine is ops.OR:
+            return [emitter.any(mask) for mask in vectors]
+        if reduction.identity is TRUE:
+            return [invert(emitter.any(invert(mask))) for mask in vectors]
+        return combined(emitter.builder, emitter.target, self._merger(reduction), vectors)
 
     def _merger(self, reduction: Reduction) -> Callable[[Value, Value], Value]:
         links = [op.flags for op in reduction.chain if op.code in (ops.FMIN, ops.FMAX)]
