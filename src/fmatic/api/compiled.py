@@ -213,6 +213,8 @@ class Compiled(Function):
         for index, (result, array) in enumerate(zip(results, arrays, strict=True)):
             if array is not None and isinstance(result.type, Element):
                 raise TypeError(f"the result `{result.name}` is a scalar, and takes no `out`")
+            if array is not None and result.computed:
+                raise TypeError(f"the shape of `{result.name}` is computed, so it takes no `out`")
             path = ("out", index) if arrays is out else ("out",)
             sources.append(None if array is None else path)
         return sources

@@ -62,7 +62,8 @@ def _signature(signature: Signature) -> str:
 def _argument(argument: Argument) -> str:
     type = argument.type
     if isinstance(type, ArrayType):
-        text = f"{type.element.name}[{', '.join(map(_size, type.shape))}]"
+        extents = ("*" if argument.computed else _size(extent) for extent in type.shape)
+        text = f"{type.element.name}[{', '.join(extents)}]"
         if type.strides is not None:
             text += f" strides[{', '.join(map(_size, type.strides))}]"
     else:

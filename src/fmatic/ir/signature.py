@@ -3,6 +3,9 @@
 The function's parameters are the arguments in order (a pointer for an array, the value for a
 scalar, two values for a complex scalar), then a pointer for each result, then an i64 for each
 name in `Signature.names`. A lone real scalar result is returned instead.
+
+The pointer for a `computed` result is to a record that the function fills in: the address of the
+elements, and an i64 for each extent. The caller gives that address to `free`, even after a failure.
 """
 
 from __future__ import annotations
@@ -146,6 +149,7 @@ class Argument:
     weak: bool = False  # a scalar that is Python's own bool, int, float or complex
     bare: bool = False  # a pointer into any contiguous array: the `ArrayType` says nothing
     size: str = ""  # of an integer: the name of the run-time extent that it equals
+    computed: bool = False  # a result whose extents the function finds. In its type they are 0.
 
 
 @record

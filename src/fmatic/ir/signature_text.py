@@ -31,9 +31,14 @@ def _argument(tokens: Tokens) -> Argument:
     element = tokens.choice(_ELEMENTS, "an element type such as `f32`")
     if tokens.next.text != "[":
         return Argument(name, element, tokens.accept("written"))
-    shape = _sizes(tokens)
+    extents = tokens.enclosed("[]", lambda: None if tokens.accept("*") else _size(tokens, 0))
+    shape = tuple(extent or 0 for extent in extents)
     if len(shape) > _MOST_AXES or any(isinstance(size, int) and size < 0 for size in shape):
         raise tokens.error(f"an array has at most {_MOST_AXES} extents, and none is negative")
+    if None in extents:
+        if set(extents) != {None}:
+            raise tokens.error("where one extent is `*`, all of them are")
+        return Argument(name, ArrayType(element, shape), computed=True)
     strides = _sizes(tokens) if tokens.accept("strides") else None
     if strides is not None and len(strides) != len(shape):
         raise tokens.error(f"`{name}` has {len(shape)} axes and {len(strides)} strides")
@@ -79,6 +84,8 @@ def check_signature(signature: Signature, module: Module, place: Location) -> No
     named = [argument.name for argument in signature.arguments + signature.results]
     if len(set(named)) < len(named):
         raise CompileError("two arguments or results have one name", place)
+    if any(argument.computed for argument in signature.arguments):
+        raise CompileError("only a result can have `*` for its extents", place)
     given = Signature(signature.name, signature.arguments).names
     for name in _size_names(signature):
         if name not in given:

@@ -50,11 +50,6 @@ def test_at_the_users_line(line, words, kind):
     assert (X == 1).all()
 
 
-def test_a_result_whose_size_is_computed():
-    with pytest.raises(fm.CompileError, match=r"(?s)size of the result.*return a slice of it"):
-        fm.kernel(lambda x: x[x > 0])(X)
-
-
 def test_a_size_too_large_at_run_time():
     @fm.kernel
     def scratch(n):

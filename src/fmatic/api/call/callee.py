@@ -148,6 +148,11 @@ def require_pure(function: Callee, run: Run) -> None:
             f"{function!r} writes to `{run.written[0].name}`, which a traced, differentiated or "
             "lazy call cannot do; work on a copy, and return that"
         )
+    if any(result.computed for result in run.routine.program.signature.results):
+        raise TypeError(
+            f"the shape of a result of {function!r} depends on values, and a traced or lazy "
+            "call has to know it beforehand; return a large enough array and the count"
+        )
 
 
 def outline(function: Callee, args: Arguments, kwargs: Keywords) -> Any:

@@ -126,6 +126,7 @@ class Binding(Request):
             self.overlap is not None,
             layout.sizes,
             as_numpy,
+            self.sizing,
         )
 
     def _bind(self, args: Sequence[object], kwargs: Mapping[str, object]) -> None:

@@ -136,6 +136,7 @@ class _Declaration:
         self.sizes = {size: self.names.fresh(size) for size in self.signature.names}
         self.parameters: list[tuple[str, str, str]] = []  # the type, the name and what it is
         self.alone: list[str] = []
+        self.records = ""
 
     def text(self) -> str:
         signature = self.signature
@@ -144,14 +145,17 @@ class _Declaration:
         lone = signature.results[0].type if returned_type(signature) else None
         for result in () if lone else signature.results:
             type = result.type if isinstance(result.type, ArrayType) else ArrayType(result.type, ())
-            self._array(Argument(result.name, type, written=True), type, "a result")
+            if result.computed:
+                self._computed(result.name, type)
+            else:
+                self._array(Argument(result.name, type, written=True), type, "a result")
         self.parameters += [("int64_t ", name, "a size") for name in self.sizes.values()]
         if self.sites:
             self.parameters.append(("int32_t *", self.names.fresh("status"), "set as below"))
         listed = ", ".join(type + name for type, name, _ in self.parameters) or "void"
         returns = _scalar(lone) if isinstance(lone, Element) else "void"
         prototype = f"{returns} {self.name}({listed})"
-        return _comment(list(self._notes())) + prototype + self._symbol() + ";\n"
+        return self.records + _comment(list(self._notes())) + prototype + self._symbol() + ";\n"
 
     def _symbol(self) -> str:
         name = symbol(self.signature.name)
@@ -193,6 +197,14 @@ class _Declaration:
             self.alone.append(name)
         qualifier = "" if argument.written else "const "
         self.parameters.append((f"{qualifier}{item} *", name, f"{what}; {use}"))
+
+    def _computed(self, wanted: str, type: ArrayType) -> None:
+        element, name = type.element, self.names.fresh(wanted)
+        item = "uint16_t" if element in (Element.f16, Element.bf16) else _scalar(element)
+        record = f"struct {self.name}_{name}_array"
+        self.records += f"{record} {{ {item} *data; int64_t shape[{len(type.shape)}]; }};\n"
+        what = f"a new array of {element.name} in C order; `free` its data, whatever the status"
+        self.parameters.append((f"{record} *", name, what))
 
     def _sizes(self, sizes: Sequence[Size]) -> str:
         return ", ".join(spelt_size(size, self.sizes.__getitem__) for size in sizes)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from types import FunctionType
@@ -57,6 +57,9 @@ class Request(NamedTuple):
     # Whether Python takes the results. Then they are views where NumPy's are, in NumPy's order, and
     # of the type of their path, and the code warns as NumPy does.
     as_numpy: bool = False
+    sizing: Collection[
+        str
+    ] = ()  # integers that are compiled in, wherever a call gives their values
 
 
 class Translation(NamedTuple):
@@ -121,7 +124,7 @@ class _Translator:
         self.inputs = list(p.arguments)  # the parameters of each argument
         self.storage = [Storage(-1 - n, is_argument=True) for n in range(len(self.arguments))]
         self.anywhere = [Storage(is_argument=True)] if request.overlapping else []
-        self.results = Results(e, p, self.arguments, request.as_numpy)
+        self.results = Results(e, p, self.arguments, request.as_numpy, request.sizing)
         self.held: dict[int, tuple[NumpyArray, Array]] = {}
         self.outside = Outside(e, self._hold)
         self.calls = Calls(e, self.outside)

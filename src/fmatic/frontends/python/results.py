@@ -5,14 +5,18 @@ or with another result is a `View`, which the caller makes after the call:
 
     t = x * 2
     return t, t[1:]    # one array result, and a view of it whose length is a second result
+
+The caller makes each array whose shape follows from the arguments. The code allocates any other,
+where the source makes it, and notes its address and shape in the caller's record.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 
+from fmatic.frontends.python.numpy.creation import as_shape
 from fmatic.frontends.python.numpy.elementwise import into
 from fmatic.frontends.python.refusals import BadType
 from fmatic.frontends.python.syntax.merges import Transient
@@ -24,24 +28,27 @@ from fmatic.frontends.python.values.kinds import (
     Operand,
     Root,
     Scalar,
+    Shape,
     Storage,
     describe,
     is_constant,
     is_number,
     is_sequence,
+    python_int,
     regrouped,
     whole,
 )
 from fmatic.frontends.python.values.scalars import Either, as_scalar, holds, in_case, is_integer
 from fmatic.frontends.python.values.usual import exact_result
 from fmatic.ir import ops
-from fmatic.ir.core import Region, Value, known_int
+from fmatic.ir.core import Op, Region, Symbol, Value, constant, known_int
 from fmatic.ir.errors import CompileError
 from fmatic.ir.parameters import Parameters
 from fmatic.ir.signature import Argument, ArrayType, Element, Size, dense, product
 from fmatic.ir.types import PTR
 
 MOST_SCRATCH = 256  # elements
+_NULL = constant(PTR, 0)
 
 Terms = Sequence[tuple[Value, Value]]
 
@@ -93,10 +100,16 @@ def array_at(
 
 class Results:
     def __init__(
-        self, e: Emitter, parameters: Parameters, arguments: Sequence[Argument], as_numpy: bool
+        self,
+        e: Emitter,
+        parameters: Parameters,
+        arguments: Sequence[Argument],
+        as_numpy: bool,
+        sizing: Collection[str],
     ) -> None:
         """Without `as_numpy`, every array but an argument itself is new and in C order."""
         self.e, self.parameters, self.arguments, self.as_numpy = e, parameters, arguments, as_numpy
+        self.sizing = sizing
         self.made: list[Argument] = []
         self.pointers: list[Value] = []
         self.scalars: list[tuple[Value, Scalar]] = []  # the results that are one number
@@ -104,6 +117,7 @@ class Results:
         self.escaping: set[Value] = set()  # the pointers that pass through a branch or loop
         self._outputs: dict[object, Output | View] = {}
         self._moved: dict[Value, Value] = {}  # the buffers that have become results
+        self._computed: dict[Value, tuple[Value, Shape]] = {}  # and those that have a record
 
     def fresh(self, name: str) -> str:
         while any(name == other.name for other in (*self.arguments, *self.made)):
@@ -132,8 +146,11 @@ class Results:
             raise BadType(f"a kernel cannot return {describe(value)}")
         return value
 
-    def _add(self, type: ArrayType | Element, weak: bool = False) -> tuple[Output, Value]:
-        self.made.append(Argument(self.fresh(f"out{len(self.made) or ''}"), type, weak=weak))
+    def _add(
+        self, type: ArrayType | Element, weak: bool = False, computed: bool = False
+    ) -> tuple[Output, Value]:
+        name = self.fresh(f"out{len(self.made) or ''}")
+        self.made.append(Argument(name, type, weak=weak, computed=computed))
         self.pointers.append(Value(PTR))
         return Output(len(self.arguments) + len(self.made) - 1), self.pointers[-1]
 
@@ -158,6 +175,9 @@ class Results:
         return output
 
     def _new(self, array: Array) -> Output:
+        if self._is_computed(array.shape):
+            is_ready = array.is_whole and not recipes.is_stale(self.e, array.root)
+            return self._with_record(array if is_ready else recipes.snapshot(self.e, array))
         order = (
             layouts.stride_order(self.e, array) if self.as_numpy else layouts.c_order(array.rank)
         )
@@ -167,6 +187,33 @@ class Results:
         self.deliver(array_at(self.parameters, type, pointer), stored)
         return output
 
+    def _is_computed(self, shape: Shape) -> bool:
+        """Not where compiling integer arguments in would tell the caller the shape."""
+        e = self.e
+        unknown = [extent for extent in shape if e.size_of(extent) is None]
+        helpful = {name for extent in unknown for name in e.unknown(extent, "").names}
+        can_be_known = helpful - {*self.sizing} and all(map(e.follows_from_arguments, unknown))
+        return bool(unknown) and not can_be_known
+
+    def _with_record(self, array: Array) -> Output:
+        root = self._buffered(array).root
+        output, record = self._add(ArrayType(root.element, (0,) * array.rank), computed=True)
+        self._computed[root.pointer] = record, root.shape
+        return output
+
+    def _buffered(self, array: Array) -> Array:
+        """A whole array, or else a copy of it, in a buffer that is no result yet."""
+        recipes.materialise(self.e, array.root)
+        if not self._is_buffer(array.root):
+            array = recipes.snapshot(self.e, array)
+            recipes.materialise(self.e, array.root)
+        return array
+
+    def _is_buffer(self, root: Root) -> bool:
+        maker = None if root.recipe else root.pointer.op
+        is_taken = maker and (maker.result in self._moved or maker.result in self._computed)
+        return maker is not None and maker.code is ops.BUFFER and not is_taken
+
     def _shape_of(self, item: Operand) -> tuple[Size, ...]:
         shape = []
         for extent in item.shape if isinstance(item, Array) else ():
@@ -174,10 +221,8 @@ class Results:
             if size is None:
                 raise self.e.unknown(
                     extent,
-                    "the size of the result depends on values that the kernel computes",
-                    "Fill a large enough array, and return a slice of it."
-                    if self.as_numpy
-                    else "Return a large enough array and the count, and slice it after the call.",
+                    "the size of an item's result depends on values that the kernel computes",
+                    "Return a large enough array, and the count.",
                 )
             shape.append(size)
         return tuple(shape)
@@ -241,10 +286,12 @@ class Results:
         assert root
         if home.is_argument:
             return Output(-1 - home.serial)
+        if home not in self._outputs and self._is_computed(root.shape):
+            self._outputs[home] = self._with_record(whole(root))
         if home not in self._outputs:
             type = ArrayType(root.element, self._shape_of(whole(root)))
-            recipes.materialise(self.e, root)
-            self._outputs[home], self._moved[root.pointer] = self._add(type)
+            pointer = self._buffered(whole(root)).root.pointer
+            self._outputs[home], self._moved[pointer] = self._add(type)
             self.escaping.update(self.pointers[-1:] if home.escapes else ())
         output = self._outputs[home]
         assert isinstance(output, Output)
@@ -254,17 +301,34 @@ class Results:
         """Has the code work in the results that stand for its buffers."""
         for op in body.walk() if self._moved else ():
             op.operands = tuple([self._moved.get(value, value) for value in op.operands])
+        if self._computed:
+            old, body.ops = body.ops, []
+            with self.e.at(body):
+                for record, _ in self._computed.values():
+                    self.e.store(record, _NULL)
+                for op in old:
+                    if op.code is ops.BUFFER and op.result in self._computed:
+                        self._allocate(op, *self._computed[op.result])
+                    else:
+                        body.ops.append(op)
+
+    def _allocate(self, buffer: Op, record: Value, shape: Shape) -> None:
+        e = self.e
+        e.location = buffer.location
+        as_shape(e, tuple(map(python_int, shape)))  # so that its size has not wrapped
+        (block,) = e.call(Symbol("malloc"), [e.greatest(buffer.operands[0], ONE)], [PTR])
+        e.require(e.apply(ops.NE, block, _NULL), "MemoryError", "there is no memory for the result")
+        e.op(ops.CLAIM, [block]).take_over(buffer.results)
+        for place, word in enumerate([buffer.result, *shape]):
+            e.store(record, word, 8 * place)
 
     def deliver(self, target: Array, item: Operand) -> None:
         """Puts `item` in `target`. A whole local array is made there in the first place."""
         root = item.root if isinstance(item, Array) and item.is_whole and item.rank else None
         if not (
             root
-            and root.recipe is None
             and root.element is target.element
-            and root.pointer.op
-            and root.pointer.op.code is ops.BUFFER
-            and root.pointer not in self._moved
+            and self._is_buffer(root)
             and not recipes.is_stale(self.e, root)
             and not any(storage.is_pinned for storage in root.storage)
             and not (target.root.prefix and _is_scratch(root))

@@ -7,6 +7,7 @@ from fmatic.ir.core import Module, Symbol, Value, constant
 from fmatic.ir.types import F32, F64, I32, I64, PTR
 from fmatic.machine.cpu import CACHE_LINE
 from fmatic.runtime.cbuilder import NULL, CBuilder
+from fmatic.runtime.entry.objects import WRITEABLE
 from fmatic.runtime.entry.vectorcall import ARRAY_TYPE
 
 ALIGNED_FROM = 8 << 10  # bytes, below which a result is not worth the change of allocator
@@ -20,6 +21,8 @@ def add_intrinsics(module: Module, *, huge_pages: bool) -> None:
     _unbox_int(module)
     _unbox_float(module)
     _new_array(module)
+    _new_holder(module)
+    _held_array(module)
     _aligned_malloc(module, huge_pages)
     _pass_to_libc(module)
 
@@ -82,6 +85,40 @@ def _new_array(module: Module) -> None:
         b.do("PyErr_Restore", *(b.load(PTR, pending, at) for at in (0, 8, 16)))
         b.return_(array)
     b.return_(make())
+
+
+def _new_holder(module: Module) -> None:
+    """A capsule that owns the record of a computed result, whose address it leaves in a slot."""
+    b = CBuilder(module, "fmatic.free_holder", [PTR])
+    record = b.c("PyCapsule_GetPointer", *b.params, NULL)
+    b.do("free", b.load(PTR, record))
+    b.do("free", record)
+    b.return_()
+
+    b = CBuilder(module, "fmatic.new_holder", [I64, PTR], PTR)
+    size, slot = b.params
+    record = b.c("malloc", size)
+    with b.when(b.equal(record, NULL)):
+        b.return_(b.c("PyErr_NoMemory"))
+    b.store(record, NULL)
+    b.store(slot, record)
+    capsule = b.c("PyCapsule_New", record, NULL, Symbol("fmatic.free_holder"))
+    with b.when(b.equal(capsule, NULL)):
+        b.do("free", record)
+    b.return_(capsule)
+
+
+def _held_array(module: Module) -> None:
+    """The array that such a record describes, with the capsule as its base."""
+    b = CBuilder(module, "fmatic.held_array", [PTR, PTR, I32, PTR], PTR)
+    capsule, record, rank, dtype = b.params
+    b.do("Py_IncRef", dtype)
+    layout = rank, b.offset(record, 8), NULL, b.load(PTR, record), constant(I32, WRITEABLE)
+    array = b.c("PyArray_NewFromDescr", ARRAY_TYPE, dtype, *layout, NULL)
+    with b.when(b.differs(array, NULL)):
+        b.do("Py_IncRef", capsule)
+        b.do("PyArray_SetBaseObject", array, capsule)
+    b.return_(array)
 
 
 def _aligned_malloc(module: Module, huge_pages: bool) -> None:

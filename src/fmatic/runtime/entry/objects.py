@@ -41,6 +41,7 @@ NUMPY_API = {
     "PyArray_Type": 2,
     "PyArray_Scalar": 60,
     "PyArray_NewFromDescr": 94,
+    "PyArray_SetBaseObject": 282,
     "PyDataMem_SetHandler": 304,
     "PyDataMem_GetHandler": 305,
     "PyDataMem_DefaultHandler": 306,

@@ -114,6 +114,7 @@ class Writer:
         self.variant = code.variant(self.sizes)
         self.objects: dict[int, Place] = {}  # of each argument and result
         self.arrays: dict[int, int] = {}  # the first slot of what each array's row found
+        self.holders: dict[int, Place] = {}  # of each result whose shape the code computes
         self.is_fixed = not self.frame.names and all(map(_is_fixed, self.frame.values))
 
     def test_arguments(self, call: Call, sources: Sequence[Source | None]) -> None:
@@ -242,7 +243,7 @@ class Writer:
         wanted = {
             index: self._allocation(result.type)
             for index, result in enumerate(self.frame.values)
-            if index not in self.objects and isinstance(result.type, ArrayType)
+            if isinstance(result.type, ArrayType) and not (index in self.objects or result.computed)
         }
         for index in self.objects:
             path = sources[index]
@@ -252,6 +253,12 @@ class Writer:
                 self.objects[index] = in_slot(kept)
         for index, places in wanted.items():
             self.objects[index] = self._new_result(index, places)
+        for index, result in enumerate(self.frame.values):
+            if isinstance(result.type, ArrayType) and result.computed:
+                size = route.constant(8 * (1 + len(result.type.shape)))
+                places = [size, route.slot_address(self.frame.slots[index])]
+                holder = route.invoke(route.native.intrinsic("new_holder"), places)
+                self.holders[index] = in_slot(holder)
 
     def _new_result(self, index: int, places: list[Place]) -> Place:
         made = self.route.invoke(self.route.native.intrinsic("new_array"), places)
@@ -304,7 +311,16 @@ class Writer:
             return route.held(None)
         if index not in self.objects:
             result, slot = self.frame.values[index], self.frame.slots[index]
-            assert isinstance(result.type, Element)
+            if isinstance(result.type, ArrayType):
+                rank, dtype = len(result.type.shape), dtype_of(result.type.element)
+                places = [
+                    self.holders[index],
+                    in_slot(slot),
+                    route.constant(rank),
+                    route.held(dtype),
+                ]
+                array = route.invoke(route.native.intrinsic("held_array"), places)
+                return self.objects.setdefault(index, in_slot(array))
             if result.weak and result.type is Element.i64:
                 return in_slot(route.invoke(c_address("PyLong_FromLongLong"), [in_slot(slot)]))
             dtype = dtype_of(result.type)

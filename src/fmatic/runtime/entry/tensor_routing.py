@@ -41,6 +41,7 @@ class TensorWriter(Writer):
         returned = code.returns if isinstance(code.returns, tuple) else (code.returns,)
         if (
             any(argument.written for argument in code.signature.arguments)
+            or any(result.computed for result in code.signature.results)
             or any(n is None or n < len(code.signature.arguments) for n in returned)
             or any(x.is_conj() or x.is_neg() or not x.numel() for x in self.tensors.values())
             or not hasattr(self.guards, "_empty_strided_cpu")

@@ -28,10 +28,10 @@ from fmatic.runtime.platform.pages import Executable, symbol_address
 
 if TYPE_CHECKING:
     from fmatic.plan.schedule.script import Chooser
-    from fmatic.runtime.jit import tuning
+    from fmatic.runtime.jit import computed, tuning
     from fmatic.runtime.threads import interrupts, pool, workers
 else:
-    tuning = Late("fmatic.runtime.jit.tuning")
+    computed, tuning = Late("fmatic.runtime.jit.computed"), Late("fmatic.runtime.jit.tuning")
     interrupts = Late("fmatic.runtime.threads.interrupts")
     pool, workers = Late("fmatic.runtime.threads.pool"), Late("fmatic.runtime.threads.workers")
 
@@ -176,6 +176,8 @@ class Specialisation:
                     bytes(slots), dtype_of(result.type), 1, 8 * frame.slots[index]
                 )[0]
                 values[index] = scalar.item() if result.weak else scalar
+            elif result.computed:
+                values[index] = values[index].array()
         return answer_from(values, self.returns, self.finish)
 
     def packed(
@@ -187,7 +189,10 @@ class Specialisation:
         slots = (ctypes.c_int64 * frame.size)()
         base = ctypes.addressof(slots)
         for index, (argument, slot) in enumerate(zip(frame.values, frame.slots, strict=True)):
-            if isinstance(argument.type, ArrayType):
+            if isinstance(argument.type, ArrayType) and argument.computed:
+                values[index] = computed.Holder(argument.type)
+                slots[slot] = values[index].address
+            elif isinstance(argument.type, ArrayType):
                 if values[index] is None:
                     values[index] = _allocate(argument.type, sizes)
                 slots[slot] = values[index].ctypes.data

@@ -245,19 +245,16 @@ class Emitter(Builder):
             return _ROUGHLY[op.code](*known)
         return known[0] if known and op.code is ops.SMIN else None
 
-    def unknown(self, value: Value, cause: str, advice: str = "") -> CompileError:
+    def unknown(self, value: Value, cause: str, advice: str = "") -> NeedsValues:
         """The error for a `value` that had to be known, naming any arguments that would tell."""
-        names, pending, seen = set(), [value], {value}
-        while pending:
-            value = pending.pop()
-            if value in self.integers:
-                names.add(self.integers[value])
-            elif value.op and value.op.code.evaluate:
-                pending += set(value.op.operands) - seen
-                seen.update(value.op.operands)
-        error = NeedsValues(cause, advice=advice)
-        error.names, error.loops = frozenset(names), frozenset(seen & self.indices.keys())
+        error, leaves = NeedsValues(cause, advice=advice), _leaves(value)
+        error.names = frozenset(self.integers[x] for x in leaves if x in self.integers)
+        error.loops = frozenset(x for x in leaves if x in self.indices)
         return error
+
+    def follows_from_arguments(self, value: Value) -> bool:
+        """Whether it is arithmetic on their extents and on integers among them."""
+        return all(x in self.integers or x in self.extents for x in _leaves(value))
 
     def counting(self, count: Value, initial: Sequence[Value] = (), name: str = "i") -> Op:
         """A `for`, to be filled in with `inside`."""
@@ -295,6 +292,17 @@ class Emitter(Builder):
     def constant_index(self, value: int) -> Value:
         """Beyond every array, one index is as far out of range as another."""
         return i64(max(-FARTHEST, min(value, FARTHEST)))
+
+
+def _leaves(value: Value) -> set[Value]:
+    """What the arithmetic behind `value` starts from, other than constants."""
+    pending, seen = [value], {value}
+    while pending:
+        op = pending.pop().op
+        new = set(op.operands) - seen if op and op.code.evaluate else set()
+        pending += new
+        seen |= new
+    return {x for x in seen if not (type(x) is Constant or (x.op and x.op.code.evaluate))}
 
 
 def _unwrapped(op: Op) -> Value | None:
