@@ -241,6 +241,7 @@ class _Block:
         dtype, values = _DTYPES[words[-1]], self.read(operands[1], words[-1], threads)
         combine = np.add if words[2] == "add" else _INTEGERS[words[2]]
         ((memory, _, places),) = self.spaces(words, operands[0], dtype.itemsize, threads)
+        memory.mark_updated(places, dtype.itemsize, threads)
         while len(places):  # the last thread first, so that no test relies on the order
             turn = len(places) - 1 - np.unique(places[::-1], return_index=True)[1]
             old = memory.load(places[turn], dtype.itemsize, threads[turn], ordered=True).view(dtype)
@@ -260,8 +261,7 @@ class _Block:
 
     def do_bar(self, words, operands, threads):
         if words[1] == "warp":
-            ptx_warps.members(self, operands[0], threads)
-            self.clock.tick_warps(threads)
+            self.clock.tick_warps(threads, ptx_warps.members(self, operands[0], threads))
             return
         if len(threads) != len(self.everyone):
             raise Fault("not every thread reaches a barrier")
@@ -355,7 +355,7 @@ def runnable(code, function, blocks=3, evaluator=None):
         result, status = np.zeros(1, "u8"), np.zeros(1, "i4")
         known = {str(number): value for number, value in enumerate(arguments)}
         values = [*arguments, *[result] * (bool(code.launches) and len(function.results))]
-        values += [np.zeros(evaluate(size, known), "u1") for size in code.scratch]
+        values += [np.full(evaluate(size, known), 0xFF, "u1") for size in code.scratch]
         values += [status] * bool(code.sites)
         types = [param.type for param in function.params] + [PTR] * len(values)
         words = list(map(word_of, types, values))

@@ -16,24 +16,29 @@ class Fault(AssertionError):
 class Clock:
     """A phase lasts from one barrier to the next. Only one block's phases are ordered.
 
-    A warp's barrier starts a new phase for its own threads alone.
+    A warp's barrier starts a new phase only between the lanes that it names.
     """
 
     def __init__(self):
         self.phase = self.barrier = self.block_start = self.kernel_start = 0
-        self.warp_barriers = np.zeros(1024, "i4")  # by thread
+        self.met = np.zeros((1024, WARP), "i4")  # when each thread last met each lane of its warp
 
     def tick(self, block=False, kernel=False):
         self.phase = self.barrier = self.phase + 1
         self.block_start = self.phase if block else self.block_start
         self.kernel_start = self.phase if kernel else self.kernel_start
 
-    def tick_warps(self, threads):
-        self.warp_barriers[threads] = self.phase = self.phase + 1
+    def tick_warps(self, threads, masks):
+        self.phase += 1
+        named = masks[:, None] >> np.arange(WARP) & 1
+        self.met[threads] = np.where(named, self.phase, self.met[threads])
 
     def unordered(self, who, when, threads):
         """Whether an earlier access of this block may not yet be seen by `threads`."""
-        is_seen = (_warp(who) == threads // WARP) & (when < self.warp_barriers[threads])
+        met = self.met[threads, who % WARP]
+        if (several := who < 0).any():  # lanes that were not kept, for which any barrier must do
+            met = np.where(several, self.met[threads].max(axis=-1), met)
+        is_seen = (_warp(who) == threads // WARP) & (when < met)
         return (when >= self.barrier) & (who != threads) & ~is_seen
 
 
@@ -51,7 +56,17 @@ class Segment:
         self.read_only_path = np.zeros(len(data), "i4")  # the kernel that read it with `.nc`
         self.who = np.zeros((2, len(data)), "i4")  # the reader, then the writer
         self.when = np.zeros((2, len(data)), "i4")
+        self.updated = np.zeros(len(data), "i4")  # the kernel that did so atomically
         self.first_read = np.zeros(len(data), "i4")
+
+    def update(self, places, threads, clock):
+        if any(self._races(side, places, threads, clock) for side in (0, 1)):
+            raise Fault("an atomic update races with a plain access")
+        self.updated[places] = clock.kernel_start
+
+    def _require_not_updated(self, places, clock):
+        if (self.updated[places] == clock.kernel_start).any():
+            raise Fault("a plain access races with an atomic update")
 
     def _races(self, side, places, threads, clock):
         when = self.when[side, places]
@@ -60,6 +75,7 @@ class Segment:
         return (other_block | clock.unordered(self.who[side, places], when, threads)).any()
 
     def read(self, places, threads, clock, read_only_path):
+        self._require_not_updated(places, clock)
         if self._races(1, places, threads, clock) or self.in_flight[places].any():
             raise Fault("a read races with a write")
         if not self.defined[places].all():
@@ -80,6 +96,7 @@ class Segment:
         self.first_read[places[self.first_read[places] < clock.kernel_start]] = clock.phase
 
     def write(self, places, threads, clock):
+        self._require_not_updated(places, clock)
         races = any(self._races(side, places, threads, clock) for side in (0, 1))
         self.who[1, places], self.when[1, places] = threads, clock.phase
         if races or (self.who[1, places] != threads).any() or self.in_flight[places].any():
@@ -138,6 +155,10 @@ class Memory:
             if not ordered:
                 segment.write(places, threads[lanes, None], self.clock)
             segment.data[places] = data[lanes]
+
+    def mark_updated(self, addresses, size, threads):
+        for segment, lanes, places in self.locate(addresses, size):
+            segment.update(places, threads[lanes, None], self.clock)
 
     def mark_in_flight(self, addresses, size, flying):
         for segment, _, places in self.locate(addresses, size):

@@ -1,6 +1,7 @@
 """The evaluator notices each kind of fault, when one is put into code that is right."""
 
 import re
+from functools import cache
 
 import numpy as np
 import pytest
@@ -49,3 +50,69 @@ def test_a_fault_is_caught(old, new, fault):
 def test_an_overrun_is_caught():
     with pytest.raises(Fault, match="outside every array in global"):
         multiply(items=ITEMS + 1)
+
+
+def scatter_add(index, w, out):
+    for i in range(len(index)):
+        out[index[i]] += w[i]
+
+
+def inverses(a, out):
+    for i in range(len(a)):
+        out[i] = np.linalg.inv(a[i])
+
+
+def row_sums(x, out):
+    for i in range(len(x)):
+        out[i] = x[i].sum()
+
+
+def product(a, b, out):
+    out[:] = a @ b
+
+
+def _zeros(*shape):
+    return np.zeros(shape)
+
+
+KERNELS = {
+    scatter_add: lambda: (np.arange(90) % 7, sample(90), _zeros(7)),
+    inverses: lambda: (sample(5, 8, 8), _zeros(5, 8, 8)),
+    row_sums: lambda: (sample(5, 100), _zeros(5)),
+    product: lambda: (sample(130, 70), sample(70, 130), _zeros(130, 130)),
+}
+
+
+@cache
+def compiled_kernel(function):
+    return fm.compile(fm.kernel(function, fastmath=True), *KERNELS[function](), target="sm_90")
+
+
+@pytest.mark.parametrize(
+    ("function", "old", "new", "fault"),
+    [
+        (row_sums, r"(shfl.*, )\S+;", r"\1-1;", "not those that it names"),
+        (row_sums, r"(shfl\S* \S+ \S+) 4,", r"\1 8,", "a lane that takes no part"),
+        (row_sums, r"(shfl\S* )", r"setp.ne.u32 %odd, %tid.x, 3;\n@%odd \1", "not those"),
+        (inverses, r"bar.warp.sync .*", "", "races"),
+        (
+            inverses,
+            r"bar.warp.sync .*",
+            "and.b32 %lane, %tid.x, 31;\nshl.b32 %own, 1, %lane;\nbar.warp.sync %own;",
+            "races",
+        ),
+        (scatter_add, r"(@\S+ )?red\S+ (\S+), .*", r"\g<0>\n\1ld.global.b64 %seen, \2;", "atomic"),
+        (scatter_add, r"(@\S+ )?red\S+ (\S+), .*", r"\1ld.global.b64 %seen, \2;\n\g<0>", "atomic"),
+        (product, r"(?s)bar.sync 0;(.*?bar.sync 0;)", r"\1", "races"),
+        (product, r"(?s)(bar.sync 0;.*?)bar.sync 0;", r"\1", "races"),
+        (product, r"bar.sync 0;", r"setp.ne.u32 %odd, %tid.x, 3;\n@%odd \g<0>", "not every"),
+        (product, r"min.s64", "max.s64", "outside every array"),
+    ],
+)
+def test_a_fault_between_threads_is_caught(function, old, new, fault):
+    compiled = compiled_kernel(function)
+    text, count = re.subn(old, new, compiled.asm)
+    source = compiled.program.module.functions[function.__name__]
+    assert count
+    with pytest.raises(Fault, match=fault):
+        runnable(compiled.code, source, 2, Evaluator(text))(*KERNELS[function]())
