@@ -21,6 +21,7 @@ from fmatic.ir.ops import Effect
 from fmatic.ir.types import F64, I64, PTR
 from fmatic.machine import gpu
 from fmatic.machine.gpu import BANKS, ROW, SECTOR, WARP, WIDEST, WORD
+from fmatic.targets.ptx.widening import wide_accesses
 
 ISSUE, DOUBLES, SPECIAL, TENSOR = "issue", "float64 arithmetic", "special functions", "tensor cores"
 L1, L2, ATOMICS = "shared memory and L1", "scattered sectors from L2", "atomic updates"
@@ -64,6 +65,7 @@ class WarpWork:
         return self._known.get(value)
 
     def follow(self, region: Region, active: Lanes, times: float) -> None:
+        wide = wide_accesses(region.ops, self._shared, self._forms)
         for op in region.ops:
             if op.code is ops.IF:
                 self._branch(op, active, times)
@@ -75,7 +77,9 @@ class WarpWork:
                 is_masked = op.code not in (ops.LOAD, ops.STORE)
                 mask = self._lanes(op.operands[-1]) if is_masked else None
                 lanes = active if mask is None else active & mask
-                self._access(op.operands[0], op.moved.type.size, not op.results, lanes, times)
+                if parts := wide.get(op, [op]):
+                    size = op.moved.type.size * len(parts)
+                    self._access(op.operands[0], size, not op.results, lanes, times)
             elif op.code.evaluate:
                 self._formula(op, times)
 

@@ -3,7 +3,7 @@
 That fixes the order of its sums, so it follows from the program and its counts alone. Where a count
 is known only at run time, the nest gets a guarded copy for each case:
 
-    if n <= 64:                      a thread for each point
+    if n <= 64, or many points:      a thread for each point
     elif few points and n > 4096:    the sum in parts (see `sums.py`), or else a block for each
     elif n <= 256:                   8 lanes for each
     else:                            a warp for each
@@ -24,6 +24,7 @@ from fmatic.ir.core import FALSE, TRUE, Function, Op, Region, Value, known_int
 from fmatic.ir.ops import Opcode
 from fmatic.machine.gpu import MOST_SHARED, WARP, WIDEST, WORD
 from fmatic.plan.gpu import sums
+from fmatic.plan.gpu.sides import find_sides
 from fmatic.plan.gpu.sizes import size_of
 from fmatic.plan.gpu.spreading import (
     LONGEST_SERIAL,
@@ -39,6 +40,8 @@ from fmatic.plan.gpu.updates import Analysis
 from fmatic.plan.gpu.writer import is_straight, unrolled_size
 
 _PLENTY = 1 << 16  # points that fill a GPU with a thread each
+_FILLS_PANELS = 1 << 14  # from which a product's tiles beat a warp for each point
+_VAST = 1 << 19  # and from which the largest tiles fill a GPU
 _FEW = 1 << 11  # and that do not with a warp each
 _LONG_ROW = 4096  # from which a block's threads all have enough to do
 BLOCK = 256
@@ -70,6 +73,7 @@ class Group(NamedTuple):
     staged: tuple[tuple[Value, Pitch], ...] = ()  # temporaries that lie in shared memory
     # Those of which each lane has a column to itself: with the bytes of a row, and of an element.
     columns: tuple[tuple[Op, int, int], ...] = ()
+    is_vast: bool = False  # it is a product with points enough for the largest tiles
 
     @property
     def is_item(self) -> bool:
@@ -165,6 +169,7 @@ class _Nest:
         self.is_ragged = any(analysis.nesting.inside(x.operands[0], loop) for x in spread)
         self.along_sum = all(is_dense(x, [x], analysis) for x in spread)
         self.along_points = any(is_dense(x, spread, analysis) for x in band)
+        self.has_sides = bool(band and not loop.attr.cold and find_sides(band, analysis))
         self.splits = (
             len(spread) == 1
             and spread[0] in self.body
@@ -196,10 +201,10 @@ class _Nest:
             if not (self.splits and is_long(self.loop)):
                 return
             self._split(_BLOCK_PARTS, BLOCK)
-        elif self.spread or self.widened:
+        elif self.spread or self.widened or self.has_sides:
             for buffer in self.widened:
                 self._widen(buffer)
-            self._emit(self._cases() if self.spread else [(TRUE, self._copy)])
+            self._emit([*self._product_cases(), *self._cases()])
         else:
             return
         _replace(self.loop, self.builder, self.analysis)
@@ -214,9 +219,19 @@ class _Nest:
         terms = zip(map(index_of, self.band), strides, strict=True)
         buffer.code, buffer.operands = ops.ELEMENT, (array, *(x for term in terms for x in term))
 
+    def _product_cases(self) -> list[Case]:
+        if not self.has_sides:
+            return []
+        points = sums.points_of(self.builder, self.band)
+        return [(self._at_least(points, _VAST), partial(self._copy, is_vast=True))]
+
     def _cases(self) -> list[Case]:
+        if not self.spread:
+            return [(TRUE, self._copy)]
         builder, points = self.builder, sums.points_of(self.builder, self.band)
         plenty = self._at_least(points, _PLENTY) if self.along_points else FALSE
+        if self.has_sides:
+            plenty = self._at_least(points, _FILLS_PANELS)
         if self.is_ragged:
             return [(plenty, self._copy), (TRUE, partial(self._copy, _FEW_LANES))]
         counts = list({loop.operands[0]: None for loop in self.spread})
@@ -293,12 +308,12 @@ class _Nest:
         with self.builder.inside(other):
             self._emit(others)
 
-    def _copy(self, lanes: int = 1, longest: int = 0) -> None:
+    def _copy(self, lanes: int = 1, longest: int = 0, is_vast: bool = False) -> None:
         cloner = Cloner()
         self.builder.region.ops.append(cloner.op(self.loop))
         band = tuple(cloner.targets[loop] for loop in self.band)
         spread = frozenset(cloner.targets[loop] for loop in self.spread if lanes > 1)
-        self.groups.append(Group(band, spread, lanes, longest))
+        self.groups.append(Group(band, spread, lanes, longest, is_vast=is_vast))
 
     def _split(self, budget: int, lanes: int) -> None:
         """With no budget, a thread keeps a sum for every point."""

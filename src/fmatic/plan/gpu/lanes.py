@@ -106,15 +106,19 @@ class LaneWriter(Writer):
             super().lockstep([op], points)
             self._fence(op)
 
-    def jam(self, loop: Op, points: Sequence[Point]) -> bool:
-        is_spread = loop in self.group.spread
+    def sums_of(self, loop: Op) -> list[Reduction]:
+        """What a thread's own loop carries, if those are long sums that may be taken in blocks."""
         is_free = (
             is_long(loop)
             and not self.group.is_item
             and not loop.attr.cold
             and not self.analysis.function.ordered_sums
         )
-        sums = free_sums(loop) if is_spread or (is_free and loop.results) else None
+        return (is_free and free_sums(loop)) or []
+
+    def jam(self, loop: Op, points: Sequence[Point]) -> bool:
+        is_spread = loop in self.group.spread
+        sums = free_sums(loop) if is_spread else self.sums_of(loop) or None
         counts = set(gathered(points, loop.operands[:1]))
         if sums is None or len(counts) > 1 or any(EXISTS in point for point in points):
             return not is_spread and super().jam(loop, points)
@@ -122,9 +126,7 @@ class LaneWriter(Writer):
         if is_spread:
             totals = self._spread(loop, points, count, sums * len(points), initial)
         else:
-            totals = _Turns(self, loop, points, i64(0), 1).blocks(
-                count, sums * len(points), initial
-            )
+            totals = Turns(self, loop, points, i64(0), 1).blocks(count, sums * len(points), initial)
         scatter(points, loop.results, totals)
         return True
 
@@ -138,7 +140,7 @@ class LaneWriter(Writer):
     ) -> Sequence[Value]:
         builder, lanes = self.builder, self.group.lanes
         own = [{k: v for k, v in point.items() if k is not STORES} for point in points]
-        turns = _Turns(self, loop, own, self._lane, lanes)
+        turns = Turns(self, loop, own, self._lane, lanes)
         identities: Sequence[Value] = [each.identity for each in sums]
         # A lane whose check fails still has to meet the others, and tell them.
         may_fail = any(op.code is ops.CHECK for op in loop.regions[0].walk())
@@ -210,7 +212,7 @@ class LaneWriter(Writer):
             self.builder.op(ops.CALL, (*head, *arrays))
 
 
-class _Turns:
+class Turns:
     """The iterations of a loop that fall to one lane."""
 
     def __init__(
@@ -226,20 +228,20 @@ class _Turns:
     ) -> Sequence[Value]:
         builder, size = self.builder, _BLOCK_TURNS * self.lanes
         known = known_int(count)
-        rounds = any(each.combine is ops.FADD for each in sums) and len(self.points) == 1
+        rounds = any(each.combine is ops.FADD for each in sums) and not self.writer.group.jammed
         if not rounds or (known is not None and known <= size):
-            return self._run(i64(0), count, initial)
+            return self.run(i64(0), count, initial)
         identities = [each.identity for each in sums]
         with strip_mined(builder, count, size, self.loop.attr, [*identities, *initial]) as strip:
             totals, starts = strip.carried[: len(sums)], strip.carried[len(sums) :]
-            parts = self._run(strip.first, strip.length, starts)
+            parts = self.run(strip.first, strip.length, starts)
             builder.yield_(
                 *map(builder.apply, [x.combine for x in sums], totals, parts), *identities
             )
         totals, unused = strip.loop.results[: len(sums)], strip.loop.results[len(sums) :]
         return list(map(builder.apply, [each.combine for each in sums], totals, unused))
 
-    def _run(self, first: Value, length: Value, carried: Sequence[Value]) -> Sequence[Value]:
+    def run(self, first: Value, length: Value, carried: Sequence[Value]) -> Sequence[Value]:
         """Whole unrolled turns, and then one under masks."""
         builder, span, known = self.builder, self.unroll * self.lanes, known_int(length)
         turns = builder.integer(ops.SDIV, length, span) if known is None else i64(known // span)
@@ -255,7 +257,7 @@ class _Turns:
             return carried
         start, stop = builder.add(first, builder.mul(turns, span)), builder.add(first, length)
         tail = partial(self.several, start, self.unroll, carried, stop)
-        return self._if(builder.integer(ops.SLT, start, stop), tail, carried)
+        return self.choose(builder.integer(ops.SLT, start, stop), tail, lambda: carried)
 
     def several(
         self, first: Value, turns: int, carried: Sequence[Value], stop: Value | None = None
@@ -269,22 +271,20 @@ class _Turns:
                 carried = self.writer.iteration(self.loop, self.points, index, carried)
             elif any(op.regions for op in self.loop.regions[0].ops):
                 iteration = partial(self.writer.iteration, self.loop, self.points, index, carried)
-                carried = self._if(exists, iteration, carried)
+                carried = self.choose(exists, iteration, partial(list, carried))
             else:  # masks let the loads of several turns be in flight together
                 points = [point | {EXISTS: exists} for point in self.points]
                 new = self.writer.iteration(self.loop, points, index, carried)
                 carried = list(map(partial(builder.apply, ops.SELECT, exists), new, carried))
         return carried
 
-    def _if(
-        self, condition: Value, build: Callable[[], Sequence[Value]], otherwise: Sequence[Value]
-    ) -> Sequence[Value]:
-        builder = self.builder
-        branch = builder.if_(condition, [value.type for value in otherwise])
-        with builder.inside(branch.regions[0]):
-            builder.yield_(*build())
-        with builder.inside(branch.regions[1]):
-            builder.yield_(*otherwise)
+    def choose(self, condition: Value, *sides: Callable[[], Sequence[Value]]) -> Sequence[Value]:
+        """An `if` whose two sides give what the loop carries."""
+        builder, types = self.builder, [x.type for x in self.loop.results] * len(self.points)
+        branch = builder.if_(condition, types)
+        for region, build in zip(branch.regions, sides, strict=True):
+            with builder.inside(region):
+                builder.yield_(*build())
         return branch.results
 
 

@@ -25,6 +25,7 @@ from fmatic.plan.gpu.points import Grid, Points, expand_points
 from fmatic.plan.gpu.schedules import Plan, Scheduler
 from fmatic.plan.gpu.sizes import ceiling, size_of
 from fmatic.plan.gpu.spreading import is_long, is_long_sum
+from fmatic.plan.gpu.staging.panels import Panels, expand_panels
 from fmatic.plan.gpu.staging.tiles import Tiles
 from fmatic.plan.gpu.staging.tiling import Tiling
 from fmatic.plan.gpu.staging.unfusing import expose_products, products_in
@@ -138,6 +139,8 @@ class _Planner:
                 tiles.expand()
                 writer.shared |= tiles.shared
                 words += tiles.flags
+            elif isinstance(plan, Panels):
+                expand_panels(writer, grid, step, plan)
             else:
                 expand_points(writer, grid, step, plan)
         writer.builder.return_()
@@ -189,6 +192,8 @@ class _Planner:
         self.script.record(name, scheduler.steps(plan), ", ".join(sorted(map(loop_word, loops))))
         if isinstance(plan, Tiling):
             _explain_tiles(plan)
+        elif isinstance(plan, Panels):
+            _explain_panels(plan)
         else:
             _explain_points(plan)
         return plan
@@ -235,7 +240,8 @@ class _Planner:
         if isinstance(plan, Tiling):
             spans, groups = {**dict.fromkeys(plan.band, 1), plan.band[-1]: plan.items}, 1
         else:
-            spans, groups = {axis.loop: axis.span for axis in plan.axes}, plan.groups
+            spans = {axis.loop: axis.span for axis in plan.axes}
+            groups = plan.groups if isinstance(plan, Points) else 1
         tiles = []
         for loop, span in spans.items():
             count = size_of(loop.operands[0], self.function)
@@ -282,6 +288,16 @@ def _explain_tiles(tiling: Tiling) -> None:
         f"to an item; shared memory holds {len(tiling.pieces)} of the arrays"
         + f", {common} of them common to all items"
         * bool(common),
+    )
+
+
+def _explain_panels(plan: Panels) -> None:
+    rows, columns = plan.axes[-2:]
+    _remark(
+        plan.sides.sum,
+        f"a block takes {rows.span}×{columns.span} points of {_names(plan.sides.loops)}, "
+        f"{rows.unroll}×{columns.unroll} to a thread; shared memory holds {plan.depth} of their "
+        "terms at a time",
     )
 
 

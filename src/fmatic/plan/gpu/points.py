@@ -20,7 +20,7 @@ from fmatic.ir.types import I32
 from fmatic.machine.gpu import WARP, WORD
 from fmatic.plan.gpu.groups import Group
 from fmatic.plan.gpu.lanes import LaneWriter
-from fmatic.plan.gpu.spreading import accesses_in, is_long, stride
+from fmatic.plan.gpu.spreading import accesses_in, by_stride, is_long, stride
 from fmatic.plan.gpu.steps import Step, between
 from fmatic.plan.gpu.writer import both, is_straight, unrolled_size
 
@@ -71,7 +71,7 @@ class Points(NamedTuple):
 
 
 def choose_points(step: Step, group: Group, analysis: Dependences) -> Points:
-    loops = _by_stride(step.band, analysis)
+    loops = by_stride(step.band, analysis)
     if group.lanes > 1 or not loops:
         jammed = (Axis(x, known_int(x.operands[0]) or 1 if x in group.jammed else 1) for x in loops)
         threads = max(group.lanes, THREADS) if loops else group.lanes
@@ -108,21 +108,6 @@ def choose_points(step: Step, group: Group, analysis: Dependences) -> Points:
 
 def _usual(loop: Op, otherwise: int) -> int:
     return known_int(loop.operands[0]) or loop.attr.estimate or otherwise
-
-
-def _by_stride(band: Sequence[Op], analysis: Dependences) -> list[Op]:
-    """The loops in the order that puts neighbouring threads on neighbouring elements."""
-    footprints = accesses_in(band[:1], analysis)
-    inner = [f for f in footprints if analysis.nesting.parent[f.op] not in band]
-
-    def spread(loop: Op) -> tuple[int, int, float]:
-        strides = [(f, stride(f, loop)) for f in footprints]
-        lengths = [(f, float("inf") if s.terms else abs(s.offset)) for f, s in strides]
-        scattered = [f for f, length in lengths if length > 2 * f.size]
-        written = min((length for f, length in lengths if f.writes), default=0)
-        return sum(f in inner for f in scattered), sum(1 + f.writes for f in scattered), written
-
-    return sorted(band, key=spread, reverse=True)
 
 
 def _shares_data(loop: Op, footprints: Sequence[Footprint]) -> bool:
@@ -189,7 +174,7 @@ def expand_points(writer: LaneWriter, grid: Grid, step: Step, plan: Points) -> N
     builder, axes = writer.builder, plan.axes
     writer.join(plan.group, step.body, grid.thread, plan.groups, plan.unrolls)
     counts = [writer.count(axis.loop) for axis in axes]
-    tiles = [_ceiling(writer, count, axis.span) for count, axis in zip(counts, axes, strict=True)]
+    tiles = [ceiling(writer, count, axis.span) for count, axis in zip(counts, axes, strict=True)]
     first, stop = writer.wide(grid.block), builder.c_order(tiles, 1)[0]
     groups = plan.groups
     if groups > 1:
@@ -212,7 +197,7 @@ def expand_points(writer: LaneWriter, grid: Grid, step: Step, plan: Points) -> N
         _Tile(writer, step, axes, counts, starts, gaps).write()
 
 
-def _ceiling(writer: LaneWriter, count: Value, span: int) -> Value:
+def ceiling(writer: LaneWriter, count: Value, span: int) -> Value:
     builder, known = writer.builder, known_int(count)
     if known is None and span > 1:
         return builder.integer(ops.UDIV, builder.add(count, span - 1), span)

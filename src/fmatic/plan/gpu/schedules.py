@@ -5,6 +5,9 @@ split j 64                   a block is a rectangle, with 64 threads along `j`
 unroll i 8                   each thread takes 8 points
 partial_sums k 32            32 threads share `k`; it fixes bits, and so cannot be changed
 
+split j 16                   a block takes 16 terms of a large product at a time,
+stage arg0 at=j/16           through shared memory
+
 split n 16                   a block takes 16 items of `n` at a time,
 stage arg0 at=n/16 pad=16    through shared memory,
 bind i to=team               with several threads to an item,
@@ -25,6 +28,8 @@ from fmatic.plan.gpu import items
 from fmatic.plan.gpu.groups import Group
 from fmatic.plan.gpu.lanes import usual_unroll
 from fmatic.plan.gpu.points import Axis, Points, choose_points
+from fmatic.plan.gpu.sides import Sides, find_sides
+from fmatic.plan.gpu.staging.panels import Panels, choose_panels
 from fmatic.plan.gpu.staging.tiling import Tiling, Wishes, choose_tiling
 from fmatic.plan.gpu.steps import Step as Work
 from fmatic.plan.gpu.updates import Analysis
@@ -42,7 +47,7 @@ from fmatic.plan.schedule.steps import (
     require,
 )
 
-Plan = Tiling | Points
+Plan = Tiling | Points | Panels
 S = TypeVar("S", bound=Step)
 
 
@@ -63,10 +68,18 @@ class Scheduler:
                 group = items.share_item(band, analysis)
             if group is None and (tiling := choose_tiling(band, analysis)):
                 return tiling
-        return choose_points(self.work, group or Group(band), analysis)
+        points = choose_points(self.work, group or Group(band), analysis)
+        return ((sides := self._sides()) and choose_panels(points, sides)) or points
+
+    def _sides(self) -> Sides | None:
+        is_free = self.fixed and self.fixed.lanes == 1
+        return find_sides(self.work.band, self.analysis) if is_free else None
 
     def steps(self, plan: Plan) -> Steps:
-        found = self._of_tiling(plan) if isinstance(plan, Tiling) else self._of_points(plan)
+        if isinstance(plan, Panels):
+            found = self._of_panels(plan)
+        else:
+            found = self._of_tiling(plan) if isinstance(plan, Tiling) else self._of_points(plan)
         return tuple(dict.fromkeys(found))
 
     def _words(self, loops: Sequence[Op]) -> tuple[str, ...]:
@@ -91,6 +104,12 @@ class Scheduler:
             if not group.longest:
                 points = prod(axis.unroll for axis in plan.axes)
                 yield Unroll(self.loops[loop], plan.unrolls.get(loop) or usual_unroll(loop, points))
+
+    def _of_panels(self, plan: Panels) -> Iterator[Step]:
+        yield from self._of_points(Points(plan.axes, plan.threads, Group(self.work.band)))
+        yield (strips := Split(self.loops[plan.sides.sum], plan.depth))
+        for footprint in self.analysis.footprints(op for run in plan.sides.runs for op in run):
+            yield Stage(self.arrays[footprint.root], strips.blocks)
 
     def _of_tiling(self, plan: Tiling) -> Iterator[Step]:
         items = self.loops[plan.band[-1]]
@@ -144,7 +163,7 @@ class Scheduler:
             raise IllegalStepError(bind, "such a tile does not suit the items, or shared memory")
         return tiling
 
-    def _points(self, steps: Steps, binds: dict[str, Bind]) -> Points:
+    def _points(self, steps: Steps, binds: dict[str, Bind]) -> Points | Panels:
         band, group, bind = self.work.band, self.fixed, binds.get("threads")
         require(bool(bind) == bool(band), None, "bind its loops to `threads` or to `blocks`")
         if group is None:
@@ -176,7 +195,16 @@ class Scheduler:
             {x: n for x, n in unrolls.items() if x in group.spread},
         )
         self._check(plan, [*splits.values(), *unrolls.values()], bind)
-        return plan
+        sides = self._sides()
+        if not (sides and _only(Stage, steps)):
+            return plan
+        panels = Panels(axes, plan.threads, sides, splits.get((sides.sum, False), 1))
+        require(tuple(loops[-2:]) == sides.loops, bind, "it must end with the rows and the columns")
+        reason = "a product's tiles have powers of two, fit in shared memory, and fill the block"
+        require(panels.is_legal, bind, reason)
+        size = panels.depth * prod(axis.unroll for axis in axes) * unrolled_size(sides.rest)
+        require(size <= MOST_UNROLLED, None, f"a thread may have {MOST_UNROLLED} operations")
+        return panels
 
     def _check(self, plan: Points, numbers: Sequence[int], bind: Bind | None) -> None:
         group, points = plan.group, prod(axis.unroll for axis in plan.axes)

@@ -55,12 +55,37 @@ def spread_loops(run: Iterable[Op], analysis: Dependences) -> list[Op] | None:
     return found
 
 
+def making(values: Iterable[Value], run: Sequence[Op]) -> list[Op]:
+    """The operations of `run` that those values need."""
+    wanted, needed = set(values), list[Op]()
+    for op in reversed(run):
+        if wanted.intersection(op.results):
+            wanted.update(op.operands)
+            needed.append(op)
+    return needed[::-1]
+
+
 def accesses_in(loops: Iterable[Op], analysis: Dependences) -> list[Footprint]:
     return [f for loop in loops for f in analysis.footprints(loop.regions[0].walk())]
 
 
 def stride(footprint: Footprint, loop: Op) -> Linear:
     return footprint.distance.split(index_of(loop))[0]
+
+
+def by_stride(band: Sequence[Op], analysis: Dependences) -> list[Op]:
+    """The loops in the order that puts neighbouring threads on neighbouring elements."""
+    footprints = accesses_in(band[:1], analysis)
+    inner = [f for f in footprints if analysis.nesting.parent[f.op] not in band]
+
+    def spread(loop: Op) -> tuple[int, int, float]:
+        strides = [(f, stride(f, loop)) for f in footprints]
+        lengths = [(f, float("inf") if s.terms else abs(s.offset)) for f, s in strides]
+        scattered = [f for f, length in lengths if length > 2 * f.size]
+        written = min((length for f, length in lengths if f.writes), default=0)
+        return sum(f in inner for f in scattered), sum(1 + f.writes for f in scattered), written
+
+    return sorted(band, key=spread, reverse=True)
 
 
 def is_dense(loop: Op, hot: Sequence[Op], analysis: Dependences) -> bool:

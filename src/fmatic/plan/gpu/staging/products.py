@@ -24,7 +24,7 @@ from fmatic.ir.core import TRUE, Flags, Op, Value, constant, i64, known_int
 from fmatic.ir.ops import Effect
 from fmatic.ir.types import F32, F64, I16, I32, Type
 from fmatic.machine.gpu import LOAD_BLOCKS, LOAD_TRANSPOSED, MMA, ROW, WIDEST
-from fmatic.plan.gpu.spreading import LONGEST_SERIAL
+from fmatic.plan.gpu.spreading import LONGEST_SERIAL, making
 from fmatic.plan.gpu.steps import Step, between
 from fmatic.plan.gpu.writer import EXISTS, Point, Writer, both
 
@@ -121,12 +121,7 @@ def _leaves_order_open(link: Op) -> bool:
 def _factor(value: Value, run: Sequence[Op]) -> Factor:
     if value.type is F32 and value.op and value.op.code is ops.FCONVERT:
         value = value.op.operands[0] if value.op.operands[0].type.bits == 16 else value
-    wanted, needed = {value}, list[Op]()
-    for op in reversed(run):
-        if wanted.intersection(op.results):
-            wanted.update(op.operands)
-            needed.insert(0, op)
-    return Factor(value, needed)
+    return Factor(value, making([value], run))
 
 
 def _inputs(factor: Factor) -> set[Value]:
