@@ -309,6 +309,9 @@ class Torch(_Library):
     def is_grad_enabled(self):
         return self.records_gradients
 
+    def is_autocast_enabled(self, device_type):
+        return False
+
     def increment_version(self, tensor):
         tensor._version += 1
 
@@ -345,6 +348,35 @@ def simulated(monkeypatch, cuda):
     try:
         forget_devices()
         yield modules
+    finally:
+        forget_devices()
+
+
+@contextmanager
+def host_tensors_as_a_gpus(monkeypatch, torch):
+    """Makes the tensors of PyTorch itself claim to lie on a GPU. Gives the driver."""
+    cuda, seen = Driver(), []
+
+    def address(tensor):
+        storage = tensor.untyped_storage()
+        memory = (ctypes.c_ubyte * storage.nbytes()).from_address(storage.data_ptr())
+        seen.append((storage, room := np.frombuffer(memory, "u1")))
+        cuda.allocations[0].append((weakref.ref(room), 0, room.size))
+        return tensor.data_ptr()
+
+    def on_host(make):
+        return lambda *args, device=None, **options: make(*args, **options)
+
+    for name, value in {"is_cuda": True, "is_cpu": False, "get_device": lambda self: 0}.items():
+        monkeypatch.setattr(torch.Tensor, name, value)
+    for name in ("empty_strided", "tensor"):
+        monkeypatch.setattr(torch, name, on_host(getattr(torch, name)))
+    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda device: 0, raising=False)
+    monkeypatch.setitem(sys.modules, "cuda.bindings.driver", cuda)
+    try:
+        forget_devices()
+        libraries.library("torch").address = address
+        yield cuda
     finally:
         forget_devices()
 

@@ -101,46 +101,11 @@ def test_mixed_devices_and_libraries(libraries, driver):
     assert not driver.launches
 
 
-def test_tensors_that_autograd_watches(libraries):
+def test_autograd_learns_of_a_write(libraries):
     torch = libraries["torch"]
     a, out = torch.put(STACK), torch.put(STACK)
     fm.matmul(a, a, out=out)
     assert (a._version, out._version) == (0, 1)
-    a.requires_grad, kernel = True, fm.kernel(lambda a: a @ a, signature="(n,n)->(n,n)")
-    with pytest.raises(RuntimeError, match="computes no gradients"):
-        kernel(a)
-    torch.records_gradients = False
-    assert np.allclose(kernel(a).host, STACK @ STACK)
-
-
-class Sharded(cuda.Tensor):
-    def __torch_dispatch__(self):
-        return NotImplemented
-
-
-@pytest.mark.parametrize(
-    ("change", "words"),
-    [
-        (lambda torch, a: vars(a).update(requires_grad=True), "computes no gradients"),
-        (lambda torch, a: vars(a).update(conjugated=True), "resolve_conj"),
-        (lambda torch, a: vars(a).update(layout="sparse"), "sparse"),
-        (lambda torch, a: setattr(a, "__class__", Sharded), "a Sharded has operations"),
-        (lambda torch, a: vars(torch).update(modes=1), "tracing"),
-        (
-            lambda torch, a: (vars(torch).update(_current_level=0), vars(a).update(tangent=a)),
-            "tangent",
-        ),
-    ],
-)
-def test_what_only_pytorch_can_read_goes_to_it_or_is_refused(libraries, driver, change, words):
-    torch, kernel = libraries["torch"], fm.kernel(lambda a: a @ a, signature="(n,n)->(n,n)")
-    a = torch.put(STACK)
-    kernel(a), fm.matmul(a, a)
-    change(torch, a)
-    with pytest.raises((TypeError, ValueError, RuntimeError), match=words):
-        kernel(a)
-    assert np.allclose(fm.matmul(a, a).host, STACK @ STACK)
-    assert len(driver.launches) == 2 and torch.handed_over == ["matmul"]
 
 
 def test_a_gpu_without_a_target_is_left_to_its_library(libraries, driver):

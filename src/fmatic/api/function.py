@@ -17,7 +17,7 @@ from fmatic.api.call.callee import Callee, Convention, Device
 from fmatic.api.call.host import Host, specialisation_of
 from fmatic.api.call.request import Handover, Operand, Request
 from fmatic.api.foreign import dynamo
-from fmatic.api.foreign.libraries import example, library_of
+from fmatic.api.foreign.libraries import example, intervention, library_of
 from fmatic.late import Late
 from fmatic.runtime.arrays import has_device_array
 from fmatic.runtime.entry.sources import Call
@@ -38,7 +38,7 @@ class Function(Callee):
         if self.gpu_servers and (server := self.gpu_servers.find(args, kwargs)):
             return server(args, kwargs)
         if has_device_array((*args, *kwargs.values())):
-            return gpu.serve(self, args, kwargs)
+            return gpu.serve(self, args, kwargs, intervention)
         if library := library_of(args, kwargs):
             return library.serve(self, args, kwargs)
         self.follow([*args, *kwargs.values()])

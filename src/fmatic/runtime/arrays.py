@@ -95,7 +95,9 @@ def device_library(value: object) -> str | None:
         if kind.__name__ == "ndarray" and kind.__module__.partition(".")[0] == "cupy":
             return "cupy"
         if kind.__name__ == "Tensor" and kind.__module__ == "torch":
-            return "torch" if getattr(value, "is_cuda", False) else None
+            # A subclass with operations of its own, such as a fake tensor, may have no memory.
+            is_own = type(value).__torch_dispatch__ is kind.__torch_dispatch__  # type: ignore[attr-defined]
+            return "torch" if is_own and getattr(value, "is_cuda", False) else None
         if kind.__name__ == "ArrayImpl" and kind.__module__.startswith("jaxlib"):
             first, *others = value.devices()  # type: ignore[attr-defined]
             return "jax" if first.platform == "gpu" and not others else None

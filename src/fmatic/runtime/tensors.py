@@ -4,6 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+NO_GRADIENTS = (
+    "a `Compiled` passes no gradients, and a tensor requires them; call its kernel, "
+    "pass `tensor.detach()`, or call under `torch.no_grad()`"
+)
+
 
 class Opaque(TypeError):
     """An array's elements cannot be used in place. A drop-in leaves such a call to its library."""

@@ -1,7 +1,11 @@
+import gc
+import weakref
+
 import numpy as np
 import pytest
 
 import fmatic as fm
+from tests.harness.dispatching import in_new_process
 from tests.harness.needs import require_module
 
 torch = require_module("torch")
@@ -135,9 +139,7 @@ def test_the_operator_passes_opcheck():
     x, w = sample(2, 3, requires_grad=True), sample(3)
     make_fx = require_module("torch.fx.experimental.proxy_tensor").make_fx
     (node,) = operators_in(make_fx(ours)(x, w))
-    torch.library.opcheck(node.target, (node.args[0], [x, w], [0.5]))
-    with pytest.raises(RuntimeError, match="`pulled` of another process"):
-        node.target("pulled.0", [x, w], [0.5])
+    torch.library.opcheck(node.target, (node.args[0], [x, w], *node.args[2:]))
 
 
 def test_export_keeps_a_stack_of_any_length_and_its_gradient():
@@ -147,6 +149,59 @@ def test_export_keeps_a_stack_of_any_length_and_its_gradient():
     assert len(operators_in(program)) == 1
     x, w = sample(2, 3, requires_grad=True), sample(3)
     close(*(torch.autograd.grad(f(x, w).sum(), x) for f in (program.module(), theirs)))
+
+
+slopes = fm.grad(fm.kernel(lambda x: (x**3).sum(), signature="(n)->()"))
+
+
+def test_another_process_loads_an_exported_graph(tmp_path):
+    local = fm.kernel(lambda x: 2 * x)
+    args = sample(4, 3), sample(3)
+    for name, f in [("good", lambda x, w: ours(slopes(x), w)), ("bad", lambda x, w: local(x))]:
+        module = type("Module", (torch.nn.Module,), {"forward": staticmethod(f)})()
+        torch.export.save(torch.export.export(module, args), tmp_path / f"{name}.pt2")
+    in_new_process(f"""
+        import pytest, torch
+        import fmatic as fm
+        fm.kernel(lambda: None)
+        good, bad = (torch.export.load(rf"{tmp_path}/{{x}}.pt2").module() for x in ("good", "bad"))
+        x, w = torch.rand(4, 3).double().requires_grad_(), torch.rand(3).double()
+        with pytest.raises(RuntimeError, match="needs `slopes` of the module"):
+            good(x, w)
+        from {__name__} import close, theirs
+        close(*(torch.autograd.grad(y.sum(), x) for y in (good(x, w), theirs(3 * x * x, w))))
+        with pytest.raises(RuntimeError, match="`<lambda>` had no name"):
+            bad(x, w)
+    """)
+
+
+def test_a_kernel_that_no_graph_holds_is_freed():
+    kernel = fm.kernel(lambda x: (x * x).sum())
+    torch.vmap(torch.func.grad(kernel))(sample(2, 3))
+    alive = weakref.ref(kernel)
+    del kernel
+    gc.collect()
+    assert alive() is None
+
+
+def test_one_graph_serves_every_value_of_a_number():
+    counter = require_module("torch._dynamo.testing").CompileCounterWithBackend("aot_eager")
+    kernel = fm.kernel(lambda x, rate, step: x * x * rate + step)
+    compiled = torch.compile(lambda *args: kernel(*args).sum(), backend=counter, fullgraph=True)
+    x = sample(3, dtype=torch.float32, requires_grad=True)
+    for step in range(2, 12):
+        value = compiled(x, step / 7, step)
+        close(
+            (value, *torch.autograd.grad(value, x)),
+            ((x * x * step / 7 + step).sum(), x * step / 3.5),
+        )
+    assert counter.frame_count == 2  # the first is for the first values
+
+
+def test_an_integer_that_sets_a_size_has_its_own_graph():
+    kernel = fm.kernel(lambda x, n: np.ones(n) * x[0])
+    compiled = torch.compile(lambda x, n: kernel(x, n) + 1, backend="aot_eager", fullgraph=True)
+    assert [len(compiled(sample(2), n)) for n in (2, 3, 4)] == [2, 3, 4]
 
 
 @pytest.mark.filterwarnings("error:Dynamo")

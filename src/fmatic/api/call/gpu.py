@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -32,11 +32,15 @@ else:
     explaining = Late("fmatic.report.explaining")
 
 
-def serve(function: Callee, args: Arguments, kwargs: Keywords) -> Any:
+# What serves a call instead of a launch, if the arrays' library is watching it.
+Watcher = Callable[[Callee, Arguments, Keywords], Server | None]
+
+
+def serve(function: Callee, args: Arguments, kwargs: Keywords, watcher: Watcher) -> Any:
     """For a call that `function.gpu_servers` does not know."""
     call = DeviceCall(args, kwargs)
     with LOCK:
-        server, watches = _server(function, call)
+        server, watches = _server(function, call, watcher)
         if function.gpu_servers is None:
             function.gpu_servers = Servers()
         function.gpu_servers.keep(call, server, watches)
@@ -54,12 +58,17 @@ def explain(function: Callee, name: str, args: Arguments, kwargs: Keywords) -> R
     return explaining.explain(routine.program, target, name=name, source=routine.source)
 
 
-def _server(function: Callee, call: DeviceCall) -> tuple[Server, Sequence[Holds]]:
+def _server(function: Callee, call: DeviceCall, watcher: Watcher) -> tuple[Server, Sequence[Holds]]:
     """What serves calls like this one, and what must hold for it to stay right."""
     obstacles = call.obstacles
-    if not obstacles:
+    if not any(isinstance(x, UnfitDeviceError) for x in obstacles):
         try:
-            return Gpu(function, device(call.device).targets[-1]).server(call)
+            target = device(call.device).targets[-1]
+            is_plain = not (obstacles or call.library.casts())
+            if not is_plain and (server := watcher(function, tuple(call.args), call.kwargs)):
+                return server, ()
+            if not obstacles:
+                return Gpu(function, target).server(call)
         except UnfitDeviceError as error:
             obstacles = [error]
     if function.convention is None:
@@ -97,6 +106,7 @@ class Gpu(LiveDevice):
 
     def _launching(self, call: DeviceCall, twin: Call, run: Run) -> tuple[Server, Sequence[Holds]]:
         program = load(run.routine, self.target)
+        self.function.note_writes(operand.source for operand in run.written)
         launcher = Launcher(program, call, twin, [x.source for x in run.operands])
         server = partial(self._apart, launcher, run) if launcher.may_overlap else launcher.server()
         has_globals = any(isinstance(operand.source, Held) for operand in run.operands)

@@ -20,6 +20,12 @@ def is_tracing() -> bool:
     return compiler is not None and bool(compiler.is_dynamo_compiling())
 
 
+def define_operator() -> None:
+    """If PyTorch is loaded. It cannot load a saved graph whose operators it does not know."""
+    if hasattr(sys.modules.get("torch"), "export"):
+        late.module("fmatic.api.foreign.torch_operators")
+
+
 def traced(function: Callee, args: Arguments, kwargs: Keywords) -> Any:
     torch, values = sys.modules["torch"], _leaves((*args, *kwargs.values()))
     tensors = [x for x in values if isinstance(x, torch.Tensor)]

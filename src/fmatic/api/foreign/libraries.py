@@ -6,12 +6,14 @@ A library is never imported here: if it is not loaded, none of its arrays can ex
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fmatic import late
+from fmatic.api.call.callee import Arguments, Callee, Keywords
 
 if TYPE_CHECKING:
     from fmatic.api.foreign.library import Library
@@ -34,6 +36,14 @@ def library_of(args: Sequence[object], kwargs: Mapping[str, object]) -> Library 
         names = sorted(type(library).__module__.rpartition(".")[2] for library in found)
         raise TypeError(f"one call cannot mix arrays of {' and '.join(names)}")
     return found.pop() if found else None
+
+
+def intervention(function: Callee, args: Arguments, kwargs: Keywords) -> Callable[..., Any] | None:
+    """What serves a call on a GPU's arrays, where a launch alone would not do."""
+    library = library_of(args, kwargs)
+    if library and library.intervenes(function, args, kwargs):
+        return partial(library.serve, function)
+    return None
 
 
 def example(value: object) -> object:

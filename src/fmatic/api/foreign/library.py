@@ -48,6 +48,10 @@ class Library(ABC):
         self, dropin: Callee, convention: Convention, args: Arguments, kwargs: Keywords
     ) -> Any: ...
 
+    def intervenes(self, function: Callee, args: Arguments, kwargs: Keywords) -> bool:
+        """Whether `serve` must have this call on a GPU's arrays, as a launch alone would not do."""
+        return False
+
     def call_kernel(
         self, kernel: Callee, source: KernelSource, args: Arguments, kwargs: Keywords
     ) -> Any:

@@ -1,14 +1,17 @@
-"""PyTorch's tensors on the CPU: whether a call is plain, an operator, or PyTorch's own."""
+"""PyTorch's tensors: whether a call is plain, an operator, or PyTorch's own."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
+from math import prod
+from operator import is_
 from typing import Any
 
 import numpy as np
 import torch
 
+from fmatic import targets
 from fmatic.api.call.callee import (
     Arguments,
     Callee,
@@ -21,7 +24,7 @@ from fmatic.api.call.request import Run
 from fmatic.api.foreign import torch_routes
 from fmatic.api.foreign.library import Viewable, leaves
 from fmatic.api.foreign.operations import Operation, flat
-from fmatic.api.foreign.torch_memory import ELEMENTS, memory_of, readable, tensor_of
+from fmatic.api.foreign.torch_memory import ELEMENTS, copied, memory_of, readable, tensor_of
 from fmatic.api.foreign.torch_operators import Operator, are_plain, needs_gradient
 from fmatic.api.foreign.torch_products import ProductOperator
 from fmatic.frontends.python.derivatives.request import Pullback
@@ -31,9 +34,10 @@ from fmatic.ir.known import Handle
 from fmatic.runtime.arrays import Array, dtype_of, overlap, type_of
 from fmatic.runtime.entry.sources import Call
 from fmatic.runtime.platform.host import host_target
-from fmatic.runtime.tensors import Opaque, require_plain_tensor
+from fmatic.runtime.tensors import NO_GRADIENTS, Opaque, require_plain_tensor
 
-_HALVES = torch.float16, torch.bfloat16
+_MOST_ON_GPU = 36  # elements of a matrix, so that a derivative's temporaries fit in a thread
+_AUTOCAST = torch.float16, torch.bfloat16, torch.float32
 
 
 class Torch(Viewable):
@@ -41,10 +45,7 @@ class Torch(Viewable):
 
     def view(self, array: Any) -> Array:
         if needs_gradient(array):
-            raise RuntimeError(
-                "a `Compiled` passes no gradients, and a tensor requires them; call its kernel, "
-                "pass `tensor.detach()`, or call under `torch.no_grad()`"
-            )
+            raise RuntimeError(NO_GRADIENTS)
         require_plain_tensor(torch, array)
         return readable(array) if array.is_conj() or array.is_neg() else memory_of(array)
 
@@ -63,7 +64,7 @@ class Torch(Viewable):
         dtype = kwargs.pop("dtype", None)
         for place in convention.operand_places(tuple(args)):
             if not isinstance(args[place], self.array_type):
-                args[place] = _copied(args[place])
+                args[place] = copied(args[place], args)
             if dtype is not None:
                 args[place] = args[place].to(getattr(torch, np.dtype(dtype).name))
         if torch.compiler.is_compiling() and len({x.dtype for x in _tensors(args)}) > 1:
@@ -86,6 +87,16 @@ class Torch(Viewable):
         torch_routes.note_call(function, args, kwargs)
         return answer
 
+    def intervenes(self, function: Callee, args: Arguments, kwargs: Keywords) -> bool:
+        convention, tensors = function.convention, _tensors(args, kwargs)
+        if convention and convention.out(args, kwargs)[0] is not None:
+            return False
+        if convention and _autocast(convention, args) is not args:
+            return True
+        is_watched = any(needs_gradient(x) or _is_conjugated_on_gpu(x) for x in tensors)
+        is_operator = bool(convention) or isinstance(function, KernelSource)
+        return is_operator and (is_watched or not are_plain(tensors))
+
     def call_kernel(
         self, kernel: Callee, source: KernelSource, args: Arguments, kwargs: Keywords
     ) -> Any:
@@ -93,8 +104,11 @@ class Torch(Viewable):
         if _has_proxy(given):
             raise Opaque("a Proxy of `torch.fx` has no shape; use `make_fx` or `torch.export`")
         if not any(map(needs_gradient, given)):
-            with suppress(Opaque):  # which is raised before any code runs
+            try:
                 return self.call(kernel, args, kwargs)
+            except Opaque:  # which is raised before any code runs
+                if are_plain(given) and not any(map(_is_conjugated_on_gpu, _tensors(given))):
+                    raise
         operation, values = _operation(kernel, args, kwargs)
         return Operator.of(operation)(values)
 
@@ -102,8 +116,8 @@ class Torch(Viewable):
         self, dropin: Callee, convention: Convention, args: Arguments, kwargs: Keywords
     ) -> Any:
         out, _ = convention.out(args, kwargs)
-        if out is None and torch.is_autocast_enabled("cpu"):
-            args = _autocast(convention, args)
+        if out is None and (cast := _autocast(convention, args)) is not args:
+            return dropin(*cast, **kwargs)
         has_gradient = any(map(needs_gradient, (*args, out, *kwargs.values())))
         if has_gradient and out is not None:
             raise RuntimeError("`out` passes no gradients, and a tensor requires them")
@@ -126,25 +140,33 @@ def _has_proxy(values: Sequence[object]) -> bool:
     return any(isinstance(x, torch.fx.Proxy) for x in values)
 
 
-def _copied(array: object) -> Any:
-    return tensor_of(np.array(array))
+def _is_conjugated_on_gpu(tensor: Any) -> bool:
+    return bool(tensor.is_cuda and (tensor.is_conj() or tensor.is_neg()))
 
 
 def _operation(function: Callee, args: Arguments, kwargs: Keywords) -> tuple[Operation, list[Any]]:
     """NumPy's arrays are copied, since nothing would notice a change before `backward`."""
     symbols = torch.SymInt, torch.SymFloat
     operation, values = Operation.of(function, args, kwargs, torch.Tensor, symbols)
-    return operation, [_copied(x) if isinstance(x, (np.ndarray, np.generic)) else x for x in values]
+    arrays = np.ndarray, np.generic
+    return operation, [copied(x, values) if isinstance(x, arrays) else x for x in values]
 
 
 def _autocast(convention: Convention, args: Arguments) -> Arguments:
     """As for PyTorch's own: products are made in the lower precision, and `linalg` in float32."""
+    if not torch._C._is_any_autocast_enabled():
+        return args
     is_product = isinstance(convention, ProductConvention)
-    dtype = torch.get_autocast_dtype("cpu") if is_product else torch.float32
-    return tuple(
-        x.to(dtype) if isinstance(x, torch.Tensor) and x.dtype in (*_HALVES, torch.float32) else x
-        for x in args
-    )
+
+    def cast(x: Any) -> object:
+        if not (isinstance(x, torch.Tensor) and x.dtype in _AUTOCAST and _is_usual(x)):
+            return x
+        if not torch.is_autocast_enabled(device := "cuda" if x.is_cuda else "cpu"):
+            return x
+        return x.to(torch.get_autocast_dtype(device) if is_product else torch.float32)
+
+    found = tuple(map(cast, args))
+    return args if all(map(is_, found, args)) else found
 
 
 def _dropin_operator(
@@ -158,7 +180,7 @@ def _dropin_operator(
     if not (all(map(_is_usual, tensors)) and (is_plain or _is_transformed())):
         return None
     args = tuple(
-        _copied(x) if n in places and not isinstance(x, (torch.Tensor, Handle)) else x
+        copied(x, tensors) if n in places and not isinstance(x, (torch.Tensor, Handle)) else x
         for n, x in enumerate(args)
     )
     operation, values = _operation(dropin, args, kwargs)
@@ -173,7 +195,7 @@ def _dropin_operator(
 
 def _is_usual(tensor: Any) -> bool:
     is_dense = tensor.layout is torch.strided and not tensor.is_nested
-    return bool(is_dense and tensor.is_cpu and tensor.dtype in ELEMENTS)
+    return bool(is_dense and (tensor.is_cpu or tensor.is_cuda) and tensor.dtype in ELEMENTS)
 
 
 def _is_transformed() -> bool:
@@ -190,11 +212,14 @@ def _has_derivative(operation: Operation, tensors: Sequence[Any]) -> bool:
     if not all(x.dtype in (torch.float32, torch.float64) for x in tensors):
         return False
     kinds = tuple((tuple(map(int, x.shape[-2:])), dtype_of(ELEMENTS[x.dtype])) for x in tensors)
+    if tensors[0].is_cuda and any(prod(shape) > _MOST_ON_GPU for shape, _ in kinds):
+        return False
+    target = targets.lookup(targets.GPUS[0]) if tensors[0].is_cuda else host_target()
 
     def decided() -> bool:
         items = [np.empty(*kind) for kind in kinds]
         call, types = Call(*operation.arguments(items)), list(map(type_of, items))
-        if not isinstance(Device(operation.function, host_target()).decided(call), Run):
+        if not isinstance(Device(operation.function, target).decided(call), Run):
             return False
         results = flat(operation.outline(types))
         try:
@@ -203,7 +228,7 @@ def _has_derivative(operation: Operation, tensors: Sequence[Any]) -> bool:
             return False
         return True
 
-    return operation.kept(kinds, decided)
+    return operation.kept((kinds, target), decided)
 
 
 def _note_writes(values: Sequence[object]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 from torch._dynamo.exc import unimplemented
@@ -12,7 +13,8 @@ from fmatic.api.call.callee import Arguments, Callee, Keywords
 from fmatic.api.foreign.library import leaves
 from fmatic.ir.errors import CompileError
 
-_functions: dict[int, Callee] = {}  # for ever, since a graph holds only the number
+# Dynamo drops a graph when a function that it was made for is gone.
+_functions: WeakValueDictionary[int, Callee] = WeakValueDictionary()
 
 
 def announced(function: Callee) -> int:
@@ -26,8 +28,8 @@ def _call(number: int, args: Arguments, kwargs: Keywords) -> Any:
     if not any(map(is_fake, tensors)):
         return function(*args, **kwargs)
     try:
-        if not all(x.is_cpu for x in tensors):
-            raise TypeError("a tensor is not on the CPU")
+        if not all(x.is_cpu or x.is_cuda for x in tensors):
+            raise TypeError("a tensor is neither on the CPU nor on a GPU of NVIDIA's")
         return function(*args, **kwargs)
     except (CompileError, TypeError, ValueError) as error:
         reason = f"{function!r} cannot be an operator here: {error}"

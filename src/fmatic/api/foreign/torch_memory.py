@@ -1,8 +1,9 @@
-"""Between PyTorch's tensors on the CPU and NumPy's arrays, without a copy."""
+"""The memory of PyTorch's tensors. On the CPU they and NumPy's arrays can view each other."""
 
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -35,9 +36,14 @@ def memory_of(tensor: Any) -> Array:
     return np.ndarray(tensor.shape, dtype, memory, tensor.data_ptr() - _LOWEST, strides)
 
 
+def resolved(value: Any) -> Any:
+    """A conjugated or negated view is copied. Anything else stays."""
+    return value.resolve_conj().resolve_neg() if isinstance(value, torch.Tensor) else value
+
+
 def readable(tensor: Any) -> Array:
-    """A view that no code can write through. A conjugated or negated view is copied."""
-    array = memory_of(tensor.resolve_conj().resolve_neg())
+    """A view that no code can write through."""
+    array = memory_of(resolved(tensor))
     array.flags.writeable = False
     return array
 
@@ -48,3 +54,25 @@ def tensor_of(array: Array) -> Any:
     if element_of(array.dtype) is Element.bf16:
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
+
+
+def copied(value: object, beside: Sequence[Any]) -> Any:
+    """An array or a number, on the device of the first tensor among `beside`."""
+    devices = (x.device for x in beside if isinstance(x, torch.Tensor))
+    return tensor_of(np.array(value)).to(next(devices, "cpu"))
+
+
+def own_tensors(results: Sequence[Any], values: Sequence[Any]) -> list[Any]:
+    """Each result as a dense tensor that shares no memory with another, or with `values`."""
+    taken = [x.untyped_storage() for x in values if isinstance(x, torch.Tensor)]
+    spans = [(x.data_ptr(), x.nbytes()) for x in taken]
+    found = []
+    for result in results:
+        tensor = result if isinstance(result, torch.Tensor) else copied(result, values)
+        start, size = tensor.data_ptr(), tensor.nbytes
+        is_shared = not size or any(-size < start - other < length for other, length in spans)
+        if is_shared or not tensor.is_contiguous():
+            tensor = tensor.clone(memory_format=torch.contiguous_format)
+        spans.append((start, size))
+        found.append(tensor)
+    return found

@@ -1,38 +1,56 @@
 """Operations as operators of PyTorch.
 
 All go through `torch.ops.fmatic.run`, whose first argument names the operation. That dispatch is
-slow, so plain tensors go round it. `_Recorded` has the rules for autograd and `torch.func`.
+slow, so plain tensors go round it. `_Recorded` has the rules for autograd and `torch.func`. An
+operator runs by making a plain call, so nothing here depends on the device.
 """
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 from uuid import uuid4
+from weakref import WeakValueDictionary
 
-import numpy as np
 import torch
 
+from fmatic.api.foreign import spelling
 from fmatic.api.foreign.operations import Operation, flat, like
-from fmatic.api.foreign.torch_memory import ELEMENTS, readable, tensor_of
+from fmatic.api.foreign.torch_memory import ELEMENTS, own_tensors, resolved
 from fmatic.frontends.python.derivatives.request import Mapped, Pullback, Pushforward
 from fmatic.ir.errors import CompileError
+from fmatic.ir.records import entity
 from fmatic.ir.signature import ArrayType, Size, evaluate
-from fmatic.runtime.arrays import overlap
 from fmatic.runtime.tensors import Opaque, require_dense, require_memory, require_plain_tensor
 
 Values = Sequence[Any]  # tensors, and then numbers
 Places = tuple[int, ...]
 
-_traced: dict[str, Operator] = {}  # for ever, since a graph holds only the name
+_by_name: WeakValueDictionary[str, Operator] = WeakValueDictionary()
+_in_graphs: set[Operator] = set()  # for ever, since a graph holds only the name
+
+
+@entity
+class _Float:
+    """A Python float in a tensor. `torch.compile` would make a graph for each value of a number."""
+
+    tensor: Any
 
 
 class Operator:
     def __init__(self, operation: Operation) -> None:
         self.operation = operation
-        # No graph that another process has saved or cached may take this one for its own.
-        self.name = f"{operation.function.__name__}.{uuid4().hex}"
+        self._pure: set[object] = set()
+
+    @cached_property
+    def name(self) -> str:
+        """What is unique in it keeps PyTorch's caches from serving a kernel that has changed."""
+        name = f"{spelling.spelt(self.operation)}#{uuid4().hex}"
+        _by_name[name] = self
+        return name
 
     @classmethod
     def of(cls, operation: Operation) -> Operator:
@@ -43,7 +61,6 @@ class Operator:
         if not are_plain(values):
             _require_traceable(values)
             return like(self.form(values), self._dispatched(values))
-        self.operation.kept("pure", lambda: self.form(values))  # which refuses a write to a global
         answers: list[object] = []
         results = _Eager.apply(self, answers, *values)
         return like(answers.pop(), results)
@@ -58,33 +75,39 @@ class Operator:
 
     def _dispatched(self, values: Values) -> Values:
         tensors = [x for x in values if isinstance(x, torch.Tensor)]
-        _traced[self.name] = self
-        found: Values = torch.ops.fmatic.run(self.name, tensors, values[len(tensors) :])
+        if torch._C._len_torch_dispatch_stack() or torch.compiler.is_compiling():
+            _in_graphs.add(self)
+        found: Values = torch.ops.fmatic.run(self.name, tensors, *_packed(values[len(tensors) :]))
         return found
 
     def run(self, values: Values, answers: list[object]) -> list[Any]:
         """Gives dense tensors that share no memory. Their form is added to `answers`."""
-        given = [readable(x) if isinstance(x, torch.Tensor) else x for x in values]
-        try:
-            answer = self.operation(given)
-        except ValueError as error:
-            if "read-only" in str(error):
-                self.operation.routine(_types(values, None))  # which says what is written
-            raise
-        answers.append(answer)
-        arrays: list[Any] = []
-        for array in map(np.asarray, flat(answer)):
-            is_own = array.flags.c_contiguous and not any(overlap(array, x) for x in arrays)
-            arrays.append(array if is_own else array.copy())
-        return list(map(tensor_of, arrays))
+        self._require_pure(values)
+        given = list(map(resolved, values))
+        answers.append(answer := self.operation(given))
+        if self.operation.function.written_sources:  # as for some shapes only
+            self.form(values)
+        return own_tensors(flat(answer), given)
+
+    def _require_pure(self, values: Values) -> None:
+        """Refuses a write to an argument or a global before it happens."""
+        kinds = tuple([(x.dtype, x.ndim) for x in values if isinstance(x, torch.Tensor)])
+        if kinds not in self._pure:
+            self.form(values)
+            self._pure.add(kinds)
 
     def _outline(self, values: Values) -> tuple[Any, dict[str, Any]]:
         """With the value of each named size. Symbols stay symbols, if the kernel allows."""
         sizes: dict[str, Any] = {}
         types = _types(values, sizes)
         with suppress(CompileError):
-            if sizes and self.operation.routine(types).serves(sizes):
-                return self.operation.outline(types), sizes
+            if any(isinstance(x, torch.SymInt) for x in (*values, *sizes.values())):
+                routine = self.operation.routine(types)
+                signature = routine.program.signature
+                # An integer that sets a size is compiled in, or has a name of its own.
+                is_whole = len(signature.arguments) - len(routine.held) == len(values)
+                if is_whole and sizes.keys() >= {*signature.names} and routine.serves(sizes):
+                    return self.operation.outline(types), sizes
         return self.operation.outline(_types(values, None)), {}
 
     def form(self, values: Values) -> object:
@@ -133,9 +156,10 @@ def _types(values: Values, sizes: dict[str, Any] | None) -> list[object]:
         return name
 
     def typed(value: Any) -> object:
+        if isinstance(value, torch.SymInt):
+            return int(value) if sizes is None else 1
         if not isinstance(value, torch.Tensor):
-            kind = {torch.SymInt: int, torch.SymFloat: float}.get(type(value))
-            return kind(value) if kind else value
+            return 0.0 if isinstance(value, (torch.SymFloat, _Float)) else value
         if value.dtype not in ELEMENTS:
             raise Opaque(f"the memory of a tensor of {value.dtype} cannot be read")
         return ArrayType(ELEMENTS[value.dtype], tuple(map(size, value.shape)))
@@ -222,44 +246,77 @@ class _Eager(torch.autograd.Function):  # type: ignore[misc]
 
 
 def _named(name: str) -> Operator:
-    if name not in _traced:
-        raise RuntimeError(
-            f"this graph calls the kernel `{name.rpartition('.')[0]}` of another process; "
-            "trace or export it again in this one"
-        )
-    return _traced[name]
+    if (found := _by_name.get(name)) is None:  # the graph comes from another process
+        _by_name[name] = found = Operator.of(spelling.read(name.rpartition("#")[0]))
+        _in_graphs.add(found)
+    return found
 
 
-def _run(name: str, tensors: Values, numbers: Values) -> list[Any]:
-    for tensor in tensors:
-        require_memory(tensor)
-    return _named(name).run([*tensors, *numbers], [])
+def _packed(numbers: Values) -> tuple[str, Values, Values]:
+    """As JSON, with the symbolic ones apart. PyTorch cannot save a list of several types."""
+    ints, floats = [], []
+
+    def entry(number: Any) -> object:
+        if isinstance(number, complex):
+            return number.real, number.imag
+        if isinstance(number, torch.SymInt):
+            ints.append(number)
+            return "int"
+        if isinstance(number, torch.SymFloat):
+            number = _Float(torch.ones((), dtype=torch.float64, device="cpu") * number)
+        floats.append(number.tensor)
+        return "float"
+
+    return json.dumps(numbers, default=entry), ints, floats
 
 
-def _recorded(name: str, tensors: Values, numbers: Values) -> list[Any]:
-    return list(_Recorded.apply(_named(name), None, *tensors, *numbers))
+def _values(tensors: Values, numbers: str, ints: Values, floats: Values) -> list[Any]:
+    """From the operator's arguments."""
+    symbols = {"int": iter(ints), "float": map(_Float, floats)}
+
+    def number(entry: Any) -> object:
+        if isinstance(entry, str):
+            return next(symbols[entry])
+        return complex(*entry) if isinstance(entry, list) else entry
+
+    return [*tensors, *map(number, json.loads(numbers))]
 
 
-def _transformed(name: str, tensors: Values, numbers: Values) -> list[Any]:
+def _run(name: str, *arguments: Any) -> list[Any]:
+    def plain(value: Any) -> object:
+        if isinstance(value, torch.Tensor):
+            require_memory(value)
+            return value.as_subclass(torch.Tensor).detach()
+        return value.tensor.item() if isinstance(value, _Float) else value
+
+    return _named(name).run(list(map(plain, _values(*arguments))), [])
+
+
+def _recorded(name: str, *arguments: Any) -> list[Any]:
+    return list(_Recorded.apply(_named(name), None, *_values(*arguments)))
+
+
+def _transformed(name: str, tensors: Values, *rest: Any) -> list[Any]:
     """`torch.func` has a rule for an `autograd.Function` in each transform but `functionalize`."""
     transform = torch._functorch.pyfunctorch.retrieve_current_functorch_interpreter()
     if transform.key() != torch._C._functorch.TransformType.Functionalize:
-        return _recorded(name, tensors, numbers)
+        return _recorded(name, tensors, *rest)
     functional = torch._subclasses.functional_tensor.FunctorchFunctionalizeAPI(transform)
     for tensor in filter(torch._is_functional_tensor, tensors):
         torch._sync(tensor)
-    inner = functional.unwrap_tensors(tensors)
+    inner = functional.unwrap_tensors((tensors, *rest))
     with functional.redispatch_to_next():
-        return list(functional.wrap_tensors(torch.ops.fmatic.run(name, inner, numbers)))
+        return list(functional.wrap_tensors(torch.ops.fmatic.run(name, *inner)))
 
 
 _library = torch.library.Library("fmatic", "DEF")
-_library.define("run(str name, Tensor[] tensors, Scalar[] numbers) -> Tensor[]")
+_library.define(
+    "run(str name, Tensor[] tensors, str numbers, SymInt[] ints, Tensor[] floats) -> Tensor[]"
+)
 _library.impl("run", _run, "CPU")
+_library.impl("run", _run, "CUDA")
 _library.impl("run", _recorded, "Autograd")
 _library.impl("run", _transformed, "FuncTorchDynamicLayerFrontMode")
 torch.library.register_fake(
-    "fmatic::run",
-    lambda name, tensors, numbers: _named(name).empties([*tensors, *numbers]),
-    lib=_library,
+    "fmatic::run", lambda name, *arguments: _named(name).empties(_values(*arguments)), lib=_library
 )

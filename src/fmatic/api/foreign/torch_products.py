@@ -9,6 +9,7 @@ import torch
 
 from fmatic.api.call.callee import Callee, ProductConvention
 from fmatic.api.foreign.operations import Operation
+from fmatic.api.foreign.torch_memory import resolved
 from fmatic.api.foreign.torch_operators import Operator, Places, Values
 from fmatic.frontends.einsum.subscripts import Subscripts, Term
 from fmatic.ir.known import Handle
@@ -30,6 +31,11 @@ class ProductOperator(Operator):
             ), operands
         except ValueError as error:
             raise RuntimeError(f"no gradient can be passed where {error}") from None
+
+    def run(self, values: Values, answers: list[object]) -> list[Any]:
+        """A product of several operands writes to none, and is a view of none."""
+        answers.append(answer := self.operation(list(map(resolved, values))))
+        return [answer.contiguous()]
 
     def form(self, values: Values) -> object:
         return 0
@@ -88,6 +94,7 @@ def _gradient(
     found = found.expand(tuple(extents.values()))
     if len(extents) == len(term):
         return found
-    grids = torch.meshgrid(*map(torch.arange, extents.values()), indexing="ij")
+    ranges = (torch.arange(extent, device=operand.device) for extent in extents.values())
+    grids = torch.meshgrid(*ranges, indexing="ij")
     diagonal = tuple(grids[[*extents].index(label)] for label in term)
     return torch.zeros_like(operand).index_put(diagonal, found)

@@ -72,6 +72,7 @@ class Kernel(Function, KernelSource, Generic[P, R]):
         if self.core:
             _check_parameters(self, len(self.core.inputs))
         keep_source(plain)
+        dynamo.define_operator()
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         if dynamo.is_tracing():

@@ -21,7 +21,8 @@ import numpy as np
 from fmatic.ir.dtypes import dtype_of, element_of
 from fmatic.ir.signature import Element
 from fmatic.runtime.arrays import Array
-from fmatic.runtime.tensors import Opaque, require_plain_tensor
+from fmatic.runtime.gpu.driver import UnfitDeviceError
+from fmatic.runtime.tensors import NO_GRADIENTS, Opaque, require_plain_tensor
 
 
 class Placement(NamedTuple):
@@ -65,6 +66,10 @@ class Library(ABC):
         """Why only the library's own functions can take the array, if that is so."""
         return None
 
+    def casts(self) -> object:
+        """The dtype that the library now converts the operands of products to, if any."""
+        return None
+
     @abstractmethod
     def placement(self, array: Any) -> Placement: ...
 
@@ -98,7 +103,7 @@ class Cupy(Library):
         return int(array.data.device_id)
 
     def obstacle(self, array: Any) -> Exception | None:
-        return RuntimeError(_NOT_NVIDIA) if self.module.cuda.runtime.is_hip else None
+        return UnfitDeviceError(_NOT_NVIDIA) if self.module.cuda.runtime.is_hip else None
 
     def placement(self, array: Any) -> Placement:
         return Placement(_supported(element_of(array.dtype), array), array.shape, array.strides)
@@ -172,11 +177,19 @@ class Torch(Library):
             array.is_conj(),
             array.is_neg(),
             bool(is_watched and self.obstacle(array)),
+            self.casts(),
         )
+
+    def casts(self) -> object:
+        return self.module.is_autocast_enabled("cuda") and self.module.get_autocast_dtype("cuda")
 
     def recogniser(self, arrays: Sequence[Any], first: int) -> Callable[..., object] | None:
         """The guard of `torch.compile`. Tracers and modes show in the dispatch keys it compares."""
-        if not hasattr(self._guards, "TensorGuards") or any(map(self.obstacle, arrays)):
+        if (
+            not hasattr(self._guards, "TensorGuards")
+            or self.casts()
+            or any(map(self.obstacle, arrays))
+        ):
             return None
         # One guard of several tensors would fail wherever two of them are the same.
         guard = partial(
@@ -202,12 +215,9 @@ class Torch(Library):
     def obstacle(self, array: Any) -> Exception | None:
         torch = self.module
         if torch.version.hip:
-            return RuntimeError(_NOT_NVIDIA)
+            return UnfitDeviceError(_NOT_NVIDIA)
         if array.requires_grad and torch.is_grad_enabled():
-            return RuntimeError(
-                "a kernel computes no gradients on a GPU, and a tensor requires them; pass "
-                "`tensor.detach()`, or call under `torch.no_grad()`"
-            )
+            return RuntimeError(NO_GRADIENTS)
         if array.is_conj() or array.is_neg():
             return ValueError(
                 "a tensor is a conjugated or negated view; pass "
@@ -262,7 +272,7 @@ class Jax(Library):
 
     def obstacle(self, array: Any) -> Exception | None:
         if "cuda" not in array.device.client.platform_version.lower():
-            return RuntimeError(_NOT_NVIDIA)
+            return UnfitDeviceError(_NOT_NVIDIA)
         return None
 
     def placement(self, array: Any) -> Placement:

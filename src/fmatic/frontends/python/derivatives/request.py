@@ -151,12 +151,16 @@ def chosen_places(argnums: Argnums, count: int) -> Sequence[int]:
     return [place % count for place in places]
 
 
-def place_of(function: object) -> Location | None:
-    """Where the user defined the function that this is, or that it is a derivative of."""
+def origin(function: object) -> object:
+    """The user's own function that this is, or that it is a derivative of."""
     if isinstance(function, Derivative):
-        return place_of(function.function)
+        return origin(function.function)
     if isinstance(function, KernelSource):
-        return place_of(getattr(function.py_func, "derivative", function.py_func))
-    if isinstance(function, FunctionType):
+        return origin(getattr(function.py_func, "derivative", function.py_func))
+    return function
+
+
+def place_of(function: object) -> Location | None:
+    if isinstance(function := origin(function), FunctionType):
         return Location(function.__code__.co_filename, function.__code__.co_firstlineno)
     return None
