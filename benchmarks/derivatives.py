@@ -14,8 +14,8 @@ import numpy as np
 import fmatic as fm
 from benchmarks.problem import check, random_array
 from benchmarks.results import Measure, Result, Target
-from fmatic.api.foreign.library import leaves
 from fmatic.cli.timing import best_times, repeater
+from fmatic.ir.trees import leaves
 
 
 def neo_hookean(xp, f):

@@ -10,8 +10,8 @@ import numpy as np
 import fmatic as fm
 from benchmarks.problem import IN_CACHE, IN_MEMORY, check, random_array
 from benchmarks.results import ANY_PEER, PYTHON, Measure, Result, Target
-from fmatic.api.foreign.library import leaves
 from fmatic.cli.timing import best_times, repeater
+from fmatic.ir.trees import leaves
 
 FUNCTIONS = [name for name in fm.linalg.__all__ if name != "LinAlgError"]
 SMALL, LARGE = range(2, 17), (20, 24, 32, 48, 64, 100)

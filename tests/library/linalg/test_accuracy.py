@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fmatic as fm
-from fmatic.api.foreign.library import leaves
+from fmatic.ir.trees import leaves
 from fmatic.library.linalg import functions
 from tests.harness.kernels import sample
 from tests.harness.matrices import assert_as_accurate_as_lapack, hard_matrices, residual

@@ -13,11 +13,12 @@ import numpy as np
 from fmatic.api.call.request import Decision, Request, Routine, Run
 from fmatic.frontends.einsum.subscripts import Subscripts
 from fmatic.ir.signature import Element, evaluate
+from fmatic.ir.trees import mapped
 from fmatic.lock import LOCK
 from fmatic.machine.target import Target
 from fmatic.runtime.arrays import Array, blank, dtype_of, type_of
 from fmatic.runtime.entry.dispatch import Dispatcher
-from fmatic.runtime.entry.sources import Call, Path, mapped
+from fmatic.runtime.entry.sources import Call, Path
 from fmatic.runtime.jit.layout import Layout
 from fmatic.runtime.jit.specialisation import answer_from, settled
 

@@ -12,8 +12,9 @@ import numpy as np
 
 from fmatic.api.call.callee import Callee
 from fmatic.api.call.request import Converter, Decision, NotNumbers, Operand
+from fmatic.ir.trees import mapped
 from fmatic.runtime.arrays import overlap
-from fmatic.runtime.entry.sources import Held, Path, mapped, path_of, replaced
+from fmatic.runtime.entry.sources import Held, Path, path_of, replaced
 
 
 class Copying:

@@ -19,10 +19,11 @@ from fmatic.api.call.callee import (
     ProductConvention,
     outline,
 )
-from fmatic.api.foreign.library import Library, leaves
+from fmatic.api.foreign.library import Library
 from fmatic.frontends.einsum.subscripts import label_extents
 from fmatic.frontends.python.kernels import KernelSource, batch_rank
 from fmatic.ir.known import Handle
+from fmatic.ir.trees import leaves
 from fmatic.runtime.arrays import Array, blank, is_narrow
 from fmatic.runtime.entry.sources import Call
 

@@ -10,9 +10,10 @@ import numpy as np
 
 from fmatic.api.call.callee import Arguments, Callee, Convention, Keywords
 from fmatic.api.foreign import jax_primitive
-from fmatic.api.foreign.library import Viewable, leaves
+from fmatic.api.foreign.library import Viewable
 from fmatic.api.foreign.operations import Operation
 from fmatic.frontends.python.kernels import KernelSource
+from fmatic.ir.trees import leaves
 from fmatic.runtime.arrays import Array
 from fmatic.runtime.tensors import Opaque
 
@@ -44,7 +45,7 @@ class Jax(Viewable):
     def call_kernel(
         self, kernel: Callee, source: KernelSource, args: Arguments, kwargs: Keywords
     ) -> Any:
-        if not any(map(_is_traced, leaves(args, kwargs))):
+        if not any(map(_is_traced, leaves(args, *kwargs.values()))):
             return self.call(kernel, args, kwargs)
         return jax_primitive.bound(*Operation.of(kernel, args, kwargs, jax.Array))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,8 @@ from fmatic.api.call.callee import Arguments, Callee, Convention, Keywords
 from fmatic.frontends.python.kernels import KernelSource
 from fmatic.ir.known import Handle
 from fmatic.ir.plain import require_plain
+from fmatic.ir.trees import mapped
 from fmatic.runtime.arrays import Array, overlap
-from fmatic.runtime.entry.sources import mapped
 from fmatic.runtime.tensors import Opaque
 
 
@@ -116,9 +116,3 @@ class Viewable(Library):
 
 
 _IDLE_KEYWORDS = ("out", "optimize", "order", "casting", "subok")  # which change no value
-
-
-def leaves(*trees: object) -> list[Any]:
-    found: list[Any] = []
-    mapped(found.append, [[*x.values()] if isinstance(x, Mapping) else x for x in trees])
-    return found

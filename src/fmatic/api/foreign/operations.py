@@ -7,7 +7,6 @@ derivatives, and its map over a stack, are operations too, each of them one kern
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from itertools import count
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,12 +14,11 @@ import numpy as np
 from fmatic.api.call.callee import Arguments, Callee, Keywords, require_pure
 from fmatic.api.call.host import Host
 from fmatic.api.call.request import Routine
-from fmatic.api.foreign.library import leaves
 from fmatic.frontends.python.derivatives.request import Applied, Slot, Step
 from fmatic.frontends.python.kernels import KernelSource
 from fmatic.ir.known import Handle
 from fmatic.ir.signature import ArrayType
-from fmatic.runtime.entry.sources import mapped
+from fmatic.ir.trees import leaves, mapped, regrouped
 from fmatic.runtime.jit.specialisation import answer_from, settled
 
 T = TypeVar("T")
@@ -64,7 +62,7 @@ class Operation:
                 value = np.array(value)
             if isinstance(value, (tuple, list)):
                 form.append((type(value), len(value)))
-                return getattr(value, "_make", type(value))(map(sorted_out, value))
+                return regrouped(type(value), map(sorted_out, value))
             is_array = isinstance(value, (array_type, np.ndarray))
             if is_array or (not convention and isinstance(value, np.generic)):
                 arrays.append(value)
@@ -154,5 +152,5 @@ def flat(answer: object) -> list[Any]:
 
 def like(answer: object, results: Sequence[object]) -> Any:
     """The inverse of `flat`."""
-    places = count()
-    return mapped(lambda x: None if x is None else results[next(places)], answer)
+    rest = iter(results)
+    return mapped(lambda x: None if x is None else next(rest), answer)

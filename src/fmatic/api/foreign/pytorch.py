@@ -22,7 +22,7 @@ from fmatic.api.call.callee import (
 )
 from fmatic.api.call.request import Run
 from fmatic.api.foreign import torch_routes
-from fmatic.api.foreign.library import Viewable, leaves
+from fmatic.api.foreign.library import Viewable
 from fmatic.api.foreign.operations import Operation, flat
 from fmatic.api.foreign.torch_memory import ELEMENTS, copied, memory_of, readable, tensor_of
 from fmatic.api.foreign.torch_operators import Operator, are_plain, needs_gradient
@@ -31,6 +31,7 @@ from fmatic.frontends.python.derivatives.request import Pullback
 from fmatic.frontends.python.kernels import KernelSource
 from fmatic.ir.errors import CompileError
 from fmatic.ir.known import Handle
+from fmatic.ir.trees import leaves
 from fmatic.runtime.arrays import Array, dtype_of, overlap, type_of
 from fmatic.runtime.entry.sources import Call
 from fmatic.runtime.platform.host import host_target
@@ -88,7 +89,7 @@ class Torch(Viewable):
         return answer
 
     def intervenes(self, function: Callee, args: Arguments, kwargs: Keywords) -> bool:
-        convention, tensors = function.convention, _tensors(args, kwargs)
+        convention, tensors = function.convention, _tensors(args, *kwargs.values())
         if convention and convention.out(args, kwargs)[0] is not None:
             return False
         if convention and _autocast(convention, args) is not args:
@@ -100,7 +101,7 @@ class Torch(Viewable):
     def call_kernel(
         self, kernel: Callee, source: KernelSource, args: Arguments, kwargs: Keywords
     ) -> Any:
-        given = leaves(args, kwargs)
+        given = leaves(args, *kwargs.values())
         if _has_proxy(given):
             raise Opaque("a Proxy of `torch.fx` has no shape; use `make_fx` or `torch.export`")
         if not any(map(needs_gradient, given)):
@@ -175,7 +176,7 @@ def _dropin_operator(
     """With its values. None where PyTorch's own function is to run."""
     if _has_proxy(args):
         return None
-    tensors, places = _tensors(args, kwargs), convention.operand_places(args)
+    tensors, places = _tensors(args, *kwargs.values()), convention.operand_places(args)
     is_plain = are_plain(tensors)
     if not (all(map(_is_usual, tensors)) and (is_plain or _is_transformed())):
         return None

@@ -10,8 +10,8 @@ from torch._dynamo.exc import unimplemented
 from torch._subclasses.fake_tensor import is_fake
 
 from fmatic.api.call.callee import Arguments, Callee, Keywords
-from fmatic.api.foreign.library import leaves
 from fmatic.ir.errors import CompileError
+from fmatic.ir.trees import leaves
 
 # Dynamo drops a graph when a function that it was made for is gone.
 _functions: WeakValueDictionary[int, Callee] = WeakValueDictionary()
@@ -24,7 +24,7 @@ def announced(function: Callee) -> int:
 
 def _call(number: int, args: Arguments, kwargs: Keywords) -> Any:
     function = _functions[number]
-    tensors = [x for x in leaves(args, kwargs) if isinstance(x, torch.Tensor)]
+    tensors = [x for x in leaves(args, *kwargs.values()) if isinstance(x, torch.Tensor)]
     if not any(map(is_fake, tensors)):
         return function(*args, **kwargs)
     try:

@@ -13,10 +13,10 @@ import torch
 from fmatic.api.call.callee import Arguments, Callee, Keywords
 from fmatic.api.call.host import Host
 from fmatic.api.call.request import Run
-from fmatic.api.foreign.library import leaves
 from fmatic.api.foreign.torch_memory import memory_of, tensor_of
+from fmatic.ir.trees import leaves, mapped
 from fmatic.runtime.entry.routing import running_route
-from fmatic.runtime.entry.sources import Call, mapped
+from fmatic.runtime.entry.sources import Call
 from fmatic.runtime.entry.tensor_routing import TensorWriter
 
 _REPEATS = 3  # of a call, before it is worth a route
@@ -39,7 +39,9 @@ def note_call(function: Callee, args: Arguments, kwargs: Keywords) -> None:
         return
     if len(counts.calls) > _MOST_COUNTED:
         counts.calls.clear()
-    counts.calls[key := (*kwargs, *(_form(x, function) for x in leaves(args, kwargs)))] += 1
+    counts.calls[
+        key := (*kwargs, *(_form(x, function) for x in leaves(args, *kwargs.values())))
+    ] += 1
     if counts.calls[key] == _REPEATS:
         counts.routes += 1
         _add_route(function, args, kwargs)

@@ -19,8 +19,9 @@ from fmatic.frontends.typenames import parse_type
 from fmatic.ir.known import Handle
 from fmatic.ir.plain import NUMBERS, require_plain
 from fmatic.ir.signature import Argument, ArrayType, Element
+from fmatic.ir.trees import mapped
 from fmatic.runtime.arrays import Array, element_of
-from fmatic.runtime.entry.sources import Call, Held, Path, Source, mapped
+from fmatic.runtime.entry.sources import Call, Held, Path, Source
 from fmatic.runtime.entry.watches import Attribute, Holds, Item
 from fmatic.runtime.jit.layout import Layout
 

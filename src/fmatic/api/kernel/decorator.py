@@ -30,11 +30,12 @@ from fmatic.frontends.python.results import Output, View
 from fmatic.frontends.python.syntax.source import keep_source
 from fmatic.ir.errors import CompileError, OtherType
 from fmatic.ir.signature import Element, Program, evaluate
+from fmatic.ir.trees import leaves
 from fmatic.late import Late
 from fmatic.lock import LOCK
 from fmatic.pipeline.options import default_options
 from fmatic.runtime.arrays import Array, dtype_of, has_device_array, self_overlapping
-from fmatic.runtime.entry.sources import Call, Held, mapped, path_of
+from fmatic.runtime.entry.sources import Call, Held, path_of
 from fmatic.runtime.jit.specialisation import Specialisation
 
 if TYPE_CHECKING:
@@ -204,8 +205,7 @@ def _shows_layout(run: Run, operand: Operand) -> bool:
     assert isinstance(run.routine, KernelRoutine)
     if operand in run.written and operand.given.strides != operand.value.strides:
         return True
-    results: list[object] = []
-    mapped(results.append, run.routine.translation.result)
+    results = leaves(run.routine.translation.result)
     base = Output(run.operands.index(operand))
     return any(isinstance(result, View) and base in result.bases.values() for result in results)
 

@@ -15,7 +15,7 @@ from fmatic.frontends.python.derivatives.request import Derivative
 from fmatic.frontends.python.kernels import KernelSource, spelt
 from fmatic.frontends.python.syntax.source import keep_source
 from fmatic.ir.errors import CompileError, OtherType
-from fmatic.runtime.entry.sources import mapped
+from fmatic.ir.trees import mapped
 
 T = TypeVar("T")
 Function = Callable[..., Any]

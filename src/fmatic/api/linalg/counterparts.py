@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fmatic import late
-from fmatic.api.foreign.library import leaves
+from fmatic.ir.trees import leaves
 
 # Each library's module for `expm`, and its name there.
 _EXPONENTIALS = {

@@ -17,11 +17,11 @@ from fmatic.api.call.callee import Arguments, Convention, Device, Keywords
 from fmatic.api.call.items import Items
 from fmatic.api.call.request import Decision, Handover, Request, Run
 from fmatic.api.foreign import dynamo
-from fmatic.api.foreign.library import leaves
 from fmatic.api.function import DropIn
 from fmatic.api.kernel.decorator import Kernel
 from fmatic.api.linalg import counterparts, doubts
 from fmatic.ir.errors import CompileError
+from fmatic.ir.trees import leaves
 from fmatic.library.linalg.functions import NAMED_RESULTS
 from fmatic.runtime.entry.sources import Call
 from fmatic.runtime.jit.layout import SMALL_EXTENT

@@ -18,10 +18,10 @@ from fmatic.frontends.wasm.reader import WasmUnit
 from fmatic.frontends.wasm.sections import PAGE, Pages, Sections
 from fmatic.ir.errors import CompileError, Location
 from fmatic.ir.signature import Argument, Element, Program
+from fmatic.ir.trees import mapped
 from fmatic.lock import locked_property
 from fmatic.machine.target import Target
 from fmatic.runtime.arrays import Array, dtype_of
-from fmatic.runtime.entry.sources import mapped
 from fmatic.runtime.failures import Trap
 from fmatic.runtime.jit.binding import scalar_bytes
 from fmatic.runtime.platform.host import can_run

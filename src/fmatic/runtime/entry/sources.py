@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
+
+from fmatic.ir.trees import regrouped
 
 
 class Held:
@@ -30,24 +32,12 @@ def path_of(source: int | str | Path) -> Path:
     return source if isinstance(source, tuple) else (source,)
 
 
-def mapped(function: Callable[[Any], object], tree: Any) -> Any:
-    """`function` of everything in nested tuples and lists."""
-    if not isinstance(tree, (tuple, list)):
-        return function(tree)
-    items = [mapped(function, x) if isinstance(x, (tuple, list)) else function(x) for x in tree]
-    return tuple(items) if type(tree) is tuple else _like(tree, items)
-
-
-def _like(tree: Any, items: list[object]) -> Any:
-    return tree._make(items) if hasattr(tree, "_make") else type(tree)(items)
-
-
 def replaced(tree: Any, path: Sequence[Any], value: object) -> object:
     if not path:
         return value
     items = [*tree]
     items[path[0]] = replaced(items[path[0]], path[1:], value)
-    return _like(tree, items)
+    return regrouped(type(tree), items)
 
 
 class Call:

@@ -10,9 +10,10 @@ import numpy as np
 
 from fmatic.ir.dtypes import dtype_of
 from fmatic.ir.known import Handle
+from fmatic.ir.trees import mapped
 from fmatic.runtime.arrays import Array, device_library
 from fmatic.runtime.entry.dispatch import MOST_KEPT
-from fmatic.runtime.entry.sources import Call, mapped
+from fmatic.runtime.entry.sources import Call
 from fmatic.runtime.entry.watches import Holds
 from fmatic.runtime.gpu.libraries import Library, Placement, library
 from fmatic.runtime.platform.pages import reserved

@@ -15,9 +15,6 @@ from fmatic.frontends.python.derivatives.trace import (
     Crossing,
     Trace,
     is_real,
-    leaves,
-    over_leaves,
-    shaped_as,
 )
 from fmatic.frontends.python.numpy.creation import as_operand
 from fmatic.frontends.python.refusals import BadType, BadValue
@@ -39,6 +36,7 @@ from fmatic.frontends.python.values.scalars import convert, literal
 from fmatic.ir import ops
 from fmatic.ir.core import Value, i64, known_int
 from fmatic.ir.signature import Element
+from fmatic.ir.trees import leaves, mapped, with_leaves
 
 _MOST_TOGETHER = 16  # rows or columns of a Jacobian that share one evaluation of the function
 _REVERSE_COST = 1.5  # of a row of a Jacobian, where a column costs 1
@@ -108,9 +106,9 @@ def _jacobian(trace: Trace, is_single: bool) -> object:
 
     def row(output: Crossing) -> object:
         blocks = [block(output, place) for place in range(len(trace.inputs))]
-        return shaped_as(trace.chosen[0] if is_single else tuple(trace.chosen), blocks)
+        return with_leaves(trace.chosen[0] if is_single else tuple(trace.chosen), blocks)
 
-    return over_leaves(row, trace.result)
+    return mapped(row, trace.result)
 
 
 def _flat(e: Emitter, index: Index, shape: Shape) -> Value:
@@ -156,7 +154,7 @@ def call(
 
     variables: Variables = {f"argument {place}": value for place, value in enumerate(args)}
     stacks = gufunc.over_stacks(e, derivative.inputs, of_item, variables, gufunc.Sizes(e))
-    return shaped_as(form[-1], stacks)
+    return with_leaves(form[-1], stacks)
 
 
 def _trace_of_all(caller: Caller, e: Emitter, function: object, primals: object) -> Trace:
@@ -169,7 +167,7 @@ def _trace_of_all(caller: Caller, e: Emitter, function: object, primals: object)
 
 
 def _matching(tree: object, crossings: Sequence[Crossing], what: str) -> list[object]:
-    given = list(leaves(tree))
+    given = leaves(tree)
     if len(given) != len(crossings):
         raise BadValue(f"{len(crossings)} {what}s are needed, and there are {len(given)}")
     return given
@@ -183,7 +181,7 @@ def jvp(caller: Caller, e: Emitter, f: object, primals: object, tangents: object
 
 def vjp(caller: Caller, e: Emitter, f: object, *primals: object) -> object:
     """The pullback runs the function again, on the primals as they are now."""
-    kept = over_leaves(lambda x: recipes.snapshot(e, x) if isinstance(x, Array) else x, primals)
+    kept = mapped(lambda x: recipes.snapshot(e, x) if isinstance(x, Array) else x, primals)
     trace = _trace_of_all(caller, e, f, primals)
     trace.emit(ops.FORWARD)
     return trace.results(), Method(partial(pull_back, caller), (f, kept), "the pullback")

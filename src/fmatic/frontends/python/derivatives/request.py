@@ -9,6 +9,7 @@ from fmatic.frontends.python.kernels import Axes, Core, KernelSource
 from fmatic.frontends.python.refusals import BadType
 from fmatic.ir.errors import CompileError, Location
 from fmatic.ir.records import entity
+from fmatic.ir.trees import mapped
 
 Argnums = int | tuple[int, ...]
 
@@ -100,12 +101,11 @@ class Applied(Step):
     kwargs: Mapping[str, object]
 
     def arguments(self, values: Sequence[object]) -> tuple[tuple[object, ...], dict[str, object]]:
-        def filled(tree: object) -> object:
-            if not isinstance(tree, (tuple, list)):
-                return values[tree.place] if isinstance(tree, Slot) else tree
-            return getattr(tree, "_make", type(tree))(map(filled, tree))
+        def filled(leaf: object) -> object:
+            return values[leaf.place] if isinstance(leaf, Slot) else leaf
 
-        return tuple(map(filled, self.args)), {name: filled(x) for name, x in self.kwargs.items()}
+        named = {name: mapped(filled, x) for name, x in self.kwargs.items()}
+        return mapped(filled, self.args), named
 
 
 @entity

@@ -7,12 +7,13 @@ from functools import partial
 
 from fmatic.frontends.python.refusals import no_complex_derivatives
 from fmatic.frontends.python.values.emitter import Emitter
-from fmatic.frontends.python.values.kinds import Array, Scalar, is_sequence, regrouped
+from fmatic.frontends.python.values.kinds import Array, Scalar, is_sequence
 from fmatic.frontends.python.values.maps import mapped
 from fmatic.frontends.python.values.scalars import convert
 from fmatic.ir import ops
 from fmatic.ir.core import Op, Region, constant
 from fmatic.ir.errors import CompileError
+from fmatic.ir.trees import regrouped
 
 
 def steered(e: Emitter, value: object, source: object = None) -> object:

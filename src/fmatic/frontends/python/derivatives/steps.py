@@ -13,13 +13,14 @@ from fmatic.frontends.python.derivatives.request import (
     Pushforward,
     Step,
 )
-from fmatic.frontends.python.derivatives.trace import Trace, leaves, over_leaves
+from fmatic.frontends.python.derivatives.trace import Trace
 from fmatic.frontends.python.kernels import KernelSource
 from fmatic.frontends.python.numpy.creation import as_array, as_operand, in_type
 from fmatic.frontends.python.syntax.merges import Variables
 from fmatic.frontends.python.values.emitter import Emitter
 from fmatic.frontends.python.values.kinds import Array, Operand
 from fmatic.ir.signature import Element
+from fmatic.ir.trees import leaves, mapped
 
 # Translates a call of a function, with these arguments and keywords.
 Caller = Callable[[object, Sequence[object], Mapping[str, object]], object]
@@ -35,7 +36,7 @@ _NARROWER = {
 def apply_step(caller: Caller, e: Emitter, step: Step, *values: object) -> object:
     """Each result is an array, even one of no axes."""
     results = _results(caller, e, step, values)
-    return over_leaves(lambda x: None if x is None else as_array(e, x), results)
+    return mapped(lambda x: None if x is None else as_array(e, x), results)
 
 
 def _results(caller: Caller, e: Emitter, step: Step, values: Sequence[object]) -> object:

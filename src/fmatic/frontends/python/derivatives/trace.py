@@ -6,7 +6,7 @@ same layout for its tangent or cotangent. The pass in `opt/derive` does the rest
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from fmatic.frontends.python.derivatives.steering import own_poles
@@ -26,7 +26,6 @@ from fmatic.frontends.python.values.kinds import (
     describe,
     is_number,
     is_sequence,
-    regrouped,
     whole,
 )
 from fmatic.frontends.python.values.layouts import dense_strides
@@ -35,26 +34,8 @@ from fmatic.ir import ops
 from fmatic.ir.core import Op, Region, Value, constant
 from fmatic.ir.errors import CompileError
 from fmatic.ir.records import entity
+from fmatic.ir.trees import leaves, mapped, with_leaves
 from fmatic.ir.types import PTR
-
-
-def leaves(tree: object) -> Iterator[object]:
-    if is_sequence(tree):
-        for item in tree:
-            yield from leaves(item)
-    else:
-        yield tree
-
-
-def over_leaves(function: Callable[..., object], tree: object) -> object:
-    if is_sequence(tree):
-        return regrouped(type(tree), [over_leaves(function, item) for item in tree])
-    return function(tree)
-
-
-def shaped_as(tree: object, items: Sequence[object]) -> object:
-    rest = iter(items)
-    return over_leaves(lambda _: next(rest), tree)
 
 
 @entity
@@ -156,12 +137,12 @@ class Trace:
             return recipes.snapshot(e, array) if len(aliases) - 1 in copied else array
 
         with e.at(self.region):
-            inner = {x: over_leaves(partial(seen, True), args[x]) for x in places}
+            inner = {x: mapped(partial(seen, True), args[x]) for x in places}
             given = [
-                inner[x] if x in inner else over_leaves(partial(seen, False), arg)
+                inner[x] if x in inner else mapped(partial(seen, False), arg)
                 for x, arg in enumerate(args)
             ]
-            self.result = over_leaves(self._returned, run(given))
+            self.result = mapped(self._returned, run(given))
             e.yield_()
         return {number for number, storage in enumerate(aliases) if storage.written}
 
@@ -229,11 +210,11 @@ class Trace:
             array = crossing.memory if shadows is None else shadows.get(crossing)
             return crossing.value(self.e, array or crossing.filled(self.e, 0))
 
-        return over_leaves(leaf, self.result)
+        return mapped(leaf, self.result)
 
     def gradients(self, shadows: Sequence[Array]) -> object:
         """One for each chosen argument, in its form."""
-        return shaped_as(
+        return with_leaves(
             self.chosen, [x.value(self.e, s) for x, s in zip(self.inputs, shadows, strict=True)]
         )
 
