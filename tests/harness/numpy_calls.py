@@ -36,7 +36,7 @@ SHAPES = {
 FORMULA_ULPS = 16
 _DOUBTS = re.compile(
     "may be a view|may or may not be|on only some of the paths|not known when compiling"
-    "|size of the result|can foresee|1 only at run time|on one path and|size is found inside"
+    "|1 only at run time|on one path and"
 )
 PAIRS = "xy"  # two vectors in which every value meets every other
 SCALARS = "su"

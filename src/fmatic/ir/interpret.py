@@ -53,7 +53,7 @@ def interpret(
 
     A pointer argument is a NumPy array, or an address inside one of `arrays`. Any other is a
     number, or one for each lane. An outside symbol is an array or a Python function of numbers;
-    `malloc` and `free` are built in, and a leak is a fault.
+    `malloc`, `realloc` and `free` are built in, and a leak is a fault.
     """
     machine = _Machine(module, symbols or {})
     for array in arrays:
@@ -78,12 +78,14 @@ def _outside(type: Type, lanes: Lanes) -> Any:
 class _Machine:
     def __init__(self, module: Module, symbols: Mapping[str, Callable[..., Any] | Lanes]) -> None:
         self.memory = Memory()
-        self.heap: set[int] = set()
+        self.heap: dict[int, int] = {}  # each block's size
+        self._owners: list[int] = []
         self._tables: dict[Value, Lanes] = {}
         self._addresses: dict[str, int] = {}
         self._callees: dict[int, Function | Callable[..., Any]] = {}
         known: dict[str, Function | Callable[..., Any] | Lanes] = {
             "malloc": self._malloc,
+            "realloc": self._realloc,
             "free": self._free,
             **symbols,
             **module.functions,
@@ -106,7 +108,14 @@ class _Machine:
         return make_constant(type, given).lanes
 
     def call(self, function: Function, arguments: Sequence[Lanes]) -> list[Lanes]:
-        return self._region(function.body, arguments, {})[1]
+        outer, self._owners = self._owners, []
+        try:
+            return self._region(function.body, arguments, {})[1]
+        finally:
+            for owner in self._owners:
+                self._free(int.from_bytes(self.memory.read(owner, 8), "little"))
+                self.memory.release(owner)
+            self._owners = outer
 
     def _region(self, region: Region, arguments: Sequence[Lanes], frame: Frame) -> Exit:
         frame.update(zip(region.params, arguments, strict=True))
@@ -191,14 +200,26 @@ class _Machine:
         if not 0 <= size <= _LARGEST_ALLOCATION:
             return 0
         address = self.memory.allocate(size)
-        self.heap.add(address)
+        self.heap[address] = size
         return address
+
+    def _realloc(self, old: int, size: int) -> int:
+        new = self._malloc(size)
+        if new and old:
+            self.memory.write(new, self.memory.read(old, min(size, self.heap.get(old, 0))))
+            self._free(old)
+        return new
+
+    def _owner(self, op: Op) -> list[Lanes]:
+        self._owners.append(self.memory.allocate(8))
+        self.memory.write(self._owners[-1], bytes(8))
+        return [self.lanes(PTR, self._owners[-1])]
 
     def _free(self, address: int) -> None:
         if address:
             if address not in self.heap:
                 raise Fault(f"{address:#x} is freed, but is no heap block")
-            self.heap.remove(address)
+            del self.heap[address]
             self.memory.release(address)
 
     def _load(self, op: Op, pointer: Lanes) -> list[Lanes]:
@@ -278,6 +299,7 @@ _EFFECTS: dict[Opcode, Callable[..., list[Lanes]]] = {
     ops.FLAG: _Machine._flag,
     ops.CALL: _Machine._call,
     ops.CLAIM: lambda machine, op, pointer: [pointer],
+    ops.OWNER: _Machine._owner,
     ops.PIN: lambda machine, op, value: [value],
     ops.PREFETCH: lambda machine, op, pointer: [],
     ops.DRAIN: lambda machine, op: [],

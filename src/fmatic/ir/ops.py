@@ -185,6 +185,9 @@ BUFFER_ALIGNMENT = 64
 BUFFER = Opcode("buffer", "i64 -> ptr", effect=Effect.FRESH)
 # Its operand, as a root that no other root overlaps: a buffer that has moved to the heap.
 CLAIM = Opcode("claim", "ptr -> ptr", effect=Effect.FRESH)
+# The address of a word that holds null or a block from `malloc`, from the start. Whatever it holds
+# when the function leaves, by a return or a failed check, is freed.
+OWNER = Opcode("owner", "-> ptr", effect=Effect.FRESH)
 
 # Memory. The pointer comes first and the attribute is an `Access`. Nothing needs alignment or
 # traps. A lane whose mask is false touches nothing, and loads zero. The lanes of a gather or

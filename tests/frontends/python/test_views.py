@@ -211,14 +211,6 @@ def test_an_array_changes_its_length(lines, n):
         check(kernel, sample(n), k)
 
 
-def test_an_array_that_grows_in_a_loop_is_an_error_with_sizes():
-    kernel = fm.kernel(
-        function("x, k", "for _ in range(k):", "    x = np.hstack((x, 1))", "return x")
-    )
-    with pytest.raises(ValueError, match=r"(?s)`x` is longer.*502, with room for 501.*<cell>:2"):
-        kernel(np.ones(500), 5)
-
-
 @pytest.mark.parametrize("dtype", ["i1", "f4"])
 @pytest.mark.parametrize(
     "lines",

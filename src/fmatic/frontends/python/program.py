@@ -39,7 +39,7 @@ from fmatic.ir.parameters import Parameters, returned_type
 from fmatic.ir.signature import Argument, ArrayType, Element, Program, Signature, Size
 from fmatic.ir.types import I8, PTR
 
-_HEAP = ("malloc", "free")  # the code calls these, so a function must not take their names
+_HEAP = ("malloc", "realloc", "free")  # the code calls these, so no function may have their names
 
 
 class Request(NamedTuple):
@@ -57,9 +57,7 @@ class Request(NamedTuple):
     # Whether Python takes the results. Then they are views where NumPy's are, in NumPy's order, and
     # of the type of their path, and the code warns as NumPy does.
     as_numpy: bool = False
-    sizing: Collection[
-        str
-    ] = ()  # integers that are compiled in, wherever a call gives their values
+    sizing: Collection[str] = ()  # integers that are compiled in, where a call gives their values
 
 
 class Translation(NamedTuple):

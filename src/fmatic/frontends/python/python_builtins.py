@@ -161,7 +161,19 @@ def range_(e: Emitter, *bounds: object) -> Counted:
             e.ledger.bounds[value] = Interval(low, high)
         return python_int(value)
 
-    return Counted(count, item)
+    return progression(e, count, start, step, item)
+
+
+def progression(
+    e: Emitter,
+    count: Value,
+    start: Value,
+    step: Value,
+    item: Callable[[Value], object] | None = None,
+) -> Counted:
+    items = Counted(count, item or (lambda at: python_int(e.add(start, e.mul(at, step)))))
+    items.progression = start, step
+    return items
 
 
 def _bound(e: Emitter, value: object) -> Value:
@@ -199,7 +211,12 @@ def reversed_(e: Emitter, sequence: object) -> object:
     items = iterated(e, sequence)
     if not isinstance(items, Counted):
         return items[::-1]
-    return Counted(items.count, lambda at: items.item(e.sub(e.sub(items.count, 1), at)), [items])
+    last = e.sub(items.count, 1)
+    result = Counted(items.count, lambda at: items.item(e.sub(last, at)), [items])
+    if items.progression:
+        start, step = items.progression
+        result.progression = e.add(start, e.mul(last, step)), e.sub(0, step)
+    return result
 
 
 def len_(e: Emitter, value: object) -> object:

@@ -68,7 +68,7 @@ class _Needs:
         self.checks = False
         self.callees: set[str] = set()
         in_memory = not function.passing and _needs_memory(function.params, function.results)
-        buffers, has_flags = [], False
+        buffers, owners, has_flags = [], [], False
         for op in function.body.walk():
             if op.code is ops.CHECK:
                 self.checks = True
@@ -76,13 +76,15 @@ class _Needs:
                 has_flags = True
             elif op.code is ops.BUFFER:
                 buffers.append(op)
+            elif op.code is ops.OWNER:
+                owners.append(op)
             elif op.code is ops.CALL:
                 in_memory |= not op.attr and _needs_memory(
                     op.operands, [r.type for r in op.results]
                 )
                 if isinstance(op.operands[0], Symbol):
                     self.callees.add(op.operands[0].name)
-        self.heap = beyond_the_stack(buffers, function)
+        self.heap = beyond_the_stack(buffers, function) + owners
         self.fails = self.checks or bool(self.heap and not function.scratch)
         self.is_lowered = in_memory or has_flags or self.checks or bool(self.heap)
 
@@ -122,7 +124,7 @@ class _Lowering:
         self.status = Value(PTR)
         self.zeros = [constant(type, 0) for type in function.results]
         self.exit = Op(ops.BLOCK, (), (I32, *function.results), regions=(function.body,))
-        # Each heap buffer has a record in the frame: the block's address and its capacity.
+        # Each heap buffer or owner has a record in the frame: the block's address and its capacity.
         self.records = {buffer: self.entry.buffer(16) for buffer in heap}
         self.replaced: dict[Value, Value] = {}
         self.depths: dict[Value, int] = {}
@@ -188,6 +190,8 @@ class _Lowering:
             b.jump(self.exit, _SUCCESS, *op.operands)
         elif op.code is ops.CALL and not op.attr:
             return self.call(b, op)
+        elif op.code is ops.OWNER:
+            return [self.records[op]]
         elif op in self.records:
             return [self.heap_buffer(b, op)]
         else:

@@ -11,6 +11,7 @@ import numpy as np
 from fmatic.frontends.python.numbers.reals import stored
 from fmatic.frontends.python.refusals import BadType, BadValue
 from fmatic.frontends.python.values import layouts, recipes
+from fmatic.frontends.python.values.blocks import MOST_BYTES
 from fmatic.frontends.python.values.emitter import Emitter
 from fmatic.frontends.python.values.kinds import (
     ONE,
@@ -44,7 +45,6 @@ from fmatic.ir.dtypes import dtype_of
 from fmatic.ir.signature import Element
 from fmatic.ir.types import F64
 
-MOST_BYTES = 1 << 56
 MOST_AXES = 64
 FEW_ELEMENTS = 16  # a literal array of no more is built by stores, which can become registers
 

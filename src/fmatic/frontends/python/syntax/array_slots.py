@@ -1,21 +1,26 @@
 """How an array crosses a place where paths meet.
 
 One whose memory outlives the meeting point is passed as a pointer, so that it stays the same
-array. One made on the way is copied to memory that does. Either takes along where NumPy would
-have it, which is dead code unless the array is returned.
+array. One made on the way is copied to memory that does: a buffer if its size has a bound that is
+known before the paths part, and else a block of the heap. Each takes along where NumPy would have
+it, which is dead code unless the array is returned.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, reduce
+from itertools import compress, islice
 from typing import TYPE_CHECKING
 
+from fmatic.frontends.python.numpy.creation import as_shape
 from fmatic.frontends.python.refusals import BadType, Widens
 from fmatic.frontends.python.syntax.slots import Arrival, Slot
-from fmatic.frontends.python.values import layouts, recipes
+from fmatic.frontends.python.values import blocks, layouts, recipes
+from fmatic.frontends.python.values.emitter import Emitter
 from fmatic.frontends.python.values.extents import equal
 from fmatic.frontends.python.values.kinds import (
+    ONE,
     ZERO,
     Array,
     Placement,
@@ -24,12 +29,12 @@ from fmatic.frontends.python.values.kinds import (
     Storage,
     describe,
     is_number,
+    python_int,
     whole,
 )
 from fmatic.frontends.python.values.scalars import literal, promoted
 from fmatic.ir import ops
-from fmatic.ir.core import FALSE, Region, Value, i64, known_int
-from fmatic.ir.errors import CompileError
+from fmatic.ir.core import FALSE, Op, Region, Value, i64, known_int
 from fmatic.ir.types import I64, PTR
 
 if TYPE_CHECKING:
@@ -37,6 +42,7 @@ if TYPE_CHECKING:
 
 _CONVERT = "Give it one dtype on all paths, with `astype` or `np.zeros`."
 _DEEPEST = 8  # steps of arithmetic behind the bound of an extent
+_MOST_BOUNDS = 8  # of one axis. A loop that keeps finding new ones has none.
 
 
 class Reference(Slot):
@@ -87,10 +93,17 @@ class Reference(Slot):
         return array
 
 
-class Copy(Slot):
+def copy_slot(merge: Merge, name: str, arrivals: Sequence[Arrival]) -> Slot:
+    slot = _InBuffer(merge, name, arrivals)
+    # A derivative cannot follow the heap, so there the bounds of some paths have to do for all.
+    fits = slot.is_bounded or (merge.e.derivatives and all(slot.bounds))
+    return slot if fits else _OnHeap(merge, name, arrivals)
+
+
+class _Copy(Slot):
     """Memory of its own. Where Python would have shared the array, writing it is refused.
 
-    An extent that differs between paths is carried, and the memory has room for the greatest.
+    An extent that differs between paths is carried.
     """
 
     def __init__(self, merge: Merge, name: str, arrivals: Sequence[Arrival]) -> None:
@@ -128,83 +141,40 @@ class Copy(Slot):
     def _order(self) -> layouts.Order:
         e, order = self.e, layouts.stride_order(self.e, self.arrays[0])
         if all(layouts.is_contiguous(e, array.permuted(order.axes)) for array in self.arrays):
-            has_gaps = any(self.varies[axis] for axis in order.axes[1:])
-            return layouts.Order(order.axes, not has_gaps)
+            return layouts.Order(order.axes, True)
         return layouts.Order(tuple(sorted(order.axes)), False)
 
-    @cached_property
-    def memory(self) -> Array:
-        room = []
-        for extents, varies in zip(self.extents, self.varies, strict=True):
-            bounds = [self._bound(extent, _DEEPEST) for extent in extents[: None if varies else 1]]
-            if not any(bounds):
-                raise CompileError(
-                    f"{self.name} is an array whose size is found inside a branch or loop",
-                    advice="Make the array before it, and fill it in place.",
-                )
-            with self.e.at(self.merge.gap):
-                room.append(reduce(self.e.greatest, filter(None, bounds)))
-        with self.e.at(self.merge.gap):
-            memory = recipes.allocate(self.e, self.element, room, self.order)
-        memory.root.has_unknown_order = not self.order.is_known
-        return memory
-
-    def _bound(self, extent: Value, depth: int) -> Value | None:
-        """No less than `extent`, and known before the paths part."""
-        found, op = self.merge.common([extent]), extent.op
-        if found or op is None or not depth:
-            return found
-        if op.code is ops.SUB and self.e.is_nonnegative(op.operands[1]):
-            return self._bound(op.operands[0], depth - 1)
-        if op.code not in (ops.SMIN, ops.SMAX):
-            return None
-        a, b = (self._bound(operand, depth - 1) for operand in op.operands)
-        if not (a and b):
-            return (a or b) if op.code is ops.SMIN else None
-        with self.e.at(self.merge.gap):
-            return self.e.apply(op.code, a, b)
-
-    def _sized(self, extents: Sequence[Value]) -> Array:
-        memory = self.memory
-        axes = zip(extents, memory.shape, self.varies, strict=True)
-        return memory.viewed([own if varies else room for own, room, varies in axes], memory.steps)
-
-    def pack(self, value: object) -> Sequence[Value]:
-        e, memory = self.e, self.memory
+    def _as_array(self, value: object) -> Array:
+        e = self.e
         if not (isinstance(value, Array) and value.element is self.element):
             usual = f"an array of {self.element.numpy_name}"
             message = f"{self.name} is {describe(value)} here, and {usual} on another path. "
             e.require_usual_type(FALSE, message + _CONVERT.rstrip("."))
-        if not isinstance(value, Array):
-            if any(self.varies) or not (is_number(value) and value == 0):
-                raise BadType(f"{self.name} is an array on one path and a number on another")
-            zero = literal(self.element, 0)
-            value = recipes.deferred(e, self.element, memory.shape, lambda index: zero, cost=0)
-        target = self._sized(value.shape)
-        axes = zip(target.shape, memory.shape, self.varies, strict=True)
-        carried = [(extent, room) for extent, room, varies in axes if varies]
-        for extent, room in carried:
-            self._require_room(extent, room)
-        if (value.root, value.offsets, value.steps) == (memory.root, memory.offsets, memory.steps):
-            recipes.note_load(e, value.root, value.offsets)
-        else:
-            source = recipes.snapshot(e, value.viewed(target.shape, value.steps))
-            self.merge.copies.append((target, source))
-        return [*(extent for extent, _ in carried), *self._placed(value)]
+        if isinstance(value, Array):
+            return value
+        if any(self.varies) or not (is_number(value) and value == 0):
+            raise BadType(f"{self.name} is an array on one path and a number on another")
+        zero = literal(self.element, 0)
+        return recipes.deferred(e, self.element, self._fixed, lambda index: zero, cost=0)
 
-    def _require_room(self, extent: Value, room: Value) -> None:
-        if not self.e.is_nonnegative(room, extent):
-            fits = self.e.compare(ops.SLE, extent, room)
-            message = f"{self.name} is longer than a kernel can foresee before this branch or loop"
-            self.e.require(fits, "ValueError", message, ": {}, with room for {}", extent, room)
+    @cached_property
+    def _fixed(self) -> Shape:
+        """The extents that do not vary."""
+        axes = zip(self.extents, self.varies, strict=True)
+        return tuple(ZERO if varies else self.merge.common(x[:1]) or ZERO for x, varies in axes)
 
-    def _placed(self, value: Array) -> list[Value]:
-        """Where NumPy has `value` if that is in one of the originals, and else in our memory."""
+    def _shape(self, extents: Iterable[Value]) -> Shape:
+        """With these for the extents that vary."""
+        given, axes = iter(extents), zip(self._fixed, self.varies, strict=True)
+        return tuple(next(given) if varies else fixed for fixed, varies in axes)
+
+    def _placed(self, value: Array, memory: Array) -> list[Value]:
+        """Where NumPy has `value` if that is in one of the originals, and else in `memory`."""
         if not self.originals:
             return []
         e = self.e
         is_original: Value = FALSE
-        places = [layouts.placement_of(e, array) for array in (value, self.memory)]
+        places = [layouts.placement_of(e, array) for array in (value, memory)]
         is_alike = value.element is self.element or self.element.parts == 1
         homes = [storage for storage in self.originals if storage.owner and is_alike]
         for serial in sorted(storage.serial for storage in homes):
@@ -213,11 +183,10 @@ class Copy(Slot):
         theirs, ours = ([home, start, *strides] for home, start, strides in places)
         return [e.select(is_original, a, b) for a, b in zip(theirs, ours, strict=True)]
 
-    def unpack(self, values: Iterator[Value]) -> object:
-        e, root = self.e, self.memory.root
-        array = self._sized([next(values) if varies else ZERO for varies in self.varies])
+    def _unpacked(self, array: Array, values: Iterator[Value]) -> Array:
+        root = array.root
         if self.is_shared:
-            root.original = self.originals, len(e.writes)
+            root.original = self.originals, len(self.e.writes)
             root.may_be_view, root.kin = self.may_be_view, self.kin
             root.read_only = (
                 f"{self.name} is written, and is another array on only some of the paths to here\n"
@@ -236,3 +205,125 @@ class Copy(Slot):
             last = endings[0].operands[loop.results.index(value)] if endings else value
             return value if known_int(last) is None else last
         return value
+
+
+class _InBuffer(_Copy):
+    """The buffer has room for the greatest of each axis's `bounds`."""
+
+    def __init__(self, merge: Merge, name: str, arrivals: Sequence[Arrival]) -> None:
+        super().__init__(merge, name, arrivals)
+        self.is_bounded = True
+        self.bounds = [merge.bounds[name, axis] for axis in range(len(self.varies))]
+        for known, extents, varies in zip(self.bounds, self.extents, self.varies, strict=True):
+            for extent in extents[: None if varies else 1]:
+                found = self._bounds_of(extent, known, _DEEPEST)
+                self.is_bounded &= found is not None
+                known += [x for x in found or () if not any(self.e.same(x, y) for y in known)]
+        self.is_bounded &= all(0 < len(known) <= _MOST_BOUNDS for known in self.bounds)
+        if any(self.varies[axis] for axis in self.order.axes[1:]):  # it has gaps
+            self.order = layouts.Order(self.order.axes, False)
+        self.form = self.form, *(len(x) if self.is_bounded else 0 for x in self.bounds)
+
+    def _bounds_of(self, extent: Value, own: list[Value], depth: int) -> list[Value] | None:
+        """Values from before the paths part, if it is no more than one of them.
+
+        Where there is a choice they are among `own`, so that a loop's bounds settle.
+        """
+        found, op = self.merge.common([extent]), extent.op
+        if found:
+            return [found]
+        sources = self.e.bounds.get(extent) or (_greater_operands(self.e, op) if op else ())
+        each = [self._bounds_of(source, own, depth - 1) for source in sources] if depth else []
+        known = [bounds for bounds in each if bounds]
+        if op and op.code is ops.SMIN and known:
+            settled = [bounds for bounds in known if {*bounds} <= {*own}]
+            with self.e.at(self.merge.gap):
+                greatest = (reduce(self.e.greatest, bounds) for bounds in known)
+                return settled[0] if settled else [reduce(self.e.least, greatest)]
+        return [x for bounds in known for x in bounds] if known and known == each else None
+
+    @cached_property
+    def memory(self) -> Array:
+        with self.e.at(self.merge.gap):
+            axes = zip(self.bounds, self.varies, strict=True)
+            room = self._shape(reduce(self.e.greatest, x) for x, varies in axes if varies)
+            return recipes.allocate(self.e, self.element, room, self.order)
+
+    def pack(self, value: object) -> Sequence[Value]:
+        e, memory, array = self.e, self.memory, self._as_array(value)
+        carried = list(compress(array.shape, self.varies))
+        target = memory.viewed(self._shape(carried), memory.steps)
+        for extent, room in zip(carried, compress(memory.shape, self.varies), strict=True):
+            if not self.is_bounded:
+                message = (
+                    f"{self.name} grows in this branch or loop, and a derivative cannot follow"
+                )
+                e.require(e.compare(ops.SLE, extent, room), "ValueError", message)
+        if (array.root, array.offsets, array.steps) == (memory.root, memory.offsets, memory.steps):
+            recipes.note_load(e, array.root, array.offsets)
+        else:
+            source = recipes.snapshot(e, array.viewed(target.shape, array.steps))
+            self.merge.copies.append((target, source))
+        return [*carried, *self._placed(array, memory)]
+
+    def unpack(self, values: Iterator[Value]) -> object:
+        memory, carried = self.memory, list(islice(values, sum(self.varies)))
+        memory.root.has_unknown_order = not self.order.is_known
+        for extent, bounds in zip(carried, compress(self.bounds, self.varies), strict=True):
+            self.e.bounds[extent] = tuple(bounds)
+        return self._unpacked(memory.viewed(self._shape(carried), memory.steps), values)
+
+
+def _greater_operands(e: Emitter, op: Op) -> Sequence[Value]:
+    """Those of which one is no less than the result, unless all are negative."""
+    if op.code in (ops.SMIN, ops.SMAX, ops.SELECT):
+        return op.operands[-2:]
+    amount = op.operands[-1] if op.operands else ZERO
+    if op.code is ops.SUB or op.code is ops.ASHR or op.code is ops.SDIV:
+        return op.operands[:1] if e.is_nonnegative(amount) else ()
+    return op.operands[:1] if op.code is ops.ADD and (known_int(amount) or 0) < 0 else ()
+
+
+class _OnHeap(_Copy):
+    """A path fills a spare block, since it may read the slot's own, and then swaps the two.
+
+    An array that has a block already, and no other holder, brings that block and is not copied.
+    """
+
+    def __init__(self, merge: Merge, name: str, arrivals: Sequence[Arrival]) -> None:
+        super().__init__(merge, name, arrivals)
+        self.types, self.form = [PTR, *self.types], ("heap", self.form)
+        self.home, self.storage = blocks.new_block(self.e), Storage(self.e.next_serial())
+
+    def _at(self, pointer: Value, shape: Shape) -> Array:
+        extents = tuple(shape[axis] for axis in self.order.axes)
+        root = self.storage.owner = Root(self.element, extents, self.storage.serial, [self.storage])
+        root.pointer, root.block = pointer, self.home
+        root.has_unknown_order = not self.order.is_known and len(shape) > 1
+        root.strides = layouts.dense_strides(self.e, self.element, extents)
+        return whole(root).permuted(self.order.places)
+
+    def pack(self, value: object) -> Sequence[Value]:
+        e, array = self.e, self._as_array(value)
+        root, carried = array.root, list(compress(array.shape, self.varies))
+        is_alike = root.element is self.element and array.permuted(self.order.axes).is_whole
+        if root.block and is_alike and (root.block is self.home or not self.is_shared):
+            recipes.note_load(e, root, array.offsets)
+            if root.block is not self.home:
+                recipes.note_write(e, root)  # its next holder may write it, unknown to any recipe
+            block, target = root.block, self._at(root.pointer, self._shape(carried))
+        else:
+            shape = as_shape(e, tuple(map(python_int, self._shape(carried))))
+            block, size = blocks.new_block(e), e.product([*shape, i64(self.element.size)])
+            block.reserve(e, e.greatest(size, ONE), 1)
+            target = self._at(block.get(e, blocks.Word.DATA), shape)
+            with e.nest(shape) as index:
+                recipes.store(e, target, index, recipes.load(e, array, index))
+        self.merge.moves.append((block, self.home))
+        return [target.root.pointer, *carried, *self._placed(array, target)]
+
+    def unpack(self, values: Iterator[Value]) -> object:
+        pointer = next(values)
+        return self._unpacked(
+            self._at(pointer, self._shape(islice(values, sum(self.varies)))), values
+        )

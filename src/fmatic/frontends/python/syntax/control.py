@@ -190,7 +190,8 @@ class Control:
             with e.at(attempt):
                 op = begin(merge.pack(merge.before))
             (region,) = op.regions
-            head = merge.unpack(region.params[op.code is ops.FOR :])
+            with e.at(region):
+                head = merge.unpack(region.params[op.code is ops.FOR :])
             self.restore(merge.before, head, without=assigned)
             e.loop_depth += 1
             ending = ops.YIELD if op.code is ops.FOR else ops.JUMP

@@ -9,11 +9,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import permutations
 
+from fmatic.frontends.python.python_builtins import progression
 from fmatic.frontends.python.refusals import BadType, Widens
-from fmatic.frontends.python.syntax.array_slots import Copy, Reference
+from fmatic.frontends.python.syntax.array_slots import Reference, copy_slot
 from fmatic.frontends.python.syntax.flow import RESULT
 from fmatic.frontends.python.syntax.slots import Arrival, Slot
-from fmatic.frontends.python.values import recipes
+from fmatic.frontends.python.values import blocks, recipes
 from fmatic.frontends.python.values.either import Layout
 from fmatic.frontends.python.values.emitter import Emitter, defined_in, is_total
 from fmatic.frontends.python.values.kinds import (
@@ -35,7 +36,7 @@ from fmatic.frontends.python.values.scalars import (
     promoted,
 )
 from fmatic.ir.core import FALSE, TRUE, Constant, Region, Value, constant
-from fmatic.ir.types import BOOL, Type
+from fmatic.ir.types import BOOL, I64, Type
 
 Variables = dict[str, object]
 UNBOUND = object()
@@ -79,6 +80,31 @@ class _Group(Slot):
         return regrouped(self.kind, [slot.unpack(values) for slot in self.slots])
 
 
+class _Range(Slot):
+    """Its count, start and step, where they differ between paths."""
+
+    def __init__(self, merge: Merge, ranges: Sequence[Counted]) -> None:
+        self.e = merge.e
+        self.fixed = [merge.common(column) for column in zip(*map(_terms, ranges), strict=True)]
+        self.types = [I64 for term in self.fixed if term is None]
+        self.form = "range", *(term is None for term in self.fixed)
+
+    def pack(self, value: object) -> Sequence[Value]:
+        return [x for x, fixed in zip(_terms(value), self.fixed, strict=True) if fixed is None]
+
+    def unpack(self, values: Iterator[Value]) -> object:
+        count, start, step = (term or next(values) for term in self.fixed)
+        return progression(self.e, count, start, step)
+
+
+def _terms(value: object) -> Sequence[Value]:
+    return (
+        (value.count, *value.progression)
+        if isinstance(value, Counted) and value.progression
+        else ()
+    )
+
+
 class _Optional(Slot):
     """With a flag that says whether the variable has been assigned."""
 
@@ -116,6 +142,8 @@ class Merge:
         self.own: dict[str, set[Value]] = defaultdict(set)  # what each number has been unpacked to
         self.apart: list[tuple[str, str]] = []  # variables that overlap on no path
         self.copies: list[tuple[Array, Array]] = []
+        self.moves: list[tuple[blocks.Block, blocks.Block]] = []
+        self.bounds: dict[tuple[str, int], list[Value]] = defaultdict(list)  # of arrays' axes
 
     @property
     def types(self) -> list[Type]:
@@ -153,6 +181,8 @@ class Merge:
             reason, target.root.read_only = target.root.read_only, ""
             recipes.assign(self.e, target, source)
             target.root.read_only = reason
+        moves, self.moves = self.moves, []
+        blocks.move(self.e, moves)
         return values
 
     def unpack(self, values: Sequence[Value]) -> Variables:
@@ -180,6 +210,8 @@ class Merge:
             return _Optional(self._slot(name, bound, UNBOUND))
         if all(map(_is_numeric, values)):
             return _Number(self, name, values, before)
+        if all(map(_terms, values)):
+            return _Range(self, [x for x in values if isinstance(x, Counted)])
         groups = [x for x in values if is_sequence(x) and type(x) is type(first)]
         if len(groups) == len(values) and len(set(map(len, groups))) == 1:
             return self._group(name, groups, arrivals, before)
@@ -187,13 +219,13 @@ class Merge:
         if len(arrays) == len(values) and len({array.rank for array in arrays}) == 1:
             if all(self.outlives(x.root) and x.element is arrays[0].element for x in arrays):
                 return Reference(self, arrays)
-            return Copy(self, name, arrivals)
+            return copy_slot(self, name, arrivals)
         zeros = [x for x in values if is_number(x) and x == 0]
         is_sum = len(arrays) + len(zeros) == len(values) and (is_number(first) or not self.is_loop)
         if is_sum and len({array.rank for array in arrays}) == 1:
             if self.is_loop:
                 raise Widens(f"{name} changes from a number to an array in this loop")
-            return Copy(self, name, [a for a in arrivals if isinstance(a.value, Array)])
+            return copy_slot(self, name, [a for a in arrivals if isinstance(a.value, Array)])
         other = next((x for x in values if describe(x) != describe(first)), values[-1])
         raise BadType(
             f"{name} is {describe(first)} on one path and {describe(other)} on another",

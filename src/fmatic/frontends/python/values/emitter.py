@@ -74,6 +74,8 @@ class Emitter(Builder):
         self.guards = Guards()
         self.serial = 0
         self.steps = 0
+        self.entry = self.gap()  # the top of the function
+        self.bounds: dict[Value, Sequence[Value]] = {}  # extents, each no more than one of these
 
     def _given(self, value: Value) -> Interval | None:
         if value in self.indices:

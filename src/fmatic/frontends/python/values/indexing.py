@@ -325,6 +325,7 @@ def nonzero(e: Emitter, a: object) -> tuple[Array, ...]:
         return e.add(count, convert(e, is_set, Element.i64).value)
 
     count = scan([], ZERO)
+    e.bounds[count] = lists[0].shape
     for positions in lists:  # NumPy's are the columns of one matrix
         positions.root.has_unknown_order = source.rank > 1
     return tuple(positions.viewed([count], positions.steps) for positions in lists)

@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
+from fmatic.frontends.python.values.blocks import Block
 from fmatic.ir.core import Flags, Op, Region, Value, i64, known_int
 from fmatic.ir.errors import Location
 from fmatic.ir.known import Known
@@ -82,9 +83,9 @@ class Root:
     """A whole array, in memory at `pointer` or else still a `recipe`."""
 
     __slots__ = (
-        "accesses", "apart", "element", "has_unknown_order", "is_dense", "is_read", "kin", "known",
-        "may_be_view", "original", "pointer", "prefix", "read_only", "recipe", "serial", "shape",
-        "storage", "strides",
+        "accesses", "apart", "block", "element", "has_unknown_order", "is_dense", "is_read", "kin",
+        "known", "may_be_view", "original", "pointer", "prefix", "read_only", "recipe", "serial",
+        "shape", "storage", "strides",
     )  # fmt: skip
 
     pointer: Value
@@ -103,6 +104,7 @@ class Root:
         self.is_dense = True  # in C order, with no gaps
         self.has_unknown_order = False  # NumPy may lay it out in another way
         self.recipe: Recipe | None = None
+        self.block: Block | None = None  # that has its memory, if one has
         self.prefix: Sequence[tuple[Value, Value]] = ()  # the terms that reach a stack's item
         self.accesses: list[Op] = []  # every `element` of it
         self.is_read = False
@@ -183,7 +185,7 @@ def whole(root: Root) -> Array:
 class Counted:
     """What `range`, `zip` and their like give: `count` items, or none if that is negative."""
 
-    __slots__ = ("count", "item", "sources")
+    __slots__ = ("count", "item", "progression", "sources")
 
     def __init__(
         self, count: Value, item: Callable[[Value], object], sources: Sequence[object] = ()
@@ -191,6 +193,7 @@ class Counted:
         self.count = count
         self.item = item
         self.sources = sources  # what the items are read from
+        self.progression: tuple[Value, Value] | None = None  # a range's start and step
 
 
 class MaybeBound:
