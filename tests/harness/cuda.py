@@ -51,7 +51,9 @@ class Driver:
         self.contexts, self.launches, self.modules, self.waits = [], [], [], []
         self.allocations = [[] for _ in capabilities]
         self.copies = []  # to the host, which arrive when their stream is waited for
-        self.count_traffic = False
+        self.count_traffic = self.is_capturing = False
+        self.milliseconds = lambda function, blocks: 1.0  # that a launch takes
+        self.events, self._now = {}, 0.0
         self._handles = []
 
     def allocate(self, device, size):
@@ -137,14 +139,51 @@ class Driver:
         data = map(ctypes.string_at, pointers, function.sizes)
         module.launch(name, x, [int.from_bytes(each, "little") for each in data], self._live())
         self.launches.append((device, stream, name))
+        self._now += self.milliseconds(function, x)
 
     def cuMemsetD32Async(self, dstDevice, ui, N, hStream):
         assert any(a.ctypes.data == dstDevice and a.size >= 4 * N for a in self._live())
         (ctypes.c_uint32 * N).from_address(dstDevice)[:] = [ui] * N
         return (_OK,)
 
+    def _holds(self, address, size):
+        return any(0 <= address - a.ctypes.data <= a.size - size for a in self._live())
+
+    def cuMemcpyDtoDAsync(self, dstDevice, srcDevice, ByteCount, hStream):
+        assert not ByteCount or all(self._holds(x, ByteCount) for x in (dstDevice, srcDevice))
+        ctypes.memmove(dstDevice, srcDevice, ByteCount)
+        return (_OK,)
+
+    def cuDeviceGetName(self, length, dev):
+        return _OK, b"Simulated".ljust(length, b"\0")
+
+    def cuStreamIsCapturing(self, hStream):
+        assert self.contexts
+        return _OK, int(self.is_capturing)
+
+    def cuEventCreate(self, Flags):
+        assert self.contexts and not Flags and not self.is_capturing
+        self.events[event := object()] = None
+        return _OK, event
+
+    def cuEventRecord(self, hEvent, hStream):
+        self.events[hEvent] = self._now
+        return (_OK,)
+
+    def cuEventSynchronize(self, hEvent):
+        self._awaited = hEvent
+        return (_OK,)
+
+    def cuEventElapsedTime(self, hStart, hEnd):
+        assert self._awaited is hEnd
+        return _OK, self.events[hEnd] - self.events[hStart]
+
+    def cuEventDestroy(self, hEvent):
+        del self.events[hEvent]
+        return (_OK,)
+
     def cuMemcpyDtoHAsync(self, dstHost, srcDevice, ByteCount, hStream):
-        assert hStream == self.launches[-1][1]
+        assert hStream == self.launches[-1][1] and self._holds(srcDevice, ByteCount)
         self.copies.append((dstHost, ctypes.string_at(srcDevice, ByteCount), ByteCount))
         return (_OK,)
 

@@ -11,6 +11,7 @@ import pytest
 import fmatic as fm
 from fmatic.api.call import gpu
 from fmatic.ir.signature import Element
+from fmatic.runtime.gpu import compiling
 from fmatic.runtime.gpu.libraries import Torch
 from tests.harness import cuda
 from tests.harness.dispatching import in_new_process
@@ -259,3 +260,17 @@ def test_a_drop_in_explains_a_call_on_a_gpu(xp, driver):
     large = xp.put(np.ones((100, 100)))
     assert f"hands this call to {xp.__name__}" in str(fm.matmul.explain(large, large))
     assert not driver.launches
+
+
+def test_code_comes_from_the_cache_with_its_sizes_guards_and_errors(xp, monkeypatch, tmp_path):
+    def gather(x, index):
+        return x.sum(axis=1)[index]
+
+    monkeypatch.setenv("FMATIC_CACHE_DIR", str(tmp_path))
+    x, index = sample(100, 300), np.arange(200) % 100
+    fm.kernel(gather)(xp.put(x), xp.put(index))
+    monkeypatch.setattr(compiling, "compile_exported", None)
+    assert np.allclose(fm.kernel(gather)(xp.put(x), xp.put(index)).host, gather(x, index))
+    with pytest.raises(IndexError) as caught:
+        fm.kernel(gather)(xp.put(x), xp.put(index + 1))
+    assert "x.sum(axis=1)[index]" in caught.value.__notes__[0]

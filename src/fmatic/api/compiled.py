@@ -117,7 +117,10 @@ class Compiled(Function):
 
         Once there is code for calls that are long enough for threads, its steps follow.
         """
-        return self._require_runnable().schedule() if self._is_runnable else self.code.schedule
+        if self._is_runnable:
+            return self._require_runnable().schedule()
+        tuned = self._settled().options.schedule if self.options.tune else ""
+        return str(tuned) or self.code.schedule
 
     def _tune(self, call: Call | None) -> None:
         """Ahead of any call, if tuning is on: on this one's arguments, or on some made up."""
@@ -128,7 +131,10 @@ class Compiled(Function):
     def _settled(self) -> Settled:
         if self._is_runnable:
             return self._require_runnable().settled()
-        untimed = "not tuned: only code for this machine's CPU is timed"
+        if (loaded := self._routine.loaded) and loaded.findings:
+            settled: Settled = loaded.settled()
+            return settled
+        untimed = "not tuned: only code that has run is timed"
         return Settled(self.options, [untimed] if self.options.tune else [])
 
     @locked_property

@@ -107,6 +107,7 @@ class Launch(NamedTuple):
     lingers: bool  # a block has work to do once, and so should take several turns
     need: Function  # gives a `Need`, from the function's parameters; it reads only the integers
     scratch: frozenset[int]  # the numbers of the scratch arrays that it uses
+    nest: str  # its name in a schedule, if it has steps
 
 
 class Kernel(NamedTuple):

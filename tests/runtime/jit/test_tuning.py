@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fmatic as fm
-from fmatic.runtime.jit import tuning
+from fmatic.runtime.jit import search, tuning
 from tests.harness.passes import with_options
 from tests.harness.running import X86_TARGETS
 
@@ -12,15 +12,15 @@ from tests.harness.running import X86_TARGETS
 @pytest.fixture(autouse=True)
 def brief(monkeypatch):
     """Few candidates, of which the last seems the fastest: so the result is not up to a clock."""
-    monkeypatch.setattr(tuning, "_CANDIDATES", 3)
-    monkeypatch.setattr(tuning, "_BUDGET", 600.0)
-    monkeypatch.setattr(tuning, "_LONGEST_CALL", 600.0)
+    monkeypatch.setattr(search, "_CANDIDATES", 3)
+    monkeypatch.setattr(search, "_BUDGET", 600.0)
+    monkeypatch.setattr(search, "_LONGEST_CALL", 600.0)
 
     def race(bench, variants, deadline):
         assert all(bench.time(variant) < np.inf for variant in variants)
         return [1 / place for place in range(1, len(variants) + 1)]
 
-    monkeypatch.setattr(tuning._Bench, "race", race)
+    monkeypatch.setattr(search.Bench, "race", race)
 
 
 def randoms(*shapes):
@@ -84,7 +84,7 @@ def test_a_call_that_fails_is_not_tuned_on():
 
 
 def test_a_long_call_is_made_once(monkeypatch):
-    monkeypatch.setattr(tuning, "_LONGEST_CALL", 0.0)
+    monkeypatch.setattr(search, "_LONGEST_CALL", 0.0)
     monkeypatch.setattr(tuning._Bench, "time", None)
     tuned = fm.compile(fm.kernel(relax), "f64[n]", "i64[n]", tune=True)
     tuned(np.arange(200.0), np.zeros(200, int))
@@ -95,7 +95,7 @@ def test_the_cache_keeps_the_winner(tmp_path, monkeypatch):
     monkeypatch.setenv("FMATIC_CACHE_DIR", str(tmp_path))
     arrays = randoms((50, 6, 6), (50, 6, 6))
     first = fm.compile("nij,njk->nik", *arrays, tune=True)
-    monkeypatch.setattr(tuning, "_Search", None)
+    monkeypatch.setattr(search, "_Search", None)
     again = fm.compile("nij,njk->nik", *arrays, tune=True)
     assert again.schedule == first.schedule != fm.compile("nij,njk->nik", *arrays).schedule
 
@@ -118,6 +118,6 @@ def test_what_cannot_be_tuned_is_refused():
         fm.compile("i,i->", "f64[9]", "f64[9]", tune=True, target=foreign)
 
 
-def test_code_for_a_gpu_says_that_it_is_not_tuned():
+def test_code_for_a_gpu_is_not_tuned_before_a_call():
     made = fm.compile("ni,ni->n", "f64[n,9]", "f64[n,9]", tune=True, target="sm_90")
     assert "not tuned" in str(made.explain())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from math import prod
 
 from fmatic.analysis.dependence import Dependences, is_buffer
@@ -17,6 +18,7 @@ from fmatic.ir.errors import CompileError
 from fmatic.ir.signature import Derived, Size, product
 from fmatic.ir.types import I32, PTR
 from fmatic.machine.gpu import DevicePlan, Kernel, Launch
+from fmatic.plan.gpu.candidates import candidates
 from fmatic.plan.gpu.checks import SHARED_WORD, Checks
 from fmatic.plan.gpu.groups import BLOCK, Group, form_groups
 from fmatic.plan.gpu.lanes import LaneWriter
@@ -125,7 +127,7 @@ class _Planner:
 
     def kernel(self, step: Step, earlier: int) -> Kernel:
         """That many sites belong to the kernels that may have run before it."""
-        source, plan = self.function, self._plan(step)
+        source, (plan, nest) = self.function, self._plan(step)
         grid = Grid(Value(I32), Value(I32), Value(I32), plan.threads)
         given = [*source.params, *self.scratch]
         body = Region(value.type for value in given)
@@ -156,6 +158,7 @@ class _Planner:
             isinstance(plan, Tiling),
             need_of(step, source),
             scratch,
+            nest,
         )
         resident = plan.resident if isinstance(plan, Tiling) else None
         return Kernel(replace(source, body=body, noalias=noalias), launch, writer.shared, resident)
@@ -177,18 +180,19 @@ class _Planner:
             else:
                 yield from self._lone_sums(x for region in op.regions for x in region.ops)
 
-    def _plan(self, step: Step) -> Plan:
+    def _plan(self, step: Step) -> tuple[Plan, str]:
+        """With the name of its nest, if it has one."""
         group = self._group(step)
         scheduler, loops = (
             Scheduler(step, group, self.analysis),
             step.band or (group and group.spread),
         )
         if not loops or any(loop.attr.cold for loop in step.band[:1]):
-            return scheduler.propose()
+            return scheduler.usual, ""
         name = self.script.next_nest()
         with self.script.blaming(name):
-            given = self.script.given(name)
-            plan = scheduler.propose() if given is None else scheduler.replay(given)
+            given = self.script.given(name, partial(candidates, scheduler), scheduler.is_legal)
+            plan = scheduler.usual if given is None else scheduler.replay(given)
         self.script.record(name, scheduler.steps(plan), ", ".join(sorted(map(loop_word, loops))))
         if isinstance(plan, Tiling):
             _explain_tiles(plan)
@@ -196,7 +200,7 @@ class _Planner:
             _explain_panels(plan)
         else:
             _explain_points(plan)
-        return plan
+        return plan, name
 
     def _skip_after_failure(self, builder: Builder, earlier: int) -> None:
         """Each kernel has sites of its own, so all of its threads decide alike."""

@@ -17,6 +17,7 @@ bind i, k, j to=tensor_cores     or with warps that take tiles of a product
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from math import prod
 from typing import TypeVar
 
@@ -61,7 +62,8 @@ class Scheduler:
         self.roots = {footprint.root: None for footprint in analysis.footprints(inside)}
         self.arrays = array_names(self.roots, analysis.function)
 
-    def propose(self) -> Plan:
+    @cached_property
+    def usual(self) -> Plan:
         band, analysis, group = self.work.band, self.analysis, self.fixed
         if group is None and not band[0].attr.cold:
             if items.is_large(band) and items.works_in_place(band, analysis):
@@ -125,10 +127,17 @@ class Scheduler:
                 yield from map(Split, self._words(share.product.loops), share.product.tile)
                 yield Bind(self._words(share.product.loops), "tensor_cores")
 
+    def is_legal(self, steps: Steps) -> bool:
+        try:
+            self.replay(steps)
+        except IllegalStepError:
+            return False
+        return True
+
     def replay(self, steps: Steps) -> Plan:
         """Builds the plan that has the numbers of these steps, and then holds it to all of them."""
-        if steps == self.steps(usual := self.propose()):
-            return usual
+        if steps == self.steps(self.usual):
+            return self.usual
         binds = {step.to: step for step in _only(Bind, steps)}
         for bind in (binds[to] for to in ("blocks", "threads") if to in binds):
             is_legal = 0 < bind.count <= MOST_THREADS and not bind.count % WARP
@@ -167,7 +176,7 @@ class Scheduler:
         band, group, bind = self.work.band, self.fixed, binds.get("threads")
         require(bool(bind) == bool(band), None, "bind its loops to `threads` or to `blocks`")
         if group is None:
-            is_free = not isinstance(usual := self.propose(), Tiling) or not usual.fixes_bits
+            is_free = not isinstance(self.usual, Tiling) or not self.usual.fixes_bits
             require(is_free, bind, "its 16-bit products must stay on the tensor cores")
         if group is None and "lanes" in binds:
             lanes = binds["lanes"].count

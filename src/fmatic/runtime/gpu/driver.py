@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from ctypes import c_uint, c_void_p
 from functools import cache, cached_property
 from typing import Any
 
 from fmatic import late, targets
-from fmatic.machine.gpu import DeviceCode
 from fmatic.machine.target import Target
 
 _OLDEST_DRIVER = 11080  # CUDA 11.8
+_LONGEST_NAME = 256
 _LEGACY_STREAM = 1  # which 0 means too, unless a setting of the bindings says otherwise
 # Unlike an allocation, a module may be loaded while a graph is being captured.
 _ZERO = b".version 7.8\n.target sm_80\n.address_size 64\n.visible .global .b32 zero;\n\0"
@@ -97,6 +98,10 @@ class Device:
             answer = self._cuda.cuModuleGetGlobal(module, b"zero")
         return int(_checked("cuModuleGetGlobal", answer[:2]))
 
+    @cached_property
+    def name(self) -> bytes:
+        return bytes(self._call("cuDeviceGetName", _LONGEST_NAME, self._handle)).split(b"\0")[0]
+
     def _call(self, function: str, *arguments: object) -> Any:
         return _checked(function, getattr(self._cuda, function)(*arguments))
 
@@ -110,16 +115,15 @@ class Device:
     def __exit__(self, *_: object) -> None:
         self._cuda.cuCtxPopCurrent()
 
-    def kernels(self, code: DeviceCode) -> list[Any]:
+    def kernels(self, image: bytes, names: Sequence[str]) -> list[Any]:
         """A module is never unloaded, since a stream or a captured graph may still hold it."""
-        if code.image not in self._modules:
+        if image not in self._modules:
             with self:
-                module = self._call("cuModuleLoadData", code.image + b"\0")
-                self._modules[code.image] = [
-                    self._call("cuModuleGetFunction", module, launch.name.encode())
-                    for launch in code.launches
+                module = self._call("cuModuleLoadData", image + b"\0")
+                self._modules[image] = [
+                    self._call("cuModuleGetFunction", module, name.encode()) for name in names
                 ]
-        return self._modules[code.image]
+        return self._modules[image]
 
     def launcher(
         self, launches: Sequence[tuple[Any, int, int]], params: int
@@ -156,19 +160,41 @@ class Device:
         with self:
             self._call("cuMemsetD32Async", address, 0, 1, stream or _LEGACY_STREAM)
 
+    def copy(self, target: int, source: int, size: int, stream: int) -> None:
+        with self:
+            self._call("cuMemcpyDtoDAsync", target, source, size, stream or _LEGACY_STREAM)
+
+    def is_capturing(self, stream: int) -> bool:
+        """Whether its work goes into a graph, and does not run."""
+        with self:
+            return bool(self._call("cuStreamIsCapturing", stream or _LEGACY_STREAM))
+
+    def seconds(self, queue: Callable[[int], None], stream: int) -> float:
+        """That the GPU takes for what `queue` gives the stream."""
+        with self, ExitStack() as events:
+            start, end = pair = [self._call("cuEventCreate", 0) for _ in range(2)]
+            for event in pair:
+                events.callback(self._cuda.cuEventDestroy, event)
+            self._call("cuEventRecord", start, stream or _LEGACY_STREAM)
+            queue(stream)
+            self._call("cuEventRecord", end, stream or _LEGACY_STREAM)
+            self._call("cuEventSynchronize", end)
+            return float(self._call("cuEventElapsedTime", start, end)) / 1000
+
     def wait(self, stream: int) -> None:
         with self:
             self._call("cuStreamSynchronize", stream or _LEGACY_STREAM)
 
     def read_word(self, address: int, stream: int) -> int:
-        """Waits for all that the stream has been given."""
-        word, stream = ctypes.c_int32(), stream or _LEGACY_STREAM
-        with self:
-            self._call(
-                "cuMemcpyDtoHAsync", ctypes.addressof(word), address, ctypes.sizeof(word), stream
-            )
-            self._call("cuStreamSynchronize", stream)
+        word = ctypes.c_int32()
+        self.read(ctypes.addressof(word), address, ctypes.sizeof(word), stream)
         return word.value
+
+    def read(self, target: int, source: int, size: int, stream: int) -> None:
+        """Copies to the host, after all that the stream has been given."""
+        with self:
+            self._call("cuMemcpyDtoHAsync", target, source, size, stream or _LEGACY_STREAM)
+            self._call("cuStreamSynchronize", stream or _LEGACY_STREAM)
 
 
 @cache

@@ -5,27 +5,38 @@ from __future__ import annotations
 import ctypes
 import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
-from itertools import permutations
-from typing import Any, Literal
+from dataclasses import replace
+from functools import partial
+from itertools import compress, permutations
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from fmatic.ir.parameters import returned_type
 from fmatic.ir.signature import Argument, ArrayType, Element, Program, evaluate
-from fmatic.machine.gpu import MOST_BLOCKS, WORD, DeviceCode, Need
+from fmatic.late import Late
+from fmatic.machine.gpu import MOST_BLOCKS, WORD, Need
 from fmatic.machine.gpu_needs import need_for
 from fmatic.machine.target import Target
 from fmatic.pipeline.options import Options
+from fmatic.pipeline.settled import Settled
 from fmatic.runtime.arrays import Array, device_library, supported_element
 from fmatic.runtime.entry.sources import Call, Held, Source
 from fmatic.runtime.failures import Errors, raise_failure
+from fmatic.runtime.gpu.compiling import Loadable, loadable
 from fmatic.runtime.gpu.device_call import DeviceCall, Server, on_host
 from fmatic.runtime.gpu.driver import device
 from fmatic.runtime.gpu.libraries import Placement, bytes_of
 from fmatic.runtime.jit.binding import bind_sizes, scalar_bytes
-from fmatic.runtime.jit.compiling import compile_exported
 from fmatic.runtime.jit.frame import Frame
 from fmatic.runtime.jit.specialisation import DEFAULT, Returns, answer_from, settled
+
+if TYPE_CHECKING:
+    from fmatic.plan.schedule.script import Chooser
+    from fmatic.runtime.gpu import tuning
+    from fmatic.runtime.jit.search import Finding
+else:
+    tuning = Late("fmatic.runtime.gpu.tuning")
 
 _LARGEST_GRID = 2**31 - 1
 
@@ -42,16 +53,32 @@ class DeviceProgram:
         finish: Callable[[Any], object] | None = None,
         errors: Errors | None = None,
     ) -> None:
-        code = compile_exported(program.module, target, options)
-        assert isinstance(code, DeviceCode)
-        self.code = code
+        self.program = program
         self.target = target
+        self.options, self.tunes = replace(options, tune=False), options.tune
+        self.findings: dict[tuple[str, ...], Finding] = {}  # by the nests that a call launches
+        self._codes: dict[str, Loadable] = {}
+        self.code = self.compiled(options.schedule)
         self.signature = program.signature
         self.values = Frame(program.signature).values
         self.assumes_apart = bool(program.module.functions[program.signature.name].noalias)
         self.returns = settled(returns, program.signature)
         self.finish = finish
         self.errors = errors or {}
+
+    def compiled(self, schedule: str | Chooser) -> Loadable:
+        make = partial(loadable, self.program.module, self.target)
+        if not isinstance(schedule, str):
+            return make(replace(self.options, schedule=schedule))
+        if schedule not in self._codes:
+            self._codes[schedule] = make(replace(self.options, schedule=schedule))
+        return self._codes[schedule]
+
+    def settled(self) -> Settled:
+        """With the schedule that won last, since other sizes may launch other nests."""
+        findings = [*self.findings.values()]
+        schedules = [self.options.schedule, *(x.schedule for x in findings if x.schedule)]
+        return Settled(replace(self.options, schedule=schedules[-1]), [x.words for x in findings])
 
 
 class Overlapping(Exception):
@@ -100,16 +127,18 @@ class Launcher:
         self._given = [(n, slots[n], placements[n].element.part.size) for n in given]
         self._held = [(n, slots[n]) for n in held]
         self._scalars = [(n, slots[n]) for n in range(count) if n not in (*given, *held)]
-        self._written = [n for n in given if program.values[n].written]
+        self.written = [n for n in given if program.values[n].written]
         self._pairs = [
             (a, b, slots[a], slots[b], *placements[a].bounds, *placements[b].bounds)
             for a, b in permutations(given, 2)
-            if a in self._written and program.assumes_apart and values[a].size and values[b].size
+            if a in self.written and program.assumes_apart and values[a].size and values[b].size
         ]
         self.may_overlap = bool(self._pairs)
-        self._values = _picker(self.sources, len(made) - len(self._results))
-        self._stream = self.library.stream(call.device)
+        self.values = _picker(self.sources, len(made) - len(self._results))
+        self.stream = self.library.stream(call.device)
         self._lock = threading.Lock()  # over the words, until the driver has copied them
+        code = tuning.tuned(self, call) if program.tunes else program.code
+        self._queue, self._sites = self.queue_of(code), code.sites
 
     def _arrays(self, call: DeviceCall) -> tuple[list[int], list[int]]:
         """Which values the call passes as arrays, and which are the function's own."""
@@ -142,22 +171,16 @@ class Launcher:
 
     def _prepare_launches(self, words: Sequence[int], first: int) -> list[tuple[int, Placement]]:
         """Gives the slot and size of each spare array that they need. Slots start at `first`."""
-        code, known = self.program.code, {str(number): word for number, word in enumerate(words)}
-        most, launches, spares = MOST_BLOCKS * self.device.multiprocessors, [], dict[int, int]()
-        needs = [need_for(launch, words) for launch in code.launches]
-        for kernel, launch, need in zip(
-            self.device.kernels(code), code.launches, needs, strict=True
-        ):
-            if need is not Need.NOTHING:
-                blocks = most if launch.blocks is None else evaluate(launch.blocks, known)
-                limit = most if launch.lingers else _LARGEST_GRID
-                launches.append((kernel, min(max(blocks, 1), limit), launch.threads))
-                spares |= {first + n: evaluate(code.scratch[n], known) for n in launch.scratch}
-        total = first + len(code.scratch) + bool(code.sites)
+        code, self._known = self.program.code, {str(n): word for n, word in enumerate(words)}
+        self._needs = needs = [need_for(launch, words) for launch in code.launches]
+        launches = list(compress(code.launches, needs))
+        self.nests = tuple(launch.nest for launch in launches if launch.nest)
+        used = sorted({n for launch in launches for n in launch.scratch})
+        spares = {first + n: evaluate(code.scratch[n], self._known) for n in used}
+        total = first + len(code.scratch) + 1  # a kernel that takes no status ignores the last
         block = (ctypes.c_uint64 * total)(*words)
         self._words, start = memoryview(block).cast("B").cast("Q"), ctypes.addressof(block)
         self._pointers = (ctypes.c_void_p * total)(*range(start, start + 8 * total, 8))
-        self._queue = self.device.launcher(launches, ctypes.addressof(self._pointers))
         self._may_fail = Need.LAUNCH_AND_WAIT in needs
         if self._may_fail:
             spares[total - 1] = WORD
@@ -165,9 +188,19 @@ class Launcher:
             self._words[-1] = self.device.zero
         return [(slot, bytes_of(max(size, 1))) for slot, size in spares.items()]
 
+    def queue_of(self, code: Loadable) -> Callable[[int], None]:
+        """What launches it on a stream. Every schedule of a program has the same needs."""
+        most, launches = MOST_BLOCKS * self.device.multiprocessors, []
+        kernels = self.device.kernels(code.image, [launch.name for launch in code.launches])
+        for kernel, launch in compress(zip(kernels, code.launches, strict=True), self._needs):
+            blocks = most if launch.blocks is None else evaluate(launch.blocks, self._known)
+            limit = most if launch.lingers else _LARGEST_GRID
+            launches.append((kernel, min(max(blocks, 1), limit), launch.threads))
+        return self.device.launcher(launches, ctypes.addressof(self._pointers))
+
     def server(self) -> Server:
         """`serve`, or the little that is left of it where arrays go in and a new one comes out."""
-        is_plain = not (self._held or self._scalars or self._written or self._may_fail)
+        is_plain = not (self._held or self._scalars or self.written or self._may_fail)
         program, made, count = self.program, self._made, len(self._given)
         first = self.sources[0] if count else None
         if not is_plain or self.library.finished or program.finish or program.returns != count:
@@ -180,7 +213,7 @@ class Launcher:
             return self.serve
         given = [(first + n, slot, size - 1) for n, slot, size in self._given]
         ((_, last, allocate),), words, address = made, self._words, self.library.address
-        lock, queue, stream = self._lock, self._queue, self._stream
+        lock, queue, stream = self._lock, self._queue, self.stream
 
         def serve(args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
             result = allocate()
@@ -196,29 +229,40 @@ class Launcher:
         return serve
 
     def serve(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
-        values, words, address = self._values(args, kwargs), self._words, self.library.address
-        stream = self._stream()
+        values, stream = self.values(args, kwargs), self.stream()
         with self._lock:
-            for n, slot, size in self._given:
-                words[slot] = start = address(values[n])
-                if start % size or not start:
-                    self._refuse(n, values[n], start)
-            if self._written:
-                self._before_writes(values)
-            for n, slot, allocate in self._made:
-                values[n] = array = allocate()
-                words[slot] = address(array)
-            for n, slot in self._held:
-                values[n], words[slot] = self._uploaded(values[n])
-            for n, first in self._scalars:
-                for slot, word in enumerate(_words(self.program.values[n], values[n]), first):
-                    words[slot] = word % 2**64
-            if self._may_fail:
-                self.device.clear_word(words[-1], stream)
+            self.fill(values)
+            self.clear_status(stream)
             self._queue(stream)
         if self._may_fail or self.library.finished:
             self._wait(values, stream)
         return answer_from(values, self.program.returns, self.program.finish)
+
+    def fill(self, values: list[Any]) -> None:
+        """Sets the kernels' parameters, and puts the arrays that it makes among `values`."""
+        words, address = self._words, self.library.address
+        for n, slot, size in self._given:
+            words[slot] = start = address(values[n])
+            if start % size or not start:
+                self._refuse(n, values[n], start)
+        if self.written:
+            self._before_writes(values)
+        for n, slot, allocate in self._made:
+            values[n] = array = allocate()
+            words[slot] = address(array)
+        for n, slot in self._held:
+            values[n], words[slot] = self._uploaded(values[n])
+        for n, first in self._scalars:
+            for slot, word in enumerate(_words(self.program.values[n], values[n]), first):
+                words[slot] = word % 2**64
+
+    def clear_status(self, stream: int) -> None:
+        if self._may_fail:
+            self.device.clear_word(self._words[-1], stream)
+
+    def status(self, values: Sequence[object], stream: int) -> int:
+        """Waits for the stream, if a check can fail."""
+        return self._may_fail and self.device.read_word(self.library.address(values[-1]), stream)
 
     def _refuse(self, number: int, array: Any, address: int) -> None:
         """A launch on such an address would ruin the whole context. An empty array's is null."""
@@ -228,7 +272,7 @@ class Launcher:
             raise obstacle
 
     def _before_writes(self, values: Sequence[object]) -> None:
-        for n in self._written:
+        for n in self.written:
             self.library.note_write(values[n])
         words = self._words
         pairs = [
@@ -241,8 +285,7 @@ class Launcher:
 
     def _wait(self, values: list[Any], stream: int) -> None:
         if self._may_fail:
-            status = self.device.read_word(self.library.address(values[-1]), stream)
-            raise_failure(self.program.code.sites, self.program.errors, status)
+            raise_failure(self._sites, self.program.errors, self.status(values, stream))
         if finished := self.library.finished:
             self.device.wait(stream)
             for n, placement in self._results.items():

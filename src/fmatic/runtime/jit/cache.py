@@ -10,10 +10,11 @@ from __future__ import annotations
 import marshal
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import astuple, fields
 from importlib.util import source_hash
+from typing import Any
 
 import numpy as np
 
@@ -108,8 +109,12 @@ def _encoded(code: MachineCode) -> bytes:
 
 def _decoded(contents: bytes, assembly: Callable[[], str]) -> MachineCode:
     image, entries, imports, rows, largest_frame = marshal.loads(contents)
-    sites = tuple(Site(error, text, at and Location(*at), more) for error, text, at, more in rows)
-    return MachineCode(image, entries, imports, sites, assembly, largest_frame)
+    return MachineCode(image, entries, imports, sites_from(rows), assembly, largest_frame)
+
+
+def sites_from(rows: Iterable[tuple[Any, ...]]) -> tuple[Site, ...]:
+    """The reverse of `astuple`."""
+    return tuple(Site(error, text, at and Location(*at), more) for error, text, at, more in rows)
 
 
 def _read(path: str, key: bytes) -> bytes | None:

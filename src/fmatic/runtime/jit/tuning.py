@@ -1,20 +1,15 @@
-"""Autotuning: times the schedules that the model likes best, and keeps the fastest.
-
-The nests are taken one at a time, the costliest first, each with the best steps found so far for
-the others. The planner offers only steps that keep every rounding, so no result changes.
-"""
+"""Autotuning on a CPU: when a program is timed, and on which arguments. `search.py` chooses."""
 
 from __future__ import annotations
 
 import ctypes
-import marshal
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import combinations
 from math import inf
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -23,31 +18,15 @@ from fmatic.ir import ops
 from fmatic.ir.core import Symbol
 from fmatic.ir.signature import Argument, ArrayType, Element, Program, evaluate
 from fmatic.lock import LOCK
-from fmatic.plan.schedule.script import Candidate, Chooser, Offer
-from fmatic.plan.schedule.steps import Steps
+from fmatic.plan.schedule.script import Chooser
 from fmatic.runtime.arrays import Array, dtype_of, overlap
-from fmatic.runtime.jit import cache
 from fmatic.runtime.jit.compiling import planned_schedule
 from fmatic.runtime.jit.frame import STATUS
+from fmatic.runtime.jit.search import Bench, Finding, recall, remember
 from fmatic.runtime.jit.specialisation import Specialisation, Variant
 
-_BUDGET = 2.0  # seconds, after which no further schedule is compiled
-_LONGEST_CALL = _BUDGET / 8  # that leaves time to compare a few
-_CANDIDATES = 16  # of one nest; the fastest is seldom further down the model's list
-_HOPELESS = 3.0  # times the best price, beyond which the model is not that wrong
-_LEAST_SHARE = 0.05  # of the costliest nest's cycles, for another to be worth timing
-_GAIN = 0.98  # of the time so far, that other steps must stay under, so that noise picks none
-_RACE_SECONDS = 0.004  # for each schedule: long against a neighbour's bursts
-_ROUNDS = 3  # at least
 _PAGE = 4096  # bytes, within which a copy lies where its original does
 _SAMPLE_BYTES = 128 << 10  # of made-up arguments, at least, where their sizes are free
-
-
-class Finding(NamedTuple):
-    """What tuning one variant came to."""
-
-    words: str
-    schedule: str = ""
 
 
 class Tuner:
@@ -60,14 +39,10 @@ class Tuner:
 
     def recalled(self, threaded: bool) -> str:
         """The schedule that an earlier process found, if any."""
-        if cache.folder() and (stored := cache.fetch(self._key(threaded))):
-            self.findings[threaded] = Finding(*marshal.loads(stored))
-        return self.findings[threaded].schedule if threaded in self.findings else ""
-
-    def _key(self, threaded: bool) -> bytes:
         code = self._code
-        recipe = "tuned", code.signature, code.options, threaded
-        return cache.key_of(code.program.module, code.target, recipe)
+        if finding := recall(code.program, code.target, (code.options, threaded)):
+            self.findings[threaded] = finding
+        return self.findings[threaded].schedule if threaded in self.findings else ""
 
     def is_due(self, sizes: Mapping[str, int]) -> bool:
         self._code.variant(sizes)
@@ -107,23 +82,23 @@ class Tuner:
 
     def _tune(self, bench: _Bench | str, sizes: Mapping[str, int], seconds: float) -> None:
         code, threaded = self._code, self._code.is_threaded(sizes)
-        if isinstance(bench, str) or seconds > _LONGEST_CALL:
-            reason = bench if isinstance(bench, str) else f"a call takes over {_LONGEST_CALL} s"
-            self.findings[threaded] = Finding(f"not tuned: {reason}")
-            return
-        self._retired.append(code.variant(sizes))
-        finding = _Search(code, bench, code.variant(sizes), threaded).run(seconds)
+        usual = code.variant(sizes)
+        finding = (
+            Finding(f"not tuned: {bench}")
+            if isinstance(bench, str)
+            else bench.search(usual, seconds)
+        )
         with LOCK:
-            code.reschedule(finding.schedule, threaded)
+            if finding.schedule:
+                self._retired.append(usual)
+                code.reschedule(finding.schedule, threaded)
             self.findings[threaded] = finding
-            if cache.folder():
-                cache.keep(self._key(threaded), marshal.dumps(tuple(finding)))
+            remember(code.program, code.target, (code.options, threaded), finding)
 
 
-class _Bench:
-    """One call's arguments, with copies in place of those that it writes."""
-
+class _Bench(Bench[Variant]):
     def __init__(self, code: Specialisation, given: Sequence[Any], sizes: Mapping[str, int]):
+        self._code, self._threaded = code, code.is_threaded(sizes)
         values = [*given]
         self._pristine: list[tuple[Array, Array]] = []
         for index, (argument, value) in enumerate(zip(code.frame.values, given, strict=False)):
@@ -133,6 +108,14 @@ class _Bench:
                     self._pristine.append((values[index], value.copy("K")))
         self._values, self._slots = code.packed(values, sizes)
 
+    def planned(self, chooser: Chooser) -> str:
+        code = self._code
+        options = replace(code.options, schedule=chooser)
+        return planned_schedule(code.program, code.target, options, threaded=self._threaded)
+
+    def built(self, chooser: Chooser) -> Variant:
+        return self._code.built(chooser, self._threaded)
+
     def time(self, variant: Variant) -> float:
         for copy, original in self._pristine:
             np.copyto(copy, original)
@@ -140,93 +123,6 @@ class _Bench:
         variant.thunk(base, base + 8 * STATUS)
         seconds, status, self._slots[STATUS] = perf_counter() - start, self._slots[STATUS], 0
         return inf if status else seconds
-
-    def race(self, variants: Sequence[Variant], deadline: float) -> list[float]:
-        """The least time of each, taken in turns, since the machine's speed drifts."""
-        best, rounds = [inf] * len(variants), 0
-        end = perf_counter() + _RACE_SECONDS * len(variants)
-        while (now := perf_counter()) < end or not rounds or (rounds < _ROUNDS and now < deadline):
-            for number, variant in enumerate(variants):
-                start = perf_counter()
-                best[number] = min(best[number], self.time(variant))
-                # The first run of a turn brings the code and its branches back to mind.
-                while perf_counter() - start < _RACE_SECONDS / (8 * _ROUNDS):
-                    best[number] = min(best[number], self.time(variant))
-            rounds += 1
-        return best
-
-
-class _Search:
-    def __init__(self, code: Specialisation, bench: _Bench, usual: Variant, threaded: bool):
-        self.code = code
-        self.bench = bench
-        self.threaded = threaded
-        self.usual = self.fastest = usual
-        self.chosen: dict[str, Steps] = {}
-        self.tried = 1
-        self.deadline = perf_counter() + _BUDGET
-
-    def run(self, seconds: float) -> Finding:
-        """`seconds` is about how long a call takes."""
-        done: set[str] = set()
-        offers = self._offers(done)
-        least = _LEAST_SHARE * max([each[0].cycles for each in offers.values()], default=0.0)
-        while offers and perf_counter() < self.deadline:
-            nest = max(offers, key=lambda name: (offers[name][0].cycles, -len(name)))
-            first, *others = offers.pop(nest)
-            done.add(nest)
-            others = [x for x in others[:_CANDIDATES] if x.cycles <= _HOPELESS * first.cycles]
-            if first.cycles >= least and self._improves(nest, others, seconds):
-                done = {name for name in done if not name.startswith(f"{nest}.")}
-                offers = self._offers(done)
-        usual, best = self.bench.race([self.usual, self.fastest], self.deadline)
-        timed = f"{self.tried} schedules were" if self.tried > 1 else "no other schedule was"
-        if not self.chosen or best > _GAIN * usual:
-            self.chosen, found = {}, f"the planner's own is kept, and takes {_micros(usual)}"
-        else:
-            found = f"the fastest takes {_micros(best)}, and the planner's own {_micros(usual)}"
-        return Finding(f"{timed} timed; {found}", self._planned(_taking(self.chosen)))
-
-    def _planned(self, chooser: Chooser) -> str:
-        code = self.code
-        options = replace(code.options, schedule=chooser)
-        return planned_schedule(code.program, code.target, options, threaded=self.threaded)
-
-    def _offers(self, done: set[str]) -> dict[str, Sequence[Candidate]]:
-        """For each nest that has not had its turn, under the steps chosen so far."""
-        offers = {}
-
-        def note(offer: Offer) -> Steps | None:
-            if offer.nest not in done and perf_counter() < self.deadline - _BUDGET / 2:
-                offers[offer.nest] = offer.candidates()
-            return self.chosen.get(offer.nest)
-
-        self._planned(note)
-        return {nest: candidates for nest, candidates in offers.items() if candidates}
-
-    def _improves(self, nest: str, candidates: Sequence[Candidate], seconds: float) -> bool:
-        kept = {name: x for name, x in self.chosen.items() if not name.startswith(f"{nest}.")}
-        trials = [(self.chosen, self.fastest)]
-        for candidate in candidates:
-            if perf_counter() + _ROUNDS * seconds * len(trials) < self.deadline:
-                chosen = kept | {nest: candidate.steps}
-                trials.append((chosen, self.code.built(_taking(chosen), self.threaded)))
-        if len(trials) == 1:
-            return False
-        self.tried += len(trials) - 1
-        times = self.bench.race([variant for _, variant in trials], self.deadline)
-        if min(times) > _GAIN * times[0]:
-            return False
-        self.chosen, self.fastest = trials[times.index(min(times))]
-        return True
-
-
-def _taking(chosen: Mapping[str, Steps]) -> Chooser:
-    return lambda offer: chosen.get(offer.nest)
-
-
-def _micros(seconds: float) -> str:
-    return f"{seconds * 1e6:,.{2 if seconds < 1e-4 else 0}f} µs"
 
 
 def _keeps_to_its_arguments(program: Program) -> bool:
