@@ -74,6 +74,11 @@ def test_autograd_of_the_drop_ins(driver):
         close(two_orders(ours, *args), two_orders(theirs, *args))
 
 
+def test_a_derivative_that_a_thread_cannot_hold_is_left_to_pytorch(driver):
+    for function, n in [(fm.linalg.expm, 4), (fm.linalg.inv, 7)]:
+        assert "Linalg" in function(sample(2, n, n)).grad_fn.name()
+
+
 def test_a_call_is_watched_even_after_a_plain_one_like_it(driver):
     kernel, a = fm.kernel(lambda a: a @ a, signature="(n,n)->(n,n)"), sample(4, 2, 2)
     for f in (kernel, lambda a: fm.matmul(a, a)):

@@ -78,3 +78,22 @@ def test_whatever_watches_tensors_misses():
     with require_module("torch.utils.flop_counter").FlopCounterMode(display=False) as counter:
         fm.matmul(a, a)
     assert counter.get_total_flops() == 54
+
+
+def test_a_call_that_autograd_records():
+    kernel = fm.kernel(lambda x, by, w, shift=0: x * w * by + shift)
+    x, w = A.clone().requires_grad_(), (2 * A).requires_grad_()
+    routed(kernel, x, 2.0, x, shift=1)
+    routed(fm.einsum, "ij,jk", x, x)
+    with mock.patch.object(library_of([A], {}), "serve", side_effect=AssertionError):
+        found = kernel(x, 3.0, w, shift=5), fm.einsum("ij,jk", x, w)
+    for pair in zip(found, (x * w * 3 + 5, x @ w), strict=True):
+        close(*((y, torch.autograd.grad(y.sum(), (x, w))) for y in pair))
+    close(fm.einsum("ij,kj", x, w), x @ w.T)
+    with torch.no_grad():
+        assert not kernel(x, 3.0, w, shift=5).requires_grad
+    for factor in (2.0, 2.0, 2.0, 2.0, 3.0):  # these are copied, and so have no route
+        close(
+            (fm.einsum("ij,", x, factor), kernel(x, np.float64(factor), w)),
+            (x * factor, x * w * factor),
+        )

@@ -27,13 +27,15 @@ from fmatic.api.foreign.operations import Operation, flat
 from fmatic.api.foreign.torch_memory import ELEMENTS, copied, memory_of, readable, tensor_of
 from fmatic.api.foreign.torch_operators import Operator, are_plain, needs_gradient
 from fmatic.api.foreign.torch_products import ProductOperator
-from fmatic.frontends.python.derivatives.request import Pullback
+from fmatic.frontends.python.derivatives.request import Mapped, Pullback
 from fmatic.frontends.python.kernels import KernelSource
 from fmatic.ir.errors import CompileError
 from fmatic.ir.known import Handle
+from fmatic.ir.signature import ArrayType
 from fmatic.ir.trees import leaves
 from fmatic.runtime.arrays import Array, dtype_of, overlap, type_of
 from fmatic.runtime.entry.sources import Call
+from fmatic.runtime.jit.compiling import compile_exported
 from fmatic.runtime.platform.host import host_target
 from fmatic.runtime.tensors import NO_GRADIENTS, Opaque, require_plain_tensor
 
@@ -111,7 +113,7 @@ class Torch(Viewable):
                 if are_plain(given) and not any(map(_is_conjugated_on_gpu, _tensors(given))):
                     raise
         operation, values = _operation(kernel, args, kwargs)
-        return Operator.of(operation)(values)
+        return _applied(Operator.of(operation), values, args, kwargs)
 
     def call_dropin(
         self, dropin: Callee, convention: Convention, args: Arguments, kwargs: Keywords
@@ -130,7 +132,17 @@ class Torch(Viewable):
             with suppress(Opaque):
                 return self.call(dropin, args, kwargs)
         found = _dropin_operator(dropin, convention, args, kwargs)
-        return found[0](found[1]) if found else self.hand_over(convention, args, kwargs)
+        return _applied(*found, args, kwargs) if found else self.hand_over(convention, args, kwargs)
+
+
+def _applied(operator: Operator, values: list[Any], args: Arguments, kwargs: Keywords) -> Any:
+    """The answer, in the tuples that the function returns."""
+    if not are_plain(values):
+        return operator.traced(values)
+    answer = operator.eagerly(values)
+    if any(map(needs_gradient, values)):
+        torch_routes.note_recorded_call(operator, values, args, kwargs)
+    return answer
 
 
 def _tensors(*trees: object) -> list[Any]:
@@ -224,7 +236,13 @@ def _has_derivative(operation: Operation, tensors: Sequence[Any]) -> bool:
             return False
         results = flat(operation.outline(types))
         try:
-            operation.then(Pullback, (0,), tuple(range(len(results)))).routine([*results, *types])
+            pullback = operation.then(Pullback, (0,), tuple(range(len(results))))
+            pullback.routine([*results, *types])
+            if target and tensors[0].is_cuda:  # whose planner may refuse it
+                pullback = pullback.then(Mapped, tuple(range(len(results) + len(types))))
+                stacks = [ArrayType(x.element, ("n", *x.shape)) for x in (*results, *types)]
+                routine = pullback.routine(stacks)
+                compile_exported(routine.program.module, target, routine.options)
         except CompileError:
             return False
         return True

@@ -11,6 +11,7 @@ import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import compress, filterfalse
 from typing import Any
 from uuid import uuid4
 from weakref import WeakValueDictionary
@@ -56,20 +57,22 @@ class Operator:
     def of(cls, operation: Operation) -> Operator:
         return operation.kept(cls.__name__, lambda: cls(operation))
 
-    def __call__(self, values: Values) -> Any:
+    def traced(self, values: Values) -> Any:
         """The answer, in the tuples that the function returns."""
-        if not are_plain(values):
-            _require_traceable(values)
-            return like(self.form(values), self._dispatched(values))
+        _require_traceable(values)
+        return like(self.form(values), self._dispatched(values))
+
+    def eagerly(self, values: Values) -> Any:
+        """The same, for plain tensors."""
         answers: list[object] = []
-        results = _Eager.apply(self, answers, *values)
+        results = _apply_eagerly(self, answers, *values)
         return like(answers.pop(), results)
 
     def results(self, values: Values) -> Values:
         if not are_plain(values):
             return self._dispatched(values)
         if any(map(needs_gradient, values)):
-            found: Values = _Eager.apply(self, [], *values)
+            found: Values = _apply_eagerly(self, [], *values)
             return found
         return self.run(values, [])
 
@@ -186,6 +189,18 @@ def _is_inexact(tensor: Any) -> bool:
     return bool(tensor.is_floating_point() or tensor.is_complex())
 
 
+def _save(context: Any, values: Values, results: Values) -> Values:
+    """For the backward pass. Gives the tensors among `values`."""
+    tensors = [x for x in values if isinstance(x, torch.Tensor)]
+    context.numbers = values[len(tensors) :]
+    context.save_for_backward(*tensors)
+    if not all(map(_is_inexact, results)):
+        context.mark_non_differentiable(*filterfalse(_is_inexact, results))
+    # What has no tangent or cotangent is left out. Zero times its derivative may be NaN.
+    context.set_materialize_grads(False)
+    return tensors
+
+
 class _Recorded(torch.autograd.Function):  # type: ignore[misc]
     """Each rule is made of operators, and so has derivatives of its own."""
 
@@ -197,18 +212,13 @@ class _Recorded(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def setup_context(context: Any, inputs: Values, results: Values) -> None:
         context.operator, _, *values = inputs
-        tensors = [x for x in values if isinstance(x, torch.Tensor)]
-        context.numbers, context.is_inexact = values[len(tensors) :], [*map(_is_inexact, results)]
-        context.save_for_backward(*tensors)
-        context.save_for_forward(*tensors)
-        context.mark_non_differentiable(*(x for x in results if not _is_inexact(x)))
-        # What has no tangent or cotangent is left out. Zero times its derivative may be NaN.
-        context.set_materialize_grads(False)
+        context.save_for_forward(*_save(context, values, results))
+        context.is_inexact = [*map(_is_inexact, results)]
 
     @staticmethod
     def backward(context: Any, *upstream: Any) -> Any:
         values = [*context.saved_tensors, *context.numbers]
-        places = tuple(n for n, is_needed in enumerate(context.needs_input_grad[2:]) if is_needed)
+        places = tuple(compress(range(len(values)), context.needs_input_grad[2:]))
         cotangents = {n: x for n, x in enumerate(upstream) if x is not None and _is_inexact(x)}
         gradients = context.operator.pulled_back(values, cotangents, places) if cotangents else ()
         found = dict(zip(places, gradients, strict=False))
@@ -238,11 +248,14 @@ class _Eager(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def forward(context: Any, operator: Operator, answers: list[object], *values: Any) -> Any:
-        results = tuple(operator.run(values, answers))
-        _Recorded.setup_context(context, (operator, answers, *values), results)
+        context.operator, results = operator, tuple(operator.run(values, answers))
+        _save(context, values, results)
         return results
 
     backward = _Recorded.backward
+
+
+_apply_eagerly = super(torch.autograd.Function, _Eager).apply  # without the checks for transforms
 
 
 def _named(name: str) -> Operator:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from fmatic.api.call.callee import Callee, ProductConvention
 from fmatic.api.foreign.operations import Operation
 from fmatic.api.foreign.torch_memory import resolved
 from fmatic.api.foreign.torch_operators import Operator, Places, Values
-from fmatic.frontends.einsum.subscripts import Subscripts, Term
+from fmatic.frontends.einsum.subscripts import LETTERS, Subscripts, Term
 from fmatic.ir.known import Handle
 
 
@@ -66,30 +67,36 @@ class ProductOperator(Operator):
         return [self.convention.einsum()(*terms, [..., *map(labels.index, subscripts.output)])]
 
 
+@lru_cache(512)
+def _contraction(subscripts: Subscripts, index: int, is_one: Sequence[bool]) -> tuple[str, Term]:
+    """The subscripts for an operand's gradient, and the labels that it keeps."""
+    factors = [subscripts.output, *(x for n, x in enumerate(subscripts.inputs) if n != index)]
+    letters = dict(zip(dict.fromkeys(x for term in factors for x in term), LETTERS, strict=False))
+    axes = dict(zip(subscripts.inputs[index], is_one, strict=True))
+    # An axis of extent 1 was broadcast, and so is summed. Along an axis that no factor has, the
+    # gradient is the same everywhere.
+    kept = tuple(label for label, is_summed in axes.items() if label in letters and not is_summed)
+    *inputs, output = ("".join(map(letters.__getitem__, term)) for term in (*factors, kept))
+    return f"{','.join(inputs)}->{output}", kept
+
+
+def _conjugate(operand: Any) -> object:
+    is_real = isinstance(operand, Handle) and operand.known.values.dtype.kind != "c"
+    return operand if is_real else operand.conj()
+
+
 def _gradient(
     einsum: Callee, subscripts: Subscripts, operands: Sequence[Any], index: int, upstream: Any
 ) -> Any:
     """The upstream gradient, contracted with the conjugate of every other operand."""
     operand, term = operands[index], subscripts.inputs[index]
-    factors = [(upstream, subscripts.output)]
-    for n, (other, labels) in enumerate(zip(operands, subscripts.inputs, strict=True)):
-        if n != index:
-            is_real = isinstance(other, Handle) and other.known.values.dtype.kind != "c"
-            factors.append((other if is_real else other.conj(), labels))
-    numbers = {x: n for n, x in enumerate(dict.fromkeys(x for _, t in factors for x in t))}
-    extents = dict(zip(term, operand.shape, strict=True))
-    # An axis of extent 1 was broadcast, and so is summed. Along an axis that no factor has, the
-    # gradient is the same everywhere.
-    kept = tuple(label for label, extent in extents.items() if label in numbers and extent != 1)
-
-    def sublist(labels: Term) -> list[int]:
-        return [numbers[label] for label in labels]
-
-    found = einsum(*(x for array, t in factors for x in (array, sublist(t))), sublist(kept))
-    found = found if operand.is_complex() else found.real
-    found = found.to(operand.dtype)
+    text, kept = _contraction(subscripts, index, tuple([bool(n == 1) for n in operand.shape]))
+    found = einsum(text, upstream, *map(_conjugate, (*operands[:index], *operands[index + 1 :])))
+    if found.dtype is not operand.dtype:
+        found = (found if operand.is_complex() else found.real).to(operand.dtype)
     if kept == term and found.shape == operand.shape:
         return found
+    extents = dict(zip(term, operand.shape, strict=True))
     found = found[*(slice(None) if x in kept else None for x in extents), ...]
     found = found.expand(tuple(extents.values()))
     if len(extents) == len(term):

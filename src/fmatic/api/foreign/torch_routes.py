@@ -14,10 +14,13 @@ from fmatic.api.call.callee import Arguments, Callee, Keywords
 from fmatic.api.call.host import Host
 from fmatic.api.call.request import Run
 from fmatic.api.foreign.torch_memory import memory_of, tensor_of
+from fmatic.api.foreign.torch_operators import Operator, Values
+from fmatic.frontends.python.derivatives.request import Applied, Slot
+from fmatic.ir.known import Handle
 from fmatic.ir.trees import leaves, mapped
 from fmatic.runtime.entry.routing import running_route
 from fmatic.runtime.entry.sources import Call
-from fmatic.runtime.entry.tensor_routing import TensorWriter
+from fmatic.runtime.entry.tensor_routing import TensorWriter, recording_route
 
 _REPEATS = 3  # of a call, before it is worth a route
 _MOST_ROUTES = 24  # of one function, since a call of other shapes tries each in turn
@@ -34,17 +37,48 @@ class _Counts:
 
 def note_call(function: Callee, args: Arguments, kwargs: Keywords) -> None:
     """This call has been served from the tensors' memory."""
+    if _deserves_route(function, args, kwargs):
+        _add_route(function, args, kwargs)
+
+
+def note_recorded_call(
+    operator: Operator, values: Values, args: Arguments, kwargs: Keywords
+) -> None:
+    """This call of plain tensors has been served by `operator`, for autograd to record."""
+    function, step = operator.operation.function, operator.operation.step
+    assert isinstance(step, Applied)
+    if not _deserves_route(function, args, kwargs):
+        return
+    slots, given = [*step.args, *step.kwargs.values()], [*args, *kwargs.values()]
+    count = len(values)
+    # Each value must be an argument as it is, and not in a tuple or a copy.
+    places = {
+        slot.place % count: n
+        for n, (slot, x) in enumerate(zip(slots, given, strict=False))
+        if isinstance(slot, Slot) and values[slot.place] is x
+    }
+    if len(places) < count or any(isinstance(x, Handle) for x in leaves(given)):
+        return
+    order, names = [places[n] for n in range(count)], [*range(len(args)), *kwargs]
+
+    def recorded(*args: Any, **kwargs: Any) -> Any:
+        given = (*args, *kwargs.values()) if kwargs else args
+        return operator.eagerly([given[n] for n in order])
+
+    call, numbers = Call(args, kwargs), [(names[n],) for n in order]
+    function.remember(lambda native: recording_route(torch, native, call, numbers, recorded))
+
+
+def _deserves_route(function: Callee, args: Arguments, kwargs: Keywords) -> bool:
     counts = function.specialise(_Counts, _Counts)
     if counts.routes >= _MOST_ROUTES or _is_watched():
-        return
+        return False
     if len(counts.calls) > _MOST_COUNTED:
         counts.calls.clear()
-    counts.calls[
-        key := (*kwargs, *(_form(x, function) for x in leaves(args, *kwargs.values())))
-    ] += 1
-    if counts.calls[key] == _REPEATS:
-        counts.routes += 1
-        _add_route(function, args, kwargs)
+    forms = (_form(x, function) for x in leaves(args, *kwargs.values()))
+    counts.calls[key := (torch.is_grad_enabled(), *kwargs, *forms)] += 1
+    counts.routes += (is_due := counts.calls[key] == _REPEATS)
+    return is_due
 
 
 def _is_watched() -> bool:

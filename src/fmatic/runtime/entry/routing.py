@@ -33,7 +33,7 @@ _MOST_DEPTH = 4
 Leaf = Callable[[Path, Place, Any], None]
 
 
-def _walk(route: Route, call: Call, leaf: Leaf, whole: Collection[Path] = ()) -> None:
+def walk(route: Route, call: Call, leaf: Leaf, whole: Collection[Path] = ()) -> None:
     """Tests the call's tuples and lists, but for those at `whole`, and has
     `leaf` test everything inside and beside them."""
     named: list[tuple[int | str, object]] = [*enumerate(call.args), *call.kwargs.items()]
@@ -69,11 +69,25 @@ def forwarding_route(native: Native, call: Call, function: object, alike: Alike)
         else:
             route.expect_type(place, type(value))
 
-    _walk(route, call, leaf, alike.converted)
+    walk(route, call, leaf, alike.converted)
     if not found.keys() >= {*alike.overlapping}:
         raise Unroutable
     if alike.overlapping:
         route.row(Row.OVERLAP, *(found[path] for path in alike.overlapping), True)
+    return passing_on(route, function)
+
+
+def expect_unchanged(route: Route, place: Place, value: object) -> None:
+    if type(value) is str or type(value) is int:
+        route.expect_equal(place, value)
+    elif isinstance(value, (np.ndarray, list, dict, set)):
+        raise Unroutable  # it can change and stay the same object
+    else:
+        route.expect_identical(place, value)
+
+
+def passing_on(route: Route, function: object) -> Route:
+    """Ends `route` by calling `function` with the same arguments."""
     passed = (in_slot(slot) for slot in (rows.ARGUMENTS, rows.COUNT, rows.KEYWORDS))
     answer = route.invoke(c_address("PyObject_Vectorcall"), [route.held(function), *passed])
     route.row(Row.END, *in_slot(answer))
@@ -129,14 +143,10 @@ class Writer:
             if path in wanted:
                 for index in wanted.pop(path):
                     self._take(index, place)
-            elif type(value) in (str, int):
-                self.route.expect_equal(place, value)
-            elif isinstance(value, (np.ndarray, list, dict, set)):
-                raise Unroutable  # it can change and stay the same object
             else:
-                self.route.expect_identical(place, value)
+                expect_unchanged(self.route, place, value)
 
-        _walk(self.route, call, leaf)
+        walk(self.route, call, leaf)
         if wanted:
             raise Unroutable
 

@@ -1,26 +1,69 @@
 """Writes a route for a short call on PyTorch's tensors, which then never enters Python.
 
 Its rows call PyTorch's own C functions: the guard and the allocator that `torch.compile` uses. So
-a route serves one set of shapes. It writes to no argument, and each array that it gives is new.
+a route serves one set of shapes. It writes to no argument, and each array that it gives is new. A
+call that autograd records must enter Python, and its route spares it all decisions there.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from math import prod
 from typing import Any
 
 from fmatic.ir.signature import ArrayType, Element, evaluate
 from fmatic.runtime.arrays import Array
+from fmatic.runtime.entry.native import Native
 from fmatic.runtime.entry.route import ANY, Place, Route, Unroutable, exactly, in_slot
-from fmatic.runtime.entry.routing import Writer
-from fmatic.runtime.entry.sources import Call, Source
+from fmatic.runtime.entry.routing import Writer, expect_unchanged, passing_on, walk
+from fmatic.runtime.entry.sources import Call, Path, Source
 from fmatic.runtime.entry.watches import Item
 from fmatic.runtime.jit.layout import Condition
 from fmatic.runtime.jit.specialisation import Specialisation
 
 _ADDRESSES = 1 << 20, ANY[1]  # a view of freed storage has a small one
 _MOST_BYTES = 1 << 20  # of a result; NumPy's allocator is the faster for large ones
+
+
+def _expect(route: Route, function: object, operands: Sequence[Place], answer: object) -> None:
+    route.expect_identical(route.call(function, operands), answer)
+
+
+def _expect_tensor(torch: Any, route: Route, place: Place, like: Any) -> None:
+    route.expect_type(place, like.__class__)
+    guards = torch._C._dynamo.guards
+    guard = guards.TensorGuards(like, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+    _expect(route, guard.check, [place], True)
+
+
+def _expect_no_modes(torch: Any, route: Route) -> None:
+    """A tensor's guard sees transforms, tracers and autocast. The rest is tested here."""
+    core, duals = torch._C, vars(torch.autograd.forward_ad)
+    if duals["_current_level"] >= 0:
+        raise Unroutable
+    route.watch(Item(duals, "_current_level", duals["_current_level"]))
+    _expect(route, core._len_torch_dispatch_stack, [], 0)
+    _expect(route, core._is_torch_function_mode_enabled, [], False)
+
+
+def recording_route(
+    torch: Any, native: Native, call: Call, numbers: Collection[Path], function: object
+) -> Route:
+    """Passes to `function` the calls that differ only in the tensors' elements and in `numbers`."""
+    route = Route(native, len(call.args), list(call.kwargs), 0)
+
+    def leaf(path: Path, place: Place, value: Any) -> None:
+        if isinstance(value, torch.Tensor):
+            _expect_tensor(torch, route, place, value)
+        elif path in numbers:
+            route.expect_type(place, type(value))
+        else:
+            expect_unchanged(route, place, value)
+
+    walk(route, call, leaf)
+    _expect_no_modes(torch, route)
+    _expect(route, torch.is_grad_enabled, [], True)
+    return passing_on(route, function)
 
 
 class TensorWriter(Writer):
@@ -49,27 +92,16 @@ class TensorWriter(Writer):
             raise Unroutable
 
     def test_arguments(self, call: Call, sources: Sequence[Source | None]) -> None:
-        """A guard sees transforms, tracers and autocast. The rest is tested here."""
         super().test_arguments(call, sources)
-        core, duals = self.torch._C, vars(self.torch.autograd.forward_ad)
-        if duals["_current_level"] >= 0:
-            raise Unroutable
-        self.route.watch(Item(duals, "_current_level", duals["_current_level"]))
-        self._expect(core._len_torch_dispatch_stack, [], 0)
-        self._expect(core._is_torch_function_mode_enabled, [], False)
+        _expect_no_modes(self.torch, self.route)
         if any(x.requires_grad for x in self.tensors.values()):
-            self._expect(self.torch.is_grad_enabled, [], False)
-
-    def _expect(self, function: object, operands: Sequence[Place], answer: object) -> None:
-        self.route.expect_identical(self.route.call(function, operands), answer)
+            _expect(self.route, self.torch.is_grad_enabled, [], False)
 
     def _take_array(self, index: int, place: Place, type: ArrayType) -> None:
         if (tensor := self.tensors.get(index)) is None:
             super()._take_array(index, place, type)
             return
-        self.route.expect_type(place, tensor.__class__)
-        guard = self.guards.TensorGuards(tensor, dynamic_dims_sizes=None, dynamic_dims_strides=None)
-        self._expect(guard.check, [place], True)
+        _expect_tensor(self.torch, self.route, place, tensor)
         self._find_data(index, place)
 
     def _take_scalar(self, place: Place, value: object, element: Element, slot: int) -> None:
