@@ -30,7 +30,9 @@ if TYPE_CHECKING:
 else:
     eager = Late("fmatic.codegen.eager")
 
-_ARITHMETIC = frozenset((Kind.FMA, Kind.PAIR_DOT, Kind.FADD, Kind.DIVIDE, Kind.SQRT))
+_ARITHMETIC = frozenset(
+    (Kind.FMA, Kind.PAIR_DOT, Kind.FADD, Kind.DIVIDE, Kind.SQRT, Kind.VECTOR_MULTIPLY)
+)
 
 
 def schedule(block: Block, target: CpuTarget) -> None:

@@ -22,6 +22,16 @@ def is_zero(value: Value) -> bool:
     return isinstance(value, Constant) and not any(value.data)
 
 
+def low_half(value: Value) -> Value | None:
+    """Where 64-bit lanes have no high half, a value with the same low half."""
+    if type(value) is Constant:
+        return None if any(int(n) >> 32 for n in value.values) else value
+    if (mask := produced_by(value, ops.AND)) and uniform(mask.operands[1]) == 0xFFFFFFFF:
+        return mask.operands[0]
+    shift, extension = produced_by(value, ops.LSHR), produced_by(value, ops.ZEXT)
+    return value if extension or (shift and (uniform(shift.operands[1]) or 0) >= 32) else None
+
+
 def signed(value: Value) -> tuple[Value, bool]:
     """`value` without its negation, and whether it had one."""
     if value.op is not None and value.op.code is ops.FNEG:

@@ -30,7 +30,7 @@ class Selector(ABC):
         self.op: Op | None = None
         self.regs: dict[Value, Reg] = {}
         self.frame: dict[Value, tuple[Slot, int]] = {}  # where each buffer lies
-        self.nearby: set[Value] = set()  # the pointers that the current loop computes
+        self.nearby: set[Value] = set()  # the pointers and `xor`s that the current loop computes
 
     def reg(self, value: Value) -> Reg:
         found = self.regs.get(value)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import permutations
 
 from fmatic.ir import ops
 from fmatic.ir.core import Constant, Op, Value
 from fmatic.ir.types import BOOL, Type
 from fmatic.machine.cpu import Kind
 from fmatic.machine.instructions import VECTOR, Reg
-from fmatic.machine.patterns import is_zero, uniform
+from fmatic.machine.patterns import is_zero, low_half, produced_by, uniform
 from fmatic.machine.selection import UnsupportedError
 from fmatic.targets.x86.forms import LANE_LETTERS, letter, packed_suffix
 from fmatic.targets.x86.integers import from_vector, to_vector
@@ -51,16 +52,19 @@ def _arithmetic(s: X86State, op: Op) -> Reg:
 
 
 def _multiply(s: X86State, op: Op) -> Reg:
-    """AVX2 multiplies 64-bit lanes only by their halves."""
+    """AVX2 multiplies 64-bit lanes only by their halves, and Intel's AVX-512 does that faster."""
     a, b = op.operands
-    if s.isa.evex or a.type.bits != 64:
+    x, y = low_half(a), low_half(b)
+    if a.type.bits != 64 or (s.isa.evex and not (x and y)):
         return _arithmetic(s, op)
     size, v = a.type.size, letter(a.type.size)
     product = s.isa.lanewise("vpmuludq", size, Kind.VECTOR_MULTIPLY, True)
+    if x and y:
+        return s.emit(product, s.reg(x), s.reg(y))
     add = s.isa.lanewise("vpaddq", size, Kind.LOGIC, True)
     up, down = (s.form(f"{name} {v}= {v}0 #32", Kind.SHIFT) for name in ("vpsllq", "vpsrlq"))
     cross = s.emit(product, s.emit(down, s.reg(a)), s.reg(b))
-    if not isinstance(b, Constant) or any(int(n) >> 32 for n in b.values):
+    if not y:
         cross = s.emit(add, cross, s.emit(product, s.emit(down, s.reg(b)), s.reg(a)))
     return s.emit(add, s.emit(product, s.reg(a), s.reg(b)), s.emit(up, cross))
 
@@ -78,6 +82,19 @@ def _logic(s: X86State, op: Op) -> Reg:
         regs = s.mask(a, bits), s.mask(b, bits)
     form = s.isa.lanewise(f"v{name}{packed_suffix(bits)}", lanes * bits // 8, Kind.LOGIC, True)
     return s.emit(form, *regs)
+
+
+def _exclusive_or(s: X86State, op: Op) -> Reg:
+    """AVX-512 takes three operands at once, which never costs more, whatever else uses two."""
+    type = op.result.type
+    for first, last in (op.operands, op.operands[::-1]) if s.isa.evex else ():
+        if (inner := produced_by(first, ops.XOR)) and type.bits >= 32 and first in s.nearby:
+            name, v = f"vpternlog{LANE_LETTERS[type.bits]}", letter(type.size)
+            orders = permutations(range(3))
+            text = " | ".join(f"{name} {v}={a} {v}{b} {v}{c} #150" for a, b, c in orders)
+            return s.emit(s.form(text, Kind.LOGIC), *map(s.reg, (*inner.operands, last)))
+    s.nearby.add(op.result)
+    return _logic(s, op)
 
 
 def _shift(s: X86State, op: Op) -> Reg:
@@ -227,6 +244,7 @@ RULES = {
     **dict.fromkeys(_SHIFTS, _shift),
     **dict.fromkeys(_PREDICATES, _compare),
     ops.MUL: _multiply,
+    ops.XOR: _exclusive_or,
     ops.SEXT: _extend,
     ops.ZEXT: _extend,
     ops.NARROW: _narrow,

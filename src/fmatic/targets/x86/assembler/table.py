@@ -191,7 +191,7 @@ VE xyz RVMI V V V/m* i8
 VE xyz RVMI V V V/m i8
     vpalignr 66.0F3A.0F
 E xyz RVMI V V V/m* i8
-    valignd 66.0F3A.03
+    valignd 66.0F3A.03  vpternlogd 66.0F3A.25  vpternlogq 66.0F3A.25.W1
 E yz RVMI V V V/m* i8
     vshuff32x4 66.0F3A.23
 V y RVMI y y y/m i8
