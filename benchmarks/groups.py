@@ -15,6 +15,7 @@ from benchmarks.loops import AT_THE_BOUND, LOOPS
 from benchmarks.measure import measure_compiling, measure_running
 from benchmarks.modelled import INNER_PEAK, model_beside_clang, model_inner_loop
 from benchmarks.models import measure_models
+from benchmarks.monte_carlo import measure_monte_carlo
 from benchmarks.operators import OPERATORS
 from benchmarks.problem import IN_CACHE, IN_MEMORY, Row
 from benchmarks.products import measure_batch_last, measure_products
@@ -139,6 +140,11 @@ GROUPS = {
         "branchy, integer and irregular loops without flags, beside Numba",
         running(list(plain_loops.ROWS), plain_loops.measure_plain_loop),
         [Target(PYTHON, least=0.9)],
+    ),
+    "random": Group(
+        "Monte Carlo paths with fm.random, beside the faster of Numba's generators",
+        measure_monte_carlo,
+        [Target(PYTHON, 3, 1)],
     ),
     "linalg": Group(
         "fm.linalg on stacks, n = 2 to 100",

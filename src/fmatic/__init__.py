@@ -7,7 +7,7 @@ from fmatic.late import load as _load
 from fmatic.late import module as _module
 
 if TYPE_CHECKING:
-    from fmatic import linalg
+    from fmatic import linalg, random
     from fmatic.api.arithmetic import fastmath, fence, fma, fmuladd
     from fmatic.api.compile import compile
     from fmatic.api.compiled import Compiled
@@ -52,6 +52,7 @@ __all__ = [
     "linalg",
     "load",
     "matmul",
+    "random",
     "set_num_threads",
     "stop_gradient",
     "tensordot",
@@ -90,8 +91,8 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name):
-        if name == "linalg":
-            return _module("fmatic.linalg")
+        if name in ("linalg", "random"):
+            return _module(f"fmatic.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'fmatic' has no attribute {name!r}")
         value = globals()[name] = _load(f"{_HOMES[name]}:{name}")

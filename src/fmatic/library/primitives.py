@@ -12,6 +12,20 @@ def fence(x: Any) -> Any:
     return x
 
 
+def fma(a: Any, b: Any, c: Any) -> Any:
+    """`fmatic.fma`. As an oracle, it rounds twice."""
+    return a * b + c
+
+
+def each(function: Any, dtype: Any, *values: Any) -> Any:
+    """`function` of numbers, over arrays that broadcast. This one is translated as it stands."""
+    arrays = np.broadcast_arrays(*values)
+    result = np.empty(arrays[0].shape, dtype)
+    for index in np.ndindex(result.shape):
+        result[index] = function(*[array[index] for array in arrays])
+    return result[()]
+
+
 def binade(x: Any) -> Any:
     """`x` with its sign and fraction cleared: the power of two at or below a normal `abs(x)`."""
     bits = f"i{x.itemsize}"
@@ -50,3 +64,11 @@ def derivative_order() -> int:
 
 def no_derivative(what: str) -> None:
     """Refuses to compile a derivative of the calling code."""
+
+
+def call_c(name: str, result: Any, *arguments: Any) -> Any:
+    """Calls a function of NumPy's random library, or of the C library. Only kernels have this.
+
+    `result` is a type or None. An array is passed as its address, and counts as written.
+    """
+    raise TypeError(f"only compiled code can call `{name}`")

@@ -69,7 +69,8 @@ class Host(LiveDevice):
             return self.serve(request)
         sources = [operand.source for operand in decision.operands]
         watches = [*decision.routine.watches, *decision.watches]
-        return function.run(code, args, kwargs, sources, decision.conditions, watches)
+        takes_locks = decision.routine.takes_locks
+        return function.run(code, args, kwargs, sources, decision.conditions, watches, takes_locks)
 
 
 def specialisation_of(routine: Routine, target: Target | None) -> Specialisation:

@@ -63,6 +63,7 @@ class Routine:
     source: str = ""  # its text, where that is in no file
     loaded: Any = None  # its code, once a device has run it
     held: Sequence[Operand] = ()  # its last arguments, which are global arrays
+    takes_locks: bool = False  # whether any of its arguments is guarded memory
 
     def serves(self, sizes: Mapping[str, int]) -> bool:
         """Whether the program holds for these values of its named sizes."""

@@ -10,6 +10,7 @@ from fmatic.api.kernel.arguments import Binding, parsed_types
 from fmatic.api.kernel.decorator import Kernel
 from fmatic.frontends.flags import Fastmath, with_flags
 from fmatic.ir.signature import Element
+from fmatic.late import load
 from fmatic.machine.target import Target
 from fmatic.pipeline.options import Options
 from fmatic.runtime.entry.sources import Call, Source
@@ -31,6 +32,8 @@ class CompiledKernel(Compiled):
         args = parsed_types(args)
         run = kernel.for_types(args, {})
         made, binding = run.routine, kernel.bind(Call(args, {}))
+        if made.takes_locks:
+            raise load("api.kernel.drawing:refusal")("from `fm.compile`")
         super().__init__(
             with_flags(made.program, fastmath),
             target,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from itertools import count
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,13 +20,20 @@ from fmatic.frontends.python.program import Translation, translate
 from fmatic.frontends.python.refusals import NeedsValues
 from fmatic.frontends.python.syntax.outside import MISSING, Assumption, Entry, Field
 from fmatic.ir.errors import CompileError
+from fmatic.ir.guarded import is_guarded
 from fmatic.ir.plain import require_plain
 from fmatic.ir.signature import evaluate
+from fmatic.late import Late
 from fmatic.pipeline.options import Options
 from fmatic.runtime.arrays import blank, type_of
 from fmatic.runtime.entry.sources import Held
 from fmatic.runtime.entry.watches import ABSENT, Attribute, Holds, Item
 from fmatic.runtime.jit.layout import SMALL_EXTENT, Layout, Varying, describe, kept_apart
+
+if TYPE_CHECKING:
+    from fmatic.api.kernel import drawing
+else:
+    drawing = Late("fmatic.api.kernel.drawing")
 
 
 class KernelRoutine(Routine):
@@ -135,6 +143,8 @@ class Translating:
         def make() -> KernelRoutine:
             request = binding.to_translate(layout, self.device.makes_views)
             routine = KernelRoutine(translate(request), self.options)
+            if any(is_guarded(x.value) for x in (*binding.operands, *routine.held)):
+                drawing.prepare(routine, self.device)
             if binding.overlap:
                 routine.shared = range(len(routine.program.signature.arguments))
             return routine

@@ -29,6 +29,7 @@ from fmatic.frontends.python.refusals import NeedsValues
 from fmatic.frontends.python.results import Output, View
 from fmatic.frontends.python.syntax.source import keep_source
 from fmatic.ir.errors import CompileError, OtherType
+from fmatic.ir.guarded import is_generator
 from fmatic.ir.signature import Element, Program, evaluate
 from fmatic.ir.trees import leaves
 from fmatic.late import Late
@@ -39,8 +40,9 @@ from fmatic.runtime.entry.sources import Call, Held, path_of
 from fmatic.runtime.jit.specialisation import Specialisation
 
 if TYPE_CHECKING:
-    from fmatic.api.kernel import pickling
+    from fmatic.api.kernel import drawing, pickling
 else:
+    drawing = Late("fmatic.api.kernel.drawing")
     pickling = Late("fmatic.api.kernel.pickling")
 
 P = ParamSpec("P")
@@ -130,15 +132,21 @@ class Kernel(Function, KernelSource, Generic[P, R]):
         assert isinstance(request, Binding)
         if device.target is None:
             return Handover("fmatic has no code generator for this machine", self.reference)
-        run = self._translated(request, device)
+        given = leaves(request.call.args, *request.call.kwargs.values())
+        if device.makes_views and any(map(is_generator, given)):
+            function = partial(drawing.with_states, self)
+            return Handover("it is given a random generator", function, (), True, True)
+        run, reference = self._translated(request, device), self.reference
+        if run.routine.takes_locks:
+            reference = partial(drawing.with_generators, reference)
         for operand in run.written:
             if self_overlapping(operand.value):
                 reason = f"`{operand.name}` is written, and its elements overlap each other"
-                return Handover(reason, self.reference)
+                return Handover(reason, reference)
         for operand in request.operands if device.makes_views and not self.core else ():
             if _is_swapped(operand.given) and _shows_layout(run, operand):
                 reason = f"`{operand.name}` has another byte order, and a copy would not do"
-                return Handover(reason, self.reference)
+                return Handover(reason, reference)
         return run
 
     def _translated(self, binding: Binding, device: Device) -> Run:

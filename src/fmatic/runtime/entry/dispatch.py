@@ -9,11 +9,13 @@ from __future__ import annotations
 import sys
 import weakref
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from contextlib import closing, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
+from fmatic.ir.guarded import holding, is_guarded
 from fmatic.ir.known import Handle, Known
 from fmatic.late import Late
 from fmatic.lock import LOCK
@@ -26,13 +28,13 @@ from fmatic.runtime.jit.specialisation import Specialisation
 from fmatic.runtime.platform.host import host_target
 
 if TYPE_CHECKING:
-    from fmatic.runtime.entry import native, routing, table
+    from fmatic.runtime.entry import locking, native, routing, table
     from fmatic.runtime.entry.route import Route
 
     _Vectorcall = object
 else:
     native, routing = Late("fmatic.runtime.entry.native"), Late("fmatic.runtime.entry.routing")
-    table = Late("fmatic.runtime.entry.table")
+    locking, table = Late("fmatic.runtime.entry.locking"), Late("fmatic.runtime.entry.table")
     _Vectorcall = objects.vectorcall_base()
 
 MOST_KEPT = 512  # specialisations, and routes, of one dispatcher
@@ -104,6 +106,7 @@ class Dispatcher(_Vectorcall):
         sources: Sequence[Source | None],
         conditions: Sequence[Condition] = (),
         watches: Sequence[Holds] = (),
+        takes_locks: bool = False,
     ) -> Any:
         """Serves this call with `code`, and those like it while the watches and conditions hold.
 
@@ -116,8 +119,10 @@ class Dispatcher(_Vectorcall):
         code.calls += 1
         if code.calls > 1:
             rest = sources, conditions, watches, self.examines_failures(code, kwargs)
-            self.remember(lambda n: routing.running_route(n, call, code, *rest))
-        return code.run(values, sizes)
+            writer = locking.LockingWriter if takes_locks else None
+            self.remember(lambda n: routing.running_route(n, call, code, *rest, writer))
+        with closing(holding(*filter(is_guarded, values))) if takes_locks else nullcontext():
+            return code.run(values, sizes)
 
     def examines_failures(self, code: Specialisation, kwargs: Mapping[str, object]) -> bool:
         """Whether `__call__` must see such a call if it fails. The code then runs twice."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from fmatic.frontends.python.numpy.creation import as_array, as_extent, as_shape, asarray
 from fmatic.frontends.python.refusals import BadType, BadValue
@@ -15,14 +16,18 @@ from fmatic.frontends.python.values.kinds import (
     ZERO,
     Array,
     Counted,
+    Operand,
     Placement,
     Root,
+    Scalar,
     Shape,
     is_sequence,
     whole,
 )
+from fmatic.frontends.python.values.scalars import element_named
 from fmatic.ir import ops
 from fmatic.ir.core import Value, i64, known_int
+from fmatic.ir.signature import Element
 
 Split = list[tuple[int, Value] | None]  # for each new axis, the old one that it walks, and how fast
 
@@ -193,3 +198,33 @@ def _quotient(e: Emitter, total: Value, divisor: Value) -> Value:
     if x is not None and y is not None:
         return i64(x // max(y, 1))
     return total if y == 1 else e.apply(ops.SDIV, total, e.greatest(divisor, ONE))
+
+
+def view(e: Emitter, a: Operand, dtype: object = None) -> Operand:
+    """A number's bits as another type. An array has this only for its own type."""
+    element = a.element if dtype is None else element_named(dtype)
+    if element is a.element:
+        return a.viewed(a.shape, a.steps) if isinstance(a, Array) else a
+    is_plain = all(x.parts == 1 and x is not Element.bool for x in (element, a.element))
+    if isinstance(a, Array) or not is_plain or element.size != a.element.size:
+        raise BadType(
+            "in a kernel, `view` turns a single integer or real float into another of its size",
+            advice="Take the view of each element, or of the array before the call.",
+        )
+    is_same = a.value.type is element.part
+    return Scalar(element, a.value if is_same else e.convert(ops.BITCAST, a.value, element.part))
+
+
+class Flags(NamedTuple):
+    c_contiguous: bool
+    f_contiguous: bool
+    contiguous: bool
+
+
+def flags(e: Emitter, a: object) -> Flags:
+    array = as_array(e, a)
+    backwards = array.permuted(layouts.f_order(array.rank).axes)
+    is_c, is_f = (layouts.is_contiguous(e, x) for x in (array, backwards))
+    if is_c is None or is_f is None:
+        raise BadValue("only the running kernel could tell whether this array is contiguous")
+    return Flags(is_c, is_f, is_c)

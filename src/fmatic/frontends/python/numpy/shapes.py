@@ -16,7 +16,7 @@ from fmatic.frontends.python.numpy.reshaping import in_line, reshaped
 from fmatic.frontends.python.refusals import BadAxis, BadType, BadValue
 from fmatic.frontends.python.values import layouts, recipes
 from fmatic.frontends.python.values.emitter import FARTHEST, Emitter
-from fmatic.frontends.python.values.extents import is_one, is_single
+from fmatic.frontends.python.values.extents import broadcast_shape, is_one, is_single
 from fmatic.frontends.python.values.indexing import EVERYTHING, Selection, row
 from fmatic.frontends.python.values.kinds import (
     ONE,
@@ -145,6 +145,17 @@ def broadcast_to(e: Emitter, array: object, shape: object) -> Array:
     if source.rank > len(extents):
         raise BadValue("an array cannot be broadcast to a shape with fewer axes")
     return read_only(recipes.stretched(e, source, extents), "a broadcast array")
+
+
+def broadcast_arrays(e: Emitter, *args: object) -> tuple[Array, ...]:
+    arrays = [as_array(e, x) for x in args]
+    shape = broadcast_shape(e, [array.shape for array in arrays])
+    views = [recipes.stretched(e, array, shape) for array in arrays]
+    return tuple(x if x in arrays else read_only(x, "a broadcast array") for x in views)
+
+
+def broadcast_shapes(e: Emitter, *args: object) -> tuple[object, ...]:
+    return tuple(map(python_int, broadcast_shape(e, [as_shape(e, x) for x in args])))
 
 
 def diagonal(

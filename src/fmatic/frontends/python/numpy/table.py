@@ -25,6 +25,7 @@ from fmatic.frontends.python.values.emitter import Emitter
 from fmatic.frontends.python.values.indexing import nonzero
 from fmatic.frontends.python.values.kinds import Array, Operand, Scalar, Shape, python_int
 from fmatic.ir.dtypes import dtype_of
+from fmatic.library import primitives
 from fmatic.library.numpy import networks
 
 # Each takes the emitter, and then the arguments of the function that it stands for.
@@ -43,6 +44,7 @@ ATTRIBUTES: dict[str, Function] = {
     "dtype": lambda e, a: dtype_of(a.element),
     "itemsize": lambda e, a: a.element.size,
     "T": lambda e, a: shapes.transpose(e, a) if isinstance(a, Array) else a,
+    "flags": reshaping.flags,
     "flat": reshaping.flat,
     "mT": shapes.matrix_transpose,
     "real": lambda e, a: shapes.part_of(e, a, 0),
@@ -100,6 +102,7 @@ METHODS: dict[str, Function] = {
     "flatten": reshaping.flatten,
     "reshape": _keeping_scalars(reshaping.reshape_method),
     "transpose": _keeping_scalars(shapes.transpose_method),
+    "view": reshaping.view,
 }
 
 _NAMESAKES = {
@@ -111,8 +114,8 @@ _NAMESAKES = {
     ramps: "arange linspace",
     reductions: "count_nonzero",
     reshaping: "ascontiguousarray",
-    shapes: "broadcast_to column_stack concatenate diag expand_dims flip hstack matrix_transpose "
-    "moveaxis roll stack vstack",
+    shapes: "broadcast_arrays broadcast_shapes broadcast_to column_stack concatenate diag "
+    "expand_dims flip hstack matrix_transpose moveaxis roll stack vstack",
 }
 
 
@@ -140,6 +143,7 @@ FUNCTIONS: dict[object, Function] = {
         for name in names.split()
     },
     **{getattr(np, name): function for name, function in written.FUNCTIONS.items()},
+    primitives.call_c: written.call_c,
     networks.comparators: written.comparators,
     np.matmul: products.numpy_matmul,
     np.reshape: _keeping_scalars(reshaping.reshape),

@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from fmatic.frontends.python.refusals import BadType
-from fmatic.frontends.python.values import layouts
+from fmatic.frontends.python.values import layouts, recipes
 from fmatic.frontends.python.values.emitter import Emitter
-from fmatic.frontends.python.values.kinds import Array, is_sequence
+from fmatic.frontends.python.values.kinds import Array, Scalar, is_sequence
+from fmatic.frontends.python.values.scalars import as_scalar, element_named
+from fmatic.ir.core import Symbol, Value
 from fmatic.late import load
 from fmatic.library.numpy import networks
 
@@ -78,3 +80,22 @@ def grid_slices(key: object) -> tuple[object, ...]:
 
 def comparators(e: Emitter, n: object) -> object:
     return networks.comparators(n) if isinstance(n, int) else None
+
+
+def call_c(e: Emitter, name: str, result: Any, *arguments: object) -> Scalar | None:
+    values: list[Value] = []
+    for argument in arguments:
+        if isinstance(argument, Array):
+            values.append(recipes.pinned(e, argument)[0])
+            recipes.note_write(e, argument.root)
+            for storage in argument.root.storage:
+                storage.escapes = True
+        else:
+            values.append(as_scalar(argument).value)
+    if result is None:
+        e.call(Symbol(name), values, ())
+        return None
+    element = element_named(result)
+    return Scalar(
+        element, *e.call(Symbol(name), values, [element.part]), weak=result in (int, float)
+    )

@@ -26,7 +26,7 @@ from fmatic.frontends.python.syntax.expressions import Expressions
 from fmatic.frontends.python.syntax.flow import Body, Definition
 from fmatic.frontends.python.syntax.merges import Transient, Variables
 from fmatic.frontends.python.syntax.operators import BY_METHOD, folded, is_slow_call, special_method
-from fmatic.frontends.python.syntax.outside import Outside
+from fmatic.frontends.python.syntax.outside import Outside, draws
 from fmatic.frontends.python.syntax.source import body_of
 from fmatic.frontends.python.syntax.statements import Frame
 from fmatic.frontends.python.values.emitter import Emitter
@@ -38,7 +38,9 @@ from fmatic.late import Late
 
 if TYPE_CHECKING:
     from fmatic.frontends.python.derivatives import functions as derivatives
+    from fmatic.frontends.python.numpy import generators
 else:
+    generators = Late("fmatic.frontends.python.numpy.generators")
     derivatives = Late("fmatic.frontends.python.derivatives.functions")
 
 MOST_CALLS = 32  # that wait for one another
@@ -114,15 +116,30 @@ class Calls:
             if result is not NotImplemented:
                 return result
         package, name = callables.origin(function)
+        if draws(function):
+            owner, kind = generators.behind(function, isinstance(self.dialect, Numba))
+            return self._draw(self.outside.state(owner, kind), name, args, named)
         found = self.dialect.lookup(function) or linear_algebra.lookup(function, self._own)
         if not found and getattr(function, "__module__", None) == _DERIVATIVES:
             found = partial(derivatives.FUNCTIONS[name], self.call)
         if found:
             return self._library(name, found, args, named)
+        if isinstance(function, FunctionType) and _is_librarys(function):
+            return self._written(function, args, named)
         if isinstance(function, FunctionType) and package not in ("numpy", "scipy"):
             flags = self.e.flags if self.is_in_library else STRICT
             return self.inline(self.closure(function), args, named, flags)
         return self._wrapped(function, args, named)
+
+    def _draw(
+        self, state: object, name: str, args: Sequence[object], named: Mapping[str, object]
+    ) -> object:
+        if not hasattr(state, name):
+            raise CompileError(
+                f"a kernel cannot call `np.random.{name}`",
+                advice="docs/random.md lists what it can.",
+            )
+        return self.call(self.member(state, name), args, named)
 
     def _own(
         self, function: Callable[..., object], variables: Variables, most_unrolled: int = 0
@@ -203,6 +220,8 @@ class Calls:
     def _kernel(
         self, kernel: KernelSource, args: Sequence[object], named: Mapping[str, object]
     ) -> object:
+        if kernel.core is None and _is_librarys(kernel.py_func):
+            return self._written(kernel.py_func, args, named)
         closure = self.closure(kernel.py_func, PLAIN)
         if kernel.core is None:
             return self.inline(closure, args, named, kernel.flags)
@@ -309,6 +328,11 @@ class Calls:
         finally:
             self.waiting.pop()
             self.e.flags, self.dialect = outer, caller
+
+
+def _is_librarys(function: FunctionType) -> bool:
+    """Whether it is one that users call. The library's own helpers keep their caller's flags."""
+    return str(function.__globals__.get("__name__")).startswith("fmatic.library.random.")
 
 
 def _positional_defaults(body: Body, values: Sequence[object]) -> dict[str, object]:

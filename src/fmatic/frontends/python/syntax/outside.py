@@ -10,7 +10,7 @@ import builtins
 import operator
 from collections.abc import Callable, Hashable, Mapping
 from types import FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -24,7 +24,14 @@ from fmatic.frontends.python.values.scalars import element_named
 from fmatic.ir.core import Region, Table
 from fmatic.ir.dtypes import dtype_of
 from fmatic.ir.errors import CompileError
+from fmatic.ir.guarded import is_generator
 from fmatic.ir.known import Handle, Known
+from fmatic.late import Late
+
+if TYPE_CHECKING:
+    from fmatic.frontends.python.numpy import generators
+else:
+    generators = Late("fmatic.frontends.python.numpy.generators")
 
 MISSING = object()
 _LIBRARIES = {"numpy", "math", "cmath", "fmatic", "ml_dtypes"}  # whose names nobody rebinds
@@ -57,6 +64,7 @@ class Outside:
         self.assumptions: dict[Hashable, Assumption] = {}
         self.constants: dict[Known, Array] = {}
         self._hold = hold
+        self._states: dict[int, object] = {}  # of random generators
 
     def variable(self, function: FunctionType, name: str) -> object:
         """A name that is not local to `function`."""
@@ -124,6 +132,8 @@ class Outside:
                 f"{describe(value)} is another library's array, and is no argument",
                 advice="Pass it as one, or in a tuple or list that is one.",
             )
+        if is_generator(value):
+            return self.state(value)
         if isinstance(value, range):
             return range_(self.e, value.start, value.stop, value.step)
         if isinstance(value, list):
@@ -134,6 +144,14 @@ class Outside:
         if isinstance(value, (tuple, list)):
             return regrouped(type(value), map(self.admitted, value))
         return value
+
+    def state(self, generator: object, kind: Any = None) -> object:
+        """A random generator, as hidden arguments."""
+        if hasattr(generator, "_bit_generator"):  # which `np.random.set_bit_generator` replaces
+            self.watch(generator, "_bit_generator")
+        if id(generator) not in self._states:
+            self._states[id(generator)] = self.admitted(generators.state_of(generator, kind))
+        return self._states[id(generator)]
 
     def _constant(self, known: Known) -> Array:
         if known not in self.constants:
@@ -149,6 +167,13 @@ class Outside:
             for known, array in self.constants.items():
                 if isinstance(table := array.root.pointer, Table) and table in used:
                     table.data = known.dense().tobytes()
+
+
+def draws(function: object) -> bool:
+    """Whether it is a function of `np.random` or `random`, or a method of a generator."""
+    home, owner = str(getattr(function, "__module__", "")), getattr(function, "__self__", None)
+    is_pythons = type(owner).__module__ == "random"
+    return is_pythons or is_generator(owner) or home.startswith("numpy.random")
 
 
 def _is_equal(a: object, b: object) -> bool:

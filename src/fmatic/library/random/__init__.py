@@ -1,0 +1,1 @@
+"""Random numbers: fmatic's own, and the streams of NumPy's generators."""
