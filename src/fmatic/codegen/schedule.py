@@ -34,6 +34,10 @@ _ARITHMETIC = frozenset(
     (Kind.FMA, Kind.PAIR_DOT, Kind.FADD, Kind.DIVIDE, Kind.SQRT, Kind.VECTOR_MULTIPLY)
 )
 
+# Where invariants fill half the registers, much is read from memory in any order. Then this many
+# more values there, on average, cost less than chains that run one after another.
+_TOLERATED = 4
+
 
 def schedule(block: Block, target: CpuTarget) -> None:
     if len(block.insts) <= 2:
@@ -50,6 +54,8 @@ def schedule(block: Block, target: CpuTarget) -> None:
         """Whether it fits, invariants and all."""
         excess = [need - registers for need in pressure(order, block, VECTOR) if need > registers]
         own = sum([over - invariants for over in excess if over > invariants])
+        if excess and 2 * invariants > registers and own <= _TOLERATED * len(order):
+            own, excess = 0, [1]  # so that only an order that fits beats it
         tried.append((own, sum(excess), order))
         return not excess
 
