@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 
+import fmatic as fm
 import fmatic.numba as nb
 from fmatic.numba import float32, float64, guvectorize, int32, njit, prange, vectorize
 from tests.harness.kernels import assert_same, sample
@@ -94,6 +95,124 @@ def test_guvectorize_makes_or_takes_its_outputs():
     outs = np.empty((5, 3)), np.empty(5, "i8")
     scaled(x, 2, *outs)
     assert_same(outs, expected)
+
+
+def test_guvectorize_takes_axes_and_converts_outputs():
+    x = sample(5, 3)
+    expected = x * 2, (x > 0).sum(axis=1)
+    for _ in range(3):  # the last call takes a route
+        assert_same(scaled(x, 2, axes=[-1, (), 1, ()]), expected)
+        assert_same(scaled(x.T, 2, axes=[0, (), 1, ()]), expected)
+        outs = np.empty((5, 3), "f4"), np.empty(5, "i8")
+        assert scaled(x, 2, *outs, axis=-1)[0] is outs[0]
+        assert_same(outs, (expected[0].astype("f4"), expected[1]))
+    assert_same(scaled(x[0], 2, axes=[0, (), 0, ()])[0], expected[0][0])
+    assert_same(scaled(x, 2, axes=[0, (), 0, ()])[1], (x > 0).sum(axis=0))
+    assert_same(
+        guvectorize("(f8[:], f4[:])", "(n)->()")(first)(x, keepdims=True), np.float32(x[:, :1])
+    )
+    with pytest.raises(TypeError, match="no signature takes an array of complex128"):
+        scaled(x + 0j, 2)
+
+
+def first(x, out):
+    out[0] = x[0]
+
+
+def tally(labels, step, out):
+    for label in labels:
+        out[label] += step[0]
+
+
+def test_a_layout_without_outputs_writes_to_its_inputs():
+    count = guvectorize([(nb.int64[:], float64[:], float64[:])], "(a),(),(z)")(tally)
+    out = np.zeros((2, 3))
+    count(np.int8([[0, 2, 2], [1, 1, 1]]), np.array([1.0, 2.0]), out)
+    count(np.int8([0]), 5, out)
+    assert out.tolist() == [[6, 0, 2], [5, 6, 0]]
+    guvectorize(["(f8[:], f8[:])"], "(n),()")(first)(out, firsts := np.zeros(2))
+    assert firsts.tolist() == [6, 5]
+
+
+def test_ufuncs_have_their_methods():
+    add = vectorize(["i8(i8, i8)", "f8(f8, f8)"], identity=0)(lambda a, b: a + b)
+    minus = vectorize(lambda a, b: a - b)
+    x = np.arange(24).reshape(2, 3, 4) ** 2
+    for options in [{}, {"axis": None}, {"axis": (0, 2), "keepdims": True}, {"initial": 7}]:
+        assert_same(add.reduce(x, **options), np.add.reduce(x, **options))
+    assert_same(add.reduce(np.float32([])), np.float64(0))
+    assert_same(minus.reduce(x, 1), np.subtract.reduce(x, 1))
+    assert_same(minus.accumulate(x, 1), np.subtract.accumulate(x, 1))
+    assert_same(minus.outer(x[0], x[1, 0]), np.subtract.outer(x[0], x[1, 0]))
+    out = np.empty_like(x)
+    assert minus(x, 1, out) is out and (minus.nin, minus.nout) == (2, 1)
+    assert_same(out, x - 1)
+    with pytest.raises(ValueError, match="empty"):
+        minus.reduce(np.zeros(0))
+    with pytest.raises(ValueError, match="one axis"):
+        minus.reduce(x, None)
+
+
+@pytest.mark.parametrize("name", ["numba", "fmatic.numba"])
+def test_compiled_code_calls_ufuncs_gufuncs_and_stencils(name):
+    maker, x = require_module(name), sample(4, 3, dtype="f4")
+    exact, open_ended = maker.vectorize(["f8(f8, f8)"])(ratio), maker.vectorize(ratio)
+    heads = maker.guvectorize(["(f4[:], f4[:])"], "(n)->()")(first)
+    step = maker.stencil(cval=9.0)(lambda a: a[1] - a[0])
+
+    def everything(x):
+        out = np.empty(len(x), x.dtype)
+        heads(x, out)
+        return exact(x, x[0]), open_ended(x[0], x[1, 1]), out, step(x[0] * 1.0)
+
+    assert_same(njit(everything)(x), (*everything(x)[:3], step(x[0].astype("f8"))))
+
+
+def total(x):
+    s = 0.0
+    for i in prange(len(x)):
+        s += x[i]
+    return s
+
+
+def test_only_a_parallel_loop_reorders_its_sum():
+    x = sample(1000)
+    assert "reassoc" in str(fm.compile(njit(parallel=True)(total), x).ir)
+    assert njit(total)(x) == total(x)
+    assert njit(parallel=True)(total)(x) == pytest.approx(total(x), rel=1e-12)
+
+
+def test_a_callee_inherits_the_options_that_it_does_not_state():
+    def outer(inner):
+        return njit(error_model="numpy")(lambda a, b: inner(a, b))
+
+    assert outer(njit(ratio))(1.0, 0.0) == np.inf
+    assert outer(njit(inline="always", error_model="python")(ratio))(1.0, 0.0) == np.inf
+    with pytest.raises(ZeroDivisionError):
+        outer(njit(error_model="python")(ratio))(1.0, 0.0)
+    for inner, is_fast in [(njit(total), True), (njit(fastmath=False)(total), False)]:
+        caller = njit(fastmath=True)(lambda x, inner=inner: inner(x))
+        assert ("reassoc" in str(fm.compile(caller, sample(100)).ir)) == is_fast
+
+
+def test_what_numba_takes_and_python_does_not():
+    class Labelled(np.ndarray):
+        def __array_finalize__(self, other):
+            pass
+
+    assert njit(lambda x: sum(range(x[0], 7.9)))(np.array([4.5]).view(Labelled)) == 15
+    with pytest.raises(TypeError, match="MaskedArray"):
+        njit(lambda x: x[0])(np.ma.ones(2))
+
+
+def test_the_number_of_threads_is_read_at_each_call():
+    count, before = njit(lambda: nb.get_num_threads()), nb.get_num_threads()
+    try:
+        for number in (1, 1, 1, 2):
+            nb.set_num_threads(number)
+            assert count() == number
+    finally:
+        nb.set_num_threads(before)
 
 
 def neighbours(a, weights):

@@ -74,8 +74,7 @@ class _Uses:
             self.order[op] = len(self.order)
             for place, operand in enumerate(op.operands):
                 self.users[operand].append((op, place))
-            for region in op.regions:
-                self.owner[region.ops[-1]] = op
+            self.owner.update((end, op) for region in op.regions for end in region.ops[-1:])
 
     def reduction(self, slot: int) -> Reduction | None:
         body = self.loop.regions[0]

@@ -170,6 +170,7 @@ class Loop:
     recovered: bool = False  # from a loop that another compiler wrote, and may have unrolled
     unblocked: bool = False  # its sums are not taken in blocks, however long they are
     ways: int = 0  # partial sums that take the terms in turn, and are then added by halves
+    parallel: bool = False  # its source asks for threads, and so what a failure leaves is open
 
 
 class Role(IntFlag):

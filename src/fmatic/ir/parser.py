@@ -354,5 +354,6 @@ _SETTINGS: dict[Opcode, _Readers] = {
         "unblocked": None,
         "running": None,  # both of those, in older files
         "ways": _integer,
+        "parallel": None,
     },
 }

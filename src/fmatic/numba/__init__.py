@@ -3,19 +3,26 @@
 from fmatic.numba import njit, prange
 """
 
+from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
+
+from fmatic.ir.errors import CompileError
 from fmatic.numba import typed, types
-from fmatic.numba.decorators import guvectorize, jit, vectorize
-from fmatic.numba.stencils import stencil
+from fmatic.numba.decorators import guvectorize, jit, stencil, vectorize
+from fmatic.numba.types import from_dtype, typeof
 from fmatic.runtime.threads.workers import get_num_threads, set_num_threads
 
 njit = jit
-prange = range  # whichever loop is independent and long enough runs on threads
+pndindex = np.ndindex
+TypingError = CompileError
+config = SimpleNamespace(DISABLE_JIT=False, NUMBA_NUM_THREADS=get_num_threads())
 
 __all__ = [
-    "get_num_threads", "guvectorize", "jit", "njit", "prange", "set_num_threads", "stencil",
-    "typed", "types", "vectorize",
+    "TypingError", "config", "from_dtype", "get_num_threads", "guvectorize", "jit",
+    "literal_unroll", "njit", "pndindex", "prange", "set_num_threads", "stencil", "typed",
+    "typeof", "types", "vectorize",
 ]  # fmt: skip
 
 _LEFT_OUT = {
@@ -27,6 +34,16 @@ _LEFT_OUT = {
     "objmode": "call Python before or after the compiled function",
     "overload": "use `isinstance` in a plain function",
 }
+
+
+def prange(*bounds: int) -> range:
+    """Under `parallel=True`, a loop whose iterations may run in any order."""
+    return range(*bounds)
+
+
+def literal_unroll(items: Any) -> Any:
+    """Every loop over a tuple is written out anyway."""
+    return items
 
 
 def __getattr__(name: str) -> Any:

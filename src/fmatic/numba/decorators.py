@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import update_wrapper
 from types import FunctionType
 from typing import Any
 
 from fmatic.api.kernel.decorator import Kernel
-from fmatic.frontends.python.dialects.declarations import MARK, Declarations, from_options
-from fmatic.frontends.python.kernels import parse_signature
-from fmatic.numba.gufunc import Gufunc
+from fmatic.frontends.python.dialects.declarations import (
+    elementwise_layout,
+    for_gufunc,
+    for_ufunc,
+    from_options,
+    marked,
+)
+from fmatic.frontends.python.dialects.stencils import applying
 from fmatic.numba.types import parsed
+from fmatic.numba.ufuncs import Gufunc, Ufunc
 
-# Code is always cached and inlined, subscripts are checked, and a long call releases the GIL.
+# Code is always cached, subscripts are checked, and a long call releases the GIL.
 _MOOT = {
-    "boundscheck", "cache", "debug", "forceinline", "identity", "inline", "looplift", "nogil",
+    "boundscheck", "cache", "debug", "forceinline", "looplift", "nogil",
     "nopython", "no_cpython_wrapper", "target", "writable_args",
 }  # fmt: skip
-_UNDERSTOOD = {"error_model", "fastmath", "parallel"}
+_UNDERSTOOD = {"error_model", "fastmath", "identity", "inline", "parallel"}
 
 Function = Callable[..., Any]
 
@@ -40,19 +45,6 @@ def _check(options: Mapping[str, Any]) -> None:
         raise ValueError("`target` is 'cpu' or 'parallel'; a GPU's arrays take the call to it")
 
 
-def _marked(function: Function, declarations: Declarations) -> Function:
-    plain = getattr(function, "py_func", function)
-    if not isinstance(plain, FunctionType):
-        raise TypeError(f"only a function written in Python can be compiled, not {function!r}")
-    copy = FunctionType(
-        plain.__code__, plain.__globals__, None, plain.__defaults__, plain.__closure__
-    )
-    update_wrapper(copy, plain)
-    copy.__kwdefaults__ = plain.__kwdefaults__
-    setattr(copy, MARK, declarations)
-    return copy
-
-
 def jit(
     signature_or_function: Any = None, locals: Mapping[str, object] = {}, **options: Any
 ) -> Any:
@@ -62,7 +54,7 @@ def jit(
     _check(options)
     typed = {name: parsed(x) if isinstance(x, str) else x for name, x in locals.items()}
     declarations, flags = from_options(options, _signatures(signature_or_function), typed)
-    return lambda function: Kernel(_marked(function, declarations), fastmath=flags)
+    return lambda function: Kernel(marked(function, declarations), fastmath=flags)
 
 
 def vectorize(ftylist_or_function: Any = None, **options: Any) -> Any:
@@ -70,12 +62,11 @@ def vectorize(ftylist_or_function: Any = None, **options: Any) -> Any:
     if isinstance(ftylist_or_function, (FunctionType, Kernel)):
         return vectorize(None, **options)(ftylist_or_function)
     _check(options)
-    declarations, flags = from_options(options, _signatures(ftylist_or_function), {})
-    declarations = replace(declarations, raises_for_zero=False, is_ufunc=True)
+    declarations, flags = for_ufunc(options, _signatures(ftylist_or_function))
 
-    def decorate(function: Function) -> Kernel[..., Any]:
-        marked = _marked(function, declarations)
-        return Kernel(marked, f"{','.join(['()'] * marked.__code__.co_argcount)}->()", flags)
+    def decorate(function: Function) -> Ufunc:
+        plain = marked(function, declarations)
+        return Ufunc(plain, elementwise_layout(plain), flags)
 
     return decorate
 
@@ -88,7 +79,20 @@ def guvectorize(*args: Any, **options: Any) -> Callable[[Function], Gufunc]:
     *signatures, layout = args
     _check(options)
     given = _signatures(signatures[0] if signatures else None)
-    declarations, flags = from_options(options, given, {})
-    plain = Declarations(raises_for_zero=False)
-    core, overloads = parse_signature(layout), declarations.overloads
-    return lambda function: Gufunc(_marked(function, plain), core, overloads, flags)
+    declarations, flags, layout = for_gufunc(options, given, layout)
+    return lambda function: Gufunc(marked(function, declarations), layout, flags)
+
+
+def stencil(func_or_mode: Any = "constant", **options: Any) -> Any:
+    """Applies a function whose subscripts are offsets to each element.
+
+    It takes `cval` for the border, `neighborhood` and `standard_indexing`.
+    """
+    if isinstance(func_or_mode, str) and func_or_mode != "constant":
+        raise ValueError("the only mode of a stencil is 'constant'")
+
+    def decorate(function: FunctionType) -> Any:
+        kernel = jit(applying(function, **options), error_model="numpy")
+        return update_wrapper(kernel, function, updated=())
+
+    return decorate if isinstance(func_or_mode, str) else decorate(func_or_mode)

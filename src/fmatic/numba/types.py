@@ -40,7 +40,14 @@ class Array(Type):
     dtype: Type
     ndim: int
 
-    def __init__(self, dtype: Type, ndim: int, layout: str = "A", readonly: bool = False) -> None:
+    def __init__(
+        self,
+        dtype: Type,
+        ndim: int,
+        layout: str = "A",
+        readonly: bool = False,
+        aligned: bool = True,
+    ) -> None:
         super().__init__(f"{dtype}[{', '.join(':' * ndim)}]")
         vars(self).update(dtype=dtype, ndim=ndim)
 
@@ -51,6 +58,30 @@ def UniTuple(dtype: Type, count: int) -> Type:
 
 def Tuple(types: list[Type] | tuple[Type, ...]) -> Type:
     return Type(f"Tuple({tuple(types)})")
+
+
+def ListType(item: Type) -> Type:
+    return Type(f"ListType({item})")
+
+
+def optional(item: Type) -> Type:
+    return Type(f"optional({item})")
+
+
+def Omitted(default: object) -> Type:
+    return Type(f"Omitted({default!r})")
+
+
+def from_dtype(dtype: Any) -> Type:
+    return Type(np.dtype(dtype).name)
+
+
+def typeof(value: object) -> Type:
+    if isinstance(value, np.ndarray):
+        return Array(from_dtype(value.dtype), value.ndim)
+    if isinstance(value, (int, float, complex, np.generic)):
+        return from_dtype(type(value))
+    return Type(type(value).__name__)
 
 
 void = none = Type("none")
@@ -69,7 +100,7 @@ complex64 = c8 = Type("complex64")
 complex128 = c16 = Type("complex128")
 
 NAMED: dict[str, Any] = {name: x for name, x in {**globals()}.items() if isinstance(x, Type)}
-NAMED |= {"Array": Array, "Tuple": Tuple, "UniTuple": UniTuple}
+NAMED |= {x.__name__: x for x in (Array, ListType, Omitted, Tuple, UniTuple, optional)}
 
 
 def parsed(text: str) -> Any:
@@ -87,8 +118,10 @@ def parsed(text: str) -> Any:
                 return tuple(map(read, items))
             case ast.Subscript(value=element, slice=axes):
                 return read(element)[read(axes)]
-            case ast.Call(func=function, args=args):
-                return read(function)(*map(read, args))
+            case ast.Call(func=function, args=args, keywords=named):
+                return read(function)(
+                    *map(read, args), **{str(x.arg): read(x.value) for x in named}
+                )
         raise ValueError(f"`{ast.unparse(node)}` is no type")
 
     try:

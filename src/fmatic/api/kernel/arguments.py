@@ -11,6 +11,8 @@ import numpy as np
 
 from fmatic.api.call.request import NotNumbers, Operand, Request
 from fmatic.frontends.python import program
+from fmatic.frontends.python.dialects.declarations import MARK
+from fmatic.frontends.python.gufunc_axes import axis_keywords
 from fmatic.frontends.python.kernels import KernelSource
 from fmatic.frontends.python.values.emitter import FARTHEST
 from fmatic.frontends.python.values.kinds import regrouped
@@ -39,6 +41,11 @@ def parameters_of(kernel: KernelSource) -> Signature:
     later = [x for x in every[count + len(core.written) :] if x.kind is not x.VAR_POSITIONAL]
     later = [x.replace(kind=max(x.kind, x.KEYWORD_ONLY)) for x in later]
     return whole.replace(parameters=[*every[:count], *later])
+
+
+def own_names(kernel: KernelSource) -> Sequence[str]:
+    code = kernel.py_func.__code__
+    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
 
 
 def parsed_types(args: Iterable[object]) -> list[object]:
@@ -81,8 +88,13 @@ class Binding(Request):
         self.watches: list[Holds] = []
         self.tree: dict[str, object] = {}
         self.form: list[Hashable] = []  # the tuples and constants, with None for each `Passed`
-        self._bind(call.args, call.kwargs)
-        self.outs = self._outs(call.kwargs.get("out")) if kernel.core else []
+        args, kwargs = call.args, call.kwargs
+        if kernel.core:  # `axis` and its like come here only where they move nothing
+            args, kwargs = kernel.core.with_out(args, kwargs)
+            ignored = axis_keywords(kwargs, own_names(kernel))
+            kwargs = {name: value for name, value in kwargs.items() if name not in ignored}
+        self._bind(args, kwargs)
+        self.outs = self._outs(kwargs.get("out")) if kernel.core else []
 
     @property
     def key(self) -> Hashable:
@@ -173,6 +185,7 @@ class Binding(Request):
             if not (given is None or isinstance(given, np.ndarray)):
                 raise TypeError(f"`out` takes arrays, not {type(given).__name__}")
             path: Path = ("out", number) if isinstance(out, tuple) else ("out",)
+            path = path if "out" in self.call.kwargs else (len(self.kernel.core.inputs) + number,)
             rank = None if given is None else len(axes)
             found = self._sorted(f"out{number or ''}", given, path, rank)
             outs.append(found if isinstance(found, Passed) else None)
@@ -227,7 +240,8 @@ class Binding(Request):
         elif passed.core_rank is None and isinstance(value, list):
             passed.convert(partial(_from_numbers, passed.name))
         elif passed.core_rank is not None or _is_array(value):
-            passed.convert(partial(_readable, passed.name))
+            is_numbas = MARK in vars(self.kernel.py_func)
+            passed.convert(partial(_elements if is_numbas else _readable, passed.name))
         else:
             return False
         return True
@@ -279,6 +293,12 @@ def _from_numbers(name: str, items: list[object]) -> Array:
     if _is_list_of_objects(items):
         raise NotNumbers
     return _readable(name, items)
+
+
+def _elements(name: str, value: object) -> Array:
+    """Numba takes those of any subclass of NumPy's array that has no mask."""
+    is_taken = isinstance(value, np.ndarray) and not hasattr(type(value), "mask")
+    return _readable(name, np.asarray(value) if is_taken else value)
 
 
 def _readable(name: str, value: object) -> Array:

@@ -19,7 +19,7 @@ from fmatic.api.call.request import Decision, Handover, Operand, Request, Run
 from fmatic.api.foreign import dynamo
 from fmatic.api.function import Function
 from fmatic.api.kernel import ufuncs
-from fmatic.api.kernel.arguments import Binding, parameters_of, parsed_types
+from fmatic.api.kernel.arguments import Binding, own_names, parameters_of, parsed_types
 from fmatic.api.kernel.decision import KernelRoutine, Translating
 from fmatic.api.kernel.reference import over_items
 from fmatic.frontends.flags import Fastmath, parse_flags
@@ -106,13 +106,14 @@ class Kernel(Function, KernelSource, Generic[P, R]):
         """What serves a call that is made in one of the further ways of NumPy's gufuncs."""
         assert self.core
         inputs, named = self.core.with_out(args, kwargs)
+        names = axis_keywords(kwargs, own_names(self))
+        if function is self and ufuncs.is_direct(self.core, inputs, named, names):
+            return None
         if named is not kwargs:
             return partial(function, *inputs, **named)
         if function is self and (operands := ufuncs.overriders(self.core, args, kwargs)):
             return partial(ufuncs.deferred, self, operands, args, kwargs)
-        code = self.py_func.__code__
-        own = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-        if names := axis_keywords(kwargs, own):
+        if names:
             return partial(ufuncs.along_axes, function, self.core, args, kwargs, names)
         return None
 
@@ -225,7 +226,7 @@ def _check_parameters(kernel: Kernel[..., Any], inputs: int) -> None:
             f"the signature has {inputs} inputs, and `{code.co_name}` has {code.co_argcount} "
             "positional parameters"
         )
-    if "out" in kernel.parameters.parameters:
+    if "out" in kernel.parameters.parameters and kernel.core and kernel.core.outputs:
         raise ValueError(
             f"`{code.co_name}` has a parameter `out`. With a signature, the function returns its "
             "results or writes them to the parameters after its inputs, and callers may pass `out=`"

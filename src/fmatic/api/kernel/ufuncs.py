@@ -11,10 +11,21 @@ import numpy as np
 
 from fmatic.api.call.callee import Arguments, Keywords
 from fmatic.api.foreign.libraries import library_of
-from fmatic.frontends.python.gufunc_axes import Places, with_axes
+from fmatic.frontends.python.gufunc_axes import Places, moves_nothing, with_axes
 from fmatic.frontends.python.kernels import Core, KernelSource
 from fmatic.ir.known import Handle
 from fmatic.runtime.arrays import blank, has_device_array
+
+_PLAIN = (np.ndarray, bool, int, float, complex)
+
+
+def is_direct(core: Core, args: Arguments, kwargs: Keywords, names: Sequence[str]) -> bool:
+    """Whether all operands are NumPy's own, and the keywords `names` leave every axis in place."""
+    out = kwargs.get("out", ())
+    operands = [*args[: len(core.inputs)], *(out if isinstance(out, tuple) else [out])]
+    if not all(type(x) in _PLAIN or isinstance(x, np.generic) for x in operands):
+        return False
+    return not names or moves_nothing(core, operands, {name: kwargs[name] for name in names})
 
 
 def along_axes(

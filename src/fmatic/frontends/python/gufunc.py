@@ -55,13 +55,14 @@ class Sizes:
 
     def inputs(self, core: Core, variables: Variables) -> None:
         """Checks the items among `variables`, and loads those that are one number."""
-        for name, axes in zip(variables, core.inputs, strict=False):
+        for number, (name, axes) in enumerate(zip(variables, core.inputs, strict=False)):
             item = variables[name]
             shape = self.match(f"`{name}`", item.shape if isinstance(item, Array) else (), axes)
             if isinstance(item, Array):
                 self.e.items.add(item.root)
                 item = item.viewed(shape, item.steps)
-                variables[name] = item if shape else recipes.load(self.e, item, ())
+                item = _with_an_axis(item) if number in core.arrays and not shape else item
+                variables[name] = item if item.rank else recipes.load(self.e, item, ())
 
     def written(self, name: str, axes: Axes, out: Array | None, element: Element) -> Array:
         """What an output parameter is for one item. For one number it has one element."""
@@ -72,10 +73,7 @@ class Sizes:
             raise BadValue(f"no input gives the size of `{name}`", advice="Pass it, as `out=`.")
         shape = tuple(i64(size) if isinstance(size, int) else self.known[size] for size in axes)
         zero = literal(element, 0)
-        array = recipes.deferred(self.e, element, shape or (ONE,), lambda index: zero, cost=0)
-        for storage in array.root.storage:
-            storage.is_open = True
-        return array
+        return recipes.deferred(self.e, element, shape or (ONE,), lambda index: zero, cost=0)
 
     def outputs(self, core: Core, result: object) -> list[Operand]:
         """The item of each output."""
@@ -111,11 +109,13 @@ def item_results(
     given = [*variables.values()][: len(core.inputs)]
     inputs = [as_operand(e, x) for x in given if isinstance(x, (Array, Scalar)) or is_number(x)]
     elements = [promoted(inputs) if inputs else Element.f64] * len(outs)
+    elements = core.output_types(given) if core.output_types else elements
     place = e.region, e.nesting, e.loop_depth, e.location
     while True:
         with e.at(attempt := Region()):
             columns = zip(core.written, core.outputs, outs, elements, strict=True)
             arrays = [sizes.written(*column) for column in columns]
+            _set_open(arrays, outs, not core.output_types)
             try:
                 run({**variables, **dict(zip(core.written, arrays, strict=True))})
                 break
@@ -127,10 +127,16 @@ def item_results(
                 elements[number] = promoted([Scalar(elements[number]), Scalar(error.element)])
         e.region, e.nesting, e.loop_depth, e.location = place
     e.region.ops += attempt.ops
-    for storage in (storage for array in arrays for storage in array.root.storage):
-        storage.is_open = False
+    _set_open(arrays, outs, False)
     pairs = zip(arrays, core.outputs, strict=True)
     return [array if axes else recipes.load(e, array, [ZERO]) for array, axes in pairs]
+
+
+def _set_open(arrays: Sequence[Array], outs: Sequence[Array | None], is_open: bool) -> None:
+    """Whether the outputs that are made take their dtypes from what is stored in them."""
+    for array, out in zip(arrays, outs, strict=True):
+        for storage in () if out else array.root.storage:
+            storage.is_open = is_open
 
 
 def apply(

@@ -32,9 +32,7 @@ def with_axes(
 ) -> Any:
     """`call(inputs, out)` takes items that lie along the last axes."""
     kept, count = _kept(core, options.get("keepdims", False)), len(core.inputs)
-    places = _places(
-        [*map(len, core.inputs), *(len(x) or kept for x in core.outputs)], core, options
-    )
+    places = _places(kept, core, options)
     outs = out if isinstance(out, tuple) else (out,) * len(core.outputs)
     if len(inputs) < count or len(outs) != len(core.outputs):
         raise BadType(
@@ -63,6 +61,20 @@ def with_axes(
     return results[0] if len(results) == 1 else results or None
 
 
+def moves_nothing(core: Core, operands: Sequence[Any], options: Mapping[str, Any]) -> bool:
+    """Whether these say that items lie along the last axes. `operands` may lack the outputs."""
+    if options.get("keepdims", False) is not False or len(operands) < len(core.inputs):
+        return False
+    ranks, groups = [getattr(x, "ndim", 0) for x in operands], core.inputs + core.outputs
+    batch = max(rank - len(axes) for rank, axes in zip(ranks, groups, strict=False))
+    ranks += [batch + len(axes) for axes in groups[len(ranks) :]]
+    return all(
+        type(axis) is int and axis in (end, rank + end)
+        for own, rank in zip(_places(0, core, options), ranks, strict=False)
+        for end, axis in enumerate(own, -len(own))
+    )
+
+
 def _kept(core: Core, keepdims: object) -> int:
     """How many axes of extent 1 each result gains."""
     if not isinstance(keepdims, bool):
@@ -73,7 +85,8 @@ def _kept(core: Core, keepdims: object) -> int:
     return max(ranks) if keepdims else 0
 
 
-def _places(ranks: Sequence[int], core: Core, options: Mapping[str, Any]) -> list[Places]:
+def _places(kept: int, core: Core, options: Mapping[str, Any]) -> list[Places]:
+    ranks = [*map(len, core.inputs), *(len(x) or kept for x in core.outputs)]
     axis, axes = options.get("axis"), options.get("axes")
     if axes is None:
         names = {size for group in core.inputs + core.outputs for size in group}

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import dis
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import pairwise
 from types import FunctionType
 from typing import Any, NamedTuple
 
 from fmatic.frontends.python.refusals import BadType, BadValue
 from fmatic.ir.core import Flags
+from fmatic.ir.signature import Element
 
 Axes = tuple[str | int, ...]
 
@@ -24,6 +25,9 @@ class Core(NamedTuple):
     inputs: tuple[Axes, ...]
     outputs: tuple[Axes, ...]
     written: tuple[str, ...] = ()  # the outputs' parameters, if the function returns nothing
+    # From the inputs of one item, where the function declares them.
+    output_types: Callable[[Sequence[object]], list[Element]] | None = None
+    arrays: Collection[int] = ()  # the inputs that it takes as arrays, even of one number
 
     def with_out(
         self, args: Sequence[Any], named: Mapping[str, Any]

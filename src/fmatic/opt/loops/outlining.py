@@ -108,7 +108,7 @@ def _harm_past_failure(
     loop: Op, dependences: Dependences, results: Collection[Value]
 ) -> str | None:
     """Why it would show that other threads run iterations after one that fails a check."""
-    if not _has(loop, ops.CHECK):
+    if loop.attr.parallel or not _has(loop, ops.CHECK):
         return None
     if _has(loop, ops.LOOP):
         return "a check in it may fail, and the iterations after that might never end"

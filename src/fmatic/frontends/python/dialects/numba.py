@@ -11,13 +11,15 @@ from operator import neg
 
 import numpy as np
 
+from fmatic.analysis.reductions import reductions as reductions_in
 from fmatic.frontends.python import callables
 from fmatic.frontends.python import python_builtins as python
 from fmatic.frontends.python.dialects import numba_types as types
-from fmatic.frontends.python.dialects.declarations import Declarations, Declared, Overload
+from fmatic.frontends.python.dialects.declarations import Declarations, from_options
+from fmatic.frontends.python.dialects.overloads import as_declared, chosen, is_single
 from fmatic.frontends.python.dialects.plain import Dialect, Variables
 from fmatic.frontends.python.numbers.functions import FUNCTIONS, numpy_name
-from fmatic.frontends.python.numpy import composites, rules
+from fmatic.frontends.python.numpy import composites, reductions, rules
 from fmatic.frontends.python.numpy.creation import as_operand, astype, in_type
 from fmatic.frontends.python.numpy.elementwise import into, scalar_ufunc, ufunc
 from fmatic.frontends.python.refusals import BadType
@@ -25,6 +27,7 @@ from fmatic.frontends.python.values import recipes
 from fmatic.frontends.python.values.emitter import Emitter
 from fmatic.frontends.python.values.kinds import (
     Array,
+    Counted,
     Operand,
     Scalar,
     describe,
@@ -41,11 +44,11 @@ from fmatic.frontends.python.values.scalars import (
     holds_every,
     is_integer,
     literal,
-    promoted,
     register_type,
     truth,
 )
-from fmatic.ir.core import Region, Value
+from fmatic.ir.core import Flags, Region, Value
+from fmatic.ir.ops import FADD, FMUL, FOR, FSUB
 from fmatic.ir.signature import Element
 
 _DIVISIONS = ("divide", "floor_divide", "remainder")
@@ -62,10 +65,6 @@ _BOXES = {
     "c": Element.c128,
 }
 _ROUNDINGS = {math.floor: "floor", math.ceil: "ceil", math.trunc: "trunc"}
-
-
-def _is_single(value: object) -> bool:
-    return isinstance(value, Scalar) or is_number(value)
 
 
 def _strong(e: Emitter, value: object) -> Operand:
@@ -85,7 +84,7 @@ def _cast(e: Emitter, value: object, to: Element) -> Scalar:
 def _each(function: Callable[[object], object], value: object) -> object:
     if is_sequence(value):
         return regrouped(type(value), [_each(function, item) for item in value])
-    return function(value) if _is_single(value) else value
+    return function(value) if is_single(value) else value
 
 
 def _boxed(e: Emitter, value: object) -> Scalar:
@@ -168,13 +167,13 @@ def _int(e: Emitter, value: object = 0) -> Scalar:
 
 
 def _complex(e: Emitter, *parts: object) -> Scalar:
-    is_single = parts and all(_number(e, part).element is Element.f32 for part in parts)
-    return convert(e, python.complex_(e, *parts), Element.c64 if is_single else Element.c128)
+    is_narrow = parts and all(_number(e, part).element is Element.f32 for part in parts)
+    return convert(e, python.complex_(e, *parts), Element.c64 if is_narrow else Element.c128)
 
 
 def _extreme(pick: callables.Function, e: Emitter, *values: object) -> object:
     items = values[0] if len(values) == 1 and is_sequence(values[0]) else values
-    if not all(map(_is_single, items)):
+    if not all(map(is_single, items)):
         return pick(e, *values)
     element = types.unified([as_scalar(item).element for item in items])
     return pick(e, [_cast(e, item, element) for item in items])
@@ -192,6 +191,29 @@ def _converted(dtype: type, e: Emitter, value: object = 0) -> object:
     return astype(e, _strong(e, value), dtype)
 
 
+def _range(e: Emitter, *bounds: object) -> Counted:
+    """Floats are truncated."""
+    is_float = [is_single(x) and as_scalar(x).element.part.is_float for x in bounds]
+    pairs = zip(bounds, is_float, strict=True)
+    return python.range_(e, *(_int(e, x) if converts else x for x, converts in pairs))
+
+
+def _widening(
+    function: callables.Function, e: Emitter, a: object, /, *args: object, **named: object
+) -> object:
+    operand = _strong(e, a)
+    wide = types.unified([operand.element, Element.f64]) if isinstance(operand, Array) else None
+    return function(e, in_type(e, operand, wide) if wide else a, *args, **named)
+
+
+# Numba's own functions, and their namesakes in `fmatic.numba`.
+_OWN: dict[str, callables.Function] = {
+    "literal_unroll": lambda e, items: items,
+    "pndindex": composites.ndindex,
+}
+_ADAPTED: dict[object, callables.Function] = {
+    function: partial(_widening, function) for function in (reductions.std, reductions.var)
+}
 _FUNCTIONS: dict[object, callables.Function] = {
     **{
         f: partial(_of_math, f)
@@ -206,6 +228,7 @@ _FUNCTIONS: dict[object, callables.Function] = {
     max: partial(_extreme, python.max_),
     min: partial(_extreme, python.min_),
     np.where: _where,
+    range: _range,
     round: _round,
     sum: _sum,
 }
@@ -218,42 +241,46 @@ class Numba(Dialect):
         # Numba runs an expression of arrays as one loop of scalar arithmetic, and narrows only its
         # result. This has each unnamed array's elements as that loop would have them.
         self._unrounded: dict[Array, Array] = {}
+        self._parallel: set[Value] = set()  # the indices of parallel loops
 
     def for_helpers(self) -> Dialect:
-        return Numba(replace(self.declarations, overloads=(), locals=(), is_ufunc=False))
+        return Numba(from_options({}, (), {})[0])
+
+    def entered(self, own: Flags, caller: Dialect, callers: Flags) -> tuple[Dialect, Flags]:
+        if not isinstance(caller, Numba):
+            return self, own
+        declarations = self.declarations
+        if "error_model" in declarations.inherited:
+            raises = caller.declarations.raises_for_zero and not declarations.is_parallel
+            declarations = replace(declarations, raises_for_zero=raises)
+        return Numba(declarations), callers if "fastmath" in declarations.inherited else own
 
     def call(
         self, e: Emitter, variables: Variables, run: Callable[[], object], caller: Dialect
     ) -> object:
-        overload = self._overload(e, list(variables.values()))
+        given = list(variables.values())
+        overload = chosen(self.declarations, given)
         for (name, value), wanted in zip(variables.items(), overload.parameters, strict=False):
-            variables[name] = _as_declared(e, value, wanted)
+            variables[name] = as_declared(e, value, wanted)
+        inputs = self.declarations.inputs
+        outputs = [*zip(given, variables.values(), strict=True)][inputs:] if inputs else []
         for name, value in variables.items():
             variables[name] = self.assigned(e, name, value)
-        outer = e.unifies, e.ledger.warns
+        outer, start = (e.unifies, e.ledger.warns), len(e.region.ops)
         e.unifies, e.ledger.warns = True, frozenset()
         try:
-            result = _as_declared(e, run(), overload.result)
+            result = as_declared(e, run(), overload.result)
         finally:
             e.unifies, e.ledger.warns = outer
+        if self._parallel:
+            (body := Region()).ops = e.region.ops[start:]
+            self._mark_parallel(body)
+        for out, converted in outputs:
+            if converted is not out:
+                into(e, out, as_operand(e, converted))
         if self.declarations.is_ufunc or isinstance(caller, Numba):
             return result
         return _each(partial(_boxed, e), result)
-
-    def _overload(self, e: Emitter, values: Sequence[object]) -> Overload:
-        """The one that fits best, or for a universal function the first that loses nothing."""
-        overloads, is_ufunc = self.declarations.overloads, self.declarations.is_ufunc
-        if not overloads:
-            return Overload(Declared(None), ())
-        costs = {
-            overload: [*map(partial(_cost, is_ufunc), values, overload.parameters)]
-            for overload in overloads
-            if len(overload.parameters) == len(values)
-        }
-        fitting = [x for x in costs if max(costs[x], default=0) < (_LOSSY if is_ufunc else _NEVER)]
-        if not fitting:
-            raise BadType(f"no signature takes {', '.join(map(describe, values))}")
-        return fitting[0] if is_ufunc else min(fitting, key=lambda x: sorted(costs[x])[::-1])
 
     def folds(self, function: object, values: Sequence[object]) -> bool:
         if isinstance(function, type) and issubclass(function, np.generic):
@@ -306,6 +333,9 @@ class Numba(Dialect):
         return self._of_arrays(e, name, operands)
 
     def lookup(self, function: object) -> callables.Function | None:
+        package, name = callables.origin(function)
+        if package in ("numba", "fmatic") and name in (*_OWN, "prange"):
+            return _OWN.get(name, self._prange)
         found = super().lookup(function)
         if found is None:
             return None
@@ -319,48 +349,36 @@ class Numba(Dialect):
             return lambda e, a, b: tuple(self.operator(e, name, a, b) for name in _DIVISIONS[1:])
         return _FUNCTIONS.get(function, found)
 
+    def adapted(self, function: callables.Function) -> callables.Function:
+        return _ADAPTED.get(function, function)
+
+    def _prange(self, e: Emitter, *bounds: object) -> Counted:
+        items = _range(e, *bounds)
+
+        def item(index: Value) -> object:
+            self._parallel.add(index)
+            return items.item(index)
+
+        return Counted(items.count, item) if self.declarations.is_parallel else items
+
+    def _mark_parallel(self, body: Region) -> None:
+        """Numba gives each thread a part of what a parallel loop sums or multiplies."""
+        for loop in (op for op in body.walk() if op.code is FOR):
+            if loop.regions[0].params[0] in self._parallel:
+                loop.attr = replace(loop.attr, parallel=True)
+                for found in filter(None, reductions_in(loop)):
+                    for op in (op for op in found.chain if op.code in (FADD, FSUB, FMUL)):
+                        op.flags |= Flags.REASSOC
+
     def assigned(self, e: Emitter, name: str, value: object) -> object:
         if isinstance(value, Array):
             self._unrounded.pop(value, None)
         element = self._locals.get(name)
-        return _cast(e, value, element) if element and _is_single(value) else value
+        return _cast(e, value, element) if element and is_single(value) else value
 
     def stored(self, e: Emitter, value: object, to: Element) -> object:
-        return _strong(e, value) if _is_single(value) else value
+        return _strong(e, value) if is_single(value) else value
 
     def in_place(self, e: Emitter, value: object, to: Element) -> object:
         result = as_operand(e, value)
         return in_type(e, result, to) if is_integer(to) and is_integer(result.element) else result
-
-
-_EXACT, _SAFE, _ACROSS_KINDS, _LOSSY, _NEVER = range(5)
-
-
-def _cost(is_ufunc: bool, value: object, wanted: Declared) -> int:
-    """Of passing `value` for a parameter. To a universal function, Python's numbers are weak."""
-    if wanted.element is None:
-        return _EXACT
-    if isinstance(value, Array):
-        return _EXACT if (value.element, value.rank) == (wanted.element, wanted.rank) else _NEVER
-    if wanted.rank is not None or not _is_single(value):
-        return _NEVER
-    number = as_scalar(value)
-    if number.element is wanted.element:
-        return _EXACT
-    if number.element.parts > wanted.element.parts:
-        return _NEVER
-    if types.unified([number.element, wanted.element]) is wanted.element:
-        return _SAFE if KINDS[number.element] == KINDS[wanted.element] else _ACROSS_KINDS
-    is_weak = (
-        is_ufunc and number.weak and promoted([number, Scalar(wanted.element)]) is wanted.element
-    )
-    return _SAFE if is_weak else _LOSSY
-
-
-def _as_declared(e: Emitter, value: object, wanted: Declared) -> object:
-    is_number_wanted = wanted.element is not None and wanted.rank is None
-    return (
-        _cast(e, value, wanted.element)
-        if wanted.element and is_number_wanted and _is_single(value)
-        else value
-    )

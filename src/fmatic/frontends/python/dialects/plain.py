@@ -10,6 +10,7 @@ from fmatic.frontends.python.numpy import elementwise
 from fmatic.frontends.python.values.emitter import Emitter
 from fmatic.frontends.python.values.kinds import Scalar, is_number
 from fmatic.frontends.python.values.scalars import as_scalar, is_integer
+from fmatic.ir.core import Flags
 from fmatic.ir.signature import Element
 
 Variables = dict[str, object]
@@ -19,6 +20,10 @@ class Dialect:
     def for_helpers(self) -> Dialect:
         """That of an undecorated function which is called from this one."""
         return self
+
+    def entered(self, own: Flags, caller: Dialect, callers: Flags) -> tuple[Dialect, Flags]:
+        """The rules and flags of a function with these, given those of its caller."""
+        return self, own
 
     def call(
         self, e: Emitter, variables: Variables, run: Callable[[], object], caller: Dialect
@@ -39,6 +44,10 @@ class Dialect:
 
     def lookup(self, function: object) -> callables.Function | None:
         return callables.lookup(function)
+
+    def adapted(self, function: callables.Function) -> callables.Function:
+        """What stands for an entry of the tables of functions and methods."""
+        return function
 
     def assigned(self, e: Emitter, name: str, value: object) -> object:
         """What the variable `name` holds once it is given `value`."""

@@ -5,14 +5,14 @@ from __future__ import annotations
 import builtins
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from inspect import Parameter
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING
 
 from fmatic.frontends.python import callables, gufunc
 from fmatic.frontends.python.derivatives.request import Derivative, Step
-from fmatic.frontends.python.dialects.declarations import MARK, of_dispatcher
+from fmatic.frontends.python.dialects.declarations import MARK
 from fmatic.frontends.python.dialects.numba import Numba
 from fmatic.frontends.python.dialects.plain import PLAIN, Dialect
 from fmatic.frontends.python.gufunc_axes import axis_keywords, with_axes
@@ -38,10 +38,12 @@ from fmatic.late import Late
 
 if TYPE_CHECKING:
     from fmatic.frontends.python.derivatives import functions as derivatives
+    from fmatic.frontends.python.dialects import foreign
     from fmatic.frontends.python.numpy import generators
 else:
     generators = Late("fmatic.frontends.python.numpy.generators")
     derivatives = Late("fmatic.frontends.python.derivatives.functions")
+    foreign = Late("fmatic.frontends.python.dialects.foreign")
 
 MOST_CALLS = 32  # that wait for one another
 
@@ -82,6 +84,7 @@ class Calls:
         self.waiting: list[Variables] = []
         self.errors: dict[str, type[BaseException]] = {}
         self._bodies: dict[Definition, Body] = {}
+        self._foreign = cache(lambda function: foreign.kernel_of(function))
 
     def error_name(self, kind: type[BaseException]) -> str:
         name = kind.__name__
@@ -119,6 +122,10 @@ class Calls:
         if draws(function):
             owner, kind = generators.behind(function, isinstance(self.dialect, Numba))
             return self._draw(self.outside.state(owner, kind), name, args, named)
+        if name == "get_num_threads" and package in ("fmatic", "numba") and callable(function):
+            count = function()
+            self.outside.assumptions[function] = lambda: function() == count
+            return count
         found = self.dialect.lookup(function) or linear_algebra.lookup(function, self._own)
         if not found and getattr(function, "__module__", None) == _DERIVATIVES:
             found = partial(derivatives.FUNCTIONS[name], self.call)
@@ -190,9 +197,9 @@ class Calls:
             )
         if isinstance(function, MethodType):
             return self.call(function.__func__, [admitted(function.__self__), *args], named)
+        if type(function).__module__.startswith("numba.") and (kernel := self._foreign(function)):
+            return self._kernel(kernel, args, named)
         if isinstance(plain := getattr(function, "py_func", None), FunctionType):
-            if found := of_dispatcher(function):
-                return self.inline(self.closure(plain, Numba(found[0])), args, named, found[1])
             return self.call(plain, args, named)  # another compiler's
         advice = "docs/language.md lists what it can. Call this one before or after the kernel."
         raise CompileError(
@@ -207,6 +214,7 @@ class Calls:
         args: Sequence[object],
         named: Mapping[str, object],
     ) -> object:
+        function = self.dialect.adapted(function)
         if isinstance(function, Written):
             function = partial(function, self._written)
         try:
@@ -320,7 +328,8 @@ class Calls:
                 "Write a loop instead.",
             )
         outer, caller = self.e.flags, self.dialect
-        self.e.flags, self.dialect = flags, closure.dialect or caller.for_helpers()
+        dialect = closure.dialect or caller.for_helpers()
+        self.dialect, self.e.flags = dialect.entered(flags, caller, outer)
         frame = Frame(self, closure, variables)
         self.waiting.append(variables)
         try:

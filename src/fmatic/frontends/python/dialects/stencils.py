@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Sequence
-from functools import update_wrapper
 from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fmatic.frontends.python.syntax.source import body_of
-from fmatic.numba.decorators import jit
 
 Reach = tuple[tuple[int, int], ...]  # the least and greatest offset along each axis
 
@@ -58,48 +56,39 @@ def _reach_of(function: FunctionType, names: Sequence[str]) -> Reach:
     return tuple(zip(np.min(found, 0).tolist(), np.max(found, 0).tolist(), strict=True))
 
 
-def stencil(
-    func_or_mode: Any = "constant",
-    *,
+def applying(
+    function: FunctionType,
     cval: complex = 0,
     neighborhood: Reach | None = None,
     standard_indexing: Sequence[str] = (),
-) -> Any:
-    """Applies a function whose subscripts are offsets to each element. The border gets `cval`."""
-    if isinstance(func_or_mode, str) and func_or_mode != "constant":
-        raise ValueError("the only mode of a stencil is 'constant'")
+) -> Callable[..., Any]:
+    """The function of whole arrays. Its result has `cval` where the stencil does not fit."""
+    names = list(body_of(function).signature.parameters)
+    relative = tuple(name not in standard_indexing for name in names)
+    shifted = [name for name in names if name not in standard_indexing]
+    reach = tuple(neighborhood or _reach_of(function, shifted))
 
-    def decorate(function: FunctionType) -> Any:
-        names = list(body_of(function).signature.parameters)
-        relative = tuple(name not in standard_indexing for name in names)
-        shifted = [name for name in names if name not in standard_indexing]
-        reach = tuple(neighborhood or _reach_of(function, shifted))
+    def at(args: Any, centre: Any) -> Any:
+        return function(*[
+            _Shifted(x, centre) if is_relative and isinstance(x, np.ndarray) else x
+            for x, is_relative in zip(args, relative, strict=True)
+        ])  # fmt: skip
 
-        def at(args: Any, centre: Any) -> Any:
-            return function(*[
-                _Shifted(x, centre) if is_relative and isinstance(x, np.ndarray) else x
+    def apply(*args: Any, out: Any = None) -> Any:
+        if out is None:
+            # One element of made-up arrays shows the type. Nothing of it is left in the code.
+            shape = tuple([max(high, 0) - min(low, 0) + 1 for low, high in reach])
+            models = [
+                np.ones(shape, x.dtype) if is_relative and isinstance(x, np.ndarray) else x
                 for x, is_relative in zip(args, relative, strict=True)
-            ])  # fmt: skip
+            ]
+            model = at(models, tuple([max(-low, 0) for low, _ in reach]))
+            out = np.full(args[0].shape, cval, np.asarray(model).dtype)
 
-        def apply(*args: Any, out: Any = None) -> Any:
-            if out is None:
-                # One element of made-up arrays shows the type. Nothing of it is left in the code.
-                shape = tuple([max(high, 0) - min(low, 0) + 1 for low, high in reach])
-                models = [
-                    np.ones(shape, x.dtype) if is_relative and isinstance(x, np.ndarray) else x
-                    for x, is_relative in zip(args, relative, strict=True)
-                ]
-                model = at(models, tuple([max(-low, 0) for low, _ in reach]))
-                out = np.full(args[0].shape, cval, np.asarray(model).dtype)
+        def store(centre: Any) -> None:
+            out[centre] = at(args, centre)
 
-            def store(centre: Any) -> None:
-                out[centre] = at(args, centre)
+        _visit(store, args[0].shape, reach, ())
+        return out
 
-            _visit(store, args[0].shape, reach, ())
-            return out
-
-        kernel = jit(apply, error_model="numpy")
-        update_wrapper(kernel, function, updated=())
-        return kernel
-
-    return decorate if isinstance(func_or_mode, str) else decorate(func_or_mode)
+    return apply
