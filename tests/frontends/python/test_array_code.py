@@ -253,3 +253,13 @@ def test_a_local_result_is_made_in_place():
 
     assert count(doubled, "store", "f32[n]") == 1
     check(doubled, LONG)
+
+
+def test_a_function_under_a_short_product_stays_in_vectors():
+    kernel = fm.kernel(lambda a, x: np.sin(a) @ x)
+    assert "vectorise" in fm.compile(kernel, "f64[50,50]", "f64[50]", target="avx2").schedule
+
+
+def test_a_large_product_is_blocked_between_a_prologue_and_an_epilogue():
+    kernel = fm.kernel(lambda a, b, c: (2 * a) @ b + c)
+    assert "stage b" in fm.compile(kernel, *["f64[500,500]"] * 3, target="avx2").schedule

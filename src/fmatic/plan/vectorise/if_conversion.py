@@ -130,9 +130,11 @@ class Divergence:
             self.instances.mask = mask
             return self._select(condition, self.region(working.ops, op.results), usual)
 
-        if self._is_cheap(working.ops):
+        is_rare = op.attr is not None and working is op.regions[1]
+        divides = any(inner.code in (ops.FDIV, ops.SQRT) for inner in working.ops)
+        if self._is_cheap(working.ops) and not (is_rare and divides):
             results = taken()
-        elif op.attr is not None and working is op.regions[1]:  # which is the rare one
+        elif is_rare:
             nobody = self.builder.invert(emitter.any(mask))
             results = emitter.choose(nobody, lambda: usual, taken, op.attr)
         else:

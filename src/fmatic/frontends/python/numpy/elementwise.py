@@ -229,11 +229,18 @@ def scalar_ufunc(e: Emitter, name: str, *operands: object) -> Scalar:
 
 
 def into(e: Emitter, out: object, result: Operand) -> Operand:
-    """Gives `result`, or stores it in `out` under NumPy's rule that kinds are not narrowed."""
+    """Gives `result`, or stores it in `out`."""
     if out is None:
         return result
     if not isinstance(out, Array):
         raise BadType("`out` must be an array")
+    require_room(out, result)
+    recipes.assign(e, out, result)
+    return out
+
+
+def require_room(out: Array, result: Operand) -> None:
+    """NumPy's rules for a result that is stored in place: it keeps its kind, and its axes."""
     recipes.require_kind(out, result.element)
     if "buifc".index(KINDS[result.element]) > "buifc".index(KINDS[out.element]):
         raise BadType(
@@ -243,8 +250,6 @@ def into(e: Emitter, out: object, result: Operand) -> Operand:
         )
     if isinstance(result, Array) and result.rank > out.rank:
         raise BadValue(f"a result with {result.rank} axes cannot go in an array with {out.rank}")
-    recipes.assign(e, out, result)
-    return out
 
 
 def _comparable(e: Emitter, name: str, operands: Sequence[Operand]) -> Sequence[Operand]:

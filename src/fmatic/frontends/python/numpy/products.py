@@ -146,7 +146,7 @@ def _tensor(
     root, is_complex = array.root, array.element.parts == 2
     if is_complex or any(known_int(n) != 1 for x, n in extents.items() if x not in term):
         recipes.materialise(e, root)
-    recipes.store_shared(e, array)
+    recipes.store_if_costly(e, array)  # fusion takes it back in where that pays
 
     def load(index: Index) -> Value:
         if not is_complex:

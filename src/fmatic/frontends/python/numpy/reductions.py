@@ -27,7 +27,7 @@ from fmatic.frontends.python.numpy.shapes import (
     strict_axes,
 )
 from fmatic.frontends.python.refusals import BadType
-from fmatic.frontends.python.values import layouts, recipes
+from fmatic.frontends.python.values import layouts, masks, recipes
 from fmatic.frontends.python.values.emitter import Emitter
 from fmatic.frontends.python.values.kinds import (
     ONE,
@@ -116,7 +116,17 @@ def _restated(state: State, parts: Sequence[Value]) -> State:
     return [Scalar(x.element, *(next(rest) for _ in x.parts)) for x in state]
 
 
-def _combining(e: Emitter, name: str) -> Step:
+def _combined(
+    e: Emitter,
+    name: str,
+    array: Array,
+    axis: object,
+    keepdims: object,
+    start: Scalar,
+    element: Element,
+) -> Operand:
+    """By the ufunc `name`, of which `start` is the identity."""
+
     def step(state: State, x: Scalar, index: Index) -> State:
         flags = e.flags
         e.flags |= FREE_ORDER
@@ -124,7 +134,11 @@ def _combining(e: Emitter, name: str) -> Step:
         e.flags = flags
         return [total]
 
-    return step
+    # 1 + 0j is no identity for an infinity.
+    pick = None if name == "multiply" and start.element.parts == 2 else masks.pick_of(array)
+    if pick and _axes(e, array, axis) and not static_bool(keepdims, "`keepdims`"):
+        array, axis = masks.filled(e, pick, start), None
+    return _folded(e, array, axis, keepdims, [start], step, element)
 
 
 def _total_type(array: Array, dtype: object) -> Element:
@@ -150,10 +164,8 @@ def _total(
         element = promoted([out, array])
     if computing_type(element) is not element:
         array = as_array(e, in_type(e, array, element))
-    start = [literal(computing_type(element), name == "multiply")]
-    return into_exactly(
-        e, out, _folded(e, array, axis, keepdims, start, _combining(e, name), element)
-    )
+    start = literal(computing_type(element), name == "multiply")
+    return into_exactly(e, out, _combined(e, name, array, axis, keepdims, start, element))
 
 
 sum_ = partial(_total, "add")
@@ -231,10 +243,10 @@ def _extreme(
     keepdims: object = False,
 ) -> Operand:
     array = as_array(e, a)
-    start = [_farthest(e, array, axis, name == "minimum")]
-    found = _folded(e, array, axis, keepdims, start, _combining(e, name), array.element)
+    start = _farthest(e, array, axis, name == "minimum")
+    found = _combined(e, name, array, axis, keepdims, start, array.element)
     if e.derivatives and array.element.part.is_float:
-        extremes = _folded(e, array, axis, True, start, _combining(e, name), array.element)
+        extremes = _combined(e, name, array, axis, True, start, array.element)
         found = as_operand(e, steered(e, found, _mean_of_ties(e, array, extremes, axis, keepdims)))
     return into_exactly(e, out, found)
 

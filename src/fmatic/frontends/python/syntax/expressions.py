@@ -32,7 +32,7 @@ from fmatic.frontends.python.syntax.operators import (
     special_name,
 )
 from fmatic.frontends.python.values.either import by_case
-from fmatic.frontends.python.values.indexing import Selection, set_item
+from fmatic.frontends.python.values.indexing import get_item, set_item
 from fmatic.frontends.python.values.kinds import (
     Array,
     Counted,
@@ -299,7 +299,7 @@ class Expressions(Control):
         if (item := self.special(owner, "__getitem__", key)) is not NotImplemented:
             return item
         if isinstance(owner, Array) or (isinstance(owner, Scalar) and not owner.weak):
-            return Selection(e, as_array(e, owner), key).read()
+            return get_item(e, as_array(e, owner), key)
         if is_sequence(owner) and isinstance(key, slice):
             bounds = (key.start, key.stop, key.step)
             what = "the bound of a tuple's slice"

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from fmatic.frontends.flags import parse_flags
 from fmatic.frontends.python.callables import origin
 from fmatic.frontends.python.numpy.creation import as_operand
-from fmatic.frontends.python.numpy.elementwise import into
+from fmatic.frontends.python.numpy.elementwise import into, require_room
 from fmatic.frontends.python.python_builtins import MOST_UNROLLED, items_of, iterated
 from fmatic.frontends.python.refusals import BadValue, NeedsValues, Widens
 from fmatic.frontends.python.syntax.control import Action, Exit, NeverReturns
@@ -18,6 +18,7 @@ from fmatic.frontends.python.syntax.expressions import Expressions
 from fmatic.frontends.python.syntax.flow import RESULT
 from fmatic.frontends.python.syntax.merges import Variables
 from fmatic.frontends.python.syntax.operators import special_name
+from fmatic.frontends.python.values import masks
 from fmatic.frontends.python.values.indexing import Selection
 from fmatic.frontends.python.values.kinds import ONE, ZERO, Array, Counted, is_constant
 from fmatic.ir import ops
@@ -89,12 +90,17 @@ class Frame(Expressions):
             if self._updated(node, old) is not old or isinstance(owner, tuple):
                 self.store(owner, key, old)
             return
+        if masks.covers(key, owner):
+            new = self._updated(node, masks.picked(self.e, owner, key), is_copy=True)
+            self.store(owner, key, new)
+            return
         selection = Selection(self.e, owner, key)
         new = self._updated(node, selection.read())
         if selection.picks or selection.is_element:
             selection.write(self.stored(new, owner))
 
-    def _updated(self, node: ast.AugAssign, old: object) -> object:
+    def _updated(self, node: ast.AugAssign, old: object, *, is_copy: bool = False) -> object:
+        """With `is_copy`, nothing else sees `old`, so it need not be written."""
         if isinstance(old, list):
             raise CompileError("a list cannot change in a kernel", advice="Fill an array instead.")
         value = self.visit(node.value)
@@ -102,9 +108,11 @@ class Frame(Expressions):
         new = self.operate(node.op, old, value) if new is NotImplemented else new
         if not isinstance(old, Array):
             return new
-        return into(
-            self.e, old, as_operand(self.e, self.dialect.in_place(self.e, new, old.element))
-        )
+        result = as_operand(self.e, self.dialect.in_place(self.e, new, old.element))
+        if not is_copy:
+            return into(self.e, old, result)
+        require_room(old, result)
+        return result
 
     def _return(self, node: ast.Return) -> None:
         self.variables[RESULT] = node.value and self.visit(node.value)

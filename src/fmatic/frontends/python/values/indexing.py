@@ -10,7 +10,7 @@ from fmatic.analysis.intervals import MOST_ROUNDS
 from fmatic.analysis.ranges import GREATEST
 from fmatic.frontends.python.numpy.creation import as_array, as_operand
 from fmatic.frontends.python.refusals import BadIndex, BadValue
-from fmatic.frontends.python.values import layouts, recipes
+from fmatic.frontends.python.values import layouts, masks, recipes
 from fmatic.frontends.python.values.emitter import FARTHEST, Emitter
 from fmatic.frontends.python.values.extents import broadcast_shape
 from fmatic.frontends.python.values.kinds import (
@@ -24,7 +24,7 @@ from fmatic.frontends.python.values.kinds import (
     Steps,
     is_sequence,
 )
-from fmatic.frontends.python.values.scalars import as_index, as_scalar, convert, is_integer
+from fmatic.frontends.python.values.scalars import as_index, as_scalar, is_integer
 from fmatic.ir import ops
 from fmatic.ir.core import FALSE, TRUE, Value, i64, known_int
 from fmatic.ir.signature import Element
@@ -122,10 +122,6 @@ def _ends(e: Emitter, part: slice, extent: Value, is_rising: bool) -> tuple[Valu
     return end(part.start, is_rising), end(part.stop, not is_rising)
 
 
-def _is_mask(item: object) -> bool:
-    return isinstance(item, Array) and item.element is Element.bool
-
-
 def _expanded(e: Emitter, array: Array, key: object) -> list[object]:
     """One item for each axis, besides each `None`. The `...` stays, and stands for nothing."""
     items: list[object] = []
@@ -137,7 +133,7 @@ def _expanded(e: Emitter, array: Array, key: object) -> list[object]:
             recipes.load(e, item, ()) if isinstance(item, Array) and not item.rank else item
         )
     used = sum(
-        item.rank if isinstance(item, Array) and _is_mask(item) else 1
+        item.rank if masks.is_mask(item) else 1
         for item in items
         if item is not None and item is not ...
     )
@@ -193,8 +189,8 @@ class Selection:
         return array.viewed(shape, steps, recipes.locate(e, array, starts))
 
     def _positions(self, item: Array, extents: Shape) -> Sequence[Array]:
-        if _is_mask(item):
-            _match_mask(self.e, item, extents)
+        if item.element is Element.bool:
+            masks.match_mask(self.e, item, extents)
             return nonzero(self.e, item)
         if not is_integer(item.element):
             raise BadIndex("arrays used as indices must be of integer or boolean type")
@@ -283,52 +279,20 @@ class Selection:
         return array
 
 
-def _match_mask(e: Emitter, mask: Array, extents: Shape) -> None:
-    for own, extent in zip(mask.shape, extents, strict=False):
-        if not e.same(own, extent):
-            message = "a boolean index does not match the array's shape"
-            e.require(e.compare(ops.EQ, own, extent), "IndexError", message)
+def get_item(e: Emitter, array: Array, key: object) -> Operand:
+    if masks.covers(key, array):
+        return masks.picked(e, array, key)
+    return Selection(e, array, key).read()
 
 
 def set_item(e: Emitter, array: Array, key: object, value: object) -> None:
     source = as_operand(e, value)
-    is_masked = isinstance(key, Array) and _is_mask(key) and key.rank == array.rank
-    if not (isinstance(key, Array) and is_masked and isinstance(source, Scalar)):
+    if not (masks.covers(key, array) and masks.assign(e, array, key, source)):
         Selection(e, array, key).write(source)
-        return
-    _match_mask(e, key, array.shape)
-    recipes.prepare_write(e, array, source.element)
-    fill = convert(e, source, array.element)
-
-    def compute(index: Index) -> Scalar:
-        is_set, old = recipes.load(e, key, index).value, recipes.load(e, array, index)
-        pairs = zip(fill.parts, old.parts, strict=True)
-        return Scalar(array.element, *(e.select(is_set, a, b) for a, b in pairs))
-
-    recipes.assign(e, array, recipes.deferred(e, array.element, array.shape, compute, [key, array]))
 
 
 def nonzero(e: Emitter, a: object) -> tuple[Array, ...]:
-    """The positions of the true elements, in an array for each axis."""
-    source = as_array(e, a)
-    lists = [recipes.allocate(e, Element.i64, [e.product(source.shape)]) for _ in source.shape]
-
-    def scan(index: list[Value], count: Value) -> Value:
-        if len(index) < source.rank:
-            loop = e.counting(source.shape[len(index)], [count])
-            with e.inside(loop.regions[0]) as (position, so_far):
-                e.yield_(scan([*index, position], so_far))
-            return loop.result
-        for positions, position in zip(lists, index, strict=True):
-            recipes.store(e, positions, [count], Scalar(Element.i64, position))
-        is_set = convert(e, recipes.load(e, source, index), Element.bool)
-        return e.add(count, convert(e, is_set, Element.i64).value)
-
-    count = scan([], ZERO)
-    e.bounds[count] = lists[0].shape
-    for positions in lists:  # NumPy's are the columns of one matrix
-        positions.root.has_unknown_order = source.rank > 1
-    return tuple(positions.viewed([count], positions.steps) for positions in lists)
+    return masks.positions_of(e, as_array(e, a))
 
 
 def item_at(e: Emitter, stack: Array, index: Index) -> Array:

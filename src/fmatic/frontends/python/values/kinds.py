@@ -62,7 +62,7 @@ class Recipe:
 
     __slots__ = (
         "compute", "cost", "flags", "gap", "height", "inputs", "last", "location", "loop_depth",
-        "reads", "shared", "time",
+        "pick", "reads", "shared", "time",
     )  # fmt: skip
 
     compute: Callable[[Index], Scalar]
@@ -77,6 +77,15 @@ class Recipe:
     flags: Flags
     shared: bool  # a variable that is read in several places holds it
     last: tuple[Region, tuple[Value, ...], Scalar] | None  # the element most recently computed
+    pick: Pick | None
+
+
+class Pick(NamedTuple):
+    """The elements of `whole` where `mask` is set, which lie at `positions` along its axes."""
+
+    whole: Array
+    mask: Array
+    positions: Sequence[Array]
 
 
 class Root:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from fmatic.frontends.python.values import recipes
+from fmatic.frontends.python.values import masks, recipes
 from fmatic.frontends.python.values.emitter import Emitter
 from fmatic.frontends.python.values.extents import broadcast_shape, exceeds
 from fmatic.frontends.python.values.kinds import Array, Index, Operand, Scalar
@@ -26,6 +26,12 @@ def mapped(
     arrays = [x for x in operands if isinstance(x, Array)]
     if not arrays:
         return function(*operands)
+    if picks := masks.common_picks(e, arrays):
+        wholes = iter(picks)
+        spread = [next(wholes).whole if isinstance(x, Array) else x for x in operands]
+        whole = mapped(e, element, function, spread, cost)
+        assert isinstance(whole, Array)
+        return masks.packed(e, picks[0]._replace(whole=whole))
     shape = broadcast_shape(e, [array.shape for array in arrays])
     views = [recipes.stretched(e, x, shape) if isinstance(x, Array) else x for x in operands]
 

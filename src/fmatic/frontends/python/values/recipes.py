@@ -87,7 +87,7 @@ def deferred(
     recipe.cost = cost + sum(map(cost_of, dict.fromkeys(inputs)))
     recipe.gap, recipe.time, recipe.loop_depth = e.gap(), len(e.writes), e.loop_depth
     recipe.location, recipe.flags = e.location, e.flags
-    recipe.shared, recipe.last = False, None
+    recipe.shared, recipe.last, recipe.pick = False, None, None
     recipe.height = 1 + max((x.root.recipe.height for x in inputs if x.root.recipe), default=0)
     if recipe.cost > TOO_COSTLY or recipe.height > DEEPEST:
         materialise(e, root)
@@ -323,16 +323,16 @@ def _assign_directly(e: Emitter, target: Array, source: Array) -> bool:
     if all(root is target.root and _is_in_step(e, at, written, varying) for root, at in overlaps):
         e.region.ops += attempt.ops
         return True
-    _forget_attempt(source)
+    forget_attempt(source)
     return False
 
 
-def _forget_attempt(array: Array) -> None:
+def forget_attempt(array: Array) -> None:
     recipe = array.root.recipe
     if recipe and recipe.last:
         recipe.last = None
         for operand in recipe.inputs:
-            _forget_attempt(operand)
+            forget_attempt(operand)
 
 
 def _is_in_step(e: Emitter, read: Index, written: Index, varying: set[Value]) -> bool:

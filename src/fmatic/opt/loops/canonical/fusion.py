@@ -69,6 +69,16 @@ class _Nest:
     def summed_roots(self) -> set[Value]:
         return {f.root for f in self._under(self.spine[self.band])} if self.contracts else set()
 
+    def large_factors(self) -> set[Value]:
+        """What its large products read. Those need their loops to themselves, to be blocked."""
+        found: set[Value] = set()
+        for outer in self.ops:
+            if outer is not self.loop and _is_long(outer) and not outer.results:
+                for level in filter(_is_long, outer.regions[0].ops):
+                    inner = self._under(level) if level.results else ()
+                    found |= {f.root for f in inner if not self._moves(f, outer)}
+        return found
+
     def sums_long_columns(self) -> bool:
         """Such a nest needs its lanes along its own loop, and gains next to nothing by fusing."""
         band, sums = self.spine[: self.band], self.spine[self.band :]
@@ -86,6 +96,10 @@ class _Nest:
         if not all(found and found.reorderable for found in reductions(self.loop)):
             return False
         return self.analysis.carried_by(self.loop) is None
+
+
+def _is_long(op: Op) -> bool:
+    return op.code is ops.FOR and most_trips(op) > _SHORT_COLUMN
 
 
 def fuse_loops(function: Function) -> bool:
@@ -145,7 +159,12 @@ def _can_join(producer: _Nest, group: list[_Nest]) -> bool:
     if producer.sums_long_columns() and not is_epilogue:
         return False
     analysis = producer.analysis
+    branches = any(op.code in (ops.MATH, ops.IF) for op in producer.ops)
     for member in group:
+        if branches and member.loop.attr.ways:  # lanes that part cannot hold its partial sums
+            return False
+        if _is_long(member.loop) and producer.written & member.large_factors():
+            return False
         depth = _depth(producer, member)
         if not depth or not (producer.is_free and member.is_free):
             return False
