@@ -242,3 +242,45 @@ void distances(int m, int n, const float (*restrict p)[3], const float (*restric
             d[i * n + j] = s;
         }
 }
+
+/* Loops whose iterations are tied together, or seem to be */
+
+void solve_in_place(int n, const double *m, const double *b, double *x) {
+    for (int i = 0; i < n; i++) {
+        x[i] = b[i];
+        for (int j = 0; j < i; j++)
+            x[i] -= m[i * n + j] * x[j];
+        x[i] /= n;
+    }
+}
+
+void read_ahead(int n, float *restrict a, const float *restrict b) {
+    for (int i = 0; i < n - 1; i++)
+        a[i] = a[i + 1] + b[i];
+}
+
+void hand_on(int n, float *restrict a, const float *restrict b) {
+    float p = 0;
+    for (int i = 0; i < n; i++) {
+        a[i] = b[i] + p;
+        p = b[i];
+    }
+}
+
+void add_strided(int n, int inc, float *restrict a, const float *restrict b) {
+    for (int i = 0; i < n; i++)
+        a[i * inc] += b[i];
+}
+
+void differences(unsigned n, const float *x, float *y) {
+    for (unsigned j = 1; j < n; j++)
+        y[j] = x[j] - x[j - 1];
+}
+
+void largest_at(int n, const double *x, double *out) {
+    int at = 0;
+    for (int i = 1; i < n; i++)
+        if (x[i] > x[at])
+            at = i;
+    *out = at;
+}

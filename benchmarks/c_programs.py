@@ -1,10 +1,11 @@
-"""The kernels of `c_kernels.c`: their arguments, how clang builds them, and their timing."""
+"""The kernels of `c_kernels.c` and `c_arrays.c`: their arguments, builds and timing."""
 
 import ctypes
 import subprocess
 import tempfile
 import time
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,20 @@ SOURCE = Path(__file__).with_suffix(".c").with_stem("c_kernels")
 # clang's own default, which fuses within an expression and reorders nothing, and then everything.
 MODES = {"strict": ["-fno-math-errno"], "fast": ["-ffast-math"]}
 
-f32, f64 = partial(random_array, "f32"), partial(random_array, "f64")
+ARRAYS_SOURCE = SOURCE.with_stem("c_arrays")
+FORMS = ("fixed", "variable", "restrict")
+
+
+def _placed(element, *shape):
+    """16 bytes into a cache line, as `malloc` may give it. Left to chance, times vary by half."""
+    values = random_array(element, *shape)
+    memory = np.empty(values.nbytes + 64, np.uint8)
+    array = np.ndarray(shape, values.dtype, memory, (16 - memory.ctypes.data) % 64)
+    array[...] = values
+    return array
+
+
+f32, f64 = partial(_placed, "f32"), partial(_placed, "f64")
 
 
 def _span(array):
@@ -54,8 +68,32 @@ KERNELS = {
     "largest_magnitude": lambda n, m: (n, f32(n)),
     "column_sums": lambda n, m: (m, m + 1, f64(m, m + 1), f64(m + 1)),
     "distances": lambda n, m: (m, 2 * m, f32(m, 3), f32(2 * m, 3), f32(m, 2 * m)),
+    "solve_in_place": lambda n, m: (2 * m, f64(2 * m, 2 * m), f64(2 * m), f64(2 * m)),
+    "read_ahead": lambda n, m: (n, f32(n), f32(n)),
+    "hand_on": lambda n, m: (n, f32(n), f32(n)),
+    "add_strided": lambda n, m: (n, 1, f32(n), f32(n)),
+    "differences": lambda n, m: (n, f32(n), f32(n)),
+    "largest_at": lambda n, m: (n, f64(n), f64(1)),
 }
 TIMED_SIZES = (2000, 60)
+# The same for `c_arrays.c`, whose fixed sizes these are.
+ARRAY_KERNELS = {
+    "normal_product": lambda n: (n, f64(n, n), f64(n), f64(n), f64(n)),
+    "both_products": lambda n: (n, f64(n, n), f64(n), f64(n), f64(n)),
+    "transposed_product": lambda n: (n, f64(n, n), f64(n), f64(n)),
+    "lower_gram": lambda n: (n, f64(n, n), f64(n, n)),
+    "lower_solve": lambda n: (n, f64(n, n), f64(n), f64(n)),
+    "eliminate": lambda n: (n, f64(n, n), f64(n, n)),
+    "relax": lambda n: (n, f64(n, n), f64(n, n)),
+    "relax_in_place": lambda n: (n, f64(n, n)),
+    "short_rows": lambda n: (38, f32(38, 38, 38), f32(38, 38, 38)),
+    "down_columns": lambda n: (n, f32(n, 4 * n), f32(n, 4 * n)),
+    "curl": lambda n: (n, f32(n, n), f32(n, n), f32(n, n)),
+    "centre": lambda n: (n, f64(n, n), f64(n), f64(n, n)),
+    "shortest_paths": lambda n: (n, f32(n, n), f32(n, n)),
+    "transpose": lambda n: (n, f64(n, n), f64(n, n)),
+}
+FIXED_SIZE = 120
 
 _DRIVER = """
 #include <stdint.h>
@@ -117,31 +155,51 @@ def _repeater(driver, function, arguments):
 
 
 def measure_c(settings, names=tuple(KERNELS), modes=tuple(MODES)):
-    clang = find_clang()
+    arguments = {name: partial(KERNELS[name], *TIMED_SIZES) for name in names}
+    for mode in modes:
+        yield from _measure_build(SOURCE, mode, MODES[mode], arguments, settings)
+
+
+def measure_c_arrays(settings, names=tuple(ARRAY_KERNELS), forms=FORMS, modes=tuple(MODES)):
+    arguments = {name: partial(ARRAY_KERNELS[name], FIXED_SIZE) for name in names}
+    for form, mode in product(forms, modes):
+        flags = [f"-D{form.upper()}", *MODES[mode]]
+        yield from _measure_build(ARRAYS_SOURCE, f"{form}-{mode}", flags, arguments, settings)
+
+
+def _measure_build(source, label, flags, arguments, settings):
+    clang, flags = find_clang(), ["-march=native", *flags]
     if clang is None:
         return
+    compilers = {"clang": clang} | ({"gcc": "gcc"} if "gcc" in settings.peers else {})
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         (folder / "driver.c").write_text(_DRIVER)
         driver = build_library(clang, folder / "driver.c", folder / "driver.so", ["-O2"])
-        for mode in modes:
-            flags = ["-march=native", *MODES[mode]]
-            ours = fm.load(build_ir(clang, SOURCE, folder / f"{mode}.ll", ["-O1", *flags]))
-            theirs = [
-                build_library(clang, SOURCE, folder / f"{mode}{n}.so", ["-O3", *flags, *width])
-                for n, width in enumerate(vector_widths())
-            ]
-            for name in names[:: 6 if settings.quick else 1]:
-                pointer = ours[name].ctypes
-                functions = [pointer, *(typed_like(pointer, built, name) for built in theirs)]
-                yield _measure(f"{name}-{mode}", functions, KERNELS[name], driver, settings)
+        ours = fm.load(build_ir(clang, source, folder / "ours.ll", ["-O1", *flags]))
+        theirs = {
+            (peer, n): build_library(
+                tool, source, folder / f"{peer}{n}.so", ["-O3", *flags, *width]
+            )
+            for peer, tool in compilers.items()
+            for n, width in enumerate(vector_widths())
+        }
+        for name in list(arguments)[:: 6 if settings.quick else 1]:
+            pointer = ours[name].ctypes
+            functions = {side: typed_like(pointer, built, name) for side, built in theirs.items()}
+            yield _measure(
+                f"{name}-{label}", pointer, functions, arguments[name](), driver, settings
+            )
 
 
-def _measure(name, functions, make_arguments, driver, settings):
-    """fmatic's function comes first."""
-    arguments = make_arguments(*TIMED_SIZES)
-    for found, expected in zip(*(outcome(f, arguments) for f in functions[:2]), strict=True):
+def _measure(name, ours, theirs, arguments, driver, settings):
+    outcomes = outcome(ours, arguments), outcome(theirs["clang", 0], arguments)
+    for found, expected in zip(*outcomes, strict=True):
         check(name, found, expected, scale=1)
-    sides = {n: _repeater(driver, function, arguments) for n, function in enumerate(functions)}
-    ours, *theirs = best_times(sides, settings.seconds).values()
-    return Result(name, ours, {"clang": min(theirs)})
+    sides = {
+        side: _repeater(driver, f, arguments) for side, f in {"fmatic": ours, **theirs}.items()
+    }
+    times = best_times(sides, settings.seconds)
+    fmatic = times.pop("fmatic")
+    peers = {peer: min(t for (p, _), t in times.items() if p == peer) for peer, _ in times}
+    return Result(name, fmatic, peers)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from benchmarks import contractions, derivatives, latency, linalg, plain_loops
-from benchmarks.c_programs import measure_c
+from benchmarks.c_programs import measure_c, measure_c_arrays
 from benchmarks.contractions import matrix_vector, stack, sum_factorisation
 from benchmarks.cost_model import Tolerance, measure_model
 from benchmarks.fma_forms import measure_fma_forms
@@ -179,9 +179,14 @@ GROUPS = {
         HALF_TARGETS,
     ),
     "c": Group(
-        "C kernels from clang's -O1 IR, beside clang -O3 under the same flags",
+        "C kernels from clang's -O1 IR, beside clang and gcc at -O3 under the same flags",
         measure_c,
-        [Target(NATIVE, 1.3, 0.9)],
+        [Target(NATIVE, 1.5, 0.9)],
+    ),
+    "c-arrays": Group(
+        "the same for kernels on fixed-size, variable-length and `restrict` arrays",
+        measure_c_arrays,
+        [Target(NATIVE, 1.5, 0.9)],
     ),
     "any": Group(
         "random einsums, whose operands are in C or Fortran order, Permuted or Strided",

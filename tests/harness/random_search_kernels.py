@@ -19,8 +19,19 @@ _ACTIONS = (
     "a = {x}", "b = {x}", "a, at = {x}, i", "b, at = {x}, i", "at = i", "a, b = {x}, a", "s += {x}",
     "s -= {x}", "s = s * b + {x}", "count += 1", "out[count] = {x}; count += 1", "out[i] = {x}",
     "x[i] = a", "out[k[i]] = {x}", "break", "continue", "return a, b, s, i, count", "found = True",
+    "out[k[i]] += np.sqrt(abs({x})) / y[i]", "s += {x} / y[i]", "tally += ok[i]", "tally -= 2",
+    "count += int(k[i]) % 7 - int(k[i] - 9) // 3", "out[count] += {x} / limit",
 )  # fmt: skip
-_ALWAYS = ("a = max(a, {x})", "b = min(b, {x})", "at = max(at, int(k[i]))", "found |= {x} > limit")
+_ALWAYS = (
+    "a = max(a, {x})",
+    "b = min(b, {x})",
+    "at = max(at, int(k[i]))",
+    "found |= {x} > limit",
+    "out[k[i]] -= {x} / y[i]",
+    "tally += {x} > limit",
+    "s += np.sqrt(abs({x}))",
+    "count = min(min(count + 1, i), int(k[i]))",
+)
 
 
 def random_search_kernel(seed):
@@ -52,10 +63,11 @@ def random_search_kernel(seed):
     lines = [
         "def f(x, y, p, k, ok, out, limit):",
         f"    a, b, s, at, count, found = y[0], y[-1], -(limit - limit), {pick([0, -1])}, 0, False",
+        "    tally = 0.0",
         f"    for i in range({pick(_RANGES)}):",
         *(" " * 8 + line for line in distance if any("d < b" in line for line in body)),
         *body,
-        "    return a, b, s, at + 1000 * found, count",
+        "    return a, b, s, at + 1000 * int(found), count + int(tally) * 1000",
     ]
     n, real = pick(_LENGTHS), pick(["f4", "f8"])
     x, y, out = numbers.standard_normal((3, n)).astype(real)

@@ -2,19 +2,22 @@
 
 The method is Fourier and Motzkin's: the form's latest value is replaced by one of its bounds, which
 mention only earlier values, until a number is left. Bounds come from loop counts, from the
-conditions of enclosing branches, and from the operation that made the value. Counts, and small
-multiples of indices and sizes, are read as if their 64-bit arithmetic did not wrap: see `exact`.
-`WaryRanges`, in `wrapping.py`, is for the proofs that bounds checks rest on.
+conditions of enclosing branches and of exits that were not taken, and from the operation that made
+the value. Counts, and small multiples of indices and sizes, are read as if their 64-bit arithmetic
+did not wrap: see `exact`. `WaryRanges`, in `wrapping.py`, is for the proofs that bounds checks rest
+on.
 """
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from fmatic.analysis.linear import Forms, Linear, atom
-from fmatic.analysis.nesting import Nesting
+from fmatic.analysis.nesting import Nesting, falls_through
 from fmatic.ir import ops
-from fmatic.ir.core import TRUE, Op, Region, Value, known_int
+from fmatic.ir.core import FALSE, TRUE, Op, Region, Value, known_int
 from fmatic.ir.records import record
 from fmatic.ir.types import BOOL, I64
 
@@ -45,7 +48,8 @@ class Ranges:
         self.nesting = nesting
         self.forms = forms
         self.measured: dict[Value, Extent] = {}  # bounds that a caller knows by other means
-        self._facts: dict[Region, Facts] = {}
+        self._facts: dict[Region | Op, Facts] = {}  # within a region, or after an exit
+        self._exits: dict[Region, list[Op]] = {}
         self._steps = 0
 
     def nonnegative(self, form: Linear, at: Op) -> bool:
@@ -148,20 +152,32 @@ class Ranges:
         region, owner = self.nesting.home[op], self.nesting.parent[op]
         if owner is None:
             return ()
-        if region not in self._facts:
+        start = self.nesting.start
+        if region not in self._exits:
+            self._exits[region] = [x for x in region.ops if _is_exit(x) and x in start]
+        exits = self._exits[region]
+        passed = bisect_left(exits, start[op], key=start.__getitem__)
+        place = exits[passed - 1] if 0 < passed <= _MOST_FACTS else region
+        if place not in self._facts:
             own: Facts = ()
-            if owner.code is ops.IF:
+            if isinstance(place, Op):
+                own, owner = self.implied(place.operands[0], falls_through(place.regions[0])), place
+            elif owner.code is ops.IF:
                 own = self.implied(owner.operands[0], region is owner.regions[0])
             elif owner.code is ops.FOR:
                 own = (self.count(owner) - ONE,)
             own = tuple(fact for fact in own if fact.terms)
-            self._facts[region] = (own + self._known_at(owner))[:_MOST_FACTS]
-        return self._facts[region]
+            self._facts[place] = (own + self._known_at(owner))[:_MOST_FACTS]
+        return self._facts[place]
 
     def implied(self, condition: Value, holds: bool, depth: int = 10) -> Facts:
         """What follows where `condition` is `holds`."""
         op = condition.op
-        if op is None or condition.type is not BOOL or len(op.operands) != 2 or not depth:
+        if op is None or condition.type is not BOOL or not depth:
+            return ()
+        if op.code is ops.IF:
+            return self._implied_by_arm(op, op.results.index(condition), holds, depth - 1)
+        if len(op.operands) != 2 or op.regions:
             return ()
         code, (left, right) = op.code, op.operands
         if code is ops.XOR and TRUE in op.operands:
@@ -178,6 +194,19 @@ class Ranges:
             return a, b - a - ONE if code is ops.ULT else b - a
         if code in (ops.EQ, ops.NE):
             return (a - b, b - a) if (code is ops.EQ) == holds else self._off_the_end(a - b)
+        return ()
+
+    def _implied_by_arm(self, branch: Op, slot: int, holds: bool, depth: int) -> Facts:
+        """`a and b` is a branch on `a` where `b` reads memory, and so is `a or b`."""
+        ends = [
+            arm.ops[-1].operands[slot] if falls_through(arm) else None for arm in branch.regions
+        ]
+        for side, (end, other) in enumerate([ends, ends[::-1]]):
+            if end is not None and other is (FALSE if holds else TRUE):
+                facts = self.implied(branch.operands[0], not side, depth)
+                facts += self.implied(end, holds, depth)
+                inside = partial(self.nesting.inside, op=branch)
+                return tuple([fact for fact in facts if not any(map(inside, fact.atoms()))])
         return ()
 
     def _off_the_end(self, gap: Linear) -> Facts:
@@ -275,6 +304,10 @@ class Ranges:
 
 
 _DIVISIONS = frozenset((ops.SREM, ops.UREM, ops.SDIV, ops.UDIV, ops.ASHR, ops.LSHR))
+
+
+def _is_exit(op: Op) -> bool:
+    return op.code is ops.IF and falls_through(op.regions[0]) != falls_through(op.regions[1])
 
 
 def is_sign_mask(op: Op) -> bool:

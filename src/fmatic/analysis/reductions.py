@@ -22,6 +22,7 @@ class Reduction:
     identity: Constant
     reorderable: bool
     chain: tuple[Op, ...]  # in order, with the selects, `if`s and inner loops passed through
+    partial: frozenset[Value] = frozenset()  # the values in the loop that hold the result so far
 
 
 _SYMMETRIC = (
@@ -100,7 +101,9 @@ class _Uses:
         (combine,) = combines
         free = combine not in _ROUNDING or all(op.flags & Flags.REASSOC for op in links)
         ordered = tuple(sorted(chain, key=self.order.__getitem__))
-        return Reduction(combine, identity(combine, carried.type), free, ordered)
+        return Reduction(
+            combine, identity(combine, carried.type), free, ordered, frozenset(partial)
+        )
 
 
 def _reached(op: Op, user: Op, place: int) -> tuple[Value, ...] | None:

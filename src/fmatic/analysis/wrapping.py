@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from fmatic.analysis.counters import Counter, Counters
 from fmatic.analysis.linear import Forms, Linear, atom
 from fmatic.analysis.nesting import Nesting
 from fmatic.analysis.ranges import Facts, Ranges, is_sign_mask
@@ -91,7 +92,11 @@ class WaryRanges(Ranges):
     ) -> None:
         super().__init__(nesting, forms)
         self._is_wary = function.bounds_checked
-        self._modesty = Modesty(forms, (size_parameters(function) | {*nesting.loops}).__contains__)
+        self._sizes, self._counters = (
+            size_parameters(function) | {*nesting.loops},
+            Counters(nesting),
+        )
+        self._modesty = Modesty(forms, lambda v: v in self._sizes or bool(self._counter(v)))
         self._vouched = Modesty(forms, lambda v: self._modesty.holds(atom(v)) or vouch(v))
 
     def count(self, loop: Op) -> Linear:
@@ -101,6 +106,16 @@ class WaryRanges(Ranges):
     def exact(self, value: Value) -> Linear:
         form = super().exact(value)
         return form if self._cannot_wrap(form, value.op) else atom(value)
+
+    def _counter(self, value: Value) -> Counter | None:
+        """One that starts from a modest value stays modest, for it takes too few steps to wrap."""
+        found = self._counters.of(value) if self._is_wary else None
+        return found if found and self._modesty.holds(self.forms.integer(found.start)) else None
+
+    def _defining(self, value: Value, facts: Facts) -> Facts:
+        if counter := self._counter(value):
+            return ((atom(value) - self.exact(counter.start)).scaled(counter.direction),)
+        return super()._defining(value, facts)
 
     def _cannot_wrap(self, form: Linear, at: Op | None) -> bool:
         if not self._is_wary or form.is_bare or self._modesty.holds(form):

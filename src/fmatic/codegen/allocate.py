@@ -146,7 +146,7 @@ class _Allocator:
         edge = header.entries[0]
         held = self.endings[edge.source]
         residents = self.residents.choose(loop, held)
-        safe = self.preserved if loop.calls else -1
+        safe = self.residents.safe_places(loop)
         for reg in residents:
             if reg in held and safe >> held[reg] & 1:
                 self.hold(reg, held[reg])

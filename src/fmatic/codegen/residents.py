@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from fmatic.codegen.liveness import pressure
 from fmatic.machine.backend import CpuTarget
-from fmatic.machine.instructions import BANKS, Reg, mask_of
+from fmatic.machine.instructions import BANKS, INTEGER, Reg, mask_of
 from fmatic.machine.routine import Block, MachineLoop
 
 _TRIPS = 8  # a guess at how much more often an inner loop runs
@@ -40,7 +40,9 @@ class Residents:
                 room = self._room(loop, hot, bank)
                 if len(wanted) > room:
                     wanted, room = self._dearest(wanted, hot, room), 0
-                chosen += wanted + passing[: max(room - len(wanted), 0)]
+                # The peak leaves out constants and copies, which would evict one in every trip.
+                spare = bank == INTEGER and loop.innermost
+                chosen += wanted + passing[: max(room - len(wanted) - spare, 0)]
         return chosen
 
     def _room(self, loop: MachineLoop, blocks: list[Block], bank: int) -> int:
@@ -50,9 +52,17 @@ class Residents:
         invariants = loop.blocks[0].live_in.count(bank)
         places = self.target.allocatable(bank)
         room = len(places) - max(self._peaks[block, bank] for block in blocks) + invariants
+        return max(min(room, (mask_of(places) & self.safe_places(loop)).bit_count()), 0)
+
+    def safe_places(self, loop: MachineLoop) -> int:
+        """Those that no call in the loop ruins, nor an instruction with fixed registers."""
         if loop.calls:
-            room = min(room, (mask_of(places) & self.target.convention.preserved).bit_count())
-        return max(room, 0)
+            return self.target.convention.preserved
+        safe = -1
+        for block in [block for block in loop.blocks if not block.cold] if loop.innermost else ():
+            for inst in block.insts:
+                safe &= ~(inst.fixed.clobbers | mask_of(inst.fixed.uses)) if inst.fixed else -1
+        return safe
 
     def _dearest(self, regs: list[Reg], blocks: list[Block], room: int) -> list[Reg]:
         weights = dict.fromkeys(regs, 0)

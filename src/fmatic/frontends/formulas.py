@@ -71,19 +71,6 @@ def saturated(element: Type, bits: int, signed: bool, x: Term) -> Term:
         return select(x.equals(x), result, 0) if signed else result
 
 
-def high_product(x: Term, y: Term, *, signed: bool = False) -> Term:
-    """The upper half, by long multiplication with two digits, none of whose sums can wrap."""
-    half = x.width // 2
-
-    def digits(value: Term) -> tuple[Term, Term]:
-        return value & (1 << half) - 1, value >> half
-
-    (x0, x1), (y0, y1) = digits(x), digits(y)
-    low, carry = digits(x1 * y0 + (x0 * y0 >> half))
-    high = x1 * y1 + carry + (x0 * y1 + low >> half)
-    return high - (_signs(x) & y) - (_signs(y) & x) if signed else high
-
-
 def _signs(x: Term) -> Term:
     """All ones where the integer is negative."""
     return x.apply(ops.ASHR, x, x.width - 1)

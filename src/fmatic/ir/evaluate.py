@@ -39,6 +39,11 @@ def signed_quotient(a: Lanes, b: Lanes) -> Lanes:
     return quotient
 
 
+def high_product(a: Lanes, b: Lanes) -> Lanes:
+    pairs = zip(a.tolist(), b.tolist(), strict=True)
+    return np.array([x * y >> 8 * a.itemsize for x, y in pairs], a.dtype)
+
+
 def count_bits(count: Callable[[str], int]) -> Callable[[Lanes], Lanes]:
     """Applies `count` to each lane's binary digits, most significant first."""
     return lambda x: np.array([count(f"{v:0{8 * x.itemsize}b}") for v in unsigned(x).tolist()])

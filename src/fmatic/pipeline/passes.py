@@ -235,6 +235,16 @@ NESTS = Group(
         Group(
             [
                 Pass(
+                    "whole-sums",
+                    "opt.loops.reductions.whole_sums:count_in_integers",
+                    "add up small whole floats as integers, in any order",
+                ).then(SIMPLIFY)
+            ],
+            when=Survey.may_count_in_floats,
+        ),
+        Group(
+            [
+                Pass(
                     "block-sums",
                     "opt.loops.reductions.blocked_sums:block_long_sums",
                     "take long sums in blocks, to keep their error small",
@@ -253,6 +263,28 @@ NESTS = Group(
                 ).then(SIMPLIFY)
             ],
             when=Survey.reads_where_it_writes,
+        ),
+        Group(
+            [
+                Pass(
+                    "conditional-sums",
+                    "opt.loops.reductions.conditional_sums:select_terms",
+                    "add a zero where a sum's condition fails, so as not to wait for it",
+                    on=Devices.CPU,
+                ).then(SIMPLIFY)
+            ],
+            when=Survey.may_add_conditionally,
+        ),
+        Group(
+            [
+                Pass(
+                    "reassociate",
+                    "opt.loops.reductions.reassociation:reassociate",
+                    "regroup integer operations, so that what a loop carries comes in last",
+                    on=Devices.CPU,
+                )
+            ],
+            when=Survey.carries_integers,
         ),
         Group(
             [
@@ -329,17 +361,6 @@ OPTIMISING: list[Row] = [
         takes=("target",),
         required=True,
     ),
-    Group(
-        [
-            Pass(
-                "conditional-sums",
-                "opt.loops.reductions.conditional_sums:select_terms",
-                "add a zero where a sum's condition fails, so that the sum need not wait for it",
-                on=Devices.CPU,
-            ).then(SIMPLIFY)
-        ],
-        when=Survey.selects_what_it_carries,
-    ),
     Pass(
         "outline",
         "opt.loops.outlining:outline_for_threads",
@@ -406,6 +427,12 @@ LOWERING: list[Row] = [
         whole_module=True,
     ),
     CONVENTION,
+    Pass(
+        "divisions",
+        "opt.lowering.divisions:divide_by_constants",
+        "multiply by a reciprocal where an integer is divided by a constant",
+        needs=frozenset({ops.SDIV, ops.SREM, ops.UDIV, ops.UREM}),
+    ),
     LEGALISE,
     Pass(LICM.name, LICM.home, LICM.summary, takes=("target",)),
     Pass(

@@ -105,7 +105,7 @@ class Planner:
         return self._independent[loop]
 
     def know_independent(self, loop: Op) -> None:
-        """Of a new loop that writes nothing."""
+        """Of a new loop, which the analyses have not seen."""
         self._independent[loop] = True
 
     def sequence(self, block: Sequence[Op], place: Place, kept: Sequence[Op] = ()) -> Choice:

@@ -136,6 +136,8 @@ class Site:
             )
             raise IllegalStepError(steps[0] if steps else None, reason)
         elif is_tile(steps):
+            is_in_order = self.nest.checks and not self.nest.band
+            require(not is_in_order, steps[0] if steps else None, "a check in it may fail")
             choice = self._tiled(self._given_tile(steps))
         else:
             purposes = {proposed: proposer.purpose for proposer, proposed in self._proposals()}
@@ -231,7 +233,11 @@ class Site:
         return nest.band[-1].extent > 2 * _SHORT_LOOP and is_ragged
 
     def _proposals(self) -> Iterator[tuple[Proposer, Steps]]:
-        if (nest := self.nest) is None or nest.checks or self.place.depth >= _DEEPEST:
+        if (
+            (nest := self.nest) is None
+            or (nest.checks and nest.band)
+            or self.place.depth >= _DEEPEST
+        ):
             return
         scopes = {Scope.ANY}
         if nest.band:
@@ -278,6 +284,8 @@ class Site:
         planner, rebuilt = self.planner, build.Rebuilt(self._summary.nest, steps, self.target)
         planner.origins |= rebuilt.copier.origins
         planner.plain |= rebuilt.copier.plain
+        for loop in rebuilt.copier.independent:
+            planner.know_independent(loop)
         planner.rare.update([rebuilt.fallback] if rebuilt.fallback else ())
         parts = planner.sequence(rebuilt.copier.block, inside._replace(depth=inside.depth + 1))
 
@@ -295,18 +303,17 @@ class Site:
         planner.plain[screened.plain] = step.size
         strip = planner.around(screened.plain, inside._replace(orders={}))
 
+        cycles = plain.cycles * (_ACTIVE_SHARE + screened.test_share)
+
         def emit(out: Builder) -> None:
+            start = len(out.region.ops)
             screened.vectorise_test()
             strip.emit(Builder(Region()))  # in place
             out.region.ops += screened.block
-            planner.replaced.update(zip(self.loop.results, screened.strips.results, strict=True))
+            planner.replaced.update(zip(self.loop.results, screened.results, strict=True))
             if remarks.wanted():
-                how = (
-                    f"{step.size} iterations are tested at once, and run only if one has an effect"
-                )
-                remarks.record(describe.describe_parts(how, {}, self.place.runs, screened.block))
+                remarks.record(screened.described(cycles, out.region, start))
 
-        cycles = plain.cycles * (_ACTIVE_SHARE + screened.test_share)
         return Choice(cycles, plain.size, emit, plain.memory, {}, (step,))
 
     def _in_parts(self, choice: Choice, whole: Walk, purpose: str) -> Choice:

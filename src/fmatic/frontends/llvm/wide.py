@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from fmatic.frontends.formulas import high_product
 from fmatic.frontends.llvm import arithmetic
 from fmatic.frontends.llvm.abi import call_routine
 from fmatic.frontends.llvm.types import WORD, Type, Wide, integer, simple
@@ -10,7 +9,6 @@ from fmatic.frontends.llvm.values import Emitter, Operand
 from fmatic.ir import ops
 from fmatic.ir.core import Symbol, Value, i64
 from fmatic.ir.errors import CompileError
-from fmatic.ir.terms import on_values
 from fmatic.ir.types import I64
 
 _WHOLE = integer(128)
@@ -84,7 +82,7 @@ def whole(e: Emitter, name: str, a: Operand, b: Operand) -> list[Value]:
         return _truncated(e, _shifted(e, code, x0, x1, y0), a.type)
     low = e.apply(code, x0, y0)
     if code is ops.MUL:
-        high = e.add(on_values(high_product)(e, x0, y0), e.add(e.mul(x0, y1), e.mul(x1, y0)))
+        high = e.add(e.apply(ops.UMUL_HIGH, x0, y0), e.add(e.mul(x0, y1), e.mul(x1, y0)))
     else:
         high = e.apply(code, x1, y1)
     if code in (ops.ADD, ops.SUB):

@@ -10,7 +10,6 @@ from math import inf, nan
 from fmatic.frontends.formulas import (
     compare_floats,
     floored_divmod,
-    high_product,
     ignoring_nan,
     integer_power,
     is_finite,
@@ -227,8 +226,8 @@ OPERATION_NAMES = tuple(FORMULAS)
 
 # Comparisons go by their predicates, and second results by what they are.
 FORMULAS |= {
-    "signed high": on_values(partial(high_product, signed=True)),
-    "unsigned high": on_values(high_product),
+    "signed high": on_values(lambda x, y: x.apply(ops.SMUL_HIGH, x, y)),
+    "unsigned high": on_values(lambda x, y: x.apply(ops.UMUL_HIGH, x, y)),
     "carry": lambda c, a, b: c(ops.ULT, c(ops.ADD, a, b), a),
     **{name: partial(_plain, ops.named(name)) for name in ("eq", "ne", "slt", "sle", "ult", "ule")},
     "sgt": partial(_swapped, ops.SLT),

@@ -85,6 +85,8 @@ class _Hoister:
         free, entered, kept = [], [], []
         loads, pure = self.most_loads, Effect.PURE
         for op in body.ops:
+            if op.code is ops.IF and not self.target and _has_slow_operations(op):
+                free += _take_slow_invariants(op, varying | after_entry)
             effect = op.code.effect
             moves = safe = effect is pure and varying.isdisjoint(op.operands)
             if effect is Effect.PARTIAL:
@@ -113,6 +115,28 @@ class _Hoister:
             if op.code.effect is not Effect.PURE and not op.regions:
                 history.record(op)
         return history
+
+
+def _has_slow_operations(op: Op) -> bool:
+    return any(inner.code in ops.SLOW for inner in walk([op]))
+
+
+def _take_slow_invariants(branch: Op, varying: set[Value]) -> list[Op]:
+    """Even in a branch that may never run, an elementary function is worth one early call."""
+    taken: list[Op] = []
+    for arm in branch.regions:
+        fixed = []
+        for op in arm.ops:
+            if op.code is ops.IF:
+                fixed += _take_slow_invariants(op, varying)
+            if op.code.effect is Effect.PURE and varying.isdisjoint(op.operands):
+                fixed.append(op)
+            else:
+                varying.update(op.results)
+        if any(op.code in ops.SLOW for op in fixed):
+            taken += fixed
+            arm.ops = [op for op in arm.ops if op not in fixed]
+    return taken
 
 
 def _surplus(loop: Op, taken: list[Op], target: Target) -> set[Op]:

@@ -136,6 +136,19 @@ class Survey:
         later = (value.op for loop in self.loops for value in loop.regions[0].ops[-1].operands)
         return any(op is not None and op.code is ops.SELECT for op in later)
 
+    def carries_integers(self) -> bool:
+        return any(result.type.is_int for loop in self.loops for result in loop.results)
+
+    def carries_floats(self) -> bool:
+        return any(result.type.is_float for loop in self.loops for result in loop.results)
+
+    def may_count_in_floats(self) -> bool:
+        is_whole = not self.codes.isdisjoint((ops.SITOFP, ops.UITOFP, ops.SELECT, ops.IF))
+        return is_whole and self.carries_floats()
+
+    def may_add_conditionally(self) -> bool:
+        return not self.codes.isdisjoint((ops.SELECT, ops.IF)) and self.carries_floats()
+
     def scales_an_index(self) -> bool:
         return self.scales
 

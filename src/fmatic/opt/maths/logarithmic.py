@@ -15,6 +15,7 @@ from fmatic.ir.terms import Number, Term, flip_sign, fma, outside, rarely, selec
 from fmatic.opt.maths.coefficients import CONSTANTS
 from fmatic.opt.maths.exponential import exp_of_pair
 from fmatic.opt.maths.polynomials import polynomial
+from fmatic.opt.maths.whole_powers import whole_power
 
 # Constant exponents that a few operations serve within the same bound.
 _PLAIN_POWERS: dict[float, Callable[[Term], Term]] = {
@@ -126,6 +127,15 @@ def power(x: Term, y: Term) -> Term:
         plain = _PLAIN_POWERS.get(y.value.values[0])
         if plain:
             return plain(x)
+    source = y.value.op
+    while source is not None and source.code is ops.FCONVERT:
+        source = source.operands[0].op
+    if source is not None and source.code is ops.SITOFP and y.value.type.lanes == 1:
+        return whole_power(x, Term(x.builder, source.operands[0]), lambda: _any_power(x, y))
+    return _any_power(x, y)
+
+
+def _any_power(x: Term, y: Term) -> Term:
     result = exp_of_pair(pairs.times(y, *_precise_log(abs(x))))
     special = outside(x, 1 - x.format.bias) | ~(abs(y) < math.inf)
     return rarely(special, lambda: [_special_power(x, y, result)], [result])[0]

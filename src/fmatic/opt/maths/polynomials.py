@@ -8,16 +8,24 @@ from fmatic.ir.terms import Number, Term, fma
 from fmatic.opt.maths.coefficients import POLYNOMIALS
 
 _LONGEST_CHAIN = 8  # of dependent FMAs that neighbouring iterations easily overlap
+_FEW = 5  # terms, for which one more square would cost vectors more than it saves scalars
 
 
 def polynomial(name: str, x: Term) -> Term:
-    """A long one takes two terms a step, but for the last steps, which decide the accuracy."""
+    """A long one goes by Estrin's scheme, but for the last steps, which decide the accuracy."""
     coefficients = POLYNOMIALS[name, x.width]
     if len(coefficients) <= _LONGEST_CHAIN + 1:
         return horner(coefficients, x)
     first, second, *rest = coefficients
-    couples = [horner(rest[k : k + 2], x) for k in range(0, len(rest), 2)]
-    return horner([first, second, horner(couples, x * x)], x)
+    return horner([first, second, _estrin(rest, x)], x)
+
+
+def _estrin(coefficients: Sequence[Number], x: Term) -> Term:
+    """Takes the terms in pairs, as a polynomial of half the degree in the square."""
+    if len(coefficients) <= _FEW:
+        return horner(coefficients, x)
+    couples = [horner(coefficients[k : k + 2], x) for k in range(0, len(coefficients), 2)]
+    return _estrin(couples, x * x)
 
 
 def horner(coefficients: Sequence[Number], x: Term) -> Term:

@@ -54,7 +54,7 @@ def find_nest(loop: Op, facts: Facts) -> Nest | None:
     fixed = [axis for axis in nest.axes.values() if axis.ways]
     if any(a.field & (nest.rigid | nest.divergent) or not a.reductions for a in fixed):
         return None  # its partial sums could not join a tile
-    return nest if not nest.checks or _can_start_again(nest, inner) else None
+    return nest if not (nest.checks and nest.band) or _can_start_again(nest, inner) else None
 
 
 def _runs_in_lockstep(op: Op) -> bool:

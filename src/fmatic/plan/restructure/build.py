@@ -25,10 +25,11 @@ from fmatic.machine.target import Target
 from fmatic.plan.cost.traffic import NEARLY, row_gap
 from fmatic.plan.nest.band import Axis, Nest
 from fmatic.plan.restructure.copying import Copier, Span
-from fmatic.plan.restructure.distribution import Cut, between_nests, inputs, separate_terms
+from fmatic.plan.restructure.distribution import Cut, between_nests, inputs
 from fmatic.plan.restructure.outline import Outline, Piece
 from fmatic.plan.restructure.staging import through_buffers
 from fmatic.plan.restructure.streaming import Streamer
+from fmatic.plan.restructure.terms import separate_terms
 from fmatic.plan.schedule.steps import IfCount, IfCrowded, Split, Steps, require
 
 
@@ -234,7 +235,7 @@ class Rebuilt:
             for inner in op.regions:
                 self._separate_terms(inner)
             axis = self.nest.axes.get(self.copier.origins.get(op, op))
-            if op.results and axis in self.outline.distributed:
+            if axis in self.outline.distributed and axis not in self.nest.band:
                 size = next(
                     (piece.size for piece in self.outline.splits if piece.axis is axis), None
                 )

@@ -35,6 +35,7 @@ class Copier:
         self.spans: dict[Axis, Span] = {}  # of each axis that has been cut into blocks
         self.moved: dict[Op, Address] = {}  # accesses that go to a buffer instead
         self.origins: dict[Op, Op] = {}  # the loop that each new one is as independent as
+        self.independent: list[Op] = []  # new loops that are so whatever they came from
         self.plain: dict[Op, float] = {}  # new loops that only hold nests, with their usual trips
         self._widened: dict[Value, Value] = {}  # the load that stands for a conversion
 

@@ -18,9 +18,9 @@ from fmatic.ir import ops
 from fmatic.ir.core import Op
 from fmatic.plan.cost.traffic import Walk
 from fmatic.plan.nest.band import Axis, Nest, fields
-from fmatic.plan.restructure.distribution import check_terms
 from fmatic.plan.restructure.staging import Staged, staged_by
 from fmatic.plan.restructure.streaming import Streamed, streamed_by
+from fmatic.plan.restructure.terms import check_terms
 from fmatic.plan.schedule.names import Names
 from fmatic.plan.schedule.steps import (
     Distribute,
@@ -55,7 +55,8 @@ class Outline:
         self.nest = nest
         self.steps = steps
         require(len(steps) <= _MOST_STEPS, None, f"a nest takes at most {_MOST_STEPS} steps")
-        require(not nest.checks, steps[0], "a check in it may fail, so its order must stay")
+        is_in_order = not (nest.checks and nest.band)
+        require(is_in_order, steps[0], "a check in it may fail, so its order must stay")
         for step in steps:
             where = "it shapes a tile, and so belongs to one of the nests that the other steps make"
             require(isinstance(step, (Restructuring, Reorder)), step, where)

@@ -20,17 +20,21 @@ from fmatic.analysis.nesting import walk
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.clone import Cloner
-from fmatic.ir.core import FALSE, TRUE, Constant, Loop, Op, Region, Value
+from fmatic.ir.core import FALSE, TRUE, Constant, Loop, Op, Region, Value, i64
 from fmatic.ir.loops import strip_mined
 from fmatic.ir.ops import Effect
+from fmatic.ir.remarks import Remark
+from fmatic.ir.terms import Term, select
 from fmatic.ir.types import BOOL
 from fmatic.plan.cost.estimate import Estimate, Estimator
 from fmatic.plan.cost.lanes import Layout
+from fmatic.plan.nest.band import typical_count
 from fmatic.plan.nest.finding import find_nest
 from fmatic.plan.nest.summary import Summary
 from fmatic.plan.restructure.activity import Evaluator, activity, is_harmless
+from fmatic.plan.schedule.describe import describe
 from fmatic.plan.schedule.names import loop_word, word_for
-from fmatic.plan.schedule.search import WIDEST_MASK
+from fmatic.plan.schedule.search import WIDEST_MASK, Ranked
 from fmatic.plan.schedule.steps import Screen, require
 from fmatic.plan.schedule.tile import Lanes
 from fmatic.plan.vectorise.expand import expand
@@ -40,10 +44,12 @@ if TYPE_CHECKING:
 
 _MOST_OPERATIONS = 400
 _MOST_BRANCHES = 12  # beyond which the test may grow much faster than the body
+# After so many active strips in a row, so many more run untested. That bounds what tests can lose.
+_PATIENCE, _UNTESTED = 4, 15
 
 
 class Screened:
-    """`strips` is the new loop. Its test is scalar until `vectorise_test`."""
+    """`block` holds the new loop. Its test is scalar until `vectorise_test`."""
 
     def __init__(self, site: Site, step: Screen) -> None:
         self.site, self.loop, self.size = site, site.loop, step.size
@@ -86,23 +92,37 @@ class Screened:
         out = Builder(self._home, self.loop.location)
         out.yield_(*expand(nest, plan, self.site.target, out))
 
+    def described(self, cycles: float, region: Region, start: int) -> Remark:
+        loop, nest, lanes = self.loop, self._summary.nest, self._estimate.plan.lanes
+        assert lanes is not None
+        test = describe(nest, Ranked(self._estimate, {}), self.site.place.runs, loop, region, start)
+        text = (
+            f"{lanes.width} lanes test {self.size} iterations, which run only if one has an effect"
+        )
+        return replace(test, text=text, cycles=cycles, counts={loop: typical_count(loop)})
+
     def _build(self) -> None:
         """The last strip's test moves back to be whole. Too short a loop is not tested at all."""
         builder, (count, *initial) = self.builder, self.loop.operands
-        last, is_long = builder.sub(count, self.size), builder.integer(ops.SLE, self.size, count)
-        with strip_mined(builder, count, self.size, self.loop.attr, initial) as strip:
-            is_active = builder.if_(is_long, [BOOL])
+        last = builder.sub(count, self.size)
+        streak = select(Term(builder, count) < self.size, _PATIENCE, Term(builder, i64(0))).value
+        with strip_mined(builder, count, self.size, self.loop.attr, [streak, *initial]) as strip:
+            streak, *carried = strip.carried
+            is_active = builder.if_(builder.integer(ops.SLT, streak, _PATIENCE), [BOOL])
             self._home, untested = is_active.regions
             Builder(untested).yield_(TRUE)
             with builder.inside(self._home):
                 first = builder.integer(ops.SMIN, strip.first, last)
-                builder.yield_(self._any_active(first, strip.carried))
-            choice = builder.if_(is_active.result, [value.type for value in initial])
-            Builder(choice.regions[1]).yield_(*strip.carried)
+                builder.yield_(self._any_active(first, carried))
+            choice = builder.if_(is_active.result, [value.type for value in strip.carried])
+            Builder(choice.regions[1]).yield_(i64(0), *carried)
             with builder.inside(choice.regions[0]):
-                builder.yield_(*self._one_by_one(strip.first, strip.length, strip.carried))
+                results = self._one_by_one(strip.first, strip.length, carried)
+                longer = Term(builder, streak) + 1
+                longer = select(longer < _PATIENCE + _UNTESTED, longer, _PATIENCE - 1)
+                builder.yield_(longer.value, *results)
             builder.yield_(*choice.results)
-        self.strips = strip.loop
+        self.results = strip.loop.results[1:]
 
     def _any_active(self, first: Value, carried: Sequence[Value]) -> Value:
         builder = self.builder

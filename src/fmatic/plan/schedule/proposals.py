@@ -38,8 +38,10 @@ from fmatic.plan.schedule.steps import (
 
 if TYPE_CHECKING:
     from fmatic.plan.restructure import distribution, staging, streaming
+    from fmatic.plan.restructure import terms as early
 else:
     distribution = Late("fmatic.plan.restructure.distribution")
+    early = Late("fmatic.plan.restructure.terms")
     staging = Late("fmatic.plan.restructure.staging")
     streaming = Late("fmatic.plan.restructure.streaming")
 
@@ -413,24 +415,32 @@ _COSTLY_TERM = 6  # float operations, which outlast an addition's latency in sca
 _ON_DATA = (ops.SELECT, ops.SEXT, ops.ZEXT, ops.SLT, ops.SLE)  # which count as such operations
 
 
-@_proposes(Scope.ANY, "a sum's terms are computed first, and then added in order", _TRUSTED)
+@_proposes(Scope.ANY, "its terms are computed first, and then used in order", _TRUSTED)
 def _separate_terms(nest: Nest, target: Target) -> Iterator[Steps]:
-    """The terms of a sum that must stay in order can still go in lanes."""
+    """The terms of a loop that must stay in order can still go in lanes."""
     axes = nest.axes.values()
-    sums = [a for a in axes if a.loop.results and a.loop not in nest.masked]
+    ordered = [a for a in axes if a not in (*nest.band, *nest.splittable)]
     steps: list[Step] = []
-    for axis in [axis for axis in sums if axis not in nest.splittable]:
+    for axis in [axis for axis in ordered if axis.loop not in nest.masked]:
         step, has_loops = Distribute(nest.loop_names[axis]), any(axis in x.path[:-1] for x in axes)
-        if has_loops and axis.count in _TERMS and nest.facts.function.ordered_sums:
-            if [bool(op.regions) for op in distribution.terms_of(axis.loop)] == [True]:
+        is_sum = axis.loop.results and nest.facts.function.ordered_sums
+        if has_loops and axis.count in _TERMS and is_sum:
+            if [bool(op.regions) for op in early.Terms(axis.loop, nest.facts).first] == [True]:
                 steps.append(step)
-        elif len(axes) == 1 and axis.extent >= _STRIP_OF_TERMS:
-            codes = [op.code for op in walk(distribution.terms_of(axis.loop))]
-            work = sum(["F" in x.typing or x in _ON_DATA for x in codes])
-            if work > _COSTLY_TERM or ops.SLOW.intersection(codes):
-                steps += [_split(nest, axis, _STRIP_OF_TERMS), step]
+        elif len(axes) == 1 and axis.extent >= _STRIP_OF_TERMS and _has_costly_terms(axis, nest):
+            steps += [_split(nest, axis, _STRIP_OF_TERMS), step]
     if steps:
         yield tuple(steps)
+
+
+def _has_costly_terms(axis: Axis, nest: Nest) -> bool:
+    return _is_costly(walk([axis.loop])) and _is_costly(early.Terms(axis.loop, nest.facts).computed)
+
+
+def _is_costly(block: Iterable[Op]) -> bool:
+    codes = [op.code for op in block]
+    work = sum(["F" in x.typing or x in _ON_DATA for x in codes])
+    return work > _COSTLY_TERM or not ops.SLOW.isdisjoint(codes)
 
 
 _SCREENED = (32, 16)  # iterations at a time; a loop must have three such strips

@@ -93,10 +93,11 @@ class Lockstep:
     def _compute(self, op: Op) -> None:
         instances, builder, result = self.instances, self.builder, op.result
         made: dict[Key, Value] = {}
+        may_fault = op.code.effect is Effect.PARTIAL and (known_int(op.operands[1]) or 0) < 1
         for key, number in instances.keys(result).items():
             operands = [instances.fitted(value, number, key) for value in op.operands]
             type = type_at(result.type, key)
-            if op.code.effect is Effect.PARTIAL and not isinstance(key, int):
+            if may_fault and not isinstance(key, int):
                 busy = self.emitter.busy(key)  # an idle lane must not divide by zero
                 operands[1] = builder.apply(ops.SELECT, busy, operands[1], constant(type, 1))
             made[key] = builder.op(op.code, operands, (type,), op.attr, op.flags).results[0]

@@ -7,6 +7,7 @@ from fmatic.ir.core import Op, Value, known_int
 from fmatic.ir.types import Type
 from fmatic.machine.cpu import Kind
 from fmatic.machine.instructions import Address, Reg
+from fmatic.machine.selection import UnsupportedError
 from fmatic.targets.aarch64 import forms
 from fmatic.targets.aarch64.assembler.fields import bitmask
 from fmatic.targets.aarch64.assembler.templates import form
@@ -67,6 +68,13 @@ def _multiply(s: ArmState, op: Op) -> Reg:
     return s.emit(form(f"mul {r}=, {r}0, {r}1", Kind.INTEGER_MULTIPLY), s.reg(a), s.reg(b))
 
 
+def _high_product(s: ArmState, op: Op) -> Reg:
+    if op.result.type.bits < 64:
+        raise UnsupportedError
+    name = "smulh" if op.code is ops.SMUL_HIGH else "umulh"
+    return s.emit(form(f"{name} x=, x0, x1", Kind.INTEGER_MULTIPLY), *map(s.reg, op.operands))
+
+
 def _shift(s: ArmState, op: Op) -> Reg:
     (a, b), name = op.operands, _SHIFTS[op.code]
     r, amount = _width(a.type) if op.code is ops.SHL else exact_width(a.type), known_int(b)
@@ -115,5 +123,7 @@ RULES = {
     **dict.fromkeys((ops.CLZ, ops.CTZ), _count_zeros),
     **dict.fromkeys(_EXTENDING_LOADS, _extend),
     ops.MUL: _multiply,
+    ops.SMUL_HIGH: _high_product,
+    ops.UMUL_HIGH: _high_product,
     ops.NARROW: lambda s, op: s.reg(op.operands[0]),
 }

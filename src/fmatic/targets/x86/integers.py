@@ -82,6 +82,17 @@ def _divide(s: X86State, op: Op) -> Reg:
     return result
 
 
+def _high_product(s: X86State, op: Op) -> Reg:
+    if op.result.type.bits < 64:
+        raise UnsupportedError
+    name, result = "imul" if op.code is ops.SMUL_HIGH else "mul", Reg(INTEGER, 8)
+    form = s.form(f"{name} q1", Kind.INTEGER_MULTIPLY, Kind.INTEGER, folded=())
+    inst = Inst(form, result, [s.reg(operand) for operand in op.operands[::-1]], op=op)
+    inst.fixed = Fixed((RAX, RDX), RDX, 1 << RAX | 1 << RDX)
+    s.insts.append(inst)
+    return result
+
+
 def _extreme(s: X86State, op: Op) -> Reg:
     a, b = map(s.reg, op.operands)
     r = LANE_LETTERS[op.result.type.bits]
@@ -143,6 +154,8 @@ RULES = {
         lambda s, op: as_bool(s, comparison(s, op)),
     ),
     ops.MUL: _multiply,
+    ops.SMUL_HIGH: _high_product,
+    ops.UMUL_HIGH: _high_product,
     ops.SEXT: _extend,
     ops.ZEXT: _extend,
     ops.NARROW: lambda s, op: s.reg(op.operands[0]),

@@ -17,6 +17,7 @@ from fmatic.analysis.wrapping import WaryRanges
 from fmatic.ir import ops
 from fmatic.ir.core import FALSE, TRUE, Function, Op, Value, constant
 from fmatic.ir.ops import Opcode
+from fmatic.machine.patterns import produced_by
 from fmatic.opt.loops.editing import substitute
 from fmatic.opt.loops.structure import index_arithmetic
 from fmatic.opt.loops.survey import COMPARISONS, EXTREMES
@@ -72,6 +73,7 @@ class _Decider:
         self.ranges = WaryRanges(function, Nesting(function), self.forms)
         self.values: dict[Value, Value] = {}
         self.indexing = index_arithmetic(function.body.walk())
+        self.is_wary = function.bounds_checked
         self.changed = False
 
     def decide(self, op: Op) -> None:
@@ -113,6 +115,8 @@ class _Decider:
         """Other arithmetic is left alone: it may well wrap."""
         if op in self.indexing:
             return True
+        if self.is_wary and is_sign_mask(op) and produced_by(op.operands[0], ops.SREM):
+            return True  # what `//` and `%` add for a negative number
         a, b = map(self.ranges.exact, op.operands)
         return not self.ranges.nesting.loops.keys().isdisjoint((a - b).atoms())
 

@@ -44,6 +44,25 @@ def _arithmetic_shift(w: Writer, op: Op) -> Value:
     return w(ops.SUB, w(ops.XOR, w(ops.LSHR, x, amount), sign), sign)
 
 
+def _high_product(w: Writer, op: Op) -> Value:
+    """In twice the width, or by long multiplication with two digits, none of whose sums wrap."""
+    (x, y), bits, is_signed = op.operands, op.result.type.bits, op.code is ops.SMUL_HIGH
+    if bits < 64:
+        wide = [w.to(ops.SEXT if is_signed else ops.ZEXT, v, INTEGERS[2 * bits]) for v in (x, y)]
+        return w.to(ops.NARROW, w(ops.LSHR, w(ops.MUL, *wide), bits), x.type.element)
+
+    def digits(value: Value) -> tuple[Value, Value]:
+        return w(ops.AND, value, (1 << 32) - 1), w(ops.LSHR, value, 32)
+
+    (x0, x1), (y0, y1) = digits(x), digits(y)
+    low, carry = digits(w(ops.ADD, w(ops.MUL, x1, y0), w(ops.LSHR, w(ops.MUL, x0, y0), 32)))
+    middle = w(ops.LSHR, w(ops.ADD, w(ops.MUL, x0, y1), low), 32)
+    high = w(ops.ADD, w(ops.ADD, w(ops.MUL, x1, y1), carry), middle)
+    for a, b in ((x, y), (y, x)) if is_signed else ():
+        high = w(ops.SUB, high, w(ops.AND, w(ops.ASHR, a, 63), b))
+    return high
+
+
 def _doublings(bits: int) -> list[int]:
     return [1 << power for power in range(bits.bit_length() - 1)]
 
@@ -80,6 +99,8 @@ RECIPES: dict[Opcode, Recipe] = {
     ops.ULE: _opposite(ops.ULT),
     ops.ULT: _unsigned_less,
     ops.ASHR: _arithmetic_shift,
+    ops.SMUL_HIGH: _high_product,
+    ops.UMUL_HIGH: _high_product,
     ops.POPCNT: _population,
     ops.CLZ: _leading_zeros,
     ops.CTZ: _trailing_zeros,

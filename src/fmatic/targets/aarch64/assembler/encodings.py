@@ -181,6 +181,7 @@ _TABLE: tuple[tuple[Family, str], ...] = (
         "sdiv 1AC00C00 udiv 1AC00800 lsl 1AC02000 lsr 1AC02400 asr 1AC02800",
     ),
     (partial(_integer, "R<d>, R<n>, R<m>, lsl #<uL@10>"), "add 0B000000 sub 4B000000"),
+    (partial(_only, "x<d>, x<n>, x<m>"), "smulh 9B407C00 umulh 9BC07C00"),
     (partial(_only, "x<D>, x<N>, x<m>, uxtx"), "add 8B206000"),
     (partial(_integer, "R<d>, R<n>, R<m>, R<a>"), "msub 1B008000"),
     (partial(_integer, "R<D>, R<N>, #<u12@10>"), "add 11000000 sub 51000000"),

@@ -1,0 +1,40 @@
+"""Division by a constant gives the machine's quotient and remainder, for any dividend."""
+
+import numpy as np
+import pytest
+
+from fmatic.ir.parser import parse_module
+from tests.harness.running import compiled
+
+DIVISORS = (2, 3, 7, 10, 64, 127, 641, 2**15 - 1, 1_000_000_007, 2**31 - 1, 2**62, 2**63 - 1)
+
+
+@pytest.mark.parametrize("lanes", ["", "x8"])
+@pytest.mark.parametrize("sign", "su")
+@pytest.mark.parametrize("bits", [8, 16, 32, 64])
+def test_quotients_and_remainders_are_exact(bits, sign, lanes, target):
+    dtype, type = np.dtype(f"{sign.replace('s', 'i')}{bits // 8}"), f"i{bits}{lanes}"
+    limits, divisors = np.iinfo(dtype), [d for d in DIVISORS if d < 1 << bits - 1]
+    near = [end // d * d + k for d in divisors for end in (limits.min, limits.max) for k in (-1, 0)]
+    values = [limits.min, limits.max, -1, 0, 1, *near]
+    x = np.resize(np.array([v for v in values if limits.min <= v <= limits.max], dtype), 64)
+    step, cases = (
+        dtype.itemsize * (8 if lanes else 1),
+        [(c, d) for d in divisors for c in ("div", "rem")],
+    )
+    body = "".join(
+        f"%r{n}: {type} = {sign}{code} %v, {type} {d}\nstore %q, %r{n} [offset={n * x.nbytes}]\n"
+        for n, (code, d) in enumerate(cases)
+    )
+    module = parse_module(f"""function @f(%x: ptr, %y: ptr) {{
+        for {x.nbytes // step} [cold] (%i: i64) {{
+          %p: ptr = element %x, %i, {step}
+          %q: ptr = element %y, %i, {step}
+          %v: {type} = load %p
+          {body}}}
+        }}""")
+    found = np.zeros((len(cases), len(x)), dtype)
+    compiled(module, target)(x, found)
+    for row, (code, d) in zip(found.tolist(), cases, strict=True):
+        quotients = [(v, abs(v) // d * (-1 if v < 0 else 1)) for v in x.tolist()]
+        assert row == [q if code == "div" else v - q * d for v, q in quotients], (code, d)
