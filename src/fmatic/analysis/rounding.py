@@ -3,17 +3,35 @@
 from __future__ import annotations
 
 from fmatic.ir import ops
-from fmatic.ir.core import Flags, Value
+from fmatic.ir.core import FREE_ORDER, STRICT, Flags, Op, Region, Value
 from fmatic.ir.ops import Effect
 from fmatic.ir.signature import Program
 
 _EXACT = Flags.NSW | Flags.NANFITS
+_LINKS = ops.FADD, ops.FMULADD
 
 
 def is_relaxed(program: Program) -> bool:
     """Whether any operation's flags leave its rounding to the compiler."""
     functions = program.module.functions.values()
-    return any(op.flags & ~_EXACT for function in functions for op in function.body.walk())
+    return any(_is_relaxed(function.body, function.ordered_sums) for function in functions)
+
+
+def _is_relaxed(region: Region, is_ordered: bool, link: Op | None = None) -> bool:
+    """`link` adds a term to one of a loop's `ways`. No sum fuses with a product without flags."""
+    for op in region.ops:
+        flags = op.flags & ~_EXACT if op.flags else STRICT
+        if op is link or op.code in (ops.FMIN, ops.FMAX) or (is_ordered and op.code in _LINKS):
+            flags &= ~FREE_ORDER
+        if flags and not (flags == Flags.CONTRACT and op.code in _LINKS):
+            return True
+        if op.code in ops.DERIVING:  # a derivative's sums may be reordered
+            return True
+        for inner in op.regions:
+            has_ways = op.code is ops.FOR and op.attr.ways
+            if _is_relaxed(inner, is_ordered, inner.ops[-1].operands[0].op if has_ways else None):
+                return True
+    return False
 
 
 def rounds_by_extents(program: Program) -> bool:

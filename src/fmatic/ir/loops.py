@@ -82,18 +82,28 @@ def write_out_ways(region: Region) -> bool:
 
 
 def _in_partial_sums(builder: Builder, loop: Op) -> Value:
-    ways, count, body = loop.attr.ways, known_int(loop.operands[0]) or 0, loop.regions[0]
+    ways, count, body = loop.attr.ways, loop.operands[0], loop.regions[0]
 
     def with_term(index: Value, total: Value) -> Value:
         cloner = Cloner(dict(zip(body.params, (index, total), strict=True)))
         builder.region.ops += map(cloner.op, body.ops[:-1])
         return cloner.mapped(body.ops[-1].operands)[0]
 
-    whole = count - count % ways
-    with strip_mined(builder, i64(whole), ways, loop.attr, loop.operands[1:] * ways) as turn:
+    if (known := known_int(count)) is None:
+        whole = builder.integer(ops.AND, builder.integer(ops.SMAX, count, 0), -ways)
+    else:
+        whole = i64(max(known, 0) & -ways)
+    with strip_mined(builder, whole, ways, loop.attr, loop.operands[1:] * ways) as turn:
         sums = enumerate(turn.carried)
         builder.yield_(*[with_term(builder.add(turn.first, way), each) for way, each in sums])
     total = by_halves(turn.loop.results, partial(builder.apply, ops.FADD))
-    for index in range(whole, count):
+    if known is None:
+        return builder.counted(
+            builder.sub(count, whole),
+            [total],
+            lambda index, carried: [with_term(builder.add(whole, index), *carried)],
+            replace(loop.attr, estimate=ways // 2, ways=0),
+        )[0]
+    for index in range(max(known, 0) & -ways, known):
         total = with_term(i64(index), total)
     return total

@@ -58,6 +58,7 @@ class Derived:
 
 Size = int | str | Derived  # a name is a run-time value, read from the first argument that has it
 
+SMALL_EXTENT = 96  # up to which an extent is compiled in, unless it keeps changing
 # One specialisation serves extents on one side of this only, so an estimate tells the side.
 LONG_EXTENT = 4096
 
@@ -75,6 +76,12 @@ def evaluate(size: Size, values: Mapping[str, int]) -> int:
     if isinstance(size, Derived):
         return OPERATORS[size.operator](evaluate(size.left, values), evaluate(size.right, values))
     return values[size] if isinstance(size, str) else size
+
+
+def names_in(size: Size) -> list[str]:
+    if isinstance(size, Derived):
+        return names_in(size.left) + names_in(size.right)
+    return [size] if isinstance(size, str) else []
 
 
 def spelt_size(size: Size, name: Callable[[str], str] = str) -> str:

@@ -19,7 +19,6 @@ from fmatic.ir.core import (
     Symbol,
     Table,
     Value,
-    known_int,
 )
 from fmatic.ir.errors import CompileError
 from fmatic.ir.ops import Effect, Opcode
@@ -114,9 +113,7 @@ class _Verifier:
         if op.code is ops.FOR:
             self.match(op, "gives", op.results, types_of(op.operands[1:]))
             if op.attr.ways and not _can_have_ways(op):
-                raise self.error(
-                    op, "may keep only 4 or 8 ways, of one sum of a known count from 0"
-                )
+                raise self.error(op, "may keep only 4 or 8 ways, of one sum from 0")
         self.enclosing.add(op)
         for region in op.regions:
             expected = () if op.code is ops.IF else types_of(op.operands)
@@ -246,6 +243,6 @@ _ATTRIBUTES: dict[Opcode, Callable[[Op], bool]] = {
 
 
 def _can_have_ways(loop: Op) -> bool:
-    count, *firsts = loop.operands
+    firsts = loop.operands[1:]
     starts_at_zero = [type(v) is Constant and v.type.is_float and not any(v.data) for v in firsts]
-    return loop.attr.ways in (4, 8) and (known_int(count) or 0) > 0 and starts_at_zero == [True]
+    return loop.attr.ways in (4, 8) and starts_at_zero == [True]

@@ -5,9 +5,9 @@ import warnings
 
 import numpy as np
 import pytest
-from fmatic.ir.text.parser import parse_program
 
 import fmatic as fm
+from fmatic.ir.parser import parse_program
 from tests.harness.heap import assert_no_leak
 from tests.harness.kernels import assert_same, check, sample
 from tests.harness.needs import require_module, require_tool

@@ -101,6 +101,7 @@ class Device:
     """
 
     makes_views = False  # whether a kernel's results can share memory, and lie in any order
+    follows_sizes = False  # whether small sizes that keep changing become run-time values
 
     def __init__(self, function: Callee, target: Target | None) -> None:
         self.function = function
@@ -130,6 +131,15 @@ class Device:
     def routine(self, key: Hashable, make: Callable[[], R]) -> R:
         """What `make` gives, now or for an earlier call with this key."""
         return make()
+
+    def serving(self, key: Hashable, make: Callable[[], R], sizes: Mapping[str, int]) -> R:
+        """The same, where a routine may hold for only some of the sizes that share a key."""
+        earlier: list[R] = []
+        while not (routine := self.routine((key, len(earlier)), make)).serves(sizes):
+            earlier.append(routine)
+        if earlier and not routine.loaded:
+            routine.twin = next((x for x in earlier if x.text == routine.text), None)
+        return routine
 
 
 class LiveDevice(Device):

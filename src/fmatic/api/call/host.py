@@ -28,7 +28,7 @@ _DATA = list, tuple, int, float, complex, np.number
 
 
 class Host(LiveDevice):
-    makes_views = True
+    makes_views = follows_sizes = True
 
     def __init__(self, function: Callee) -> None:
         super().__init__(function, host_target())
@@ -79,7 +79,10 @@ def specialisation_of(routine: Routine, target: Target | None) -> Specialisation
             assert target is not None, "calls are handed over where no code can be generated"
             answering = routine.returns, routine.finish, routine.errors
             routine.loaded = Specialisation(routine.program, target, routine.options, *answering)
+            if routine.twin:
+                routine.loaded.share_code_of(specialisation_of(routine.twin, target))
         loaded: Specialisation = routine.loaded
+        loaded.heat = routine.heat
         return loaded
 
 

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
 
 from fmatic.ir.records import entity
-from fmatic.ir.signature import Program
+from fmatic.ir.signature import Program, evaluate
+from fmatic.late import load
 from fmatic.pipeline.options import Options
 from fmatic.runtime.arrays import Array
 from fmatic.runtime.entry.sources import Call, Source
@@ -15,6 +17,9 @@ from fmatic.runtime.entry.watches import Holds
 from fmatic.runtime.failures import Errors
 from fmatic.runtime.jit.layout import Condition
 from fmatic.runtime.jit.specialisation import DEFAULT, Returns
+
+if TYPE_CHECKING:
+    from fmatic.runtime.jit.heat import Heat
 
 Converter = Callable[[Any], Array]
 
@@ -64,10 +69,16 @@ class Routine:
     loaded: Any = None  # its code, once a device has run it
     held: Sequence[Operand] = ()  # its last arguments, which are global arrays
     takes_locks: bool = False  # whether any of its arguments is guarded memory
+    conditions: Sequence[Condition] = ()  # on its named sizes, under which the program holds
+    twin: Routine | None = None  # has the same program under other conditions, and lends its code
+    heat: Heat | None = None  # where it has small sizes that other routines compile in
+
+    @cached_property
+    def text(self) -> str:
+        return str(load("ir.printer:to_text")(self.program))
 
     def serves(self, sizes: Mapping[str, int]) -> bool:
-        """Whether the program holds for these values of its named sizes."""
-        return True
+        return all(low <= evaluate(size, sizes) <= high for size, low, high in self.conditions)
 
     def is_current(self) -> bool:
         return all(self.watches)

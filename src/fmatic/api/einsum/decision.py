@@ -17,17 +17,20 @@ import numpy as np
 
 from fmatic.api.call.callee import Arguments, Device, Keywords, ProductConvention
 from fmatic.api.call.request import Decision, Handover, Operand, Request, Routine, Run
+from fmatic.api.call.sizes import History
 from fmatic.api.einsum.rehearsal import rehearse, result_dtype
 from fmatic.api.einsum.stepwise import Sizes, Stepwise
 from fmatic.frontends.einsum.path import SMALL_ITEM, changing_labels, has_small_items
 from fmatic.frontends.einsum.program import einsum_program, promoted
 from fmatic.frontends.einsum.subscripts import LETTERS, Subscripts, label_extents
+from fmatic.ir.guards import Guards
 from fmatic.ir.known import Handle, Known
-from fmatic.ir.signature import ArrayType, Derived, Element, Program, Size, dense
+from fmatic.ir.signature import SMALL_EXTENT, ArrayType, Derived, Element, Program, Size, dense
 from fmatic.late import Late
+from fmatic.machine.cpu import Cpu
 from fmatic.pipeline.options import default_options
 from fmatic.runtime.arrays import Array, element_of, inner_first, is_narrow, self_overlapping
-from fmatic.runtime.jit.layout import SMALL_EXTENT, UNBOUNDED, Condition, size_class
+from fmatic.runtime.jit.layout import UNBOUNDED, Condition, Layout, Varying, describe, size_class
 
 if TYPE_CHECKING:
     from fmatic.api.einsum import handovers
@@ -60,8 +63,14 @@ class Contraction(NamedTuple):
     sizes: Sizes
     element: Element  # of the result
     order: tuple[int, ...]  # the result's axes in memory, outermost first
+    steps: Stepwise
 
-    def program(self, types: Sequence[ArrayType | Known], estimates: Mapping[str, int]) -> Program:
+    def program(
+        self,
+        types: Sequence[ArrayType | Known],
+        estimates: Mapping[str, int],
+        guards: Guards | None,
+    ) -> Program:
         """`types` are the operands', then that of `out` if the call has one."""
         count = len(self.subscripts.inputs)
         operands, in_place = types[:count], len(types) > count
@@ -69,8 +78,14 @@ class Contraction(NamedTuple):
         shape = [extents[label] for label in self.subscripts.output]
         result = types[count] if in_place else dense(self.element, shape, self.order)
         assert isinstance(result, ArrayType)
+        short = guards.short if guards else None
         return einsum_program(
-            self.subscripts, *operands, result=result, in_place=in_place, estimates=estimates
+            self.subscripts,
+            *operands,
+            result=result,
+            in_place=in_place,
+            estimates=estimates,
+            short=short,
         )
 
 
@@ -90,7 +105,7 @@ def decide_product(convention: ProductConvention, request: Request, device: Devi
     args = tuple(inputs.get(n, x) for n, x in enumerate(request.call.args))
     found = _contraction(convention, args, kwargs, device, allow_blas=not is_sparse)
     if isinstance(found, Contraction):
-        return _run(found, operands, device)
+        return _Compiling(found, operands, device).decided()
     function = found.function
     if is_sparse and all(x.value.dtype.kind in "biufc" for x in operands if not x.is_out):
         function = partial(handovers.sparse_call, convention)
@@ -115,38 +130,75 @@ def _is_compared_by_value(argument: Any, depth: int = 2) -> bool:
     return type(argument) in exact or isinstance(argument, (np.ndarray, type, np.dtype, Handle))
 
 
-def _run(product: Contraction, operands: Sequence[Operand], device: Device) -> Run:
-    subscripts = product.subscripts
-    in_place = len(operands) > len(subscripts.inputs)
-    knowns = {n: x.value.known for n, x in enumerate(operands) if isinstance(x.value, Handle)}
-    passed = [operand for n, operand in enumerate(operands) if n not in knowns]
-    arrays = [operand.value for operand in passed]
-    terms = [*subscripts.inputs, subscripts.output][: len(operands)]
-    changing = subscripts.batch if device.is_gpu else changing_labels(subscripts, product.sizes)
-    loose = [
-        {axis for axis, label in enumerate(term) if label in changing}
-        for position, term in enumerate(terms)
-        if position not in knowns
-    ]
-    fixed = {extent for known in knowns.values() for extent in known.shape}
-    layout = device.layout(arrays, loose, subscripts, fixed)
-    conditions = [*layout.conditions]
-    for type, array in zip(layout.types, arrays, strict=True):
-        conditions += _same_stride_order(type, array)
+class _Compiling:
+    """Chooses the layout for one call, and finds or makes its routine."""
 
-    def make() -> Routine:
-        supply = iter(layout.types)
-        types = [knowns.get(n) or next(supply) for n in range(len(operands))]
-        program = product.program(types, layout.estimates)
+    def __init__(self, product: Contraction, operands: Sequence[Operand], device: Device) -> None:
+        self.product, self.device, subscripts = product, device, product.subscripts
+        self.in_place = len(operands) > len(subscripts.inputs)
+        numbered = [*enumerate(operands)]
+        self.knowns = {n: x.value.known for n, x in numbered if isinstance(x.value, Handle)}
+        self.passed = [operand for n, operand in numbered if n not in self.knowns]
+        self.arrays = [operand.value for operand in self.passed]
+        terms = [*subscripts.inputs, subscripts.output]
+        self.terms = [terms[n] for n, _ in numbered if n not in self.knowns]
+        batch = subscripts.batch if device.is_gpu else changing_labels(subscripts, product.sizes)
+        self.loose = [{axis for axis, x in enumerate(term) if x in batch} for term in self.terms]
+        self.fixed = {extent for known in self.knowns.values() for extent in known.shape}
+        self.family = subscripts, product.element, product.order, *self.knowns.items()
+
+    def decided(self) -> Run:
+        arrays, sizes, device = self.arrays, self.product.sizes, self.device
+        if device.follows_sizes:
+            kind = "history", *self.family, *(array.dtype for array in arrays)
+            extents = {
+                (number, axis): (label, sizes[label])
+                for number, term in enumerate(self.terms)
+                for axis, label in enumerate(term)
+                if axis not in self.loose[number]
+            }
+            history = device.function.specialise(kind, History)
+            usual, spans = self._layout(None), [range(2, SMALL_EXTENT + 1)]
+            if run := history.general_run(arrays, extents, usual, spans, self._general):
+                return run
+        return self._run(device.layout(arrays, self.loose, self.product.subscripts, self.fixed), [])
+
+    def _layout(self, varying: Varying | None) -> Layout:
+        assert self.device.target is not None
+        capacity = self.device.target.cpu.last_cache.capacity
+        return describe(self.arrays, self.loose, capacity, self.fixed, varying)
+
+    def _general(self, varying: Varying) -> tuple[Run, Layout]:
+        """For sizes up to the largest at which the call is still not one for BLAS."""
+        assert self.device.target is not None
+        (subscripts, sizes, element, _, steps), layout = self.product, self._layout(varying)
+        names = {self.terms[n][axis]: layout.types[n].shape[axis] for n, axis in varying.extents}
+        names = {label: name for label, name in names.items() if name in layout.varied[0]}
+        for most in reversed(varying.span):
+            corner = {**sizes, **{label: max(sizes[label], most) for label in names}}
+            if not _suits_blas(subscripts, steps, element, self.device.target.cpu, corner):
+                break
+        return self._run(layout, [(name, 0, corner[x]) for x, name in names.items()]), layout
+
+    def _run(self, layout: Layout, conditions: list[Condition]) -> Run:
+        for type, array in zip(layout.types, self.arrays, strict=True):
+            conditions += _same_stride_order(type, array)
+        key = self.family, layout.key, *[tuple(inner_first(array)) for array in self.arrays]
+        routine = self.device.serving(key, partial(self._routine, layout), layout.sizes)
+        return Run(routine, self.passed, [*layout.conditions, *conditions, *routine.conditions])
+
+    def _routine(self, layout: Layout) -> Routine:
+        subscripts, is_gpu, supply = self.product.subscripts, self.device.is_gpu, iter(layout.types)
+        count = len(self.knowns) + len(self.arrays)
+        types = [self.knowns.get(number) or next(supply) for number in range(count)]
+        guards = Guards(layout.sizes)
+        program = self.product.program(types, layout.estimates, None if is_gpu else guards)
         spelt = ",".join(map("".join, subscripts.inputs)) + "->" + "".join(subscripts.output)
         source = re.sub(r"(\.\d+)+", "...", spelt)  # the labels of axes that have no letter
-        finish = None if in_place or subscripts.output or device.is_gpu else _scalar
-        returns = len(arrays) - in_place
-        return Routine(program, default_options(), returns, finish, source=source)
-
-    orders = [tuple(inner_first(array)) for array in arrays]
-    key = subscripts, product.element, product.order, layout.key, *orders, *knowns.items()
-    return Run(device.routine(key, make), passed, conditions)
+        finish = None if self.in_place or subscripts.output or is_gpu else _scalar
+        answer = len(self.arrays) - self.in_place, finish
+        options = default_options()
+        return Routine(program, options, *answer, source=source, conditions=guards.conditions)
 
 
 def _scalar(array: Array) -> Any:
@@ -216,7 +268,7 @@ def _contraction(
         assert element is not None
         reason = _reason_of_size(subscripts, steps, element, device) if allow_blas else None
         if not reason:
-            return Contraction(subscripts, sizes, element, order)
+            return Contraction(subscripts, sizes, element, order, steps)
     if not any(map(is_narrow, [dtype, *(operand.dtype for operand in operands)])):
         if len(operands) <= 2 and dtype.kind not in "fc":
             return numpy(reason, any_shape=True)
@@ -233,13 +285,19 @@ def _reason_of_size(
     assert device.target is not None
     if device.is_gpu:
         return _reason_on_gpu(steps, element)
-    if has_small_items(subscripts, steps.sizes):
-        return None
-    # A whole class of extents is decided alike, so that no result depends on earlier calls.
-    sizes = {x: n if n <= SMALL_EXTENT else size_class(n).start for x, n in steps.sizes.items()}
-    if steps.suits_blas(max(element.size, 4), device.target.cpu, sizes):
+    if _suits_blas(subscripts, steps, element, device.target.cpu, steps.sizes):
         return "its matrices outgrow the nearest cache, and BLAS is faster on such products"
     return None
+
+
+def _suits_blas(
+    subscripts: Subscripts, steps: Stepwise, element: Element, cpu: Cpu, sizes: Sizes
+) -> bool:
+    if has_small_items(subscripts, sizes):
+        return False
+    # A whole class of extents is decided alike, so that no result depends on earlier calls.
+    sizes = {x: n if n <= SMALL_EXTENT else size_class(n).start for x, n in sizes.items()}
+    return steps.suits_blas(max(element.size, 4), cpu, sizes)
 
 
 def _reason_on_gpu(steps: Stepwise, element: Element) -> str | None:

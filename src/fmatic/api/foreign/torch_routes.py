@@ -77,7 +77,8 @@ def _deserves_route(function: Callee, args: Arguments, kwargs: Keywords) -> bool
         counts.calls.clear()
     forms = (_form(x, function) for x in leaves(args, *kwargs.values()))
     counts.calls[key := (torch.is_grad_enabled(), *kwargs, *forms)] += 1
-    counts.routes += (is_due := counts.calls[key] == _REPEATS)
+    # The first route may have been for run-time sizes, which give way once they are hot.
+    counts.routes += (is_due := counts.calls[key] in (_REPEATS, 2 * _REPEATS))
     return is_due
 
 

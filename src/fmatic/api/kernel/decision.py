@@ -2,38 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Hashable
 from functools import partial
-from itertools import count
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fmatic.analysis.rounding import is_relaxed, rounds_by_extents
+from fmatic.analysis.rounding import is_relaxed
+from fmatic.analysis.work import work_of
 from fmatic.api.call.callee import Device
-from fmatic.api.call.host import Host
 from fmatic.api.call.request import Operand, Routine, Run
+from fmatic.api.call.sizes import History
 from fmatic.api.kernel.answers import answer_of
 from fmatic.api.kernel.arguments import Binding
-from fmatic.api.kernel.sizes import History, is_brief, short_vectors
 from fmatic.frontends.python.program import Translation, translate
 from fmatic.frontends.python.refusals import NeedsValues
 from fmatic.frontends.python.syntax.outside import MISSING, Assumption, Entry, Field
+from fmatic.ir import ops
 from fmatic.ir.errors import CompileError
 from fmatic.ir.guarded import is_guarded
 from fmatic.ir.plain import require_plain
-from fmatic.ir.signature import evaluate
+from fmatic.ir.signature import SMALL_EXTENT, Program
 from fmatic.late import Late
 from fmatic.pipeline.options import Options
 from fmatic.runtime.arrays import blank, type_of
 from fmatic.runtime.entry.sources import Held
 from fmatic.runtime.entry.watches import ABSENT, Attribute, Holds, Item
-from fmatic.runtime.jit.layout import SMALL_EXTENT, Layout, Varying, describe, kept_apart
+from fmatic.runtime.jit.layout import Layout, Varying, describe, kept_apart
 
 if TYPE_CHECKING:
     from fmatic.api.kernel import drawing
 else:
     drawing = Late("fmatic.api.kernel.drawing")
+
+# Extents that one code serves. Where a long sum rules the first out, the second may still do.
+_CHANGING = range(2, 1025), range(2, SMALL_EXTENT + 1)
+_SHORT_VECTOR = range(5, SMALL_EXTENT + 1)
 
 
 class KernelRoutine(Routine):
@@ -41,6 +45,7 @@ class KernelRoutine(Routine):
         program, held = translation.program, translation.held
         super().__init__(program, options, *answer_of(translation.result), translation.errors)
         self.translation, self.is_relaxed = translation, is_relaxed(program)
+        self.conditions = translation.conditions
         require_plain("a global array", held)
         self.watches = list(map(_watch, translation.assumptions))
         hidden = program.signature.arguments[len(program.signature.arguments) - len(held) :]
@@ -52,10 +57,6 @@ class KernelRoutine(Routine):
         types = zip(self.held[::-1], hidden, strict=False)
         return super().is_current() and all(type_of(x.value) == a.type for x, a in types)
 
-    def serves(self, sizes: Mapping[str, int]) -> bool:
-        conditions = self.translation.conditions
-        return all(low <= evaluate(size, sizes) <= high for size, low, high in conditions)
-
 
 class Translating:
     """Chooses the layout for one call, and finds or makes its routine."""
@@ -64,27 +65,39 @@ class Translating:
         self.binding, self.device, self.options = binding, device, options
         self.family = binding.key
         self.arrays = [passed.value for passed in binding.arrays]
+        # An integer that sets a size counts as an array of that length.
+        self.sized = [*self.arrays, *(blank((n,), np.uint8) for n in binding.sizers.values())]
+        self.loose = [*binding.batch_axes, *[range(0)] * len(binding.sizers)]
 
     def decided(self) -> Run:
         """Raises `NeedsValues` where an integer argument turns out to set a size."""
-        if not isinstance(self.device, Host):
+        if not self.device.follows_sizes:
             return self._usual()
-        binding = self.binding
-        shapes = [*(array.shape for array in self.arrays), *((n,) for n in binding.sizers.values())]
-        kind = "history", *((x.dtype, x.ndim) for x in self.arrays), *binding.sizers
-        history = self.device.function.specialise(kind, lambda: History(shapes))
-        # The items of a stack lie in lanes, which takes constant extents.
-        changing = history.changing(shapes, self._layout(None, ()))
-        if changing and not any(binding.batch_axes):
-            run = self._general(changing, history)
-            if run and not rounds_by_extents(run.routine.program):
-                return run
-        run = (binding.sizers and self._general(None, history)) or self._usual()
-        vectors = None if binding.kernel.core else short_vectors(shapes)
-        if vectors and is_relaxed(run.routine.program):
-            general = self._general(vectors, history)
-            return general if general and is_brief(general.routine.program) else run
-        return run
+        kind = "history", *((x.dtype, x.ndim) for x in self.arrays), *self.binding.sizers
+        extents = {
+            (number, axis): ((number, axis), array.shape[axis])
+            for number, (array, batch) in enumerate(zip(self.sized, self.loose, strict=True))
+            for axis in range(len(batch), array.ndim)
+        }
+        history, usual = self.device.function.specialise(kind, History), self._layout(None, ())
+        if run := history.general_run(self.arrays, extents, usual, _CHANGING, self._general):
+            return run
+        found = self._general(None) if self.binding.sizers else None
+        run = found[0] if found else self._usual()
+        return self._for_short_vectors(run) or run
+
+    def _for_short_vectors(self, usual: Run) -> Run | None:
+        """A program whose rounding depends on its sizes must choose them by the call alone.
+
+        The length of a short vector seldom stays the same, and gains little by being compiled in.
+        """
+        if self.binding.kernel.core or any(x.ndim > 1 for x in self.sized):
+            return None
+        lengths = {(number, 0): len(x) for number, x in enumerate(self.sized) if x.ndim}
+        if max(lengths.values(), default=0) in _SHORT_VECTOR and is_relaxed(usual.routine.program):
+            found = self._general(Varying(lengths, _SHORT_VECTOR))
+            return found[0] if found and _is_brief(found[0].routine.program) else None
+        return None
 
     def _usual(self) -> Run:
         layout = partial(self.device.layout, self.arrays, self.binding.batch_axes, self.family)
@@ -100,7 +113,7 @@ class Translating:
         # What compiles for short arrays must for long ones too, at the cost of a compile for each.
         return self._run(lambda fixed: (self.binding, layout({*fixed, *long})))
 
-    def _general(self, varying: Varying | None, history: History) -> Run | None:
+    def _general(self, varying: Varying | None) -> tuple[Run, Layout] | None:
         """With integers as extents too. None where the kernel needs one of those to be known."""
         arrays = len(self.arrays)
 
@@ -112,21 +125,19 @@ class Translating:
 
         binding, layout = prepared(())
         key = *binding.form, layout.key
-        if key in history.refused or (varying is None and binding is self.binding):
+        refused = self.device.function.specialise("refused", set[Hashable])
+        if key in refused or (varying is None and binding is self.binding):
             return None
         try:
-            return self._run(prepared)
+            return self._run(prepared), layout
         except CompileError:
-            history.refused.add(key)
+            refused.add(key)
             return None
 
     def _layout(self, varying: Varying | None, fixed: Collection[int]) -> Layout:
-        """An integer that sets a size counts as an array of that length."""
         assert self.device.target is not None
-        integers = [blank((n,), np.uint8) for n in self.binding.sizers.values()]
-        loose = [*self.binding.batch_axes, *[()] * len(integers)]
         capacity = self.device.target.cpu.last_cache.capacity
-        return describe([*self.arrays, *integers], loose, capacity, fixed, varying)
+        return describe(self.sized, self.loose, capacity, fixed, varying)
 
     def _run(self, prepared: Callable[[Collection[int]], tuple[Binding, Layout]]) -> Run:
         binding, layout = prepared(())
@@ -135,7 +146,7 @@ class Translating:
         if (extents := routine.translation.extents) and layout.sizes:
             binding, layout = prepared(extents)
             routine = self._routine(binding, layout)
-        conditions = [*layout.conditions, *routine.translation.conditions]
+        conditions = [*layout.conditions, *routine.conditions]
         conditions += kept_apart(layout) if routine.is_relaxed else ()
         return Run(routine, [*binding.operands, *routine.held], conditions, binding.watches)
 
@@ -151,9 +162,13 @@ class Translating:
 
         binding.settle(layout.types)
         key = binding.key, layout.key, binding.overlap is None
-        # A translation may hold for only some of the sizes that share a layout.
-        routines = (self.device.routine((key, number), make) for number in count())
-        return next(routine for routine in routines if routine.serves(layout.sizes))
+        return self.device.serving(key, make, layout.sizes)
+
+
+def _is_brief(program: Program) -> bool:
+    """Whether its arrays alone set its length. Else even short ones may repay being compiled in."""
+    loops = (op for function in program.module.functions.values() for op in function.body.walk())
+    return not work_of(program).counts and all(op.code is not ops.LOOP for op in loops)
 
 
 def _watch(assumption: Assumption) -> Holds:

@@ -21,10 +21,10 @@ from fmatic.api.function import DropIn
 from fmatic.api.kernel.decorator import Kernel
 from fmatic.api.linalg import counterparts, doubts
 from fmatic.ir.errors import CompileError
+from fmatic.ir.signature import SMALL_EXTENT
 from fmatic.ir.trees import leaves
 from fmatic.library.linalg.functions import NAMED_RESULTS
 from fmatic.runtime.entry.sources import Call
-from fmatic.runtime.jit.layout import SMALL_EXTENT
 from fmatic.runtime.jit.specialisation import Specialisation
 
 Options = Mapping[str, Any]  # the value of every parameter, by name

@@ -6,7 +6,7 @@ store. Steps share their loops over the batch, so an intermediate is a buffer fo
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 from math import prod
@@ -24,7 +24,7 @@ from fmatic.frontends.einsum.subscripts import Label, Subscripts, Term, loop_nam
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import FREE_ORDER, Flags, Loop, Table, Value, constant, i64, known_int
-from fmatic.ir.signature import Element
+from fmatic.ir.signature import SMALL_EXTENT, Element
 from fmatic.ir.types import Type, vector
 from fmatic.late import Late
 
@@ -42,6 +42,7 @@ BUFFER_LIMIT = 8192
 
 Store = Callable[[Sequence[Value], Value], None]
 Load = Callable[[Sequence[Value]], Value]
+Short = Callable[[Value], int | None]  # gives an extent that is short in this call
 Point = Mapping[Label, Value]  # the index of each enclosing loop
 
 
@@ -73,12 +74,15 @@ def contract(
     *,
     initial: Load | None = None,
     fixed_order: bool | None = None,
+    short: Short | None = None,
 ) -> None:
     """Builds loops that `store` each element of the result once. They compute in type `part`.
 
     Every front end's contraction is built here, so all give the same code and the same bits. A real
     sum may start from the `initial` element. A caller that has merged axes says whether the
     subscripts had a `fixed_order` as they were written.
+
+    With `short`, a sum over short extents has the same bits whether they are constants or not.
     """
     extents: dict[Label, Value] = {}
     for term, operand in zip(subscripts.inputs, operands, strict=True):
@@ -86,13 +90,8 @@ def contract(
             if label not in extents or known_int(extent) != 1:
                 extents[label] = extent
     nests = _Nests(builder, part, extents, estimates or {})
-    if fixed_order is None:
-        is_known = nests.run_time <= {*subscripts.batch}
-        fixed_order = is_known and has_fixed_order(subscripts, nests.sizes)
-    if fixed_order:
-        nests.flags = Flags.CONTRACT | builder.flags & Flags.REASSOC
-        if all(x.element in (Element.f32, Element.f64) and not x.sparse for x in operands):
-            nests.ways = row_sums(subscripts, nests.sizes, part.size)
+    has_ways = all(x.element in (Element.f32, Element.f64) and not x.sparse for x in operands)
+    nests.settle_order(subscripts, has_ways, fixed_order, short)
     nests.build(subscripts, list(map(_operand, subscripts.inputs, operands)), store, initial)
 
 
@@ -119,6 +118,7 @@ class _Nests:
     ) -> None:
         self.flags = FREE_ORDER  # of the sums
         self.ways: Mapping[Label, int] = {}
+        self.actual: Mapping[Label, int] | None = None  # the sizes that set the order, if any do
         self.estimates = estimates
         self.builder = builder
         self.part = part
@@ -127,6 +127,43 @@ class _Nests:
         self.sizes = {label: known_int(extent) or 0 for label, extent in extents.items()}
         self.sizes |= {x: estimates.get(extents[x], UNKNOWN_EXTENT) for x in self.run_time}
 
+    def settle_order(
+        self, subscripts: Subscripts, has_ways: bool, is_item: bool | None, short: Short | None
+    ) -> None:
+        """Fixes the order of a small item's sums and, with `short`, that of one short sum."""
+        sizes, unknown = dict(self.sizes), set(self.run_time)
+
+        def watch(labels: Iterable[Label]) -> None:
+            for label in sorted(labels):
+                # As a constant, an extent of 1 would have no loop.
+                if short and (extent := short(self.extents[label])) is not None and extent > 1:
+                    sizes[label] = extent
+                    unknown.remove(label)
+
+        watch(unknown - {*subscripts.batch})
+        if is_item is None:
+            is_known = unknown <= {*subscripts.batch}
+            is_item = is_known and has_fixed_order(subscripts, sizes, bool(short))
+        if is_item:
+            self.ways = row_sums(subscripts, sizes, self.part.size) if has_ways else {}
+        else:
+            looped = [x for x, extent in self.extents.items() if known_int(extent) != 1]
+            summed = [label for label in looped if label not in subscripts.output]
+            if not short or len(summed) > 1 or len(subscripts.inputs) > 2:
+                return
+            watch(unknown & {*subscripts.batch})
+            if any(x in unknown or sizes[x] > SMALL_EXTENT for x in summed) or any(
+                self.estimates.get(self.extents[x], 0) <= SMALL_EXTENT for x in unknown
+            ):
+                return
+            # However it lies, an operand that is read only once would not repay transposing.
+            rows = [tuple(sorted(term, key=summed.__contains__)) for term in subscripts.inputs]
+            ways = row_sums(subscripts._replace(inputs=tuple(rows)), sizes, self.part.size)
+            if ways and not has_ways:
+                return
+            self.ways = ways
+        self.actual, self.flags = sizes, Flags.CONTRACT | self.builder.flags & Flags.REASSOC
+
     def build(
         self,
         subscripts: Subscripts,
@@ -134,11 +171,12 @@ class _Nests:
         store: Store,
         initial: Load | None,
     ) -> None:
-        steps = contraction_steps(subscripts, [o.labels for o in operands], self.sizes)
+        sizes, is_fixed = self.actual or self.sizes, self.actual is not None
+        steps = contraction_steps(subscripts, [o.labels for o in operands], sizes, is_fixed)
         # Code is made for each index of a sparse operand, so no loop over one can be shared.
         sparse = {label for operand in operands if operand.entries for label in operand.labels}
-        if has_small_items(subscripts, self.sizes) and not sparse:
-            steps = with_partial_sums(steps, subscripts, self.sizes)
+        if (is_fixed or has_small_items(subscripts, sizes)) and not sparse:
+            steps = with_partial_sums(steps, subscripts, sizes)
         *early, last = steps
         output = [label for label in subscripts.output if label in last.output]
         sources = dict(enumerate(operands))
@@ -338,4 +376,6 @@ class _Nests:
 
     def _described(self, label: Label) -> Loop:
         estimate = self.estimates.get(self.extents[label]) if label in self.run_time else None
-        return Loop(loop_name(label), estimate=estimate, ways=self.ways.get(label, 0))
+        ways = self.ways.get(label, 0)
+        is_short = bool(ways) and label in self.run_time
+        return Loop(loop_name(label), estimate=estimate, ways=ways, unblocked=is_short)

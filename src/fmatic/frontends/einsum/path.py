@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fmatic.frontends.einsum.subscripts import Label, Subscripts, Term, is_stack_axis
+from fmatic.ir.signature import SMALL_EXTENT
 
 SMALL_ITEM = 64  # the largest extent of an item that gives the same bits in any batch
 NOMINAL_BATCH = 256
@@ -31,14 +32,20 @@ class Step(NamedTuple):
     summed: Term
 
 
-def has_small_items(subscripts: Subscripts, sizes: Mapping[Label, int]) -> bool:
-    return all(size <= SMALL_ITEM or label in subscripts.batch for label, size in sizes.items())
+def has_small_items(
+    subscripts: Subscripts, sizes: Mapping[Label, int], largest: int = SMALL_ITEM
+) -> bool:
+    return all(label in subscripts.batch or size <= largest for label, size in sizes.items())
 
 
-def has_fixed_order(subscripts: Subscripts, sizes: Mapping[Label, int]) -> bool:
-    """Whether the order of the sums is settled here, so that an item has the same bits anywhere."""
-    is_item = subscripts.batch or any(subscripts.stacked) or prod(sizes.values()) <= _LONE_ITEM
-    return bool(is_item) and has_small_items(subscripts, sizes)
+def has_fixed_order(subscripts: Subscripts, sizes: Mapping[Label, int], may_vary: bool) -> bool:
+    """Whether the order of the sums is settled here, so that an item has the same bits anywhere.
+
+    Where compiled-in extents `may_vary` in other code for the same call, that holds for all those.
+    """
+    largest, most = (SMALL_EXTENT, SMALL_EXTENT**2) if may_vary else (SMALL_ITEM, _LONE_ITEM)
+    is_item = subscripts.batch or any(subscripts.stacked) or prod(sizes.values()) <= most
+    return bool(is_item) and has_small_items(subscripts, sizes, largest)
 
 
 def changing_labels(subscripts: Subscripts, sizes: Mapping[Label, int]) -> Term:
@@ -51,7 +58,10 @@ def changing_labels(subscripts: Subscripts, sizes: Mapping[Label, int]) -> Term:
 
 
 def contraction_steps(
-    subscripts: Subscripts, terms: Sequence[Term], sizes: Mapping[Label, int]
+    subscripts: Subscripts,
+    terms: Sequence[Term],
+    sizes: Mapping[Label, int],
+    is_fixed: bool = False,
 ) -> list[Step]:
     """`terms` has the labels that each operand varies along, once each."""
     terms = list(terms)
@@ -59,7 +69,8 @@ def contraction_steps(
     steps: list[Step] = []
     # Sums nest in the order written or, in a large item, as the largest operand has their axes.
     leading = list(subscripts.inputs)
-    if not has_small_items(subscripts, sizes):
+    is_small = is_fixed or has_small_items(subscripts, sizes)
+    if not is_small:
         leading.sort(key=lambda term: -prod(sizes[label] for label in term))
     nesting = [label for term in leading for label in term]
 
@@ -80,7 +91,7 @@ def contraction_steps(
     for position, source in enumerate(live):
         if not needed_beyond([source]).issuperset(terms[source]):
             live[position] = add_step(source)
-    for group in _path(subscripts, [terms[source] for source in live], sizes):
+    for group in _path(subscripts, [terms[source] for source in live], sizes, is_small):
         first, *others = [live[position] for position in sorted(group)]
         for other in others:
             product = add_step(first, other)
@@ -103,7 +114,9 @@ def with_partial_sums(
         sums = prod(sizes[label] for label in output if label not in subscripts.batch)
         cut = len(summed)
         while (
-            sums < PARALLEL_SUMS and prod(sizes[x] for x in summed[: max(cut - 1, 0)]) >= LONG_SUM
+            cut > 1
+            and sums < PARALLEL_SUMS
+            and prod(sizes[x] for x in summed[: cut - 1]) >= LONG_SUM
         ):
             cut -= 1
             sums *= sizes[summed[cut]]
@@ -116,12 +129,12 @@ def with_partial_sums(
 
 
 def _path(
-    subscripts: Subscripts, terms: Sequence[Term], sizes: Mapping[Label, int]
+    subscripts: Subscripts, terms: Sequence[Term], sizes: Mapping[Label, int], is_small: bool
 ) -> list[tuple[int, ...]]:
     """Groups of positions in a list, from which each group goes and to whose end its result."""
     if len(terms) == 2:
         return [(0, 1)]
-    if has_small_items(subscripts, sizes):
+    if is_small:
         terms, sizes = _nominal(subscripts, terms, sizes)
     numbers = {label: n for n, label in enumerate(sorted({x for term in terms for x in term}))}
     arguments: list[Any] = []

@@ -18,7 +18,7 @@ from fmatic.ir.dtypes import dtype_of
 from fmatic.ir.errors import CompileError
 from fmatic.ir.known import Known
 from fmatic.ir.parameters import Parameters
-from fmatic.ir.signature import Argument, ArrayType, Element, Program, Signature, evaluate
+from fmatic.ir.signature import Argument, ArrayType, Element, Program, Signature, Size, evaluate
 from fmatic.ir.types import F32, F64, Type
 
 # What a mixture of elements is promoted to, by the size of a part and the number of parts.
@@ -33,10 +33,12 @@ def einsum_program(
     in_place: bool = False,
     estimates: Mapping[str, int] | None = None,
     name: str = "einsum",
+    short: Callable[[Size], int | None] | None = None,
 ) -> Program:
     """The result is in C order unless its type is given, and is an argument if `in_place`.
 
     `estimates` has typical values of the run-time extents. A known operand is no argument.
+    `contract` says what `short` is for.
     """
     given = [x if isinstance(x, Known) else _argument(x, n) for n, x in enumerate(operands)]
     given = _with_floats(given)
@@ -55,13 +57,16 @@ def einsum_program(
         signature, dict.fromkeys(signature.names, UNKNOWN_EXTENT) | {**(estimates or {})}
     )
     typical = partial(evaluate, values=parameters.estimates)
-    sizes = {label: typical(size) for label, size in extents.items()}
-    small_items = has_fixed_order(subscripts, sizes)
+    items = {x: size for x, size in extents.items() if x not in subscripts.batch}
+    found = {x: short(size) for x, size in items.items()} if short else {}
+    actual = {x: size for x, size in found.items() if size is not None}
+    sizes = {label: typical(size) for label, size in extents.items()} | actual
+    small_items = has_fixed_order(subscripts, sizes, bool(short))
     parameters.function.ordered_sums = small_items
     types.append(as_array(result))
     sparse = {n for n, x in enumerate(given) if isinstance(x, Known) and x.has_gaps}
     arrange = partial(in_memory_order, extents=extents, typical=typical, small_items=small_items)
-    _build(parameters, given, *_arranged(arrange, subscripts, types, sparse), small_items)
+    _build(parameters, given, *_arranged(arrange, subscripts, types, sparse), small_items, short)
     return Program(Module({name: parameters.function}), signature)
 
 
@@ -132,6 +137,7 @@ def _build(
     subscripts: Subscripts,
     types: Sequence[ArrayType],
     small_items: bool,
+    short: Callable[[Size], int | None] | None,
 ) -> None:
     builder, function = parameters.builder, parameters.function
     part = F64 if any(type.element.part is F64 for type in types) else F32
@@ -145,8 +151,18 @@ def _build(
     )
     tensors = [Tensor(x.shape, x.element, x.load, x.sparse) for x in operands]
     extents = [extent for type in types for extent in type.shape]
-    estimates = {parameters.size(size): evaluate(size, parameters.estimates) for size in extents}
-    contract(builder, subscripts, tensors, result.store, part, estimates, fixed_order=small_items)
+    sizes = {parameters.size(size): size for size in extents}
+    estimates = {value: evaluate(size, parameters.estimates) for value, size in sizes.items()}
+    contract(
+        builder,
+        subscripts,
+        tensors,
+        result.store,
+        part,
+        estimates,
+        fixed_order=small_items,
+        short=short and (lambda extent: short(sizes[extent])),
+    )
     builder.return_(*(builder.load(type, result.pointer) for type in function.results))
 
 

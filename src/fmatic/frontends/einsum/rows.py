@@ -26,7 +26,7 @@ def row_sums(subscripts: Subscripts, sizes: Mapping[Label, int], size: int) -> d
     def own(term: Term) -> Term:
         """An item's axes, less those of one element."""
         kept = (x for x in term if not is_stack_axis(x))
-        return tuple(x for x in kept if sizes.get(x, 1) != 1 or x in subscripts.batch)
+        return tuple(x for x in kept if x in subscripts.batch or sizes.get(x, 1) > 1)
 
     inputs, output = list(map(own, subscripts.inputs)), set(own(subscripts.output))
     summed = {label for term in inputs for label in term} - output

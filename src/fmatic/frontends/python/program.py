@@ -22,7 +22,6 @@ from fmatic.frontends.python.syntax.control import NeverReturns
 from fmatic.frontends.python.syntax.merges import Variables
 from fmatic.frontends.python.syntax.outside import Assumption, NumpyArray, Outside
 from fmatic.frontends.python.values.emitter import Emitter, close_gaps
-from fmatic.frontends.python.values.guards import Guards
 from fmatic.frontends.python.values.kinds import (
     Array,
     Scalar,
@@ -35,6 +34,7 @@ from fmatic.frontends.python.values.scalars import element_named, is_integer
 from fmatic.ir import ops
 from fmatic.ir.core import FLAGGED, STRICT, Flags, Module, Value
 from fmatic.ir.errors import CompileError, OtherType
+from fmatic.ir.guards import Guards
 from fmatic.ir.parameters import Parameters, returned_type
 from fmatic.ir.signature import Argument, ArrayType, Element, Program, Signature, Size
 from fmatic.ir.types import I8, PTR
@@ -212,10 +212,11 @@ class _Translator:
         }
         batch = _batch_shape(stacks, outs)
         p.function.ordered_sums = all(
-            isinstance(extent, int) and extent <= SMALL_ITEM
+            (known := e.guards.short(extent)) is not None and known <= SMALL_ITEM
             for type, rank in stacks.values()
             for extent in type.shape[rank:]
         )
+        e.has_ordered_sums = p.function.ordered_sums
         counter = ArrayType(Element.u8, batch), len(batch)  # whose strides count items
         with p.over_batch(batch, [*stacks.values(), counter]) as (*reaches, numbering):
             items = {

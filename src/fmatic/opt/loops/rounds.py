@@ -15,14 +15,20 @@ from fmatic.ir.core import Function, Op
 Transformation = Callable[[Op, Dependences], bool]  # says whether it changed the loop
 
 
-def transform_loops(function: Function, transformation: Transformation, rounds: int = 1) -> bool:
-    """Offers each loop that is not cold, and where it stays as it was, the loops inside it."""
+def transform_loops(
+    function: Function, transformation: Transformation, rounds: int = 1, *, copies: bool = False
+) -> bool:
+    """Offers each loop that is not cold, and where it stays as it was, the loops inside it.
+
+    A loop with `ways` must keep its iterations and its one sum, so it goes only to a transformation
+    that just `copies` loops whole.
+    """
     for done in range(rounds):
         analysis, changed = Dependences(function), False
         pending = list(outermost_loops(function.body))
         while pending:
             loop = pending.pop()
-            if transformation(loop, analysis):
+            if (copies or not loop.attr.ways) and transformation(loop, analysis):
                 changed = True
             else:
                 pending += outermost_loops(loop.regions[0])

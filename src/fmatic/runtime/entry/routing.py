@@ -113,6 +113,8 @@ def running_route(
     writer.test_arguments(call, sources)
     writer.test_sizes(conditions)
     writer.test_overlaps()
+    if heat := code.heat:
+        route.row(Row.HEAT, heat.words.ctypes.data, *route.size(heat.key), *route.size(heat.gain))
     writer.take_ownership(call, sources)
     writer.run(repeats_failures)
     return route

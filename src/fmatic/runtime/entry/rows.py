@@ -57,6 +57,8 @@ class Row(IntEnum):
     FIXED = 8
     # two data slots, range: tests the distance from the second array to the first
     GAP = 9
+    # address of a `Heat`'s words, place of a key, place of a gain: misses if those sizes are hot
+    HEAT = 10
 
 
 def counts(positional: int, keywords: int) -> int:

@@ -15,13 +15,12 @@ from collections.abc import Callable, Sequence
 from fmatic.ir import ops
 from fmatic.ir.core import Module, Symbol, Table, Value, constant, i64
 from fmatic.ir.parameters import combine_sizes
-from fmatic.ir.signature import OPERATORS
+from fmatic.ir.signature import OPERATORS, SMALL_EXTENT
 from fmatic.ir.types import I32, I64, PTR, Type
 from fmatic.runtime.cbuilder import NULL, CBuilder
 from fmatic.runtime.entry import objects, rows
 from fmatic.runtime.entry.rows import Row
-from fmatic.runtime.jit import frame
-from fmatic.runtime.jit.layout import SMALL_EXTENT
+from fmatic.runtime.jit import frame, heat
 
 ENTRY = "fmatic.entry"
 # Data that the loader resolves like functions, so that the code is the same in every process.
@@ -179,6 +178,7 @@ class _Entry(CBuilder):
             Row.WORD: self._word,
             Row.INVOKE: self._invoke,
             Row.SIZE: self._size,
+            Row.HEAT: self._heat,
         }
         self.rows = self.loop([first])
         with self.inside(self.rows.regions[0]) as (row,):
@@ -305,6 +305,24 @@ class _Entry(CBuilder):
                     self.jump(computed, combine_sizes(self, name, left, right))
             self.op(ops.UNREACHABLE)
         self._keep_in_range(computed.result)
+
+    def _heat(self) -> None:
+        words, key, gain = self._field(PTR), self._place(), self._place()
+        cell = self.integer(ops.LSHR, self.mul(key, _MIXER), 64 - heat.CELL_BITS)
+        cell = self.offset(words, self.mul(self.add(cell, 1), 16))
+
+        def if_key_at(pair: Value, value: Value) -> Value:
+            return self.apply(ops.SELECT, self.equal(self.load(I64, pair), key), value, i64(0))
+
+        gain = self.integer(ops.UMIN, gain, heat.HOT)
+        hoped = self.add(self.mul(gain, heat.EXPECTED_REPEATS), heat.HOT // heat.MOST_REPEATS)
+        hoped = self.integer(ops.UMIN, hoped, heat.HOT // heat.FEWEST_REPEATS)
+        total = self.add(if_key_at(cell, self.load(I64, cell, 8)), if_key_at(words, hoped))
+        total = self.integer(ops.UMIN, self.add(total, gain), heat.HOT)
+        for pair in (words, cell):
+            self.store(pair, key)
+            self.store(pair, total, 8)
+        self._miss_if(self.equal(total, heat.HOT))
 
     def _overlap(self) -> None:
         a, b = self._slot(), self._slot()

@@ -8,16 +8,25 @@ from __future__ import annotations
 
 import sys
 from bisect import bisect_right
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from fmatic.ir.signature import LONG_EXTENT, ArrayType, Derived, Size, evaluate, product, total
+from fmatic.ir.signature import (
+    LONG_EXTENT,
+    SMALL_EXTENT,
+    ArrayType,
+    Derived,
+    Size,
+    evaluate,
+    product,
+    total,
+)
 from fmatic.runtime.arrays import Array, inner_first, supported_element
 
-SMALL_EXTENT = 96
 SMALL_STRIDE = 64  # in elements
 TYPICAL_BYTES = 128 << 10  # a run-time batch is planned for at least this much data
+_FEWEST_ITEMS = 16  # that a batch of items of any size is planned for
 UNBOUNDED = sys.maxsize
 # A plan may order a long sum by its length. So all extents of one class are planned as the same
 # length, and no result depends on which of them came first.
@@ -33,6 +42,7 @@ class Layout(NamedTuple):
     footprint: int  # in bytes
     in_memory: bool  # the arrays exceed the last cache
     conditions: list[Condition]  # under which other arrays of these types get this layout
+    varied: tuple[Sequence[str], Sequence[str]] = (), ()  # the names of such extents, and strides
 
     @property
     def key(self) -> Hashable:
@@ -40,10 +50,11 @@ class Layout(NamedTuple):
 
 
 class Varying(NamedTuple):
-    """Each array's axes that are run-time values, of one class, while their extent is in `span`."""
+    """The small sizes that are run-time values, each by the number of its array and its axis."""
 
-    axes: Sequence[Collection[int]]
-    span: range
+    extents: Mapping[tuple[int, int], Hashable]  # those with equal values here share a name
+    span: range  # the one class of those extents. Outside it they are as any others.
+    strides: Collection[tuple[int, int]] = ()
 
 
 def describe(
@@ -57,34 +68,45 @@ def describe(
 
     An extent in `fixed` is compiled in, however large.
     """
-    extents: dict[int, str] = {}
+    extents: dict[Hashable, str] = {}
     strides: dict[int, str] = {}
     classes: dict[str, range] = {}
-    types = []
-    varying = varying or Varying([()] * len(arrays), range(0))
-    for array, axes, changed in zip(arrays, loose, varying.axes, strict=True):
+    sizes: dict[str, int] = {}
+    types, varied = [], dict[str, None]()
+    varying = varying or Varying({}, range(0))
+    for number, (array, axes) in enumerate(zip(arrays, loose, strict=True)):
         shape: list[Size] = list(array.shape)
         for axis, extent in enumerate(array.shape):
-            varies = axis in changed and extent in varying.span
-            if (varies or extent > (1 if axis in axes else SMALL_EXTENT)) and extent not in fixed:
-                shape[axis] = name = extents.setdefault(extent, f"n{len(extents)}")
-                if axis not in axes and not (varies and name in classes):
-                    classes[name] = varying.span if varies else size_class(extent)
-        types.append(
-            ArrayType(supported_element(array), tuple(shape), _strides(array, shape, strides))
-        )
-    sizes = {name: value for names in (extents, strides) for value, name in names.items()}
+            if (number, axis) in varying.extents and extent in varying.span:
+                name = extents.setdefault((varying.extents[number, axis],), f"n{len(extents)}")
+                classes[name], varied[name] = varying.span, None
+            elif extent > (1 if axis in axes else SMALL_EXTENT) and extent not in fixed:
+                name = extents.setdefault(extent, f"n{len(extents)}")
+                if axis not in axes:
+                    classes[name] = size_class(extent)
+            else:
+                continue
+            shape[axis], sizes[name] = name, extent
+        named = [axis for array_number, axis in varying.strides if array_number == number]
+        steps = _strides(array, shape, strides, named)
+        types.append(ArrayType(supported_element(array), tuple(shape), steps))
+    sizes |= {name: value for value, name in strides.items()}
     touched = total(map(_bytes_touched, types))
     footprint = evaluate(touched, sizes)
     in_memory = footprint > capacity
     classes = dict(sorted(classes.items()))
     conditions: list[Condition] = [
-        (name, *_between(sizes[name], span, fixed)) for name, span in classes.items()
+        (name, *((span[0], span[-1]) if name in varied else _between(sizes[name], span, fixed)))
+        for name, span in classes.items()
     ]
     conditions.append((touched, capacity + 1, UNBOUNDED) if in_memory else (touched, 0, capacity))
     estimates = sizes | {name: _typical(span) for name, span in classes.items()}
     if batch := next((name for name in extents.values() if name not in classes), None):
         estimates[batch] *= max(1, TYPICAL_BYTES // max(footprint, 1))
+        if varied:  # the items of this call are not typical
+            item = evaluate(touched, estimates | {batch: 1})
+            data = 4 * capacity if in_memory else TYPICAL_BYTES
+            estimates[batch] = max(data // max(item, 1), _FEWEST_ITEMS)
     elif in_memory and classes:
         longest = max(classes, key=estimates.__getitem__)
         while (
@@ -92,7 +114,8 @@ def describe(
             and 2 * estimates[longest] in classes[longest]
         ):
             estimates[longest] *= 2
-    return Layout(tuple(types), sizes, estimates, footprint, in_memory, conditions)
+    names = [*varied], [*strides.values()] if varying.strides else []
+    return Layout(tuple(types), sizes, estimates, footprint, in_memory, conditions, names)
 
 
 def _typical(span: range) -> int:
@@ -117,7 +140,9 @@ def size_class(extent: int) -> range:
     return range(_CLASSES[above - 1], _CLASSES[above])
 
 
-def _strides(array: Array, shape: list[Size], names: dict[int, str]) -> tuple[Size, ...] | None:
+def _strides(
+    array: Array, shape: list[Size], names: dict[int, str], named: Collection[int]
+) -> tuple[Size, ...] | None:
     if array.flags.c_contiguous:
         return None
     strides: list[Size] = [0] * array.ndim
@@ -126,7 +151,7 @@ def _strides(array: Array, shape: list[Size], names: dict[int, str]) -> tuple[Si
         stride = array.strides[axis]
         if stride in continued:
             strides[axis] = continued[stride]
-        elif abs(stride) <= SMALL_STRIDE * array.itemsize:
+        elif abs(stride) <= (1 if axis in named else SMALL_STRIDE) * array.itemsize:
             strides[axis] = stride
         else:
             strides[axis] = names.setdefault(stride, f"s{len(names)}")

@@ -29,6 +29,7 @@ from fmatic.runtime.platform.pages import Executable, symbol_address
 if TYPE_CHECKING:
     from fmatic.plan.schedule.script import Chooser
     from fmatic.runtime.jit import computed, tuning
+    from fmatic.runtime.jit.heat import Heat
     from fmatic.runtime.threads import interrupts, pool, workers
 else:
     computed, tuning = Late("fmatic.runtime.jit.computed"), Late("fmatic.runtime.jit.tuning")
@@ -86,6 +87,7 @@ class Specialisation:
         self.finish = finish
         self.errors = errors or {}
         self.calls = 0
+        self.heat: Heat | None = None  # where it has small sizes that other code could compile in
         self.work = work_of(program)
         # The sizes that are integer arguments, each with its place.
         self.integers = {x.size: n for n, x in enumerate(signature.arguments) if x.size}
@@ -118,6 +120,10 @@ class Specialisation:
                     tuned = self.tuner and self.tuner.recalled(threaded)
                     self._variants[threaded] = self.built(tuned or self.options.schedule, threaded)
         return self._variants[threaded]
+
+    def share_code_of(self, twin: Specialisation) -> None:
+        """For the same program under other conditions."""
+        self._variants = twin._variants
 
     def built(self, schedule: str | Chooser, threaded: bool) -> Variant:
         options = replace(self.options, schedule=schedule)

@@ -17,7 +17,7 @@ from fmatic.frontends.python.numpy.shapes import moveaxis, stack
 from fmatic.frontends.python.refusals import BadType, BadValue
 from fmatic.frontends.python.values import layouts, recipes
 from fmatic.frontends.python.values.emitter import Emitter
-from fmatic.frontends.python.values.extents import broadcast_shape
+from fmatic.frontends.python.values.extents import broadcast_shape, short_extent
 from fmatic.frontends.python.values.indexing import EVERYTHING, Selection, item_at
 from fmatic.frontends.python.values.kinds import (
     ONE,
@@ -84,7 +84,8 @@ def _contracted(
     shared = [_is_shared(e, array) for array in arrays]
     if any(shared) and not all(shared):
         subscripts = subscripts._replace(stacked=tuple(not x for x in shared))
-    contract(e, subscripts, tensors, store, real.part, estimates)
+    short = partial(short_extent, e) if e.is_live and not e.flags else None
+    contract(e, subscripts, tensors, store, real.part, estimates, short=short)
     if shape:
         return in_type(e, result, element)
     return convert(e, Scalar(real, *totals) if totals else recipes.load(e, result, ()), element)

@@ -30,6 +30,7 @@ from fmatic.ir.core import Value
 from fmatic.ir.signature import Element
 
 _LONGEST = 2.0**62
+_LARGEST_WHOLE = 2.0**31  # far below where a sum of floats would round
 
 
 def arange(
@@ -46,8 +47,11 @@ def arange(
     if element is Element.bool or any(bound.element.parts == 2 for bound in given):
         raise BadType("in a kernel, `arange` takes real numbers and gives no bools")
     e.require(truth(e, given[2]), "ZeroDivisionError", "the step of `arange` is zero")
+    whole = [_whole(bound) for bound in (start, stop, 1 if step is None else step)]
     if step == 0:
         count: Value = ZERO
+    elif element.part.is_float and all(bound.element is Element.i64 for bound in whole):
+        count = e.greatest(range_(e, *(python_int(bound.value) for bound in whole)).count, ZERO)
     elif any(bound.element.part.is_float for bound in given):
         count = _real_count(e, *given)
     else:
@@ -68,6 +72,13 @@ def arange(
         return choose(e, e.compare(ops.EQ, at, ONE), second, convert(e, value, element))
 
     return _ramp(e, element, count, point)
+
+
+def _whole(bound: object) -> Scalar:
+    """A count that is made of integers stays a formula of the extents."""
+    if type(bound) is float and bound.is_integer() and abs(bound) < _LARGEST_WHOLE:
+        return as_scalar(int(bound))
+    return as_scalar(bound)
 
 
 def _real_count(e: Emitter, start: Scalar, stop: Scalar, step: Scalar) -> Value:

@@ -26,6 +26,7 @@ from fmatic.frontends.python.numpy.shapes import (
     part_of,
     strict_axes,
 )
+from fmatic.frontends.python.numpy.short_sums import short_sum
 from fmatic.frontends.python.refusals import BadType
 from fmatic.frontends.python.values import layouts, masks, recipes
 from fmatic.frontends.python.values.emitter import Emitter
@@ -81,22 +82,37 @@ def _folded(
 ) -> Operand:
     """The result is the last of the state, converted to `element`."""
     axes = sorted(_axes(e, array, axis))
+    skipped = array.rank - len(axes)
+
+    def run(source: Array, index: Index, state: State = start) -> State:
+        if len(index) == array.rank:
+            return step(state, recipes.load(e, source, index), index[skipped:])
+        name = f"axis{axes[len(index) - skipped]}"
+        loop = e.counting(source.shape[len(index)], [p for x in state for p in x.parts], name)
+        with e.inside(loop.regions[0]) as (position, *carried):
+            after = run(source, [*index, position], _restated(state, carried))
+            e.yield_(*(part for scalar in after for part in scalar.parts))
+        return _restated(state, loop.results)
+
+    return _reduced(e, array, axis, keepdims, lambda *at: run(*at)[-1], element)
+
+
+def _reduced(
+    e: Emitter,
+    array: Array,
+    axis: object,
+    keepdims: object,
+    fold: Callable[[Array, Index], Scalar],
+    element: Element,
+) -> Operand:
+    """`fold` takes the array with the folded axes last, and the subscripts of the others."""
+    axes = sorted(_axes(e, array, axis))
     kept = [number for number in range(array.rank) if number not in axes]
     recipes.store_shared(e, array)
     source = array.permuted(kept + axes)
 
-    def run(index: list[Value], state: State) -> State:
-        if len(index) == array.rank:
-            return step(state, recipes.load(e, source, index), index[len(kept) :])
-        name = f"axis{(kept + axes)[len(index)]}"
-        loop = e.counting(source.shape[len(index)], [p for x in state for p in x.parts], name)
-        with e.inside(loop.regions[0]) as (position, *carried):
-            after = run([*index, position], _restated(state, carried))
-            e.yield_(*(part for scalar in after for part in scalar.parts))
-        return _restated(state, loop.results)
-
     def compute(index: Index) -> Scalar:
-        return convert(e, run(list(index), start)[-1], element)
+        return convert(e, fold(source, list(index)), element)
 
     keeps = static_bool(keepdims, "`keepdims`")
     if not kept and not (keeps and axes):
@@ -164,6 +180,9 @@ def _total(
         element = promoted([out, array])
     if computing_type(element) is not element:
         array = as_array(e, in_type(e, array, element))
+    axes = _axes(e, array, axis)
+    if name == "add" and (fold := short_sum(e, array, axes, computing_type(element))):
+        return into_exactly(e, out, _reduced(e, array, axis, keepdims, fold.total, element))
     start = literal(computing_type(element), name == "multiply")
     return into_exactly(e, out, _combined(e, name, array, axis, keepdims, start, element))
 
@@ -349,9 +368,12 @@ def trace(
 
 
 def sum_of_squares(e: Emitter, x: object, axis: object, keepdims: object) -> Operand:
+    array = as_array(e, x)
+    if fold := short_sum(e, array, _axes(e, array, axis), array.element, squares=True):
+        return _reduced(e, array, axis, keepdims, fold.total, array.element)
     flags = e.flags
     e.flags |= FREE_ORDER
-    squares = _squared_size(e, as_array(e, x))
+    squares = _squared_size(e, array)
     e.flags = flags
     return sum_(e, squares, axis, keepdims=keepdims)
 

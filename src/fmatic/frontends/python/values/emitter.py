@@ -12,7 +12,6 @@ from fmatic.analysis.linear import Forms, Linear
 from fmatic.analysis.ranges import GREATEST
 from fmatic.analysis.wrapping import Modesty
 from fmatic.frontends.python.refusals import NeedsValues
-from fmatic.frontends.python.values.guards import Guards
 from fmatic.frontends.python.values.kinds import ONE, ZERO, Root, Storage
 from fmatic.frontends.python.values.ledger import Ledger
 from fmatic.ir import ops
@@ -20,6 +19,7 @@ from fmatic.ir.builder import Builder
 from fmatic.ir.core import FALSE, TRUE, Constant, Loop, Op, Region, Site, Value, i64, known_int
 from fmatic.ir.errors import CompileError, OtherType
 from fmatic.ir.fold import fold
+from fmatic.ir.guards import Guards
 from fmatic.ir.ops import Opcode
 from fmatic.ir.signature import OPERATORS, Derived, Size, evaluate
 
@@ -72,6 +72,7 @@ class Emitter(Builder):
         self.loads: list[tuple[Root, Sequence[Value]]] = []
         self.doubts: dict[Root, int] = {}  # copies that may be views in NumPy, and when last read
         self.guards = Guards()
+        self.has_ordered_sums = False  # as the function has: see `Function.ordered_sums`
         self.serial = 0
         self.steps = 0
         self.entry = self.gap()  # the top of the function

@@ -33,6 +33,11 @@ def is_one(e: Emitter, extent: Value) -> bool | None:
     return equal(e, extent, ONE)
 
 
+def short_extent(e: Emitter, extent: Value) -> int | None:
+    """None for one that is long, that comes from a long one, or that only the kernel finds out."""
+    return e.guards.short(e.size_of(extent))
+
+
 def magnitude(e: Emitter, stride: Value) -> Value | None:
     is_natural = _differs_by(e, stride, ZERO, 0)
     return None if is_natural is None else stride if is_natural else e.sub(0, stride)

@@ -183,7 +183,8 @@ def _depth(producer: _Nest, consumer: _Nest) -> int:
             return 0
     count = producer.analysis.ranges.count
     pairs = zip(producer.spine[:depth], consumer.spine[:depth], strict=True)
-    return depth if all(count(a) == count(b) for a, b in pairs) else 0
+    fits = all(count(a) == count(b) and not (a.attr.ways or b.attr.ways) for a, b in pairs)
+    return depth if fits else 0
 
 
 def _can_pass(producer: _Nest, passed: list[Op], group: list[_Nest]) -> bool:

@@ -71,7 +71,7 @@ def _may_wrap(loop: Op) -> bool:
 
 def unswitch(function: Function) -> bool:
     """Moves branches on conditions that a nest does not change out of it, by copying the nest."""
-    return transform_loops(function, _unswitch, _ROUNDS)
+    return transform_loops(function, _unswitch, _ROUNDS, copies=True)
 
 
 def _unswitch(loop: Op, analysis: Dependences) -> bool:

@@ -43,7 +43,7 @@ _DIVISIONS = {ops.LSHR: False, ops.UDIV: False, ops.ASHR: True, ops.SDIV: True} 
 
 
 def version_loops(function: Function) -> bool:
-    return transform_loops(function, _version, _ROUNDS)
+    return transform_loops(function, _version, _ROUNDS, copies=True)
 
 
 def explain_checks(function: Function) -> None:
