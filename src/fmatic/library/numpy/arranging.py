@@ -156,3 +156,75 @@ def mgrid(key: Any) -> Any:
     dtype = np.result_type(0, *[abs(part) for parts in filled for part in parts])
     lines = [_grid_line(start, stop, step, dtype) for start, stop, step in filled]
     return lines[0] if is_single else np.stack(meshgrid(*lines, indexing="ij", copy=False)).copy()
+
+
+def asfortranarray(a: Any, dtype: Any = None) -> Any:
+    return np.array(a, dtype, copy=None, order="F", ndmin=1)
+
+
+def dstack(tup: Any) -> Any:
+    return np.concatenate([atleast_3d(array) for array in tup], 2)
+
+
+def flipud(m: Any) -> Any:
+    return np.flip(m, 0)
+
+
+def fliplr(m: Any) -> Any:
+    return np.flip(m, 1)
+
+
+def rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
+    first, second = axes
+    both = np.flip(m, (first, second))
+    if k % 2 == 0:
+        return both if k % 4 else m[:]
+    return np.swapaxes(np.flip(m, second if k % 4 == 1 else first), first, second)
+
+
+def resize(a: Any, new_shape: Any) -> Any:
+    source, result = np.asarray(a).flatten(), np.zeros(new_shape, np.asarray(a).dtype)
+    line = result.reshape(-1)
+    for start in range(0, len(line) if len(source) else 0, max(len(source), 1)):
+        line[start : start + len(source)] = source[: len(line) - start]
+    return result
+
+
+def diagflat(v: Any, k: Any = 0) -> Any:
+    return np.diag(np.asarray(v).flatten(), k)
+
+
+def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
+    rows = np.swapaxes(ary, axis, 0)
+    if np.ndim(indices_or_sections):
+        ends = [0, *indices_or_sections, len(rows)]
+    elif indices_or_sections <= 0:
+        raise ValueError("there must be at least one section")
+    else:
+        each, longer = len(rows) // indices_or_sections, len(rows) % indices_or_sections
+        ends = [k * each + min(k, longer) for k in range(indices_or_sections + 1)]
+    return [np.swapaxes(rows[ends[k] : ends[k + 1]], axis, 0) for k in range(len(ends) - 1)]
+
+
+def split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
+    if np.ndim(indices_or_sections) == 0 and ary.shape[axis] % indices_or_sections:
+        raise ValueError("the array does not split into equal sections")
+    return array_split(ary, indices_or_sections, axis)
+
+
+def _with_axes(ary: Any, least: Any) -> Any:
+    if np.ndim(ary) < least:
+        raise ValueError("the array has too few axes to be split along that one")
+    return ary
+
+
+def hsplit(ary: Any, indices_or_sections: Any) -> Any:
+    return split(_with_axes(ary, 1), indices_or_sections, min(np.ndim(ary) - 1, 1))
+
+
+def vsplit(ary: Any, indices_or_sections: Any) -> Any:
+    return split(_with_axes(ary, 2), indices_or_sections, 0)
+
+
+def dsplit(ary: Any, indices_or_sections: Any) -> Any:
+    return split(_with_axes(ary, 3), indices_or_sections, 2)

@@ -414,4 +414,55 @@ EVERYDAY = lines("""
     np.meshgrid(v, r), np.meshgrid(r, w[:2], v[:3], indexing="ij", sparse=True, copy=True)
 """, plain="c", **_WRITTEN)  # fmt: skip
 
-LINES = [*ELEMENTWISE, *CREATION, *SHAPES, *REDUCTIONS, *PRODUCTS, *ORDER, *EVERYDAY]
+SELECTING = lines("""
+    np.flatnonzero(m), np.argwhere(t), np.argwhere(v != 1), np.argwhere(z), np.extract(m != 1, n)
+    np.select([v == 1, w != 0], [v, w]), np.select((m != n, m == 0), (w[0], r), default=s)
+    np.select([v], [w])
+    np.take_along_axis(m[:3], i[None] % 2, 1), np.take_along_axis(m, i, axis=None)
+    np.delete(v, 1), np.delete(m, i, 1), np.delete(m, slice(1, None, 2), axis=0), np.delete(m, k)
+    np.delete(v, 999)
+    np.insert(v, k, s), np.insert(v, i, w[:4]), np.insert(m, 1, n[0], 0), np.insert(v, [1], w)
+    np.insert(m, -1, n[:, 0], axis=1), np.insert(m, [1, 0], n[:, :2], 1)
+    np.insert(v, 999, 0)
+    np.trim_zeros(v * (np.arange(len(v)) % 5 > 1)), np.trim_zeros(v[:0], "f")
+    np.trim_zeros(v, "b")
+    np.indices((2, k)), np.indices(m.shape, np.int8), np.tri(3), np.tri(k, 4, -1, v.dtype)
+    np.tril_indices(4, -1, 3), np.triu_indices(len(r), 1, 5)
+    np.tril_indices_from(m, 1), np.triu_indices_from(q, k)
+""", plain="c", **_WRITTEN) + lines("""
+    np.isin(m, v[:3]), np.isin(v, [1, 2.5], invert=True), np.isin(v, v[:0])
+    np.union1d(v, m), np.intersect1d(x, v), np.setxor1d(v, w), np.setdiff1d(x, v)
+""", refused="c", **_WRITTEN) + lines("""
+    np.asfortranarray(m), np.asfortranarray(t.T), np.asfortranarray(z, complex)
+    np.dstack((m, n)), np.dstack([v, w]), np.flipud(m), np.fliplr(t), np.diagflat(m[:2, :2], 1)
+    np.rot90(m), np.rot90(t, 2), np.rot90(t, -1, (2, 0)), np.rot90(m, 4)
+    np.resize(v, 15), np.resize(m, (2, k)), np.resize(v[:0], 3)
+    np.split(v, 2), np.split(m, [1, 3], 1), np.array_split(v, 4), np.array_split(t, (k,), axis=-1)
+    np.split(v, 5)
+    np.hsplit(v, 2), np.hsplit(m, [1]), np.vsplit(t, 2), np.dsplit(t, 2)
+    np.vsplit(v, 2)
+    np.lib.stride_tricks.sliding_window_view(v, 3)
+    np.lib.stride_tricks.sliding_window_view(m, (2, k))
+    np.lib.stride_tricks.sliding_window_view(t, 2, axis=-1).sum(-1, dtype=bool)
+    np.lib.stride_tricks.sliding_window_view(v, 999)
+    np.array_equal(v, v), np.array_equal(v, v, True), np.array_equal(v, m), np.array_equal(v, v[1:])
+    np.iscomplexobj(v), np.isrealobj(s), np.iscomplex(v), np.isreal(v)
+    np.isposinf(x), np.isneginf(x)
+    np.nan_to_num(x), np.nan_to_num(s), np.nan_to_num(y, False, 1, 2, 3)
+    np.ediff1d(m), np.ediff1d(v, w[:2], s)
+""", **_WRITTEN) + lines("""
+    np.divmod(x, y)
+    np.logaddexp(x, y), np.logaddexp2(x, y), np.logaddexp(v, 1.5)
+    np.float_power(x, 2), np.float_power(h, v)
+    np.sinc(v), np.sinc(h)
+    np.logspace(0, k, 5, False, 2), np.logspace(-1, h)
+    np.geomspace(1, 8, 4), np.geomspace(-2, -h, 3, False)
+    np.geomspace(0, 1)
+    np.vander(r[:4]), np.vander(v, 3, True), np.vander(v, 0)
+    np.gradient(v), np.gradient(m, h), np.gradient(t, np.arange(len(r)) ** 2, axis=-1)
+    np.gradient(v[:1])
+    np.trapezoid(v), np.trapezoid(m, r), np.trapezoid(m, n, axis=0), np.trapezoid(t, dx=h)
+    np.unwrap(3 * v), np.unwrap(m, 1, 0, period=2.5)
+""", **_WRITTEN, **_SUMS)  # fmt: skip
+
+LINES = [*ELEMENTWISE, *CREATION, *SHAPES, *REDUCTIONS, *PRODUCTS, *ORDER, *EVERYDAY, *SELECTING]

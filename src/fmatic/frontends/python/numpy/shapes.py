@@ -147,6 +147,21 @@ def broadcast_to(e: Emitter, array: object, shape: object) -> Array:
     return read_only(recipes.stretched(e, source, extents), "a broadcast array")
 
 
+def sliding_window_view(e: Emitter, x: object, window_shape: object, axis: object = None) -> Array:
+    array, lengths = as_array(e, x), as_shape(e, window_shape)
+    given = range(array.rank) if axis is None else axis if is_sequence(axis) else [axis]
+    axes, shape = [axis_number(e, each, array.rank) for each in given], list(array.shape)
+    if len(axes) != len(lengths):
+        raise BadValue("a window needs a length for each axis")
+    for along, length in zip(axes, lengths, strict=True):
+        fits = e.compare(ops.SLE, length, shape[along])
+        e.require(fits, "ValueError", "a window cannot be longer than the array")
+        shape[along] = e.add(e.sub(shape[along], length), 1)
+    recipes.store_if_costly(e, array, 2)
+    steps = [*array.steps, *(array.steps[along] for along in axes)]
+    return read_only(array.viewed([*shape, *lengths], steps), "a view of windows")
+
+
 def broadcast_arrays(e: Emitter, *args: object) -> tuple[Array, ...]:
     arrays = [as_array(e, x) for x in args]
     shape = broadcast_shape(e, [array.shape for array in arrays])

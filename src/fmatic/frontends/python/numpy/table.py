@@ -151,6 +151,7 @@ FUNCTIONS: dict[object, Function] = {
     **written.MATH,
     np.ndarray: creation.ndarray,
     np.astype: creation.astype_function,
+    np.lib.stride_tricks.sliding_window_view: shapes.sliding_window_view,
     np.amax: reductions.max_,
     np.amin: reductions.min_,
 }

@@ -20,10 +20,17 @@ from fmatic.library.numpy import networks
 Inline = Callable[[Any, Sequence[object], Mapping[str, object]], object]
 
 _NAMES = {
-    "arranging": "append atleast_1d atleast_2d atleast_3d kron meshgrid pad repeat tile",
+    "arranging": "append array_split asfortranarray atleast_1d atleast_2d atleast_3d diagflat "
+    "dsplit dstack fliplr flipud hsplit kron meshgrid pad repeat resize rot90 split tile vsplit",
     "integers": "gcd lcm",
+    "numbers": "array_equal divmod float_power iscomplex iscomplexobj isneginf isposinf isreal "
+    "isrealobj logaddexp logaddexp2 nan_to_num sinc",
     "order": "argsort digitize interp median nanmedian nanpercentile nanquantile partition "
     "percentile quantile searchsorted sort unique",
+    "samples": "ediff1d geomspace gradient logspace trapezoid unwrap vander",
+    "selecting": "argwhere delete extract flatnonzero indices insert select take_along_axis tri "
+    "tril_indices tril_indices_from trim_zeros triu_indices triu_indices_from",
+    "sets": "intersect1d isin setdiff1d setxor1d union1d",
     "signals": "bartlett blackman convolve correlate hamming hanning polyval",
     "statistics": "average bincount corrcoef cov histogram nanargmax nanargmin nancumprod "
     "nancumsum nanmax nanmean nanmin nanprod nanstd nansum nanvar ptp",
