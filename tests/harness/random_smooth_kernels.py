@@ -87,7 +87,8 @@ class _Writer:
 
     def while_(self, depth):
         name = f"w{depth}"
-        head = [f"{name} = 0", f"while {name} < 2 + k[{self.index()}] % 2:", f"    {name} += 1"]
+        test = self.pick(f"2 + k[{self.index()}] % 2", f"3 and {self.element()} < 0.417")
+        head = [f"{name} = 0", f"while {name} < {test}:", f"    {name} += 1"]
         return head + self.body(depth)
 
     def body(self, depth):

@@ -157,9 +157,51 @@ def raises(x):
     return x[0] * x[1] ** 3
 
 
+def settles(x):
+    y = x * 2
+    for i in range(1, len(y)):
+        while abs(y[i]) > 0.7:
+            y[i] = y[i] * 0.5 + 0.01 * np.sin(y[i - 1])
+    return y @ y
+
+
+def inserts(x):
+    """An insertion sort, within a `while` of its own."""
+    y, i = x.copy(), 1
+    while i < len(y) and y[i] < 1e9:
+        v, j = y[i], i
+        while j > 0 and y[j - 1] > v + 1.5:
+            y[j] = np.sin(y[j - 1])
+            j -= 1
+        y[j] = v * np.cos(y[0])
+        i += 1
+    return y @ y
+
+
+def counts_down(x):
+    """Its `while` has no derivative, and its `for` a `break`."""
+    y, left = x.copy(), np.arange(len(x)) % 5
+    for i in range(len(y)):
+        while left[i] > 0:
+            left[i] -= 2
+        for k in range(3):
+            if y[i] * k < -0.57:
+                break
+            y[i] = np.sin(y[i]) + left[i]
+    return y @ y
+
+
+def banded(x):
+    y, width = x.copy(), len(x) % 3 + 2
+    for i in range(len(y)):
+        for k in range(max(0, i - width), i):
+            y[i] -= np.sin(y[k] * y[i]) / 9
+    return y @ y
+
+
 PROGRAMS = [formula, product, branches, early_return, breaks, newton, in_place, sweeps, time_steps]
 PROGRAMS += [swaps, filter_steps, eliminates, gathers, ragged, overwritten_later, reductions]
-PROGRAMS += [raises]
+PROGRAMS += [raises, settles, inserts, counts_down, banded]
 
 
 @pytest.mark.parametrize("length", [7, 130])
@@ -168,8 +210,17 @@ def test_first_derivatives(function, length):
     check_derivatives(function, sample(length), step=1e-4, tolerance=1e-7)
 
 
+@pytest.mark.parametrize("function", [settles, inserts, counts_down, banded])
+def test_an_inner_loop_that_writes_in_place_saves_only_what_it_touches(function):
+    """A copy of the array for each element would take 8 TB, and so would rows as long as the last."""
+    x = np.linspace(0.1, 0.9, 10**6)
+    x[-1], direction = -3, sample(len(x))
+    expected = fm.jvp(function, [x], [direction])[1]
+    assert fm.grad(function)(x) @ direction == pytest.approx(expected)
+
+
 @pytest.mark.parametrize(
-    "function", [formula, branches, newton, in_place, time_steps, gathers, nested]
+    "function", [formula, branches, newton, in_place, time_steps, gathers, nested, settles]
 )
 def test_second_derivatives(function):
     x, gradient = sample(7), fm.grad(function)

@@ -7,21 +7,27 @@ point is first run on scratch memory, just to count its iterations:
         x = f(x)    →    while y > 1: y = f(y); n += 1
                          for _ in range(n): x = f(x)
 
-Control flow that has no derivative in it stays as it is.
+The scratch memory is a copy. Where a loop is entered again and again, a large array instead has a
+*mirror*, which gets every store from outside that loop. The counting run then leaves the mirror as
+the real one leaves the array. Control flow that has no derivative in it stays as it is.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from fmatic.analysis.nesting import escapes, jump_receivers, walk
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder, saved_type
-from fmatic.ir.core import FALSE, TRUE, Loop, Op, Region, Value, constant, i64
+from fmatic.ir.core import FALSE, TRUE, Loop, Op, Region, Value, constant, i64, known_int
 from fmatic.ir.types import BOOL, I64, Type
 from fmatic.opt.derive.activity import Activity
-from fmatic.opt.derive.replica import Replica, is_outside_store
+from fmatic.opt.derive.pointers import rebased
+from fmatic.opt.derive.replica import Moves, Replica, is_outside_store
+from fmatic.opt.loops.editing import before
+
+_MOST_COPIED = 256  # bytes, of an array that is copied each time that a loop is entered
 
 
 def remove_jumps(body: Region, inputs: Sequence[Value]) -> None:
@@ -29,8 +35,11 @@ def remove_jumps(body: Region, inputs: Sequence[Value]) -> None:
     block, body.ops = body.ops, []
     source = Region()
     source.ops = block
-    _Structurer(Builder(body), source, Activity(source, inputs)).block(block[:-1], ())
+    structurer = _Structurer(Builder(body), Activity(source, inputs))
+    structurer.block(block[:-1], ())
     body.ops.append(block[-1])
+    for loop in structurer.uncounted:
+        _count(body, inputs, loop)
 
 
 class _Slots(NamedTuple):
@@ -41,10 +50,10 @@ class _Slots(NamedTuple):
 
 
 class _Structurer:
-    def __init__(self, builder: Builder, body: Region, activity: Activity) -> None:
+    def __init__(self, builder: Builder, activity: Activity) -> None:
         self.builder = builder
         self.activity = activity
-        self.replica = Replica(builder, body)
+        self.uncounted: list[Op] = []  # inner loops first
         self.replaced: dict[Value, Value] = {}
         self.slots: dict[Op, _Slots] = {}
 
@@ -150,9 +159,21 @@ class _Structurer:
 
     def _counted(self, body: Region, initial: Sequence[Value], attr: Loop) -> Sequence[Value]:
         """Runs `body` as a `for`, for as long as the last value that it carries is true."""
-        builder, replica = self.builder, self.replica
-        scratch = replica.scratch_for(body.ops, {})
-        counting = builder.loop([i64(0), *initial], [I64])
+        types = [value.type for value in initial]
+        self.uncounted.append(
+            self.builder.op(ops.FOR, [i64(0), *initial], types, attr, regions=(body,))
+        )
+        return self.uncounted[-1].results
+
+
+def _count(function: Region, inputs: Sequence[Value], loop: Op) -> None:
+    """Gives `loop` its count, from a run in front of it."""
+    holders = _holders(function)
+    mirrors, body = _mirrors(function, inputs, loop, holders), loop.regions[0]
+    with before(holders[loop].region, loop) as builder:
+        replica = Replica(builder, function)
+        scratch = replica.scratch_for(body.ops, mirrors, mirrors)
+        counting = builder.loop(loop.operands, [I64])
         with builder.inside(counting.regions[0]) as params:
             with builder.when(params[-1]):
                 replica.bind(body.params, params)
@@ -161,11 +182,46 @@ class _Structurer:
                 carried = map(replica.get, body.ops[-1].operands)
                 builder.jump(counting, builder.add(params[0], 1), *carried)
             builder.yield_(params[0])
-        replica.values.clear()
-        types = [value.type for value in initial]
-        return builder.op(
-            ops.FOR, [counting.result, *initial], types, attr, regions=(body,)
-        ).results
+    loop.operands = (counting.result, *loop.operands[1:])
+
+
+class _Holder(NamedTuple):
+    region: Region
+    depth: int  # of loops
+
+
+def _holders(region: Region, depth: int = 0) -> dict[Op, _Holder]:
+    found = dict.fromkeys(region.ops, _Holder(region, depth))
+    for op in region.ops:
+        for inner in op.regions:
+            found |= _holders(inner, depth + (op.code in (ops.FOR, ops.LOOP)))
+    return found
+
+
+def _mirrors(
+    function: Region, inputs: Sequence[Value], loop: Op, holders: Mapping[Op, _Holder]
+) -> Moves:
+    """Makes one for each array that `loop` writes, and that would be copied too often."""
+    depth, inside = holders[loop].depth, dict.fromkeys(walk([loop]))
+    if not depth:
+        return {}
+    activity, mirrors = Activity(function, inputs), dict[Value, Value]()
+    for group in dict.fromkeys(activity.group(op) for op in inside if op.code is ops.STORE):
+        members = activity.members[group]
+        buffers = [base.op for base in members if base.op in holders and base.op not in inside]
+        if len(buffers) == len(members) and any(
+            holders[op].depth < depth and known_int(op.operands[0]) not in range(_MOST_COPIED + 1)
+            for op in buffers
+        ):
+            for op in buffers:
+                with before(holders[op].region, op) as builder:
+                    mirrors[op.result] = builder.buffer(op.operands[0])
+    for op, holder in holders.items():
+        if op.code is ops.STORE and op not in inside and activity.group(op) in mirrors:
+            with before(holder.region, op) as builder:
+                place = rebased(builder, op.operands[0], mirrors.__getitem__, lambda x: x)
+                builder.store(place, op.moved, op.attr.offset)
+    return mirrors
 
 
 def _targets_outside(op: Op) -> list[Op]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from fmatic.analysis.nesting import walk
 from fmatic.ir import ops
@@ -101,13 +101,13 @@ class Replica:
             builder.counted(count, [], lambda index, _: put(index), Loop("element"))
         return target
 
-    def scratch_for(self, run: Sequence[Op], moves: Moves) -> Moves:
+    def scratch_for(self, run: Sequence[Op], moves: Moves, spared: Collection[Value] = ()) -> Moves:
         """Copies of the memory from outside `run` that it writes, so that it can run unseen.
 
-        Dead code elimination later drops the copies that decide nothing.
+        What is `spared` needs none. Dead code elimination later drops those that decide nothing.
         """
         inside = list(walk(run))
-        own = {op.result for op in inside if op.code is ops.BUFFER}
+        own = {*spared, *(op.result for op in inside if op.code is ops.BUFFER)}
         read = {base for op in inside if op.code is ops.LOAD for base in bases_of(op.operands[0])}
         scratch = dict(moves)
         stores = [op for op in inside if op.code is ops.STORE]
