@@ -188,7 +188,10 @@ def _privatise(builder: Builder, loop: Op, shared: Mapping[Value, Sequence[Updat
         for update in updates:
             _move_to_lane(body, update, copy, lane)
     with strip_mined(builder, loop.operands[0], _LANES, loop.attr, loop.operands[1:]) as strip:
-        lanes = builder.for_(strip.length, strip.carried, replace(loop.attr, estimate=_LANES))
+        # Only the last strip has a tail, so the lanes are priced as one loop over all items.
+        usual = known_int(loop.operands[0]) or loop.attr.estimate
+        lanes = builder.for_(strip.length, strip.carried, replace(loop.attr, estimate=usual))
+        strip.loop.attr = replace(strip.loop.attr, estimate=1)
         with builder.inside(lanes.regions[0]) as (index, *carried):
             substitute(body.ops, {lane: index})
             builder.yield_(*splice(builder, body, [builder.add(strip.first, index), *carried]))
