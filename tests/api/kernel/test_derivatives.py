@@ -196,3 +196,16 @@ def test_argnums_are_checked():
         fm.grad(bilinear, (0, 0))
     with pytest.raises(TypeError, match="has 3 positional arguments"):
         fm.grad(bilinear, 5)(np.ones(2), np.ones(2))
+
+
+def test_a_kernel_with_output_parameters():
+    def squares(x, total):
+        total[0] = x @ x
+
+    kernel, x = fm.kernel(squares, signature="(n)->()"), np.arange(6.0).reshape(2, 3)
+    np.testing.assert_array_equal(fm.grad(kernel)(x), 2 * x)
+    for derivative in (fm.grad, fm.hessian):
+        with pytest.raises(TypeError, match="no argument for the output parameter `total`"):
+            derivative(kernel)(x, np.zeros(2))
+    with pytest.raises(TypeError, match="Return the arrays that it writes"):
+        fm.grad(squares)(x[0], np.zeros(1))

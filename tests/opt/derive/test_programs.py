@@ -212,7 +212,7 @@ def test_first_derivatives(function, length):
 
 @pytest.mark.parametrize("function", [settles, inserts, counts_down, banded])
 def test_an_inner_loop_that_writes_in_place_saves_only_what_it_touches(function):
-    """A copy of the array for each element would take 8 TB, and so would rows as long as the last."""
+    """A copy of the array for each element would take 8 TB."""
     x = np.linspace(0.1, 0.9, 10**6)
     x[-1], direction = -3, sample(len(x))
     expected = fm.jvp(function, [x], [direction])[1]

@@ -10,12 +10,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fmatic.api.call.callee import Arguments, Keywords
+from fmatic.api.kernel.arguments import Binding
 from fmatic.api.kernel.decorator import Kernel
 from fmatic.frontends.python.derivatives.request import Derivative
 from fmatic.frontends.python.kernels import KernelSource, spelt
 from fmatic.frontends.python.syntax.source import keep_source
 from fmatic.ir.errors import CompileError, OtherType
 from fmatic.ir.trees import mapped
+from fmatic.runtime.entry.sources import Call
 
 T = TypeVar("T")
 Function = Callable[..., Any]
@@ -71,6 +73,15 @@ def pull_back(call: tuple[Function, object], cotangent: object) -> tuple[Any, ..
 class _OnlyCompiled(Kernel[..., Any]):
     """A derivative has no meaning as plain Python."""
 
+    def bind(self, call: Call) -> Binding:
+        derivative = getattr(self.py_func, "derivative", None)
+        if derivative and derivative.written and len(call.args) > self.py_func.__code__.co_argcount:
+            raise TypeError(
+                f"`{self.__name__}` takes only inputs, and no argument for the output parameter "
+                f"`{derivative.written[0]}`. It returns the derivative, or writes that to `out=`"
+            )
+        return super().bind(call)
+
     def reference(self, /, *args: Any, **kwargs: Any) -> Any:
         raise CompileError(
             "a derivative must be compiled, and fmatic cannot compile this call here"
@@ -100,21 +111,18 @@ def _kernel_for(kind: str, f: Function, argnums: Argnums) -> Kernel[..., Any]:
     derivative = Derivative.of(kind, f, argnums)
     if not callable(f):
         raise TypeError(f"`{kind}` takes a kernel or a function, not {type(f).__name__}")
-    written = f.core.written if isinstance(f, KernelSource) and f.core else ()
     core, text = derivative.core, None
     if core:
         text = "->".join(",".join(map(spelt, side)) for side in (core.inputs, core.outputs))
-    return _OnlyCompiled(_calling(derivative, plain, kind, written), text)
+    return _OnlyCompiled(_calling(derivative, plain, kind), text)
 
 
-def _calling(
-    derivative: Derivative, model: Function, kind: str, written: Sequence[str]
-) -> FunctionType:
-    """A function that passes on the parameters of `model`, but for its `written` outputs."""
+def _calling(derivative: Derivative, model: Function, kind: str) -> FunctionType:
+    """A function that passes on the parameters of `model`, but for its outputs."""
     parameters = [Parameter("args", Parameter.VAR_POSITIONAL)]
     if isinstance(model, FunctionType):
         every = signature(model, follow_wrapped=False).parameters.values()
-        parameters = [parameter for parameter in every if parameter.name not in written]
+        parameters = [parameter for parameter in every if parameter.name not in derivative.written]
     bare = [Parameter(parameter.name, parameter.kind) for parameter in parameters]
     passed = [f"{x.name}={x.name}" if x.kind is x.KEYWORD_ONLY else str(x) for x in bare]
     own = getattr(model, "__name__", "")

@@ -45,6 +45,13 @@ class Derivative:
         return self._own_core.inputs if self._own_core else ()
 
     @property
+    def written(self) -> tuple[str, ...]:
+        """The output parameters of the kernel that it is a derivative of."""
+        if isinstance(self.function, Derivative):
+            return self.function.written
+        return self._own_core.written if self._own_core else ()
+
+    @property
     def _places(self) -> tuple[int, ...]:
         return (self.argnums,) if isinstance(self.argnums, int) else self.argnums
 

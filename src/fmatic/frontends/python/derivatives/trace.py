@@ -154,7 +154,11 @@ class Trace:
     def _returned(self, value: object) -> object:
         e = self.e
         if not (isinstance(value, (Scalar, Array)) or is_number(value)):
-            raise BadType(f"the function that is differentiated returns {describe(value)}")
+            advice = "Return the arrays that it writes, or give the kernel a `signature`."
+            raise BadType(
+                f"the function that is differentiated returns {describe(value)}",
+                advice=advice if value is None else "",
+            )
         operand = as_operand(e, value)
         extents = operand.shape if isinstance(operand, Array) else ()
         shape = [self._before.common([extent]) for extent in extents]
