@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -153,3 +156,18 @@ def test_a_long_call_uses_the_pool():
     x = np.linspace(0, 1, 1 << 20, dtype=np.float32)
     waves = fm.kernel(lambda x: np.sin(x) * x, signature="()->()")
     assert np.array_equal(jax.jit(waves)(x), waves(x))
+
+
+def test_a_program_keeps_a_kernels_globals_and_then_frees_them():
+    def scaled_by(table):
+        return jax.jit(fm.kernel(lambda x: x * table)).lower(A[0, 0]).compile(), weakref.ref(table)
+
+    program, table = scaled_by(np.arange(3, dtype="f4"))
+    jax.clear_caches()
+    gc.collect()
+    assert table() is not None
+    assert_allclose(program(A[0, 0]), A[0, 0] * [0, 1, 2])
+    del program
+    jax.clear_caches()
+    gc.collect()
+    assert table() is None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -99,12 +99,17 @@ def _by_callback(*arrays: Any, call: _Call) -> Any:
     return jax.pure_callback(partial(_computed, call, types), types, *arrays)
 
 
-def _by_foreign_call(*arrays: Any, call: _Call) -> Any:
+def _lowered_for_cpu(context: Any, *arrays: Any, call: _Call) -> Any:
+    keep = context.module_context.add_host_callback
+    return mlir.lower_fun(partial(_by_foreign_call, keep, call))(context, *arrays)
+
+
+def _by_foreign_call(keep: Callable[[object], None], call: _Call, *arrays: Any) -> Any:
     routine = call.narrowed.routine(call.types(arrays))
     held = [table.value for table in routine.held]
     types = [_shaped(x.type, arrays[0]) for x in routine.program.signature.results]
-    address = xla.described(routine, len(arrays), call.numbers, held)
-    results = jax.ffi.ffi_call(xla.target(), types)(*arrays, call=np.int64(address))
+    keep(described := xla.Described(routine, len(arrays), call.numbers, held))
+    results = jax.ffi.ffi_call(xla.target(), types)(*arrays, call=np.int64(described.address))
     passed = len(routine.program.signature.arguments) - len(held) - len(arrays)
     values = [*arrays, *[None] * passed, *held, *results]
     return list(map(jnp.asarray, flat(answer_of(routine, values))))
@@ -165,4 +170,4 @@ ad.primitive_transposes[_primitive] = _transpose
 batching.primitive_batchers[_primitive] = _batched
 mlir.register_lowering(_primitive, mlir.lower_fun(_by_callback))
 if host_target():
-    mlir.register_lowering(_primitive, mlir.lower_fun(_by_foreign_call), platform="cpu")
+    mlir.register_lowering(_primitive, _lowered_for_cpu, platform="cpu")

@@ -8,7 +8,7 @@ are those of `xla/ffi/api/c_api.h`, whose structures only ever grow at their end
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 from uuid import uuid4
@@ -21,7 +21,6 @@ from fmatic.api.call.request import Routine
 from fmatic.ir.core import Module, Site, Value, constant, i64
 from fmatic.ir.signature import ArrayType
 from fmatic.ir.types import I32, I64, PTR
-from fmatic.lock import LOCK
 from fmatic.runtime.cbuilder import NULL, CBuilder
 from fmatic.runtime.jit.compiling import compile_plainly
 from fmatic.runtime.jit.frame import STATUS
@@ -52,19 +51,21 @@ class _Description(ctypes.Structure):
     )
 
 
-# For ever, since XLA may still be running a program that Python has dropped.
-_described: dict[Hashable, tuple[_Description, object]] = {}
+class Described:
+    """A call, whose arguments are so many of XLA's arrays, numbers and globals.
 
+    It must live for as long as XLA may run the program, which can be longer than Python holds that.
+    XLA keeps a program's host callbacks just so long, so this passes for one.
+    """
 
-def described(
-    routine: Routine, arrays: int, numbers: Sequence[object], held: Sequence[object]
-) -> int:
-    """The attribute for a call. Its arguments are so many of XLA's arrays, numbers and globals."""
-    key = routine, repr(numbers)
-    with LOCK:
-        if key not in _described:
-            _described[key] = _describe(routine, arrays, numbers, held)
-        return ctypes.addressof(_described[key][0])
+    def __init__(
+        self, routine: Routine, arrays: int, numbers: Sequence[object], held: Sequence[object]
+    ) -> None:
+        self._kept = _describe(routine, arrays, numbers, held)
+        self.address = ctypes.addressof(self._kept[0])
+
+    def __call__(self) -> None:
+        raise AssertionError("no program calls this")
 
 
 def _describe(
@@ -102,7 +103,7 @@ def target() -> str:
     module, name = Module(), f"fmatic_{uuid4().hex}"
     _handler(CBuilder(module, _HANDLER, [PTR], PTR))
     code = Executable(compile_plainly(module))
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object((code, _described)))  # XLA may outlive Python
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(code))  # XLA may outlive Python
     function = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(code.address(_HANDLER))
     jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(function), platform="cpu")
     return name

@@ -208,7 +208,7 @@ def _mirrors(
     activity, mirrors = Activity(function, inputs), dict[Value, Value]()
     for group in dict.fromkeys(activity.group(op) for op in inside if op.code is ops.STORE):
         members = activity.members[group]
-        buffers = [base.op for base in members if base.op in holders and base.op not in inside]
+        buffers = [x.op for x in members if x.op and x.op in holders and x.op not in inside]
         if len(buffers) == len(members) and any(
             holders[op].depth < depth and known_int(op.operands[0]) not in range(_MOST_COPIED + 1)
             for op in buffers
