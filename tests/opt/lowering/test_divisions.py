@@ -38,3 +38,30 @@ def test_quotients_and_remainders_are_exact(bits, sign, lanes, target):
     for row, (code, d) in zip(found.tolist(), cases, strict=True):
         quotients = [(v, abs(v) // d * (-1 if v < 0 else 1)) for v in x.tolist()]
         assert row == [q if code == "div" else v - q * d for v, q in quotients], (code, d)
+
+
+@pytest.mark.parametrize("sign", "su")
+@pytest.mark.parametrize("bits", [8, 16, 32, 64])
+def test_vectors_divide_exactly_by_any_divisor(bits, sign, target):
+    dtype, type = np.dtype(f"{sign.replace('s', 'i')}{bits // 8}"), f"i{bits}x8"
+    limits = np.iinfo(dtype)
+    sizes = [(1 << n) + k for n in (0, 2, 7, 15, 25, 31, 49, 50, 53, 63) for k in (-1, 0, 1)]
+    values = {limits.min, limits.max, limits.max - 1, *sizes, *(-size for size in sizes)}
+    values = sorted(v for v in values if limits.min <= v <= limits.max)
+    pairs = [(a, b) for a in values for b in values if b and (a, b) != (limits.min, -1)]
+    x, y = np.resize(np.array(pairs, dtype), (len(pairs) // 8 * 8 + 8, 2)).T.copy()
+    module = parse_module(f"""function @f(%x: ptr, %y: ptr) {{
+        for {len(x) // 8} [cold] (%i: i64) {{
+          %p: ptr = element %x, %i, {bits}
+          %q: ptr = element %y, %i, {bits}
+          %a: {type} = load %p
+          %b: {type} = load %q
+          %quotient: {type} = {sign}div %a, %b
+          %rest: {type} = {sign}rem %a, %b
+          store %p, %quotient
+          store %q, %rest
+        }}}}""")
+    compiled(module, target)(x, y)
+    for (a, b), quotient, rest in zip(pairs, x.tolist(), y.tolist(), strict=False):
+        wanted = abs(a) // abs(b) * (-1 if (a < 0) != (b < 0) else 1)
+        assert (quotient, rest) == (wanted, a - wanted * b), (a, b)

@@ -1,9 +1,14 @@
-"""Division by a constant, as a multiplication by its reciprocal (Granlund and Montgomery).
+"""Integer division without the integer divider, which is slow and has no lanes.
+
+By a constant, it is a multiplication by the reciprocal (Granlund and Montgomery):
 
     q = x / 10   →   q = (high half of x * 0x6666666666666667) >> 2, and one more if x < 0
 
 With m the next integer above 2ᵏ/d, x m / 2ᵏ rounds down to the same integer as x/d, as long as
 (m d - 2ᵏ) x stays within 2ᵏ.
+
+Vectors are otherwise divided as floats. If the dividend has two bits fewer than the float, no
+rounding takes a quotient up to the next integer.
 """
 
 from __future__ import annotations
@@ -13,10 +18,12 @@ from itertools import count
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Function, Region, Value
-from fmatic.ir.terms import Term
+from fmatic.ir.terms import Term, rarely, select
+from fmatic.ir.types import F32, F64, I32, I64
 from fmatic.machine.patterns import uniform
 
 _SIGNED = (ops.SDIV, ops.SREM)
+_EXACT_BITS = 50  # of a dividend that float64 serves
 
 
 def divide_by_constants(function: Function) -> None:
@@ -28,24 +35,37 @@ def _divide_in(region: Region, replaced: dict[Value, Value]) -> None:
     builder, quotients = Builder(region), dict[object, Term]()
     for op in block:
         op.operands = tuple([replaced.get(value, value) for value in op.operands])
-        divisor = uniform(op.operands[1]) if op.code.effect is ops.Effect.PARTIAL else None
-        if divisor is None or divisor < 2:
+        divides = op.code.effect is ops.Effect.PARTIAL
+        divisor = (uniform(op.operands[1]) or 0) if divides else 0
+        if divisor < 2 and not (divides and op.result.type.lanes > 1):
             region.ops.append(op)
             for inner in op.regions:
                 _divide_in(inner, replaced)
             continue
-        builder.location, x, is_signed = (
-            op.location,
-            Term(builder, op.operands[0]),
-            op.code in _SIGNED,
-        )
+        builder.location, is_signed = op.location, op.code in _SIGNED
+        x, y = (Term(builder, value) for value in op.operands)
         if (key := (op.operands, is_signed)) not in quotients:
             divide = _signed_quotient if is_signed else _unsigned_quotient
-            quotients[key] = divide(x, divisor)
+            quotients[key] = divide(x, divisor) if divisor > 1 else _as_floats(x, y, is_signed)
         is_quotient = op.code is ops.SDIV or op.code is ops.UDIV
-        replaced[op.result] = (
-            quotients[key] if is_quotient else x - quotients[key] * divisor
-        ).value
+        replaced[op.result] = (quotients[key] if is_quotient else x - quotients[key] * y).value
+
+
+def _as_floats(x: Term, y: Term, is_signed: bool) -> Term:
+    """A divisor that a float rounds is larger than the dividend either way."""
+    element, real = x.value.type.element, F32 if x.width <= 16 else F64
+    convert = ops.SITOFP if is_signed else ops.UITOFP
+    quotient = x.convert(convert, real) / y.convert(convert, real)
+    if x.width < 64:
+        return quotient.convert(ops.FPTOSI, I32 if real is F32 else I64).convert(
+            ops.NARROW, element
+        )
+    span = 1 << _EXACT_BITS
+    is_large = x.apply(ops.ULT, 2 * span, x + span) if is_signed else x.apply(ops.ULT, span, x)
+    usual = select(is_large, 0, quotient).convert(ops.FPTOSI, I64)
+    return rarely(is_large, lambda: [x.apply(ops.SDIV if is_signed else ops.UDIV, x, y)], [usual])[
+        0
+    ]
 
 
 def _reciprocal(divisor: int, width: int, bits: int) -> tuple[int, int]:
