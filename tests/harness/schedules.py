@@ -54,7 +54,9 @@ def _tile(source, offer):
         yield s.Reorder(tuple(source.sample(offer.band, len(offer.band))))
     if source.random() < 0.8:
         lanes = tuple(source.sample(loops, min(len(loops), pick([1, 1, 1, 2, 2, 3]))))
-        shape = [pick(_SIZES), pick([0, 0, 1, 2, 4]), pick([0, 0, 0, 4, 8])] if lanes[1:] else []
+        shape = (
+            [pick(_SIZES), pick([0, 0, 1, 2, 3, 4, 5]), pick([0, 0, 0, 4, 8])] if lanes[1:] else []
+        )
         flags = dict.fromkeys(_some(source, ["overlap", "alternate"], 0.15), True)
         yield s.Vectorise(lanes, pick([2, 4, 4, 8, 8, 16]), *shape, **flags)
         if source.random() < 0.3:
@@ -64,6 +66,8 @@ def _tile(source, offer):
             yield s.PartialSums(loop, pick([2, 4, 8, 16]))
         else:
             yield s.Unroll(loop, pick(_SIZES[:-2]), pick([0] * 7 + [4]))
+    for array in _some(source, offer.arrays, 0.2):
+        yield s.Broadcast(array, pick([1, 30, 60, 100]))
     if offer.arrays and source.random() < 0.05:
         yield s.Prefetch(pick(offer.arrays), pick(loops), pick(_SIZES), pick(["", *loops]))
 

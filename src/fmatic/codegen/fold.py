@@ -133,9 +133,13 @@ class _Folder:
 
     def relieve_pressure(self, loads: Sequence[int]) -> list[int]:
         """Folds loads that are live where registers run out, and gives the others."""
-        # What only passes through a loop is better spilled around it.
-        idle = self.block.passing[VECTOR] if self.block.loop else 0
-        registers = self.target.vector_registers + idle
+        registers = self.target.vector_registers
+        if loop := self.block.loop:
+            # What only passes through a loop is better spilled around it. So is what it reads just
+            # once, which costs one aligned load.
+            once = [reg for reg, uses in self.users.items() if reg and len(uses) == 1]
+            invariant = [r for r in once if r.bank == VECTOR and r in loop.blocks[0].live_in]
+            registers += self.block.passing[VECTOR] + len(invariant)
         needs = iter(pressure(self.remaining(), self.block, VECTOR))
         excess = np.array([0 if i in self.gone else next(needs) - registers for i in self.insts])
         if excess.max() <= 0:

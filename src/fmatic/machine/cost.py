@@ -8,10 +8,6 @@ from functools import cache
 from fmatic.ir.records import record
 from fmatic.machine.cpu import Cpu, Kind, Level
 
-# A CPU picks an instruction's port early, with little knowledge. So one that has a choice still
-# takes this much of an even share of a port that others need more; less if it has all their
-# ports and more to choose from.
-_MISROUTED = (0.65, 0.15)
 _NAMES = {kind: kind.name.lower() for kind in Kind}
 
 
@@ -72,7 +68,7 @@ def cost(work: Work, cpu: Cpu, recurrence: float = 0.0) -> Cost:
             if (cycles, key[0]) > names[ports]:
                 names[ports] = cycles, key[0]
     bounds = {"issue": slots / cpu.issue_width, "recurrence": recurrence}
-    for width, members, intruders in _port_groups(frozenset(busy)):
+    for width, members, intruders in _port_groups(frozenset(busy), cpu.sharing.misrouted):
         name = _NAMES[max(map(names.__getitem__, members))[1]]
         own, strays = sum(map(busy.__getitem__, members)) / width, 0.0
         for ports, share in intruders.items():
@@ -82,7 +78,9 @@ def cost(work: Work, cpu: Cpu, recurrence: float = 0.0) -> Cost:
 
 
 @cache
-def _port_groups(used: frozenset[str]) -> tuple[tuple[int, list[str], dict[str, float]], ...]:
+def _port_groups(
+    used: frozenset[str], misrouted: tuple[float, float]
+) -> tuple[tuple[int, list[str], dict[str, float]], ...]:
     """Each connected set of ports: its size, the users that must go there, and those that may."""
     groups = {frozenset(ports) for ports in used}
     for ports in sorted(used):
@@ -92,7 +90,7 @@ def _port_groups(used: frozenset[str]) -> tuple[tuple[int, list[str], dict[str, 
         users = [ports for ports in sorted(used) if not group.isdisjoint(ports)]
         bound = [ports for ports in users if group.issuperset(ports)]
         shares = {
-            ports: _MISROUTED[group.issubset(ports)] / len(ports)
+            ports: misrouted[group.issubset(ports)] / len(ports)
             for ports in users
             if ports not in bound
         }

@@ -28,6 +28,10 @@ class Kind(IntEnum):
     PERMUTE = auto()  # across them
     PERMUTE_TWO = auto()  # across them, from two sources
     INSERT = auto()  # of half a vector from memory; as `LOGIC` unless a table says otherwise
+    # What a load also takes, to repeat 128 or 256 bits, and to clear the lanes under a mask.
+    # These are free unless a table says otherwise.
+    REPEAT = auto()
+    CLEAR = auto()
     MASK = auto()  # on mask registers
     TRANSFER = auto()  # between register files
     MOVE = auto()  # a copy or a zeroing, done at renaming
@@ -37,6 +41,8 @@ class Kind(IntEnum):
     STORE = auto()
     MASKED_STORE = auto()
     SCATTER_LANE = auto()
+    SPLIT_STORE = auto()  # what one adds that crosses a line; by default a store of up to 256 bits
+    EVICTION = auto()  # of a written line from the first cache; free by default
     INTEGER = auto()
     INTEGER_MULTIPLY = auto()
     INTEGER_DIVIDE = auto()
@@ -64,6 +70,17 @@ class Level:
     bytes_per_cycle: float
 
 
+@record
+class Sharing:
+    """How well a core's resources work side by side. Both are fitted to timed plans."""
+
+    norm: float = 4.2  # of their bounds; at this, two equal ones take 1.18 times as long as one
+    # A CPU picks an instruction's port early, with little knowledge. So one that has a choice still
+    # takes this much of an even share of a port that others need more; less if it has all their
+    # ports and more to choose from.
+    misrouted: tuple[float, float] = (0.65, 0.15)
+
+
 @entity
 class Cpu:
     name: str
@@ -73,6 +90,7 @@ class Cpu:
     timings: Mapping[tuple[Kind, int], Timing]
     levels: tuple[Level, ...]  # nearest first; the last is main memory
     window: int  # instructions in flight, among which independent chains overlap
+    sharing: Sharing = Sharing()
     misprediction: int = 16  # cycles that a branch loses when it goes the other way
     streams: int = 32  # that its prefetcher follows side by side
     strip: int = 8  # rows that it fetches side by side as fast as one long row

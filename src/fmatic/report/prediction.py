@@ -191,7 +191,7 @@ class Prediction:
         core = dict(part.bounds)
         memory = [core.pop(level.name, 0.0) for level in self.target.cpu.levels]
         exits = sum([self.census.entries[code.loop] for code, _ in part.code if code.loop])
-        return with_memory(core_cycles(core.values()) + LOOP_EXIT * exits, memory)
+        return with_memory(core_cycles(core.values(), self.target.cpu) + LOOP_EXIT * exits, memory)
 
     def _exposed(self, code: CodeSummary, runs: float, cpu: Cpu) -> float:
         """A trip's recurrence, less what the next run of a short loop hides by starting early."""

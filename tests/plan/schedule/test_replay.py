@@ -75,6 +75,8 @@ DOT = "i,i->", "f64[1000]", "f64[1000]"
         (RUNNING, "split i 4", "no independent outer loop|must say where"),
         (SCALED, "split j 4 overlap", "may run twice"),
         (SCALED, "split i 4\nstream a i/4", "none read it"),
+        (DOT, "vectorise i 4 alternate\npartial_sums i 32", "would change the rounding"),
+        (PRODUCT, "broadcast x0 50", "only vectors have broadcasts"),
         (DOT, "keep", r"the sum over `i` keeps \d+ partial sums"),
     ],
 )

@@ -22,6 +22,7 @@ SAMPLES = (
     steps.Vectorise(("j", "i"), 8, span=2),
     steps.Unroll("k", 4),
     steps.PartialSums("k", 32),
+    steps.Broadcast("arg0", 60),
     steps.Tail("j", masked=True),
     steps.Prefetch("arg0", "n", 3),
     steps.Bind(("i",), "threads", count=256),

@@ -20,12 +20,12 @@ from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Function, Op, Region, Table, Value, known_int
 from fmatic.ir.ops import Effect
+from fmatic.machine.overlap import FEW_TRIPS
 from fmatic.machine.target import Target
 
 _MAY_LEAVE = frozenset((ops.CHECK, ops.CALL, ops.LOOP, ops.JUMP, ops.RETURN, ops.UNREACHABLE))
 _FETCHES = frozenset((ops.LOAD, ops.MASKED_LOAD, ops.SPLAT, ops.SHUFFLE))  # made as they are needed
 _PASSING = 4  # registers, for what those fetch
-_FEW = 3  # iterations, over which a spilled shuffle does not repay its store
 
 
 def hoist(function: Function, target: Target | None = None, *, guard: bool = True) -> None:
@@ -151,7 +151,7 @@ def _surplus(loop: Op, taken: list[Op], target: Target) -> set[Op]:
     excess = held + _busiest(loop.regions[0]) + _PASSING - target.vector_registers
     if excess <= 0:
         return set()
-    if loop.code is ops.FOR and (known_int(loop.operands[0]) or _FEW + 1) <= _FEW:
+    if loop.code is ops.FOR and (known_int(loop.operands[0]) or FEW_TRIPS + 1) <= FEW_TRIPS:
         moved = {op for op in taken if any(v.type.is_float for v in op.results + op.operands)}
         if all(op.code in _FETCHES for op in moved):
             return moved

@@ -26,6 +26,7 @@ from fmatic.plan.nest.band import Axis
 from fmatic.plan.nest.summary import Block, Stream, Summary
 from fmatic.plan.schedule.tile import Lanes, single_point
 from fmatic.plan.vectorise.addresses import lane_map
+from fmatic.plan.vectorise.broadcasts import is_pair
 from fmatic.plan.vectorise.network import (
     Given,
     LaneMap,
@@ -79,6 +80,8 @@ class Layout:
         self._maps: dict[Stream, list[tuple[int, LaneMap]]] = {}
         self._prices: dict[tuple[Stream, Spread], tuple[NetworkPrice, int]] = {}
         self._shuffled: dict[Stream, bool] = {}
+        self._repeated: dict[Stream, int] = {}
+        self._parts: dict[int, float] = {}
 
     def variants(self, factors: Mapping[Axis, int]) -> list[Layout]:
         """This layout, and the same with even and odd points apart if the tile has room for it."""
@@ -97,9 +100,9 @@ class Layout:
         """The same with a bound for each transposition, if it has any: those are slow to price."""
         if self._alternating or self.summary.target.most_interleaved > 1:
             return None
-        return _HopedFor(self) if any(map(self._transposes, self.summary.streams)) else None
+        return _HopedFor(self) if any(map(self.transposes, self.summary.streams)) else None
 
-    def _transposes(self, stream: Stream) -> bool:
+    def transposes(self, stream: Stream) -> bool:
         """Whether a vector draws on more runs of memory than one shuffle can join."""
         if stream.first.widens or not self.is_shuffled(stream):
             return False
@@ -110,6 +113,16 @@ class Layout:
         if found is None:
             found = self._instances[varies] = len(self.period.project(varies).firsts)
         return found
+
+    def periods_in(self, count: int) -> float:
+        """Along the last axis of the lanes. A part of one takes only the vectors that it needs."""
+        assert self.lanes is not None
+        whole, left = divmod(count, self.lanes.span)
+        if not (left and whole and self.lanes.axes[1:]):
+            return whole + bool(left)
+        if left not in self._parts:
+            self._parts[left] = len(self.lanes.vectors(left)) / len(self.period.vectors)
+        return whole + self._parts[left]
 
     def computed(self, block: Block) -> list[tuple[int, Work]]:
         """The arithmetic of one period, by what it varies with."""
@@ -138,6 +151,20 @@ class Layout:
             scattered = reference.is_scattered(self.period.lane_axes)
             self._shuffled[stream] = not scattered and not plain.issuperset(maps)
         return self._shuffled[stream]
+
+    def is_gathered(self, stream: Stream) -> bool:
+        """Under a mask, only a run of elements can be reached without a gather."""
+        reference, lane_fields = stream.first, self.period.lane_fields
+        if reference.is_scattered(self.period.lane_axes):
+            return True
+        return bool(reference.guards & lane_fields) and self.is_shuffled(stream)
+
+    def repeated(self, stream: Stream) -> int:
+        """1 if it loads only scalars, 2 if only vectors of two elements, and otherwise 0."""
+        if stream not in self._repeated:
+            maps = [lanes for _, lanes in self._lane_maps(stream)]
+            self._repeated[stream] = 1 if max(map(len, maps)) == 1 else 2 * all(map(is_pair, maps))
+        return self._repeated[stream]
 
     def _lane_maps(self, stream: Stream) -> list[tuple[int, LaneMap]]:
         if stream not in self._maps:
@@ -196,7 +223,7 @@ class _HopedFor(Layout):
         self._real = real
 
     def _sample(self, stream: Stream, near: Spread) -> tuple[NetworkPrice, int]:
-        if not self._transposes(stream):
+        if not self.transposes(stream):
             return self._real.accesses(stream, near)
         target, element, width, work = self.summary.target, stream.first.type, self.width, Work()
         access = access_work(target, element, width, width, stream.first.stores)

@@ -26,7 +26,6 @@ from fmatic.plan.vectorise.network import (
 )
 
 _MISALIGNED = 0.8  # the share of vectors that start at no multiple of their size
-_SPLIT_STORE = 32  # bytes, at most, of the second part of a store that crosses a line
 _LONGEST_CHAIN = 4  # of an operation's instructions that wait for each other
 _EXPANSION = (Kind.LOGIC,) * 4  # of an operation that the target makes from a few others
 _CONVERSION = (Kind.FADD, Kind.LOGIC) * 5  # between floats and 64-bit integers, by halves
@@ -100,8 +99,8 @@ def access_work(target: Target, element: Type, lanes: int, filled: int, stores: 
     # An access that crosses a cache line takes its port twice, but no second issue slot.
     line = max(target.vector_sizes[-1], CACHE_LINE // 2) if stores else CACHE_LINE
     crossings = _MISALIGNED * (type.size - element.size) / line
-    work.add((plain,), min(size, _SPLIT_STORE) if stores else size, crossings)
-    work.folded += crossings
+    work.add((Kind.SPLIT_STORE if stores else plain,), size, crossings)
+    work.folded += crossings * (not stores)
     return work
 
 
@@ -130,6 +129,7 @@ class NetworkPrice(NamedTuple):
     work: Work
     patterns: int  # shuffles that want a register of picks, each counted once
     permutes: int  # and how often they are used
+    ends: Work = Work()  # the masks of loads, which only the last of a group need
 
 
 def structure_price(
@@ -156,7 +156,7 @@ def network_price(
     stored: Type | None = None,
 ) -> NetworkPrice:
     """`stored` is the element in memory, where the nodes widen it."""
-    work, pending = Work(), list(nodes)
+    work, ends, pending = Work(), Work(), list(nodes)
     patterns: list[tuple[int, ...]] = []
     for _, filled, node in stores:
         work.include(access_work(target, element, node.lanes, filled, True))
@@ -169,7 +169,10 @@ def network_price(
             continue
         seen.add(node)
         if isinstance(node, Load):
-            work.include(access_work(target, stored or element, node.lanes, node.count, False))
+            work.include(whole := access_work(target, stored or element, *[node.lanes] * 2, False))
+            if node.count < node.lanes:
+                ends.include(access_work(target, stored or element, node.lanes, node.count, False))
+                ends.include(whole, -1)
         elif isinstance(node, Widened) and stored:
             source, picks = node.source, tuple(range(node.lanes))
             if isinstance(shuffle := node.source, Shuffle) and shuffle.a is shuffle.b:
@@ -188,7 +191,7 @@ def network_price(
         work.add(kinds, min(lanes * element.size, target.vector_sizes[-1]), len(alike))
         if Kind.PERMUTE in kinds or Kind.PERMUTE_TWO in kinds:
             patterns += [node.picks for node in alike]
-    return NetworkPrice(work, len(set(patterns)), len(patterns))
+    return NetworkPrice(work, len(set(patterns)), len(patterns), ends)
 
 
 def _shuffle_kinds(target: Target, element: Type, node: Shuffle) -> tuple[Kind, ...]:
@@ -199,7 +202,8 @@ def _shuffle_kinds(target: Target, element: Type, node: Shuffle) -> tuple[Kind, 
         return () if picks == (0,) else (Kind.PERMUTE,)
     if isinstance(a, Load) and a.count == a.lanes < node.lanes:
         # Widening, repeating or joining a narrow load happens as it is loaded.
-        return () if a is b else (Kind.LOGIC,)
+        repeats = a.lanes * element.size >= SHUFFLE_BLOCK and min(picks) >= 0
+        return (Kind.REPEAT,) * repeats if a is b else (Kind.INSERT,)
     pieces = max(a.lanes, node.lanes) * element.size // target.vector_sizes[-1]
     if pieces > 1:  # lanes follow a narrower type
         return (Kind.PERMUTE_TWO,) * pieces

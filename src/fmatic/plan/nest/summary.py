@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 from functools import cached_property
 from itertools import pairwise
 from math import prod
@@ -37,6 +38,14 @@ class Stream:
         """The neighbouring bytes that one point touches."""
         gaps = [b - a for a, b in pairwise(sorted(set(self.offsets)))]
         return self.first.type.size + sum([gap for gap in gaps if gap <= CACHE_LINE])
+
+    def neighbours(self, spread: Iterable[tuple[int, int]] = ()) -> int:
+        """How many elements lie side by side, once it is repeated at each (step, count)."""
+        size, offsets = self.first.type.size, set(self.offsets)
+        found = len(offsets) if max(offsets) - min(offsets) == size * (len(offsets) - 1) else 1
+        for step, count in sorted(spread):
+            found *= count if step == found * size else 1
+        return found
 
 
 class Block:
@@ -82,6 +91,14 @@ class Summary:
             for stream in self.streams
             if any(axis.count is None and axis not in nest.band for axis in stream.steps)
         }
+
+    @cached_property
+    def evicted(self) -> int:
+        """The bytes of results that the first cache has no room to keep."""
+        shared = [stream for stream in self.streams if not stream.private]
+        sizes = [prod([axis.extent for axis in s.steps]) * s.first.type.size for s in shared]
+        written = sum([size for size, s in zip(sizes, shared, strict=True) if s.first.stores])
+        return written * (sum(sizes) > self.target.cpu.levels[0].capacity)
 
     def _streams(self) -> list[Stream]:
         streams: dict[object, Stream] = {}

@@ -31,12 +31,14 @@ class Order(NamedTuple):
     partial_sums: int = 1
     lanes: int = 0  # where their number matters: to the order of halving, or to the tail
     masked: bool = False  # the last terms go into the partial sums, and not into their total
+    alternate: bool = False  # even and odd terms have vectors of their own
     window: tuple[int, int] | None = None  # `times` and `apart` of an unrolled loop
 
     def __str__(self) -> str:
         if self.window:
             return "takes {} terms at a time, {} apart".format(*self.window)
         lanes = f" in vectors of {self.lanes}" if self.lanes else ""
+        lanes += ", even and odd apart" * self.alternate
         tail = ", with a masked tail" if self.masked else ""
         return f"keeps {self.partial_sums} partial sums{lanes}{tail}"
 
@@ -65,7 +67,9 @@ def orders_of(plan: Plan, nest: Nest, source_of: Callable[[Op], Op]) -> Orders:
             has_tail = axis.count is None or axis.count % count
             masked = bool(width and has_tail and plan.tails.masked)
             matters = masked or count.bit_count() > 1 or (nest.rereads and axis.count is None)
-            orders[source_of(axis.loop)] = Order(count, width if matters else 0, masked)
+            alternate = bool(width and plan.lanes and plan.lanes.alternate and count >= 2 * width)
+            width *= bool(matters or alternate)
+            orders[source_of(axis.loop)] = Order(count, width, masked, alternate)
     return orders
 
 

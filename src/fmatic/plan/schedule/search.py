@@ -25,6 +25,7 @@ _PERMUTED = 3  # innermost loops whose orders are all tried
 _MOST_LAYOUTS = 6  # that are priced at all
 _NEVER_REACHED = 1.15  # how far above its bound a layout with shuffles scores, at least
 _LONGEST_PERIOD = 9  # vectors
+_SHORT_PERIOD = 3  # vectors, whose shuffles leave registers for a tile
 _LONG_CHAIN = 64  # cycles
 _MOST_ROWS = 9  # of a row sum at once, each of which the prefetcher must follow
 WIDEST_MASK = 32  # lanes
@@ -75,6 +76,12 @@ def priced(summary: Summary, plan: Plan) -> Ranked:
     layouts = Layout(summary, plan.lanes and plan.lanes._replace(alternate=False))
     layout = layouts.variants(plan.factors)[-1] if plan.lanes and plan.lanes.alternate else layouts
     return Ranked(Estimator(layout, plan.factors, plan).estimate(), traffic(summary, walk_of(plan)))
+
+
+def _fullest(row: int, width: int, limit: int) -> int:
+    """The rows, of at most `limit`, that leave the fewest lanes of a few vectors idle."""
+    spans = [min(vectors * width // row, limit) for vectors in range(1, _SHORT_PERIOD + 1)]
+    return max(spans, key=lambda span: span / (-(-span * row // width) or 1))
 
 
 class _Search:
@@ -165,7 +172,8 @@ class _Search:
                 longest = 1 if any(a.field & self.nest.divergent for a in axes) else _LONGEST_PERIOD
                 limit = axis.count or MOST_POINTS
                 whole_rows, seamless = width // row, lcm(row, width) // row
-                for span in (whole_rows, min(seamless, limit), limit):
+                fullest = _fullest(row, width, limit)
+                for span in (whole_rows, fullest, min(seamless, limit), limit):
                     used = span * row / (-(-span * row // width) * width or 1)
                     wasteful = row / (-(-row // width) * width)
                     if (
@@ -193,6 +201,12 @@ class _Search:
             span = -(-rows // -(-rows // span))
             if span > 1:
                 yield Lanes(axes, width, span, pitch, whole)
+        if (
+            whole
+            and 0 < (left := columns - whole) < pitch
+            and (span := _fullest(left, width, rows)) > 1
+        ):
+            yield Lanes(axes, width, span, left, whole)
         if block < min(columns, width) and columns <= _MOST_BLOCKS * block and rows > 1:
             yield Lanes(axes, width, min(width // block, rows), block)
 

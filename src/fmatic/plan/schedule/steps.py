@@ -186,6 +186,14 @@ class PartialSums(Step):
     count: int
 
 
+@step("broadcast")
+class Broadcast(Step):
+    """Of the vectors that repeat an element or two, so many are loaded, and the rest permuted."""
+
+    array: str
+    percent: int
+
+
 @step("tail")
 class Tail(Step):
     """How the iterations run that are left after the last whole tile. By default, one by one."""

@@ -6,7 +6,10 @@ from collections.abc import Mapping
 from math import prod
 from typing import NamedTuple
 
+from fmatic.ir.core import Value
 from fmatic.plan.nest.band import Axis, fields
+
+_FEW_TURNS = 3
 
 Vector = tuple[int | None, ...]  # a point for each lane, or None where the lane is idle
 Key = int | Vector  # names one instance of a value: a scalar, or a vector
@@ -100,11 +103,18 @@ class Plan(NamedTuple):
     # meets the same vectors again.
     apart: Mapping[Axis, int]
     tails: Tails = Tails()
+    broadcasts: Mapping[Value, int] = {}  # by array: the percentage that are loaded
 
     @property
     def joined(self) -> list[Axis]:
         """The loops of the body whose iterations join the tile, as partial sums if they sum."""
         return [axis for axis in self.factors if axis not in self.order]
+
+
+def written_turns(axis: Axis, turns: int | None) -> int:
+    """The turns of a loop that joins the tile, if they are few enough to write out; or else 0."""
+    is_flat = not any(op.regions for op in axis.loop.regions[0].ops)
+    return turns if turns and turns <= _FEW_TURNS and is_flat else 0
 
 
 def blocks(count: int, factor: int, unit: int) -> list[tuple[int, int]]:

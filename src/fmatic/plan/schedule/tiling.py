@@ -14,11 +14,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import prod
 
-from fmatic.ir.core import Op
+from fmatic.ir.core import Op, Value
 from fmatic.machine.target import Target
 from fmatic.plan.nest.band import MOST_POINTS, Axis, Nest, fields
 from fmatic.plan.schedule.search import WIDEST_MASK
 from fmatic.plan.schedule.steps import (
+    Broadcast,
     IllegalStepError,
     PartialSums,
     Reorder,
@@ -52,6 +53,7 @@ def steps_of(plan: Plan, nest: Nest) -> Steps:
             steps.append(Unroll(names[axis], times))
     unrolled = [(axis, times) for axis, times in plan.unroll.items() if times > 1]
     steps += [Unroll(names[axis], times, plan.apart.get(axis, 0)) for axis, times in unrolled]
+    steps += [Broadcast(nest.array_names[root], n) for root, n in plan.broadcasts.items()]
     if lanes and plan.tails != Tails():
         steps.append(Tail(names[lanes.axes[-1]], *plan.tails))
     return tuple(steps)
@@ -99,6 +101,7 @@ class _Reader:
         self.unroll = {axis: 1 for axis in nest.axes.values() if axis not in nest.band}
         self.apart: dict[Axis, int] = {}
         self.tails = Tails()
+        self.broadcasts: dict[Value, int] = {}
 
     def take(self, step: Step) -> None:
         find = self.nest.loop_names.find
@@ -112,6 +115,10 @@ class _Reader:
             self._partial_sums(step, find(step.loop, step))
         elif isinstance(step, Tail):
             self._tail(step, find(step.loop, step))
+        elif isinstance(step, Broadcast):
+            require(step.percent <= 100, step, "it takes a percentage")
+            require(self.lanes, step, "only vectors have broadcasts")
+            self.broadcasts[self.nest.array_names.find(step.array, step)] = step.percent
         else:
             raise IllegalStepError(step, "a CPU's loops take no such step")
 
@@ -121,7 +128,8 @@ class _Reader:
             if axis.ways and self.factors.get(axis) != axis.ways:
                 wanted = f"`partial_sums {nest.loop_names[axis]} {axis.ways}`"
                 raise IllegalStepError(None, f"its rounding is that of {wanted}")
-        return Plan(self.order, self.lanes, self.factors, self.unroll, self.apart, self.tails)
+        shape = self.order, self.lanes, self.factors, self.unroll, self.apart
+        return Plan(*shape, self.tails, self.broadcasts)
 
     def _reorder(self, step: Reorder, order: tuple[Axis, ...]) -> None:
         band = ", ".join(self.nest.loop_names[axis] for axis in self.nest.band) or "none"
@@ -158,6 +166,7 @@ class _Reader:
             can_overlap = not inner and last in nest.band
             require(can_overlap or not step.overlap, step, "only one outer loop can `overlap`")
             can_alternate = not inner or lanes.pitch
+            require(not last.ways, step, "its partial sums must keep their order")
             require(can_alternate or not step.alternate, step, "rows that run on cannot alternate")
         self.lanes = lanes
         self.factors = {axis: n for axis in axes if (n := _unit(lanes, axis)) > 1}
@@ -172,8 +181,8 @@ class _Reader:
         branches = fields(lanes.axes) & nest.divergent
         require(not branches or (points <= width and not pitch), step, _BRANCHES_APART)
         if pitch:
-            fits = not inner[1:] and pitch.bit_count() == 1 and pitch * lanes.span <= width
-            require(fits, step, "`pitch` must be a power of two, of which `span` fit in a vector")
+            fits = not inner[1:] and pitch <= width
+            require(fits, step, "`pitch` is for two loops, and must fit in a vector")
             require(inner[0].extent < MOST_POINTS, step, "its rows are too long")
         else:
             require(points <= _LONGEST_PERIOD * width, step, "its rows are too long")

@@ -13,7 +13,7 @@ from fmatic.ir.core import Value, constant, i64, known_int
 from fmatic.ir.types import BOOL, I32, I64, vector
 from fmatic.machine.target import Target
 from fmatic.plan.nest.band import Axis, Nest
-from fmatic.plan.schedule.tile import Tile
+from fmatic.plan.schedule.tile import Plan, Tile
 from fmatic.plan.vectorise.instances import Instances
 from fmatic.plan.vectorise.segment import Segment
 
@@ -27,11 +27,11 @@ _TAIL_STEPS = 1  # of a loop that starts where the whole tiles ended
 class Emitter:
     """`builder` takes straight code, and `out` what is nested, once the segment is flushed."""
 
-    def __init__(self, nest: Nest, target: Target, out: Builder) -> None:
+    def __init__(self, nest: Nest, plan: Plan, target: Target, out: Builder) -> None:
         self.nest = nest
         self.target = target
         self.out = out
-        self.segment = Segment(target, self._may_alias)
+        self.segment = Segment(plan, target, self._may_alias)
         self.builder = self.segment.builder
         self.instances = Instances(nest, self.segment)
         self.buffers: set[Value] = set()  # the copies of private ones

@@ -26,7 +26,7 @@ _CROWDED = 3  # registers for each vector of a tile: its sums, the next tile's, 
 def expand(nest: Nest, plan: Plan, target: Target, out: Builder) -> list[Value]:
     """Emits the nest, and gives what stands for its loop's results."""
     out.region.ops += nest.prologue
-    emitter = Emitter(nest, target, out)
+    emitter = Emitter(nest, plan, target, out)
     band = _Band(emitter, plan)
     band.until_a_check_fails() if nest.checks else band.level(0, {}, {}, tail=False)
     results = () if nest.band else nest.body[-1].results

@@ -14,11 +14,9 @@ from fmatic.ir.core import FALSE, STRICT, TRUE, Flags, Value, i64, known_int
 from fmatic.ir.loops import by_halves
 from fmatic.machine.patterns import is_zero
 from fmatic.plan.nest.band import Axis
-from fmatic.plan.schedule.tile import Key, Plan
+from fmatic.plan.schedule.tile import Key, Plan, written_turns
 from fmatic.plan.vectorise.emitter import Emitter, State, Step
 from fmatic.plan.vectorise.horizontal import combined
-
-_FEW_TURNS = 3  # that are written out
 
 
 class JoinedLoop:
@@ -79,8 +77,7 @@ class JoinedLoop:
         return state, end, rest
 
     def _repeat(self, count: Value, start: Linear, size: int, state: State) -> State:
-        turns, body = known_int(count), self.axis.loop.regions[0].ops
-        if turns is None or turns > _FEW_TURNS or any(op.regions for op in body):
+        if not (turns := written_turns(self.axis, known_int(count))):
             return self.emitter.repeat(self.axis, count, start, size, state, self.step)
         for turn in range(turns):
             state = self.step(start + Linear(turn * size), state)

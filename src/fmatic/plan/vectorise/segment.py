@@ -26,6 +26,8 @@ from fmatic.ir.errors import Location
 from fmatic.ir.types import F32, Type, vector
 from fmatic.machine.patterns import produced_by
 from fmatic.machine.target import Target
+from fmatic.plan.schedule.tile import Plan
+from fmatic.plan.vectorise.broadcasts import shared_out
 from fmatic.plan.vectorise.network import (
     Given,
     LaneMap,
@@ -63,8 +65,11 @@ class _Group:
 class Segment:
     """Build with `builder`, then `flush` into the real region. A segment is then empty again."""
 
-    def __init__(self, target: Target, may_alias: Callable[[Value, Value], bool]) -> None:
+    def __init__(
+        self, plan: Plan, target: Target, may_alias: Callable[[Value, Value], bool]
+    ) -> None:
         self.builder = Builder(Region())
+        self._plan = plan
         self._target = target
         self._may_alias = may_alias
         self._real: dict[Value, Value] = {}  # for each placeholder that has been emitted
@@ -190,8 +195,11 @@ class Segment:
         return found
 
     def _lower_loads(self, group: _Group) -> None:
-        place = group.place
-        nodes = lowered_loads(self._target, place.element, list(group.members), place.widens)
+        place, maps, plan = group.place, list(group.members), self._plan
+        nodes = lowered_loads(self._target, place.element, maps, place.widens)
+        if plan.lanes and place.root in plan.broadcasts and not place.widens:
+            others = shared_out(maps, plan.lanes.width, plan.broadcasts[place.root])
+            nodes = list(map(others.get, maps, nodes))
         group.nodes = dict(zip(group.members.values(), nodes, strict=True))
 
     def _pointer(self, place: Place, out: Builder) -> Value:

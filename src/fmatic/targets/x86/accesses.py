@@ -101,7 +101,7 @@ def _masked_load(s: X86State, op: Op) -> Reg:
         return reg
     name, v = _masked_move(s, type), letter(type.size)
     template = f"{name} {v}= {{0z}} m" if s.isa.evex else f"{name} {v}= {v}0 m"
-    form = s.form(template, Kind.MASKED_LOAD, effect=_read(op))
+    form = s.form(template, Kind.MASKED_LOAD, Kind.CLEAR, effect=_read(op))
     return s.emit(form, s.exact_mask(mask, type.bits), address=_address(s, op))
 
 

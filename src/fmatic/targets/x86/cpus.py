@@ -17,7 +17,7 @@ from __future__ import annotations
 
 from collections.abc import Set
 
-from fmatic.machine.cpu import Kind, Timing
+from fmatic.machine.cpu import Kind, Sharing, Timing
 from fmatic.targets.models import Model, Rows
 
 V3 = frozenset(("avx2", "fma", "bmi", "bmi2", "f16c", "lzcnt", "popcnt"))
@@ -149,7 +149,10 @@ _ZEN4_512: Rows = {
     Kind.PERMUTE_TWO: ("bc", 5, 2),
 }
 _ZEN5: Rows = _ZEN4 | {
-    Kind.INSERT: ("abcd", 1),
+    Kind.INSERT: ("bc", 1),
+    Kind.REPEAT: ("bc", 0, 1, 0),
+    Kind.CLEAR: ("abcd", 0, 1, 0),
+    Kind.EVICTION: ("lm", 0, 2.4, 0),
     Kind.FADD: ("cd", 2),
     Kind.DIVIDE: ("q", 13, 3.3),
     Kind.SQRT: ("q", 17, 6),
@@ -166,15 +169,15 @@ _ZEN5: Rows = _ZEN4 | {
     Kind.BRANCH: ("345", 1),
 }
 _ZEN5_512: Rows = {
-    # These three are fitted to timed plans. A second source often costs a copy as well, and in
-    # NumPy's arrays most whole vectors straddle two lines.
-    Kind.PERMUTE: ("bc", 5, 0.55),
-    Kind.PERMUTE_TWO: ("bc", 5, 1.25),
-    Kind.LOAD: ("lm", 8, 1.2),
+    Kind.PERMUTE: ("bc", 5),
+    Kind.PERMUTE_TWO: ("bc", 5, 1, 1.6),  # it overwrites a source, which often needs a copy
+    Kind.SPLIT_STORE: ("", 0, 0, 0),
     Kind.STORE: ("st", 1, 2),
     Kind.MASKED_STORE: ("st", 1, 2, 2),
 }
 _LION_COVE: Rows = _ZEN5 | {
+    **dict.fromkeys((Kind.REPEAT, Kind.CLEAR, Kind.EVICTION), ("", 0, 0, 0)),
+    Kind.INSERT: ("abcd", 1),
     Kind.BLEND: ("abcd", 3, 3, 3),
     Kind.DIVIDE: ("q", 12, 4),
     Kind.SQRT: ("q", 17, 6.5),
@@ -240,6 +243,8 @@ _GOLDEN_COVE_CACHES = ((48, 128), (2048, 44), (16384, 9))
 _LION_COVE_CACHES = ((48, 96), (3072, 32), (24576, 12))
 _GRACEMONT_CACHES = ((32, 32), (2048, 24), (6144, 10))
 _SIERRA_FOREST_CACHES = ((32, 32), (4096, 24), (16384, 6))
+_ZEN5_CACHES = ((48, 128), (1024, 60), (32768, 28))
+_ZEN5_SHARING = Sharing(10, (0.48, 0.02))
 
 MODELS = {
     "x86-64-v3": Model(V3, 4, 224, _ANY_AVX2, {}, _SKYLAKE_CACHES, 5),
@@ -258,8 +263,8 @@ MODELS = {
     ),
     "znver3": Model(V3, 6, 256, _ZEN3, {}, ((32, 64), (512, 32), (32768, 22)), 7),
     "znver4": Model(_BF16, 6, 320, _ZEN4, _ZEN4_512, ((32, 64), (1024, 32), (32768, 24)), 8),
-    # It has 448 instructions in flight, but chains overlap in timed plans as among 320.
-    "znver5": Model(_BF16, 8, 320, _ZEN5, _ZEN5_512, ((48, 128), (1024, 60), (32768, 28)), 9),
+    # It has 448 instructions in flight, but chains overlap in timed plans as among 256.
+    "znver5": Model(_BF16, 8, 256, _ZEN5, _ZEN5_512, _ZEN5_CACHES, 9, sharing=_ZEN5_SHARING),
 }
 
 _BEFORE_SKYLAKE = (0x3C, 0x3F, 0x45, 0x46, 0x3D, 0x47, 0x4F, 0x56)

@@ -169,6 +169,7 @@ class _Problem:
             self.blend,
             self.unpack,
             lambda: self.by_immediate("vshufpd", "vshufps"),
+            lambda: self.blend_by_mask() if self.size == 64 else None,  # on any port
             self.insert_half,
             self.insert_lane,
             self.shuffle_halves,
