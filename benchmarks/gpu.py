@@ -115,6 +115,15 @@ def sides(torch, cupy, problem):
     }
 
 
+def answer_of(row, peer, call):
+    """None if the peer fails, which should not cost the other rows. This call also warms it up."""
+    try:
+        return call()
+    except Exception as error:
+        print(f"{row.name}: {peer} failed with {error!r:.200}", file=sys.stderr)
+        return None
+
+
 def measure(torch, cupy, row, timer):
     torch.cuda.empty_cache()  # neither library would give its spare memory up for the other
     cupy.get_default_memory_pool().free_all_blocks()
@@ -124,13 +133,9 @@ def measure(torch, cupy, row, timer):
     expected, times = problem.formula(np, *tails), {}
     for name, calls in sides(torch, cupy, problem).items():
         for call in calls:
-            try:
-                tail = call()[-CHECKED_ITEMS:]
-            except Exception as error:
-                if name == "fmatic":
-                    raise
-                print(f"{row.name}: {name} failed with {error!r:.200}", file=sys.stderr)
+            if (answer := call() if name == "fmatic" else answer_of(row, name, call)) is None:
                 continue
+            tail = answer[-CHECKED_ITEMS:]
             check(f"{name} in {row.name}", tail.get() if name == "cupy" else tail.cpu(), expected)
             times[name] = min(times.get(name, np.inf), timer.seconds(call))
     return Result(row.name, times.pop("fmatic"), times, bound=problem.bytes / timer.bandwidth)
@@ -154,7 +159,7 @@ def device_seconds(timer, call):
         return timer.seconds(call)
 
 
-def measure_job(torch, job, timer, compiles=True):
+def measure_job(torch, job, timer):
     torch.cuda.empty_cache()
     arrays = tensors_of(torch, job)
     expected = job.peers[0](torch, *(array.clone() for array in arrays))
@@ -163,16 +168,19 @@ def measure_job(torch, job, timer, compiles=True):
     error = (result - expected).abs().max() / expected.abs().max()
     assert error <= job.tolerance, f"{job.name} is off by {error:.1e}"
     sides = {"torch": job.peers}
-    if job.compiles and compiles:
+    if job.compiles:
         torch.compiler.reset()
         sides["compiled"] = [torch.compile(peer, dynamic=False) for peer in job.peers]
-    times = {
-        name: min(timer.seconds(partial(peer, torch, *arrays)) for peer in peers)
-        for name, peers in sides.items()
-    }
+    times = {}
+    for name, peers in sides.items():
+        for call in (partial(peer, torch, *arrays) for peer in peers):
+            if answer_of(job, name, call) is not None:
+                times[name] = min(times.get(name, np.inf), timer.seconds(call))
     bound = sum(x.nbytes for x in [*arrays, answer] if x is not None) / timer.bandwidth
-    if job.by_hand:
-        bound = job.by_hand * 1e-6 * (1 if job.is_on_chip else H200_BANDWIDTH / timer.bandwidth)
+    if job.is_on_chip:
+        bound = job.by_hand and job.by_hand * 1e-6
+    elif job.by_hand:
+        bound = job.by_hand * 1e-6 * H200_BANDWIDTH / timer.bandwidth
     return Result(job.name, device_seconds(timer, partial(job.ours, *arrays)), times, bound=bound)
 
 

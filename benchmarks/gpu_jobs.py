@@ -89,6 +89,7 @@ def scatter_add(index, w, out):
         out[index[i]] += w[i]
 
 
+layer = fm.kernel(lambda a, b, c: np.maximum(a @ b + c, 0))
 squares = fm.kernel(lambda x: np.sum(x * x))
 column_sums = fm.kernel(lambda x: x.sum(axis=0))
 row_sums = fm.kernel(lambda x: x.sum(axis=1))
@@ -149,6 +150,14 @@ def _stack(dtype, size, extent):
     return Job(f"{dtype}-stack-{extent}", fm.matmul, arrays, peers, tolerance=0.01, compiles=False)
 
 
+def _product(dtype, extent):
+    """Inside a kernel, which is never handed over. It is bound by arithmetic, not by a copy."""
+    peers = [lambda torch, a, b, c: torch.clamp_min(a @ b + c, 0)]
+    arrays = [(dtype, (extent, extent))] * 2 + [(dtype, (extent,))]
+    name = f"{dtype}-layer-{extent}"
+    return Job(name, layer, arrays, peers, tolerance=0.01, is_on_chip=True)
+
+
 def _einsum(name, text, shapes, *others, by_hand=None):
     peers = [lambda torch, *arrays: torch.einsum(text, *arrays), *others]
     arrays = [("float32", shape) for shape in shapes]
@@ -179,8 +188,11 @@ JOBS = [
     Job("row-sums", row_sums, _floats((20_000, 2500)), [lambda _, x: x.sum(1)]),
     Job("column-sums", column_sums, _floats((50_000, 1000)), [lambda _, x: x.sum(0)]),
     _softmax(50_000, 1000, by_hand=99),
+    _softmax(500_000, 100),
     _softmax(250_000, 200),
+    _softmax(25_000, 2000),
     _softmax(1600, 32_000),
+    _softmax(250, 200_000),
     Job(
         "sparse-rows",
         sparse_rows,
@@ -205,6 +217,10 @@ JOBS = [
         compiles=False,
     ),
     *map(partial(_factorisation, "inv"), (3, 6, 12, 16), (41, 49, 81, 86)),
+    *(
+        _factorisation(name, getattr(fm.linalg, name).largest_on_gpu)
+        for name in ("inv", "det", "cholesky")
+    ),
     *(_factorisation(name, n) for name in ("det", "cholesky", "eigvalsh") for n in (3, 12)),
     Job(
         "stress",
@@ -227,6 +243,8 @@ JOBS = [
         lambda _, a, b: (a[:, :, None] * b).sum(1),
     ),
     _einsum("tall-8x8", "ni,nj->ij", [(4_000_000, 8)] * 2),
+    *(_product(dtype, 1000) for dtype in ("float32", "float64", "float16")),
+    _product("float32", 4000),
     *(_stack("float64", 8, extent) for extent in (16, 20, 24, 32, 48, 64)),
     *(_stack("bfloat16", 2, extent) for extent in (20, 24, 32, 48, 64)),
     _stack("float16", 2, 32),

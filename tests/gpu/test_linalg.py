@@ -6,9 +6,11 @@ import pytest
 import fmatic as fm
 from tests.harness.kernels import assert_same, sample
 
+inverse = fm.kernel(lambda a: np.linalg.inv(a), signature="(n,n)->(n,n)")
+
 
 @pytest.mark.parametrize(
-    ("extent", "dtype"), [(3, "f8"), (6, "f4"), (7, "f8"), (16, "f8"), (8, "c16")]
+    ("extent", "dtype"), [(3, "f8"), (6, "f4"), (7, "f8"), (12, "f8"), (16, "f8"), (8, "c16")]
 )
 def test_inverses_have_the_cpus_values_and_errors(gpu, extent, dtype):
     a = sample(11, extent, extent, dtype=dtype)
@@ -17,6 +19,9 @@ def test_inverses_have_the_cpus_values_and_errors(gpu, extent, dtype):
     )
     a[7, 1] = a[7, 0]
     with pytest.raises(np.linalg.LinAlgError, match="Singular"):
+        gpu.call(inverse, a)
+    a[7, 1] = 0
+    with pytest.raises(np.linalg.LinAlgError, match=r"Singular matrix \(item \[7\] of"):
         gpu.call(fm.linalg.inv, a)
 
 
@@ -36,7 +41,7 @@ def test_a_failed_item_leaves_its_place_in_out_as_it_was(gpu):
     a, out = sample(70, 3, 3), gpu.put(np.full((70, 3, 3), 7.0))
     a[9] = 0
     with pytest.raises(np.linalg.LinAlgError):
-        fm.kernel(lambda a: np.linalg.inv(a), signature="(n,n)->(n,n)")(gpu.put(a), out=out)
+        inverse(gpu.put(a), out=out)
     assert_same(gpu.get(out)[9], np.full((3, 3), 7.0))
 
 
@@ -45,3 +50,45 @@ def test_a_lone_matrix_has_the_bits_that_it_has_in_a_stack(gpu, name, extent):
     a, function = sample(2, extent, extent), getattr(fm.linalg, name)
     a = a @ a.swapaxes(1, 2) + np.eye(extent)
     assert_same(gpu.call(function, a[1])[0], np.asarray(gpu.call(function, a)[0][1]))
+
+
+def test_an_error_names_its_item_in_any_layout(each_gpu):
+    a = sample(4, 5, 3, 3)
+    a = a @ a.mT + np.eye(3)
+    a[2, 3] = a[3, 0] = -1
+    moved = each_gpu.put(a).swapaxes(0, 1)
+    with pytest.raises(np.linalg.LinAlgError, match=r"positive definite \(item \[0, 3\]"):
+        fm.linalg.cholesky(moved)
+
+
+def test_an_item_that_only_numpy_accepts_gets_its_answer(each_gpu):
+    a = np.stack([np.eye(2), [[1, 1], [1, 1 + 2**-52]]])
+    assert_same(each_gpu.call(fm.linalg.inv, a)[0], np.linalg.inv(a))
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes"),
+    [
+        ("inv", [(5, 3, 4)]),
+        ("det", [(5, 3, 1)]),
+        ("eigh", [(70, 200)]),
+        ("qr", [(4,)]),
+        ("solve", [(5, 3, 3), (5, 1, 2)]),
+        ("solve", [(3, 3), (4,)]),
+    ],
+)
+def test_a_shape_error_is_numpys(gpu, name, shapes):
+    arrays = [np.ones(shape) for shape in shapes]
+    with pytest.raises(ValueError) as expected:
+        getattr(np.linalg, name)(*arrays)
+    with pytest.raises(expected.type) as found:
+        gpu.call(getattr(fm.linalg, name), *arrays)
+    assert (found.type, str(found.value)) == (expected.type, str(expected.value))
+
+
+def test_the_largest_matrix_that_is_compiled(gpu):
+    a = sample(1, 48, 48)
+    a = a @ a.mT + np.eye(48)
+    np.testing.assert_allclose(
+        gpu.call(fm.linalg.cholesky, a)[0], np.linalg.cholesky(a), atol=1e-12
+    )

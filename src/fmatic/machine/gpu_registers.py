@@ -5,7 +5,7 @@ from __future__ import annotations
 from fmatic.ir import ops
 from fmatic.ir.core import Function, Op, Region, Value
 from fmatic.ir.types import BOOL
-from fmatic.machine.gpu import MOST_REGISTERS, REGISTER_FILE, WORD, Kernel
+from fmatic.machine.gpu import CARDS, MOST_REGISTERS, REGISTER_FILE, WORD, Kernel
 
 _OVERHEAD = 16  # for the parts of divisions, addresses and 64-bit comparisons
 _LEAST_LIMIT = 64  # below this, more warps gain less than the loads that each could have in flight
@@ -27,7 +27,8 @@ def resident_blocks(kernel: Kernel) -> int:
     if kernel.resident:
         return kernel.resident
     limit = max(_LEAST_LIMIT, registers(kernel.function) * 3 // 2)
-    return max(1, min(_MOST_BLOCKS, REGISTER_FILE // (limit * kernel.launch.threads)))
+    fitting = max(card.shared for card in CARDS.values()) // max(sum(kernel.shared.values()), 1)
+    return max(1, min(_MOST_BLOCKS, fitting, REGISTER_FILE // (limit * kernel.launch.threads)))
 
 
 class _Pressure:

@@ -30,7 +30,7 @@ from fmatic.report.wording import figure, percent
 
 MEMORY = "memory"
 _MOST_WARPS = 64  # on a multiprocessor
-_ENOUGH_WARPS = 12  # on each, to hide the latency of arithmetic
+ENOUGH_WARPS = 12  # on each, to hide the latency of arithmetic
 _START = 3e-6  # seconds in which a launch fills the GPU and drains again
 _USED = 0.8  # of a pipe's cycles, by code that is bound by it
 _SPACING = 1 << 40  # between the addresses that stand for arrays
@@ -78,7 +78,11 @@ class LaunchPrediction(NamedTuple):
 
 
 def predict(
-    program: Program, code: MachineCode, target: str, sizes: Mapping[str, int]
+    program: Program,
+    code: MachineCode,
+    target: str,
+    sizes: Mapping[str, int],
+    card: Card | None = None,
 ) -> list[LaunchPrediction]:
     """The launches that a call with these sizes makes. Any other integer is taken to be 1."""
     assert isinstance(code, DeviceCode)
@@ -88,7 +92,7 @@ def predict(
     extents = [size for _, size in parameters] + [0] * bool(returned_type(program.signature))
     extents += [evaluate(size, known) for size in code.scratch]
     return [
-        _launch(kernel, words, extents, CARDS[target])
+        _launch(kernel, words, extents, card or CARDS[target])
         for kernel in code.kernels
         if need_for(kernel.launch, words) is not Need.NOTHING
     ]
@@ -133,7 +137,7 @@ def _launch(kernel: Kernel, words: list[int], extents: list[int], card: Card) ->
     )
     resident = warps * min(max(min(fitting), 1), -(-blocks // card.multiprocessors))
     turns = warps * -(-blocks // card.multiprocessors)
-    cycle = turns / (card.clock * _USED * min(1, resident / _ENOUGH_WARPS))
+    cycle = turns / (card.clock * _USED * min(1, resident / ENOUGH_WARPS))
     rates = _RATES | {gpu_work.DOUBLES: card.doubles}
     bounds = {name: uses * cycle / rates[name] for name, uses in work.counts.items()}
     whole = dict(zip(function.params, extents, strict=False))

@@ -21,6 +21,7 @@ from fmatic.ir.ops import Effect
 from fmatic.ir.types import F64, I64, PTR
 from fmatic.machine import gpu
 from fmatic.machine.gpu import BANKS, ROW, SECTOR, WARP, WIDEST, WORD
+from fmatic.targets.ptx.instructions import approximation
 from fmatic.targets.ptx.widening import wide_accesses
 
 ISSUE, DOUBLES, SPECIAL, TENSOR = "issue", "float64 arithmetic", "special functions", "tensor cores"
@@ -88,6 +89,8 @@ class WarpWork:
         type, is_wide = op.result.type, op.operands[-1].type.bits == 64
         if len(operands) == len(op.operands) and type.lanes == 1 and not type.is_float:
             self._known[op.result] = evaluate(op, operands)
+        if op.code is ops.FDIV and "rsqrt" in (approximation(op) or [""])[0]:
+            return  # the root has been counted, and this takes its place
         is_approximate = op.code in ops.SLOW and op.flags & Flags.AFN and not is_wide
         is_constant = isinstance(op.operands[-1], Constant) and op.code.effect is Effect.PARTIAL
         usual = 1 + (is_wide and op.code not in _ON_DOUBLES and self._needs_both_halves(op))

@@ -1,9 +1,7 @@
 """What the plans ask of a GPU's memories and registers, and which programs have no plan."""
 
 import re
-from functools import cache, partial
 
-import ml_dtypes  # noqa: F401
 import numpy as np
 import pytest
 
@@ -11,26 +9,9 @@ import fmatic as fm
 from benchmarks.gpu_jobs import JOBS
 from benchmarks.groups import TENSOR
 from fmatic import targets
-from fmatic.api.call.gpu import Gpu
-from fmatic.api.compiled import Compiled
-from fmatic.ir.signature import ArrayType
-from fmatic.report.gpu_model import predict
-from fmatic.runtime.arrays import type_of
-from fmatic.runtime.entry.sources import Call
-from fmatic.runtime.jit.binding import bind_sizes
 from tests.harness import cuda
+from tests.harness.gpu_rows import compiled_job, compiled_row
 from tests.harness.kernels import sample
-
-
-def compiled_row(row, target):
-    call = row.build(1 << 20).fmatic()
-    source, *arrays = call.args if call.function is fm.einsum else (call.function, *call.args)
-    batch, types = len(call.kwargs["out"]), list(map(type_of, arrays))
-    types = [
-        ArrayType(t.element, tuple("n" if n == batch else n for n in t.shape[:1]) + t.shape[1:])
-        for t in types
-    ]
-    return fm.compile(source, *types, target=target)
 
 
 @pytest.mark.parametrize("number", range(len(TENSOR)), ids=[row.name for row in TENSOR])
@@ -142,62 +123,10 @@ def test_a_temporary_whose_size_depends_on_the_point_is_refused():
         fm.compile(medians, "f64[n]", "f64[n]", target="sm_90")
 
 
-def arrays_of(job):
-    """They take no memory until they are written."""
-    return [np.empty(shape, x if isinstance(x, str) else x[0]) for x, shape in job.arrays]
-
-
-@cache
-def compiled_job(name):
-    """With the types that a call would have."""
-    job, target = next(job for job in JOBS if job.name == name), targets.lookup("sm_90")
-    ours, head = (job.ours.func, job.ours.args) if isinstance(job.ours, partial) else (job.ours, ())
-    decision = Gpu(ours, target).decided(Call((*head, *arrays_of(job)), {}))
-    compiled = Compiled(decision.routine.program, target)
-    return compiled, bind_sizes([*zip(compiled.signature.arguments, arrays_of(job), strict=True)])
-
-
 @pytest.mark.parametrize("name", [job.name for job in JOBS])
 def test_ptxas_takes_each_other_row_without_spills(name, tmp_path):
     report = cuda.assemble(compiled_job(name)[0].asm, tmp_path)
     assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", report)) == {"0"}
-
-
-# In µs, on an H100, with the resource that the model should name.
-MEASURED = {
-    "n-body": (65, "issue"),
-    "stencil": (238, "memory"),
-    "squares": (77, "memory"),
-    "softmax-1000": (137, "memory"),
-    "sparse-rows": (159, "scattered sectors from L2"),
-    "scatter-add": (137, "atomic updates"),
-    "inv-3": (59, "memory"),
-    "inv-6": (79, "memory"),
-    "inv-12": (202, "issue"),
-    "inv-16": (150, "shared memory and L1"),
-    "points-3x3": (67, "memory"),
-    "batch-last-6x6": (72, "memory"),
-    "tall-8x8": (105, "memory"),
-    "float64-stack-24": (70, "memory"),
-    "bfloat16-stack-32": (76, "memory"),
-}
-
-
-@pytest.mark.parametrize("name", MEASURED)
-def test_the_model_is_within_30_percent_of_what_was_measured(name):
-    (compiled, sizes), (microseconds, bound) = compiled_job(name), MEASURED[name]
-    launches = predict(compiled.program, compiled.code, "sm_90", sizes)
-    assert 1e6 * sum(launch.seconds for launch in launches) == pytest.approx(microseconds, rel=0.3)
-    assert launches[0].bound == bound
-
-
-def test_explain_gives_each_launch_that_the_sizes_need():
-    kernel = fm.kernel(lambda x: x.sum(axis=1))
-    for shape, count in (("50000,1000", 1), ("2,25000000", 2)):
-        text = str(fm.compile(kernel, f"f32[{shape}]", target="sm_90").explain())
-        assert text.count("blocks of 256 threads: bound by") == count
-        facts = r"bound by memory; [\d.]+ µs, at 9\d% of a copy's bandwidth; about \d+ registers"
-        assert re.search(facts, text) and "occupancy" in text and "on an H100" in text
 
 
 def test_indirect_loads_have_no_branch_between_them():

@@ -13,6 +13,7 @@ from fmatic.api.call.copies import with_spare_outs
 from fmatic.api.call.request import Handover, Routine, Run
 from fmatic.ir.errors import CompileError
 from fmatic.ir.signature import Element
+from fmatic.ir.trees import mapped
 from fmatic.late import Late
 from fmatic.lock import LOCK
 from fmatic.machine.target import Target
@@ -45,6 +46,29 @@ def serve(function: Callee, args: Arguments, kwargs: Keywords, watcher: Watcher)
             function.gpu_servers = Servers()
         function.gpu_servers.keep(call, server, watches)
     return server(args, kwargs)
+
+
+def on_host(args: Arguments, kwargs: Keywords) -> Call:
+    """The call with a copy of each array in the host's memory, to look into a failure."""
+    call = DeviceCall(args, kwargs)
+    return call.with_arrays(partial(_downloaded, call))
+
+
+def by_host(function: Callee, args: Arguments, kwargs: Keywords) -> Any:
+    """The CPU's error for the call, or else its answer, on the GPU. It must write no argument."""
+    call, copy = DeviceCall(args, kwargs), on_host(args, kwargs)
+    answer = function(*copy.args, **copy.kwargs)
+    return mapped(lambda x: call.library.upload(call.device, np.array(x, order="C")), answer)
+
+
+def _downloaded(call: DeviceCall, array: object) -> Array:
+    library, placement = call.library, call.library.placement(array)
+    low, high = placement.bounds
+    memory, stream = np.empty(high - low, np.uint8), library.stream(call.device)()
+    if memory.size:
+        source = library.address(array) + low
+        device(call.device).read(memory.ctypes.data, source, memory.size, stream)
+    return placement.array_in(memory)
 
 
 def explain(function: Callee, name: str, args: Arguments, kwargs: Keywords) -> Report:

@@ -25,6 +25,8 @@ def _svd_signature(options: Options) -> str:
 # `largest` is the order of the largest square matrix that is compiled for, and `complex` the same
 # where that differs. They are measured, and do not depend on the stack's length, since an item's
 # bits must not. Above 96, one has to end a class of sizes that share code (`jit/layout.py`).
+# `on_gpu` is the order up to which shared memory has room for the warps that the model needs to
+# hide latency: 32 for two matrices, and 48 for one. The iterations, which it cannot judge, have 32.
 
 
 @stacked(_solve_signature, largest=256, complex=64)
@@ -37,17 +39,17 @@ def inv(a: Any) -> Any:
     return np.linalg.inv(a)
 
 
-@stacked("(n,n)->()", largest=256, complex=64)
+@stacked("(n,n)->()", largest=256, complex=64, on_gpu=48)
 def det(a: Any) -> Any:
     return np.linalg.det(a)
 
 
-@stacked("(n,n)->(),()", largest=256, complex=64)
+@stacked("(n,n)->(),()", largest=256, complex=64, on_gpu=48)
 def slogdet(a: Any) -> Any:
     return np.linalg.slogdet(a)
 
 
-@stacked("(n,n)->(n,n)", largest=256, complex=64)
+@stacked("(n,n)->(n,n)", largest=256, complex=64, on_gpu=48)
 def cholesky(a: Any, /, *, upper: bool = False) -> Any:
     return np.linalg.cholesky(a, upper=upper)
 

@@ -6,9 +6,9 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from math import prod
+from math import isqrt, prod
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.linalg import LinAlgError
@@ -23,14 +23,20 @@ from fmatic.api.linalg import counterparts, doubts
 from fmatic.ir.errors import CompileError
 from fmatic.ir.signature import SMALL_EXTENT
 from fmatic.ir.trees import leaves
+from fmatic.late import Late
 from fmatic.library.linalg.functions import NAMED_RESULTS
+from fmatic.runtime.arrays import has_device_array
 from fmatic.runtime.entry.sources import Call
 from fmatic.runtime.jit.specialisation import Specialisation
+
+if TYPE_CHECKING:
+    from fmatic.api.call import gpu
+else:
+    gpu = Late("fmatic.api.call.gpu")
 
 Options = Mapping[str, Any]  # the value of every parameter, by name
 GufuncSignature = str | Callable[[Options], str]
 
-LARGEST_ON_GPU = 32
 _PLAIN_ARRAYS = np.ndarray, np.memmap, list, tuple  # any other subclass gets results of its own
 _OF_AN_ITEM = ("Singular matrix", "positive definite", "converge")  # errors that are not of shapes
 
@@ -66,6 +72,19 @@ class _Convention(Convention):
         name = self.function.__name__
         return lambda *a, **named: counterparts.call(library, name, {**self.options(a, named)})
 
+    def require_shapes(self, args: Sequence[object], kwargs: Keywords) -> None:
+        """Raises NumPy's error for these shapes, which it gives even for a stack of no items."""
+        if not self.has_reference:
+            return
+        with suppress(TypeError):  # the array library may know the dtype
+            bound = self.parameters.bind(*args, **kwargs)
+            arrays = [np.asarray(bound.arguments[name]) for name in self.matrices]
+            first, rank = arrays[0], max(x.ndim for x in arrays)
+            if first.ndim > 1:
+                shape = (0, *[1] * (rank - first.ndim), *first.shape)
+                bound.arguments[self.matrices[0]] = np.empty(shape, first.dtype)
+            self.reference(*bound.args, **bound.kwargs)
+
     def items(self, call: Call) -> Items:
         return Items(self.item_kernel(call.args, call.kwargs), call)
 
@@ -89,18 +108,25 @@ class Stacked(DropIn):
     convention: _Convention
 
     def __init__(
-        self, signature: GufuncSignature, largest: int, complex: int, function: FunctionType
+        self,
+        signature: GufuncSignature,
+        largest: int,
+        complex: int,
+        on_gpu: int,
+        function: FunctionType,
     ) -> None:
         home = "scipy" if function.__name__ == "expm" else "numpy"
         summary = f"`{home}.linalg.{function.__name__}`, with its arguments, results and errors."
         super().__init__(_Convention(function, signature), summary)
-        self.largest, self.largest_complex = largest, complex
+        self.largest, self.largest_complex, self.largest_on_gpu = largest, complex, on_gpu
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if dynamo.is_tracing():
             return dynamo.traced(self, args, kwargs)
         with suppress(_Doubt):
             return self.convention.named(super().__call__(*args, **kwargs), args, kwargs)
+        if has_device_array((*args, *kwargs.values())):
+            return gpu.by_host(self, args, kwargs)
         return self._with_doubts_settled(Call(args, kwargs))
 
     def examines_failures(self, code: Specialisation, kwargs: Keywords) -> bool:
@@ -136,6 +162,8 @@ class Stacked(DropIn):
 
     def decide(self, request: Request, device: Device) -> Decision:
         args, kwargs = request.call.args, request.call.kwargs
+        if device.is_gpu:  # where the array library would raise an error of its own
+            self.convention.require_shapes(args, kwargs)
         try:
             if reason := self._obstacle(self.convention.options(args, kwargs), device):
                 return Handover(reason, self._by_reference, repeats=True)
@@ -146,8 +174,7 @@ class Stacked(DropIn):
         assert isinstance(run, Run)
         if kind := self.convention.result_kind(args, kwargs):
             run.routine.finish = partial(tuple.__new__, kind)
-        if not device.is_gpu:
-            run.routine.errors = {LinAlgError.__name__: _Doubt, ValueError.__name__: _Doubt}
+        run.routine.errors = {LinAlgError.__name__: _Doubt, ValueError.__name__: _Doubt}
         return run
 
     def _obstacle(self, options: Options, device: Device) -> str:
@@ -166,9 +193,11 @@ class Stacked(DropIn):
             shapes += [(extent, extent) for extent in shapes[0]]
         if any(0 in np.shape(x) for x in matrices):
             return "an operand is empty"
-        largest = self.largest_complex if any(map(np.iscomplexobj, matrices)) else self.largest
-        if device.is_gpu and any(prod(shape) > LARGEST_ON_GPU**2 for shape in shapes):
-            return f"a warp suits only matrices of up to {LARGEST_ON_GPU} squared"
+        is_complex = any(map(np.iscomplexobj, matrices))
+        largest = self.largest_complex if is_complex else self.largest
+        on_gpu = isqrt(self.largest_on_gpu**2 // (1 + is_complex))
+        if device.is_gpu and any(prod(shape) > on_gpu**2 for shape in shapes):
+            return f"too few warps fit on a GPU for matrices that are larger than {on_gpu} squared"
         longest = max(largest, SMALL_EXTENT)
         if self.convention.has_reference and any(
             prod(shape) > largest**2 or max(shape, default=0) > longest for shape in shapes
@@ -180,5 +209,7 @@ class Stacked(DropIn):
         return self.convention.item_kernel(args, kwargs).for_types(args, kwargs)
 
 
-def stacked(signature: GufuncSignature, largest: int, complex: int = 0) -> Callable[[Any], Stacked]:
-    return partial(Stacked, signature, largest, complex or largest)
+def stacked(
+    signature: GufuncSignature, largest: int, complex: int = 0, on_gpu: int = 32
+) -> Callable[[Any], Stacked]:
+    return partial(Stacked, signature, largest, complex or largest, on_gpu)

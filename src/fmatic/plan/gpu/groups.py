@@ -50,7 +50,8 @@ _SHORT_ROW = 256
 _FEW_LANES = 8  # for those, and where each point has its own count, as a sparse row has
 # The longest row that the registers of so many lanes hold from one loop to the next.
 _HELD = {
-    **dict.fromkeys((128, 256, 512, 1024), WARP),
+    128: WARP // 2,
+    **dict.fromkeys((256, 512, 1024), WARP),
     **dict.fromkeys((2048, 3072, 4096, 6144, 8192), BLOCK),
     **dict.fromkeys((12288, 16384, 24576, 32768), _LARGE_BLOCK),
 }

@@ -29,6 +29,7 @@ FEWEST_LANES = 4
 _UNIT = 8  # bytes of the widest element
 _THREAD_TEMPORARIES = 640  # bytes that a lone thread can keep in registers while it works on them
 _SMALL_TEMPORARY = 64
+_WARP_BYTES = 21 << 10  # of shared memory, which leaves room for nearly a dozen warps
 _MOST_COLUMNS = 16  # of an item whose loops are still all unrolled
 
 
@@ -47,10 +48,24 @@ def works_in_place(band: Sequence[Op], analysis: Dependences) -> bool:
 
 def share_item(band: tuple[Op, ...], analysis: Dependences, lanes: int = 0) -> Group | None:
     """None where shared memory cannot hold the items of one warp."""
-    body = band[-1].regions[0].ops
-    spread = list(_spread(body, analysis))
+    spread = list(_spread(band[-1].regions[0].ops, analysis))
     longest = max((known_int(loop.operands[0]) or 0 for loop in spread), default=0)
-    lanes = lanes or min(WARP, max(FEWEST_LANES, 1 << (longest - 1).bit_length()))
+    if lanes:
+        return _shared(band, spread, lanes, analysis)
+    lanes = min(WARP, max(FEWEST_LANES, 1 << (longest - 1).bit_length()))
+    # Fewer lanes take several turns. That pays if fewer stand idle, and enough warps still fit.
+    for fewer in (FEWEST_LANES, 2 * FEWEST_LANES):
+        if -longest % fewer < -longest % lanes:
+            group = _shared(band, spread, fewer, analysis)
+            if group and group.fits(WARP, _WARP_BYTES):
+                return group
+    return _shared(band, spread, lanes, analysis)
+
+
+def _shared(
+    band: tuple[Op, ...], spread: Sequence[Op], lanes: int, analysis: Dependences
+) -> Group | None:
+    body = band[-1].regions[0].ops
     written = {f.root for f in accesses_in(spread, analysis) if f.writes}
     staged, columns = [], []
     for op in walk(body):

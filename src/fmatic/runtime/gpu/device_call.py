@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fmatic.ir.dtypes import dtype_of
 from fmatic.ir.known import Handle
 from fmatic.ir.trees import mapped
 from fmatic.runtime.arrays import Array, device_library
@@ -139,9 +138,11 @@ class DeviceCall(Call):
 
         All that decides how to serve NumPy's arrays then serves these too.
         """
+        return self.with_arrays(lambda array: _zeros(self.library.placement(array)))
 
+    def with_arrays(self, make: Callable[[object], Array]) -> Call:
         def replaced(value: object) -> object:
-            return _zeros(self.library.placement(value)) if device_library(value) else value
+            return make(value) if device_library(value) else value
 
         kwargs = {name: mapped(replaced, value) for name, value in self.kwargs.items()}
         return Call(mapped(replaced, tuple(self.args)), kwargs)
@@ -156,6 +157,5 @@ def on_host(what: str) -> ValueError:
 
 def _zeros(placement: Placement) -> Array:
     """Takes addresses but no memory."""
-    (element, shape, strides), (low, high) = placement, placement.bounds
-    memory = reserved(high - low)
-    return np.ndarray(shape, dtype_of(element), memory, -low, strides)
+    low, high = placement.bounds
+    return placement.array_in(reserved(high - low))

@@ -41,6 +41,11 @@ class Placement(NamedTuple):
         low = sum(reach for reach in reaches if reach < 0)
         return low, sum(reaches) - low + self.element.size
 
+    def array_in(self, memory: Any) -> Array:
+        """On the host. `memory` has the bytes between its bounds."""
+        dtype = dtype_of(self.element)
+        return np.ndarray(self.shape, dtype, memory, -self.bounds[0], self.strides)
+
 
 class Library(ABC):
     address: Callable[[Any], int]
