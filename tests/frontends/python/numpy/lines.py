@@ -430,6 +430,8 @@ SELECTING = lines("""
     np.tril_indices(4, -1, 3), np.triu_indices(len(r), 1, 5)
     np.tril_indices_from(m, 1), np.triu_indices_from(q, k)
 """, plain="c", **_WRITTEN) + lines("""
+    np.maximum.accumulate(v), np.minimum.accumulate(m, 1), np.fmax.accumulate(t, axis=-1)
+    np.maximum.reduce(m), np.logical_or.reduce(t, (0, 2), keepdims=True), np.minimum.reduce(m, None)
     np.isin(m, v[:3]), np.isin(v, [1, 2.5], invert=True), np.isin(v, v[:0])
     np.union1d(v, m), np.intersect1d(x, v), np.setxor1d(v, w), np.setdiff1d(x, v)
 """, refused="c", **_WRITTEN) + lines("""
@@ -452,6 +454,7 @@ SELECTING = lines("""
     np.ediff1d(m), np.ediff1d(v, w[:2], s)
 """, **_WRITTEN) + lines("""
     np.divmod(x, y)
+    np.add.accumulate(m), np.add.reduce(t, 1), np.multiply.reduce(m[:3])
     np.logaddexp(x, y), np.logaddexp2(x, y), np.logaddexp(v, 1.5)
     np.float_power(x, 2), np.float_power(h, v)
     np.sinc(v), np.sinc(h)

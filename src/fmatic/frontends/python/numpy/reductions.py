@@ -382,7 +382,9 @@ def _running(name: str, e: Emitter, a: object, axis: object = None, dtype: objec
     array = in_line(e, a) if axis is None else with_rank(as_array(e, a), 1)
     along = axis_number(e, 0 if axis is None else strict_axes(axis), array.rank)
     order = layouts.iteration_order(e, [array])
-    result = recipes.allocate(e, _total_type(array, dtype), array.shape, order)
+    is_total = name in ("add", "multiply")
+    element = _total_type(array, dtype) if is_total or dtype is not None else array.element
+    result = recipes.allocate(e, element, array.shape, order)
     # Unlike +0, -0 leaves any first element as it is.
     start = literal(result.element, 1 if name == "multiply" else complex(-0.0, -0.0))
     with e.nest(array.shape[:along] + array.shape[along + 1 :]) as outer:
@@ -391,7 +393,8 @@ def _running(name: str, e: Emitter, a: object, axis: object = None, dtype: objec
             index = [*outer[:along], position, *outer[along:]]
             x = convert(e, recipes.load(e, array, index), result.element)
             total = scalar_ufunc(e, name, Scalar(result.element, *carried), x)
-            if name == "multiply" and x.element.parts == 2:  # 1 + 0j times an infinity is a NaN
+            # Other functions have no such start, and 1 + 0j times an infinity is a NaN.
+            if not is_total or (name == "multiply" and x.element.parts == 2):
                 total = choose(e, e.compare(ops.EQ, position, ZERO), x, total)
             recipes.store(e, result, index, total)
             e.yield_(*total.parts)
@@ -400,3 +403,30 @@ def _running(name: str, e: Emitter, a: object, axis: object = None, dtype: objec
 
 cumsum = partial(_running, "add")
 cumprod = partial(_running, "multiply")
+
+_REDUCTIONS: dict[str, Callable[..., Operand]] = {
+    "add": sum_,
+    "multiply": prod,
+    "minimum": min_,
+    "maximum": max_,
+    "logical_and": all_,
+    "logical_or": any_,
+}
+_ACCUMULATIONS = ("add", "multiply", "minimum", "maximum", "fmin", "fmax")
+
+
+def reduce(
+    name: str, e: Emitter, array: object, axis: object = 0, *, keepdims: object = False
+) -> Operand:
+    """`np.add.reduce` and its like."""
+    if name not in _REDUCTIONS:
+        raise BadType(f"in a kernel, only these have `reduce`: {', '.join(_REDUCTIONS)}")
+    return _REDUCTIONS[name](e, array, axis, keepdims=keepdims)
+
+
+def accumulate(name: str, e: Emitter, array: object, axis: object = 0) -> Array:
+    if name not in _ACCUMULATIONS:
+        raise BadType(f"in a kernel, only these have `accumulate`: {', '.join(_ACCUMULATIONS)}")
+    if not as_array(e, array).rank or axis is None:
+        raise BadType("`accumulate` takes an array, and one of its axes")
+    return _running(name, e, array, axis)

@@ -156,4 +156,9 @@ FUNCTIONS: dict[object, Function] = {
     np.amin: reductions.min_,
 }
 
-UFUNC_METHODS: dict[str, Function] = {"at": composites.at, "outer": composites.outer}
+UFUNC_METHODS: dict[str, Function] = {
+    "accumulate": reductions.accumulate,
+    "at": composites.at,
+    "outer": composites.outer,
+    "reduce": reductions.reduce,
+}
