@@ -209,3 +209,13 @@ def test_a_kernel_with_output_parameters():
             derivative(kernel)(x, np.zeros(2))
     with pytest.raises(TypeError, match="Return the arrays that it writes"):
         fm.grad(squares)(x[0], np.zeros(1))
+
+
+def test_random_numbers():
+    def noisy(x):
+        return (x + x[0] * fm.random.normal(1, np.arange(len(x)))).sum()
+
+    noise = fm.random.normal(1, np.arange(3)).sum()
+    np.testing.assert_allclose(fm.grad(noisy)(np.ones(3)), [1 + noise, 1, 1])
+    with pytest.raises(fm.CompileError, match="cannot draw from a NumPy generator"):
+        fm.grad(lambda x, source: x * source.random())(1.0, np.random.default_rng(0))

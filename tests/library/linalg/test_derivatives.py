@@ -157,6 +157,15 @@ def test_a_hessian_times_a_vector_with_two_groups_of_repeated_values():
     np.testing.assert_allclose(found, expected, atol=1e-12)
 
 
+def test_forward_mode_twice_at_repeated_values():
+    f, along = with_values(2, [1.1, 1.1]), sample(2, 2)
+
+    def twice(energy):
+        return fm.jvp(lambda x: fm.jvp(energy, (x,), (along,))[1], [f], [along])
+
+    np.testing.assert_allclose(twice(by_eigenvalues), twice(by_invariants), rtol=1e-12)
+
+
 def test_values_that_are_zero_have_a_hessian():
     zero, unit = np.zeros((3, 2)), np.eye(6).reshape(3, 2, 3, 2)
     np.testing.assert_allclose(fm.hessian(lambda a: np.cosh(la.svdvals(a)).sum())(zero), unit)

@@ -86,10 +86,13 @@ def _solution_tangent(inputs: Any, outputs: Any, changes: Any) -> Any:
 
 
 def solved(a: Matrix, b: Matrix) -> tuple[Matrix, Number]:
-    x, is_singular = triangular.solved(stop_gradient(a), stop_gradient(b))
-    if derivative_order():
-        x = _with_tangent(_solution_tangent, (a, b), (x, _inverse(a)[0]))[0]
-    return x, is_singular
+    if not derivative_order():
+        return triangular.solved(a, b)
+    count = b.shape[1]
+    sides = np.concatenate((stop_gradient(b), np.eye(len(a), dtype=b.dtype)), 1)
+    both, is_singular = triangular.solved(stop_gradient(a), sides)
+    outputs = both[:, :count], both[:, count:]
+    return _with_tangent(_solution_tangent, (a, b), outputs)[0], is_singular
 
 
 def _logarithm_tangent(inputs: Any, outputs: Any, changes: Any) -> Any:

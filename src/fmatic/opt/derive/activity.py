@@ -67,7 +67,7 @@ class Activity:
         if op.code is ops.STORE:
             return [(op.moved, base) for base in self.members[self.group(op)]]
         if op.code.effect in (Effect.READ, Effect.WRITE, Effect.CALL):
-            raise no_rule(op, "a call" if op.code is ops.CALL else "")
+            raise _no_call(op) if op.code is ops.CALL else no_rule(op)
         if op.code is ops.BITCAST or (op.code.evaluate and op.result.type.is_int):
             # A float's bits are followed only to refuse them if they become a float again.
             is_cast = op.code is ops.BITCAST
@@ -104,6 +104,15 @@ class Activity:
     def involves(self, op: Op) -> bool:
         """Whether it, or anything in it, gives an active float or writes to an active object."""
         return op in self._holders
+
+
+def _no_call(op: Op) -> CompileError:
+    return CompileError(
+        "a function that is differentiated cannot draw from a NumPy generator, or make another "
+        "call that is not inlined",
+        op.location,
+        "Make the call outside and pass its result, or use `fm.random`.",
+    )
 
 
 def _reached(starts: Iterable[Value], edges: Iterable[tuple[Value, Value]]) -> set[Value]:

@@ -131,8 +131,8 @@ def partials(
     return rule(*terms)
 
 
-def no_rule(op: Op, what: str = "") -> CompileError:
-    what = what or f"`{op.attr if op.code is ops.MATH else op.code.name}`"
+def no_rule(op: Op) -> CompileError:
+    what = f"`{op.attr if op.code is ops.MATH else op.code.name}`"
     return CompileError(
         f"there is no rule for the derivative of {what}",
         op.location,

@@ -11,6 +11,8 @@ from functools import partial
 
 from fmatic.frontends.python.derivatives.steering import own_poles
 from fmatic.frontends.python.numpy.creation import as_array, as_operand
+from fmatic.frontends.python.numpy.elementwise import operator
+from fmatic.frontends.python.numpy.reductions import sum_
 from fmatic.frontends.python.refusals import BadType, BadValue, no_complex_derivatives
 from fmatic.frontends.python.syntax.control import NeverReturns
 from fmatic.frontends.python.syntax.merges import Merge
@@ -184,9 +186,25 @@ class Trace:
         """Emits forward mode, from a tangent for each input to one for each output."""
         pairs = zip(self.inputs, tangents, strict=True)
         seeds = [crossing.holding(self.e, tangent, "a tangent") for crossing, tangent in pairs]
+        if self._gives_a_number and any(own_poles(self.region)):
+            return {self.outputs[0]: self._along_gradient(seeds)}
         found = {crossing: crossing.blank(self.e) for crossing in self.outputs}
         self.emit(ops.FORWARD, [*seeds, *found.values()])
         return found
+
+    @property
+    def _gives_a_number(self) -> bool:
+        return [x.memory.rank for x in self.outputs] == [0]
+
+    def _along_gradient(self, tangents: Sequence[Array]) -> Array:
+        """The same by reverse mode, which alone takes the limit where eigenvalues repeat."""
+        e, (output,) = self.e, self.outputs
+        shadows, total = [x.filled(e, 0) for x in self.inputs], output.filled(e, 0)
+        self.emit(ops.REVERSE, [*shadows, output.filled(e, 1)])
+        for pair in zip(shadows, tangents, strict=True):
+            part = sum_(e, operator(e, "multiply", *pair))
+            recipes.assign(e, total, operator(e, "add", recipes.load(e, total, ()), part))
+        return total
 
     def pulled_back(
         self, cotangents: Sequence[object], is_stack: bool = False
@@ -195,7 +213,7 @@ class Trace:
 
         With `is_stack`, the output has one number for each of some separate items.
         """
-        if not is_stack and [x.memory.rank for x in self.outputs] != [0]:
+        if not is_stack and not self._gives_a_number:
             # A limit at repeated eigenvalues would miss how the cotangents depend on those.
             for op in own_poles(self.region):
                 op.operands = (*op.operands[:2], constant(op.result.type, -1))
