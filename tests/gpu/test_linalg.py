@@ -1,10 +1,15 @@
 """Factorisations on a GPU, where a large item goes to several lanes."""
 
+import random
+from textwrap import indent
+
 import numpy as np
 import pytest
 
 import fmatic as fm
+from tests.harness.cuda import ON_REAL_GPU
 from tests.harness.kernels import assert_same, sample
+from tests.harness.random_kernels import from_text
 
 inverse = fm.kernel(lambda a: np.linalg.inv(a), signature="(n,n)->(n,n)")
 
@@ -92,3 +97,61 @@ def test_the_largest_matrix_that_is_compiled(gpu):
     np.testing.assert_allclose(
         gpu.call(fm.linalg.cholesky, a)[0], np.linalg.cholesky(a), atol=1e-12
     )
+
+
+def test_a_lane_finds_its_own_element_of_either_diagonal(gpu):
+    @fm.kernel(signature="(n,n)->(n,n)")
+    def sweeps(a):
+        n, t = len(a), a.copy()
+        for k in range(1, n):
+            for j in range(n):
+                t[k, j] += t[k - 1, j] * t[n - 1 - j, j] - t[j, j]
+        return t
+
+    a = sample(5, 16, 16) / 8
+    assert "lanes" in fm.compile(sweeps, a, target="sm_90").schedule
+    assert_same(gpu.call(sweeps, a)[0], sweeps(a))
+
+
+_PLACES = [
+    "k, j",
+    "k - 1, j",
+    "j, j",
+    "n - 1 - j, j",
+    "0, j",
+    "j, k",
+    "k, n - 1 - j",
+    "k, k",
+    "p, j",
+]
+_STEPS = [
+    "for j in range(n):\n    t[k, j] += t[k - 1, j] * {0}",
+    "for j in range(n):\n    u[k, j] = t[{1}] - t[{2}] * s",
+    "for j in range(k, n):\n    t[k, j] -= u[{1}] * {0}",
+    "for j in range(n):\n    for i in range(k):\n        t[i, j] += {0} / 8",
+    "for j in range(n):\n    t[p, j], t[k, j] = t[k, j], t[p, j]",
+    "s = t[k, k] + u[p, 0]",
+    "s = t[k].max()",
+    "u[k, 0] = t[0, k] + s",
+    "p = k - 1 if t[k, 1] > 0 else k",
+    "if s > 0:\n    u[k] = t[k, ::-1]",
+]
+
+
+@pytest.mark.parametrize("seed", range(200 if ON_REAL_GPU else 4))
+def test_random_items_that_are_worked_on_in_place(gpu, seed):
+    source = random.Random(seed)
+    steps = [_STEPS[0], *source.choices(_STEPS, k=source.randint(1, 3))]
+    body = "\n".join(
+        step.format(f"u[{source.choice(_PLACES)}]", *source.choices(_PLACES, k=2)) for step in steps
+    )
+    head = (
+        "def f(a):\n    n, t, u, s, p = len(a), a.copy(), -a, a[0, 0], 0\n    for k in range(1, n):"
+    )
+    text = f"{head}\n{indent(body, ' ' * 8)}\n    return t + u\n"
+    kernel, extent = (
+        fm.kernel(from_text(text), signature="(n,n)->(n,n)"),
+        source.choice([8, 9, 12, 16, 19]),
+    )
+    a = sample(3, extent, extent) / 4
+    assert_same(gpu.call(kernel, a)[0], kernel(a))

@@ -38,5 +38,9 @@ def moved(item: Address, start: Linear, pitch: Pitch, distance: Linear) -> Addre
 
 
 def in_column(column: Value, row: int, size: int, distance: Linear) -> Address:
-    """Where a lane's own column has the element that lay at `distance`."""
-    return Address(column, _rows(distance, row).scaled(size))
+    """Where a lane's own column has the element that lay at `distance`.
+
+    The lane's index has a coefficient of whole rows, perhaps backwards, and one element forwards.
+    """
+    terms = {term: c // row for term, c in distance.terms.items() if c // row}
+    return Address(column, Linear(distance.offset // row, terms).scaled(size))
