@@ -1,5 +1,6 @@
 """Large products inside kernels, which go through shared memory a strip of terms at a time."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -66,3 +67,18 @@ def test_no_schedule_changes_the_order_of_a_long_sum(gpu):
     ]
     assert_same(*results)
     np.testing.assert_allclose(results[0], a.astype("f8") @ b, atol=2e-4)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "rows"), [("f2", 130), (ml_dtypes.bfloat16, 130), *[("f2", 4100)] * ON_REAL_GPU]
+)
+def test_16_bit_products_go_to_tensor_cores(gpu, dtype, rows):
+    a, b = whole(rows, 9 if rows > 130 else 75, dtype=dtype) % 2, whole(129, 75, dtype=dtype)
+    a, b = a.astype(dtype), b[:, : a.shape[1]].copy()
+    b[-1, -1] = np.inf  # which must not reach the other columns
+    name = "f16" if dtype == "f2" else "bf16"
+    compiled = fm.compile("ij,kj->ik", f"{name}[{rows},n]", f"{name}[129,n]", target="sm_80")
+    assert "tensor_cores" in compiled.schedule
+    with np.errstate(invalid="ignore"):
+        expected = (a.astype("f4")[:, None] * b.astype("f4")).sum(2)
+    np.testing.assert_array_equal(gpu.call(compiled, a, b)[0].astype("f4"), expected)

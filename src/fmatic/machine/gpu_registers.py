@@ -9,6 +9,7 @@ from fmatic.machine.gpu import CARDS, MOST_REGISTERS, REGISTER_FILE, WORD, Kerne
 
 _OVERHEAD = 16  # for the parts of divisions, addresses and 64-bit comparisons
 _LEAST_LIMIT = 64  # below this, more warps gain less than the loads that each could have in flight
+_RESERVED = 1 << 10  # bytes of shared memory that the driver keeps for each block
 _MOST_BLOCKS = 32  # on a multiprocessor
 
 
@@ -27,7 +28,9 @@ def resident_blocks(kernel: Kernel) -> int:
     if kernel.resident:
         return kernel.resident
     limit = max(_LEAST_LIMIT, registers(kernel.function) * 3 // 2)
-    fitting = max(card.shared for card in CARDS.values()) // max(sum(kernel.shared.values()), 1)
+    fitting = max(card.shared for card in CARDS.values()) // (
+        sum(kernel.shared.values()) + _RESERVED
+    )
     return max(1, min(_MOST_BLOCKS, fitting, REGISTER_FILE // (limit * kernel.launch.threads)))
 
 

@@ -27,7 +27,8 @@ from fmatic.plan.gpu.points import Grid, Points, expand_points
 from fmatic.plan.gpu.schedules import Plan, Scheduler
 from fmatic.plan.gpu.sizes import ceiling, size_of
 from fmatic.plan.gpu.spreading import is_long, is_long_sum
-from fmatic.plan.gpu.staging.panels import Panels, expand_panels
+from fmatic.plan.gpu.staging.panels import Panels
+from fmatic.plan.gpu.staging.strips import expand_panels
 from fmatic.plan.gpu.staging.tiles import Tiles
 from fmatic.plan.gpu.staging.tiling import Tiling
 from fmatic.plan.gpu.staging.unfusing import expose_products, products_in
@@ -301,7 +302,7 @@ def _explain_panels(plan: Panels) -> None:
         plan.sides.sum,
         f"a block takes {rows.span}×{columns.span} points of {_names(plan.sides.loops)}, "
         f"{rows.unroll}×{columns.unroll} to a thread; shared memory holds {plan.depth} of their "
-        "terms at a time",
+        f"terms at a time{', for tensor cores' * plan.fixes_bits}",
     )
 
 

@@ -112,6 +112,8 @@ class Scheduler:
         yield (strips := Split(self.loops[plan.sides.sum], plan.depth))
         for footprint in self.analysis.footprints(op for run in plan.sides.runs for op in run):
             yield Stage(self.arrays[footprint.root], strips.blocks)
+        if plan.fixes_bits:
+            yield Bind(self._words([*plan.sides.loops, plan.sides.sum]), "tensor_cores")
 
     def _of_tiling(self, plan: Tiling) -> Iterator[Step]:
         items = self.loops[plan.band[-1]]
@@ -175,9 +177,8 @@ class Scheduler:
     def _points(self, steps: Steps, binds: dict[str, Bind]) -> Points | Panels:
         band, group, bind = self.work.band, self.fixed, binds.get("threads")
         require(bool(bind) == bool(band), None, "bind its loops to `threads` or to `blocks`")
-        if group is None:
-            is_free = not isinstance(self.usual, Tiling) or not self.usual.fixes_bits
-            require(is_free, bind, "its 16-bit products must stay on the tensor cores")
+        is_free = isinstance(self.usual, Points) or not self.usual.fixes_bits
+        require(is_free, bind, "its 16-bit products must stay on the tensor cores, as they are")
         if group is None and "lanes" in binds:
             lanes = binds["lanes"].count
             is_legal = 1 < lanes <= WARP and lanes.bit_count() == 1

@@ -64,7 +64,11 @@ def _sides(loops: tuple[Op, Op], loop: Op, run: list[Op], analysis: Dependences)
     rest = making(end.operands, [op for op in inside if op.result not in shared])
     used = dict.fromkeys(value for op in (*rest, end) for value in op.operands)
     values = tuple([x for x in used if x in shared and x in side] for side in sided)
-    if not all(values):
+    # Past an edge the shared values mean nothing, so no address may come from one.
+    gathered = _reached(shared, rest)
+    if not all(values) or any(
+        op.code.effect is Effect.READ and op.result in gathered for op in rest
+    ):
         return None
     runs = tuple(making(each, run) for each in values)
     dense = tuple(_runs_along(each, loop, analysis) for each in runs)

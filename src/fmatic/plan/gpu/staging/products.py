@@ -101,7 +101,7 @@ def find_product(band: Sequence[Op]) -> Product | None:
         type not in MMA
         or right.value.type is not type
         or carried.type is not (F64 if type is F64 else F32)
-        or not (type is F64 or _leaves_order_open(link))
+        or not (type is F64 or is_open_product(link))
         or prod(extents) < _LEAST_WORK[type.bits]
         or _inputs(left) & {index_of(loops[1]), carried}
         or _inputs(right) & {index_of(loops[0]), carried}
@@ -113,14 +113,21 @@ def find_product(band: Sequence[Op]) -> Product | None:
     return found._replace(tile=min(fitting, key=lambda tile: sum(tile) / prod(tile)))
 
 
-def _leaves_order_open(link: Op) -> bool:
-    """The front ends write `@` and `einsum` as `fmuladd` under `contract`."""
-    return bool(link.flags & (Flags.CONTRACT if link.code is ops.FMULADD else Flags.REASSOC))
+def is_open_product(link: Op) -> bool:
+    """Whether it adds a product, in any order. `@` and `einsum` are `fmuladd` under `contract`."""
+    needed = {ops.FMULADD: Flags.CONTRACT, ops.FMA: Flags.REASSOC}
+    return link.code in needed and bool(link.flags & needed[link.code])
+
+
+def narrowed(value: Value) -> Value:
+    """The 16-bit float that a float32 was made from, or else itself."""
+    is_converted = value.type is F32 and value.op and value.op.code is ops.FCONVERT
+    source = value.op.operands[0] if value.op and is_converted else value
+    return source if source.type.bits == 16 else value
 
 
 def _factor(value: Value, run: Sequence[Op]) -> Factor:
-    if value.type is F32 and value.op and value.op.code is ops.FCONVERT:
-        value = value.op.operands[0] if value.op.operands[0].type.bits == 16 else value
+    value = narrowed(value)
     return Factor(value, making([value], run))
 
 
