@@ -43,7 +43,7 @@ def _all(x, n, k):
 @pytest.mark.filterwarnings("ignore:All-NaN slice")
 def test_each_length(pattern):
     source = np.random.default_rng(0)
-    for n in (*range(2, 40), 100, 257, 1000, 50_000):
+    for n in (*range(2, 40), 100, 257, 512, 513, 1000, 50_000):
         x, k = np.zeros(50_000), int(source.integers(n))
         x[:n] = given = PATTERNS[pattern](n, source)
         order, middle, ranked = _all(x, n, k)
@@ -51,6 +51,28 @@ def test_each_length(pattern):
         np.testing.assert_array_equal(x[:n], expected)
         np.testing.assert_array_equal(order, np.argsort(given, kind="stable"))
         np.testing.assert_equal((middle, ranked), (np.nanmedian(given), expected[k]))
+
+
+@pytest.mark.parametrize("dtype", ["?", "u1", "i4", "f2", "f4"])
+def test_a_block_holds_each_types_extremes(dtype):
+    limits = np.iinfo(dtype) if dtype[0] in "ui" else None
+    values = [limits.min, limits.max, 1] if limits else [-np.inf, np.inf, -0.0, 0.0, 1]
+    kernel = fm.kernel(lambda x: np.sort(x))
+    for n in (45, 300):
+        x = np.random.default_rng(n).choice(np.array(values, dtype), n)
+        assert (kernel(x) == np.sort(x)).all()
+        assert np.signbit(kernel(x)).sum() == np.signbit(x).sum()
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_a_search_counts_or_bisects_to_the_same_place(side):
+    each = fm.kernel(lambda a, v: (np.searchsorted(a, v, side), np.searchsorted(a, v[0], side)))
+    for n in (70, 128, 129, 32, 33):
+        a = np.sort(np.append(np.arange(n - 3) // 2, [np.nan, np.nan, np.inf]))
+        for shift in range(5):
+            v = np.roll([np.nan, np.inf, 7, 7.5, -1], shift)
+            places, first = each(a, v)
+            assert [*places, first] == [*np.searchsorted(a, [*v, v[0]], side)]
 
 
 def test_small_items_are_sorted_in_lanes():

@@ -9,6 +9,8 @@ import numpy as np
 from fmatic.library.numpy.sorting import arrange, precedes, stable_order
 
 _KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
+# Elements, up to which comparing with all beats bisection: for one value, and for many at once.
+_COUNTED_ALONE, _COUNTED_IN_LANES = 128, 32
 
 
 def _require_kind(kind: Any, stable: Any) -> None:
@@ -189,14 +191,19 @@ def unique(
     return (values[:count], *extras) if extras else values[:count]
 
 
-def place_in(a: Any, value: Any, is_right: Any) -> Any:
-    """By bisection, in as many steps for any value, so that lanes can search together."""
+def place_in(a: Any, value: Any, is_right: Any, is_alone: Any = False) -> Any:
+    """By counting, or by bisection in as many steps for any value, so that lanes can share them."""
+    is_nan = value != value
+
+    def is_before(x: Any) -> Any:
+        return (x <= value) | is_nan if is_right else (x < value) | (is_nan & (x == x))
+
+    if len(a) <= (_COUNTED_ALONE if is_alone else _COUNTED_IN_LANES):
+        return int(np.count_nonzero(is_before(a)))
     low, size = 0, len(a)
     while size:
         half = size // 2
-        probe = a[low + half]
-        is_past = ~precedes(value, probe) if is_right else precedes(probe, value)
-        low, size = low + (size - half) * int(is_past), half
+        low, size = low + size - half if is_before(a[low + half]) else low, half
     return low
 
 
@@ -208,7 +215,7 @@ def searchsorted(a: Any, v: Any, side: Any = "left") -> Any:
     table, values = np.asarray(a), np.asarray(v)
     result = np.empty(values.shape, np.int64)
     for index in np.ndindex(values.shape):
-        result[index] = place_in(table, values[index], side == "right")
+        result[index] = place_in(table, values[index], side == "right", values.ndim == 0)
     return result[()]
 
 
@@ -231,7 +238,7 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any
     levels, last = np.asarray(heights, result.dtype), len(knots) - 1
     for index in np.ndindex(points.shape):
         point = points[index]
-        j = place_in(knots, point, True) - 1
+        j = place_in(knots, point, True, points.ndim == 0) - 1
         if point != point and last:
             result[index] = point
         elif j < 0:

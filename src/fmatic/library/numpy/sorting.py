@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fmatic.library.numpy.networks import comparators
+from fmatic.library.numpy.networks import BLOCK, comparators, room_for
 
 SHORT = 16  # elements, up to which insertion beats partitioning or merging
 DEEPEST = 64  # waiting ranges: the shorter half goes first, so there is one for each bit
@@ -20,12 +20,19 @@ def arrange(x: Any, first: Any, last: Any) -> None:
     """Gives the places from `first` to `last` their sorted elements, and partitions the rest."""
     network = comparators(len(x))
     if network is None:
-        _quicksort(x, _nans_last(x), first, last)
+        if not _is_sorted(x):
+            _quicksort(x, _nans_last(x), first, last)
         return
     for i, j in network:
         a, b = x[i], x[j]
         swaps = (b < a) | (a != a)
         x[i], x[j] = b if swaps else a, a if swaps else b
+
+
+def _is_sorted(x: Any) -> Any:
+    """False with NaNs too. Most other arrays fail at the start."""
+    start = x[:SHORT]
+    return (start[:-1] <= start[1:]).all() and (x[:-1] <= x[1:]).all()
 
 
 def _nans_last(x: Any) -> Any:
@@ -47,7 +54,13 @@ def _quicksort(x: Any, count: Any, first: Any, last: Any) -> None:
     while depth:
         depth -= 1
         low, high = int(waiting[depth, 0]), int(waiting[depth, 1])
-        while high - low > SHORT and low <= last and first < high:
+        while low <= last and first < high:
+            if high - low <= (BLOCK if first <= low and high - 1 <= last else SHORT):
+                if high - low > SHORT:
+                    _merge_exchange(x, low, high)
+                else:
+                    _insert_each(x, low, high)
+                break
             state = (state * 1664525 + 1013904223) & 0xFFFFFFFF
             left, right = _partition(x, low, high, state >> 8)
             if left - low < high - right:
@@ -55,8 +68,6 @@ def _quicksort(x: Any, count: Any, first: Any, last: Any) -> None:
             else:
                 waiting[depth, 0], waiting[depth, 1], low = low, left, right
             depth += 1
-        if low <= last and first < high:
-            _insert_each(x, low, high)
 
 
 def _partition(x: Any, low: Any, high: Any, chance: Any) -> tuple[Any, Any]:
@@ -81,6 +92,42 @@ def _partition(x: Any, low: Any, high: Any, chance: Any) -> tuple[Any, Any]:
     return low if repeats else end - 1, end
 
 
+def _merge_exchange(x: Any, first: Any, end: Any) -> None:
+    """Batcher's network for any length (Knuth's algorithm 5.2.2M), a whole stage at a time.
+
+    In a stage, each place whose `bit` is `low` pairs with the one `gap` above it. Every element
+    looks both ways, so a stage is one loop with no branch. The margins hold extremes.
+    """
+    n, room = end - first, room_for(len(x))
+    bit = top = 1 << (n - 1).bit_length() >> 1
+    start = min(room, BLOCK // 2)
+    old, new = np.empty(2 * start + room, x.dtype), np.empty(2 * start + room, x.dtype)
+    least, most = _extremes(x.dtype)
+    for i in range(len(old)):
+        old[i] = new[i] = least if i < start else most
+    for i in range(n):
+        old[start + i] = x[first + i]
+    places = np.arange(room, dtype=np.int32)
+    while bit:
+        span, low, gap = top, 0, bit
+        while gap:
+            for i in range((n + 15) & -16):
+                own, above, below = old[start + i], old[start + i + gap], old[start + i - gap]
+                lesser, greater = above if above < own else own, below if own < below else own
+                new[start + i] = lesser if places[i] & np.int32(bit) == np.int32(low) else greater
+            old, new = new, old
+            span, low, gap = span >> 1, bit, span - bit
+        bit >>= 1
+    for i in range(n):
+        x[first + i] = old[start + i]
+
+
+def _extremes(dtype: Any) -> tuple[Any, Any]:
+    if dtype.kind in ("i", "u"):
+        return dtype.type(np.iinfo(dtype).min), dtype.type(np.iinfo(dtype).max)
+    return dtype.type(0 if dtype.kind == "b" else -np.inf), dtype.type(np.inf)
+
+
 def _insert_each(x: Any, low: Any, high: Any) -> None:
     """Each element sinks all the way, with no branch to mispredict."""
     for i in range(low + 1, high):
@@ -101,6 +148,9 @@ def stable_order(x: Any, out: Any) -> None:
             for j in range(n):
                 rank += int(precedes(x[j], x[i]) | ((j < i) & ~precedes(x[i], x[j])))
             out[rank] = i
+        return
+    if _is_sorted(x):
+        out[:] = np.arange(n)
         return
     keys, places = np.empty((2, n), x.dtype), np.empty((2, n), np.int64)
     count, nans = 0, n - int(np.count_nonzero(x != x))

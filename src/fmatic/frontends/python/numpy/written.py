@@ -106,3 +106,7 @@ def call_c(e: Emitter, name: str, result: Any, *arguments: object) -> Scalar | N
     return Scalar(
         element, *e.call(Symbol(name), values, [element.part]), weak=result in (int, float)
     )
+
+
+def room_for(e: Emitter, n: object) -> int:
+    return networks.room_for(n) if isinstance(n, int) else networks.BLOCK
