@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from math import prod
 
 from fmatic.analysis.intervals import MOST_ROUNDS, Interval, Intervals
@@ -28,6 +29,7 @@ GAP = "gap"  # the attribute of a `block` that is only a place to put operations
 
 _SIZE_OPERATORS = {ops.ADD: "+", ops.SUB: "-", ops.MUL: "*", ops.SMIN: "min", ops.SMAX: "max"}
 _COMPARISONS = {ops.EQ: int.__eq__, ops.NE: int.__ne__, ops.SLT: int.__lt__, ops.SLE: int.__le__}
+_SHORT_AXIS = 64  # a longer one says little about a loop
 _ROUGHLY: dict[Opcode, Callable[[float, float], float]] = {
     ops.ADD: operator.add,
     ops.SUB: operator.sub,
@@ -50,6 +52,7 @@ class Emitter(Builder):
         self.strides: dict[Value, str] = {}  # those that are strides
         self.integers: dict[Value, str] = {}  # and those that are integer arguments
         self.indices: dict[Value, Value] = {}  # of `for` loops, each with its count
+        self._unestimated: dict[Value, Op] = {}  # such loops, by their indices
         # The count of each slice whose length is a constant unless it passes its array's end:
         # that length, the slice's end and the array's.
         self.windows: dict[Value, tuple[int, Value, Value]] = {}
@@ -227,7 +230,8 @@ class Emitter(Builder):
         found = self._usual(count, _DEEPEST)
         return None if found is None else max(round(found), 1)
 
-    def _usual(self, value: Value, depth: int) -> float | None:
+    def _usual(self, value: Value, depth: int, at_most: bool = True) -> float | None:
+        """With `at_most`, an upper bound will do for what is not known."""
         size, op = self.size_of(value, depth), value.op
         if size is not None:
             with suppress(KeyError):
@@ -238,15 +242,17 @@ class Emitter(Builder):
         if value in self.windows:
             return self.windows[value][0]
         if depth and op and op.code is ops.SELECT and op.operands[2] is ZERO:
-            return self._usual(op.operands[1], depth - 1)
+            return self._usual(op.operands[1], depth - 1, at_most)
         if depth and op and (index := _unwrapped(op)):
-            return self._usual(index, depth)
+            return self._usual(index, depth, at_most)
         if not (depth and op and op.code in _ROUGHLY):
             return None
-        known = [x for v in op.operands if (x := self._usual(v, depth - 1)) is not None]
+        bounded = at_most, at_most and op.code not in (ops.SUB, ops.SDIV)
+        found = [self._usual(v, depth - 1, b) for v, b in zip(op.operands, bounded, strict=True)]
+        known = [x for x in found if x is not None]
         if len(known) == 2:
             return _ROUGHLY[op.code](*known)
-        return known[0] if known and op.code is ops.SMIN else None
+        return known[0] if known and at_most and op.code is ops.SMIN else None
 
     def unknown(self, value: Value, cause: str, advice: str = "") -> NeedsValues:
         """The error for a `value` that had to be known, naming any arguments that would tell."""
@@ -264,7 +270,14 @@ class Emitter(Builder):
         estimate = self.typical(count) if known_int(count) is None else None
         loop = self.for_(count, initial, Loop(name, estimate=estimate))
         self.indices[loop.regions[0].params[0]] = count
+        if estimate is None and known_int(count) is None:
+            self._unestimated[loop.regions[0].params[0]] = loop
         return loop
+
+    def note_subscript(self, index: Value, extent: int) -> None:
+        """A loop of unknown length is no longer than an axis that its index subscripts."""
+        if extent <= _SHORT_AXIS and (loop := self._unestimated.get(index)):
+            loop.attr = replace(loop.attr, estimate=min(loop.attr.estimate or extent, extent) or 1)
 
     @contextmanager
     def nest(self, shape: Sequence[Value]) -> Iterator[list[Value]]:

@@ -55,6 +55,7 @@ def checked(e: Emitter, index: Value, extent: Value, axis: int) -> Value:
     if size is None:
         e.require(is_inside, "IndexError", message, " with size {1}: it is {0}", given, extent)
     else:
+        e.note_subscript(given, size)
         e.require(is_inside, "IndexError", f"{message} with size {size}", ": it is {}", given)
     return index
 
