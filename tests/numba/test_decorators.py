@@ -255,6 +255,19 @@ def test_what_is_left_out_is_refused_by_name():
         njit("void(unicode_type)")
 
 
+def test_a_function_that_numba_replaces_is_not_compiled_as_written():
+    extending = require_module("numba.extending")
+
+    def stub(x):
+        pass
+
+    extending.overload(stub)(lambda x: lambda x: x)
+    with pytest.raises(nb.TypingError, match="`stub` has a Numba `overload`"):
+        njit(lambda x: stub(x) != 0)(1.0)
+    shared = extending.register_jitable(lambda x: x + 1)
+    assert njit(lambda x: shared(x))(1) == 2
+
+
 def test_numba_itself_is_not_imported():
     script = "import sys, fmatic.numba; sys.exit('numba' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)

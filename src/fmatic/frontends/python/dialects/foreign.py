@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import replace
 from typing import Any
 
@@ -23,6 +24,13 @@ from fmatic.frontends.python.values.scalars import element_named
 def kernel_of(function: Any) -> KernelSource | None:
     read = _READERS.get(type(function).__name__)
     return read(function) if read else None
+
+
+def is_overloaded(function: object) -> bool:
+    """Whether Numba compiles other code in its place, which `register_jitable` does not ask for."""
+    templates = sys.modules["numba.core.typing.templates"].builtin_registry.functions
+    bodies = (getattr(x, "_overload_func", None) for x in templates if x.key is function)
+    return any(body and not body.__qualname__.startswith("register_jitable") for body in bodies)
 
 
 def _jitted(function: Any) -> KernelSource:

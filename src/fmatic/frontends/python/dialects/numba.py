@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import cmath
 import math
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from operator import neg
+from types import FunctionType
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -48,8 +51,15 @@ from fmatic.frontends.python.values.scalars import (
     truth,
 )
 from fmatic.ir.core import Flags, Region, Value
+from fmatic.ir.errors import CompileError
 from fmatic.ir.ops import FADD, FMUL, FOR, FSUB
 from fmatic.ir.signature import Element
+from fmatic.late import Late
+
+if TYPE_CHECKING:
+    from fmatic.frontends.python.dialects import foreign
+else:
+    foreign = Late("fmatic.frontends.python.dialects.foreign")
 
 _DIVISIONS = ("divide", "floor_divide", "remainder")
 _OPERATORS = {
@@ -234,6 +244,15 @@ _FUNCTIONS: dict[object, callables.Function] = {
 }
 
 
+def _refuse_overloaded(function: object, package: str) -> None:
+    is_users = isinstance(function, FunctionType) and package not in ("fmatic", "numpy")
+    if is_users and "numba.extending" in sys.modules and foreign.is_overloaded(function):
+        raise CompileError(
+            f"{describe(function)} has a Numba `overload`, which fmatic does not compile",
+            advice="Use `isinstance` in a plain function.",
+        )
+
+
 class Numba(Dialect):
     def __init__(self, declarations: Declarations) -> None:
         self.declarations = declarations
@@ -338,6 +357,7 @@ class Numba(Dialect):
             return _OWN.get(name, self._prange)
         found = super().lookup(function)
         if found is None:
+            _refuse_overloaded(function, package)
             return None
         if isinstance(function, type) and issubclass(function, np.generic):
             return partial(_converted, function)
