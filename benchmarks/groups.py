@@ -11,6 +11,8 @@ from benchmarks.cost_model import Tolerance, measure_model
 from benchmarks.fma_forms import measure_fma_forms
 from benchmarks.folding import measure_folding
 from benchmarks.half import HALF_ROWS, HALF_TARGETS, measure_half
+from benchmarks.libraries import workloads
+from benchmarks.libraries.group import PORTING_TARGETS, measure_libraries
 from benchmarks.loops import AT_THE_BOUND, LOOPS
 from benchmarks.measure import measure_compiling, measure_running
 from benchmarks.modelled import INNER_PEAK, model_beside_clang, model_inner_loop
@@ -145,6 +147,16 @@ GROUPS = {
         "Monte Carlo paths with fm.random, beside the faster of Numba's generators",
         measure_monte_carlo,
         [Target(PYTHON, 3, 1)],
+    ),
+    "libraries": Group(
+        "the Numba functions of librosa, umap-learn, QuantEcon, STUMPY and numbagg",
+        partial(measure_libraries, workloads.WORKLOADS),
+        PORTING_TARGETS,
+    ),
+    "held-out": Group(
+        "the Numba functions of PyNNDescent, to which nothing was tuned",
+        partial(measure_libraries, workloads.HELD_OUT),
+        PORTING_TARGETS,
     ),
     "linalg": Group(
         "fm.linalg on stacks, n = 2 to 100",

@@ -17,6 +17,7 @@ class Result:
     peers: dict[str, float]
     at_peak: float | None = None  # of the arithmetic alone
     bound: float | None = None
+    first_call: float | None = None  # the peer's time for it, over fmatic's
 
     def fastest(self, native):
         """The fastest peer of one kind, or None."""
@@ -34,6 +35,8 @@ class Result:
             cells.append(
                 f"{self.ratio(self.bound):4.0%} of bound {self.ratio(self.at_peak):4.0%} of peak"
             )
+        if self.first_call:
+            cells.append(f"{self.first_call:5.1f}× in the first call")
         times = ", ".join(f"{name} {spelt_duration(time)}" for name, time in self.peers.items())
         return "  ".join([*cells, f"({times})"] if times else cells)
 

@@ -16,14 +16,6 @@ from fmatic.cli.timing import best_times
 
 
 @dataclass(frozen=True)
-class Ported(Result):
-    first_call: float | None = None  # Numba's time over fmatic's
-
-    def __str__(self):
-        return super().__str__() + f"  first call {self.first_call:.1f}×"
-
-
-@dataclass(frozen=True)
 class Failed:
     name: str
     cause: str
@@ -41,7 +33,7 @@ class Targets:
     first_call = Target(Measure("Numba, in the first call", lambda r: r.first_call), least=1)
 
     def verdicts(self, results):
-        right = [result for result in results if isinstance(result, Ported)]
+        right = [result for result in results if isinstance(result, Result)]
         if right:
             share, middle = len(right) / len(results), median(map(PYTHON.of, right))
             figure = f"{len(right)} ({share:.1%}) give Numba's answer, at a median {middle:.2f}×"
@@ -50,7 +42,12 @@ class Targets:
             yield from self.first_call.verdicts(right)
 
 
+PORTING_TARGETS = [Targets()]
+
+
 def measure_libraries(workloads, settings):
+    if "numba" not in settings.peers:
+        return
     if missing := [library for library in workloads if not find_spec(library)]:
         print(f"  not installed, so left out: {', '.join(missing)}")
     for library in [name for name in workloads if name not in missing][: settings.quick or None]:
@@ -78,7 +75,7 @@ def _measured(name, sample, recorder, settings):
     sides = {"fmatic": repeating(ours, sample), "numba": repeating(sample.compiled, sample)}
     times = best_times(sides, settings.seconds)
     ratio = settings.record.get(f"compiling {name}", numbas_first) / first
-    return Ported(name, times.pop("fmatic"), times, first_call=ratio)
+    return Result(name, times.pop("fmatic"), times, first_call=ratio)
 
 
 def _first_call(sample, compiler):
