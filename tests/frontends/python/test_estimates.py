@@ -6,7 +6,7 @@ from fmatic.ir.printer import to_text
 
 def _loops(function, *types):
     lines = to_text(fm.kernel(function).program(types)).splitlines()
-    return [line for line in lines if " for " in line]
+    return [line for line in lines if line.lstrip().startswith("for ")]
 
 
 def test_a_short_axis_bounds_the_loop_that_subscripts_it():
