@@ -72,6 +72,7 @@ def _located(stage: str, subject: Function | Module) -> Iterator[None]:
 def _plan_for_gpu(
     function: Function, target: Target, options: Options, script: Script
 ) -> DevicePlan:
+    load("plan.gpu.refusals:refuse_host_work")(function)
     alone = Module({function.name: function})
     if all(param.type is not PTR for param in function.params):
         run_passes([passes.CONVENTION, passes.LEGALISE], alone, target, options)

@@ -6,7 +6,9 @@ from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any
 
-from fmatic.frontends.python.results import Choice, Output, View
+import numpy as np
+
+from fmatic.frontends.python.results import Choice, Column, Listing, Output, Unless, View
 from fmatic.frontends.python.values.kinds import is_sequence, regrouped
 from fmatic.runtime.arrays import Array, view_of
 from fmatic.runtime.jit.specialisation import Returns
@@ -33,6 +35,12 @@ def _builder(result: object, places: dict[int, int]) -> Finish:
         return _viewer(result, places)
     if isinstance(result, Choice):
         return _chooser(result, places)
+    if isinstance(result, Unless):
+        flag, value = _place(result.flag, places), _builder(result.value, places)
+        return lambda values: value(values) if values[flag] else None
+    if isinstance(result, Listing):
+        maker, listed = result.kind, _lister(result.items, places)
+        return listed if maker is list else lambda values: maker(listed(values))
     if not is_sequence(result):
         return lambda values: result
     kind, items = type(result), [_builder(item, places) for item in result]
@@ -52,6 +60,32 @@ def _chooser(choice: Choice, places: dict[int, int]) -> Finish:
         return values[last]
 
     return choose
+
+
+def _lister(items: object, places: dict[int, int]) -> Callable[[Any], list[Any]]:
+    if is_sequence(items):
+        fields, make = [_lister(x, places) for x in items], getattr(items, "_make", None)
+
+        def make_rows(values: Any) -> list[Any]:
+            rows = zip(*[field(values) for field in fields], strict=True)
+            return list(map(make, rows) if make else rows)
+
+        return make_rows
+    if not isinstance(items, Column):
+        return lambda values: []
+    flags = [_place(flag, places) for flag in items.flags]
+    ways = [np.ndarray.tolist if weak else list for weak in items.weak]
+    *others, (last, convert) = zip([_place(x, places) for x in items.numbers], ways, strict=True)
+
+    def make_list(values: Any) -> list[Any]:
+        numbers: list[Any] = convert(values[last])
+        for flag, (place, way) in zip(flags, others, strict=True):
+            (chosen,) = values[flag].nonzero()
+            for position, number in zip(chosen.tolist(), way(values[place][chosen]), strict=True):
+                numbers[position] = number
+        return numbers
+
+    return make_list
 
 
 def _numbers(numbers: Sequence[int | Output], places: dict[int, int]) -> Finish:

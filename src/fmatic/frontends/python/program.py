@@ -12,13 +12,13 @@ import numpy as np
 
 from fmatic.frontends.einsum.path import SMALL_ITEM
 from fmatic.frontends.python import gufunc
+from fmatic.frontends.python.containers.lessons import Learnt, Lessons
 from fmatic.frontends.python.kernels import Core, batch_rank
 from fmatic.frontends.python.numbers.overflow import place_checks
 from fmatic.frontends.python.numpy.creation import as_array
-from fmatic.frontends.python.refusals import BadType, BadValue
+from fmatic.frontends.python.refusals import BadType, BadValue, NeedsValues, NeverReturns
 from fmatic.frontends.python.results import Output, Results, Terms, array_at
 from fmatic.frontends.python.syntax.calls import Calls, Closure
-from fmatic.frontends.python.syntax.control import NeverReturns
 from fmatic.frontends.python.syntax.merges import Variables
 from fmatic.frontends.python.syntax.outside import Assumption, NumpyArray, Outside
 from fmatic.frontends.python.values.emitter import Emitter, close_gaps
@@ -81,7 +81,20 @@ def arguments_in(tree: object) -> Iterator[Argument]:
 
 
 def translate(request: Request) -> Translation:
+    lessons = Lessons()
+    while True:
+        with suppress(Learnt):
+            try:
+                return _attempt(request, lessons)
+            except NeedsValues as error:
+                if error.place is None or error.names - {*request.sizing}:
+                    raise
+                lessons.learn([error.place])
+
+
+def _attempt(request: Request, lessons: Lessons) -> Translation:
     translator = _Translator(request)
+    translator.e.lessons = lessons
     try:
         return translator.translation()
     except RecursionError:

@@ -27,8 +27,10 @@ from fmatic.frontends.python.values.kinds import (
     ONE,
     ZERO,
     Array,
+    Container,
     Counted,
     Scalar,
+    definite,
     describe,
     is_number,
     is_sequence,
@@ -56,8 +58,10 @@ _ABSENT = object()
 
 
 def iterated(e: Emitter, value: object) -> Counted | Sequence[object]:
-    if isinstance(value, Counted) or is_sequence(value):
+    if isinstance(value := definite(e, value), Counted) or is_sequence(value):
         return value
+    if isinstance(value, Container):
+        return value.iterated(e)
     if isinstance(value, Array) and value.rank:
         return Counted(value.shape[0], partial(row, e, value), [value])
     raise BadType(f"{describe(value)} cannot be iterated over in a kernel")
@@ -121,6 +125,8 @@ def condition(e: Emitter, value: object) -> Value:
         return truth(e, value)
     if isinstance(value, Counted):
         return e.compare(ops.SLT, ZERO, value.count)
+    if isinstance(value, Container):
+        return e.compare(ops.SLT, ZERO, value.length(e))
     return TRUE if value else FALSE
 
 
@@ -192,7 +198,7 @@ def enumerate_(e: Emitter, iterable: object, start: object = 0) -> object:
 
     if not isinstance(items, Counted):
         return [(number(i64(n)), item) for n, item in enumerate(items)]
-    return Counted(items.count, lambda at: (number(at), items.item(at)), [items])
+    return Counted(items.count, lambda at: (number(at), items.item(at)), [items], items.recount)
 
 
 def zip_(e: Emitter, *iterables: object, strict: object = False) -> object:
@@ -202,6 +208,10 @@ def zip_(e: Emitter, *iterables: object, strict: object = False) -> object:
         recipes.agreed(e, e.greatest(counts[0], ZERO), e.greatest(count, ZERO), "a strict `zip`")
     count = reduce(e.least, counts) if counts else ZERO
     zipped = Counted(count, lambda at: tuple(source.item(at) for source in sources), sources)
+    if any(source.recount for source in sources):
+        zipped.recount = lambda: reduce(
+            e.least, (x.recount() if x.recount else x.count for x in sources)
+        )
     holds_objects = any(is_sequence(x) and not all(map(is_number, x)) for x in iterables)
     is_static = all(map(is_sequence, iterables)) or holds_objects
     return items_of(e, zipped) if is_static and known_int(count) is not None else zipped
@@ -220,7 +230,8 @@ def reversed_(e: Emitter, sequence: object) -> object:
 
 
 def len_(e: Emitter, value: object) -> object:
-    return python_int(e.greatest(_counted(e, value).count, ZERO))
+    count = value.length(e) if isinstance(value, Container) else _counted(e, value).count
+    return python_int(e.greatest(count, ZERO))
 
 
 def _fold(
@@ -246,7 +257,7 @@ def _fold(
 
 
 def _is_long(value: object) -> bool:
-    return isinstance(value, Counted) or (isinstance(value, Array) and value.rank == 1)
+    return isinstance(value, (Counted, Container)) or (isinstance(value, Array) and value.rank == 1)
 
 
 def _extreme(beats: str, e: Emitter, *values: object, default: object = _ABSENT) -> object:
@@ -350,6 +361,8 @@ def rounded(name: str, e: Emitter, x: object) -> Scalar:
 def isinstance_(e: Emitter, value: object, kinds: object, /) -> object:
     if not isinstance(kinds, (type, tuple, UnionType)):
         raise CompileError("`isinstance` takes a class or a tuple of classes")
+    if isinstance(value, Container):
+        return issubclass(value.kind, kinds)
     if not isinstance(value, Scalar):
         return issubclass(np.ndarray if isinstance(value, Array) else type(value), kinds)
     cases = cases_of(value)

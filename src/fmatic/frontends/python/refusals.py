@@ -33,6 +33,12 @@ class NeedsValues(CompileError):
 
     names: frozenset[str] = frozenset()
     loops: frozenset[Value] = frozenset()  # their indices
+    is_hopeless = False  # since the value is also made from others
+    place: object = None  # whose work could be left to run time instead
+
+
+class NeverReturns(Exception):
+    """An expression has called a function that always raises."""
 
 
 def no_complex_derivatives() -> CompileError:

@@ -15,6 +15,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
+from typing import TYPE_CHECKING
 
 from fmatic.frontends.python.numpy.creation import as_shape
 from fmatic.frontends.python.numpy.elementwise import into
@@ -25,6 +26,9 @@ from fmatic.frontends.python.values.emitter import Emitter
 from fmatic.frontends.python.values.kinds import (
     ONE,
     Array,
+    Container,
+    Counted,
+    MaybeNone,
     Operand,
     Root,
     Scalar,
@@ -46,6 +50,12 @@ from fmatic.ir.errors import CompileError
 from fmatic.ir.parameters import Parameters
 from fmatic.ir.signature import Argument, ArrayType, Element, Size, dense, product
 from fmatic.ir.types import PTR
+from fmatic.late import Late
+
+if TYPE_CHECKING:
+    from fmatic.frontends.python.containers import returning
+else:
+    returning = Late("fmatic.frontends.python.containers.returning")
 
 MOST_SCRATCH = 256  # elements
 _NULL = constant(PTR, 0)
@@ -83,6 +93,31 @@ class View:
     whole_of: int | None  # a home of which it surely is the whole base, if it lies there
 
 
+@dataclass(frozen=True)
+class Unless:
+    """Stands for `value` if the flag is set, and else for None."""
+
+    flag: Output
+    value: object
+
+
+@dataclass(frozen=True)
+class Column:
+    """One number of each item of a list. For each item it is a `Choice`, from arrays."""
+
+    flags: Sequence[Output]
+    numbers: Sequence[Output]
+    weak: Sequence[bool]  # whether each of `numbers` stands for Python's own
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Stands for a list or set. `items` is a `Column`, a tuple of such, or None for no items."""
+
+    kind: type
+    items: object
+
+
 def array_at(
     parameters: Parameters,
     type: ArrayType,
@@ -116,6 +151,7 @@ class Results:
         self.given: dict[Array, int] = {}  # the index of each array argument
         self.escaping: set[Value] = set()  # the pointers that pass through a branch or loop
         self._outputs: dict[object, Output | View] = {}
+        self._listings: dict[Container, Listing] = {}
         self._moved: dict[Value, Value] = {}  # the buffers that have become results
         self._computed: dict[Value, tuple[Value, Shape]] = {}  # and those that have a record
 
@@ -142,6 +178,15 @@ class Results:
             return self._outputs[value]
         if isinstance(value, Scalar) or is_number(value):
             return self._number(as_scalar(value))
+        if isinstance(value, MaybeNone):
+            flag = self._scalar(Scalar(Element.bool, value.is_given, weak=True))
+            return Unless(flag, self._described(value.value))
+        if isinstance(value, Container):
+            if value not in self._listings:
+                self._listings[value] = returning.listing(self.e, value, self._with_record)
+            return self._listings[value]
+        if isinstance(value, Counted) and (places := self.e.lessons.origin(value)):
+            self.e.lessons.learn(places)
         if not is_constant(value) or isinstance(value, Transient):
             raise BadType(f"a kernel cannot return {describe(value)}")
         return value
@@ -362,6 +407,8 @@ class Results:
 def _arrays_in(value: object) -> Iterator[Array]:
     if isinstance(value, Array):
         yield value
+    elif isinstance(value, MaybeNone):
+        yield from _arrays_in(value.value)
     elif is_sequence(value):
         for item in value:
             yield from _arrays_in(item)

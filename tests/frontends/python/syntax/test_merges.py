@@ -133,3 +133,15 @@ def test_a_range_from_a_branch():
 
     for k in (3, 0, -5, 40):
         check(walk, sample(30), k)
+
+
+def test_one_of_a_tuples_arrays():
+    @fm.kernel
+    def scatter(arrays, picks):
+        for step, pick in enumerate(picks):
+            arrays[pick][step] += arrays[-1].sum()
+        return arrays[picks[0]]
+
+    arrays = sample(4), sample(9)[::2], sample(6)
+    check(scatter, arrays, np.array([1, 0, -1, 2]), ulps=4)
+    check(scatter, arrays, np.array([1, 3, 0, 0]), ulps=4, raises=IndexError)

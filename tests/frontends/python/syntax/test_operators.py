@@ -72,11 +72,10 @@ def test_an_operator_that_declines_is_refused():
         "y = math.factorial(10**9)",
         "y = math.comb(10**9, 10**8)",
         "y = 'text' * 10**12",
-        "y = [0] * 4000 * 4000 * 4000",
+        "y = (0,) * 4000 * 4000 * 4000",
         "y = (1,)" + "; y = y + y" * 40,
         "y = (n,)" + "; y = (y, y)" * 40,
         "y = 'a'" + "; y = y + y" * 40,
-        "y = n in range(10**15)",
         "y = n is 5",
     ],
     ids=lambda line: line[:30],
@@ -92,6 +91,12 @@ def test_what_would_take_for_ever_is_refused_at_once(line):
 def test_a_vast_integer_overflows_at_run_time(expression):
     with pytest.raises(OverflowError):
         fm.kernel(from_text(f"def f():\n    return {expression}\n"))()
+
+
+def test_membership_of_a_range_takes_no_search():
+    kernel = fm.kernel(lambda n, k: (n in range(10**15), n in range(9, k, -3), n / 2 in range(k)))
+    for n, k in [(n, k) for n in (-3, 0, 3, 4, 9, 12) for k in (-4, 3, 20)]:
+        check(kernel, n, k)
 
 
 class Faulty:

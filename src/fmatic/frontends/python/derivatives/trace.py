@@ -13,8 +13,7 @@ from fmatic.frontends.python.derivatives.steering import own_poles
 from fmatic.frontends.python.numpy.creation import as_array, as_operand
 from fmatic.frontends.python.numpy.elementwise import operator
 from fmatic.frontends.python.numpy.reductions import sum_
-from fmatic.frontends.python.refusals import BadType, BadValue, no_complex_derivatives
-from fmatic.frontends.python.syntax.control import NeverReturns
+from fmatic.frontends.python.refusals import BadType, BadValue, NeverReturns, no_complex_derivatives
 from fmatic.frontends.python.syntax.merges import Merge
 from fmatic.frontends.python.values import recipes
 from fmatic.frontends.python.values.emitter import Emitter

@@ -31,6 +31,7 @@ from fmatic.frontends.python.values.emitter import Emitter
 from fmatic.frontends.python.values.kinds import (
     Array,
     Counted,
+    MaybeNone,
     Operand,
     Scalar,
     describe,
@@ -94,6 +95,8 @@ def _cast(e: Emitter, value: object, to: Element) -> Scalar:
 def _each(function: Callable[[object], object], value: object) -> object:
     if is_sequence(value):
         return regrouped(type(value), [_each(function, item) for item in value])
+    if isinstance(value, MaybeNone):
+        return MaybeNone(_each(function, value.value), value.is_given)
     return function(value) if is_single(value) else value
 
 

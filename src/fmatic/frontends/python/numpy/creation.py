@@ -17,6 +17,7 @@ from fmatic.frontends.python.values.kinds import (
     ONE,
     ZERO,
     Array,
+    Container,
     Counted,
     Index,
     Operand,
@@ -52,7 +53,8 @@ FEW_ELEMENTS = 16  # a literal array of no more is built by stores, which can be
 def as_operand(e: Emitter, value: object) -> Operand:
     if isinstance(value, (Scalar, Array)):
         return value
-    return array(e, value) if is_sequence(value) else as_scalar(value)
+    is_listed = is_sequence(value) or isinstance(value, Container)
+    return array(e, value) if is_listed else as_scalar(value)
 
 
 def as_array(e: Emitter, value: object) -> Array:
@@ -292,6 +294,8 @@ def array(
     name, copies = layouts.letter(order, "K"), copy is not None and static_bool(copy, "`copy`")
     if isinstance(object, Counted):
         result = collected(e, object, dtype)[0]
+    elif isinstance(object, Container):
+        result = object.as_array(e, dtype)
     elif isinstance(object, Either):
         result = full(e, (), object, dtype)
     else:

@@ -34,7 +34,7 @@ from fmatic.frontends.python.values.kinds import (
 )
 from fmatic.frontends.python.values.scalars import literal, promoted
 from fmatic.ir import ops
-from fmatic.ir.core import FALSE, Op, Region, Value, i64, known_int
+from fmatic.ir.core import FALSE, Op, Region, Table, Value, i64, known_int
 from fmatic.ir.types import I64, PTR
 
 if TYPE_CHECKING:
@@ -77,6 +77,14 @@ class Reference(Slot):
         assert isinstance(value, Array)
         pointer, *sizes = self._layout(value)
         return [pointer, *(s for s, fixed in zip(sizes, self.fixed, strict=True) if fixed is None)]
+
+    def allow_absence(self) -> None:
+        rank = self.arrays[0].rank
+        self.fixed[2 + rank : 2 + 2 * rank] = [None] * rank
+        self.types = [PTR, *(I64 for size in self.fixed if size is None)]
+
+    def absent(self) -> Sequence[Value]:
+        return [Table(bytes(self.arrays[0].element.size)), *[ZERO] * len(self.types[1:])]
 
     def unpack(self, values: Iterator[Value]) -> object:
         pointer, home, start, *sizes = (size or next(values) for size in (None, *self.fixed))

@@ -11,6 +11,7 @@ from types import FunctionType, MethodType
 from typing import TYPE_CHECKING
 
 from fmatic.frontends.python import callables, gufunc
+from fmatic.frontends.python.containers.lessons import Place
 from fmatic.frontends.python.derivatives.request import Derivative, Step
 from fmatic.frontends.python.dialects.declarations import MARK
 from fmatic.frontends.python.dialects.numba import Numba
@@ -21,7 +22,8 @@ from fmatic.frontends.python.numpy import linear_algebra
 from fmatic.frontends.python.numpy.creation import as_array
 from fmatic.frontends.python.numpy.shapes import moveaxis
 from fmatic.frontends.python.numpy.written import Written
-from fmatic.frontends.python.refusals import BadType
+from fmatic.frontends.python.python_builtins import items_of
+from fmatic.frontends.python.refusals import BadType, NeedsValues
 from fmatic.frontends.python.syntax.expressions import Expressions
 from fmatic.frontends.python.syntax.flow import Body, Definition
 from fmatic.frontends.python.syntax.merges import Transient, Variables
@@ -31,16 +33,26 @@ from fmatic.frontends.python.syntax.source import body_of
 from fmatic.frontends.python.syntax.statements import Frame
 from fmatic.frontends.python.values.emitter import Emitter
 from fmatic.frontends.python.values.indexing import Selection
-from fmatic.frontends.python.values.kinds import Method, describe, is_constant, is_sequence
+from fmatic.frontends.python.values.kinds import (
+    Container,
+    Counted,
+    Method,
+    definite,
+    describe,
+    is_constant,
+    is_sequence,
+)
 from fmatic.ir.core import STRICT, Flags
 from fmatic.ir.errors import CompileError
 from fmatic.late import Late
 
 if TYPE_CHECKING:
+    from fmatic.frontends.python.containers import functions as containers
     from fmatic.frontends.python.derivatives import functions as derivatives
     from fmatic.frontends.python.dialects import foreign
     from fmatic.frontends.python.numpy import generators
 else:
+    containers = Late("fmatic.frontends.python.containers.functions")
     generators = Late("fmatic.frontends.python.numpy.generators")
     derivatives = Late("fmatic.frontends.python.derivatives.functions")
     foreign = Late("fmatic.frontends.python.dialects.foreign")
@@ -48,9 +60,10 @@ else:
 MOST_CALLS = 32  # that wait for one another
 
 _DERIVATIVES = "fmatic.api.kernel.derivatives"  # the home of `fm.grad` and its relatives
+_TYPED_LISTS = (("numba.typed.typedlist", "List"), ("fmatic.numba.typed", "List"))
+_OF_CONTAINERS = ("heapq", "_heapq", "fmatic.library.containers.primitives")
 _ADVICE = {
     "print": "Return the values, and print them outside the kernel.",
-    "sorted": "Sort before the call, or write the loop.",
 }
 
 
@@ -81,10 +94,42 @@ class Calls:
         self.is_in_library = False  # whose code counts as the line that called it
         self.most_unrolled = 0  # steps of a loop of the library's that is written out
         self.dialect = PLAIN  # of the function that is being translated
-        self.waiting: list[Variables] = []
+        self.frames: list[Frame] = []  # of the calls that are under way
         self.errors: dict[str, type[BaseException]] = {}
         self._bodies: dict[Definition, Body] = {}
         self._foreign = cache(lambda function: foreign.kernel_of(function))
+
+    @property
+    def place(self) -> Place:
+        return tuple([frame.node for frame in self.frames])
+
+    def early_or_late(self, early: Callable[[], object], late: Callable[[], object]) -> object:
+        """`early` needs values that may not be known while compiling. `late` does without."""
+        place = self.place
+        if place in self.e.lessons.types:
+            return late()
+        try:
+            return early()
+        except NeedsValues as error:
+            if error.is_hopeless or self.e.unifies:
+                self.e.lessons.learn([place])
+            error.place = error.place or place
+            raise
+
+    def new_list(self, items: object) -> object:
+        """What an expression gives, which may be a list that it has just made."""
+        if not isinstance(items, (list, Counted)):
+            return items
+        if self.place in self.e.lessons.types:
+            return containers.made(self, list, items)
+        self.e.lessons.note_origin(items, [self.place])
+        return items
+
+    def _list(self, e: Emitter, iterable: object = (), /) -> object:
+        late = partial(containers.made, self, list, iterable)
+        if isinstance(iterable, Container):
+            return late()
+        return self.new_list(self.early_or_late(lambda: list(items_of(e, iterable)), late))
 
     def error_name(self, kind: type[BaseException]) -> str:
         name = kind.__name__
@@ -127,9 +172,17 @@ class Calls:
             self.outside.assumptions[function] = lambda: function() == count
             return count
         found = self.dialect.lookup(function) or linear_algebra.lookup(function, self._own)
+        if function is list:
+            found = self._list
+        elif _is_of_containers(function):
+            found = containers.builtin(self, function, name)
         if not found and getattr(function, "__module__", None) == _DERIVATIVES:
             found = partial(derivatives.FUNCTIONS[name], self.call)
         if found:
+            args, named = (
+                [definite(self.e, x) for x in args],
+                {n: definite(self.e, x) for n, x in named.items()},
+            )
             return self._library(name, found, args, named)
         if isinstance(function, FunctionType) and _is_librarys(function):
             return self._written(function, args, named)
@@ -321,7 +374,7 @@ class Calls:
 
     def run(self, closure: Closure, flags: Flags, variables: Variables) -> object:
         """Translates one call, whose parameters have the values in `variables`."""
-        if len(self.waiting) >= MOST_CALLS:
+        if len(self.frames) >= MOST_CALLS:
             raise CompileError(
                 f"calls are nested over {MOST_CALLS} deep",
                 advice="Recursion has to end by values that are known when compiling. "
@@ -331,17 +384,26 @@ class Calls:
         dialect = closure.dialect or caller.for_helpers()
         self.dialect, self.e.flags = dialect.entered(flags, caller, outer)
         frame = Frame(self, closure, variables)
-        self.waiting.append(variables)
+        self.frames.append(frame)
         try:
             return self.dialect.call(self.e, variables, frame.result, caller)
         finally:
-            self.waiting.pop()
+            self.frames.pop()
             self.e.flags, self.dialect = outer, caller
 
 
 def _is_librarys(function: FunctionType) -> bool:
     """Whether it is one that users call. The library's own helpers keep their caller's flags."""
     return str(function.__globals__.get("__name__")).startswith("fmatic.library.random.")
+
+
+def _is_of_containers(function: object) -> bool:
+    """Whether `containers.builtin` has it."""
+    home = getattr(function, "__module__", None)
+    if home in _OF_CONTAINERS or function is set or function is sorted:
+        return True
+    maker = function if isinstance(function, type) else getattr(function, "__self__", None)
+    return isinstance(maker, type) and (maker.__module__, maker.__name__) in _TYPED_LISTS
 
 
 def _positional_defaults(body: Body, values: Sequence[object]) -> dict[str, object]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from fmatic.frontends.python.refusals import NeverReturns
 from fmatic.frontends.python.syntax.flow import Names
 from fmatic.frontends.python.syntax.merges import Merge, Variables
 from fmatic.frontends.python.values.either import final_values, types_only
@@ -20,10 +21,6 @@ MOST_NESTED = 100  # branches, loops and calls, one inside the other
 MOST_SPECULATED = 8  # operations of a branch that is turned into selects
 
 Action = Callable[[], object]
-
-
-class NeverReturns(Exception):
-    """An expression has called a function that always raises."""
 
 
 class Exit(NamedTuple):

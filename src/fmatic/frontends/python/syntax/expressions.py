@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from functools import partial, reduce
+from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from fmatic.frontends.python import callables
 from fmatic.frontends.python.numpy import products, written
-from fmatic.frontends.python.numpy.creation import as_array, collected
+from fmatic.frontends.python.numpy.creation import as_array
 from fmatic.frontends.python.python_builtins import (
     condition,
     indexed,
@@ -19,55 +19,62 @@ from fmatic.frontends.python.python_builtins import (
     iterated,
     python_bool,
 )
-from fmatic.frontends.python.refusals import BadType, BadValue
-from fmatic.frontends.python.syntax.control import Control, NeverReturns
+from fmatic.frontends.python.refusals import BadType, BadValue, NeverReturns
+from fmatic.frontends.python.syntax import objects
+from fmatic.frontends.python.syntax.control import Control
 from fmatic.frontends.python.syntax.merges import CHOICE, Variables
 from fmatic.frontends.python.syntax.operators import (
     OPERATORS,
-    REFLECTED,
     folded,
     is_huge,
     limited,
     special_method,
-    special_name,
 )
 from fmatic.frontends.python.values.either import by_case
-from fmatic.frontends.python.values.indexing import get_item, set_item
+from fmatic.frontends.python.values.emitter import Emitter
+from fmatic.frontends.python.values.indexing import checked, get_item, set_item
 from fmatic.frontends.python.values.kinds import (
     Array,
+    Container,
     Counted,
     MaybeBound,
+    MaybeNone,
     Method,
     Scalar,
+    definite,
     describe,
     is_constant,
     is_number,
     is_sequence,
 )
-from fmatic.frontends.python.values.recipes import agreed, load, require_kind
+from fmatic.frontends.python.values.recipes import agreed, require_kind
 from fmatic.frontends.python.values.scalars import (
     Either,
+    as_index,
     as_scalar,
     cases_of,
     static_int,
     truth,
 )
 from fmatic.ir import ops
-from fmatic.ir.core import FALSE, TRUE, Value, i64, known_int
+from fmatic.ir.core import FALSE, TRUE, Value, i64
 from fmatic.ir.errors import CompileError
 from fmatic.ir.signature import Element
+from fmatic.late import Late
 
 if TYPE_CHECKING:
+    from fmatic.frontends.python.containers import functions as containers
     from fmatic.frontends.python.syntax.calls import Calls, Closure
+else:
+    containers = Late("fmatic.frontends.python.containers.functions")
 
+_NUMERIC = {Scalar, Either, Array, int, float}
 _BOUNDS = ("start", "stop", "step")
 
 # What to write in place of the constructs that kernels lack.
 _INSTEAD: dict[type[ast.AST], tuple[str, str]] = {
     ast.Dict: ("a dictionary", "Use a tuple, a named tuple or an array."),
     ast.DictComp: ("a dictionary", "Use a tuple, a named tuple or an array."),
-    ast.Set: ("a set", "Use a tuple."),
-    ast.SetComp: ("a set", "Use a tuple."),
     ast.NamedExpr: ("`:=`", "Assign on a line of its own."),
     ast.Yield: ("`yield`", "Fill an array and return it."),
     ast.YieldFrom: ("`yield`", "Fill an array and return it."),
@@ -86,21 +93,22 @@ class Expressions(Control):
     """One call of a function. A method named for a kind of node translates that kind."""
 
     def __init__(self, calls: Calls, closure: Closure, variables: Variables) -> None:
-        super().__init__(calls.e, variables, list(calls.waiting))
+        super().__init__(calls.e, variables, [frame.variables for frame in calls.frames])
         self.calls = calls
         self.closure = closure
         self.dialect = calls.dialect
         self.body = closure.body
         self.inner: Variables = {}  # the variables of comprehensions
+        self.node: ast.AST = self.body.node  # that is being translated
 
     def visit(self, node: ast.expr | ast.stmt) -> object:
         e = self.e
         e.count_step()
-        outer = e.location
+        outer, parent, self.node = e.location, self.node, node
         if not self.calls.is_in_library:
             e.location = self.body.location(node)
         value = getattr(self, f"_{type(node).__name__.lower()}", self._unsupported)(node)
-        e.location = outer
+        e.location, self.node = outer, parent
         return value
 
     def _unsupported(self, node: ast.AST) -> NoReturn:
@@ -139,7 +147,7 @@ class Expressions(Control):
             return self._unbound(name)
         value = self.variables[name]
         if isinstance(value, MaybeBound):
-            self.e.require(value.bound, "UnboundLocalError", f"`{name}` has not been assigned")
+            self.e.require(value.is_given, "UnboundLocalError", f"`{name}` has not been assigned")
             return value.value
         return value
 
@@ -163,63 +171,9 @@ class Expressions(Control):
     def _tuple(self, node: ast.Tuple) -> object:
         return limited(tuple(self.items(node.elts)))
 
-    def _list(self, node: ast.List) -> object:
-        return limited(self.items(node.elts))
-
     def _slice(self, node: ast.Slice) -> slice:
-        return slice(*(part and self.visit(part) for part in (node.lower, node.upper, node.step)))
-
-    def _listcomp(self, node: ast.ListComp | ast.GeneratorExp) -> object:
-        first, *others = node.generators
-        source = iterated(self.e, self.visit(first.iter))
-        outer, self.inner = self.inner, dict(self.inner)
-        count = known_int(source.count) if isinstance(source, Counted) else 0
-        values: object
-        if isinstance(source, Counted) and count is None and not (others or first.ifs):
-            values = self._stored(node.elt, first.target, source)
-        else:
-            values = self._comprehended(node.elt, node.generators, source)
-        self.inner = outer
-        return values
-
-    _generatorexp = _listcomp
-
-    def _stored(self, item: ast.expr, target: ast.expr, source: Counted) -> Counted:
-        """A comprehension of numbers whose length is known only at run time."""
-
-        def compute(position: Value) -> object:
-            self.bind(target, source.item(position), self.inner)
-            return self.visit(item)
-
-        numbers, weak = collected(self.e, Counted(source.count, compute))
-
-        def read(position: Value) -> Scalar:
-            return Scalar(numbers.element, *load(self.e, numbers, [position]).parts, weak=weak)
-
-        return Counted(source.count, read, [numbers])
-
-    def _comprehended(
-        self, item: ast.expr, loops: Sequence[ast.comprehension], source: object
-    ) -> list[object]:
-        values = []
-        for value in items_of(self.e, source):
-            self.bind(loops[0].target, value, self.inner)
-            if not all(map(self._passes, loops[0].ifs)):
-                continue
-            if loops[1:]:
-                values += self._comprehended(item, loops[1:], self.visit(loops[1].iter))
-            else:
-                values.append(self.visit(item))
-        return values
-
-    def _passes(self, test: ast.expr) -> bool:
-        known = known_int(self.test(test))
-        if known is None:
-            raise CompileError(
-                "the condition of a comprehension must be known when the kernel is compiled",
-                advice="Write a `for` loop.",
-            )
-        return bool(known)
+        parts = (node.lower, node.upper, node.step)
+        return slice(*(part and definite(self.e, self.visit(part)) for part in parts))
 
     def bind(self, target: ast.expr, value: object, variables: Variables) -> None:
         """Assigns to a name, an element, or a tuple of those."""
@@ -234,10 +188,14 @@ class Expressions(Control):
             self.store(*self.place(target), value)
 
     def _unpacked(self, targets: Sequence[ast.expr], value: object) -> Sequence[object]:
+        value = definite(self.e, value)
         stars = [n for n, target in enumerate(targets) if isinstance(target, ast.Starred)]
         if isinstance(value, Array) and value.rank and not stars:
             count = agreed(self.e, value.shape[0], i64(len(targets)), "unpacking")
             value = value.viewed((count, *value.shape[1:]), value.steps)
+        if isinstance(value, Container) and not stars and (found := iterated(self.e, value)):
+            assert isinstance(found, Counted)
+            value = Counted(agreed(self.e, found.count, i64(len(targets)), "unpacking"), found.item)
         items = list(items_of(self.e, value))
         spare = len(items) - len(targets) + 1
         if spare < 0 or (not stars and spare != 1):
@@ -249,12 +207,16 @@ class Expressions(Control):
     def place(self, target: ast.expr) -> tuple[object, object]:
         """What a target that is no name assigns to, and with which subscript."""
         if isinstance(target, ast.Subscript):
-            return self.visit(target.value), self.visit(target.slice)
+            return self._subscripting(target)
         if isinstance(target, ast.Attribute) and target.attr in ("real", "imag"):
             return self._attribute(target), ...
         raise CompileError("a kernel cannot assign to an attribute", advice="Use an array.")
 
     def store(self, owner: object, key: object, value: object) -> None:
+        value = definite(self.e, value)
+        if isinstance(owner, Container) or self.e.lessons.origin(owner):
+            containers.store(self.calls, owner, key, value)
+            return
         if not isinstance(owner, Array):
             advice = "Make it an array, with `np.array` or `np.zeros`."
             raise BadType(f"a kernel cannot change an item of {describe(owner)}", advice=advice)
@@ -270,7 +232,9 @@ class Expressions(Control):
         return self.calls.nested(self, node)
 
     def _attribute(self, node: ast.Attribute) -> object:
-        owner, name = self.visit(node.value), node.attr
+        owner, name = definite(self.e, self.visit(node.value)), node.attr
+        if isinstance(owner, (Container, list)) or self.e.lessons.origin(owner):
+            return containers.method(self.calls, owner, name)
         if isinstance(owner, (Scalar, Array)) or is_number(owner):
             operand = owner if isinstance(owner, Array) else as_scalar(owner)
             if isinstance(operand, Either) and name in ("real", "imag"):
@@ -286,29 +250,51 @@ class Expressions(Control):
             return getattr(owner, name)
         elif hasattr(owner, "_fields") and hasattr(type(owner), name):
             return self.calls.member(owner, name)
-        advice = "A list cannot change; fill an array instead." if isinstance(owner, list) else ""
-        raise BadType(f"in a kernel, {describe(owner)} has no `{name}`", advice=advice)
+        raise BadType(f"in a kernel, {describe(owner)} has no `{name}`")
 
     def _subscript(self, node: ast.Subscript) -> object:
-        return self.subscripted(self.visit(node.value), self.visit(node.slice))
+        return self.subscripted(*self._subscripting(node))
+
+    def _subscripting(self, node: ast.Subscript) -> tuple[object, object]:
+        owner, key = (definite(self.e, self.visit(x)) for x in (node.value, node.slice))
+        return owner, tuple([definite(self.e, x) for x in key]) if type(key) is tuple else key
 
     def subscripted(self, owner: object, key: object) -> object:
-        e = self.e
+        e, calls = self.e, self.calls
         if owner is np.mgrid:
             return self.calls.call(Method(written.GRID, written.grid_slices(key), "mgrid"), [], {})
         if (item := self.special(owner, "__getitem__", key)) is not NotImplemented:
             return item
         if isinstance(owner, Array) or (isinstance(owner, Scalar) and not owner.weak):
             return get_item(e, as_array(e, owner), key)
+        if isinstance(owner, Container) or (isinstance(key, slice) and isinstance(owner, Counted)):
+            return containers.subscripted(self.calls, owner, key)
+        if isinstance(owner, list) and isinstance(key, slice):
+            late = partial(containers.subscripted, calls, owner, key)
+            return calls.new_list(calls.early_or_late(partial(_sliced, e, owner, key), late))
         if is_sequence(owner) and isinstance(key, slice):
-            bounds = (key.start, key.stop, key.step)
-            what = "the bound of a tuple's slice"
-            return owner[slice(*(x if x is None else static_int(e, x, what) for x in bounds))]
+            return _sliced(e, owner, key)
+        if is_sequence(owner) and isinstance(key, Scalar):
+            branching = partial(self._picked, owner, key)
+            return calls.early_or_late(partial(indexed, e, owner, key), branching)
         if is_sequence(owner) or isinstance(owner, Counted):
             return indexed(e, owner, key)
         if type(owner) is dict and is_constant(key) and isinstance(key, Hashable):
             return self.calls.outside.item(owner, key)
         raise BadType(f"{describe(owner)} cannot be indexed with {describe(key)}")
+
+    def _picked(self, items: Sequence[object], key: object) -> object:
+        """By bisection, in branches."""
+        position = checked(self.e, as_index(self.e, key), i64(len(items)), 0)
+
+        def among(low: int, high: int) -> object:
+            if high - low == 1:
+                return items[low]
+            middle = (low + high) // 2
+            is_low = self.e.compare(ops.SLT, position, i64(middle))
+            return self.choose(is_low, partial(among, low, middle), partial(among, middle, high))
+
+        return among(0, len(items))
 
     def _call(self, node: ast.Call) -> object:
         function, arguments = self.visit(node.func), self.items(node.args)
@@ -341,65 +327,29 @@ class Expressions(Control):
         method = special_method(owner, name)
         return self.calls.call(method, [owner, *arguments], {}) if method else NotImplemented
 
-    def _overloaded(self, op: ast.AST, first: object, *others: object) -> object:
-        name = special_name(op)
-        result = self.special(first, f"__{name}__", *others)
-        for other in others if result is NotImplemented else ():
-            # NumPy's own operands would rather take a named tuple for an array.
-            is_numpy = isinstance(first, (Array, np.generic)) or (
-                isinstance(first, Scalar) and not first.weak
-            )
-            if name in REFLECTED and isinstance(first, tuple) and isinstance(first, type(other)):
-                break  # a tuple's own comparison answers
-            if not is_numpy or getattr(other, "__array_ufunc__", ...) is None:
-                result = self.special(other, f"__{REFLECTED.get(name, 'r' + name)}__", first)
-        return result
-
     def operate(self, op: ast.AST, *values: Any) -> object:
-        is_known = all(map(is_constant, values))
-        if not is_known or any(map(is_sequence, values)):
-            result = self._overloaded(op, *values)
+        if not _NUMERIC.issuperset(map(type, values)):
+            result = objects.operate(self, op, values)
             if result is not NotImplemented:
                 return result
         if isinstance(op, ast.MatMult):
             return products.numpy_matmul(self.e, *values)
         name, function = OPERATORS[type(op)]
-        if name == "multiply" and any(map(is_sequence, values)) and int in map(type, values):
-            if is_huge(name, values):
-                raise CompileError("this list is too long", advice="Use `np.full`.")
-            return limited(function(*values))
-        if all(map(is_sequence, values)) and name == "add" and type(values[0]) is type(values[-1]):
-            return limited(function(*values))
+        is_known = all(map(is_constant, values))
         if is_known and self.dialect.folds(function, values) and not is_huge(name, values):
             result = folded(function, *values)
             if result is not NotImplemented:
                 return result
-        if not any(isinstance(x, Array) for x in values) and any(map(is_sequence, values)):
-            if name not in ("equal", "not_equal"):
-                raise BadType(f"a tuple or list has no `{name}`", advice="Use `np.array`.")
-            equal = self._equal(*values)
-            return python_bool(equal if name == "equal" else self.negated(equal))
         if name in ("equal", "not_equal") and any(x is None or type(x) is str for x in values):
             return name == "not_equal"
         return self.dialect.operator(self.e, name, *values)
 
-    def _equal(self, a: object, b: object) -> Value:
-        if not (is_sequence(a) or is_sequence(b)):
-            return condition(self.e, self.operate(ast.Eq(), a, b))
-        if not (is_sequence(a) and is_sequence(b) and len(a) == len(b)):
-            return FALSE
-        return self._joined(ops.AND, map(self._equal, a, b))
-
-    def _joined(self, code: ops.Opcode, tests: Iterable[Value]) -> Value:
-        neutral, decisive = (TRUE, FALSE) if code is ops.AND else (FALSE, TRUE)
-        open_tests = [test for test in tests if test is not neutral]
-        if decisive in open_tests or not open_tests:
-            return decisive if open_tests else neutral
-        return reduce(partial(self.e.apply, code), open_tests)
-
     def _compare(self, node: ast.Compare) -> object:
         def from_link(place: int, left: object) -> object:
-            right = self.visit(node.comparators[place])
+            given = node.comparators[place]
+            if isinstance(given, ast.Set) and isinstance(node.ops[place], (ast.In, ast.NotIn)):
+                given = ast.copy_location(ast.Tuple(given.elts), given)  # which needs no table
+            right = self.visit(given)
             result = self._related(node.ops[place], left, right)
             if place + 1 == len(node.ops):
                 return result
@@ -414,14 +364,16 @@ class Expressions(Control):
             return python_bool(same if isinstance(op, ast.Is) else self.negated(same))
         if not isinstance(op, (ast.In, ast.NotIn)):
             return self.operate(op, left, right)
-        answer = self.special(right, "__contains__", left)
-        if answer is NotImplemented:
-            found = self._joined(ops.OR, [self._equal(left, x) for x in items_of(self.e, right)])
-        else:
-            found = self.holds(answer)
+        found = objects.contains(self, right, left)
         return python_bool(found if isinstance(op, ast.In) else self.negated(found))
 
     def _identical(self, value: object, known: object) -> Value:
+        if isinstance(value, MaybeNone) and known is None:
+            return self.e.invert(value.is_given)
+        if isinstance(value, MaybeNone):
+            return objects.joined(
+                self.e, ops.AND, [value.is_given, self._identical(value.value, known)]
+            )
         is_flag = isinstance(known, (bool, np.bool))
         if not is_constant(known) or (
             isinstance(value, Scalar) and is_number(known) and not is_flag
@@ -436,10 +388,17 @@ class Expressions(Control):
         has_type = [case.when for case in cases_of(value) if (case.element, case.weak) == kind]
         is_set = truth(self.e, value)
         tests = [*has_type, is_set if known else self.negated(is_set)]
-        return self._joined(ops.AND, tests) if has_type else FALSE
+        return objects.joined(self.e, ops.AND, tests) if has_type else FALSE
 
     def holds(self, value: object) -> Value:
         """Whether `value` is true."""
+        if isinstance(value, MaybeNone):
+            return condition(
+                self.e,
+                self.choose(
+                    value.is_given, lambda: python_bool(self.holds(value.value)), lambda: False
+                ),
+            )
         for name in ("__bool__", "__len__") if is_sequence(value) else ():
             if (answer := self.special(value, name)) is not NotImplemented:
                 return condition(self.e, answer)
@@ -477,5 +436,12 @@ class Expressions(Control):
             return value
         is_and = isinstance(node.op, ast.And)
         decided = not is_and if is_test else value
+        if isinstance(decided, MaybeNone) and not is_and:
+            decided = decided.value
         arms = [lambda: self._boolop(node, is_test, place + 1), lambda: decided]
         return self.choose(self.holds(value), *(arms if is_and else arms[::-1]))
+
+
+def _sliced(e: Emitter, items: Sequence[object], key: slice) -> object:
+    bounds, what = (key.start, key.stop, key.step), "the bound of a tuple's slice"
+    return items[slice(*(x if x is None else static_int(e, x, what) for x in bounds))]

@@ -8,7 +8,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import permutations
+from typing import TYPE_CHECKING
 
+from fmatic.frontends.python.containers.lessons import Place
 from fmatic.frontends.python.python_builtins import progression
 from fmatic.frontends.python.refusals import BadType, Widens
 from fmatic.frontends.python.syntax.array_slots import Reference, copy_slot
@@ -19,8 +21,11 @@ from fmatic.frontends.python.values.either import Layout
 from fmatic.frontends.python.values.emitter import Emitter, defined_in, is_total
 from fmatic.frontends.python.values.kinds import (
     Array,
+    Container,
     Counted,
+    Maybe,
     MaybeBound,
+    MaybeNone,
     Method,
     Root,
     Scalar,
@@ -28,6 +33,7 @@ from fmatic.frontends.python.values.kinds import (
     describe,
     is_number,
     is_sequence,
+    parts_of,
     regrouped,
 )
 from fmatic.frontends.python.values.scalars import (
@@ -35,8 +41,14 @@ from fmatic.frontends.python.values.scalars import (
     note_widening,
     promoted,
 )
-from fmatic.ir.core import FALSE, TRUE, Constant, Region, Value, constant
+from fmatic.ir.core import FALSE, TRUE, Constant, Region, Value
 from fmatic.ir.types import BOOL, I64, Type
+from fmatic.late import Late
+
+if TYPE_CHECKING:
+    from fmatic.frontends.python.containers import slots as containers
+else:
+    containers = Late("fmatic.frontends.python.containers.slots")
 
 Variables = dict[str, object]
 UNBOUND = object()
@@ -67,17 +79,31 @@ class _Number(Slot):
 
 
 class _Group(Slot):
-    def __init__(self, kind: type, slots: Sequence[Slot]) -> None:
-        self.kind, self.slots = kind, slots
+    """A tuple, or a list that one of `places` has made."""
+
+    def __init__(
+        self, e: Emitter, kind: type, slots: Sequence[Slot], places: frozenset[Place]
+    ) -> None:
+        self.e, self.kind, self.slots, self.places = e, kind, slots, places
+        self.form = places, *(slot.form for slot in slots)
         self.types = [type for slot in slots for type in slot.types]
-        self.form = tuple(slot.form for slot in slots)
+
+    def allow_absence(self) -> None:
+        for slot in self.slots:
+            slot.allow_absence()
+        self.types = [type for slot in self.slots for type in slot.types]
+
+    def absent(self) -> Sequence[Value]:
+        return [value for slot in self.slots for value in slot.absent()]
 
     def pack(self, value: object) -> Sequence[Value]:
         assert is_sequence(value)
         return [v for slot, item in zip(self.slots, value, strict=True) for v in slot.pack(item)]
 
     def unpack(self, values: Iterator[Value]) -> object:
-        return regrouped(self.kind, [slot.unpack(values) for slot in self.slots])
+        group = regrouped(self.kind, [slot.unpack(values) for slot in self.slots])
+        self.e.lessons.note_origin(group, self.places)
+        return group
 
 
 class _Range(Slot):
@@ -106,23 +132,27 @@ def _terms(value: object) -> Sequence[Value]:
 
 
 class _Optional(Slot):
-    """With a flag that says whether the variable has been assigned."""
+    """With a flag that says whether there is a value, or else only `absence`."""
 
-    def __init__(self, slot: Slot) -> None:
-        self.slot = slot
+    def __init__(self, slot: Slot, kind: type[Maybe], absence: object) -> None:
+        self.slot, self.kind, self.absence = slot, kind, absence
+        slot.allow_absence()
         self.types = [BOOL, *slot.types]
-        self.form = "optional", slot.form
+        self.form = kind, slot.form
 
     def pack(self, value: object) -> Sequence[Value]:
-        if value is UNBOUND:
-            return [FALSE, *(constant(type, 0) for type in self.slot.types)]
-        if isinstance(value, MaybeBound):
-            return [value.bound, *self.slot.pack(value.value)]
+        if value is self.absence:
+            return self.absent()
+        if isinstance(value, self.kind):
+            return [value.is_given, *self.slot.pack(value.value)]
         return [TRUE, *self.slot.pack(value)]
 
+    def absent(self) -> Sequence[Value]:
+        return [FALSE, *self.slot.absent()]
+
     def unpack(self, values: Iterator[Value]) -> object:
-        bound = next(values)
-        return MaybeBound(self.slot.unpack(values), bound)
+        is_given = next(values)
+        return self.kind(self.slot.unpack(values), is_given)
 
 
 class Merge:
@@ -201,13 +231,14 @@ class Merge:
             return Slot(before)
         if not is_counter and all(_is_same_constant(first, x) for x in values):
             return Slot(first)
-        if any(x is UNBOUND or isinstance(x, MaybeBound) for x in values):
-            bound = [
-                Arrival(x.value if isinstance(x, MaybeBound) else x, variables)
-                for x, variables in arrivals
-                if x is not UNBOUND
-            ]
-            return _Optional(self._slot(name, bound, UNBOUND))
+        for kind, absence in ((MaybeBound, UNBOUND), (MaybeNone, None)):
+            if any(x is absence or isinstance(x, kind) for x in values):
+                given = [
+                    Arrival(x.value if isinstance(x, kind) else x, variables)
+                    for x, variables in arrivals
+                    if x is not absence
+                ]
+                return _Optional(self._slot(name, given, UNBOUND), kind, absence)
         if all(map(_is_numeric, values)):
             return _Number(self, name, values, before)
         if all(map(_terms, values)):
@@ -215,6 +246,13 @@ class Merge:
         groups = [x for x in values if is_sequence(x) and type(x) is type(first)]
         if len(groups) == len(values) and len(set(map(len, groups))) == 1:
             return self._group(name, groups, arrivals, before)
+        if isinstance(first, Container) and all(
+            getattr(x, "kind", None) is first.kind for x in values
+        ):
+            return containers.ContainerSlot(self, name, arrivals)
+        places = [self.e.lessons.origin(x) for x in values if not isinstance(x, Container)]
+        if places and all(places):
+            self.e.lessons.learn(frozenset().union(*places))
         arrays = [x for x in values if isinstance(x, Array)]
         if len(arrays) == len(values) and len({array.rank for array in arrays}) == 1:
             if all(self.outlives(x.root) and x.element is arrays[0].element for x in arrays):
@@ -246,26 +284,29 @@ class Merge:
         for n in range(length):
             items = [Arrival(g[n], a.variables) for g, a in zip(groups, arrivals, strict=True)]
             slots.append(self._slot(f"item {n} of {name}", items, earlier[n]))
-        return _Group(type(groups[0]), slots)
+        origins = list(map(self.e.lessons.origin, groups))
+        return _Group(
+            self.e, type(groups[0]), slots, frozenset().union(*origins if all(origins) else ())
+        )
 
     def outlives(self, held: Root | Storage) -> bool:
         return held.serial < self.serial
 
+    def _held(self, variables: Mapping[str, object]) -> Iterator[object]:
+        return parts_of([x for scope in (variables, *self.callers) for x in scope.values()])
+
     def is_shared(self, root: Root, variables: Mapping[str, object]) -> bool:
         """Whether anything but one of `variables` can see this memory."""
-        holders, pending = 0, [x for scope in (variables, *self.callers) for x in scope.values()]
-        while pending:
-            value = pending.pop()
+        holders = 0
+        for value in self._held(variables):
             if isinstance(value, Array):
                 copied = value.root.original[0] if value.root.original else frozenset()
                 holders += value.root.may_overlap(root) or not copied.isdisjoint(root.storage)
-            elif isinstance(value, Counted):
-                pending += value.sources
-            elif isinstance(value, MaybeBound):
-                pending.append(value.value)
-            elif isinstance(value, (tuple, list)):
-                pending += value
         return holders > 1 or any(storage.is_argument for storage in root.storage)
+
+    def is_held_twice(self, block: blocks.Block, variables: Mapping[str, object]) -> bool:
+        held = (x.block for x in self._held(variables) if isinstance(x, Container))
+        return sum(not other.homes.isdisjoint(block.homes) for other in held) > 1
 
     def common(self, sizes: Sequence[Value]) -> Value | None:
         """The one integer that all `sizes` are, if it can be computed before the paths part."""
@@ -293,7 +334,9 @@ def _is_numeric(value: object) -> bool:
 
 
 def _is_same_constant(a: object, b: object) -> bool:
-    if isinstance(a, (Scalar, Array, Counted, MaybeBound, Method, Transient, tuple, list, slice)):
+    if isinstance(
+        a, (Scalar, Array, Counted, Container, Maybe, Method, Transient, tuple, list, slice)
+    ):
         return False
     return a is b or (
         type(a) is type(b) and isinstance(a, (int, float, str)) and repr(a) == repr(b)

@@ -12,24 +12,39 @@ from fmatic.frontends.python.callables import origin
 from fmatic.frontends.python.numpy.creation import as_operand
 from fmatic.frontends.python.numpy.elementwise import into, require_room
 from fmatic.frontends.python.python_builtins import MOST_UNROLLED, items_of, iterated
-from fmatic.frontends.python.refusals import BadValue, NeedsValues, Widens
-from fmatic.frontends.python.syntax.control import Action, Exit, NeverReturns
-from fmatic.frontends.python.syntax.expressions import Expressions
+from fmatic.frontends.python.refusals import BadValue, NeedsValues, NeverReturns, Widens
+from fmatic.frontends.python.syntax.control import Action, Exit
+from fmatic.frontends.python.syntax.displays import Displays
 from fmatic.frontends.python.syntax.flow import RESULT
 from fmatic.frontends.python.syntax.merges import Variables
-from fmatic.frontends.python.syntax.operators import special_name
+from fmatic.frontends.python.syntax.operators import OPERATORS, special_name
 from fmatic.frontends.python.values import masks
 from fmatic.frontends.python.values.indexing import Selection
-from fmatic.frontends.python.values.kinds import ONE, ZERO, Array, Counted, is_constant
+from fmatic.frontends.python.values.kinds import (
+    ONE,
+    ZERO,
+    Array,
+    Container,
+    Counted,
+    definite,
+    is_constant,
+    parts_of,
+    python_int,
+)
+from fmatic.frontends.python.values.scalars import as_index
 from fmatic.ir import ops
-from fmatic.ir.core import FALSE, TRUE, Op, Value, known_int
+from fmatic.ir.core import FALSE, TRUE, Op, Region, Value, known_int
 from fmatic.ir.errors import CompileError
+from fmatic.late import Late
 
 if TYPE_CHECKING:
+    from fmatic.frontends.python.containers import functions as containers
     from fmatic.frontends.python.syntax.calls import Calls, Closure
+else:
+    containers = Late("fmatic.frontends.python.containers.functions")
 
 
-class Frame(Expressions):
+class Frame(Displays):
     def __init__(self, calls: Calls, closure: Closure, variables: Variables) -> None:
         super().__init__(calls, closure, variables)
         # Where `return` goes, and then `break` and `continue` of each loop around this point.
@@ -87,8 +102,9 @@ class Frame(Expressions):
         owner, key = self.place(node.target)
         if not isinstance(owner, Array):
             old = self.subscripted(owner, key)
-            if self._updated(node, old) is not old or isinstance(owner, tuple):
-                self.store(owner, key, old)
+            new = self._updated(node, old)
+            if new is not old or isinstance(owner, tuple):
+                self.store(owner, key, new)
             return
         if masks.covers(key, owner):
             new = self._updated(node, masks.picked(self.e, owner, key), is_copy=True)
@@ -101,9 +117,10 @@ class Frame(Expressions):
 
     def _updated(self, node: ast.AugAssign, old: object, *, is_copy: bool = False) -> object:
         """With `is_copy`, nothing else sees `old`, so it need not be written."""
-        if isinstance(old, list):
-            raise CompileError("a list cannot change in a kernel", advice="Fill an array instead.")
-        value = self.visit(node.value)
+        old, value = definite(self.e, old), self.visit(node.value)
+        if isinstance(old, (Container, list)) or self.e.lessons.origin(old):
+            name = OPERATORS.get(type(node.op), ["matmul"])[0]
+            return containers.operator(self.calls, name, old, value, in_place=True)
         new = self.special(old, f"__i{special_name(node.op)}__", value)
         new = self.operate(node.op, old, value) if new is NotImplemented else new
         if not isinstance(old, Array):
@@ -233,9 +250,16 @@ class Frame(Expressions):
 
         names = (n.id for n in ast.walk(node.target) if isinstance(n, ast.Name))
         begin = partial(e.counting, items.count, name=next(names, "i"))
-        undo = self._undoing()
+        undo, resized = self._undoing(), len(e.resized)
         try:
-            self._repeated(node, begin, body)
+            with e.at(attempt := Region()):
+                self._repeated(node, begin, body)
+            read = [x.block.homes for x in parts_of(items) if isinstance(x, Container)]
+            if items.recount and any(a & b for a in read for b in e.resized[resized:]):
+                undo()
+                self._recounted(node, items, items.recount)
+            else:
+                e.region.ops += attempt.ops
         except NeedsValues as error:
             count = known_int(items.count)
             if indices.isdisjoint(error.loops) or count is None or count > MOST_UNROLLED:
@@ -257,15 +281,43 @@ class Frame(Expressions):
 
             self._peeled(node, runs, first, partial(self._counted, node, rest))
 
+    def _recounted(self, node: ast.For, items: Counted, count: Callable[[], Value]) -> None:
+        """Over a list that the loop itself makes longer or shorter."""
+        e, name = self.e, f"for {node.lineno}"
+        assigned, _, live = self.body.crossings[node]
+        self.variables[name] = 0
+
+        def body(op: Op, again: list[Exit]) -> None:
+            position = as_index(e, self.variables[name])
+
+            def go_round() -> None:
+                self.variables[name] = python_int(e.add(position, 1))
+                self.bind(node.target, items.item(position), self.variables)
+                self._round(node)
+
+            self._while_true(e.compare(ops.SLT, position, count()), go_round, again)
+
+        self.loop(name, e.loop, body, self._retraction, assigned | {name}, live | {name})
+
+    def _while_true(self, test: Value, action: Action, again: list[Exit]) -> None:
+        def go_round() -> None:
+            action()
+            if not self.e.terminated:
+                self.leave(again)
+
+        self.branch(test, [go_round, self._all([])], frozenset(), frozenset())
+        if not self.e.terminated:
+            self.e.yield_()
+
     def _undoing(self) -> Action:
         """An action that goes back to this point from inside a loop that could not be finished."""
         e, forget, variables = self.e, self._retraction(), dict(self.variables)
-        place = e.region, e.nesting, e.loop_depth, e.location, self.inner
+        place = e.region, e.nesting, e.loop_depth, e.location, self.inner, self.node
 
         def undo() -> None:
             forget()
             self.restore(variables)
-            e.region, e.nesting, e.loop_depth, e.location, self.inner = place
+            e.region, e.nesting, e.loop_depth, e.location, self.inner, self.node = place
 
         return undo
 
@@ -284,14 +336,7 @@ class Frame(Expressions):
         e = self.e
 
         def body(op: Op, again: list[Exit]) -> None:
-            def go_round() -> None:
-                self._round(node)
-                if not e.terminated:
-                    self.leave(again)
-
-            self.branch(self.test(node.test), [go_round, self._all([])], frozenset(), frozenset())
-            if not e.terminated:
-                e.yield_()
+            self._while_true(self.test(node.test), partial(self._round, node), again)
 
         def rounds() -> None:
             undo = self._undoing()

@@ -12,6 +12,7 @@ from fmatic.analysis.intervals import MOST_ROUNDS, Interval, Intervals
 from fmatic.analysis.linear import Forms, Linear
 from fmatic.analysis.ranges import GREATEST
 from fmatic.analysis.wrapping import Modesty
+from fmatic.frontends.python.containers.lessons import Lessons
 from fmatic.frontends.python.refusals import NeedsValues
 from fmatic.frontends.python.values.kinds import ONE, ZERO, Root, Storage
 from fmatic.frontends.python.values.ledger import Ledger
@@ -78,6 +79,8 @@ class Emitter(Builder):
         self.has_ordered_sums = False  # as the function has: see `Function.ordered_sums`
         self.serial = 0
         self.steps = 0
+        self.lessons = Lessons()
+        self.resized: list[frozenset[int]] = []  # the blocks of lists and sets, as in `writes`
         self.entry = self.gap()  # the top of the function
         self.bounds: dict[Value, Sequence[Value]] = {}  # extents, each no more than one of these
 
@@ -259,6 +262,8 @@ class Emitter(Builder):
         error, leaves = NeedsValues(cause, advice=advice), _leaves(value)
         error.names = frozenset(self.integers[x] for x in leaves if x in self.integers)
         error.loops = frozenset(x for x in leaves if x in self.indices)
+        known = (self.integers, self.indices, self.extents)
+        error.is_hopeless = not all(any(x in values for values in known) for x in leaves)
         return error
 
     def follows_from_arguments(self, value: Value) -> bool:

@@ -6,8 +6,9 @@ The classes here stand for the rest.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple, TypeGuard
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from fmatic.ir.core import Flags, Op, Region, Value, i64, known_int
 from fmatic.ir.errors import Location
 from fmatic.ir.known import Known
 from fmatic.ir.signature import Element
+
+if TYPE_CHECKING:
+    from fmatic.frontends.python.values.emitter import Emitter
 
 ZERO, ONE = i64(0), i64(1)
 
@@ -194,25 +198,75 @@ def whole(root: Root) -> Array:
 class Counted:
     """What `range`, `zip` and their like give: `count` items, or none if that is negative."""
 
-    __slots__ = ("count", "item", "progression", "sources")
+    __slots__ = ("count", "item", "progression", "recount", "sources")
 
     def __init__(
-        self, count: Value, item: Callable[[Value], object], sources: Sequence[object] = ()
+        self,
+        count: Value,
+        item: Callable[[Value], object],
+        sources: Sequence[object] = (),
+        recount: Callable[[], Value] | None = None,
     ) -> None:
         self.count = count
         self.item = item
         self.sources = sources  # what the items are read from
+        self.recount = recount  # the count as it is by now, where a source can change its length
         self.progression: tuple[Value, Value] | None = None  # a range's start and step
 
 
-class MaybeBound:
-    """A variable that was assigned on only some of the paths to here."""
+class Container(ABC):
+    """A list that changes, or a set."""
 
-    __slots__ = ("bound", "value")
+    kind: type
+    block: Block
 
-    def __init__(self, value: object, bound: Value) -> None:
+    @abstractmethod
+    def length(self, e: Emitter) -> Value: ...
+
+    @abstractmethod
+    def iterated(self, e: Emitter) -> Counted | Sequence[object]: ...
+
+    @abstractmethod
+    def as_array(self, e: Emitter, dtype: object = None) -> Array: ...
+
+
+class Maybe:
+    """A value that only some of the paths to here have given."""
+
+    __slots__ = ("is_given", "value")
+
+    def __init__(self, value: object, is_given: Value) -> None:
         self.value = value
-        self.bound = bound
+        self.is_given = is_given
+
+
+class MaybeBound(Maybe):
+    """On the others, its variable has not been assigned."""
+
+
+class MaybeNone(Maybe):
+    """On the others, it is None."""
+
+
+def definite(e: Emitter, value: object) -> object:
+    """For a use that None has no meaning in."""
+    if not isinstance(value, MaybeNone):
+        return value
+    e.require(value.is_given, "TypeError", f"this is None, where {describe(value.value)} is needed")
+    return value.value
+
+
+def parts_of(value: object) -> Iterator[object]:
+    """`value`, and all that it holds or reads from."""
+    pending = [value]
+    while pending:
+        yield (value := pending.pop())
+        if isinstance(value, Counted):
+            pending += value.sources
+        elif isinstance(value, Maybe):
+            pending.append(value.value)
+        elif isinstance(value, (tuple, list)):
+            pending += value
 
 
 class Method(NamedTuple):
@@ -239,7 +293,7 @@ def is_constant(value: object) -> bool:
     """Whether all of it is known while compiling."""
     if isinstance(value, (tuple, list)):
         return all(map(is_constant, value))
-    return not isinstance(value, (Scalar, Array, Counted, slice))
+    return not isinstance(value, (Scalar, Array, Counted, Container, MaybeNone, slice))
 
 
 def is_sequence(value: object) -> TypeGuard[tuple[object, ...] | list[object]]:
@@ -264,6 +318,10 @@ def describe(value: object) -> str:
         return f"an array of {value.element.numpy_name} with {value.rank} axes"
     if isinstance(value, Counted):
         return "an iterator"
+    if isinstance(value, Container):
+        return f"a {value.kind.__name__}"
+    if isinstance(value, MaybeNone):
+        return f"None or {describe(value.value)}"
     if is_sequence(value):
         return f"a {type(value).__name__} of {len(value)}"
     if value is None or isinstance(value, (int, float, complex, str)):

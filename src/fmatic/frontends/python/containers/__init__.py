@@ -1,0 +1,1 @@
+"""Lists that change, and sets. `library/containers` has their methods."""

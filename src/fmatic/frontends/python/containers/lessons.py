@@ -1,0 +1,52 @@
+"""What one attempt at a translation finds out for the next.
+
+A list starts as Python's own, whose items are known one by one. Only later code shows that it
+changes, and which types it then holds. That is noted for the place that made it, and the
+translation starts again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Iterable
+from typing import NamedTuple, NoReturn
+
+from fmatic.ir.errors import CompileError
+from fmatic.ir.signature import Element
+
+Place = Hashable  # a node of the source, with the calls that led to it
+Kinds = frozenset[tuple[Element, bool, bool]]  # of a number: each type, if weak, and if rare
+
+
+class Fields(NamedTuple):
+    """The type of a tuple."""
+
+    kind: type
+    types: tuple[ItemType, ...]
+
+
+ItemType = Kinds | Fields
+
+
+class Learnt(CompileError):
+    """Ends an attempt, so that another can begin."""
+
+
+class Lessons:
+    def __init__(self) -> None:
+        # The places whose work is left to run time. One that makes lists has their items' type.
+        self.types: dict[Place, ItemType | None] = {}
+        self._origins: dict[int, tuple[object, frozenset[Place]]] = {}
+
+    def note_origin(self, items: object, places: Collection[Place]) -> None:
+        if places:
+            self._origins[id(items)] = items, frozenset(places)
+
+    def origin(self, items: object) -> frozenset[Place]:
+        """The places that may have made a list that has not changed. None made a caller's."""
+        return self._origins.get(id(items), (None, frozenset[Place]()))[1]
+
+    def learn(self, places: Iterable[Place], type: ItemType | None = None) -> NoReturn:
+        for place in places:
+            self.types[place] = type or self.types.get(place)
+        self._origins.clear()
+        raise Learnt("the translation has to start again")

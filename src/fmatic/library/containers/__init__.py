@@ -1,0 +1,1 @@
+"""The methods of lists and sets, and `heapq`, in the kernel language."""
