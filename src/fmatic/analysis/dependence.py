@@ -237,7 +237,8 @@ class _Pair:
         if any(self._holds(overlap.scaled(-1)) for overlap in reach):
             return True
         # Where what a row's stride leaves over stays within one row, only that part can differ.
-        for stride in self._strides(f):
+        strides = [*self._strides(f), *self._rows_between(f, g, m)]
+        for stride in sorted(strides, key=_magnitude, reverse=True):
             u, v = _without_multiples(f, stride), _without_multiples(g, stride)
             if not stride.terms:
                 rows = (2 * (u.offset - v.offset) + stride.offset) // (2 * stride.offset)
@@ -291,12 +292,30 @@ class _Pair:
         }
 
     def _strides(self, form: Linear) -> list[Linear]:
-        """The fixed factor of each moving term, the largest first."""
-        inside, found = self.ranges.nesting.inside, set()
+        """The fixed factor of each moving term."""
+        inside, found = self.ranges.nesting.inside, []
         for term, coefficient in self._moving(form, self.a).items():
-            found.add((tuple(v for v in term if not inside(v, self.a.scope)), abs(coefficient)))
-        ordered = sorted(found, key=lambda pair: (len(pair[0]), pair[1]), reverse=True)
-        return [Linear(0, {term: size}) if term else Linear(size) for term, size in ordered]
+            found.append(_stride([v for v in term if not inside(v, self.a.scope)], coefficient))
+        return list(dict.fromkeys(found))
+
+    def _rows_between(self, f: Linear, g: Linear, size: int) -> list[Linear]:
+        """The stride of two rows that outer loops choose, such as `a[i * n]` and `a[k * n]`."""
+        loops, found = self.ranges.nesting.loops, []
+        for term, coefficient in (f - g).terms.items():
+            factors = [value for value in term if value not in loops]
+            is_row = len(factors) == len(term) - 1 and (factors or abs(coefficient) > size)
+            if is_row and not self.ranges.varies(Linear(0, {term: 1}), self.a.scope):
+                found.append(_stride(factors, coefficient))
+        return found[:1]
+
+
+def _stride(factors: list[Value], coefficient: int) -> Linear:
+    return Linear(0, {tuple(factors): abs(coefficient)}) if factors else Linear(abs(coefficient))
+
+
+def _magnitude(stride: Linear) -> tuple[int, int]:
+    factors, size = next(iter(stride.terms.items()), ((), stride.offset))
+    return len(factors), size
 
 
 def _without_multiples(form: Linear, stride: Linear) -> Linear:

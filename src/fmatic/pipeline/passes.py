@@ -210,6 +210,17 @@ NESTS = Group(
         ),
         _REMOVE_BRANCHES,
         Group([LICM_WITHIN_NESTS, _ORDER_LOOPS], when=Survey.has_recurrences),
+        Group(
+            [
+                Pass(
+                    "pivots",
+                    "opt.loops.canonical.pivots:split_at_pivots",
+                    "split a loop at the one iteration that writes what all others read",
+                    on=Devices.CPU,
+                ).then(SIMPLIFY)
+            ],
+            when=Survey.may_have_pivots,
+        ),
         _FUSE_LOOPS,
         _CARRY_SUMS,
         Group(

@@ -300,15 +300,15 @@ class Site:
         """It is priced as a share of the `plain` loop. Its sums keep the order of its test's."""
         planner, screened = self.planner, screening.Screened(self, step)
         planner.origins |= screened.origins
-        planner.plain[screened.plain] = step.size
-        strip = planner.around(screened.plain, inside._replace(orders={}))
+        insides = [planner.around(loop, inside._replace(orders={})) for loop in screened.plain]
 
         cycles = plain.cycles * (_ACTIVE_SHARE + screened.test_share)
 
         def emit(out: Builder) -> None:
             start = len(out.region.ops)
             screened.vectorise_test()
-            strip.emit(Builder(Region()))  # in place
+            for each in insides:
+                each.emit(Builder(Region()))  # in place
             out.region.ops += screened.block
             planner.replaced.update(zip(self.loop.results, screened.results, strict=True))
             if remarks.wanted():

@@ -3,7 +3,16 @@ import re
 import pytest
 
 import fmatic as fm
-from benchmarks.c_programs import KERNELS, SOURCE, outcome, typed_like
+from benchmarks.c_programs import (
+    ARRAY_KERNELS,
+    ARRAYS_SOURCE,
+    FIXED_SIZE,
+    FORMS,
+    KERNELS,
+    SOURCE,
+    outcome,
+    typed_like,
+)
 from fmatic import targets
 from fmatic.ir import remarks
 from fmatic.pipeline import driver
@@ -49,3 +58,16 @@ def test_loops_are_recovered_and_get_lanes(level, tmp_path):
         if not any(re.search(r"\d lanes", remark.text) for remark in said):
             scalar.append(name)
     assert scalar == ["biquad"]  # a recurrence
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_form_of_array_gives_the_bits_of_clangs_strict_build(form, tmp_path):
+    flag = f"-D{form.upper()}"
+    library = load_c(tmp_path, ARRAYS_SOURCE, "-O1", flag)
+    strict = reference(tmp_path, ARRAYS_SOURCE, "-O2", flag)
+    for name, make_arguments in ARRAY_KERNELS.items():
+        ours, (n, *arrays) = library[name].ctypes, make_arguments(FIXED_SIZE)
+        for arguments in (n, *arrays), (n - 7, *arrays), (1, *arrays):
+            found = outcome(ours, arguments)
+            expected = outcome(typed_like(ours, strict, name), arguments)
+            assert [a.tobytes() for a in found] == [a.tobytes() for a in expected], name

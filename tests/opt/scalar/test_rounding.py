@@ -6,6 +6,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
+import fmatic as fm
 from fmatic.ir import remarks
 from fmatic.ir.interpret import interpret
 from fmatic.machine.cpu import Kind
@@ -234,7 +235,7 @@ def test_a_recurrence_stays_short(lines, recurrence):
 
 def test_contract_alone_never_reorders():
     module = settled(accumulating("p fmul a b; t fadd x p; r fadd t c", "contract"))
-    assert carried_through(module) == ["fadd", "fma"]
+    assert carried_through(module) == ["fadd", "fadd"]
 
 
 def test_the_costs_decide_whether_a_shared_product_fuses():
@@ -312,3 +313,19 @@ def test_random_fast_expressions_keep_their_value_where_nothing_rounds(seed):
         lines.append(f"{name} {code} {' '.join(operands)} [{rng.choice((FAST,) * 6 + ('',))}]")
     module = settled(function(";".join(lines)), rng.choice((ZEN, SHARED_UNITS)))
     assert interpret(module, "f", *inputs) == values["r"]
+
+
+def test_a_product_is_not_fused_onto_a_recurrence_that_it_would_slow():
+    def dot(x, y):
+        s = 0.0
+        for i in range(len(x)):
+            s += x[i] * y[i]
+        return s
+
+    def fuses(flags, target):
+        kernel = fm.kernel(dot, fastmath=flags)
+        return "vfmadd" in fm.compile(kernel, "f64[n]", "f64[n]", target=target).asm
+
+    assert not fuses({"contract"}, "znver5")  # an addition takes 2 cycles there, and an FMA 4
+    assert fuses({"contract"}, "skylake")  # both take 4
+    assert fuses({"contract", "reassoc"}, "znver5")

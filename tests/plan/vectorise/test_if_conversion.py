@@ -71,6 +71,21 @@ def nested_exits(x, k, out):
         out[i] = total
 
 
+def loop_in_a_branch_before_an_exit(x, k, out):
+    for i in range(len(out)):
+        total = x[i]
+        for j in range(4):
+            if total > 3:
+                break
+            if k[i] > j:
+                while total < x[j]:
+                    total += 0.25
+            total *= 1.5
+            if total < 0.4:
+                break
+        out[i] = total
+
+
 def lookup(x, k, out):
     for i in range(len(out)):
         j = int(x[i] * len(x))
@@ -109,7 +124,16 @@ def triangle(x, k, out):
         out[i] = total
 
 
-KERNELS = [branches, escape_time, first_above, ragged, nested_exits, lookup, divided]
+KERNELS = [
+    branches,
+    escape_time,
+    first_above,
+    ragged,
+    nested_exits,
+    loop_in_a_branch_before_an_exit,
+    lookup,
+    divided,
+]
 KERNELS += [sorted_three, extremes, triangle]
 
 

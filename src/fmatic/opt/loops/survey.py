@@ -126,6 +126,16 @@ class Survey:
     def reads_where_it_writes(self) -> bool:
         return not self.loaded.isdisjoint(self.stored)
 
+    def may_have_pivots(self) -> bool:
+        """Whether some loop loads one element, all along, of an array that it writes."""
+        return any(
+            (address := self.forms.access(op)).root is root
+            and index_of(loop) not in address.distance.atoms()
+            for loop, root in self.loaded & self.stored
+            for op in loop.regions[0].ops
+            if op.code is ops.LOAD and loop.code is ops.FOR
+        )
+
     def sums_in_memory(self) -> bool:
         return self.stays
 

@@ -15,6 +15,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from fmatic.analysis.nesting import outermost_loops
+from fmatic.analysis.reductions import reductions
 from fmatic.ir import ops, remarks
 from fmatic.ir.core import Constant, Flags, Function, Op, Region, Value
 from fmatic.ir.fold import fold
@@ -73,6 +75,7 @@ class _Settler:
         self.replaced: dict[Value, Value] = {}
         self.repeats: dict[Op, bool] = {}  # whether a product with several uses is fused into them
         self.divisions: Counter[Value] = Counter()
+        self.outermost = {loop for loop in outermost_loops(function.body) if _stays_scalar(loop)}
         self.verdicts: dict[Op, dict[str, None]] = {}
         self.out: list[Op] = []
         self.loop: Op | None = None
@@ -184,10 +187,26 @@ class _Settler:
             ),
         )
         chosen = next((m for m in allowed if not self.is_shared(m) or self.may_repeat(m)), None)
+        if chosen is not None and self.would_lengthen(op, chosen.consumed[-1]):
+            self.verdicts[chosen.consumed[-1]][_SLOWER] = None
+            return None
         if remarks.wanted():
             for match in matches:
                 self.explain(match.consumed[-1], allowed, chosen)
         return None if chosen is None else chosen.build(self.emit)
+
+    def would_lengthen(self, sum: Op, product: Op) -> bool:
+        """Whether an FMA would slow a recurrence. With a loop around it, others may hide that."""
+        loop = self.loop
+        if loop not in self.outermost or self.latency[ops.FMA] <= self.latency[ops.FADD]:
+            return False
+        if not self.ready[product.result] < _CARRIED <= self.latest(sum.operands):
+            return False
+        assert loop is not None
+        reached = [sum]
+        for op in reached:
+            reached += {user for x in op.results for user in self.users[x]}.difference(reached)
+        return loop.regions[0].ops[-1] in reached
 
     def pays_for_sign(self, match: Match) -> bool:
         """Whether it makes an FMA with a negated addend, where that takes an instruction."""
@@ -283,5 +302,17 @@ class _Settler:
         return "not fused: the product feeds no addition"
 
 
+def _stays_scalar(loop: Op) -> bool:
+    """Whether it carries a value that no partial results can stand for, through no inner loop."""
+    if (
+        not loop.results
+        or loop.attr.ways
+        or any(op.code is ops.FOR for op in loop.regions[0].walk())
+    ):
+        return False
+    return not all(found and found.reorderable for found in reductions(loop))
+
+
+_SLOWER = "not fused: the loop would wait longer for an FMA than for the addition"
 _CHAINED = "fused: a sum and its chain are {} FMAs, under `reassoc` and `contract`"
 _TOO_LONG = "not fused: folding the sum into its chain would lengthen the critical path"

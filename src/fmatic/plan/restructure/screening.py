@@ -24,8 +24,7 @@ from fmatic.ir.core import FALSE, TRUE, Constant, Loop, Op, Region, Value, i64
 from fmatic.ir.loops import strip_mined
 from fmatic.ir.ops import Effect
 from fmatic.ir.remarks import Remark
-from fmatic.ir.terms import Term, select
-from fmatic.ir.types import BOOL
+from fmatic.ir.terms import Term, either_way, select
 from fmatic.plan.cost.estimate import Estimate, Estimator
 from fmatic.plan.cost.lanes import Layout
 from fmatic.plan.nest.band import typical_count
@@ -44,8 +43,8 @@ if TYPE_CHECKING:
 
 _MOST_OPERATIONS = 400
 _MOST_BRANCHES = 12  # beyond which the test may grow much faster than the body
-# After so many active strips in a row, so many more run untested. That bounds what tests can lose.
-_PATIENCE, _UNTESTED = 4, 15
+# After so many active strips in a row, so many iterations run untested, which bounds the loss.
+_PATIENCE, _UNTESTED = 4, 512
 
 
 class Screened:
@@ -65,6 +64,8 @@ class Screened:
         require(is_open, step, "every iteration has an effect")
         self.builder = Builder(Region(), self.loop.location)
         self.block = self.builder.region.ops
+        self.plain: list[Op] = []  # the loops that run iterations one by one
+        self.origins: dict[Op, Op] = {}  # of the loops inside those
         self._build()
         is_safe = site.function.bounds_checked or self._copied.isdisjoint(self._unsafe(inside))
         require(is_safe, step, "its test might read memory that the loop never would")
@@ -102,30 +103,53 @@ class Screened:
         return replace(test, text=text, cycles=cycles, counts={loop: typical_count(loop)})
 
     def _build(self) -> None:
-        """The last strip's test moves back to be whole. Too short a loop is not tested at all."""
         builder, (count, *initial) = self.builder, self.loop.operands
-        last = builder.sub(count, self.size)
-        streak = select(Term(builder, count) < self.size, _PATIENCE, Term(builder, i64(0))).value
-        with strip_mined(builder, count, self.size, self.loop.attr, [streak, *initial]) as strip:
-            streak, *carried = strip.carried
-            is_active = builder.if_(builder.integer(ops.SLT, streak, _PATIENCE), [BOOL])
-            self._home, untested = is_active.regions
-            Builder(untested).yield_(TRUE)
-            with builder.inside(self._home):
-                first = builder.integer(ops.SMIN, strip.first, last)
-                builder.yield_(self._any_active(first, carried))
-            choice = builder.if_(is_active.result, [value.type for value in strip.carried])
-            Builder(choice.regions[1]).yield_(i64(0), *carried)
-            with builder.inside(choice.regions[0]):
-                results = self._one_by_one(strip.first, strip.length, carried)
-                longer = Term(builder, streak) + 1
-                longer = select(longer < _PATIENCE + _UNTESTED, longer, _PATIENCE - 1)
-                builder.yield_(longer.value, *results)
-            builder.yield_(*choice.results)
-        self.results = strip.loop.results[1:]
+        results = either_way(
+            Term(builder, count) < self.size,
+            lambda: self._one_by_one(i64(0), count, initial, self.size),
+            self._strips,
+        )
+        self.results = [term.value for term in results]
+
+    def _strips(self) -> list[Term]:
+        """They carry how many in a row were active, and where the last run ended."""
+        builder, (count, *initial) = self.builder, self.loop.operands
+        initial = [i64(0), i64(0), *initial]
+        with strip_mined(builder, count, self.size, self.loop.attr, initial) as strip:
+            first, streak, done, *carried = self._terms([strip.first, *strip.carried])
+            state = either_way(
+                first < done,
+                lambda: [streak, done, *carried],
+                lambda: self._strip(first, streak, done, carried),
+            )
+            builder.yield_(*[term.value for term in state])
+        return self._terms(strip.loop.results[2:])
+
+    def _terms(self, values: Sequence[Value]) -> list[Term]:
+        return [Term(self.builder, value) for value in values]
+
+    def _strip(self, first: Term, streak: Term, done: Term, carried: list[Term]) -> list[Term]:
+        builder, values = self.builder, [term.value for term in carried]
+        count, is_tested = Term(builder, self.loop.operands[0]), streak < _PATIENCE
+
+        def test() -> list[Term]:
+            start = first.apply(ops.SMIN, first, count - self.size)  # the last moves back
+            return [Term(builder, self._any_active(start.value, values))]
+
+        def run() -> list[Term]:
+            most = select(is_tested, first.like(self.size), _UNTESTED)
+            length = first.apply(ops.SMIN, count - first, most)
+            usual = self.loop.attr.estimate and min(self.loop.attr.estimate, _UNTESTED)
+            results = self._one_by_one(first.value, length.value, values, usual)
+            later = select(is_tested, streak + 1, _PATIENCE - 1)
+            return [later, first + length, *results]
+
+        (is_active,) = either_way(is_tested, test, lambda: [Term(builder, TRUE)])
+        return either_way(is_active, run, lambda: [streak.like(0), done, *carried])
 
     def _any_active(self, first: Value, carried: Sequence[Value]) -> Value:
         builder = self.builder
+        self._home = builder.region
         self._test = builder.for_(self.size, [FALSE], Loop(self.loop.attr.name))
         with builder.inside(self._test.regions[0]) as (index, found):
             evaluator = Evaluator(builder, self.loop, [builder.add(first, index), *carried])
@@ -133,16 +157,18 @@ class Screened:
         self._copied = evaluator.copied
         return self._test.result
 
-    def _one_by_one(self, first: Value, length: Value, carried: Sequence[Value]) -> Sequence[Value]:
+    def _one_by_one(
+        self, first: Value, length: Value, carried: Sequence[Value], usual: int | None
+    ) -> list[Term]:
         builder, body = self.builder, self.loop.regions[0]
-        self.plain = builder.for_(length, carried, replace(self.loop.attr, estimate=self.size))
-        with builder.inside(self.plain.regions[0]) as (index, *params):
-            cloner = Cloner(
-                dict(zip(body.params, [builder.add(first, index), *params], strict=True))
-            )
+        plain = builder.for_(length, carried, replace(self.loop.attr, estimate=usual))
+        with builder.inside(plain.regions[0]) as (index, *params):
+            arguments = builder.add(first, index), *params
+            cloner = Cloner(dict(zip(body.params, arguments, strict=True)))
             builder.region.ops += map(cloner.op, body.ops)
-        self.origins = {copy: original for original, copy in cloner.targets.items()}
-        return self.plain.results
+        self.origins |= {copy: original for original, copy in cloner.targets.items()}
+        self.plain.append(plain)
+        return self._terms(plain.results)
 
     def _unsafe(self, inside: list[Op]) -> Iterator[Op]:
         """What may fault after an active iteration, where no checks keep subscripts in bounds."""

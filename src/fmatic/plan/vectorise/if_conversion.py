@@ -68,6 +68,14 @@ class Divergence:
             self._exits[target], rest = rest[: len(exit)], rest[len(exit) :]
         return rest
 
+    def run_masked(self, op: Op) -> None:
+        """Lanes that wait further out pass through `op` only if more may join them there."""
+        run = {ops.FOR: self._counted, ops.LOOP: self._loop, ops.BLOCK: self._block}
+        waiting, is_sealed = self._exits, op not in self.emitter.nest.escapes
+        self._exits = {} if is_sealed else waiting
+        run.get(op.code, self._branch)(op)
+        self._exits = waiting
+
     def region(self, block: Sequence[Op], like: tuple[Value, ...]) -> State:
         """Runs a region's operations, and gives what it yields: an instance for each in `like`."""
         *body, end = block
@@ -101,7 +109,7 @@ class Divergence:
 
         return self._restore(self.emitter.choose(self.emitter.any(mask), taken, lambda: skipped))
 
-    def branch(self, op: Op) -> None:
+    def _branch(self, op: Op) -> None:
         outer, running = self.instances.mask, self._mask
         condition = self._everywhere(op.operands[0])
         if op not in self.emitter.nest.masked and any(len(r.ops) == 1 for r in op.regions):
@@ -142,7 +150,7 @@ class Divergence:
         self.instances.mask = outer
         self.instances.bind(op.results, results)
 
-    def block(self, op: Op) -> None:
+    def _block(self, op: Op) -> None:
         outer = self.instances.mask
         self._exits[op] = [self._nobody, *self._zeros(op.results)]
         yielded = self.region(op.regions[0].ops, op.results)
@@ -172,7 +180,7 @@ class Divergence:
         loop.set_result_types(types)
         return self._restore(loop.results)
 
-    def loop(self, op: Op) -> None:
+    def _loop(self, op: Op) -> None:
         instances, emitter, outer = self.instances, self.emitter, self.instances.mask
         params = op.regions[0].params
         initial = instances.flatten(op.operands, params)
@@ -191,7 +199,7 @@ class Divergence:
         instances.bind(op.results, results)
         self._resume(op, done, outer)
 
-    def counted(self, op: Op) -> None:
+    def _counted(self, op: Op) -> None:
         """A `for` that lanes jump out of, or whose count differs between them."""
         instances, emitter, builder = self.instances, self.emitter, self.builder
         axis, outer = emitter.nest.axes[op], instances.mask

@@ -46,7 +46,7 @@ class Lockstep:
         if not self.nest.runs(op):
             return
         self.builder.location = self.emitter.out.location = op.location
-        code, divergence = op.code, self._divergence
+        code = op.code
         if code is ops.LOAD:
             self.instances.values[op.result] = Accesses(
                 self.nest.references[op], self.emitter
@@ -54,12 +54,7 @@ class Lockstep:
         elif code is ops.STORE:
             Accesses(self.nest.references[op], self.emitter).store()
         elif op in self.nest.masked and not self._is_plain_loop(op):
-            masked = {
-                ops.FOR: divergence.counted,
-                ops.LOOP: divergence.loop,
-                ops.BLOCK: divergence.block,
-            }
-            masked.get(code, divergence.branch)(op)
+            self._divergence.run_masked(op)
         elif code is ops.FOR:
             axis = self.nest.axes[op]
             if axis in self.plan.factors:
@@ -125,7 +120,7 @@ class Lockstep:
     def _branch(self, op: Op) -> None:
         condition, region = self.instances.get(op.operands[0], 0), self._divergence.region
         if condition.type is not BOOL:
-            self._divergence.branch(op)
+            self._divergence.run_masked(op)
             return
         taken, other = op.regions
         results = self.emitter.choose(

@@ -6,24 +6,33 @@
                                     y[i] = sqrt(x[i])
 
 That is so where a recurrence shares a loop with independent work, and where a loop that sums into
-memory holds two nests, which it could be moved into one at a time.
+memory holds two nests, which it could be moved into one at a time. A sum that the first nest hands
+to the second goes through a buffer (scalar expansion), a strip of iterations at a time.
 """
 
 from __future__ import annotations
 
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
 from fmatic.analysis.dependence import Dependences, Sweep
 from fmatic.analysis.nesting import walk
+from fmatic.analysis.reductions import reductions
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.clone import Cloner
-from fmatic.ir.core import Function, Op, Value
+from fmatic.ir.core import Function, Op, Value, i64
+from fmatic.ir.loops import strip_mined
 from fmatic.ir.ops import Effect
 from fmatic.opt.loops.editing import instead_of
 from fmatic.opt.loops.rounds import transform_loops
 from fmatic.opt.loops.structure import WORTH_A_LOOP, float_work, runs_to_end, size
+from fmatic.opt.loops.survey import most_trips
 
 _LARGEST_BODY = 300
 _MOST_CUTS = 6
+_STRIP = 32  # rows, which fill a tile and are still in the cache for the second part
+_LONG_ROW = 64
 
 
 def distribute_loops(function: Function) -> bool:
@@ -33,18 +42,54 @@ def distribute_loops(function: Function) -> bool:
 def _distribute(loop: Op, analysis: Dependences) -> bool:
     body = loop.regions[0]
     writers = [op for op in body.ops if any(i.code.effect is Effect.WRITE for i in walk([op]))]
-    if loop.results or not 1 < len(writers) <= _MOST_CUTS + 1 or size(body.ops) > _LARGEST_BODY:
+    if not writers or len(writers) > _MOST_CUTS + 1 or size(body.ops) > _LARGEST_BODY:
         return False
-    if not runs_to_end(loop) or analysis.carried_by(loop) is None:
+    if loop.results:
+        return _part_from_sum(loop, writers, analysis)
+    sums = [op for op in body.ops if op not in writers and _is_long_sum(op, analysis)]
+    if len(writers) + len(sums) < 2 or not runs_to_end(loop) or analysis.carried_by(loop) is None:
         return False
-    for cut in range(1, len(writers)):
-        first, second = (_slice(body.ops, part) for part in (writers[:cut], writers[cut:]))
+    goals = [op for op in body.ops if op in writers or op in sums]
+    for cut in range(1, len(goals)):
+        first = _slice(body.ops, goals[:cut])
+        done = [op for op in first if op in sums]
+        second = _slice([op for op in body.ops if op not in done], goals[cut:])
         if _can_split(loop, first, second, analysis) and _gains(loop, first, second, analysis):
+            used = {value for op in walk(second) for value in op.operands}
+            handed = [result for op in done for result in op.results if result in used]
             with instead_of(analysis.nesting.home[loop], loop) as builder:
-                for part in (first, second):
-                    _emit(builder, loop, part)
+                _emit_both(builder, loop, first, second, handed)
             return True
     return False
+
+
+def _is_long_sum(op: Op, analysis: Dependences) -> bool:
+    if op.code is not ops.FOR or not op.results or analysis.function.ordered_sums:
+        return False
+    is_rectangular = (outer := analysis.nesting.parent[op]) and not analysis.ranges.varies(
+        analysis.ranges.count(op), outer
+    )
+    is_real = all(result.type.is_float for result in op.results)
+    return bool(is_rectangular) and is_real and most_trips(op) > _LONG_ROW
+
+
+def _part_from_sum(loop: Op, writers: list[Op], analysis: Dependences) -> bool:
+    """Frees a row's stores from its ordered sum. The loop over the rows can then be split too."""
+    body, outer = loop.regions[0], analysis.nesting.parent[loop]
+    if not outer or outer.code is not ops.FOR or any(op.regions for op in body.ops):
+        return False
+    if not _is_long_sum(loop, analysis) or not runs_to_end(loop) or analysis.carried_by(loop):
+        return False
+    if not all(found and not found.reorderable for found in reductions(loop)):
+        return False
+    first, second = _slice(body.ops, writers), _slice(body.ops, body.ops[-1:])
+    if not _can_split(loop, first, second, analysis):
+        return False
+    with instead_of(analysis.nesting.home[loop], loop) as builder:
+        _emit(builder, loop, first, i64(0), loop.operands[0], {})
+        builder.region.ops.append(loop)
+    body.ops = second
+    return True
 
 
 def _slice(run: list[Op], wanted: list[Op]) -> list[Op]:
@@ -84,7 +129,36 @@ def _gains(loop: Op, first: list[Op], second: list[Op], analysis: Dependences) -
     )
 
 
-def _emit(builder: Builder, loop: Op, part: list[Op]) -> None:
-    with builder.inside(builder.for_(loop.operands[0], (), loop.attr).regions[0]) as params:
-        cloner = Cloner(dict(zip(loop.regions[0].params, params, strict=True)))
+def _emit_both(
+    builder: Builder, loop: Op, first: list[Op], second: list[Op], handed: Sequence[Value]
+) -> None:
+    if not handed:
+        for part in (first, second):
+            _emit(builder, loop, part, i64(0), loop.operands[0], {})
+        return
+    with strip_mined(builder, loop.operands[0], _STRIP, loop.attr) as strip:
+        buffers = {value: builder.buffer(_STRIP * value.type.size) for value in handed}
+        for part in (first, second):
+            made = _emit(builder, loop, part, strip.first, strip.length, buffers)
+            made.attr = replace(made.attr, estimate=_STRIP)
+
+
+def _emit(
+    builder: Builder,
+    loop: Op,
+    part: Collection[Op],
+    start: Value,
+    count: Value,
+    buffers: Mapping[Value, Value],
+) -> Op:
+    """The part that computes a value with a buffer stores it, and the other loads it."""
+    made = builder.for_(count, (), loop.attr)
+    with builder.inside(made.regions[0]) as (index,):
+        cloner = Cloner({loop.regions[0].params[0]: builder.add(start, index)})
+        cells = {x: builder.element(at, [(index, x.type.size)]) for x, at in buffers.items()}
+        for value in [value for value in cells if value.op not in part]:
+            cloner.values[value] = builder.load(value.type, cells[value])
         builder.region.ops += map(cloner.op, part)
+        for value in [value for value in cells if value.op in part]:
+            builder.store(cells[value], cloner.values[value])
+    return made

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import combinations
+from math import gcd
 
 from fmatic.analysis.dependence import Dependences, Footprint, is_buffer, is_opaque
 from fmatic.analysis.linear import Linear, Term, atom
@@ -22,6 +23,7 @@ from fmatic.opt.loops.editing import build
 
 _MOST_ARRAYS = 16
 _MOST_PAIRS = 48
+_SHORTEST_ROW = 64  # bytes; a shorter step is as likely that of windows which overlap
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,13 +129,15 @@ def _require_gap(guard: Guard, a: tuple[Value, Value], b: tuple[Value, Value]) -
 
 
 def row_gaps(store: Op, loop: Op, ranges: Ranges) -> Iterator[Linear]:
-    """The bytes between the rows of a matrix whose row length is a value of its own, as in BLAS.
+    """The bytes between the rows of a matrix whose row length is a value of its own, as in BLAS,
+    or a constant, as in `float a[][480]`.
 
     A guard that finds them not negative gives the dependence analysis the fact that it needs.
     """
     pointer, footprint = store.operands[0].op, Footprint(store, ranges.forms)
     if pointer is None or pointer.code is not ops.OFFSET:
         return
+    yield from _fixed_row_gaps(store, footprint.size, loop, ranges)
     for index in dict.fromkeys(footprint.distance.atoms()):
         row, rest = footprint.distance.split(index)
         if index not in ranges.nesting.loops or not ranges.nesting.inside(index, loop):
@@ -143,6 +147,23 @@ def row_gaps(store: Op, loop: Op, ranges: Ranges) -> Iterator[Linear]:
             width = extent.high - extent.low + Linear(footprint.size)
             if set(row.atoms()).isdisjoint(width.atoms()):
                 yield row - width
+
+
+def _fixed_row_gaps(store: Op, size: int, loop: Op, ranges: Ranges) -> Iterator[Linear]:
+    """Each subscript of such an array is an `offset` of its own, by a multiple of its stride."""
+    subscripts: dict[int, Linear] = defaultdict(Linear)
+    step = store.operands[0].op
+    while step is not None and step.code is ops.OFFSET:
+        form = ranges.forms.integer(step.operands[1])
+        if form.terms and all(len(term) == 1 for term in form.terms):
+            subscripts[gcd(*form.terms.values())] += form
+        step = step.operands[0].op
+    within = Linear()
+    for stride, subscript in sorted(subscripts.items()):
+        is_row = stride >= _SHORTEST_ROW and within.terms and ranges.varies(subscript, loop)
+        if is_row and (extent := ranges.extent(within, store, loop)):
+            yield Linear(stride - size) - (extent.high - extent.low)
+        within += subscript
 
 
 def _base(footprint: Footprint, loop: Op, ranges: Ranges) -> Linear:

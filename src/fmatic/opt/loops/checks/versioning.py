@@ -165,14 +165,25 @@ class _Hopes:
         return [op for op in found if op.code is ops.FOR and op.attr.recovered]
 
     def hope_for_whole_rows(self) -> None:
-        """Only where register tiles are at stake: in a nest as deep as a product of matrices."""
+        """Only where register tiles are at stake, in a nest as deep as a product of matrices, or
+        where the inner loop has a recurrence, and so only the outer could take the lanes."""
         inside = list(self.loop.regions[0].walk())
-        if self.analysis.function.bounds_checked or sum(op.code is ops.FOR for op in inside) < 2:
+        loops = [op for op in inside if op.code is ops.FOR]
+        if self.analysis.function.bounds_checked or not loops:
+            return
+        if not loops[1:] and not loops[0].results and not self._rereads(loops[0]):
             return
         for store in (op for op in inside if op.code is ops.STORE):
             for spare in row_gaps(store, self.loop, self.ranges):
                 clauses = self._sufficient([spare], store)
                 self.needs_rows |= bool(clauses) and self._adopt(clauses, ())
+
+    def _rereads(self, loop: Op) -> bool:
+        """Whether its iterations are tied together even if no two arrays overlap."""
+        footprints = self.analysis.footprints(loop.regions[0].walk())
+        roots = {footprint.root for footprint in footprints if footprint.writes}
+        own = ([footprint for footprint in footprints if footprint.root is root] for root in roots)
+        return any(self.analysis.between(self.analysis.sweeps(each, loop)) for each in own)
 
     def is_worthwhile(self) -> bool:
         if self.needs_rows or any(map(self._is_inside, self.outcomes)):

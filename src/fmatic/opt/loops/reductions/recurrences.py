@@ -46,7 +46,7 @@ def _unroll_in(region: Region) -> None:
 
 
 def _is_short_recurrence(loop: Op) -> bool:
-    """In a float that it carries, or in the memory that it updates by way of a test."""
+    """In a float that it carries, or in the memory that it updates."""
     body = loop.regions[0]
     if loop.attr.cold or known_int(loop.operands[0]) is not None or len(body.ops) > _LARGEST_BODY:
         return False
@@ -57,7 +57,7 @@ def _is_short_recurrence(loop: Op) -> bool:
         return False
     if any(value.type.lanes > 1 for op in inside for value in op.operands + op.results):
         return False
-    if codes.isdisjoint((ops.IF, ops.CHECK)):
+    if codes.isdisjoint((ops.IF, ops.CHECK)) and loop.results:
         return bool(loop.attr.recovered) and any(result.type.is_float for result in loop.results)
     return ops.STORE in codes and (loop.attr.estimate or 0) >= _LONG
 
