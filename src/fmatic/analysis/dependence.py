@@ -304,6 +304,7 @@ class _Pair:
         for term, coefficient in (f - g).terms.items():
             factors = [value for value in term if value not in loops]
             is_row = len(factors) == len(term) - 1 and (factors or abs(coefficient) > size)
+            is_row = is_row and not (term in f.terms and term in g.terms)
             if is_row and not self.ranges.varies(Linear(0, {term: 1}), self.a.scope):
                 found.append(_stride(factors, coefficient))
         return found[:1]
