@@ -49,7 +49,18 @@ def measure_calls(settings):
     if find_spec("torch"):
         import torch
 
-        yield compare("tensors", "torch", fm.matmul, torch.matmul, *map(torch.from_numpy, (a, b)))
+        def with_gradients(matmul):
+            def step(a, b, upstream):
+                torch.autograd.grad(result := matmul(a, b), (a, b), upstream)
+                return result.detach()
+
+            return step
+
+        tensors = [torch.from_numpy(x) for x in (a, b)]
+        yield compare("tensors", "torch", fm.matmul, torch.matmul, *tensors)
+        steps = map(with_gradients, (fm.matmul, torch.matmul))
+        leaves = (x.clone().requires_grad_() for x in tensors)
+        yield compare("autograd", "torch", *steps, *leaves, tensors[0])
     if "numba" in settings.peers:
         import numba
 

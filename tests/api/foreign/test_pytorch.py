@@ -139,6 +139,21 @@ def test_tensors_that_cannot_be_viewed():
         double(sample(3, dtype=torch.complex128).conj())
 
 
+def test_a_kernel_reads_conjugated_views_in_place(monkeypatch):
+    def total(a, b, into):
+        into[0] = (a * b).sum()
+
+    z, kept = sample(5, 3, dtype=torch.complex128), torch.zeros(1, dtype=torch.complex128)
+    writes = fm.kernel(lambda a, into: total(a, a, into) or a[0], signature="(n)->()")
+    torch.testing.assert_close(
+        (writes(z[0].conj(), kept), kept[0]), (z[0, 0].conj(), (z[0] @ z[0]).conj())
+    )
+    monkeypatch.setattr(torch.Tensor, "resolve_conj", lambda x: None if x.is_conj() else x)
+    found = fm.kernel(total, signature="(n),(n)->()")(z, z.conj()), normalised(z[0].conj())[1]
+    monkeypatch.undo()
+    torch.testing.assert_close(found, ((z * z.conj()).sum(1), normalised(z[0])[1].conj()))
+
+
 def test_a_tensor_that_is_no_argument_is_refused():
     weight = sample(3, requires_grad=True)
     with pytest.raises(fm.CompileError, match="a Tensor is another library's array"):

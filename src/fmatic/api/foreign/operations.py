@@ -92,7 +92,7 @@ class Operation:
         return found
 
     def then(self, kind: Callable[..., Step], *options: Hashable) -> Operation:
-        """What a `Pullback`, `Pushforward`, `Mapped` or `Narrowed` makes of this one."""
+        """What a `Pullback`, or any other step around a step, makes of this one."""
         return self.kept(
             (kind, *options),
             lambda: Operation(self.function, kind(self.step, *options), self._source, self),

@@ -24,7 +24,14 @@ from fmatic.api.call.request import Run
 from fmatic.api.foreign import torch_routes
 from fmatic.api.foreign.library import Viewable
 from fmatic.api.foreign.operations import Operation, flat
-from fmatic.api.foreign.torch_memory import ELEMENTS, copied, memory_of, readable, tensor_of
+from fmatic.api.foreign.torch_memory import (
+    ELEMENTS,
+    conjugated_places,
+    copied,
+    memory_of,
+    readable,
+    tensor_of,
+)
 from fmatic.api.foreign.torch_operators import Operator, are_plain, needs_gradient
 from fmatic.api.foreign.torch_products import ProductOperator
 from fmatic.frontends.python.derivatives.request import Mapped, Pullback
@@ -106,14 +113,18 @@ class Torch(Viewable):
         given = leaves(args, *kwargs.values())
         if _has_proxy(given):
             raise Opaque("a Proxy of `torch.fx` has no shape; use `make_fx` or `torch.export`")
+        may_write = "out" in kwargs or kernel.written_sources
+        if source.core and not may_write and conjugated_places(given):
+            # An operator reads such a view in place, and refuses a kernel that turns out to write.
+            with suppress(TypeError):
+                return _as_operator(kernel, args, kwargs)
         if not any(map(needs_gradient, given)):
             try:
                 return self.call(kernel, args, kwargs)
             except Opaque:  # which is raised before any code runs
                 if are_plain(given) and not any(map(_is_conjugated_on_gpu, _tensors(given))):
                     raise
-        operation, values = _operation(kernel, args, kwargs)
-        return _applied(Operator.of(operation), values, args, kwargs)
+        return _as_operator(kernel, args, kwargs)
 
     def call_dropin(
         self, dropin: Callee, convention: Convention, args: Arguments, kwargs: Keywords
@@ -135,12 +146,17 @@ class Torch(Viewable):
         return _applied(*found, args, kwargs) if found else self.hand_over(convention, args, kwargs)
 
 
+def _as_operator(kernel: Callee, args: Arguments, kwargs: Keywords) -> Any:
+    operation, values = _operation(kernel, args, kwargs)
+    return _applied(Operator.of(operation), values, args, kwargs)
+
+
 def _applied(operator: Operator, values: list[Any], args: Arguments, kwargs: Keywords) -> Any:
     """The answer, in the tuples that the function returns."""
     if not are_plain(values):
         return operator.traced(values)
     answer = operator.eagerly(values)
-    if any(map(needs_gradient, values)):
+    if torch.is_grad_enabled():
         torch_routes.note_recorded_call(operator, values, args, kwargs)
     return answer
 

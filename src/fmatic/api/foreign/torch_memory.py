@@ -36,6 +36,10 @@ def memory_of(tensor: Any) -> Array:
     return np.ndarray(tensor.shape, dtype, memory, tensor.data_ptr() - _LOWEST, strides)
 
 
+def conjugated_places(values: Sequence[Any]) -> tuple[int, ...]:
+    return tuple([n for n, x in enumerate(values) if isinstance(x, torch.Tensor) and x.is_conj()])
+
+
 def resolved(value: Any) -> Any:
     """A conjugated or negated view is copied. Anything else stays."""
     return value.resolve_conj().resolve_neg() if isinstance(value, torch.Tensor) else value

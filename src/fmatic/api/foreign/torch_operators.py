@@ -20,8 +20,8 @@ import torch
 
 from fmatic.api.foreign import spelling
 from fmatic.api.foreign.operations import Operation, flat, like
-from fmatic.api.foreign.torch_memory import ELEMENTS, own_tensors, resolved
-from fmatic.frontends.python.derivatives.request import Mapped, Pullback, Pushforward
+from fmatic.api.foreign.torch_memory import ELEMENTS, conjugated_places, own_tensors, resolved
+from fmatic.frontends.python.derivatives.request import Conjugated, Mapped, Pullback, Pushforward
 from fmatic.ir.errors import CompileError
 from fmatic.ir.records import entity
 from fmatic.ir.signature import ArrayType, Size, evaluate
@@ -86,8 +86,12 @@ class Operator:
     def run(self, values: Values, answers: list[object]) -> list[Any]:
         """Gives dense tensors that share no memory. Their form is added to `answers`."""
         self._require_pure(values)
+        operation, places = self.operation, conjugated_places(values)
+        if places and not operation.function.convention:
+            operation = operation.then(Conjugated, places)
+            values = [x.conj() if n in places else x for n, x in enumerate(values)]
         given = list(map(resolved, values))
-        answers.append(answer := self.operation(given))
+        answers.append(answer := operation(given))
         if self.operation.function.written_sources:  # as for some shapes only
             self.form(values)
         return own_tensors(flat(answer), given)

@@ -144,6 +144,14 @@ class Mapped(Step):
 
 
 @entity
+class Conjugated(Step):
+    """Takes the complex conjugates of the values at `places`, as each element is read."""
+
+    inner: Step
+    places: tuple[int, ...]
+
+
+@entity
 class Narrowed(Step):
     """Converts results of 64 bits to 32."""
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from fmatic.frontends.python import gufunc
 from fmatic.frontends.python.derivatives.request import (
     Applied,
+    Conjugated,
     Mapped,
     Narrowed,
     Pullback,
@@ -16,6 +17,7 @@ from fmatic.frontends.python.derivatives.request import (
 from fmatic.frontends.python.derivatives.trace import Trace
 from fmatic.frontends.python.kernels import KernelSource
 from fmatic.frontends.python.numpy.creation import as_array, as_operand, in_type
+from fmatic.frontends.python.numpy.elementwise import operator
 from fmatic.frontends.python.syntax.merges import Variables
 from fmatic.frontends.python.values.emitter import Emitter
 from fmatic.frontends.python.values.kinds import Array, Operand
@@ -42,6 +44,11 @@ def apply_step(caller: Caller, e: Emitter, step: Step, *values: object) -> objec
 def _results(caller: Caller, e: Emitter, step: Step, values: Sequence[object]) -> object:
     if isinstance(step, Applied):
         return caller(step.function, *step.arguments(values))
+    if isinstance(step, Conjugated):
+        seen = [*values]
+        for place in step.places:
+            seen[place] = operator(e, "conjugate", seen[place])
+        return _results(caller, e, step.inner, seen)
 
     assert isinstance(step, (Pullback, Pushforward, Mapped, Narrowed))
 
