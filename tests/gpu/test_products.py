@@ -82,3 +82,10 @@ def test_16_bit_products_go_to_tensor_cores(gpu, dtype, rows):
     with np.errstate(invalid="ignore"):
         expected = (a.astype("f4")[:, None] * b.astype("f4")).sum(2)
     np.testing.assert_array_equal(gpu.call(compiled, a, b)[0].astype("f4"), expected)
+
+
+def test_a_product_of_few_points_and_many_terms_is_taken_in_parts(gpu):
+    x = whole(4100 * SCALE, 32)
+    report = fm.compile("ni,nj->ij", x, x, target="sm_80").explain()
+    assert "points of `i`, `j`" in str(report) and str(report).count("threads: bound by") == 2
+    check(gpu, lambda x: x.T @ x, x)

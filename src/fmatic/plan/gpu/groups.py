@@ -224,14 +224,18 @@ class _Nest:
         if not self.has_sides:
             return []
         points = sums.points_of(self.builder, self.band)
-        return [(self._at_least(points, _VAST), partial(self._copy, is_vast=True))]
+        cases: list[Case] = [(self._at_least(points, _VAST), partial(self._copy, is_vast=True))]
+        if self.splits:
+            long = self._at_least(self.spread[0].operands[0], _LONG_ROW + 1)
+            cases.append((long, partial(self._split, 2 * _VAST, 1)))
+        return cases
 
     def _cases(self) -> list[Case]:
         if not self.spread:
             return [(TRUE, self._copy)]
         builder, points = self.builder, sums.points_of(self.builder, self.band)
         plenty = self._at_least(points, _PLENTY) if self.along_points else FALSE
-        if self.has_sides:
+        if self.has_sides and not self.is_ragged:
             plenty = self._at_least(points, _FILLS_PANELS)
         if self.is_ragged:
             return [(plenty, self._copy), (TRUE, partial(self._copy, _FEW_LANES))]
@@ -321,7 +325,7 @@ class _Nest:
         counts = [known_int(loop.operands[0]) or 0 for loop in self.band]
         parts = budget or max(_BLOCK_PARTS, _JAMMED_PARTS * prod(counts))
         first, second = sums.split_sum(
-            self.builder, self.band, self.spread[0], parts, cyclic=lanes == 1
+            self.builder, self.band, self.spread[0], parts, cyclic=lanes == 1 and not self.has_sides
         )
         spread = frozenset([first.sum] if lanes > 1 else [])
         self.groups.append(

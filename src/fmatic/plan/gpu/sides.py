@@ -37,7 +37,6 @@ def find_sides(band: Sequence[Op], analysis: Dependences) -> Sides | None:
     run = [*between(band), *body[: body.index(loop)], *inside]
     if (
         end.code is not ops.YIELD
-        or analysis.nesting.inside(loop.operands[0], band[0])
         or any(op.code.effect not in (Effect.PURE, Effect.READ) for op in run)
         or any(op.code is ops.BUFFER or op.code is ops.JUMP for op in walk(body))
     ):
@@ -59,6 +58,8 @@ def _sides(loops: tuple[Op, Op], loop: Op, run: list[Op], analysis: Dependences)
     loaded &= _reached(body.params[:1], run)
     carried = _reached(body.params[1:], run)
     varying = [_reached([index_of(x)], run) for x in loops]
+    if any(loop.operands[0] in each for each in varying):
+        return None
     sided = [(loaded & varying[n]) - varying[1 - n] - carried for n in range(2)]
     shared = {x for x in sided[0] | sided[1] if x.type.lanes == 1 and x.type not in (BOOL, PTR)}
     rest = making(end.operands, [op for op in inside if op.result not in shared])

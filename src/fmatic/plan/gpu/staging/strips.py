@@ -33,7 +33,8 @@ def expand_panels(writer: LaneWriter, grid: Grid, step: Step, plan: Panels) -> N
         points, place = strips.points, step.body.index(loop)
         writer.lockstep([*between(step.band), *step.body[:place]], points)
         initial = gathered(points, loop.operands[1:])
-        totals = strips.blocks(writer.count(loop), writer.sums_of(loop) * len(points), initial)
+        (count,) = gathered(points[:1], loop.operands[:1])
+        totals = strips.blocks(count, writer.sums_of(loop) * len(points), initial)
         scatter(points, loop.results, totals)
         for point, exists in zip(points, strips.conditions(), strict=True):
             point.update({} if exists is TRUE else {EXISTS: exists})
