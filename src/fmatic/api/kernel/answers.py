@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from fmatic.frontends.python.results import Choice, Column, Listing, Output, Unless, View
-from fmatic.frontends.python.values.kinds import is_sequence, regrouped
+from fmatic.frontends.python.values.kinds import is_number, is_sequence, regrouped
 from fmatic.runtime.arrays import Array, view_of
+from fmatic.runtime.entry.parts import Assembly, Packed, Part, Picked, Window
+from fmatic.runtime.entry.sources import Held
 from fmatic.runtime.jit.specialisation import Returns
 
 Finish = Callable[[Any], object]  # of the values that `Returns` picks
@@ -24,7 +26,27 @@ def answer_of(result: object) -> tuple[Returns, Finish | None]:
         return tuple(item.index for item in result), None
     places: dict[int, int] = {}
     finish = _builder(result, places)
+    if whole := _part(result):
+        finish = assembly = Assembly(finish)
+        assembly.whole = whole
     return tuple(places) or None, finish
+
+
+def _part(result: object) -> Part | None:
+    """None where only Python can build it."""
+    if isinstance(result, Output):
+        return Picked(result.index)
+    if isinstance(result, View):
+        base, *others = result.bases.values()
+        if others or result.is_real or result.is_read_only:
+            return None
+        numbers = result.start, *result.shape, *result.strides
+        picked = (Picked(x.index) if isinstance(x, Output) else x for x in numbers)
+        return Window(Picked(base.index), tuple(picked), result.may_be_base)
+    if isinstance(result, tuple):
+        items = [part for item in result if (part := _part(item))]
+        return Packed(type(result), tuple(items)) if len(items) == len(result) else None
+    return Held(result) if result is None or is_number(result) else None
 
 
 def _builder(result: object, places: dict[int, int]) -> Finish:

@@ -87,7 +87,7 @@ class View:
     start: int | Output
     shape: Sequence[int | Output]
     strides: Sequence[int | Output]
-    is_real: bool  # so that of a complex base it has one part
+    is_real: bool  # though a base is complex, so that it has one part of that
     is_read_only: bool
     may_be_base: bool  # as one that covers all of its base is taken to be, after a branch or loop
     whole_of: int | None  # a home of which it surely is the whole base, if it lies there
@@ -310,7 +310,7 @@ class Results:
             self._integer(start),
             list(map(self._integer, array.shape)),
             list(map(self._integer, strides)),
-            array.element.parts == 1,
+            array.element.parts == 1 and any(x.owner and x.owner.element.parts > 1 for x in homes),
             bool(array.read_only),
             array.placement is not None and not array.read_only,
             whole_of,

@@ -7,7 +7,16 @@ from fmatic.ir.core import Module, Symbol, Value, constant
 from fmatic.ir.types import F32, F64, I32, I64, PTR
 from fmatic.machine.cpu import CACHE_LINE
 from fmatic.runtime.cbuilder import NULL, CBuilder
-from fmatic.runtime.entry.objects import WRITEABLE
+from fmatic.runtime.entry.objects import (
+    DATA,
+    DTYPE,
+    FLAGS,
+    NDIM,
+    SHAPE,
+    STRIDES,
+    TUPLE_ITEMS,
+    WRITEABLE,
+)
 from fmatic.runtime.entry.vectorcall import ARRAY_TYPE
 
 ALIGNED_FROM = 8 << 10  # bytes, below which a result is not worth the change of allocator
@@ -20,6 +29,9 @@ def add_intrinsics(module: Module, *, huge_pages: bool) -> None:
     _holds(module)
     _unbox_int(module)
     _unbox_float(module)
+    _box_float(module)
+    _new_tuple(module)
+    _new_view(module)
     _new_array(module)
     _new_holder(module)
     _held_array(module)
@@ -52,6 +64,54 @@ def _unbox_float(module: Module) -> None:
     with b.when(b.equal(size, F32.size)):
         b.store(slot, b.convert(ops.FCONVERT, value, F32))
     b.return_(b.c("PyErr_Occurred", gives=I64))
+
+
+def _box_float(module: Module) -> None:
+    b = CBuilder(module, "fmatic.box_float", [I64], PTR)
+    b.return_(b.c("PyFloat_FromDouble", b.convert(ops.BITCAST, b.params[0], F64)))
+
+
+def _new_tuple(module: Module) -> None:
+    b = CBuilder(module, "fmatic.new_tuple", [PTR, I64], PTR)
+    items, count = b.params
+    made = b.c("PyTuple_New", count)
+    with b.when(b.differs(made, NULL)), b.inside(b.for_(count).regions[0]) as (index,):
+        b.do("Py_IncRef", item := b.load(PTR, b.nth(items, index)))
+        b.store(b.nth(made, index), item, TUPLE_ITEMS)
+    b.return_(made)
+
+
+def _new_view(module: Module) -> None:
+    """`numbers` are its start, extents and strides. With `may_be_base`, all of that is itself."""
+    b = CBuilder(module, "fmatic.new_view", [PTR, PTR, I64, I64], PTR)
+    base, numbers, rank, may_be_base = b.params
+    start, shape = b.load(I64, numbers), b.offset(numbers, 8)
+    strides, other = b.nth(shape, rank), b.block()
+    with b.inside(other.regions[0]):
+        for differs in (b.equal(may_be_base, 0), b.differs(start, 0)):
+            b.leave_if(differs, other)
+        b.leave_if(b.differs(b.load_int(base, NDIM), rank), other)
+        with b.inside(b.for_(rank).regions[0]) as (axis,):
+            layouts = shape, b.load(PTR, base, SHAPE), strides, b.load(PTR, base, STRIDES)
+            extent, whole, stride, usual = (b.load(I64, b.nth(x, axis)) for x in layouts)
+            b.leave_if(b.differs(extent, whole), other)
+            with b.when(b.integer(ops.SLT, 1, extent)):
+                b.leave_if(b.differs(stride, usual), other)
+        b.do("Py_IncRef", base)
+        b.return_(base)
+    flags = b.integer(ops.AND, b.load(I32, base, FLAGS), WRITEABLE)
+    data, dtype = b.offset(b.load(PTR, base, DATA), start), b.load(PTR, base, DTYPE)
+    _return_array(b, base, dtype, b.convert(ops.NARROW, rank, I32), shape, strides, data, flags)
+
+
+def _return_array(b: CBuilder, owner: Value, dtype: Value, *layout: Value) -> None:
+    """`layout` is its rank, shape, strides, data and flags."""
+    b.do("Py_IncRef", dtype)
+    array = b.c("PyArray_NewFromDescr", ARRAY_TYPE, dtype, *layout, NULL)
+    with b.when(b.differs(array, NULL)):
+        b.do("Py_IncRef", owner)
+        b.do("PyArray_SetBaseObject", array, owner)
+    b.return_(array)
 
 
 def _new_array(module: Module) -> None:
@@ -112,13 +172,8 @@ def _held_array(module: Module) -> None:
     """The array that such a record describes, with the capsule as its base."""
     b = CBuilder(module, "fmatic.held_array", [PTR, PTR, I32, PTR], PTR)
     capsule, record, rank, dtype = b.params
-    b.do("Py_IncRef", dtype)
     layout = rank, b.offset(record, 8), NULL, b.load(PTR, record), constant(I32, WRITEABLE)
-    array = b.c("PyArray_NewFromDescr", ARRAY_TYPE, dtype, *layout, NULL)
-    with b.when(b.differs(array, NULL)):
-        b.do("Py_IncRef", capsule)
-        b.do("PyArray_SetBaseObject", array, capsule)
-    b.return_(array)
+    _return_array(b, capsule, dtype, *layout)
 
 
 def _aligned_malloc(module: Module, huge_pages: bool) -> None:

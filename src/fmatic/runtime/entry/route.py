@@ -238,12 +238,16 @@ class Route:
         self.row(Row.INVOKE, function, slot, expected, *(word for p in padded for word in p))
         return slot
 
+    def listed(self, places: Sequence[Place]) -> Place:
+        """Of the address of an array of their words."""
+        first = self.new_slots(len(places))
+        for slot, place in enumerate(places, first):
+            self.copy(place, slot)
+        return self.slot_address(first)
+
     def call(self, function: object, operands: Sequence[Place]) -> Place:
         """Calls a Python function on objects."""
-        first = self.new_slots(len(operands))
-        for slot, operand in enumerate(operands, first):
-            self.copy(operand, slot)
-        places = [self.held(function), self.slot_address(first), self.constant(len(operands))]
+        places = [self.held(function), self.listed(operands), self.constant(len(operands))]
         return in_slot(self.invoke(c_address("PyObject_Vectorcall"), places))
 
 

@@ -14,9 +14,10 @@ import numpy as np
 
 from fmatic.ir.known import Handle
 from fmatic.ir.signature import Argument, ArrayType, Derived, Element, Size, evaluate, product
-from fmatic.runtime.arrays import Array, dtype_of, element_of, overlap
+from fmatic.runtime.arrays import dtype_of, element_of, overlap
 from fmatic.runtime.entry import objects, rows
 from fmatic.runtime.entry.native import Native, c_address
+from fmatic.runtime.entry.parts import Assembly, Packed, Part, Picked
 from fmatic.runtime.entry.route import ANY, Place, Range, Route, exactly, in_slot
 from fmatic.runtime.entry.route import Unroutable as Unroutable
 from fmatic.runtime.entry.rows import Row
@@ -302,13 +303,39 @@ class Writer:
             boxed = (route.invoke(c_address("PyLong_FromLongLong"), [in_slot(n)]) for n in OUTCOME)
             route.call(self.variant.raise_failure, [*map(in_slot, boxed)])  # or it only warns
             route.words[start - 1] = 8 * (len(route.words) - start)
-        if ready:
-            answer = ready
-        elif isinstance(code.returns, tuple):
-            answer = route.call(_pack, [self._object(index) for index in code.returns])
+        route.row(Row.END, *(ready or self._answer()))
+
+    def _answer(self) -> Place:
+        returns, finish = self.code.returns, self.code.finish
+        if isinstance(finish, Assembly):
+            return self._assembled(finish.whole)
+        if isinstance(returns, tuple):
+            answer = self._assembled(Packed(tuple, tuple(map(Picked, returns))))
         else:
-            answer = self._object(code.returns)
-        route.row(Row.END, *(route.call(code.finish, [answer]) if code.finish else answer))
+            answer = self._object(returns)
+        return self.route.call(finish, [answer]) if finish else answer
+
+    def _assembled(self, part: Part) -> Place:
+        route = self.route
+        if isinstance(part, Held):
+            return route.held(part.value)
+        if isinstance(part, Picked):
+            return self._object(part.place)
+        if isinstance(part, Packed):
+            items = route.listed([*map(self._assembled, part.items)])
+            made = route.invoke(
+                route.native.intrinsic("new_tuple"), [items, route.constant(len(part.items))]
+            )
+            if part.kind is tuple:
+                return in_slot(made)
+            return route.call(tuple.__new__, [route.held(part.kind), in_slot(made)])
+        numbers = [
+            route.constant(x) if isinstance(x, int) else in_slot(self.frame.slots[x.place])
+            for x in part.numbers
+        ]
+        facts = map(route.constant, (len(numbers) // 2, part.may_be_base))
+        places = [self._assembled(part.base), route.listed(numbers), *facts]
+        return in_slot(route.invoke(route.native.intrinsic("new_view"), places))
 
     def _ready_answer(self) -> Place | None:
         """The answer, if it exists before the code runs."""
@@ -335,6 +362,8 @@ class Writer:
                 return self.objects.setdefault(index, in_slot(array))
             if result.weak and result.type is Element.i64:
                 return in_slot(route.invoke(c_address("PyLong_FromLongLong"), [in_slot(slot)]))
+            if result.weak and result.type is Element.f64:
+                return in_slot(route.invoke(route.native.intrinsic("box_float"), [in_slot(slot)]))
             dtype = dtype_of(result.type)
             places = [route.slot_address(slot), route.held(dtype)]
             scalar = in_slot(route.invoke(c_address("PyArray_Scalar"), places))
@@ -360,7 +389,3 @@ def _is_fixed(argument: Argument) -> bool:
 def _like(extent: int) -> Range:
     """An empty array has no bounds, and an extent of 1 no stride, so each has its own route."""
     return exactly(extent) if extent <= 1 else (2, UNBOUNDED)
-
-
-def _pack(*items: Array | np.generic) -> tuple[object, ...]:
-    return items
