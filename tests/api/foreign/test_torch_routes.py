@@ -97,3 +97,12 @@ def test_a_call_that_autograd_records():
             (fm.einsum("ij,", x, factor), kernel(x, np.float64(factor), w)),
             (x * factor, x * w * factor),
         )
+
+
+@pytest.mark.filterwarnings("error:Dynamo")
+def test_torch_compile_does_not_follow_a_route_into_python():
+    kernel, x = fm.kernel(lambda x: x * x), A.clone().requires_grad_()
+    routed(kernel, x)
+    untraced = torch.compiler.disable(lambda x: kernel(x), recursive=False)
+    found = torch.compile(lambda x: untraced(x + 0) + 1, backend="eager")(x)
+    close(torch.autograd.grad(found.sum(), x)[0], 2 * A)

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
 from math import prod
+from operator import itemgetter
 from types import EllipsisType, NoneType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -201,8 +202,7 @@ class _Compiling:
         return Routine(program, options, *answer, source=source, conditions=guards.conditions)
 
 
-def _scalar(array: Array) -> Any:
-    return array[()]
+_scalar = itemgetter(())  # `torch.compile` would trace a function in Python that a route calls
 
 
 def _same_stride_order(type: ArrayType, array: Array) -> Iterator[Condition]:

@@ -13,6 +13,7 @@ import torch
 from fmatic.api.call.callee import Arguments, Callee, Keywords
 from fmatic.api.call.host import Host
 from fmatic.api.call.request import Run
+from fmatic.api.foreign import dynamo
 from fmatic.api.foreign.torch_memory import memory_of, tensor_of
 from fmatic.api.foreign.torch_operators import Operator, Values
 from fmatic.frontends.python.derivatives.request import Applied, Slot
@@ -62,6 +63,8 @@ def note_recorded_call(
     order, names = [places[n] for n in range(count)], [*range(len(args)), *kwargs]
 
     def recorded(*args: Any, **kwargs: Any) -> Any:
+        if dynamo.is_tracing():
+            return dynamo.traced(function, args, kwargs)
         given = (*args, *kwargs.values()) if kwargs else args
         return operator.eagerly([given[n] for n in order])
 
