@@ -4,7 +4,7 @@ import random
 import pytest
 
 from fmatic.analysis.aliasing import Aliasing
-from fmatic.analysis.memory_versions import History, windows
+from fmatic.analysis.memory_versions import History, next_writes
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Access, Function, Region, Table, constant
@@ -77,7 +77,7 @@ def test_a_disjoint_loop_separates_parameters_only():
     assert overlap("%r: ptr = load %q; store %p, f32 1.0; %x: f32 = load %r", disjoint=True)
 
 
-def test_a_window_lies_between_writes_and_below_checks():
+def test_a_read_stops_at_the_next_write_that_may_alias():
     function = parsed(
         """store %p, f32 1.0
         %a: f32 = load %p
@@ -89,8 +89,8 @@ def test_a_window_lies_between_writes_and_below_checks():
         store %p, f32 2.0"""
     )
     run = function.body.ops
-    found = {run.index(op): span for op, span in windows(Aliasing(function), run).items()}
-    assert found == {1: (0, 5), 4: (2, 5), 5: (4, 6), 6: (3, len(run))}
+    found = next_writes(Aliasing(function), run)
+    assert {run.index(read): run.index(op) for read, op in found.items()} == {1: 5, 4: 5, 5: 6}
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -143,36 +143,20 @@ class History:
 _ACCESSES = (Effect.READ, Effect.WRITE)
 
 
-def windows(
-    aliasing: Aliasing, run: Sequence[Op], *, disjoint: bool = False
-) -> dict[Op, tuple[int, int]]:
-    """For each read in `run`, the positions strictly between which it may be done, and redone.
+def next_writes(aliasing: Aliasing, run: Sequence[Op], *, disjoint: bool = False) -> dict[Op, Op]:
+    """For each read in `run` that has one, the first later operation that it may not pass.
 
-    They are -1 and `len(run)` where nothing in `run` bounds it, and they hold as long as the
-    operations that write, check, call or nest keep their order.
+    That holds as long as the operations that write, call or nest keep their order.
     """
-    last = len(run) - 1
-    after = _nearest_writes(History(aliasing, disjoint=disjoint), run, guarded=True)
-    before = _nearest_writes(History(aliasing, disjoint=disjoint), run[::-1], guarded=False)
-    return {read: (position, last - before[read]) for read, position in after.items()}
-
-
-def _nearest_writes(history: History, run: Sequence[Op], *, guarded: bool) -> dict[Op, int]:
-    """With `guarded`, whatever may leave the run stops a read as a write does."""
-    nearest: dict[Op, int] = {}
-    positions, guard = [-1], -1
-    pure, place = Effect.PURE, history.aliasing.place
-    for position, op in enumerate(run):
-        effect = op.code.effect
-        if effect is pure:
-            continue
-        if effect is Effect.READ:
-            if not op.attr.volatile:
-                nearest[op] = max(guard, positions[history.version(place(op))])
-                continue
-            nearest[op] = position - 1
-        elif guarded and (op.code is ops.CHECK or effect is Effect.CALL or op.regions):
-            guard = position
-        history.record(op)
-        positions += [position] * (history.now + 1 - len(positions))
-    return nearest
+    history, found = History(aliasing, disjoint=disjoint), {}
+    writes: list[Op] = []  # by their time in the history, from 1
+    for position in reversed(range(len(run))):
+        op = run[position]
+        if op.code.effect is not Effect.READ or op.attr.volatile:
+            if op.code.effect is Effect.READ and position + 1 < len(run):
+                found[op] = run[position + 1]
+            history.record(op)
+            writes += [op] * (history.now - len(writes))
+        elif writes and (version := history.version(aliasing.place(op))):
+            found[op] = writes[version - 1]
+    return found

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from fmatic.analysis.aliasing import Aliasing
-from fmatic.analysis.memory_versions import windows
+from fmatic.analysis.memory_versions import next_writes
 from fmatic.analysis.nesting import is_disjoint
 from fmatic.machine.instructions import ORDERED, PURE, READS, Inst
 from fmatic.machine.routine import Block
@@ -18,9 +18,8 @@ def find_deadlines(block: Block, aliasing: Aliasing) -> None:
     firsts = {inst.op: inst for inst in reversed(accesses) if inst.op}
     run = list(dict.fromkeys([inst.op for inst in accesses if inst.op]))
     disjoint = any(is_disjoint(loop.op) for loop in block.loops())
-    for read, (_, before) in windows(aliasing, run, disjoint=disjoint).items():
-        if before < len(run):
-            block.deadlines[read] = firsts[run[before]]
+    for read, write in next_writes(aliasing, run, disjoint=disjoint).items():
+        block.deadlines[read] = firsts[write]
 
 
 class Reach:

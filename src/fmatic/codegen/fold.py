@@ -137,13 +137,14 @@ class _Folder:
         if loop := self.block.loop:
             # What only passes through a loop is better spilled around it. So is what it reads just
             # once, which costs one aligned load.
-            once = [reg for reg, uses in self.users.items() if reg and len(uses) == 1]
+            once = [reg for reg, uses in self.users.items() if reg and reg.bit and len(uses) == 1]
             invariant = [r for r in once if r.bank == VECTOR and r in loop.blocks[0].live_in]
             registers += self.block.passing[VECTOR] + len(invariant)
-        needs = iter(pressure(self.remaining(), self.block, VECTOR))
-        excess = np.array([0 if i in self.gone else next(needs) - registers for i in self.insts])
-        if excess.max() <= 0:
+        pressures = pressure(self.remaining(), self.block, VECTOR)
+        if max(pressures) <= registers:
             return list(loads)
+        needs = iter(pressures)
+        excess = np.array([0 if i in self.gone else next(needs) - registers for i in self.insts])
         crowded = np.cumsum(excess > 0).tolist()
 
         def relief(at: int) -> float:

@@ -24,13 +24,8 @@ class Residents:
         """`held` is what registers hold on entry."""
         header = loop.blocks[0]
         hot = [block for block in loop.blocks if block.cold == header.cold]
-        used = {
-            reg: None
-            for block in hot
-            for inst in block.insts
-            for reg in inst.uses
-            if reg.constant or reg in header.live_in
-        }
+        every = {reg: None for block in hot for inst in block.insts for reg in inst.uses}
+        used = {r: None for r in every if r.constant or (r.bit and r in header.live_in)}
         idle = [reg for reg in held if reg not in used and (reg.constant or reg in header.live_in)]
         chosen = []
         for bank in BANKS:

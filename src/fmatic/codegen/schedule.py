@@ -90,13 +90,16 @@ def _anchors(insts: Sequence[Inst], *, spread_stores: bool) -> tuple[list[Inst],
         form, result = inst.form, inst.result
         if form.effect == ORDERED:
             anchors.append(inst)
-            members = [member for level in levels for member in level]
             # The last step of a stored value waits for its store, so that stores come in no burst.
-            by_depth += [member for member in members if member.result not in only_stored]
+            for level in levels:
+                by_depth += [member for member in level if member.result not in only_stored]
             by_depth.append(inst)
             levels, depths = [], {}
         elif form.effect != READS:
-            depth = max([depths.get(reg, 0) for reg in inst.uses], default=0)
+            depth = 0
+            for reg in inst.uses:
+                if reg in depths and depths[reg] > depth:
+                    depth = depths[reg]
             prepares = _ARITHMETIC.isdisjoint(form.kinds) and computed.isdisjoint(inst.uses)
             if result and result.bank == VECTOR and not prepares:
                 anchors.append(inst)

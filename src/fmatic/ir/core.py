@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from enum import IntFlag, auto
+from functools import lru_cache
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -106,12 +107,15 @@ def constant(type: Type, value: float | Sequence[float]) -> Constant:
             data = round_to(np.array(values, "f8"), type.element).tobytes()
     elif type.element is BOOL:
         data = bytes(map(bool, values))
+    elif type.lanes == 1:
+        data = (int(values[0]) & (1 << type.bits) - 1).to_bytes(type.size, "little")
     else:
         size, mask = type.bits // 8, (1 << type.bits) - 1
         data = b"".join([(int(lane) & mask).to_bytes(size, "little") for lane in values])
     return constant_from_bytes(type, data)
 
 
+@lru_cache(maxsize=1024)
 def i64(value: int) -> Constant:
     return constant(I64, value)
 

@@ -100,9 +100,9 @@ class CpuTarget(Target):
     def _trial(self, op: Op) -> tuple[Kind, ...] | None:
         if op.code in _SHARED:
             return _SHARED[op.code]
-        operands = [
-            v if type(v) is Constant and not v.type.is_float else v.type for v in op.operands
-        ]
+        operands: list[Value | Type] = []
+        for v in op.operands:
+            operands.append(v if type(v) is Constant and not v.type.is_float else v.type)
         result = op.results[0].type if op.results else None
         attr = op.attr if isinstance(op.attr, (int, tuple)) else None
         return _select_alone(self, op.code, result, attr, *operands)

@@ -69,18 +69,24 @@ def cost(work: Work, cpu: Cpu, recurrence: float = 0.0) -> Cost:
                 names[ports] = cycles, key[0]
     bounds = {"issue": slots / cpu.issue_width, "recurrence": recurrence}
     for width, members, intruders in _port_groups(frozenset(busy), cpu.sharing.misrouted):
-        name = _NAMES[max(map(names.__getitem__, members))[1]]
-        own, strays = sum(map(busy.__getitem__, members)) / width, 0.0
-        for ports, share in intruders.items():
+        own, strays, busiest = 0.0, 0.0, names[members[0]]
+        for ports in members:
+            own += busy[ports]
+            if names[ports] > busiest:
+                busiest = names[ports]
+        for ports, share in intruders:
             strays += busy[ports] * share
-        bounds[name] = max(bounds.get(name, 0.0), own + min(strays, own))
+        own, name = own / width, _NAMES[busiest[1]]
+        bound = own + (strays if strays < own else own)
+        if bound >= bounds.get(name, bound):
+            bounds[name] = bound
     return Cost(bounds)
 
 
 @cache
 def _port_groups(
     used: frozenset[str], misrouted: tuple[float, float]
-) -> tuple[tuple[int, list[str], dict[str, float]], ...]:
+) -> tuple[tuple[int, list[str], list[tuple[str, float]]], ...]:
     """Each connected set of ports: its size, the users that must go there, and those that may."""
     groups = {frozenset(ports) for ports in used}
     for ports in sorted(used):
@@ -94,7 +100,7 @@ def _port_groups(
             for ports in users
             if ports not in bound
         }
-        found.append((len(group), bound, shares))
+        found.append((len(group), bound, [*shares.items()]))
     return tuple(found)
 
 

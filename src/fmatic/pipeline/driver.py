@@ -11,6 +11,7 @@ from fmatic.codegen.generate import generate
 from fmatic.ir.clone import clone_function
 from fmatic.ir.core import Function, Module
 from fmatic.ir.errors import CompileError, InternalError
+from fmatic.ir.ops import Opcode
 from fmatic.ir.types import PTR
 from fmatic.late import load
 from fmatic.machine.code import MachineCode
@@ -128,6 +129,7 @@ class _Run:
         self.script: Script | None = None  # once the planner has run
         self._idle_devices = Devices.CPU if target.architecture == "ptx" else Devices.GPU
         self._survey: Survey | None = None  # of a function that no pass has touched since
+        self._codes: dict[Function | Module, set[Opcode]] = {}  # likewise
         self._printed: set[tuple[str, int]] = set()
 
     def rows(self, rows: Sequence[Row], subject: Function | Module) -> bool:
@@ -146,19 +148,21 @@ class _Run:
 
     def _applies(self, row: Row, subject: Function | Module) -> bool:
         if isinstance(row, Pass):
-            present = (
-                (op.code for op in subject.body.walk()) if isinstance(subject, Function) else ()
-            )
-            if row.needs and row.needs.isdisjoint(present):
+            if row.on is self._idle_devices or None in map(self._argument, row.takes):
                 return False
-            is_idle = row.on is self._idle_devices
-            return not is_idle and all(self._argument(name) is not None for name in row.takes)
+            return not (row.needs and row.needs.isdisjoint(self._codes_in(subject)))
         if row.when is None:
             return True
         assert isinstance(subject, Function)
         if self._survey is None or self._survey.function is not subject:
             self._survey = Survey(subject)
         return row.when(self._survey)
+
+    def _codes_in(self, subject: Function | Module) -> set[Opcode]:
+        if subject not in self._codes:
+            ops = subject.body.walk() if isinstance(subject, Function) else ()
+            self._codes[subject] = {op.code for op in ops}
+        return self._codes[subject]
 
     def _argument(self, name: str) -> object:
         if name == "script" and self.script is None:
@@ -176,7 +180,7 @@ class _Run:
         return rounds > 0
 
     def _pass(self, row: Pass, subject: Function | Module) -> bool:
-        self._survey = None
+        self._survey, self._codes = None, {}
         arguments = [self._argument(name) for name in row.takes]
         with _located(f"the pass `{row.name}`", subject):
             changed = load(row.home)(subject, *arguments, **dict(row.settings))

@@ -178,7 +178,9 @@ def _busiest(region: Region) -> int:
 
 
 def _may_leave(op: Op) -> bool:
-    return any(inner.code in _MAY_LEAVE for inner in walk([op]))
+    if not op.regions:
+        return op.code in _MAY_LEAVE
+    return not _MAY_LEAVE.isdisjoint([inner.code for inner in walk([op])])
 
 
 def _exists(place: Place) -> bool:

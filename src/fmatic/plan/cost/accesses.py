@@ -54,7 +54,7 @@ class Accesses:
             return
         stretches, spread, window, written_out = self._stretch(stream)
         count = self._addresses(stream, spread, window)
-        if any(step.terms for step in reference.steps.values()):
+        if reference.has_unknown_steps:
             far = [(step, n) for step, n in spread if abs(step) >= FAR]
             self.rows += _distinct(list({at // FAR * FAR for at in stream.offsets}), far)
         if stream.private and written_out and self._buffers_fit():

@@ -68,10 +68,15 @@ class Estimator:
         self.given = given
         self.work = Work()
         self.stalls = 0.0  # cycles that overlap with nothing
+        self.registers = max([self._block(block) for block in self.summary.blocks])
+
+    def least_score(self, arithmetic: float) -> float:
+        """From its spills and its size, and a bound on the cycles of the whole nest."""
+        shape = self.shape
+        return with_size(arithmetic + self.stalls * shape.tiles, shape.size * shape.copies)
 
     def estimate(self) -> Estimate:
-        summary, cpu, shape = self.summary, self.target.cpu, self.shape
-        registers = max([self._block(block) for block in summary.blocks])
+        summary, cpu, shape, registers = self.summary, self.target.cpu, self.shape, self.registers
         spare = max(self.target.vector_registers - registers, 0)
         accesses = Accesses(shape, self.work, max(spare - 1, 0))
         # Constants that find no register are loaded at each use.

@@ -13,7 +13,7 @@ from math import log2
 from fmatic.ir.core import Value
 from fmatic.ir.types import vector
 from fmatic.machine.cost import Work
-from fmatic.machine.cpu import Kind
+from fmatic.machine.cpu import SHUFFLE_BLOCK, Kind
 from fmatic.plan.cost.prices import (
     NetworkPrice,
     access_work,
@@ -227,11 +227,13 @@ class _HopedFor(Layout):
             return self._real.accesses(stream, near)
         target, element, width, work = self.summary.target, stream.first.type, self.width, Work()
         access = access_work(target, element, width, width, stream.first.stores)
+        size = width * element.size
+        kind = Kind.PERMUTE_TWO if size > 2 * SHUFFLE_BLOCK else Kind.SHUFFLE
         for _, lanes in self._lane_maps(stream):
             filled = len(set(lanes) - {None}) / width
             stages = log2(_runs_in(lanes)) - shuffle_blocks(target, element)[1]
             work.include(access, filled)
-            work.add((Kind.SHUFFLE,), width * element.size, filled * max(stages, 0))
+            work.add((kind,), size, filled * max(stages, 0))
         return NetworkPrice(work, 0, 0), 1
 
 

@@ -61,6 +61,7 @@ class Shape:
             for loop in self.summary.nest.masked & self.summary.nest.axes.keys():
                 axis = self.summary.nest.axes[loop]
                 self.steps[axis] = axis.extent * (1 + _STRAGGLING * log2(together))
+        self._instances: dict[int, float] = {}
         self._multiples: dict[int, tuple[float, int]] = {}
         band = [(axis, self.steps.get(axis, axis.extent)) for axis in self.summary.nest.band]
         self.looped = [(axis, steps) for axis, steps in band if steps > 1]
@@ -112,7 +113,11 @@ class Shape:
         return found
 
     def instances(self, varies: int) -> float:
-        return self.layout.instances(varies) * self.multiple(varies)[0]
+        found = self._instances.get(varies)
+        if found is None:
+            found = self.layout.instances(varies) * self.multiple(varies)[0]
+            self._instances[varies] = found
+        return found
 
     def most(self, varies: int) -> int:
         """The same in the largest of the tiles."""

@@ -93,6 +93,7 @@ class Reference:
     __slots__ = (
         "fixed",
         "guards",
+        "has_unknown_steps",
         "irregular",
         "lane_maps",
         "op",
@@ -130,6 +131,7 @@ class Reference:
             else:
                 self.irregular += part
                 self.wanders |= nest.varying(inner)
+        self.has_unknown_steps = any(step.terms for step in self.steps.values())
         self.varies = INSIDE | self.wanders | nest.varying([self.root]) | fields(self.steps)
 
     @property

@@ -51,10 +51,9 @@ class Stream:
 class Block:
     """The operations directly in the body or in one of its loops, branches included."""
 
-    __slots__ = ("axis", "branches", "children", "computed", "depth", "live", "pairs", "recurrence")
-
     def __init__(self, axis: Axis | None) -> None:
         self.axis = axis
+        self.path: Path = axis.path if axis else ()
         self.computed: dict[int, list[Op]] = {}  # by what they vary with
         self.children: list[Block] = []
         self.branches = 0
@@ -62,10 +61,6 @@ class Block:
         self.pairs: set[tuple[int, ...]] = set()  # the same for the loads that one operation takes
         self.depth = 0.0  # the latency of the longest chain
         self.recurrence = 0.0  # and of the longest from one iteration to the next
-
-    @property
-    def path(self) -> Path:
-        return self.axis.path if self.axis else ()
 
     @property
     def continues(self) -> bool:

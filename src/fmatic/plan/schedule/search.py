@@ -99,14 +99,15 @@ class _Search:
 
     def run(self, mark: float, thorough: bool) -> list[Ranked]:
         layouts = [Layout(self.summary, lanes) for lanes in dict.fromkeys(self._lanes())]
-        bounded = sorted([(self._least_cycles(x), n, x) for n, x in enumerate(layouts)])
+        bounds = {layout: self._least_cycles(layout) for layout in layouts}
+        bounded = sorted(bounds.items(), key=lambda entry: entry[1])
         # The plainest choice goes first, to set the mark for the others.
         simple = [x for x in layouts if not x.lanes or len(x.lanes.axes) == 1]
         plain = next((x for x in simple if x.lanes and x.lanes.axes[0] in self.fixed), simple[0])
-        bounded.sort(key=lambda entry: entry[2] is not plain)
+        bounded.sort(key=lambda entry: entry[0] is not plain)
         trials: list[tuple[Estimate, Layout, list[dict[Axis, int]]]] = []
         tried = 0
-        for least, _, layout in bounded:
+        for layout, least in bounded:
             best = min([mark, *[trial[0].score for trial in trials]])
             # The scalar loop is always priced, unless its bound alone shows that it loses.
             is_extra = layout.lanes and tried >= _MOST_LAYOUTS
@@ -115,14 +116,16 @@ class _Search:
             tiles, tried = self._tiles(layout), tried + 1
             if not thorough and self._is_outclassed(layout, tiles[0], [t[0].score for t in trials]):
                 continue
-            trials.append((self._estimate(layout, tiles[0]), layout, tiles[1:]))
+            trials.append((self._estimates(layout, tiles[0])[0], layout, tiles[1:]))
         if not trials:
             return []
         trials.sort(key=lambda trial: trial[0].score)
         estimates = [trial[0] for trial in trials]
         for first, layout, tiles in trials if thorough else trials[:_FINALISTS]:
             if first.score <= _HOPELESS * estimates[0].score or thorough:
-                estimates += [self._estimate(layout, factors) for factors in tiles]
+                for factors in tiles:
+                    limit = inf if thorough else _HOPELESS * min([x.score for x in estimates])
+                    estimates += self._estimates(layout, factors, bounds[layout], limit)[:1]
         estimates.sort(key=lambda estimate: estimate.score)
         ranked = [self._ordered(estimates[0])]
         # Where memory sets the pace, a tile that is second best in the core may well be first.
@@ -137,9 +140,13 @@ class _Search:
         limit = min([_HOPELESS * min(scores), *sorted(scores)[_FINALISTS - 1 :]])
         return Estimator(hoped, tile).estimate().score > limit
 
-    def _estimate(self, layout: Layout, factors: dict[Axis, int]) -> Estimate:
-        estimates = [Estimator(x, factors).estimate() for x in layout.variants(factors)]
-        return min(estimates, key=lambda estimate: estimate.score)
+    def _estimates(
+        self, layout: Layout, factors: dict[Axis, int], least: float = 0.0, limit: float = inf
+    ) -> list[Estimate]:
+        """Of the layout's variants that might score within the limit, best first."""
+        estimators = [Estimator(variant, factors) for variant in layout.variants(factors)]
+        estimates = [x.estimate() for x in estimators if x.least_score(least) <= limit]
+        return sorted(estimates, key=lambda estimate: estimate.score)
 
     def _lanes(self) -> Iterator[Lanes | None]:
         """Lanes that follow each stream's memory order, and lanes along each axis alone."""

@@ -173,9 +173,12 @@ class Tile:
 
     def _key(self, vector: Vector, varies: int, earlier: Mapping[Key, int]) -> Key:
         if not varies & self.lane_fields:
-            return next(point for point in vector if point is not None) & varies
-        key = tuple([None if point is None else point & varies for point in vector])
-        if key in earlier:
+            first = vector[0] if vector[0] is not None else next(p for p in vector if p is not None)
+            return first & varies
+        key = vector
+        if varies != self.tiled:
+            key = tuple([None if point is None else point & varies for point in vector])
+        if key in earlier or (key[0] != key[-1] and None not in key):
             return key
         busy = [point for point in key if point is not None]
         if len(busy) > 1 and min(busy) == max(busy):

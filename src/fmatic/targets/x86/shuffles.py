@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from fmatic.machine.cpu import Kind
 from fmatic.machine.instructions import READS, Form
@@ -113,6 +113,24 @@ _BY_IMMEDIATE = {
 _Finder = Callable[[], Plan | None]
 
 
+# The picks of an instruction with `n` lanes, whose second operand's start at `second`.
+
+
+@cache
+def _group_starts(n: int, width: int, alternation: int, second: int) -> Picks:
+    return tuple([i - i % (1 << width) + i // alternation % 2 * second for i in range(n)])
+
+
+@cache
+def _unpacked(n: int, lanes: int, step: int, second: int) -> Picks:
+    return tuple([i - i % lanes + i % lanes // 2 + i % 2 * second + step for i in range(n)])
+
+
+@cache
+def _aligned(n: int, lanes: int, shift: int, second: int) -> Picks:
+    return tuple([i + shift + (i % lanes + shift >= lanes) * (second - lanes) for i in range(n)])
+
+
 class _Problem:
     def __init__(self, isa: Isa, bits: int, picks: Picks, a: Plan, b: Plan) -> None:
         self.isa = isa
@@ -123,6 +141,7 @@ class _Problem:
         self.size = len(picks) * bits // 8
         self.v = letter(self.size)
         self.views = views(bits, picks)
+        self._swapped: dict[int, Picks] = {}
 
     def form(self, template: str, kind: Kind, merged: tuple[Form, int] | None = None) -> Form:
         return self.isa.form(template.format(v=self.v), kind, merged=merged)
@@ -134,8 +153,10 @@ class _Problem:
             n = len(picks)
             yield picks, self.a, self.b
             if self.a is not self.b:
-                swapped = [(pick + n) % (2 * n) if pick >= 0 else -1 for pick in picks]
-                yield tuple(swapped), self.b, self.a
+                if bits not in self._swapped:
+                    swapped = [(pick + n) % (2 * n) if pick >= 0 else -1 for pick in picks]
+                    self._swapped[bits] = tuple(swapped)
+                yield self._swapped[bits], self.b, self.a
 
     def second(self, n: int) -> int:
         """Where the lanes of an instruction's second operand start."""
@@ -222,10 +243,7 @@ class _Problem:
             kind, bits, period, width, alternation = _BY_IMMEDIATE[name]
             for picks, a, b in self.orders(bits):
                 second = self.second(len(picks)) if alternation else 0
-                starts = [
-                    i - i % (1 << width) + i // (alternation or 1) % 2 * second
-                    for i in range(len(picks))
-                ]
+                starts = _group_starts(len(picks), width, alternation or 1, second)
                 number = fields(picks, period, width, starts, self.grain(bits))
                 if number is not None:
                     sources, operands = ("{v}0 {v}1", (a, b)) if alternation else ("{v}0", (a,))
@@ -250,10 +268,8 @@ class _Problem:
         for bits in (64, 32, 16, 8):
             lanes = 128 // bits
             for picks, a, b in self.orders(bits):
-                n = len(picks)
-                low = [i - i % lanes + i % lanes // 2 + i % 2 * self.second(n) for i in range(n)]
                 for half, step in (("l", 0), ("h", lanes // 2)):
-                    if matches(picks, [pick + step for pick in low]):
+                    if matches(picks, _unpacked(len(picks), lanes, step, self.second(len(picks)))):
                         template = _UNPACKS[bits].format(half) + " {v}= {v}0 {v}1"
                         return Step(self.form(template, Kind.SHUFFLE), a, b)
         return None
@@ -337,8 +353,7 @@ class _Problem:
                 first = next(i for i, pick in enumerate(picks) if pick >= 0)
                 second = self.second(len(picks))
                 shift = (picks[first] - first) % lanes
-                wraps = [i % lanes + shift >= lanes for i in range(len(picks))]
-                if matches(picks, [i + shift + w * (second - lanes) for i, w in enumerate(wraps)]):
+                if matches(picks, _aligned(len(picks), lanes, shift, second)):
                     return Step(self.form(name + " {v}= {v}1 {v}0 i8", kind), a, b, immediate=shift)
         return None
 
