@@ -133,3 +133,8 @@ def test_a_batch_last_product_may_update_its_result_and_have_another(count, targ
     run_program(made.program, target, *found)
     with_second_result.py_func(*expected)
     np.testing.assert_array_equal(found, expected)
+
+
+def test_a_short_first_batch_still_gets_buffers_for_rows_that_crowd():
+    program = einsum_program("ijn,jkn->ikn", *["f64[8,8,n]"] * 2, estimates={"n": 100})
+    assert "if_crowded" in driver.optimise(program.module, lookup("znver5")).schedule

@@ -28,10 +28,9 @@ class Kind(IntEnum):
     PERMUTE = auto()  # across them
     PERMUTE_TWO = auto()  # across them, from two sources
     INSERT = auto()  # of half a vector from memory; as `LOGIC` unless a table says otherwise
-    # What a load also takes, to repeat 128 or 256 bits, and to clear the lanes under a mask.
-    # These are free unless a table says otherwise.
-    REPEAT = auto()
-    CLEAR = auto()
+    # Two extra steps of other instructions, which are free unless a table says otherwise:
+    SPREAD = auto()  # across 128 bits, in a load that repeats a block, or a conversion of halves
+    CLEAR = auto()  # the lanes that a masked load leaves out
     MASK = auto()  # on mask registers
     TRANSFER = auto()  # between register files
     MOVE = auto()  # a copy or a zeroing, done at renaming

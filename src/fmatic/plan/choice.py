@@ -21,11 +21,10 @@ class Choice(NamedTuple):
     memory: Mapping[str, float]  # cycles, by the level that the data comes from
     orders: Orders  # of the sums whose terms it does not add one after another
     steps: Steps = ()  # where it is a way to run one nest
-    trust: float = 1.0  # of the heuristic that proposed them
 
     @property
     def score(self) -> float:
-        return self.trust * score(self.cycles, self.size, self.memory)
+        return score(self.cycles, self.size, self.memory)
 
 
 class Place(NamedTuple):

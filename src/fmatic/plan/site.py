@@ -20,7 +20,7 @@ from fmatic.ir.core import Op, Region, Value
 from fmatic.late import Late
 from fmatic.plan.choice import Choice, Place
 from fmatic.plan.cost.estimate import score
-from fmatic.plan.cost.traffic import Walk, traffic, walk_of
+from fmatic.plan.cost.traffic import Walk, stalls, traffic, walk_of
 from fmatic.plan.nest.finding import find_nest
 from fmatic.plan.nest.summary import Summary
 from fmatic.plan.schedule.names import loop_word
@@ -29,6 +29,7 @@ from fmatic.plan.schedule.rounding import Orders, may_reorder, orders_of, requir
 from fmatic.plan.schedule.script import Candidate
 from fmatic.plan.schedule.search import Ranked, priced, search
 from fmatic.plan.schedule.steps import (
+    IfCrowded,
     IllegalStepError,
     Keep,
     Prefetch,
@@ -177,15 +178,18 @@ class Site:
         def is_open() -> bool:
             return mark() == inf or mark() > self._least_score
 
-        def consider(make: Callable[[], Choice], trust: float = 1.0) -> None:
+        def consider(make: Callable[[], Choice]) -> None:
             with suppress(IllegalStepError):
                 if is_open():
-                    found.insert(0, self._rounding_as(orders, make())._replace(trust=trust))
+                    found.insert(0, self._rounding_as(orders, make()))
 
         is_cut = False  # and so no longer worth keeping whole
         for proposer, steps in self._proposals():
-            make = partial(self._restructured, steps, self._inside(orders), proposer.purpose)
-            consider(make, proposer.trust)
+            consider(partial(self._restructured, steps, self._inside(orders), proposer.purpose))
+            if not thorough and found and IfCrowded in map(type, found[0].steps):
+                return found[
+                    :1
+                ]  # other calls than the typical one gain, and that one loses nothing
             is_cut |= proposer.scope is Scope.CHAINS and bool(found) and not thorough
         if self._has_parts and not is_cut and (thorough or not self._has_ragged_parts):
             consider(partial(self._kept, self._inside(orders)))
@@ -269,7 +273,7 @@ class Site:
 
         memory = traffic(self._summary, walk_of(plan), wary=True)
         orders = orders_of(plan, nest, self.planner.source_of)
-        cycles = ranked.estimate.cycles + _NEST_START
+        cycles = ranked.estimate.cycles + _NEST_START + stalls(self._summary, plan)
         return Choice(cycles, ranked.estimate.size, emit, memory, orders, steps_of(plan, nest))
 
     def _kept(self, inside: Place) -> Choice:

@@ -41,7 +41,7 @@ def describe(name: str, model: Model, *more_features: str) -> Cpu:
     timings = {}
     ports, latency = model.rows[Kind.LOGIC][:2]
     usual: Rows = {Kind.BLEND: (ports, 2 * latency, 2, 2), Kind.INSERT: (ports, latency)}
-    usual |= dict.fromkeys((Kind.REPEAT, Kind.CLEAR, Kind.EVICTION), ("", 0, 0, 0))
+    usual |= dict.fromkeys((Kind.SPREAD, Kind.CLEAR, Kind.EVICTION), ("", 0, 0, 0))
     for kind, row in (usual | model.rows).items():
         timings[kind, 16] = timings[kind, 32] = timings[kind, 64] = Timing(*row)
     if model.rows[Kind.DIVIDE][0] == "d":  # Intel's divider is 128 bits wide

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from fmatic.frontends.einsum.program import einsum_program
 from fmatic.ir import remarks
 from fmatic.ir.interpret import interpret
 from fmatic.ir.parser import parse_module
@@ -85,3 +86,14 @@ def test_small_items_go_to_threads_in_groups():
     x, y = np.arange(1.0, 112.0).reshape(3, 37), np.zeros((3, 37))
     interpret(module, "f", x, y, True, 37)
     assert_array_equal(y, x + 1)
+
+
+@pytest.mark.parametrize(
+    ("subscripts", "rows", "split"),
+    [("ik,kj->ij", 500, "j"), ("ik,kj->ij", 5000, "i"), ("ki,kj->ij", 500, "i")],
+)
+def test_a_large_product_is_split_so_that_no_matrix_is_packed_twice(subscripts, rows, split):
+    module = einsum_program(subscripts, f"f64[{rows},500]", "f64[500,500]").module
+    with remarks.collecting() as said:
+        outline_parallel_loops(module.functions["einsum"], module)
+    assert [x.text for x in said] == [f"long calls split the loop over `{split}` among threads"]

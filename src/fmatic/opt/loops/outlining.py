@@ -20,6 +20,8 @@ from dataclasses import replace
 
 from fmatic.analysis.dependence import Dependences, is_buffer
 from fmatic.analysis.independence import obstacle
+from fmatic.analysis.linear import Linear
+from fmatic.analysis.nesting import index_of
 from fmatic.analysis.work import THREADED_WORK, region_work
 from fmatic.ir import ops, remarks
 from fmatic.ir.builder import Builder
@@ -33,6 +35,7 @@ from fmatic.opt.lowering.convention import POOL
 
 _LEAST_SHARE = 20  # a loop with less than this part of the function's work stays as it is
 _AMPLE_COUNT = 65  # iterations that are enough to share, so that no inner loop is a better choice
+_PANEL, _FEWEST_PANELS = 64, 6  # columns of a large product that stay in one chunk
 _GROUP = 16  # small items that stay in one chunk, since fewer might not fill a tile
 _SMALL_BUFFER = 16 << 10  # bytes
 
@@ -55,9 +58,9 @@ def outline_parallel_loops(
     least = _estimate(function.body) // _LEAST_SHARE
     chosen = list(_choose(function.body, least, dependences, results))
     outlined: list[Function] = []
-    for region, nest, split in chosen:
+    for region, nest, split, group in chosen:
         name = f"{function.name}.range{len(outlined)}"
-        outline = _Outline(function, nest, split, name)
+        outline = _Outline(function, nest, split, group, name)
         outlined.append(module.add(outline.function))
         place = region.ops.index(nest)
         region.ops[place : place + 1] = outline.call(module.add(outline.thunk()))
@@ -82,8 +85,8 @@ def _estimate(region: Region) -> int:
 
 def _choose(
     region: Region, least: int, dependences: Dependences, results: Collection[Value]
-) -> Iterator[tuple[Region, Op, Op]]:
-    """Each nest to outline, with the region that holds it and the loop of it to split."""
+) -> Iterator[tuple[Region, Op, Op, int]]:
+    """Each nest to outline, with the region that holds it, and the loop and group to split."""
     for op in region.ops:
         if op.code is not ops.FOR:
             floor = THREADED_WORK if op.code is ops.LOOP else least
@@ -95,9 +98,11 @@ def _choose(
                 _remark(op, f"the loop over `{op.attr.name}` runs on one thread: {reason}")
                 # Each turn of this loop wakes the pool again.
                 yield from _choose(op.regions[0], THREADED_WORK, dependences, results)
-            else:
+            elif _has(op, ops.CHECK):
                 # The first chunk to fail holds the first failure only if the outer loop is cut.
-                yield region, op, op if _has(op, ops.CHECK) else _loop_to_split(op, dependences)
+                yield region, op, op, _group(op)
+            else:
+                yield region, op, *_loop_to_split(op, dependences)
 
 
 def _has(loop: Op, code: Opcode) -> bool:
@@ -118,18 +123,45 @@ def _harm_past_failure(
     return None
 
 
-def _loop_to_split(nest: Op, dependences: Dependences) -> Op:
-    """The first ample loop of a perfect nest, so that a short one can still be a register tile."""
+def _loop_to_split(nest: Op, dependences: Dependences) -> tuple[Op, int]:
+    """The first ample loop of a perfect nest, so that a short one can still be a register tile.
+
+    It comes with the number of its iterations that stay together.
+    """
     best = loop = nest
-    while _typical_count(best) < _AMPLE_COUNT:
+    while True:
         effects = [op for op in loop.regions[0].ops[:-1] if op.code.effect is not Effect.PURE]
         if len(effects) != 1 or effects[0].code is not ops.FOR:
             break
-        loop = effects[0]
+        loop, is_ample = effects[0], _typical_count(best) >= _AMPLE_COUNT
+        if is_ample and not _shares_panels(best, loop, dependences):
+            break
         if dependences.nesting.inside(loop.operands[0], nest) or obstacle(loop, dependences):
             break
+        if is_ample:
+            return loop, _PANEL
         best = max(best, loop, key=_typical_count)
-    return best
+    return best, _group(best)
+
+
+def _shares_panels(rows: Op, columns: Op, dependences: Dependences) -> bool:
+    """Whether each chunk of rows would pack a whole matrix, and one of columns just its part."""
+    if _typical_count(columns) < max(_FEWEST_PANELS * _PANEL, _typical_count(rows) // 2):
+        return False
+    sums = [op for op in columns.regions[0].walk() if op.code is ops.FOR and op.results]
+    loads = [(terms, op) for terms in sums for op in terms.regions[0].ops if op.code is ops.LOAD]
+    shared = 0
+    for terms, load in loads:
+        distance, whole = dependences.forms.access(load).distance, Linear(load.result.type.size)
+        if index_of(rows) not in distance.atoms():
+            shared += {index_of(columns), index_of(terms)} <= set(distance.atoms())
+        elif distance.split(index_of(terms))[0] != whole:  # this one would be packed instead
+            return False
+    return shared > 0
+
+
+def _group(loop: Op) -> int:
+    return _GROUP if _has_small_items(loop) else 1
 
 
 def _remark(loop: Op, text: str) -> None:
@@ -139,14 +171,14 @@ def _remark(loop: Op, text: str) -> None:
 class _Outline:
     """Pure values from outside the nest are computed again, so that analyses still see them."""
 
-    def __init__(self, source: Function, nest: Op, split: Op, name: str) -> None:
+    def __init__(self, source: Function, nest: Op, split: Op, group: int, name: str) -> None:
         self.split = split
         self.captured, prologue = _inputs(source, nest)
         body = Region([*(value.type for value in self.captured), I64, I64])
         *params, start, count = body.params
         cloner = Cloner(dict(zip(self.captured, params, strict=True)))
         body.ops = [cloner.op(op) for op in (*prologue, nest)]
-        self.group = _GROUP if _has_small_items(split) else 1
+        self.group = group
         _restrict(cloner.targets[split], start, count, self.group, _count(split), body)
         Builder(body).return_()
         # A buffer is reached by no other pointer only if each captured one has a known origin.

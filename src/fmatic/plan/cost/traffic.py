@@ -19,6 +19,9 @@ _USABLE = 0.7  # of a cache, before conflicts evict what is wanted again
 _RESTART = 96  # bytes' worth of time lost at each jump, until the prefetcher catches up
 _LONE_STREAM = 0.25  # how much longer memory takes to serve one stream than many
 _WHOLE_ROW = 4 * CACHE_LINE  # from which a run is taken to be all that an unknown step passes
+_FAR_ROW = 1 << 10  # bytes
+_LATE = (1.0, 2.0)  # cycles that a line costs, unfetched, for missing the first and second cache
+_FIRST_LINES = 8  # of a run, after which the prefetcher has caught up
 _REVISITS = 0.8  # the power of their number, of irregular accesses that find a line of their own
 
 
@@ -109,6 +112,26 @@ def traffic(summary: Summary, walk: Walk, *, wary: bool = False) -> dict[str, fl
             _, near, far = scopes[fitting[0] - 1 if fitting else -1]
             cycles[source.name] = (near if cache is cpu.levels[0] else far) / source.bytes_per_cycle
     return cycles
+
+
+def stalls(summary: Summary, plan: Plan) -> float:
+    """The cycles that tiles wait, where their own loops go down many rows for a piece of each.
+
+    No prefetcher follows that, so each line comes late. Packing such an operand avoids it.
+    """
+    cpu, nest, cycles = summary.target.cpu, summary.nest, 0.0
+    whole: dict[Axis, float] = {axis: axis.extent for axis in nest.axes.values()}
+    tile = whole | {axis: plan.factors.get(axis, 1) for axis in nest.band}
+    for stream in summary.streams:
+        if stream.first.path and not (stream.private or stream.first.stores):
+            runs, run, gap = _footprint(stream, tile, True)
+            if runs > cpu.strip and gap >= _FAR_ROW:
+                size = prod(_footprint(stream, whole, True)[:2])
+                late = sum(
+                    [n for n, x in zip(_LATE, cpu.levels, strict=False) if size > x.capacity]
+                )
+                cycles += late * runs * min(max(run / CACHE_LINE, 1), _FIRST_LINES)
+    return cycles * prod([whole[axis] / tile[axis] for axis in nest.band])
 
 
 def _room(gap: int, cpu: Cpu) -> int:

@@ -62,20 +62,14 @@ class Proposer(NamedTuple):
     propose: Propose
     scope: Scope
     purpose: str  # in the words of `explain`
-    # The model's price for its steps is multiplied by this, where timings show the model too shy.
-    trust: float = 1.0
 
-
-# The model charges a copy through a buffer as though it overlapped with nothing, and knows little
-# of what memory loses on a bad pattern. On Zen 5 these steps win until it prices them 20% higher.
-_TRUSTED = 0.82
 
 PROPOSERS: list[Proposer] = []
 
 
-def _proposes(scope: Scope, purpose: str, trust: float = 1.0) -> Callable[[Propose], Propose]:
+def _proposes(scope: Scope, purpose: str) -> Callable[[Propose], Propose]:
     def register(propose: Propose) -> Propose:
-        PROPOSERS.append(Proposer(propose, scope, purpose, trust))
+        PROPOSERS.append(Proposer(propose, scope, purpose))
         return propose
 
     return register
@@ -130,7 +124,7 @@ _LONG_ROW = 16 << 10  # bytes, which are a long stream already
 _ITEMS = range(256, (2 << 10) + 1)  # bytes of a stack's item that stands for a row
 
 
-@_proposes(Scope.WHOLE, "rows are taken from far apart, as a few long streams", _TRUSTED)
+@_proposes(Scope.WHOLE, "rows are taken from far apart, as a few long streams")
 def _spread_rows(nest: Nest, target: Target) -> Iterator[Steps]:
     """Neighbouring rows are short streams, which end before the prefetcher has caught up."""
     summed = [axis for axis in nest.axes.values() if axis not in nest.band]
@@ -150,7 +144,7 @@ _STREAMED_BLOCK = 1 << 10  # bytes: long against the lines at its ends, and shor
 _LANES = 16  # items, of which a block has whole multiples in case items go in lanes
 
 
-@_proposes(Scope.WHOLE, "a few items at a time go to a buffer, and past the caches", _TRUSTED)
+@_proposes(Scope.WHOLE, "a few items at a time go to a buffer, and past the caches")
 def _stream_result(nest: Nest, target: Target) -> Iterator[Steps]:
     """A result that would crowd the last cache need not be read before it is written."""
     axis, room = nest.band[0], target.cpu.last_cache.capacity // 2
@@ -169,7 +163,7 @@ _SPARSEST = 32  # bytes from one column to the next
 _FAR_BEYOND = 4  # times the second cache
 
 
-@_proposes(Scope.WHOLE, "columns are summed a few rows at a time, into a buffer", _TRUSTED)
+@_proposes(Scope.WHOLE, "columns are summed a few rows at a time, into a buffer")
 def _sum_in_strips(nest: Nest, target: Target) -> Iterator[Steps]:
     """A tile would go down all the rows of a large matrix, for a few cache lines of each."""
     rows, large = target.cpu.strip, _FAR_BEYOND * target.cpu.levels[1].capacity
@@ -210,7 +204,7 @@ _RUN = 512  # bytes of each row at a time; with half of it, copying crowded rows
 _MOST_ROWS = 1280  # whose buffers still fit a second cache
 
 
-@_proposes(Scope.WHOLE, "rows that crowd the cache or lie in memory use buffers", _TRUSTED)
+@_proposes(Scope.WHOLE, "rows that crowd the cache or lie in memory use buffers")
 def _compact_batch(nest: Nest, target: Target) -> Iterator[Steps]:
     """With a batch along the fastest axis, each element of an item is a row of its own.
 
@@ -223,11 +217,8 @@ def _compact_batch(nest: Nest, target: Target) -> Iterator[Steps]:
         return
     length, roots = batch.extent * nest.element.size, dict.fromkeys(each.root for each in moving)
     is_reused = any({*nest.band, *each.path} > each.steps.keys() for each in moving)
-    if (
-        length < 2 * _RUN
-        or not is_reused
-        or not all(a.count or a is batch for a in nest.axes.values())
-    ):
+    is_short = batch.count and length < 2 * _RUN
+    if is_short or not is_reused or not all(a.count or a is batch for a in nest.axes.values()):
         return
     ways = [way[0] for root in roots for way in staging.accesses_to(root, nest)]
     rows = sum([_points(each.steps.keys() - {batch}) for each in ways])
@@ -304,7 +295,7 @@ _FEWEST_WIDENED = 1024  # elements at a time, to pay for the loops
 _FEWEST_ROWS = 48  # at a time, where they share another operand
 
 
-@_proposes(Scope.PLAIN, "an operand is first copied to a buffer, as float32", _TRUSTED)
+@_proposes(Scope.PLAIN, "an operand is first copied to a buffer, as float32")
 def _widen_operand(nest: Nest, target: Target) -> Iterator[Steps]:
     """Only what is broadcast: elsewhere one instruction widens a vector for a tile's column."""
     halves, width = [x for x in _short_loads(nest) if x.widens], target.vector_sizes[-1] // F32.size
@@ -349,7 +340,7 @@ _DEPTH = 512  # terms in a block of a long sum, beside which its totals cost lit
 _MOST_TOTALS = 2048  # rows of them at a time
 
 
-@_proposes(Scope.WHOLE, "a panel of an operand at a time is packed, for all rows", _TRUSTED)
+@_proposes(Scope.WHOLE, "a panel of an operand at a time is packed, for all rows")
 def _block_for_cache(nest: Nest, target: Target) -> Iterator[Steps]:
     """Cache blocking: a panel of a large operand stays in the second cache for all rows to use."""
     row, (first, second, *_) = _row_axis(nest), target.cpu.levels
@@ -415,7 +406,7 @@ _COSTLY_TERM = 6  # float operations, which outlast an addition's latency in sca
 _ON_DATA = (ops.SELECT, ops.SEXT, ops.ZEXT, ops.SLT, ops.SLE)  # which count as such operations
 
 
-@_proposes(Scope.ANY, "its terms are computed first, and then used in order", _TRUSTED)
+@_proposes(Scope.ANY, "its terms are computed first, and then used in order")
 def _separate_terms(nest: Nest, target: Target) -> Iterator[Steps]:
     """The terms of a loop that must stay in order can still go in lanes."""
     axes = nest.axes.values()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import permutations
-from math import inf, lcm, prod
+from math import inf, isqrt, lcm, prod
 from typing import NamedTuple
 
 from fmatic.ir.core import known_int
@@ -39,7 +39,6 @@ _OPERANDS = 6  # registers that a tile of blocks leaves for what it loads
 _PASSING = 2  # registers that any other tile leaves for that
 _FACTOR_SHARE = 3  # or one register in so many, where a product takes a factor from any lane
 _POWERS, _COUNTS = (1, 2, 4, 8), (1, 2, 3, 4, 6, 8, 12)  # of periods along an axis of a tile
-_CUBES = (2, 3)  # rows of a tile that has three axes
 _WIDE = (2, 4)  # vectors under one mask
 _MANY_TILES = 4  # beside which a part-filled one costs little
 _FEWEST_TERMS = 16  # of a sum that is worth partial sums in registers
@@ -264,12 +263,18 @@ class _Search:
                     room = budget // count
                     tiles += [{**tile, partner: n} for n in self._counts(partner, 1, room)[-2:]]
                 if len(partners) == 2 and count <= 2:
-                    tiles += [{**tile, partners[0]: n, partners[1]: 2} for n in _CUBES]
+                    tiles += [tile | square for square in self._squares(partners, budget // count)]
         if lanes and outer in self.free and outer and outer.field & nest.divergent:
             tiles += self._wide_tiles(lanes, budget)
         tiles.append(base)
         distinct = {frozenset(t.items()): t for t in map(self._trimmed, tiles)}
         return sorted(distinct.values(), key=lambda tile: self._promise(layout, tile))[:_MOST_TILES]
+
+    def _squares(self, axes: list[Axis], room: int) -> Iterator[dict[Axis, int]]:
+        """Of two axes, where the operands along the second stay in registers."""
+        for side in {2, self._counts(axes[1], 1, isqrt(room))[-1]}:
+            for rows in self._counts(axes[0], 1, max(min(room // side - 1, 2 * side), 2))[-2:]:
+                yield {axes[0]: rows, axes[1]: side}
 
     def _wide_tiles(self, lanes: Lanes, budget: int) -> list[dict[Axis, int]]:
         """Several vectors that take their branches together, and so hide each other's latency."""

@@ -150,7 +150,7 @@ _ZEN4_512: Rows = {
 }
 _ZEN5: Rows = _ZEN4 | {
     Kind.INSERT: ("bc", 1),
-    Kind.REPEAT: ("bc", 0, 1, 0),
+    Kind.SPREAD: ("bc", 0, 1, 0),
     Kind.CLEAR: ("abcd", 0, 1, 0),
     Kind.EVICTION: ("lm", 0, 2.4, 0),
     Kind.FADD: ("cd", 2),
@@ -176,7 +176,7 @@ _ZEN5_512: Rows = {
     Kind.MASKED_STORE: ("st", 1, 2, 2),
 }
 _LION_COVE: Rows = _ZEN5 | {
-    **dict.fromkeys((Kind.REPEAT, Kind.CLEAR, Kind.EVICTION), ("", 0, 0, 0)),
+    **dict.fromkeys((Kind.SPREAD, Kind.CLEAR, Kind.EVICTION), ("", 0, 0, 0)),
     Kind.INSERT: ("abcd", 1),
     Kind.BLEND: ("abcd", 3, 3, 3),
     Kind.DIVIDE: ("q", 12, 4),

@@ -187,12 +187,12 @@ def _convert_float(s: X86State, op: Op) -> Reg:
     source = op.operands[0]
     pair = source.type.element, op.result.type.element
     if pair == (F32, F16):
-        template = f"vcvtps2ph {_operands(op)} #0"
-    elif set(pair) != {F32, F64}:
+        form = s.form(f"vcvtps2ph {_operands(op)} #0", Kind.CONVERT, Kind.SPREAD)
+        return s.emit(form, s.reg(source))
+    if set(pair) != {F32, F64}:
         raise UnsupportedError
-    else:
-        name = f"vcvt{float_suffix(source.type)}2{float_suffix(op.result.type)}"
-        template = f"{name} {_operands(op) if source.type.lanes > 1 else 'x= x0 x0'}"
+    name = f"vcvt{float_suffix(source.type)}2{float_suffix(op.result.type)}"
+    template = f"{name} {_operands(op) if source.type.lanes > 1 else 'x= x0 x0'}"
     return s.emit(s.form(template, Kind.CONVERT), s.reg(source))
 
 

@@ -86,7 +86,7 @@ class Isa:
     def broadcast(self, element: int, size: int) -> X86Form:
         mnemonic = "vmovddup" if (element, size) == (8, 16) else _BROADCASTS[element]
         template = f"{mnemonic} {letter(size)}= m"
-        kinds = (Kind.LOAD, Kind.REPEAT) if element >= 16 else (Kind.LOAD,)
+        kinds = (Kind.LOAD, Kind.SPREAD) if element >= 16 else (Kind.LOAD,)
         return self.form(template, *kinds, effect=READS, width=element, spreads=True)
 
     def _store(self, bank: int, size: int) -> X86Form:

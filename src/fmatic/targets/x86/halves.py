@@ -20,8 +20,8 @@ from fmatic.targets.x86.integers import to_vector
 from fmatic.targets.x86.selector import X86State
 
 _BROADCASTS = {
-    BF16: ("vbcstnebf162ps", "vpslld {v}= {v}= #16", Kind.SHIFT),
-    F16: ("vbcstnesh2ps", "vcvtph2ps {v}= {half}=", Kind.CONVERT),
+    BF16: ("vbcstnebf162ps", "vpslld {v}= {v}= #16", (Kind.SHIFT,)),
+    F16: ("vbcstnesh2ps", "vcvtph2ps {v}= {half}=", (Kind.CONVERT, Kind.SPREAD)),
 }
 _ALTERNATES = {BF16: "vcvtne{}bf162ps", F16: "vcvtne{}ph2ps"}
 _ROUNDS = frozenset(("avx512bf16", "avxneconvert"))
@@ -35,11 +35,11 @@ def _from_memory(s: X86State, mnemonic: str, size: int, width: int) -> tuple[For
 
 
 def _broadcast(s: X86State, scalar: Value, size: int) -> Reg:
-    mnemonic, conversion, kind = _BROADCASTS[scalar.type]
+    mnemonic, conversion, kinds = _BROADCASTS[scalar.type]
     template = f"vpbroadcastw {{v}}= x0; {conversion}".format(
         v=letter(size), half=letter(size // 2)
     )
-    form = s.form(template, Kind.SHUFFLE, kind, merged=_from_memory(s, mnemonic, size, 2))
+    form = s.form(template, Kind.SHUFFLE, *kinds, merged=_from_memory(s, mnemonic, size, 2))
     return s.emit(form, s.reg(scalar))
 
 
@@ -84,7 +84,8 @@ def _widen(s: X86State, narrow: Value, type: Type) -> Reg:
     if (parity := lanes.parity) is not None and (reg := _alternate(s, lanes.source, parity)):
         return reg
     if narrow.type.element is F16:
-        form = s.form(f"vcvtph2ps {letter(type.size)}= {letter(narrow.type.size)}0", Kind.CONVERT)
+        template = f"vcvtph2ps {letter(type.size)}= {letter(narrow.type.size)}0"
+        form = s.form(template, Kind.CONVERT, Kind.SPREAD)
         return s.emit(form, s.reg(narrow))
     if type.lanes == 1:
         return s.emit(s.form("vpslld x= x0 #16", Kind.SHIFT), s.reg(narrow))
