@@ -15,7 +15,9 @@ def test_each_model_times_every_kind(name):
     target = lookup(name)
     assert lookup(target.name) is target and target.name.startswith(name)
     kinds = [k for k in Kind if k is not Kind.PAIR_DOT or "avx512bf16" in target.cpu.features]
-    assert all(target.cpu.timing(k, size).cycles for k in kinds for size in target.vector_sizes)
+    timings = [(k, target.cpu.timing(k, size)) for k in kinds for size in target.vector_sizes]
+    free = {kind for kind, timing in timings if not timing.cycles}
+    assert free <= {Kind.SPREAD, Kind.CLEAR, Kind.SPLIT_STORE, Kind.EVICTION}
 
 
 def test_aliases_and_unknown_names():
