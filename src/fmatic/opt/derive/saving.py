@@ -31,6 +31,7 @@ from fmatic.opt.loops.editing import before
 
 _LONG, _FEW = 1000, 4  # for integers that are known only at run time, when costs are compared
 _SMALL = 1 << 15  # bytes
+_MOST_KEPT = 64  # values of an elementary function, which are then not computed again
 _WORD = 8  # bytes on a tape, for each result of a `loop`
 _ROUGHLY: dict[Opcode, Callable[[int, int], int]] = {
     ops.ADD: operator.add,
@@ -71,7 +72,7 @@ class View:
     is_first: bool = False  # only the first run makes checks, and writes what it was given
     moves: Moves = field(default_factory=dict)
     frozen: frozenset[Value] = frozenset()  # groups whose stores are left out
-    tapes: Mapping[Op, Tape] = field(default_factory=dict)  # read in place of a load or a `loop`
+    tapes: Mapping[Op, Tape] = field(default_factory=dict)  # read in place of these operations
 
 
 @dataclass
@@ -163,6 +164,10 @@ class Recorder:
                     saved.checkpoints[base] = self._tape(repeats, replica.size(base))
                 else:
                     moves[base] = replica.duplicate(base, replica.get(base, view.moves))
+        for call, around in _found(op, ops.MATH, view.tapes.keys() | taped):
+            counts = [known_int(x.operands[0]) if x.code is ops.FOR else None for x in around]
+            if counts and all(counts) and prod(filter(None, counts)) <= _MOST_KEPT:
+                taped[call] = around
         extents = self._extents(op, view, [loop for around in taped.values() for loop in around])
         taping = {x: self._tape(around, i64(_row_size(x)), extents) for x, around in taped.items()}
         saved.view = View(False, moves, view.frozen | frozen, {**view.tapes, **taping})
@@ -193,7 +198,7 @@ class Recorder:
             if found is None or found.combine is not ops.FADD:  # no adjoint reads a running sum
                 saved.carried[param] = self._tape([loop], i64(saved_type(param.type).size))
         copy = replica.head(loop, view.moves)
-        if saved.carried or saved.checkpoints or taping:
+        if saved.carried or saved.checkpoints or any(x.code is not ops.MATH for x in taping):
             copy.attr = replace(loop.attr, ways=0)
         with self.builder.inside(copy.regions[0]):
             for param, tape in saved.carried.items():
@@ -241,7 +246,7 @@ class Recorder:
 
 
 def _row_size(op: Op) -> int:
-    return op.result.type.size if op.code is ops.LOAD else _WORD * max(len(op.results), 1)
+    return _WORD * max(len(op.results), 1) if op.regions else op.result.type.size
 
 
 def _is_copied(
