@@ -191,6 +191,17 @@ def counts_down(x):
     return y @ y
 
 
+def with_a_temporary(x):
+    y = x.copy()
+    for i in range(len(y)):
+        last, k = np.zeros(20), 0
+        while k < 19 and last[k] + y[i] > 0.23:
+            k += 1
+            y[i] = last[k] = np.sin(y[i]) / 2
+        y[i] += last[k // 2]
+    return y @ y
+
+
 def banded(x):
     y, width = x.copy(), len(x) % 3 + 2
     for i in range(len(y)):
@@ -201,7 +212,7 @@ def banded(x):
 
 PROGRAMS = [formula, product, branches, early_return, breaks, newton, in_place, sweeps, time_steps]
 PROGRAMS += [swaps, filter_steps, eliminates, gathers, ragged, overwritten_later, reductions]
-PROGRAMS += [raises, settles, inserts, counts_down, banded]
+PROGRAMS += [raises, settles, inserts, counts_down, with_a_temporary, banded]
 
 
 @pytest.mark.parametrize("length", [7, 130])
@@ -210,7 +221,7 @@ def test_first_derivatives(function, length):
     check_derivatives(function, sample(length), step=1e-4, tolerance=1e-7)
 
 
-@pytest.mark.parametrize("function", [settles, inserts, counts_down, banded])
+@pytest.mark.parametrize("function", [settles, inserts, counts_down, with_a_temporary, banded])
 def test_an_inner_loop_that_writes_in_place_saves_only_what_it_touches(function):
     """A copy of the array for each element would take 8 TB."""
     x = np.linspace(0.1, 0.9, 10**6)

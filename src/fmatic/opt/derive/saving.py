@@ -182,12 +182,11 @@ class Recorder:
         """The `loop`s in `op` that use what it changes, unless one of them has to run again."""
         group, found = self.activity.group, {}
         for loop, around in _found(op, ops.LOOP, view.tapes):
-            inside = list(walk([loop]))
-            accesses = [x for x in inside if x.code in (ops.LOAD, ops.STORE)]
+            accesses = [x for x in walk([loop]) if x.code in (ops.LOAD, ops.STORE)]
             if any(x.code is ops.LOAD and group(x) in changed for x in accesses):
-                unseen = changed | view.frozen | {x.result for x in inside if x.code is ops.BUFFER}
                 written = {group(x) for x in accesses if x.code is ops.STORE}
-                if escapes([loop]) or not written <= unseen:
+                read_elsewhere = {group(x) for x, _ in _found(op, ops.LOAD, [loop])}
+                if escapes([loop]) or (written & read_elsewhere) - changed - view.frozen:
                     return {}
                 found[loop] = around
         return found
