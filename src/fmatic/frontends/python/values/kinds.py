@@ -17,6 +17,7 @@ from fmatic.ir.core import Flags, Op, Region, Value, i64, known_int
 from fmatic.ir.errors import Location
 from fmatic.ir.known import Known
 from fmatic.ir.signature import Element
+from fmatic.ir.trees import regrouped as regrouped
 
 if TYPE_CHECKING:
     from fmatic.frontends.python.values.emitter import Emitter
@@ -298,11 +299,6 @@ def is_constant(value: object) -> bool:
 
 def is_sequence(value: object) -> TypeGuard[tuple[object, ...] | list[object]]:
     return isinstance(value, (tuple, list)) and not isinstance(value, Method)
-
-
-def regrouped(kind: type, items: Iterable[object]) -> object:
-    """A tuple, list or named tuple."""
-    return kind._make(items) if hasattr(kind, "_make") else kind(items)
 
 
 def python_int(value: Value) -> int | Scalar:
