@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from benchmarks import contractions, derivatives, latency, linalg, plain_loops
+from benchmarks import contractions, derivatives, latency, linalg
 from benchmarks.c_programs import measure_c, measure_c_arrays
 from benchmarks.contractions import matrix_vector, stack, sum_factorisation
 from benchmarks.cost_model import Tolerance, measure_model
@@ -19,6 +19,8 @@ from benchmarks.modelled import INNER_PEAK, model_beside_clang, model_inner_loop
 from benchmarks.models import measure_models
 from benchmarks.monte_carlo import measure_monte_carlo
 from benchmarks.operators import OPERATORS
+from benchmarks.plain import algorithms, cliffs, functions, scans, untuned
+from benchmarks.plain.measure import measure_plain_loop, rows_of
 from benchmarks.problem import IN_CACHE, IN_MEMORY, Row
 from benchmarks.products import measure_batch_last, measure_products
 from benchmarks.random_einsums import measure_random_einsums
@@ -140,7 +142,12 @@ GROUPS = {
     ),
     "plain": Group(
         "branchy, integer and irregular loops without flags, beside Numba",
-        running(list(plain_loops.ROWS), plain_loops.measure_plain_loop),
+        running(rows_of(cliffs, scans, functions, algorithms), measure_plain_loop),
+        [Target(PYTHON, least=0.9)],
+    ),
+    "plain-untuned": Group(
+        "more such loops, to which nothing was tuned",
+        running(rows_of(untuned), measure_plain_loop),
         [Target(PYTHON, least=0.9)],
     ),
     "random": Group(

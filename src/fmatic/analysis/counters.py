@@ -1,7 +1,8 @@
-"""Finds the carried integers that only go up, or only down, by small steps: monotonic variables.
+"""Finds the carried integers that only go one way, by small steps, or that are only chosen.
 
 while a[j] > v: j -= 1          j is at most what it started from
 if keep[i]: count += 1          count is at least that
+    if x[i] > x[at]: at = i         at is that, or one of the values of i
 """
 
 from __future__ import annotations
@@ -38,6 +39,22 @@ class Counters:
         if value not in self._found:
             self._found[value] = self._follow(value) if value in self._loops else None
         return self._found[value]
+
+    def choices(self, value: Value) -> tuple[Op, list[Value]] | None:
+        """For what a `for` carries or gives: the loop, and all that it may be a copy of."""
+        if value.op is not None and value.op.code is ops.FOR:
+            value = carried_by(value.op)[value.op.results.index(value)]
+        loop = self._loops.get(value) if value.op is None and value.type is I64 else None
+        if loop is None or loop.code is not ops.FOR:
+            return None
+        links, found = [value], []
+        for link in links:
+            sources = self._sources(link) if self._nesting.inside(link, loop) else []
+            links += [source for source in dict.fromkeys(sources) if source not in links]
+            found += [] if sources else [link]
+            if len(links) > _MOST_LINKS:
+                return None
+        return loop, found
 
     @cached_property
     def _loops(self) -> dict[Value, Op]:

@@ -10,8 +10,8 @@ from collections.abc import Callable
 
 from fmatic.analysis.counters import Counter, Counters
 from fmatic.analysis.linear import Forms, Linear, atom
-from fmatic.analysis.nesting import Nesting
-from fmatic.analysis.ranges import Facts, Ranges, is_sign_mask
+from fmatic.analysis.nesting import Nesting, index_of
+from fmatic.analysis.ranges import ONE, Facts, Goal, Ranges, is_sign_mask
 from fmatic.ir import ops
 from fmatic.ir.core import Function, Op, Value
 from fmatic.ir.types import I64
@@ -96,7 +96,10 @@ class WaryRanges(Ranges):
             size_parameters(function) | {*nesting.loops},
             Counters(nesting),
         )
-        self._modesty = Modesty(forms, lambda v: v in self._sizes or bool(self._counter(v)))
+        self._modesty = Modesty(
+            forms, lambda v: v in self._sizes or bool(self._counter(v) or self._chosen(v))
+        )
+        self._ends: dict[Value, list[Goal]] = {}
         self._vouched = Modesty(forms, lambda v: self._modesty.holds(atom(v)) or vouch(v))
 
     def count(self, loop: Op) -> Linear:
@@ -116,6 +119,31 @@ class WaryRanges(Ranges):
         if counter := self._counter(value):
             return ((atom(value) - self.exact(counter.start)).scaled(counter.direction),)
         return super()._defining(value, facts)
+
+    def _chosen(self, value: Value) -> list[Goal]:
+        """The ends of the range of a carried value that is only ever a copy of an index."""
+        if value not in self._ends:
+            self._ends[value] = []
+            found = self._counters.choices(value) if self._is_wary else None
+            self._ends[value] = self._ends_of(*found) if found else []
+        return self._ends[value]
+
+    def _ends_of(self, loop: Op, choices: list[Value]) -> list[Goal]:
+        ends: list[Goal] = []
+        for choice in choices:
+            step, rest = self.forms.integer(choice).split(index_of(loop))
+            if (
+                step not in (Linear(), ONE)
+                or self.varies(rest, loop)
+                or not self._modesty.holds(rest)
+            ):
+                return []
+            last = self.count(loop) - ONE
+            ends += [(rest, (last,)), (rest + last, (last,))] if step == ONE else [(rest, ())]
+        return ends
+
+    def _cases(self, value: Value) -> list[Goal]:
+        return self._chosen(value) or super()._cases(value)
 
     def _cannot_wrap(self, form: Linear, at: Op | None) -> bool:
         if not self._is_wary or form.is_bare or self._modesty.holds(form):

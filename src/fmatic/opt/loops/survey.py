@@ -110,7 +110,8 @@ class Survey:
         overlap = len(roots) > 1 and not roots.isdisjoint(self.written)
         recovered = any(loop.attr.recovered for loop in self.loops)  # their counts are roundabout
         is_crooked = self.stretches or not self.codes.isdisjoint(_OBSTACLES)
-        return bool(self.loops) and (overlap or recovered or is_crooked)
+        is_checked_while = self.codes >= {ops.LOOP, ops.CHECK}
+        return is_checked_while or (bool(self.loops) and (overlap or recovered or is_crooked))
 
     def has_recovered_maps(self) -> bool:
         """Loops that carry nothing, which another compiler may have unrolled or vectorised."""
@@ -165,11 +166,13 @@ class Survey:
     def hands_values_on(self) -> bool:
         """Whether some loop's next carried value is not made straight from the one before."""
         bodies = [loop.regions[0] for loop in self.loops if not loop.attr.cold]
+        indices = {body.params[0] for body in bodies}
         pairs = (
             pair for x in bodies for pair in zip(x.params[1:], x.ops[-1].operands, strict=False)
         )
         return any(
-            later.op and not later.op.regions and param not in later.op.operands
+            (later.op and not later.op.regions and param not in later.op.operands)
+            or later in indices
             for param, later in pairs
         )
 

@@ -108,6 +108,8 @@ class _Survey:
         self._find_widening(loop)
         types = [reference.type for reference in nest.references.values()]
         types += [value.type for value in nest.needed if value.type.is_float]
+        if not nest.masked.isdisjoint(nest.axes):  # each vector of these needs masks of its own
+            types += [value.type for axis in nest.axes.values() for value in axis.carried]
         nest.element = max(types, key=lambda t: (t.is_float, t.bits, t.name), default=F64)
         for axis in nest.axes.values():
             if axis not in nest.band and self._is_splittable(axis):

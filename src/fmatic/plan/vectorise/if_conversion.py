@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from fmatic.analysis.linear import Linear, atom
 from fmatic.analysis.nesting import jump_receivers
 from fmatic.ir import ops
-from fmatic.ir.core import Op, Value, constant, i64
+from fmatic.ir.core import TRUE, Op, Value, constant, i64
 from fmatic.ir.ops import Effect
 from fmatic.ir.types import BOOL, Type, vector
 from fmatic.plan.vectorise.emitter import Emitter, State
@@ -203,13 +203,14 @@ class Divergence:
         """A `for` that lanes jump out of, or whose count differs between them."""
         instances, emitter, builder = self.instances, self.emitter, self.builder
         axis, outer = emitter.nest.axes[op], instances.mask
-        count = self._everywhere(op.operands[0])
+        count = instances.get(op.operands[0], 0)
 
         def body(carried: State, again: Callable[[State], State]) -> State:
             index, *values = carried
             before, present = self._save(), self._mask
             due = builder.apply(ops.SLT, builder.splat(index, count.type.lanes), count)
-            running = self._both(present, due)
+            is_shared = count.type.lanes < present.type.lanes  # all lanes have one count
+            running = present if is_shared else self._both(present, due)
 
             def iteration() -> State:
                 instances.mask = running
@@ -217,15 +218,15 @@ class Divergence:
                 instances.bind(axis.carried, values)
                 later = self.region(op.regions[0].ops, axis.carried)
                 later = self._select(self._mask, later, values)
-                if op in emitter.nest.escapes:
-                    instances.mask = self._either(
-                        self._mask, self._both(present, builder.invert(due))
-                    )
-                else:
+                if op not in emitter.nest.escapes:
                     instances.mask = present
+                elif not is_shared:
+                    finished = self._both(present, builder.invert(due))
+                    instances.mask = self._either(self._mask, finished)
                 return again([builder.add(index, 1), *later])
 
-            emitter.choose(emitter.any(running), iteration, lambda: ())
+            goes_on = self._both(emitter.any(running), due if is_shared else TRUE)
+            emitter.choose(goes_on, iteration, lambda: ())
             self._restore(before)
             return values
 

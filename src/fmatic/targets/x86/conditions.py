@@ -21,10 +21,11 @@ _INTEGER_CONDITIONS = {
 }
 # After `vucomis b, a`, whose unordered outcome reads as "below".
 _FLOAT_CONDITIONS = {ops.FLT: "a", ops.FLE: "ae"}
-_OPPOSITES = {"e": "ne", "l": "ge", "le": "g", "b": "ae", "be": "a"}
+_NAN_CONDITIONS = {ops.FEQ: "np", ops.FNE: "p"}
+_OPPOSITES = {"e": "ne", "l": "ge", "le": "g", "b": "ae", "be": "a", "p": "np"}
 OPPOSITES = _OPPOSITES | {opposite: name for name, opposite in _OPPOSITES.items()}
 
-FLAG_SETTERS = (*_INTEGER_CONDITIONS, *_FLOAT_CONDITIONS, ops.ANY)
+_FLAG_SETTERS = (*_INTEGER_CONDITIONS, *_FLOAT_CONDITIONS, ops.ANY)
 
 
 class Test:
@@ -43,7 +44,7 @@ class Test:
 def test_of(s: X86State, value: Value) -> Test:
     """Repeats the comparison that made `value`, where there is one."""
     value, negated = uninverted(value)
-    if value.op is not None and value.op.code in FLAG_SETTERS:
+    if value.op is not None and _sets_flags(value.op):
         test = comparison(s, value.op)
     else:
         test = Test("test b0 b0", [s.reg(value)], "ne")
@@ -52,13 +53,19 @@ def test_of(s: X86State, value: Value) -> Test:
     return test
 
 
+def _sets_flags(op: Op) -> bool:
+    """An equality of floats takes two flags, unless it only asks whether one is NaN."""
+    is_nan_test = op.code in _NAN_CONDITIONS and op.operands[0] is op.operands[1]
+    return is_nan_test or op.code in _FLAG_SETTERS
+
+
 def comparison(s: X86State, op: Op) -> Test:
     if op.code is ops.ANY:
         return _any(s, op.operands[0])
     a, b = op.operands
-    if op.code in _FLOAT_CONDITIONS:
+    if flag := _FLOAT_CONDITIONS.get(op.code) or _NAN_CONDITIONS.get(op.code):
         template = f"vucomi{float_suffix(a.type)} x0 x1"
-        return Test(template, [s.reg(b), s.reg(a)], _FLOAT_CONDITIONS[op.code], Kind.TRANSFER)
+        return Test(template, [s.reg(b), s.reg(a)], flag, Kind.TRANSFER)
     condition, reversed_condition = _INTEGER_CONDITIONS[op.code]
     if immediate(a):
         a, b, condition = b, a, reversed_condition

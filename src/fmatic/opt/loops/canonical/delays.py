@@ -39,7 +39,7 @@ def _recompute(loop: Op, analysis: Dependences) -> bool:
     if body.ops[-1].code is not ops.YIELD or not runs_to_end(loop):
         return False
     found = {slot: _recipe(value, loop, analysis) for slot, value in enumerate(later)}
-    recipes = {slot: recipe for slot, recipe in found.items() if recipe}
+    recipes = {slot: recipe for slot, recipe in found.items() if recipe or later[slot] is index}
     # Nothing is gained while any other value or any store ties the iterations together.
     others = [(x, later[slot]) for slot, x in enumerate(reductions(loop)) if slot not in recipes]
     is_free = all((x and x.reorderable) or value in carried for x, value in others)

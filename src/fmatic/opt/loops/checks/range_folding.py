@@ -61,6 +61,8 @@ def decide_by_ranges(function: Function) -> bool:
     for op in function.body.walk():
         if op.code in DECIDABLE and op.operands[0].type.is_int and op.result.type.lanes == 1:
             decider.decide(op)
+        elif op.code is ops.SELECT:
+            decider.follow(op)
         elif op.code is ops.CHECK or op.code is ops.IF:
             decider.decide_at_use(op)
     substitute(function.body.ops, decider.values)
@@ -100,6 +102,11 @@ class _Decider:
                 self._equate(op, left if least else right)
             elif self._proves(op, order, b, a):
                 self._equate(op, right if least else left)
+
+    def follow(self, select: Op) -> None:
+        outcome = self.values.get(select.operands[0])
+        if outcome in (TRUE, FALSE) and select.result.type.is_int:
+            self._equate(select, select.operands[1 if outcome is TRUE else 2])
 
     def decide_at_use(self, user: Op) -> None:
         """A condition may have been computed further out, where less was known."""
