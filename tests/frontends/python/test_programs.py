@@ -198,3 +198,28 @@ PROGRAMS = {
 @pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: program.__name__)
 def test_matches_python(program):
     check(program, *PROGRAMS[program], ulps=64)
+
+
+def _first_above(t, level):
+    total = 0
+    for i, j, k in np.ndindex(t.shape):
+        if j == k:
+            continue
+        if t[i, j, k] > level:
+            break
+        total += t[i, j, k]
+    else:
+        return total, -1
+    return total, 100 * i + 10 * j + k
+
+
+def test_a_loop_over_ndindex_is_one_loop_to_break_out_of_and_a_nest_to_plan():
+    for level in (1.9, 9.0):
+        check(_first_above, sample(3, 4, 5), level)
+    check(_first_above, sample(3, 0, 5), 0.0, types=False)
+
+    def scale(m):
+        for index in np.ndindex(m.shape):
+            m[index] *= index[1]
+
+    assert "vectorise" in fm.compile(fm.kernel(scale), "f64[n,m]", target="znver4").schedule

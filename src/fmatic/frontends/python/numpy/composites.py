@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
+from collections.abc import Sequence
 from functools import partial
 
 from fmatic.frontends.python.numpy.creation import (
@@ -50,7 +51,7 @@ from fmatic.frontends.python.values.scalars import (
     truth,
 )
 from fmatic.frontends.python.values.usual import common_type
-from fmatic.ir.core import i64
+from fmatic.ir.core import Value, i64
 from fmatic.ir.signature import Element
 
 _ABSENT = object()
@@ -273,11 +274,19 @@ def allclose(
     return Scalar(Element.bool, holds.value, weak=True)
 
 
-def ndindex(e: Emitter, *shape: object) -> Counted:
-    extents = as_shape(e, shape[0] if len(shape) == 1 else shape)
-    return Counted(
-        e.product(extents), lambda at: tuple(map(python_int, unravelled(e, at, extents)))
-    )
+class Grid(Counted):
+    """What `np.ndindex` gives. A `for` over it is a nest, which needs no divisions."""
+
+    def __init__(self, e: Emitter, extents: Sequence[Value]) -> None:
+        super().__init__(e.product(extents), lambda at: self.index(unravelled(e, at, extents)))
+        self.extents = extents
+
+    def index(self, subscripts: Sequence[Value]) -> tuple[object, ...]:
+        return tuple(map(python_int, subscripts))
+
+
+def ndindex(e: Emitter, *shape: object) -> Grid:
+    return Grid(e, as_shape(e, shape[0] if len(shape) == 1 else shape))
 
 
 def diff(

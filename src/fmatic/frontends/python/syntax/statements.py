@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from fmatic.frontends.flags import parse_flags
 from fmatic.frontends.python.callables import origin
+from fmatic.frontends.python.numpy.composites import Grid
 from fmatic.frontends.python.numpy.creation import as_operand
 from fmatic.frontends.python.numpy.elementwise import into, require_room
 from fmatic.frontends.python.python_builtins import MOST_UNROLLED, items_of, iterated
@@ -242,18 +243,27 @@ class Frame(Displays):
         assert isinstance(items, Counted)
         e, indices = self.e, set[Value]()
 
-        def body(op: Op, again: list[Exit]) -> None:
-            index = op.regions[0].params[0]
-            indices.add(index)
-            self.bind(node.target, items.item(index), self.variables)
-            self._round(node)
+        names = [n.id for n in ast.walk(node.target) if isinstance(n, ast.Name)] or ["i"]
+        grid = items if isinstance(items, Grid) and items.extents else None
+        counts = grid.extents if grid else [items.count]
 
-        names = (n.id for n in ast.walk(node.target) if isinstance(n, ast.Name))
-        begin = partial(e.counting, items.count, name=next(names, "i"))
+        def nest(*outer: Value) -> None:
+            def body(op: Op, again: list[Exit]) -> None:
+                indices.add(op.regions[0].params[0])
+                nest(*outer, op.regions[0].params[0])
+
+            if len(outer) < len(counts):
+                name = names[min(len(outer), len(names) - 1)]
+                self._repeated(node, partial(e.counting, counts[len(outer)], name=name), body)
+            else:
+                item = grid.index(outer) if grid else items.item(*outer)
+                self.bind(node.target, item, self.variables)
+                self._round(node)
+
         undo, resized = self._undoing(), len(e.resized)
         try:
             with e.at(attempt := Region()):
-                self._repeated(node, begin, body)
+                nest()
             read = [x.block.homes for x in parts_of(items) if isinstance(x, Container)]
             if items.recount and any(a & b for a in read for b in e.resized[resized:]):
                 undo()
