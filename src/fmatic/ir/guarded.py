@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 
@@ -30,17 +31,29 @@ def is_generator(value: object) -> bool:
 
 
 def is_guarded(value: object) -> bool:
-    return isinstance(getattr(value, "base", None), Guarded)
+    """Of a generator's vectors, one has the lock for all."""
+    base = getattr(value, "base", None)
+    return isinstance(base, Guarded) and base.lock is not None
 
 
 def holding(*arrays: Any) -> Generator[None]:
     """Takes the locks of these vectors, and keeps them until the answer is closed or dropped."""
-    locks = {id(array.base.lock): array.base.lock for array in arrays}
-    holder = _held([locks[key] for key in sorted(locks)])  # one order, so no two calls deadlock
+    if len(arrays) == 1:
+        holder = _held(arrays[0].base.lock)
+    else:  # in one order, so that no two calls wait for each other
+        locks = {id(array.base.lock): array.base.lock for array in arrays}
+        holder = _all_held([locks[key] for key in sorted(locks)])
     next(holder)
     return holder
 
 
-def _held(locks: Sequence[Any]) -> Generator[None]:
-    with locks[0]:
-        yield from _held(locks[1:]) if len(locks) > 1 else [None]
+def _held(lock: Any) -> Generator[None]:
+    with lock:
+        yield
+
+
+def _all_held(locks: Sequence[Any]) -> Generator[None]:
+    with ExitStack() as stack:
+        for lock in locks:
+            stack.enter_context(lock)
+        yield

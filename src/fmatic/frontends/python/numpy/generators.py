@@ -30,10 +30,10 @@ def state_of(owner: Any, kind: type[State] | None = None) -> State:
     is_legacy = type(owner) is np.random.RandomState
     bits = owner._bit_generator if is_legacy else owner.bit_generator
 
-    def over(address: int, dtype: str, count: int = 1) -> Any:
-        return np.asarray(Guarded((owner, bits), bits.lock, address, dtype, count))
+    def over(address: int, dtype: str, count: int = 1, lock: Any = None) -> Any:
+        return np.asarray(Guarded((owner, bits), lock, address, dtype, count))
 
-    source = over(_pointer_in(bits.capsule, b"BitGenerator"), "<i8", _SOURCE_WORDS)
+    source = over(_pointer_in(bits.capsule, b"BitGenerator"), "<i8", _SOURCE_WORDS, bits.lock)
     if not is_legacy:
         return generator.Generator(source)
     spare, is_twister = id(owner) + _spare_offset(), type(bits) is np.random.MT19937
