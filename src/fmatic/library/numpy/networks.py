@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 LONGEST_NETWORK = 32
-BLOCK = 512  # elements, up to which a network in vector lanes beats partitioning
 
 
 def comparators(n: int) -> tuple[tuple[int, int], ...] | None:
@@ -22,8 +21,3 @@ def comparators(n: int) -> tuple[tuple[int, int], ...] | None:
         for i in range(start, min(start + gap, n - gap))
         if i // (2 * run) == (i + gap) // (2 * run)
     )
-
-
-def room_for(n: int) -> int:
-    """The longest block of `n` elements, in whole vectors. In a kernel it is always a constant."""
-    return min(-(-n // 16) * 16, BLOCK)

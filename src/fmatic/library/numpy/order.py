@@ -20,7 +20,7 @@ def _require_kind(kind: Any, stable: Any) -> None:
         raise ValueError("`kind` and `stable` cannot both be given")
 
 
-def _arrange_along(a: Any, axis: Any, first: Any, last: Any) -> None:
+def _arrange_along(a: Any, axis: Any, first: Any = None, last: Any = None) -> None:
     rows = np.moveaxis(a, axis, -1)
     for index in np.ndindex(rows.shape[:-1]):
         arrange(rows[index], first, last)
@@ -28,7 +28,7 @@ def _arrange_along(a: Any, axis: Any, first: Any, last: Any) -> None:
 
 def sort_in_place(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> None:
     _require_kind(kind, stable)
-    _arrange_along(a, axis, 0, a.size)
+    _arrange_along(a, axis)
 
 
 def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
@@ -66,6 +66,14 @@ def partition(a: Any, kth: Any, axis: Any = -1) -> Any:
     result = np.asarray(a).flatten() if axis is None else np.copy(a)
     partition_in_place(result, kth, -1 if axis is None else axis)
     return result
+
+
+def argpartition(a: Any, kth: Any, axis: Any = -1) -> Any:
+    """A whole sort in vectors is about as fast as a scalar selection."""
+    source = np.asarray(a).flatten() if axis is None else np.asarray(a)
+    along = -1 if axis is None else axis
+    _ranks(kth, np.moveaxis(source, along, 0).shape[0])
+    return argsort(source, along)
 
 
 def _as_rows(a: Any, axis: Any, keepdims: Any) -> tuple[Any, Any]:
@@ -133,7 +141,7 @@ def _quantile(a: Any, q: Any, axis: Any, method: Any, keepdims: Any, skips_nan: 
         row = rows[index].copy()
         count = _count(row, skips_nan)
         low = int((count - 1) * q) if is_single else 0
-        arrange(row, low, low + 1 if is_single else count)
+        arrange(row, *((low, low + 1) if is_single else ()))
         for at in np.ndindex(fractions.shape):
             fraction = q if is_single else fractions[at]
             result[at + index] = _between(row, count, fraction, way) if count else np.nan

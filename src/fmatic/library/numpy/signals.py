@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
+
+from fmatic.library.primitives import each
+
+_ASYMPTOTIC_FROM = 20.0  # where that series' least term is under an ulp
 
 
 def _convolved(a: Any, v: Any, mode: Any, is_late: Any) -> Any:
@@ -75,3 +80,28 @@ def blackman(M: Any) -> Any:
 def bartlett(M: Any) -> Any:
     n, end = _positions(M)
     return 1 - np.abs(n) / end
+
+
+def kaiser(M: Any, beta: Any) -> Any:
+    n, end = _positions(M)
+    shape = float(beta) if len(n) > 1 else 0.0
+    return i0(shape * np.sqrt(1 - np.square(n / end))) / _i0(shape)
+
+
+def i0(x: Any) -> Any:
+    values = np.asarray(x)
+    if values.dtype.kind == "c":
+        raise TypeError("`i0` takes real numbers")
+    return np.asarray(each(_i0, values.dtype if values.dtype.kind == "f" else float, values))
+
+
+def _i0(x: Any) -> Any:
+    """The modified Bessel function, by its power series or else its asymptotic one."""
+    size = abs(float(x))
+    is_large = size > _ASYMPTOTIC_FROM
+    term = total = 1.0
+    k = 1
+    while term > total * 2.0**-54:
+        term *= (2 * k - 1) ** 2 / (8 * k * size) if is_large else (size / (2 * k)) ** 2
+        total, k = total + term, k + 1
+    return math.exp(size) * (total / math.sqrt(math.tau * size)) if is_large else total

@@ -6,22 +6,30 @@ from typing import Any
 
 import numpy as np
 
-from fmatic.library.numpy.networks import BLOCK, comparators, room_for
+from fmatic.library.numpy import bitonic
+from fmatic.library.numpy.networks import comparators
 
-SHORT = 16  # elements, up to which insertion beats partitioning or merging
+SHORT = 16  # elements, up to which insertion beats partitioning, and a table
 DEEPEST = 64  # waiting ranges: the shorter half goes first, so there is one for each bit
+_SIGN = -(1 << 63)
 
 
 def precedes(a: Any, b: Any) -> Any:
     return (a < b) | ((b != b) & (a == a))
 
 
-def arrange(x: Any, first: Any, last: Any) -> None:
-    """Gives the places from `first` to `last` their sorted elements, and partitions the rest."""
+def arrange(x: Any, first: Any = None, last: Any = None) -> None:
+    """Gives the places from `first` to `last` their sorted elements, and partitions the rest.
+
+    Without those, it sorts all.
+    """
     network = comparators(len(x))
     if network is None:
-        if not _is_sorted(x):
-            _quicksort(x, _nans_last(x), first, last)
+        numbers = x[: 0 if _is_sorted(x) else _nans_last(x)]
+        if first is None:
+            _sort(numbers, bitonic.table_for(x))
+        else:
+            _quicksort(numbers, first, last, SHORT, _insert_each)
         return
     for i, j in network:
         a, b = x[i], x[j]
@@ -47,20 +55,25 @@ def _nans_last(x: Any) -> Any:
     return count
 
 
-def _quicksort(x: Any, count: Any, first: Any, last: Any) -> None:
+def _sort(x: Any, room: Any) -> None:
+    def finish(part: Any) -> None:
+        if len(part) > SHORT:
+            bitonic.sort(part, room)
+        else:
+            _insert_each(part)
+
+    _quicksort(x, 0, len(x), bitonic.LONGEST, finish)
+
+
+def _quicksort(x: Any, first: Any, last: Any, longest: int, finish: Any) -> None:
+    """`finish` sorts each part of up to `longest` elements."""
     waiting, depth = np.empty((DEEPEST, 2), np.int64), 1
-    waiting[0, 0], waiting[0, 1] = 0, count
+    waiting[0, 0], waiting[0, 1] = 0, len(x)
     state = 1
     while depth:
         depth -= 1
         low, high = int(waiting[depth, 0]), int(waiting[depth, 1])
-        while low <= last and first < high:
-            if high - low <= (BLOCK if first <= low and high - 1 <= last else SHORT):
-                if high - low > SHORT:
-                    _merge_exchange(x, low, high)
-                else:
-                    _insert_each(x, low, high)
-                break
+        while high - low > longest and low <= last and first < high:
             state = (state * 1664525 + 1013904223) & 0xFFFFFFFF
             left, right = _partition(x, low, high, state >> 8)
             if left - low < high - right:
@@ -68,6 +81,8 @@ def _quicksort(x: Any, count: Any, first: Any, last: Any) -> None:
             else:
                 waiting[depth, 0], waiting[depth, 1], low = low, left, right
             depth += 1
+        if low <= last and first < high:
+            finish(x[low:high])
 
 
 def _partition(x: Any, low: Any, high: Any, chance: Any) -> tuple[Any, Any]:
@@ -92,51 +107,15 @@ def _partition(x: Any, low: Any, high: Any, chance: Any) -> tuple[Any, Any]:
     return low if repeats else end - 1, end
 
 
-def _merge_exchange(x: Any, first: Any, end: Any) -> None:
-    """Batcher's network for any length (Knuth's algorithm 5.2.2M), a whole stage at a time.
-
-    In a stage, each place whose `bit` is `low` pairs with the one `gap` above it. Every element
-    looks both ways, so a stage is one loop with no branch. The margins hold extremes.
-    """
-    n, room = end - first, room_for(len(x))
-    bit = top = 1 << (n - 1).bit_length() >> 1
-    start = min(room, BLOCK // 2)
-    old, new = np.empty(2 * start + room, x.dtype), np.empty(2 * start + room, x.dtype)
-    least, most = _extremes(x.dtype)
-    for i in range(len(old)):
-        old[i] = new[i] = least if i < start else most
-    for i in range(n):
-        old[start + i] = x[first + i]
-    places = np.arange(room, dtype=np.int32)
-    while bit:
-        span, low, gap = top, 0, bit
-        while gap:
-            for i in range((n + 15) & -16):
-                own, above, below = old[start + i], old[start + i + gap], old[start + i - gap]
-                lesser, greater = above if above < own else own, below if own < below else own
-                new[start + i] = lesser if places[i] & np.int32(bit) == np.int32(low) else greater
-            old, new = new, old
-            span, low, gap = span >> 1, bit, span - bit
-        bit >>= 1
-    for i in range(n):
-        x[first + i] = old[start + i]
-
-
-def _extremes(dtype: Any) -> tuple[Any, Any]:
-    if dtype.kind in ("i", "u"):
-        return dtype.type(np.iinfo(dtype).min), dtype.type(np.iinfo(dtype).max)
-    return dtype.type(0 if dtype.kind == "b" else -np.inf), dtype.type(np.inf)
-
-
-def _insert_each(x: Any, low: Any, high: Any) -> None:
+def _insert_each(x: Any) -> None:
     """Each element sinks all the way, with no branch to mispredict."""
-    for i in range(low + 1, high):
+    for i in range(1, len(x)):
         value = x[i]
-        for j in range(i, low, -1):
+        for j in range(i, 0, -1):
             other = x[j - 1]
             sinks = value < other
             x[j], value = other if sinks else value, value if sinks else other
-        x[low] = value
+        x[0] = value
 
 
 def stable_order(x: Any, out: Any) -> None:
@@ -152,50 +131,55 @@ def stable_order(x: Any, out: Any) -> None:
     if _is_sorted(x):
         out[:] = np.arange(n)
         return
-    keys, places = np.empty((2, n), x.dtype), np.empty((2, n), np.int64)
-    count, nans = 0, n - int(np.count_nonzero(x != x))
+    if n > 1 << 31:
+        raise ValueError("a kernel's `argsort` takes an axis of up to 2**31 elements")
+    # The top of each key, over its place, makes one integer to sort. A run whose tops tie, and that
+    # is out of order, is then sorted by the bits that were dropped.
+    keys, room = np.empty(n, np.uint64), bitonic.table_for(out)
     for i in range(n):
-        if x[i] == x[i]:
-            keys[1, count], places[1, count] = x[i], i
-            count += 1
-        else:
-            out[nans] = i
-            nans += 1
-    for low in range(0, count, SHORT):
-        _rank_each(keys, places, low, min(low + SHORT, count))
-    width, side = SHORT, 0
-    while width < count:
-        for low in range(0, count, 2 * width):
-            _merge(keys, places, side, low, min(low + width, count), min(low + 2 * width, count))
-        width, side = 2 * width, 1 - side
-    out[:count] = places[side, :count]
+        keys[i] = _key(x[i])
+    least, width = keys.min(), (n - 1).bit_length()
+    dropped = max(int((keys.max() - least) >> 1).bit_length() + 1 + width - 63, 0)
+    for i in range(n):
+        out[i] = ((keys[i] - least) >> np.uint64(dropped) << np.uint64(width)).view(np.int64) | i
+    start, stop, at, places = 0, n, 1 if dropped else n, (1 << width) - 1
+    while start < stop:
+        _sort(out[start:stop], room)
+        while at < n and not _is_misplaced(out[at - 1], out[at], keys, places):
+            at += 1
+        start = stop = at
+        if at < n:
+            start, stop = _tied_with(out, at, places)
+            at = stop + 1
+        for i in range(start, stop):
+            rest = (keys[out[i] & places] - least).view(np.int64) & (1 << dropped) - 1
+            out[i] = _SIGN | rest << width | out[i] & places  # so that it ties with no top
+    out &= places
 
 
-def _rank_each(keys: Any, places: Any, low: Any, high: Any) -> None:
-    """A few elements of the second row go to the first, each after all that come before it."""
-    for i in range(low, high):
-        key, at = keys[1, i], low
-        for j in range(low, high):
-            at += int((keys[1, j] < key) | ((keys[1, j] == key) & (j < i)))
-        keys[0, at], places[0, at] = key, places[1, i]
+def _key(value: Any) -> Any:
+    """A uint64 that is in the same order. Zeros are equal, and so are NaNs."""
+    if value.dtype.kind in ("b", "u"):
+        return np.uint64(value)
+    if value.dtype.kind == "i":
+        return (np.int64(value) ^ _SIGN).view(np.uint64)
+    if value.itemsize == 8:
+        size = abs(value).view(np.int64)
+    else:
+        size = np.int64(abs(np.float32(value)).view(np.int32))
+    greatest = ~_SIGN >> (0 if value.itemsize == 8 else 32)
+    key = np.int64(greatest) if value != value else -size if value < 0 else size
+    return (key ^ _SIGN).view(np.uint64)
 
 
-def _merge(keys: Any, places: Any, side: Any, low: Any, middle: Any, high: Any) -> None:
-    """Two sorted runs of one row become one in the other row. The second is not the longer.
+def _is_misplaced(before: Any, after: Any, keys: Any, places: Any) -> Any:
+    return (before ^ after) & ~places == 0 and keys[after & places] < keys[before & places]
 
-    Each step waits for the comparison before it, so the two ends are filled at once.
-    """
-    old, new, old_places, new_places = keys[side], keys[1 - side], places[side], places[1 - side]
-    i, j, last_i, last_j, steps = low, middle, middle - 1, high - 1, high - middle
-    for step in range(steps):
-        is_right, is_left = old[j] < old[i], old[last_j] < old[last_i]
-        first, last = j if is_right else i, last_i if is_left else last_j
-        new[low + step], new_places[low + step] = old[first], old_places[first]
-        new[high - 1 - step], new_places[high - 1 - step] = old[last], old_places[last]
-        i, j = i + 1 - int(is_right), j + int(is_right)
-        last_i, last_j = last_i - int(is_left), last_j - 1 + int(is_left)
-    for at in range(low + steps, high - steps):
-        if j <= last_j and (i > last_i or old[j] < old[i]):
-            new[at], new_places[at], j = old[j], old_places[j], j + 1
-        else:
-            new[at], new_places[at], i = old[i], old_places[i], i + 1
+
+def _tied_with(packed: Any, at: Any, places: Any) -> tuple[Any, Any]:
+    start = stop = at
+    while start and (packed[start - 1] ^ packed[at]) & ~places == 0:
+        start -= 1
+    while stop < len(packed) and (packed[stop] ^ packed[at]) & ~places == 0:
+        stop += 1
+    return start, stop

@@ -58,19 +58,28 @@ def nanstd(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) ->
     return np.sqrt(nanvar(a, axis, ddof=ddof, keepdims=keepdims))
 
 
-def _unless_all_nan(extreme: Any, a: Any, axis: Any, keepdims: Any) -> Any:
-    if extreme.dtype.kind in ("b", "i", "u"):
-        return extreme
-    has_numbers = np.equal(a, a).any(axis, keepdims=keepdims)
-    return np.where(has_numbers, extreme, extreme.dtype.type(np.nan))[()]
+def _extreme(a: Any, axis: Any, keepdims: Any, is_greatest: bool) -> Any:
+    array = np.asarray(a)
+    reduce, worst = (np.max, -np.inf) if is_greatest else (np.min, np.inf)
+    if array.dtype.kind in ("b", "i", "u"):
+        return reduce(array, axis, keepdims=keepdims)
+    if array.ndim == 1 and axis is None and not keepdims and len(array):
+        extreme = array.dtype.type(worst)
+        for value in array:  # a comparison skips NaNs for nothing
+            if value > extreme if is_greatest else value < extreme:
+                extreme = value
+    else:
+        extreme = reduce(_filled(array, worst), axis, keepdims=keepdims)
+    has_numbers = np.equal(array, array).any(axis, keepdims=keepdims)
+    return np.where(has_numbers, extreme, array.dtype.type(np.nan))[()]
 
 
 def nanmin(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-    return _unless_all_nan(_filled(a, np.inf).min(axis, keepdims=keepdims), a, axis, keepdims)
+    return _extreme(a, axis, keepdims, False)
 
 
 def nanmax(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-    return _unless_all_nan(_filled(a, -np.inf).max(axis, keepdims=keepdims), a, axis, keepdims)
+    return _extreme(a, axis, keepdims, True)
 
 
 def _require_numbers(a: Any, axis: Any) -> None:

@@ -349,6 +349,8 @@ ORDER = lines("""
     np.partition(x, 300)[300], np.sort(np.partition(m, -2, axis=0)[-2:], 0)
     v.partition((1, 4), 0); a = v[1], v[4]; v.sort(); a
     np.partition(v, 200)
+    np.take_along_axis(m, np.argpartition(m, 1, axis=0), 0)[1], v[v.argpartition(-2)[-2]]
+    np.argpartition(v, 200)
     np.unique(x), np.unique(m, True, True, True), np.unique(v, return_counts=True), np.unique(void)
     np.searchsorted(np.sort(v), x), np.searchsorted(np.sort(x), m, "right")
     np.searchsorted(v[:0], s)
@@ -386,6 +388,7 @@ EVERYDAY = lines("""
     np.correlate(r[:3], v, "full"), np.correlate(r[:3], v, "same"), np.convolve(s, v)
     np.convolve(v, v[:0])
     np.polyval(r[:3], m), np.polyval([1, 0.5], s)
+    np.kaiser(7, 14), np.kaiser(len(v), 30 * h), np.kaiser(1, 5), np.kaiser(0, 5), np.i0(v)
     np.hanning(7), np.hamming(len(v)), np.blackman(1), np.bartlett(6), np.hanning(0)
 """, **_WRITTEN, **_SUMS) + lines("""
     np.nanmin(v), np.nanmin(m, 0, keepdims=True), np.nanmax(v), np.nanmax(t, (0, 1), keepdims=True)

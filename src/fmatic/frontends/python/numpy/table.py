@@ -145,7 +145,6 @@ FUNCTIONS: dict[object, Function] = {
     **{getattr(np, name): function for name, function in written.FUNCTIONS.items()},
     primitives.call_c: written.call_c,
     networks.comparators: written.comparators,
-    networks.room_for: written.room_for,
     np.matmul: products.numpy_matmul,
     np.reshape: _keeping_scalars(reshaping.reshape),
     np.transpose: _keeping_scalars(shapes.transpose),

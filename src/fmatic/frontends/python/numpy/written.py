@@ -25,13 +25,13 @@ _NAMES = {
     "integers": "gcd lcm",
     "numbers": "array_equal divmod float_power iscomplex iscomplexobj isneginf isposinf isreal "
     "isrealobj logaddexp logaddexp2 nan_to_num sinc",
-    "order": "argsort digitize interp median nanmedian nanpercentile nanquantile partition "
-    "percentile quantile searchsorted sort unique",
+    "order": "argpartition argsort digitize interp median nanmedian nanpercentile nanquantile "
+    "partition percentile quantile searchsorted sort unique",
     "samples": "ediff1d geomspace gradient logspace trapezoid unwrap vander",
     "selecting": "argwhere delete extract flatnonzero indices insert select take_along_axis tri "
     "tril_indices tril_indices_from trim_zeros triu_indices triu_indices_from",
     "sets": "intersect1d isin setdiff1d setxor1d union1d",
-    "signals": "bartlett blackman convolve correlate hamming hanning polyval",
+    "signals": "bartlett blackman convolve correlate hamming hanning i0 kaiser polyval",
     "statistics": "average bincount corrcoef cov histogram nanargmax nanargmin nancumprod "
     "nancumsum nanmax nanmean nanmin nanprod nanstd nansum nanvar ptp",
 }
@@ -65,7 +65,7 @@ FUNCTIONS = {
     for name in names.split()
 }
 METHODS = {
-    **{name: FUNCTIONS[name] for name in ("argsort", "repeat", "searchsorted")},
+    **{name: FUNCTIONS[name] for name in ("argpartition", "argsort", "repeat", "searchsorted")},
     **{name: Written("numpy.order", f"{name}_in_place") for name in ("partition", "sort")},
 }
 MATH = {getattr(math, name): Written("special", name) for name in ("erfc", "gamma", "lgamma")}
@@ -106,7 +106,3 @@ def call_c(e: Emitter, name: str, result: Any, *arguments: object) -> Scalar | N
     return Scalar(
         element, *e.call(Symbol(name), values, [element.part]), weak=result in (int, float)
     )
-
-
-def room_for(e: Emitter, n: object) -> int:
-    return networks.room_for(n) if isinstance(n, int) else networks.BLOCK
