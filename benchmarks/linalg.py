@@ -33,7 +33,7 @@ def _inputs(name, n, footprint):
         a += a.mT
     arrays = [a, random_array("f64", items, n, 1)] if name == "solve" else [a]
     copies = max(footprint // (2 * a.nbytes), 1)
-    return arrays, [np.tile(x, (copies, 1, 1)) for x in arrays]
+    return arrays, [np.tile(x, (copies, 1, 1)) if copies > 1 else x for x in arrays]
 
 
 def _with_exponent(name, function):

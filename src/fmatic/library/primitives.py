@@ -62,6 +62,11 @@ def derivative_order() -> int:
     return 0
 
 
+def has_second_opinion() -> bool:
+    """Whether this is a drop-in's own code, whose failures NumPy judges. Known while compiling."""
+    return False
+
+
 def no_derivative(what: str) -> None:
     """Refuses to compile a derivative of the calling code."""
 

@@ -2,6 +2,7 @@
 
 import inspect
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fmatic as fm
 from fmatic.api.call.items import Items
+from fmatic.api.linalg import doubts
 from tests.harness.kernels import assert_same, sample
 from tests.harness.needs import require_module
 
@@ -133,6 +135,51 @@ def test_many_nearly_singular_items_are_found_without_a_search(call, monkeypatch
     expected = call(fm.linalg, DEFINITE)
     expected[::2] = call(np.linalg, stack[::2])
     assert_array_equal(call(fm.linalg, stack), expected)
+
+
+@pytest.mark.parametrize("kind", ["low rank", "integers", "repeated row"])
+def test_every_matrix_that_numpy_finds_singular_is_put_to_it(kind):
+    source = np.random.default_rng(0)
+    if kind == "repeated row":
+        stack = source.standard_normal((20_000, 6, 6, 2)) @ [1, 1j]
+        stack[:, 4] = stack[:, 1]
+    else:
+        draw = source.standard_normal if kind == "low rank" else partial(source.integers, -3, 4)
+        stack = draw((20_000, 6, 5)) @ draw((20_000, 5, 6)) * 1.0
+    is_rejected = np.linalg.slogdet(stack).sign == 0
+    assert is_rejected.sum() > 100 and doubts.doubtful("inv", {"a": stack})[is_rejected].all()
+
+
+def test_numpy_is_asked_only_about_the_doubtful_items(monkeypatch):
+    stack, asked = DEFINITE.copy(), []
+    stack[41] = [[1, 1, 0], [1, 1 + 1e-13, 0], [0, 0, 1]]
+    reference = lambda a: asked.append(len(a)) or np.linalg.inv(a)  # noqa: E731
+    monkeypatch.setattr(fm.linalg.inv.convention, "reference", reference)
+    assert_array_equal(fm.linalg.inv(stack)[41], np.linalg.inv(stack[41]))
+    assert asked == [1]
+    fm.kernel(lambda a: fm.linalg.inv(a))(stack[41])  # which has no one to ask, and is less strict
+
+
+def test_a_fault_in_compiling_is_not_hidden(monkeypatch):
+    def fail(*_):
+        raise fm.CompileError("a fault")
+
+    monkeypatch.setattr("fmatic.api.kernel.decision.translate", fail)
+    with pytest.warns(UserWarning, match="could not compile this call.*a fault"):
+        assert_same(fm.linalg.det(sample(2, 19, 19)), np.linalg.det(sample(2, 19, 19)))
+
+
+def test_short_stacks_have_their_own_code_and_the_same_bits():
+    stack = sample(20, 8, 8)
+    whole = fm.linalg.det(stack)
+    for count in (5, 7, 6, 9, 3, 20):
+        assert_array_equal(fm.linalg.det(stack[:count]), whole[:count])
+
+
+@pytest.mark.parametrize("n", [3, 4, 5, 11, 16])
+def test_powers_of_a_large_stack_have_numpys_bits(n):
+    stack = sample(31, 2, 40, 40).mT
+    assert_array_equal(fm.linalg.matrix_power(stack, n), np.linalg.matrix_power(stack, n))
 
 
 def test_a_pivot_is_lost_through_the_error_of_an_earlier_one():

@@ -17,7 +17,7 @@ _NAMED = " of the stack)"  # ends the message, which an inner call may have seen
 
 
 class Items:
-    """The items of a call of a kernel with a signature, in a row."""
+    """The items of a call of a kernel with a signature, in a row. Parts of it get no `out`."""
 
     def __init__(self, kernel: KernelSource, call: Call) -> None:
         assert kernel.core
@@ -29,7 +29,7 @@ class Items:
         }
         given = zip(ranks, map(np.asarray, call.values([*ranks])), strict=True)
         stacks = {path: (x, x.ndim - ranks[path]) for path, x in given if x.ndim > ranks[path]}
-        self.call = call
+        self.call = Call(call.args, {name: x for name, x in call.kwargs.items() if name != "out"})
         self.shape = np.broadcast_shapes(*(x.shape[:rank] for x, rank in stacks.values()))
         self.count = prod(self.shape)
         self._rows = {

@@ -71,6 +71,7 @@ class Kernel(Function, KernelSource, Generic[P, R]):
         update_wrapper(self, plain, updated=())
         KernelSource.__init__(self, plain, signature, parse_flags(fastmath))
         self.tune = tune
+        self._writes_globals = False  # in any call so far, as drawing from `np.random` does
         self.sizing: frozenset[str] = frozenset()  # integer arguments whose values are compiled in
         if self.core:
             _check_parameters(self, len(self.core.inputs))
@@ -119,8 +120,9 @@ class Kernel(Function, KernelSource, Generic[P, R]):
 
     def _can_repeat(self, kwargs: Keywords) -> bool:
         """Whether parts of a stack can be run again, to find the item that failed."""
-        written = {path_of(x)[0] for x in self.written_sources if not isinstance(x, Held)}
-        return bool(self.core) and "out" not in kwargs and written <= {"out"}
+        if not self.core or self._writes_globals or (self.core.written and "out" in kwargs):
+            return False
+        return all(isinstance(x, Held) or path_of(x)[0] == "out" for x in self.written_sources)
 
     def examines_failures(self, code: Specialisation, kwargs: Keywords) -> bool:
         errors = code.errors.values()
@@ -138,6 +140,7 @@ class Kernel(Function, KernelSource, Generic[P, R]):
             function = partial(drawing.with_states, self)
             return Handover("it is given a random generator", function, (), True, True)
         run, reference = self._translated(request, device), self.reference
+        self._writes_globals |= any(isinstance(x.source, Held) for x in run.written)
         if run.routine.takes_locks:
             reference = partial(drawing.with_generators, reference)
         for operand in run.written:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import wraps
+from functools import reduce, wraps
 from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
@@ -12,6 +12,8 @@ import numpy as np
 
 from fmatic import late
 from fmatic.ir.trees import leaves
+
+_PART_BYTES = 192 << 10
 
 # Each library's module for `expm`, and its name there.
 _EXPONENTIALS = {
@@ -28,6 +30,8 @@ def has_scipy() -> bool:
 def reference(name: str) -> Callable[..., Any]:
     if name == "expm":
         return _expm
+    if name == "matrix_power":
+        return _matrix_power
     function: Callable[..., Any] = getattr(np.linalg, name)
     return _without_hanging(function) if name in ("svd", "pinv") else function
 
@@ -36,6 +40,24 @@ def _expm(A: Any) -> Any:
     if not has_scipy():
         raise np.linalg.LinAlgError("without SciPy, `expm` takes only arrays of square matrices")
     return late.module("scipy.linalg").expm(A)
+
+
+@wraps(np.linalg.matrix_power)
+def _matrix_power(a: Any, n: Any) -> Any:
+    """NumPy's products, in its order, on parts of the stack that stay in cache between them."""
+    is_stack = type(a) is np.ndarray and a.ndim > 2 and a.nbytes > 2 * _PART_BYTES
+    is_plain = is_stack and a.dtype.char in "fdFD" and a.shape[-1] == a.shape[-2]
+    if not (is_plain and type(n) is int and n > 3):
+        return np.linalg.matrix_power(a, n)
+    result, step = np.empty(a.shape, a.dtype.type), max(_PART_BYTES // a[0].nbytes, 1)
+    for start in range(0, len(a), step):
+        square, factors = a[start : start + step], []
+        for bit in range(n.bit_length() - 1):
+            square = square @ square if bit else square
+            factors += [square] * (n >> bit & 1)
+        last = (reduce(np.matmul, factors), square @ square) if factors else (square, square)
+        np.matmul(*last, out=result[start : start + step])
+    return result
 
 
 def _without_hanging(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -84,7 +84,7 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ...)
     return np.linalg.pinv(a, rcond, hermitian, rtol=rtol)
 
 
-@stacked("(n,n)->(n,n)", largest=28)
+@stacked("(n,n)->(n,n)", largest=28, complex=256)
 def matrix_power(a: Any, n: Any) -> Any:
     return np.linalg.matrix_power(a, n)
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from math import isqrt, prod
@@ -22,11 +23,12 @@ from fmatic.api.kernel.decorator import Kernel
 from fmatic.api.linalg import counterparts, doubts
 from fmatic.ir.errors import CompileError
 from fmatic.ir.signature import SMALL_EXTENT
-from fmatic.ir.trees import leaves
+from fmatic.ir.trees import leaves, with_leaves
 from fmatic.late import Late
 from fmatic.library.linalg.functions import NAMED_RESULTS
-from fmatic.runtime.arrays import has_device_array
+from fmatic.runtime.arrays import Array, has_device_array
 from fmatic.runtime.entry.sources import Call
+from fmatic.runtime.jit.layout import UNBOUNDED, Layout
 from fmatic.runtime.jit.specialisation import Specialisation
 
 if TYPE_CHECKING:
@@ -37,6 +39,8 @@ else:
 Options = Mapping[str, Any]  # the value of every parameter, by name
 GufuncSignature = str | Callable[[Options], str]
 
+_LONGEST_TILE = 16  # items
+_COSTLY_ITEM = 64  # elements, from which a few items take much longer than the call itself
 _PLAIN_ARRAYS = np.ndarray, np.memmap, list, tuple  # any other subclass gets results of its own
 _OF_AN_ITEM = ("Singular matrix", "positive definite", "converge")  # errors that are not of shapes
 
@@ -134,19 +138,22 @@ class Stacked(DropIn):
 
     def _with_doubts_settled(self, call: Call) -> Any:
         """NumPy's error, or else its results for the doubtful items and ours for the others."""
-        answer = self._by_reference(*call.args, **call.kwargs)
-        items, compiled = self.convention.items(call), super().__call__
-        if self.__name__ in doubts.TESTS:
-            options = self.convention.options(call.args, call.kwargs)
-            is_doubtful = np.broadcast_to(doubts.doubtful(self.__name__, options), items.shape)
-            sound = np.flatnonzero(~is_doubtful)
-        else:  # an iteration has not converged, which is too rare for bisection to be slow
-            sound = np.setdiff1d(np.arange(items.count), [*items.failing(compiled)])
-        if sound.size:
-            ours = items.run(compiled, sound)
-            for whole, part in zip(leaves(answer), leaves(ours), strict=True):
-                whole[np.unravel_index(sound, items.shape)] = part
-        return answer
+        convention, compiled = self.convention, super().__call__
+        try:
+            items = convention.items(call)
+            if self.__name__ in doubts.TESTS:
+                found = doubts.doubtful(self.__name__, convention.options(call.args, call.kwargs))
+                is_doubtful = np.broadcast_to(found, items.shape).ravel()
+            else:  # an iteration has not converged, which is too rare for bisection to be slow
+                items.run(convention.reference, slice(None))
+                is_doubtful = np.isin(np.arange(items.count), [*items.failing(compiled)])
+            if is_doubtful.any() and not is_doubtful.all():
+                theirs = items.run(convention.reference, is_doubtful)
+                parts = zip(leaves(theirs), leaves(items.run(compiled, ~is_doubtful)), strict=True)
+                return with_leaves(theirs, (_merged(items, is_doubtful, *pair) for pair in parts))
+        except ValueError:  # NumPy has to see the whole call, to word its error
+            pass
+        return self._by_reference(*call.args, **call.kwargs)
 
     def _by_reference(self, /, *args: Any, **kwargs: Any) -> Any:
         reference = self.convention.reference
@@ -156,6 +163,33 @@ class Stacked(DropIn):
             if str(error).endswith(_OF_AN_ITEM):
                 self.convention.items(Call(args, kwargs)).name_first(reference, error)
             raise
+
+    def _with_warning(self, error: CompileError, /, *args: Any, **kwargs: Any) -> Any:
+        answer = self._by_reference(*args, **kwargs)
+        warnings.warn(f"{self!r} could not compile this call, so it is slow: {error}", stacklevel=5)
+        return answer
+
+    def describe(
+        self,
+        arrays: Sequence[Array],
+        loose: Sequence[Collection[int]] | None = None,
+        family: Hashable = None,
+        fixed: Collection[int] = (),
+    ) -> Layout:
+        """A stack that is shorter than a tile would run scalar, so it gets a narrower tile."""
+        layout = super().describe(arrays, loose, family, fixed)
+        names = {
+            x.shape[n] for x, axes in zip(layout.types, loose or (), strict=False) for n in axes
+        }
+        batch = [name for name in names if isinstance(name, str)]
+        if len(batch) != 1 or prod(arrays[0].shape[-2:]) < _COSTLY_ITEM:
+            return layout
+        (name,) = batch
+        least = min(1 << layout.sizes[name].bit_length() - 1, _LONGEST_TILE)
+        if least == _LONGEST_TILE:
+            return layout._replace(conditions=[*layout.conditions, (name, least, UNBOUNDED)])
+        conditions = [*layout.conditions, (name, least, 2 * least - 1)]
+        return layout._replace(estimates=layout.estimates | {name: least}, conditions=conditions)
 
     def bind(self, call: Call) -> Request:
         return Request(call, [])
@@ -169,8 +203,10 @@ class Stacked(DropIn):
                 return Handover(reason, self._by_reference, repeats=True)
             kernel = self.convention.item_kernel(args, kwargs)
             run = kernel.decide(kernel.bind(request.call), device)
-        except (CompileError, TypeError, ValueError) as error:
+        except (TypeError, ValueError) as error:  # of arguments that NumPy refuses, or alone takes
             return Handover(f"it is not compiled: {error}", self._by_reference)
+        except CompileError as error:
+            return Handover(f"it is not compiled: {error}", partial(self._with_warning, error))
         assert isinstance(run, Run)
         if kind := self.convention.result_kind(args, kwargs):
             run.routine.finish = partial(tuple.__new__, kind)
@@ -207,6 +243,12 @@ class Stacked(DropIn):
 
     def for_types(self, args: Sequence[object], kwargs: Keywords) -> Run:
         return self.convention.item_kernel(args, kwargs).for_types(args, kwargs)
+
+
+def _merged(items: Items, is_first: Array, first: Array, second: Array) -> Array:
+    whole = np.empty((items.count, *first.shape[1:]), first.dtype)
+    whole[is_first], whole[~is_first] = first, second
+    return whole.reshape(items.shape + first.shape[1:])
 
 
 def stacked(

@@ -40,6 +40,7 @@ from fmatic.ir.signature import Argument, ArrayType, Element, Program, Signature
 from fmatic.ir.types import I8, PTR
 
 _HEAP = ("malloc", "realloc", "free")  # the code calls these, so no function may have their names
+_DROP_INS = "fmatic.api.linalg."
 
 
 class Request(NamedTuple):
@@ -132,6 +133,7 @@ class _Translator:
         }
         e.guards = Guards(request.sizes)
         e.is_live, e.ledger.warns = request.as_numpy, frozenset(FLAGGED if request.as_numpy else ())
+        e.is_drop_in = e.is_live and str(request.function.__module__).startswith(_DROP_INS)
         self.inputs = list(p.arguments)  # the parameters of each argument
         self.storage = [Storage(-1 - n, is_argument=True) for n in range(len(self.arguments))]
         self.anywhere = [Storage(is_argument=True)] if request.overlapping else []

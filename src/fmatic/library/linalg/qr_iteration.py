@@ -21,7 +21,8 @@ def _rotation(f: Number, g: Number) -> tuple[Number, Number, Number]:
     """The cosine and sine that turn `(f, g)` into `(r, 0)`, and `r`."""
     square, kind = f * f + g * g, np.finfo(f.dtype)
     r = np.sqrt(square)
-    cosine, sine = f / r, g / r
+    shrink = r * (1 / square)  # whose division need not wait for the root
+    cosine, sine = f * shrink, g * shrink
     if square < kind.tiny / kind.eps:
         cosine, sine, r = f.dtype.type(1), f.dtype.type(0), f
     return cosine, sine, r

@@ -14,11 +14,12 @@ from fmatic.library.linalg.elements import (
     squared,
     times,
 )
-from fmatic.library.primitives import at_most, fence
+from fmatic.library.primitives import at_most, fence, has_second_opinion
 
 _LARGEST_UNBLOCKED = 96  # rows; up to here a matrix stays in the nearer caches
 _LARGEST_UNBLOCKED_CHOLESKY = 48  # whose sums, outside lanes, wait for one term at a time
 _BLOCK = 32  # columns
+_WIDE = 1 << 12  # rounding errors for each row, under which a drop-in asks NumPy about a pivot
 
 
 def _subtract_product(c: Matrix, a: Matrix, b: Matrix) -> None:
@@ -84,6 +85,8 @@ def has_lost_pivot(lu: Matrix) -> Number:
     the order of its sums. This test covers the other orders too. A pivot that has lost some digits
     passes its likely relative error on to the terms that were divided by it.
     """
+    if has_second_opinion():
+        return _has_small_pivot(lu)
     is_lost, level = np.False_, _noise_level(lu)
     errors = np.empty(len(lu), lu.real.dtype)
     for k in range(len(lu)):
@@ -97,8 +100,19 @@ def has_lost_pivot(lu: Matrix) -> Number:
     return is_lost
 
 
+def _has_small_pivot(lu: Matrix) -> Number:
+    """A wider and cheaper test. No factor is above 1, so a column's errors scale with its top."""
+    is_small = np.False_
+    for k in range(len(lu)):
+        top = real(lu, 0)
+        for j in range(k):
+            top += size(lu[j, k])
+        is_small |= (lu[k, k] == 0) | (size(lu[k, k]) < top * _noise_level(lu))
+    return is_small
+
+
 def _noise_level(m: Matrix) -> Number:
-    return np.finfo(m.dtype).eps * real(m, 4 * len(m))
+    return np.finfo(m.dtype).eps * real(m, (_WIDE if has_second_opinion() else 4) * len(m))
 
 
 def substitute(lower: Matrix, x: Matrix, has_unit_diagonal: bool) -> None:

@@ -189,14 +189,24 @@ def test_a_pivot_that_is_only_rounding_error_is_singular():
     check(inv, np.diag([1, 1e-20, 1e20]) @ sample(3, 3), ulps=100)
 
 
-def test_an_error_names_its_item():
+@pytest.mark.parametrize("options", [{}, {"out": np.zeros((400, 2))}])
+def test_an_error_names_its_item(options):
     kernel = fm.kernel(lambda a, b: la.solve(a, b), signature="(n,n),(n)->(n)")
     stack = sample(400, 2, 2)
     for _ in range(3):
-        kernel(stack, b=np.ones(2))
+        kernel(stack, b=np.ones(2), **options)
     stack[123] = 1
     with pytest.raises(la.LinAlgError, match=r"^Singular matrix \(item \[123\] of the stack\)"):
-        kernel(stack, b=np.ones(2))
+        kernel(stack, b=np.ones(2), **options)
+
+
+def test_a_kernel_that_draws_is_not_run_again_to_find_the_item():
+    kernel = fm.kernel(lambda a: la.inv(a * np.random.random()), signature="(n,n)->(n,n)")
+    for _ in range(3):
+        np.random.seed(0)
+        with pytest.raises(la.LinAlgError):
+            kernel(np.zeros((9, 2, 2)))
+        assert np.random.random() == np.random.RandomState(0).random(2)[1]
 
 
 def test_an_iteration_in_lanes_on_each_target(target):

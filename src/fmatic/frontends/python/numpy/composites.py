@@ -277,7 +277,7 @@ def allclose(
 class Grid(Counted):
     """What `np.ndindex` gives. A `for` over it is a nest, which needs no divisions."""
 
-    def __init__(self, e: Emitter, extents: Sequence[Value]) -> None:
+    def __init__(self, e: Emitter, extents: tuple[Value, ...]) -> None:
         super().__init__(e.product(extents), lambda at: self.index(unravelled(e, at, extents)))
         self.extents = extents
 

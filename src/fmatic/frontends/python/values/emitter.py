@@ -63,6 +63,7 @@ class Emitter(Builder):
         self.forms = Forms()
         self.modesty = Modesty(self.forms, lambda x: x in self.indices or x in self.extents)
         self.is_live = False  # whether Python calls the code, and so can warn and word an error
+        self.is_drop_in = False  # whether it is one of `fm.linalg`, and NumPy judges its failures
         self.unifies = False  # whether a number has one type where paths meet, as in Numba
         self.assumes_types = False  # whether `require_usual_type` has made a check
         self.ledger = Ledger()
