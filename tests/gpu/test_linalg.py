@@ -23,7 +23,7 @@ def test_inverses_have_the_cpus_values_and_errors(gpu, extent, dtype):
         gpu.call(fm.linalg.inv, a)[0], fm.linalg.inv(a), 1e-5 if dtype == "f4" else 1e-9
     )
     a[7, 1] = a[7, 0]
-    with pytest.raises(np.linalg.LinAlgError, match="Singular"):
+    with pytest.raises(np.linalg.LinAlgError, match=r"Singular matrix \(item \[7\] of"):
         gpu.call(inverse, a)
     a[7, 1] = 0
     with pytest.raises(np.linalg.LinAlgError, match=r"Singular matrix \(item \[7\] of"):

@@ -40,9 +40,11 @@ from fmatic.runtime.entry.sources import Call, Held, path_of
 from fmatic.runtime.jit.specialisation import Specialisation
 
 if TYPE_CHECKING:
+    from fmatic.api.call import gpu
     from fmatic.api.kernel import drawing, pickling
 else:
     drawing = Late("fmatic.api.kernel.drawing")
+    gpu = Late("fmatic.api.call.gpu")
     pickling = Late("fmatic.api.kernel.pickling")
 
 P = ParamSpec("P")
@@ -88,9 +90,10 @@ class Kernel(Function, KernelSource, Generic[P, R]):
         try:
             answer = super().__call__(*args, **kwargs)
         except LinAlgError as error:
-            is_on_host = not has_device_array((*args, *kwargs.values()))
-            if is_on_host and self._can_repeat(kwargs) and not isinstance(error, CompileError):
-                Items(self, Call(args, kwargs)).name_first(super().__call__, error)
+            if self._can_repeat(kwargs) and not isinstance(error, CompileError):
+                is_on_gpu = has_device_array((*args, *kwargs.values()))
+                call = gpu.on_host(args, kwargs) if is_on_gpu else Call(args, kwargs)
+                Items(self, call).name_first(super().__call__, error)
             raise
         except OtherType as error:
             answer = self._in_python(error, args, kwargs)
