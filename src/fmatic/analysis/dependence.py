@@ -8,14 +8,20 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Iterator
 from functools import cached_property
 from math import gcd
+from typing import TYPE_CHECKING
 
 from fmatic.analysis.aliasing import Aliasing
 from fmatic.analysis.linear import Forms, Linear, Term, atom
 from fmatic.analysis.nesting import Nesting, index_of, is_disjoint
-from fmatic.analysis.ranges import Ranges
 from fmatic.ir import ops
 from fmatic.ir.core import Function, Op, Value, known_int
 from fmatic.ir.ops import Effect
+from fmatic.late import Late
+
+if TYPE_CHECKING:
+    from fmatic.analysis import ranges as ranging
+else:
+    ranging = Late("fmatic.analysis.ranges")
 
 _MOST_CASES = 2048  # of two accesses from one root
 
@@ -50,12 +56,13 @@ class Footprint:
 class Sweep:
     """All runs of an access during one run of `scope`, told apart by `index` if there is one."""
 
-    __slots__ = ("footprint", "index", "scope")
+    __slots__ = ("footprint", "index", "own_axes", "scope")
 
     def __init__(self, footprint: Footprint, scope: Op, index: Value | None = None) -> None:
         self.footprint = footprint
         self.scope = scope
         self.index = index
+        self.own_axes: set[Hashable] | None = None  # once they have been looked for
 
 
 def is_opaque(op: Op) -> bool:
@@ -71,8 +78,11 @@ class Dependences:
         self.function = function
         self.forms = forms or Forms()
         self.nesting = Nesting(function)
-        self.ranges = Ranges(self.nesting, self.forms)
         self._footprints: dict[Op, Footprint] = {}
+
+    @cached_property
+    def ranges(self) -> ranging.Ranges:
+        return ranging.Ranges(self.nesting, self.forms)
 
     def footprint(self, op: Op) -> Footprint:
         found = self._footprints.get(op)
@@ -152,13 +162,15 @@ class Dependences:
 
     def _own_axes(self, sweep: Sweep) -> set[Hashable]:
         """Axes on which the subscript moves with the index alone. A shared one parts two sweeps."""
-        found: set[Hashable] = set()
+        if sweep.own_axes is not None:
+            return sweep.own_axes
+        found = sweep.own_axes = set[Hashable]()
         if sweep.index is None:
             return found
         array, subscripts = self._element(sweep)
         for axis, subscript in enumerate(subscripts):
             step, rest = subscript.split(sweep.index)
-            if step.offset and not step.terms and not self.ranges.varies(rest, sweep.scope):
+            if step.offset and not step.terms and not self.nesting.varies(rest, sweep.scope):
                 found.add((array, axis, step.offset, rest))
         return found
 
@@ -195,7 +207,7 @@ class Dependences:
         if op is None or op.code is not ops.ELEMENT or footprint.type.lanes > 1:
             return None, []
         layout = (forms.pointer(op.operands[0]).distance, *map(forms.integer, op.operands[2::2]))
-        if any(self.ranges.varies(form, sweep.scope) for form in (atom(footprint.root), *layout)):
+        if any(self.nesting.varies(form, sweep.scope) for form in (atom(footprint.root), *layout)):
             return None, []
         array = layout, footprint.type, footprint.op.attr.offset
         return array, list(map(forms.integer, op.operands[1::2]))
@@ -225,7 +237,7 @@ def _pairs(left: list[Sweep], right: list[Sweep], both_ways: bool) -> Iterator[t
 class _Pair:
     """Compares a position `f` of one sweep, `m` wide, with a position `g` of another, `n` wide."""
 
-    def __init__(self, ranges: Ranges, a: Sweep, b: Sweep) -> None:
+    def __init__(self, ranges: ranging.Ranges, a: Sweep, b: Sweep) -> None:
         self.ranges = ranges
         self.a = a
         self.b = b

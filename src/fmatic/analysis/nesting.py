@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
+from fmatic.analysis.linear import Linear
 from fmatic.ir import ops
 from fmatic.ir.core import Function, Op, Region, Value
 
@@ -52,6 +53,9 @@ class Nesting:
     def inside(self, value: Value, op: Op) -> bool:
         """Whether `value` is defined in one of the regions of `op`."""
         return self.start[op] < self.position.get(value, -1) < self.end[op]
+
+    def varies(self, form: Linear, loop: Op) -> bool:
+        return any(self.inside(value, loop) for value in form.atoms())
 
     def in_any_loop(self, value: Value) -> bool:
         at = bisect(self.repeated, self.position.get(value, -1), key=self.start.__getitem__)

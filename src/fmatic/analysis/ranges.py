@@ -102,7 +102,7 @@ class Ranges:
         return self.nesting.in_any_loop(value) and self._plain_bounds(value) is None
 
     def varies(self, form: Linear, loop: Op) -> bool:
-        return any(self.nesting.inside(value, loop) for value in form.atoms())
+        return self.nesting.varies(form, loop)
 
     def extent(
         self, form: Linear, at: Op, loop: Op, positive_part: SignSplitter | None = None

@@ -6,10 +6,10 @@ The unit is one simple operation in a loop that vectorises well.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
 
 from fmatic.ir import ops
 from fmatic.ir.core import Op, Region, Value, known_int
+from fmatic.ir.records import NamedTuple
 from fmatic.ir.signature import Derived, Element, Program, Size, product, total
 
 THREADED_WORK = 12_000_000  # even at the peak rate, longer than it takes to wake a thread

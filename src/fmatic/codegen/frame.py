@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from heapq import heappop, heappush
+from typing import TYPE_CHECKING
 
 from fmatic.ir.ops import BUFFER_ALIGNMENT
+from fmatic.late import Late
 from fmatic.machine.instructions import Slot
 from fmatic.machine.routine import Routine
+
+if TYPE_CHECKING:
+    import heapq
+else:
+    heapq = Late("heapq")
 
 
 def lay_out_frame(routine: Routine, spills: Sequence[tuple[float, float, Slot]]) -> None:
@@ -19,10 +25,10 @@ def lay_out_frame(routine: Routine, spills: Sequence[tuple[float, float, Slot]])
         alike = [spill for spill in spills if spill[2].size == size]
         for birth, death, slot in sorted(alike, key=lambda spill: spill[0]):
             if routine.shares_slots and taken and taken[0][0] < birth:
-                slot.offset = heappop(taken)[1]
+                slot.offset = heapq.heappop(taken)[1]
             else:
                 slot.offset, top = top, top + size
-            heappush(taken, (death, slot.offset))
+            heapq.heappush(taken, (death, slot.offset))
         routine.frame_alignment = max(routine.frame_alignment, size)
     if routine.buffers.size:
         routine.frame_alignment = BUFFER_ALIGNMENT

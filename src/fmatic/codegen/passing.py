@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from fmatic.ir.core import ALIGNING_ROLES, Passing, Role
 from fmatic.ir.errors import CompileError
+from fmatic.ir.records import NamedTuple
 from fmatic.ir.types import I64, Type
 from fmatic.machine.backend import Convention
 from fmatic.machine.instructions import NOWHERE

@@ -7,7 +7,7 @@ list of their uses: a pass walks forward with a substitution, which keeps it lin
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import field, fields
 from enum import IntFlag, auto
 from functools import lru_cache
 from typing import Any
@@ -18,7 +18,7 @@ import numpy as np
 from fmatic.ir.errors import Location
 from fmatic.ir.evaluate import DTYPES, Lanes, round_to, widen
 from fmatic.ir.ops import Opcode
-from fmatic.ir.records import record
+from fmatic.ir.records import mutable, record
 from fmatic.ir.types import BOOL, I64, PTR, Type, vector
 
 
@@ -269,7 +269,7 @@ class Region:
                     pending += region.ops[::-1]
 
 
-@dataclass(eq=False, slots=True)
+@mutable
 class Function:
     """A function with the C calling convention."""
 
@@ -308,7 +308,7 @@ class Function:
 TRAITS = tuple(f.name for f in fields(Function) if f.default is False)  # as the text names them
 
 
-@dataclass(eq=False, slots=True)
+@mutable
 class Module:
     """Functions that are compiled together, by name."""
 

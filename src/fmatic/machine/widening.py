@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import NamedTuple
 
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Op, Region, Value
+from fmatic.ir.records import NamedTuple
 from fmatic.ir.types import F32, Type, vector
 from fmatic.machine.backend import CpuTarget
 from fmatic.machine.cost import Work

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple
 
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Op
+from fmatic.ir.records import NamedTuple
 from fmatic.plan.cost.estimate import score
 from fmatic.plan.schedule.rounding import Orders
 from fmatic.plan.schedule.steps import Steps

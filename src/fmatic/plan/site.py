@@ -28,6 +28,7 @@ from fmatic.plan.schedule.proposals import PROPOSERS, Proposer, Scope, proposed_
 from fmatic.plan.schedule.rounding import Orders, may_reorder, orders_of, require_same
 from fmatic.plan.schedule.script import Candidate
 from fmatic.plan.schedule.search import Ranked, priced, search
+from fmatic.plan.schedule.spelling import steps_of
 from fmatic.plan.schedule.steps import (
     IfCrowded,
     IllegalStepError,
@@ -39,15 +40,15 @@ from fmatic.plan.schedule.steps import (
     Vectorise,
     require,
 )
-from fmatic.plan.schedule.tiling import MOST_OPERATIONS, is_too_large, plan_of, steps_of
 from fmatic.plan.vectorise.expand import expand
 
 if TYPE_CHECKING:
     from fmatic.plan.planner import Planner
     from fmatic.plan.restructure import build, screening
-    from fmatic.plan.schedule import describe
+    from fmatic.plan.schedule import describe, tiling
 else:
     build, describe = Late("fmatic.plan.restructure.build"), Late("fmatic.plan.schedule.describe")
+    tiling = Late("fmatic.plan.schedule.tiling")
     screening = Late("fmatic.plan.restructure.screening")
 
 _NEST_START = 12.0  # cycles to enter a nest and drain its chains
@@ -148,11 +149,12 @@ class Site:
     def _given_tile(self, steps: Steps) -> Ranked:
         """No tile that the search itself finds is refused for its size: it must be replayed."""
         summary, nest = self._summary, self._summary.nest
-        plan = plan_of(steps, nest, self.target)
-        if is_too_large(plan, nest):
+        plan = tiling.plan_of(steps, nest, self.target)
+        if tiling.is_too_large(plan, nest):
             found = (x for full in (False, True) for x in search(summary, thorough=full))
             is_own = any(steps_of(x.estimate.plan, nest) == steps for x in found)
-            require(is_own, None, f"its tile would have over {MOST_OPERATIONS:,} operations")
+            most = tiling.MOST_OPERATIONS
+            require(is_own, None, f"its tile would have over {most:,} operations")
         return priced(summary, plan)
 
     @cached_property

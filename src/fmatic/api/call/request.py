@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
-from fmatic.ir.records import entity
+from fmatic.ir.records import entity, mutable
 from fmatic.ir.signature import Program, evaluate
 from fmatic.late import load
 from fmatic.pipeline.options import Options
@@ -54,7 +53,7 @@ class Request:
         self.overlap: tuple[Operand, Operand] | None = None
 
 
-@dataclass(eq=False, repr=False)
+@mutable
 class Routine:
     """A program, and how its values make a call's answer."""
 

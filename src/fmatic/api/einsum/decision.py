@@ -12,7 +12,7 @@ from itertools import pairwise
 from math import prod
 from operator import itemgetter
 from types import EllipsisType, NoneType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from fmatic.frontends.einsum.program import einsum_program, promoted
 from fmatic.frontends.einsum.subscripts import LETTERS, Subscripts, label_extents
 from fmatic.ir.guards import Guards
 from fmatic.ir.known import Handle, Known
+from fmatic.ir.records import NamedTuple
 from fmatic.ir.signature import SMALL_EXTENT, ArrayType, Derived, Element, Program, Size, dense
 from fmatic.late import Late
 from fmatic.machine.cpu import Cpu

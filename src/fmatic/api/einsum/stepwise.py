@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from math import prod
-from typing import NamedTuple
 
 import numpy as np
 
 from fmatic.frontends.einsum.path import Step, contraction_steps
 from fmatic.frontends.einsum.subscripts import Label, Subscripts, Term
+from fmatic.ir.records import NamedTuple
 from fmatic.machine.cpu import Cpu
 from fmatic.runtime.arrays import Array
 

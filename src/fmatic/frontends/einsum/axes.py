@@ -7,10 +7,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from math import prod
-from typing import NamedTuple
 
 from fmatic.frontends.einsum.subscripts import Label, Subscripts, is_stack_axis
 from fmatic.ir.parameters import batch_axes
+from fmatic.ir.records import NamedTuple
 from fmatic.ir.signature import ArrayType, Element, Size, total
 
 

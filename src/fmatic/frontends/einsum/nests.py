@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 from math import prod
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from fmatic.frontends.einsum.path import (
     Step,
@@ -24,6 +24,7 @@ from fmatic.frontends.einsum.subscripts import Label, Subscripts, Term, loop_nam
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import FREE_ORDER, Flags, Loop, Table, Value, constant, i64, known_int
+from fmatic.ir.records import NamedTuple
 from fmatic.ir.signature import SMALL_EXTENT, Element
 from fmatic.ir.types import Type, vector
 from fmatic.late import Late

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from fmatic.frontends.einsum.subscripts import Label, Subscripts, Term, is_stack_axis
+from fmatic.ir.records import NamedTuple
 from fmatic.ir.signature import SMALL_EXTENT
 
 SMALL_ITEM = 64  # the largest extent of an item that gives the same bits in any batch

@@ -6,7 +6,9 @@ A label is a letter, or for an axis under `...` a dot and the axis's distance fr
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
+
+from fmatic.ir.records import NamedTuple
 
 Label = str
 Term = tuple[Label, ...]

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from math import ceil, prod
-from typing import NamedTuple
 
 from fmatic.ir import ops
+from fmatic.ir.records import NamedTuple
 from fmatic.ir.types import I64
 from fmatic.machine.cost import Work
 from fmatic.machine.cpu import Kind

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from fmatic.ir.core import Value
+from fmatic.ir.records import NamedTuple
 from fmatic.ir.types import Type
 from fmatic.machine.cost import Work, cost
 from fmatic.machine.cpu import Cpu, Kind

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import NamedTuple
 
 from fmatic.ir import ops
 from fmatic.ir.core import Access, Op, Value, constant, prefix_mask
 from fmatic.ir.ops import Opcode
+from fmatic.ir.records import NamedTuple
 from fmatic.ir.types import BOOL, F64, I64, PTR, Type, vector
 from fmatic.machine.cost import Work
 from fmatic.machine.cpu import CACHE_LINE, SHUFFLE_BLOCK, Kind

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from math import prod
-from typing import NamedTuple
 
 from fmatic.analysis.linear import Linear
 from fmatic.ir.core import Value
+from fmatic.ir.records import NamedTuple
 from fmatic.machine.cpu import CACHE_LINE, Cpu
 from fmatic.plan.nest.band import Axis
 from fmatic.plan.nest.summary import FAR, Stream, Summary

@@ -9,12 +9,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum, auto
 from math import prod
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from fmatic.analysis.linear import Linear
 from fmatic.analysis.nesting import walk
 from fmatic.ir import ops
 from fmatic.ir.core import Op, known_int
+from fmatic.ir.records import NamedTuple
 from fmatic.ir.types import F32
 from fmatic.late import Late
 from fmatic.machine.cpu import CACHE_LINE

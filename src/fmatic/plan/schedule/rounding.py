@@ -9,13 +9,13 @@ replayed or tuned must have the same orders.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
 
 from fmatic.analysis.nesting import walk
 from fmatic.analysis.reductions import reductions
 from fmatic.ir import ops
 from fmatic.ir.core import Function, Op
 from fmatic.ir.ops import Opcode
+from fmatic.ir.records import NamedTuple
 from fmatic.ir.types import Type
 from fmatic.plan.nest.band import Nest
 from fmatic.plan.schedule.steps import IllegalStepError

@@ -14,9 +14,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
 
 from fmatic.ir.errors import CompileError
+from fmatic.ir.records import NamedTuple
 from fmatic.plan.schedule.steps import IllegalStepError, Steps
 from fmatic.plan.schedule.text import nest_text, parse, step_text
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import permutations
 from math import inf, isqrt, lcm, prod
-from typing import NamedTuple
 
 from fmatic.ir.core import known_int
+from fmatic.ir.records import NamedTuple
 from fmatic.machine.cost import Work, cost
 from fmatic.machine.cpu import SHUFFLE_BLOCK
 from fmatic.machine.overlap import with_memory

@@ -12,9 +12,10 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import MISSING, Field, fields
-from typing import Any, NamedTuple
+from typing import Any
 
 from fmatic.ir.errors import CompileError, Location
+from fmatic.ir.records import NamedTuple
 from fmatic.plan.schedule.steps import VERBS, IllegalStepError, Step, Steps, require
 
 _HEADING = r"(threaded )?nest [0-9]{1,9}(\.[0-9]{1,9})*"

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from math import prod
-from typing import NamedTuple
 
 from fmatic.ir.core import Value
+from fmatic.ir.records import NamedTuple
 from fmatic.plan.nest.band import Axis, fields
 
 _FEW_TURNS = 3

@@ -1,4 +1,4 @@
-"""The steps that shape a register tile, to and from the `Plan` that they stand for.
+"""The steps that shape a register tile, read into the `Plan` that they stand for.
 
     reorder i, j            for i in range(0, m, 6):            # 6 rows of 4 vectors are
     vectorise j 8               for j in range(0, n, 32):       # 24 sums in registers
@@ -18,6 +18,7 @@ from fmatic.ir.core import Op, Value
 from fmatic.machine.target import Target
 from fmatic.plan.nest.band import MOST_POINTS, Axis, Nest, fields
 from fmatic.plan.schedule.search import WIDEST_MASK
+from fmatic.plan.schedule.spelling import unit_of
 from fmatic.plan.schedule.steps import (
     Broadcast,
     IllegalStepError,
@@ -36,34 +37,6 @@ from fmatic.plan.vectorise.tails import can_mask_tail
 _LONGEST_PERIOD = 16  # vectors
 MOST_OPERATIONS = 40_000  # in a tile, which take seconds to compile
 _BRANCHES_APART = "its iterations may take different branches"
-
-
-def steps_of(plan: Plan, nest: Nest) -> Steps:
-    names, lanes = nest.loop_names, plan.lanes
-    steps: list[Step] = []
-    if plan.order[1:]:
-        steps.append(Reorder(tuple([names[axis] for axis in plan.order])))
-    if lanes:
-        loops, span = tuple([names[axis] for axis in lanes.axes]), lanes.span
-        steps.append(Vectorise(loops, lanes.width, 0 if span == lanes.width else span, *lanes[3:]))
-    for axis, factor in plan.factors.items():
-        if axis.reductions:
-            steps.append(PartialSums(names[axis], factor))
-        elif (times := factor // _unit(lanes, axis)) > 1:
-            steps.append(Unroll(names[axis], times))
-    unrolled = [(axis, times) for axis, times in plan.unroll.items() if times > 1]
-    steps += [Unroll(names[axis], times, plan.apart.get(axis, 0)) for axis, times in unrolled]
-    steps += [Broadcast(nest.array_names[root], n) for root, n in plan.broadcasts.items()]
-    if lanes and plan.tails != Tails():
-        steps.append(Tail(names[lanes.axes[-1]], *plan.tails))
-    return tuple(steps)
-
-
-def _unit(lanes: Lanes | None, axis: Axis) -> int:
-    """The iterations of `axis` that the lanes alone take."""
-    if not lanes or axis not in lanes.axes:
-        return 1
-    return lanes.span if axis is lanes.axes[-1] else axis.extent
 
 
 def plan_of(steps: Steps, nest: Nest, target: Target) -> Plan:
@@ -169,7 +142,7 @@ class _Reader:
             require(not last.ways, step, "its partial sums must keep their order")
             require(can_alternate or not step.alternate, step, "rows that run on cannot alternate")
         self.lanes = lanes
-        self.factors = {axis: n for axis in axes if (n := _unit(lanes, axis)) > 1}
+        self.factors = {axis: n for axis in axes if (n := unit_of(lanes, axis)) > 1}
 
     def _check_rows(self, step: Vectorise, lanes: Lanes) -> None:
         """For lanes over several loops."""
@@ -190,7 +163,7 @@ class _Reader:
         require(is_whole or not lanes.whole, step, "`whole` must be whole vectors of a row")
 
     def _jam(self, step: Step, axis: Axis, factor: int) -> None:
-        lanes, unit = self.lanes, _unit(self.lanes, axis)
+        lanes, unit = self.lanes, unit_of(self.lanes, axis)
         require(factor < MOST_POINTS, step, f"a tile has under {MOST_POINTS} iterations of a loop")
         if axis.field & self.nest.divergent and factor > unit:
             # Several vectors can take their branches together, under one wide mask.
@@ -207,7 +180,7 @@ class _Reader:
             require(not axis.carried, step, "a sum in lanes takes `partial_sums` instead")
             require(not step.apart, step, "`apart` is for a loop whose iterations are not jammed")
             self._require_independent(step, axis)
-            self._jam(step, axis, step.times * _unit(self.lanes, axis))
+            self._jam(step, axis, step.times * unit_of(self.lanes, axis))
             return
         require(axis.loop not in nest.masked, step, "its count differs from lane to lane")
         require(step.times <= (axis.count or step.times), step, "it has fewer iterations")
@@ -221,7 +194,7 @@ class _Reader:
         require(axis.carried, step, "that loop sums nothing")
         is_free = axis.ways or axis in self.nest.splittable
         require(is_free, step, "it would change the rounding of a sum that must stay whole")
-        unit = _unit(self.lanes, axis)
+        unit = unit_of(self.lanes, axis)
         require(step.count % unit == 0, step, f"they must fill whole vectors of {unit}")
         self._jam(step, axis, step.count)
 

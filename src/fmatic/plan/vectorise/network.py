@@ -11,9 +11,10 @@ own elements, and if it overruns, a later store of the group puts the right valu
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from fmatic.ir.core import Value
+from fmatic.ir.records import NamedTuple
 
 LaneMap = tuple[int | None, ...]
 _Member = TypeVar("_Member")

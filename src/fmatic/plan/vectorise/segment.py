@@ -8,7 +8,6 @@ closes the groups in its way, and a group of stores first forces out the loads t
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
 
 from fmatic.analysis.linear import Linear
 from fmatic.ir import ops
@@ -23,6 +22,7 @@ from fmatic.ir.core import (
     prefix_mask,
 )
 from fmatic.ir.errors import Location
+from fmatic.ir.records import NamedTuple
 from fmatic.ir.types import F32, Type, vector
 from fmatic.machine.patterns import produced_by
 from fmatic.machine.target import Target

@@ -8,7 +8,7 @@ split reduction, which the flags must allow, changes any rounding.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from fmatic.analysis.linear import Linear
@@ -22,12 +22,12 @@ from fmatic.plan.nest.band import Axis
 from fmatic.plan.schedule.tile import Key, Plan
 from fmatic.plan.vectorise.addresses import Accesses
 from fmatic.plan.vectorise.emitter import Emitter, State
-from fmatic.plan.vectorise.if_conversion import Divergence
 from fmatic.plan.vectorise.instances import type_at
 
 if TYPE_CHECKING:
-    from fmatic.plan.vectorise import partial_sums
+    from fmatic.plan.vectorise import if_conversion, partial_sums
 else:
+    if_conversion = Late("fmatic.plan.vectorise.if_conversion")
     partial_sums = Late("fmatic.plan.vectorise.partial_sums")
 
 _BURST = 8  # stores in a row, beyond which the FMA pipes run dry meanwhile
@@ -40,7 +40,10 @@ class Lockstep:
         self.plan = plan
         self.unroll: Mapping[Axis, int] = plan.unroll
         self.give_up: Callable[[], State] = tuple  # leaves a tile in which a check would fail
-        self._divergence = Divergence(emitter, self.run)
+
+    @cached_property
+    def _divergence(self) -> if_conversion.Divergence:
+        return if_conversion.Divergence(self.emitter, self.run)
 
     def run(self, op: Op) -> None:
         if not self.nest.runs(op):
@@ -134,7 +137,12 @@ class Lockstep:
     def _iteration(self, axis: Axis, origin: Linear, state: State) -> State:
         self.instances.enter(axis, origin)
         self.instances.bind(axis.carried, state)
-        return self._divergence.region(axis.loop.regions[0].ops, axis.carried)
+        *body, end = block = axis.loop.regions[0].ops
+        if self.nest.masked:
+            return self._divergence.region(block, axis.carried)
+        for op in body:
+            self.run(op)
+        return self.instances.flatten(end.operands, axis.carried)
 
     def _sequence(self, axis: Axis) -> None:
         """A loop whose iterations stay in order."""

@@ -10,8 +10,8 @@ import sys
 from bisect import bisect_right
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from itertools import pairwise
-from typing import NamedTuple
 
+from fmatic.ir.records import NamedTuple
 from fmatic.ir.signature import (
     LONG_EXTENT,
     SMALL_EXTENT,

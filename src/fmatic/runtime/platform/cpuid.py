@@ -7,8 +7,8 @@ import os
 import sys
 from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
 
+from fmatic.ir.records import NamedTuple
 from fmatic.runtime.platform.system import system
 from fmatic.targets.aarch64.cpus import M1_FEATURES, STANDARD_ABI
 from fmatic.targets.x86.cpus import SYSTEM_V_ABI, WINDOWS_ABI

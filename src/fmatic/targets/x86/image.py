@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
+from fmatic.late import Late
 from fmatic.machine.code import FUNCTION_TABLE
 from fmatic.machine.instructions import Inst
 from fmatic.machine.routine import Branch, Label
@@ -12,7 +14,11 @@ from fmatic.targets.x86.assembler.encode import encode
 from fmatic.targets.x86.assembler.table import CONDITION_CODES
 from fmatic.targets.x86.conditions import OPPOSITES
 from fmatic.targets.x86.prologue import Directive, Line
-from fmatic.targets.x86.windows import unwind_info
+
+if TYPE_CHECKING:
+    from fmatic.targets.x86 import windows
+else:
+    windows = Late("fmatic.targets.x86.windows")
 
 _NOPS = [
     bytes.fromhex(nop)
@@ -69,7 +75,7 @@ class Image(Sections):
             elif line.unwind_code:
                 steps.append((len(self._code) - start, line.unwind_code))
         if steps:
-            self._unwinding.append((start, len(self._code), unwind_info(steps)))
+            self._unwinding.append((start, len(self._code), windows.unwind_info(steps)))
 
     def _append_function_table(self) -> None:
         """For each function with a frame: its start, its end, and where its unwind data is."""

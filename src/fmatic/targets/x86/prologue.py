@@ -7,8 +7,9 @@ however the stack is aligned.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
+from fmatic.ir.records import NamedTuple
 from fmatic.machine.instructions import BANK_SIZE, RETURN, TRAP, Address, Inst, Slot
 from fmatic.machine.routine import Branch, Label, Routine
 from fmatic.targets.x86.assembler.operands import ARGUMENTS_FROM_RBP

@@ -40,6 +40,7 @@ class _Nest:
         self.written = {f.root for f in self.footprints if f.writes}
         self.touched = {f.root for f in self.footprints}
         self.spine = spine(loop)
+        self._sweeps: dict[int, list[Sweep]] = {}
 
     @cached_property
     def band(self) -> int:
@@ -63,8 +64,10 @@ class _Nest:
         return [f for f in self.footprints if encloses(level, f.op)]
 
     def sweeps(self, depth: int) -> list[Sweep]:
-        level = self.spine[depth]
-        return self.analysis.sweeps(self._under(level), level, within=self.loop)
+        if depth not in self._sweeps:
+            level = self.spine[depth]
+            self._sweeps[depth] = self.analysis.sweeps(self._under(level), level, within=self.loop)
+        return self._sweeps[depth]
 
     def summed_roots(self) -> set[Value]:
         return {f.root for f in self._under(self.spine[self.band])} if self.contracts else set()
