@@ -170,12 +170,12 @@ def padded(text, comment):
 
 LIMITS = {
     "kernel steps": Limit(
-        "50,000",
+        "500,000",
         ".py",
         lambda n: python("y = x", *["y = y * x"] * (n // 4), "return y"),
-        49_900,
-        200_000,
-        "too (large|long)|50,000",
+        499_000,
+        600_000,
+        "too (large|long)|500,000",
         True,
     ),
     "kernel nesting": Limit("100", ".py", python_loops, 99, 300, "nested over 100"),

@@ -148,6 +148,10 @@ class Access:
 FLAGGED = {"over": "overflow", "divide": "divide by zero"}
 
 
+# What the runtime gives to code that Python calls. A failed check may have the first as its error.
+PRINT, STACK_FLOOR = "fmatic.print", "fmatic.stack_floor"
+
+
 @record
 class Site:
     """The attribute of a check: what its failure means."""
@@ -288,6 +292,7 @@ class Function:
     # Buffers of constant size stay on the stack, as C's local arrays do, unless they are huge.
     large_frame: bool = False
     exported: bool = True
+    called: bool = False  # it is never inlined
     unsigned_result: bool = False  # a narrow one is extended with zeros, and not with its sign
     takes_status: bool = False  # lowering has added a last parameter, `int32_t *status`
     shows_numbers: bool = False  # a failed check leaves its numbers in two i64 after the status

@@ -42,6 +42,7 @@ def emit(module: Module, target: Target, options: Options | None = None) -> Mach
     """Machine code for `module` as it stands, which this uses up."""
     options = options or default_options()
     if target.architecture == "ptx":
+        load("plan.gpu.refusals:refuse_host_work")(module)
         exported = [function for function in module.functions.values() if function.exported]
         script = Script(options.schedule)
         plans = [_plan_for_gpu(function, target, options, script) for function in exported]
@@ -73,7 +74,6 @@ def _located(stage: str, subject: Function | Module) -> Iterator[None]:
 def _plan_for_gpu(
     function: Function, target: Target, options: Options, script: Script
 ) -> DevicePlan:
-    load("plan.gpu.refusals:refuse_host_work")(function)
     alone = Module({function.name: function})
     if all(param.type is not PTR for param in function.params):
         run_passes([passes.CONVENTION, passes.LEGALISE], alone, target, options)

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from fmatic.ir.core import FLAGGED, Site
+from fmatic.ir.core import FLAGGED, PRINT, Site
+from fmatic.late import load
 
 
 class Trap(RuntimeError):
@@ -60,6 +61,9 @@ def _warn(site: Site) -> None:
 
 def _exception(site: Site, errors: Errors) -> BaseException:
     place = site.location
+    if site.error == PRINT:
+        failure: BaseException = load("runtime.jit.printer:failure")()
+        return failure
     if site.error == "Trap":
         return Trap(site.message, place.offset if place else None)
     if site.error == "LinAlgError":

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import fmatic as fm
+from fmatic.frontends.python.values import emitter
 from tests.harness.random_kernels import from_text
 
 X = np.ones(3)
@@ -12,7 +13,6 @@ X = np.ones(3)
 @pytest.mark.parametrize(
     ("line", "words", "kind"),
     [
-        ("print(x)", "cannot call `print`.*outside the kernel", Exception),
         ("y = np.fft.fft(x)", "cannot call `fft`", Exception),
         ("y = {1: 2}", "a dictionary.*named tuple", Exception),
         ("y = (1,); y[0] = 2", "cannot change an item.*np.array", TypeError),
@@ -34,7 +34,6 @@ X = np.ones(3)
         ("y = x if n else x + 1; x[0] = 1; x[1] = y[0]", r"since been written.*\.copy", Exception),
         ("a, b = x", "unpacking needs matching sizes", ValueError),
         ("y = 2**70 * n", "does not fit in 64 bits", Exception),
-        ("y = 10**10**10 * n + f(x, n + 1)", "nested over 32 deep.*loop", Exception),
         ("y = tuple(range(10**9))", "at most 4096", Exception),
         ("y = np.zeros((2**40, 2**40))", "too big", ValueError),
         ("with fm.fastmath('quick'): pass", "'quick' is not a fastmath flag", ValueError),
@@ -62,10 +61,12 @@ def test_a_size_too_large_at_run_time():
             scratch(n)
 
 
-def test_limits_on_size_and_nesting():
+def test_limits_on_size_and_nesting(monkeypatch):
     doubling = "def g(n):\n    return g(n - 1) + g(n - 1) if n else 1\ndef f():\n    return g(25)"
-    with pytest.raises(fm.CompileError, match="over the limit of 50,000"):
-        fm.kernel(from_text(doubling))()
+    assert fm.kernel(from_text(doubling))() == 2**25
+    monkeypatch.setattr(emitter, "MOST_STEPS", 1000)
+    with pytest.raises(fm.CompileError, match="over the limit of 1,000"):
+        fm.kernel(from_text("def f(x):\n    for k in (1, 2) * 999:\n        x *= k"))(1.0)
     chain = "".join(f"    elif x == {n}:\n        x = {-n}\n" for n in range(1, 120))
     with pytest.raises(fm.CompileError, match="nested"):
         fm.kernel(from_text(f"def f(x):\n    if x < 0:\n        pass\n{chain}    return x"))(1)

@@ -141,6 +141,7 @@ class _Translator:
         self.held: dict[int, tuple[NumpyArray, Array]] = {}
         self.outside = Outside(e, self._hold)
         self.calls = Calls(e, self.outside)
+        self.calls.globals.update(self.anywhere)
 
     def translation(self) -> Translation:
         function: object = self.request.function  # a type checker would bind it as a method
@@ -164,7 +165,8 @@ class _Translator:
         extents = frozenset(n for known in self.outside.constants for n in known.shape)
         errors, conditions = self.calls.errors, self.e.guards.conditions
         if self.e.assumes_types:
-            can_repeat = self.request.as_numpy and not any(x.written for x in self.storage)
+            can_repeat = self.request.as_numpy and not self.e.prints
+            can_repeat = can_repeat and not any(x.written for x in self.storage)
             errors[OtherType.__name__] = OtherType if can_repeat else TypeError
         return Translation(self._program(), result, held, assumptions, errors, extents, conditions)
 
@@ -207,6 +209,7 @@ class _Translator:
             self.arguments.append(Argument(name, type_))
             self.inputs.append((Value(PTR),))
             self.storage.append(Storage(-1 - index, is_argument=True))
+            self.calls.globals.add(self.storage[-1])
             self.held[id(array)] = array, self._array(index)
             if self.request.as_numpy:
                 self.results.given[self.held[id(array)][1]] = index
@@ -283,6 +286,8 @@ class _Translator:
         pointers = [] if returned else self.results.pointers
         inputs = [value for group in self.inputs for value in group]
         function.body.params = (*inputs, *pointers, *self.names)
+        subroutines = self.calls.chooser.subroutines
+        others = subroutines.finish() if subroutines else []
         place_checks(e, function)
         function.bounds_checked, function.unbounded = True, set(e.integers)
         function.results = (returned,) if returned else ()
@@ -291,7 +296,10 @@ class _Translator:
             for group, storage in zip(self.inputs, self.storage, strict=True)
             if group[0].type is PTR and not self.anywhere and not storage.escapes
         }
-        return Program(Module({self.name: function}), signature)
+        module = (
+            subroutines.linked(function, others) if subroutines else Module({self.name: function})
+        )
+        return Program(module, signature)
 
 
 def _batch_shape(

@@ -37,6 +37,10 @@ class NeedsValues(CompileError):
     place: object = None  # whose work could be left to run time instead
 
 
+class TooDeep(CompileError):
+    """Calls, branches and loops are nested beyond a limit."""
+
+
 class NeverReturns(Exception):
     """An expression has called a function that always raises."""
 

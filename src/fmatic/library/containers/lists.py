@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fmatic.library.containers.primitives import like, resize
+from fmatic.library.containers.primitives import called, like, resize
 
 _SHORT_RUN = 8  # items that are sorted by insertion
 
@@ -117,6 +117,7 @@ def reverse(items: Any) -> None:
         items[position], items[last - position] = items[last - position], items[position]
 
 
+@called
 def _sort_rising(items: Any) -> None:
     """A stable merge sort."""
     length = len(items)

@@ -5,12 +5,20 @@ The translator knows each by its name. Only it has a set's table, so sets need c
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
+F = TypeVar("F")
+
 FREE, TAKEN, VACATED = range(3)  # the marks of a set's slots
 FEWEST_SLOTS = 8
+
+
+def called(function: F) -> F:
+    """Marks a function that is too large to be translated in line at each use."""
+    function.is_called = True  # type: ignore[attr-defined]
+    return function
 
 
 def like(model: Any) -> Any:

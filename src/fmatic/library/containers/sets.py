@@ -17,6 +17,7 @@ from fmatic.library.containers.primitives import (
     TAKEN,
     VACATED,
     admit,
+    called,
     emptied,
     like,
     table_of,
@@ -47,6 +48,7 @@ def _probe(slots: Any, key: Any, is_new: Any = False) -> Any:
             first = place = 5 * first + 1 + int(rest & np.uint64(mask)) & mask
 
 
+@called
 def _rebuild(keys: Any, room: Any) -> None:
     """With more than `room` slots."""
     size, (slots, counts) = FEWEST_SLOTS, table_of(keys)
@@ -63,6 +65,7 @@ def _is_crowded(keys: Any, more: Any) -> Any:
     return (int(counts[_NOT_FREE]) + more) * 5 >= (len(slots) - 1) * 3
 
 
+@called
 def add(keys: Any, key: Any, /) -> None:
     admit(keys, key)
     slots, counts = table_of(keys)
@@ -110,6 +113,7 @@ def pop(keys: Any) -> Any:
     return slots[place][0]
 
 
+@called
 def _merge(keys: Any, others: Any) -> None:
     """A table of the same size, with no slot vacated, is taken over as it lies."""
     if others and _is_crowded(keys, len(others)):

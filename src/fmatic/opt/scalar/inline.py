@@ -92,7 +92,8 @@ class _Inliner:
     def offer(self, function: Function) -> None:
         body = list(function.body.walk())
         # A copy cannot keep `noalias`, which is worth more to a loop than the call costs.
-        if not (function.noalias and any(op.code in (ops.FOR, ops.LOOP) for op in body)):
+        has_loops = any(op.code in (ops.FOR, ops.LOOP) for op in body)
+        if not (function.called or (function.noalias and has_loops)):
             self.offered[function.name] = len(body), _depth(function.body)
 
     def expand(self, function: Function) -> None:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from fmatic.analysis.work import THREADED_WORK, work_of
+from fmatic.ir.core import PRINT, STACK_FLOOR
 from fmatic.ir.signature import ArrayType, Element, Program, Signature, evaluate
 from fmatic.late import Late
 from fmatic.lock import LOCK
@@ -28,11 +29,12 @@ from fmatic.runtime.platform.pages import Executable, symbol_address
 
 if TYPE_CHECKING:
     from fmatic.plan.schedule.script import Chooser
-    from fmatic.runtime.jit import computed, tuning
+    from fmatic.runtime.jit import computed, printer, tuning
     from fmatic.runtime.jit.heat import Heat
-    from fmatic.runtime.threads import interrupts, pool, workers
+    from fmatic.runtime.threads import floor, interrupts, pool, workers
 else:
     computed, tuning = Late("fmatic.runtime.jit.computed"), Late("fmatic.runtime.jit.tuning")
+    printer, floor = Late("fmatic.runtime.jit.printer"), Late("fmatic.runtime.threads.floor")
     interrupts = Late("fmatic.runtime.threads.interrupts")
     pool, workers = Late("fmatic.runtime.threads.pool"), Late("fmatic.runtime.threads.workers")
 
@@ -58,6 +60,8 @@ class Variant:
         def resolve(name: str) -> int:
             if name == poll:
                 return interrupts.address(name)
+            if name in (PRINT, STACK_FLOOR):
+                return printer.ADDRESS if name == PRINT else floor.address(code.largest_frame)
             return workers.resolve(name) if threaded and name == pool.ENTRY else find(name)
 
         self._executable = Executable(code, resolve)

@@ -8,7 +8,7 @@ translation starts again.
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Iterable
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from fmatic.ir.errors import CompileError
 from fmatic.ir.signature import Element
@@ -35,6 +35,13 @@ class Lessons:
     def __init__(self) -> None:
         # The places whose work is left to run time. One that makes lists has their items' type.
         self.types: dict[Place, ItemType | None] = {}
+        # The functions that are called, each with whether it must be; and those that cannot be.
+        self.called: dict[Hashable, bool] = {}
+        self.is_large = False  # so that every large helper is called
+        self.in_line: set[Hashable] = set()
+        # What `subroutines/calling.py` assumes of their arguments, and of what they do.
+        self.forms: dict[Hashable, Any] = {}
+        self.summaries: dict[Hashable, Any] = {}
         self._origins: dict[int, tuple[object, frozenset[Place]]] = {}
 
     def note_origin(self, items: object, places: Collection[Place]) -> None:

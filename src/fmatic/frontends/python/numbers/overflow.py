@@ -26,7 +26,7 @@ from fmatic.frontends.python.values.emitter import Emitter
 from fmatic.frontends.python.values.ledger import Risk
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
-from fmatic.ir.core import Access, Function, Op, Region, Site, Value, constant
+from fmatic.ir.core import Access, Function, Op, Region, Value, constant
 from fmatic.ir.types import I32, I64
 
 _USUAL_SIZE = 1 << 8  # a bound that fails when its values are this large is not worth testing
@@ -34,10 +34,10 @@ _PASSING = (ops.YIELD, ops.JUMP, ops.LOOP)
 _FLAG = Access(volatile=True)
 
 
-def place_checks(e: Emitter, function: Function) -> None:
-    """If anything may warn, the function stores its results, and takes the ledger's `flag`."""
+def place_checks(e: Emitter, function: Function, is_entry: bool = True) -> None:
+    """The entry comes last. If anything may warn, it stores its results and takes `flag`."""
     if e.ledger.risks:
-        _Placer(e, function).run()
+        _Placer(e, function).run(is_entry)
 
 
 class _Placer:
@@ -50,8 +50,7 @@ class _Placer:
         checked = {value for value in self.exact if e.ledger.risks[value].signed}
         self.intervals = CarriedIntervals(e.intervals, checked, self.incoming)
         self.loops: dict[Op, Magnitudes] = {}
-        self.warnings: dict[Site, Value] = {}  # what each sets the flag to
-        self.flag = e.ledger.flag
+        self.flag, self.warnings = e.ledger.flag, e.ledger.warnings
 
     def _passed(self, value: Value) -> Sequence[Value]:
         """What must be exact for `value` to be, and need not be otherwise."""
@@ -88,7 +87,7 @@ class _Placer:
             pending += new
         return found
 
-    def run(self) -> None:
+    def run(self, is_entry: bool) -> None:
         bounded: dict[tuple[Op, int], dict[Op, Linear]] = defaultdict(dict)
         tested: dict[Op, list[Value]] = {}  # each with the conditions that spare it
         for op in self.nesting.parent:
@@ -114,7 +113,7 @@ class _Placer:
         self._insert(
             {}, {x: tested_afterwards(x, found, tests) for x, found in sums.items() if found}
         )
-        self._frame()
+        self._frame(is_entry)
 
     def _may_overflow(self, value: Value) -> bool:
         risk = self.ledger.risks.get(value)
@@ -171,10 +170,10 @@ class _Placer:
                 each for op in region.ops for each in (*before.get(op, ()), op, *after.get(op, ()))
             ]
 
-    def _frame(self) -> None:
+    def _frame(self, is_entry: bool) -> None:
         """Clears the flag at the start, and ends with a check for each warning."""
         entry, exit = self.entry.builder, Builder(Region())
-        if self.warnings:
+        if self.warnings and is_entry:
             entry.op(ops.STORE, (self.flag, constant(I32, 0)), (), _FLAG)
             raised = exit.op(ops.LOAD, (self.flag,), (I32,), _FLAG).result
             for site, number in self.warnings.items():

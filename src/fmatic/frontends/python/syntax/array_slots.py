@@ -35,6 +35,7 @@ from fmatic.frontends.python.values.kinds import (
 from fmatic.frontends.python.values.scalars import literal, promoted
 from fmatic.ir import ops
 from fmatic.ir.core import FALSE, Op, Region, Table, Value, i64, known_int
+from fmatic.ir.signature import Element
 from fmatic.ir.types import I64, PTR
 
 if TYPE_CHECKING:
@@ -292,6 +293,17 @@ def _greater_operands(e: Emitter, op: Op) -> Sequence[Value]:
     return op.operands[:1] if op.code is ops.ADD and (known_int(amount) or 0) < 0 else ()
 
 
+def copied_to(e: Emitter, block: blocks.Block, array: Array, element: Element) -> Array:
+    """In C order."""
+    root = Root(element, as_shape(e, tuple(map(python_int, array.shape))), e.next_serial())
+    size, *strides = e.c_order(root.shape, element.size)
+    block.reserve(e, e.greatest(size, ONE), 1)
+    root.pointer, root.strides = block.get(e, blocks.Word.DATA), tuple(strides)
+    with e.nest(root.shape) as index:
+        recipes.store(e, whole(root), index, recipes.load(e, array, index))
+    return whole(root)
+
+
 class _OnHeap(_Copy):
     """A path fills a spare block, since it may read the slot's own, and then swaps the two.
 
@@ -321,12 +333,9 @@ class _OnHeap(_Copy):
                 recipes.note_write(e, root)  # its next holder may write it, unknown to any recipe
             block, target = root.block, self._at(root.pointer, self._shape(carried))
         else:
-            shape = as_shape(e, tuple(map(python_int, self._shape(carried))))
-            block, size = blocks.new_block(e), e.product([*shape, i64(self.element.size)])
-            block.reserve(e, e.greatest(size, ONE), 1)
-            target = self._at(block.get(e, blocks.Word.DATA), shape)
-            with e.nest(shape) as index:
-                recipes.store(e, target, index, recipes.load(e, array, index))
+            block, source = blocks.new_block(e), array.viewed(self._shape(carried), array.steps)
+            copy = copied_to(e, block, source.permuted(self.order.axes), self.element)
+            target = self._at(copy.root.pointer, source.shape)
         self.merge.moves.append((block, self.home))
         return [target.root.pointer, *carried, *self._placed(array, target)]
 

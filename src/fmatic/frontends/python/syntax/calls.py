@@ -1,9 +1,9 @@
-"""Calls. A Python function is translated in line, for the values that it is given."""
+"""Calls. A Python function is nearly always translated in line, for the values it is given."""
 
 from __future__ import annotations
 
 import builtins
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from inspect import Parameter
@@ -23,7 +23,8 @@ from fmatic.frontends.python.numpy.creation import as_array
 from fmatic.frontends.python.numpy.shapes import moveaxis
 from fmatic.frontends.python.numpy.written import Written
 from fmatic.frontends.python.python_builtins import items_of
-from fmatic.frontends.python.refusals import BadType, NeedsValues
+from fmatic.frontends.python.refusals import BadType, NeedsValues, TooDeep
+from fmatic.frontends.python.subroutines.choice import Chooser
 from fmatic.frontends.python.syntax.expressions import Expressions
 from fmatic.frontends.python.syntax.flow import Body, Definition
 from fmatic.frontends.python.syntax.merges import Transient, Variables
@@ -37,6 +38,7 @@ from fmatic.frontends.python.values.kinds import (
     Container,
     Counted,
     Method,
+    Storage,
     definite,
     describe,
     is_constant,
@@ -47,12 +49,14 @@ from fmatic.ir.errors import CompileError
 from fmatic.late import Late
 
 if TYPE_CHECKING:
+    from fmatic.frontends.python import printing
     from fmatic.frontends.python.containers import functions as containers
     from fmatic.frontends.python.derivatives import functions as derivatives
     from fmatic.frontends.python.dialects import foreign
     from fmatic.frontends.python.numpy import generators
 else:
     containers = Late("fmatic.frontends.python.containers.functions")
+    printing = Late("fmatic.frontends.python.printing")
     generators = Late("fmatic.frontends.python.numpy.generators")
     derivatives = Late("fmatic.frontends.python.derivatives.functions")
     foreign = Late("fmatic.frontends.python.dialects.foreign")
@@ -62,9 +66,6 @@ MOST_CALLS = 32  # that wait for one another
 _DERIVATIVES = "fmatic.api.kernel.derivatives"  # the home of `fm.grad` and its relatives
 _TYPED_LISTS = (("numba.typed.typedlist", "List"), ("fmatic.numba.typed", "List"))
 _OF_CONTAINERS = ("heapq", "_heapq", "fmatic.library.containers.primitives")
-_ADVICE = {
-    "print": "Return the values, and print them outside the kernel.",
-}
 
 
 class Closure(Transient):
@@ -95,13 +96,17 @@ class Calls:
         self.most_unrolled = 0  # steps of a loop of the library's that is written out
         self.dialect = PLAIN  # of the function that is being translated
         self.frames: list[Frame] = []  # of the calls that are under way
+        self.routine: Hashable = None  # the called function that those are in, if any
+        self.parameters: Variables = {}  # its arguments, which its caller holds too
+        self.globals: set[Storage] = set()  # what a function can reach without an argument
+        self.chooser = Chooser(self)
         self.errors: dict[str, type[BaseException]] = {}
         self._bodies: dict[Definition, Body] = {}
         self._foreign = cache(lambda function: foreign.kernel_of(function))
 
     @property
     def place(self) -> Place:
-        return tuple([frame.node for frame in self.frames])
+        return self.routine, *[frame.node for frame in self.frames]
 
     def early_or_late(self, early: Callable[[], object], late: Callable[[], object]) -> object:
         """`early` needs values that may not be known while compiling. `late` does without."""
@@ -171,6 +176,8 @@ class Calls:
             count = function()
             self.outside.assumptions[function] = lambda: function() == count
             return count
+        if function is print:
+            return self._library(name, printing.print_, args, named)
         found = self.dialect.lookup(function) or linear_algebra.lookup(function, self._own)
         if function is list:
             found = self._list
@@ -254,10 +261,9 @@ class Calls:
             return self._kernel(kernel, args, named)
         if isinstance(plain := getattr(function, "py_func", None), FunctionType):
             return self.call(plain, args, named)  # another compiler's
-        advice = "docs/language.md lists what it can. Call this one before or after the kernel."
         raise CompileError(
             f"a kernel cannot call {describe(function)}",
-            advice=_ADVICE.get(callables.origin(function)[1], advice),
+            advice="docs/language.md lists what it can. Call this one before or after the kernel.",
         )
 
     def _library(
@@ -374,11 +380,21 @@ class Calls:
 
     def run(self, closure: Closure, flags: Flags, variables: Variables) -> object:
         """Translates one call, whose parameters have the values in `variables`."""
+        return self.chooser.run(closure, flags, variables)
+
+    def context(self, closure: Closure, flags: Flags) -> tuple[object, ...]:
+        """All but its arguments that a function's translation depends on."""
+        dialect = closure.dialect or self.dialect.for_helpers()
+        own, flags = dialect.entered(flags, self.dialect, self.e.flags)
+        return getattr(own, "declarations", None), type(self.dialect), flags, self.e.ledger.warns
+
+    def in_line(self, closure: Closure, flags: Flags, variables: Variables) -> object:
         if len(self.frames) >= MOST_CALLS:
-            raise CompileError(
-                f"calls are nested over {MOST_CALLS} deep",
-                advice="Recursion has to end by values that are known when compiling. "
-                "Write a loop instead.",
+            advice = (
+                "Under a derivative, recursion has to end by values that are known when compiling."
+            )
+            raise TooDeep(
+                f"calls are nested over {MOST_CALLS} deep", advice=advice * bool(self.e.derivatives)
             )
         outer, caller = self.e.flags, self.dialect
         dialect = closure.dialect or caller.for_helpers()

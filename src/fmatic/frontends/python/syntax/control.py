@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from fmatic.frontends.python.refusals import NeverReturns
+from fmatic.frontends.python.refusals import NeverReturns, TooDeep
 from fmatic.frontends.python.syntax.flow import Names
 from fmatic.frontends.python.syntax.merges import Merge, Variables
 from fmatic.frontends.python.values.either import final_values, types_only
@@ -14,7 +14,6 @@ from fmatic.frontends.python.values.emitter import Emitter, is_total, without_ga
 from fmatic.frontends.python.values.kinds import Scalar
 from fmatic.ir import ops
 from fmatic.ir.core import FALSE, TRUE, Op, Region, Value
-from fmatic.ir.errors import CompileError
 from fmatic.ir.types import BOOL, PTR
 
 MOST_NESTED = 100  # branches, loops and calls, one inside the other
@@ -48,7 +47,7 @@ class Control:
         e, outer = self.e, self.e.region
         e.nesting += 1
         if e.nesting > MOST_NESTED:
-            raise CompileError(f"branches, loops and calls are nested over {MOST_NESTED} deep")
+            raise TooDeep(f"branches, loops and calls are nested over {MOST_NESTED} deep")
         e.region = region
         try:
             action()
@@ -221,7 +220,7 @@ def _is_logic(op: Op) -> bool:
 
 
 def _among(variables: Variables, names: Names) -> Variables:
-    return {name: value for name, value in variables.items() if name in names}
+    return {name: variables[name] for name in names if name in variables}
 
 
 def _as_settled(start: Mapping[str, object], head: Variables) -> Variables:

@@ -22,7 +22,7 @@ from fmatic.frontends.python.python_builtins import (
 from fmatic.frontends.python.refusals import BadType, BadValue, NeverReturns
 from fmatic.frontends.python.syntax import objects
 from fmatic.frontends.python.syntax.control import Control
-from fmatic.frontends.python.syntax.merges import CHOICE, Variables
+from fmatic.frontends.python.syntax.merges import CHOICE, Formatted, Variables, formatted
 from fmatic.frontends.python.syntax.operators import (
     OPERATORS,
     folded,
@@ -47,7 +47,7 @@ from fmatic.frontends.python.values.kinds import (
     is_number,
     is_sequence,
 )
-from fmatic.frontends.python.values.recipes import agreed, require_kind
+from fmatic.frontends.python.values.recipes import agreed, require_kind, snapshot
 from fmatic.frontends.python.values.scalars import (
     Either,
     as_index,
@@ -93,12 +93,15 @@ class Expressions(Control):
     """One call of a function. A method named for a kind of node translates that kind."""
 
     def __init__(self, calls: Calls, closure: Closure, variables: Variables) -> None:
-        super().__init__(calls.e, variables, [frame.variables for frame in calls.frames])
+        super().__init__(
+            calls.e, variables, [calls.parameters, *(frame.variables for frame in calls.frames)]
+        )
         self.calls = calls
         self.closure = closure
         self.dialect = calls.dialect
         self.body = closure.body
         self.inner: Variables = {}  # the variables of comprehensions
+        self.given, self.start = (*variables.values(),), calls.e.steps  # as the call began
         self.node: ast.AST = self.body.node  # that is being translated
 
     def visit(self, node: ast.expr | ast.stmt) -> object:
@@ -119,18 +122,20 @@ class Expressions(Control):
         return node.value
 
     def _joinedstr(self, node: ast.JoinedStr) -> str:
-        """A part that is known only at run time stays as it is written."""
-        text = ""
-        for part in node.values:
-            value = self.visit(part.value if isinstance(part, ast.FormattedValue) else part)
-            if isinstance(part, ast.FormattedValue) and not is_constant(value):
-                value = f"{{{ast.unparse(part.value)}}}"
-            elif isinstance(part, ast.FormattedValue):
-                conversion = f"!{chr(part.conversion)}" if part.conversion > 0 else ""
-                spec = self.visit(part.format_spec) if part.format_spec else ""
-                written = folded(f"{{0{conversion}:{{1}}}}".format, value, spec)
-                value = value if written is NotImplemented else written
-            text += str(value)
+        return formatted([x for x in map(self.visit, node.values) if isinstance(x, str)])
+
+    def _formattedvalue(self, node: ast.FormattedValue) -> str:
+        """Only `print` shows a part that is known at run time. Elsewhere it stays as written."""
+        value, spec = (
+            self.visit(node.value),
+            self.visit(node.format_spec) if node.format_spec else "",
+        )
+        template = f"{{0{f'!{chr(node.conversion)}' if node.conversion > 0 else ''}:{spec}}}"
+        if is_constant(value) and not isinstance(value, Formatted):
+            written = folded(template.format, value)
+            return str(value if written is NotImplemented else written)
+        text = Formatted(value if isinstance(value, str) else f"{{{ast.unparse(node.value)}}}")
+        text.parts = [(snapshot(self.e, value) if isinstance(value, Array) else value, template)]
         return text
 
     def _name(self, node: ast.Name) -> object:

@@ -59,6 +59,26 @@ class Transient:
     """A value that may refer to what is computed around it, and so cannot cross a merge."""
 
 
+class Formatted(str, Transient):
+    """An f-string with run-time parts, each with its template. As a string, it has their source."""
+
+    parts: Sequence[tuple[object, str]]
+
+    def __add__(self, other: object) -> str:
+        return formatted([self, other]) if isinstance(other, str) else NotImplemented
+
+    def __radd__(self, other: object) -> str:
+        return formatted([other, self]) if isinstance(other, str) else NotImplemented
+
+
+def formatted(pieces: Sequence[str]) -> str:
+    if not any(isinstance(piece, Formatted) for piece in pieces):
+        return "".join(pieces)
+    text = Formatted("".join(pieces))
+    text.parts = [part for x in pieces for part in getattr(x, "parts", [(x, "{}")])]
+    return text
+
+
 class _Number(Slot):
     def __init__(self, merge: Merge, name: str, values: Sequence[object], before: object) -> None:
         self.e, self.own = merge.e, merge.own[name]

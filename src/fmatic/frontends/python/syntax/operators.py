@@ -13,7 +13,6 @@ from typing import TypeVar
 import numpy as np
 
 from fmatic.frontends.python.python_builtins import MOST_UNROLLED
-from fmatic.frontends.python.values.emitter import MOST_STEPS
 from fmatic.frontends.python.values.kinds import is_sequence
 from fmatic.ir.errors import CompileError
 
@@ -46,6 +45,7 @@ REFLECTED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "
 # The built-in functions that ask their argument's class.
 BY_METHOD = [(f, f"__{f.__name__}__") for f in (abs, bool, complex, float, int, len, round)]
 
+_MOST_ITEMS = 50_000  # of a tuple, list or text
 _MOST_BITS = 4096  # of an integer that is computed while compiling
 _COMBINATORIAL = (math.factorial, math.comb, math.perm)
 
@@ -78,9 +78,9 @@ def is_huge(name: str, values: Sequence[object]) -> bool:
     numbers = [int(x) for x in values if isinstance(x, (int, np.integer))]
     lengths = [len(x) for x in values if isinstance(x, (str, bytes, tuple, list))]
     if lengths and name == "multiply":
-        return max(numbers, default=0) > MOST_UNROLLED or math.prod(numbers + lengths) > MOST_STEPS
+        return max(numbers, default=0) > MOST_UNROLLED or math.prod(numbers + lengths) > _MOST_ITEMS
     if lengths or not all(isinstance(x, int) for x in values) or len(numbers) < 2:
-        return name == "add" and sum(lengths) > MOST_STEPS
+        return name == "add" and sum(lengths) > _MOST_ITEMS
     bits = numbers[0].bit_length() if abs(numbers[0]) > 1 or name != "power" else 0
     growth = {"power": bits * numbers[1], "left_shift": numbers[1], "multiply": bits}
     return growth.get(name, 0) > _MOST_BITS
@@ -100,7 +100,7 @@ def limited(items: Items) -> Items:
     while pending:
         level = pending.pop()
         count += len(level)
-        if count > MOST_STEPS:
-            raise CompileError(f"this has over {MOST_STEPS:,} items", advice="Use an array.")
+        if count > _MOST_ITEMS:
+            raise CompileError(f"this has over {_MOST_ITEMS:,} items", advice="Use an array.")
         pending += filter(is_sequence, level)
     return items

@@ -94,9 +94,14 @@ def move(e: Emitter, moves: Sequence[tuple[Block, Block]]) -> None:
 
 def _swap(e: Emitter, a: Block, b: Block) -> None:
     for place, type in enumerate(_TYPES):
-        first, second = (e.load(type, block.header, 8 * place) for block in (a, b))
-        e.store(a.header, second, 8 * place)
-        e.store(b.header, first, 8 * place)
+        # An owner stays with its header, since the two may belong to different calls.
+        words = [
+            (x.get(e, Word.OWNER), 0) if place == Word.OWNER else (x.header, 8 * place)
+            for x in (a, b)
+        ]
+        values = [e.load(type, *word) for word in words]
+        for (pointer, offset), value in zip(words, values[::-1], strict=True):
+            e.store(pointer, value, offset)
 
 
 def clear_counts(e: Emitter, block: Block) -> None:

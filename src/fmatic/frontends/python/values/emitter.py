@@ -25,7 +25,7 @@ from fmatic.ir.guards import Guards
 from fmatic.ir.ops import Opcode
 from fmatic.ir.signature import OPERATORS, Derived, Size, evaluate
 
-MOST_STEPS = 50_000
+MOST_STEPS = 500_000
 GAP = "gap"  # the attribute of a `block` that is only a place to put operations later
 
 _SIZE_OPERATORS = {ops.ADD: "+", ops.SUB: "-", ops.MUL: "*", ops.SMIN: "min", ops.SMAX: "max"}
@@ -65,6 +65,7 @@ class Emitter(Builder):
         self.is_live = False  # whether Python calls the code, and so can warn and word an error
         self.is_drop_in = False  # whether it is one of `fm.linalg`, and NumPy judges its failures
         self.unifies = False  # whether a number has one type where paths meet, as in Numba
+        self.prints = False
         self.assumes_types = False  # whether `require_usual_type` has made a check
         self.ledger = Ledger()
         self.intervals = Intervals(self._given)
@@ -102,7 +103,7 @@ class Emitter(Builder):
         if self.steps > MOST_STEPS:
             raise CompileError(
                 f"the kernel is over the limit of {MOST_STEPS:,} expressions and statements",
-                advice="A helper counts at each call, and a loop over a tuple for each item.",
+                advice="A small helper counts at each call, and a loop over a tuple for each item.",
             )
 
     def math(self, name: str, *operands: Value) -> Value:

@@ -35,6 +35,7 @@ class Ledger:
     def __init__(self) -> None:
         self.warns = frozenset[str]()  # of which events, as `np.errstate` names them
         self.flag = Value(PTR)  # to an i32, which tells the last warning of the call
+        self.warnings: dict[Site, Value] = {}  # what each sets the flag to
         self.risks: dict[Value, Risk] = {}
         # Python's operations whose low 64 bits need only those of their operands, each with the
         # operands that must be exact for it to be.
