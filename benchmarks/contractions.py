@@ -1,5 +1,6 @@
 """The rows that are einsums, or chains of them in a kernel."""
 
+import random
 import re
 from functools import partial
 from math import prod
@@ -219,6 +220,35 @@ def network():
     sizes = {"i": 16, "j": 32, "k": 32, "l": 4}
     problem = partial(_kernel_problem, infer, signature, formula, stages, arguments, sizes, xsmm)
     return Row("f32-network", problem)
+
+
+# Each with NumPy's `matmul` for it. The plain stack is the likeliest.
+_FORMS = {
+    "nij,nkj->nik": lambda a, b, out: np.matmul(a, b.mT, out=out),
+    "nji,njk->nik": lambda a, b, out: np.matmul(a.mT, b, out=out),
+    "ij,njk->nik": np.matmul,
+    "nij,jk->nik": lambda a, b, out: np.matmul(
+        a.reshape(-1, len(b)), b, out=out.reshape(-1, b.shape[1])
+    ),
+    "nij,nj->ni": lambda a, x, out: np.matmul(a, x[..., None], out=out[..., None]),
+}
+
+
+def drawn_rows(seed, count):
+    """Small products of random forms, types and extents."""
+    source, rows = random.Random(seed), {}
+    while len(rows) < count:
+        text = source.choice([None] * 4 + [*_FORMS])
+        element = source.choice(["f32", "f64"] * 4 + ["c64", "c128"])
+        most = 8 if element.startswith("c") else source.choice([8, 8, 14, 14, 32])
+        sizes = {label: source.randint(2, most) for label in "ijk" if label in (text or label)}
+        if text is None:
+            row = stack(element, *sizes.values())
+        else:
+            name = f"{element}:{text}:{','.join(f'{x}={n}' for x, n in sizes.items())}"
+            row = einsum_row(name, element, text, sizes, _FORMS[text])
+        rows[row.name] = row
+    return [*rows.values()]
 
 
 def spelt_row(name):

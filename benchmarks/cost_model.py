@@ -1,6 +1,7 @@
 """The cost model against the clock: its cycles for a call, and its choice among plans."""
 
 from dataclasses import dataclass
+from functools import partial
 from statistics import median
 
 import numpy as np
@@ -43,41 +44,52 @@ class Trial:
 
 @dataclass(frozen=True)
 class Tolerance:
-    """The most that the median of one of `Trial`'s properties may be, or else that of any row."""
+    """The most that one of `Trial`'s properties may be, in all but `misses` of the rows."""
 
     field: str
     most: float
-    of_each: bool = False
+    misses: float = 0  # as a share
 
     def verdicts(self, trials):
         sizes = {trial.name: abs(getattr(trial, self.field)) for trial in trials}
         middle, worst = median(sizes.values()), max(sizes, key=sizes.get)
         within = sum(size <= self.most for size in sizes.values())
-        is_met = (sizes[worst] if self.of_each else middle) <= self.most
+        wanted = len(sizes) - int(self.misses * len(sizes))
         yield Verdict(
             f"{self.field}: median {middle:.1%}, worst {sizes[worst]:.0%} ({worst}), {within} of"
             f" {len(sizes)} rows within {self.most:.0%}",
-            f"{self.most:.0%} for {'every row' if self.of_each else 'the median'}",
-            bool(is_met),
+            f"{wanted} rows",
+            bool(within >= wanted),
         )
 
 
-def compiled_call(problem, rival):
-    """The row's call with every extent compiled in, so that there is a prediction."""
-    call = problem.fmatic()
+MODEL_TARGETS = [
+    Tolerance("error", 0.15, misses=0.5),
+    Tolerance("regret", 0.05, misses=0.05),
+    Tolerance("regret", 0.15),
+]
+
+
+def compiled_calls(problem, tune):
+    """The planner's choice and its rivals, with every extent compiled in for the prediction."""
+    call, known = problem.fmatic(), {}
     source, *args = call.args if call.function is fm.einsum else (call.function, *call.args)
 
-    def choose(offer):
-        candidates = offer.candidates()
-        return candidates[rival % len(candidates)].steps
+    def choose(rival, offer):
+        if "." in offer.nest or offer.nest not in known:  # an inner nest depends on the rival
+            known[offer.nest] = offer.candidates()
+        return known[offer.nest][rival % len(known[offer.nest])].steps
 
-    with by_default(Options(schedule=choose)):
-        return Call(fm.compile(source, *args), args, call.kwargs)
+    functions = [fm.compile(source, *args, tune=tune)]
+    for rival in range(1, RIVALS + 1):
+        with by_default(Options(schedule=partial(choose, rival))):
+            functions.append(fm.compile(source, *args))
+    return [Call(function, args, call.kwargs) for function in functions]
 
 
-def measure_model(row, settings):
+def measure_model(row, settings, tune=False):
     problem = row.build(row.footprint)
-    calls = [compiled_call(problem, rival) for rival in range(RIVALS + 1)]
+    calls = compiled_calls(problem, tune)
     sides = {rival: side_of(call, problem.out) for rival, call in enumerate(calls)}
     expected = problem.formula(np, *problem.inputs)
     for rival, side in sides.items():

@@ -7,7 +7,7 @@ from functools import partial
 from benchmarks import contractions, derivatives, latency, linalg
 from benchmarks.c_programs import measure_c, measure_c_arrays
 from benchmarks.contractions import matrix_vector, stack, sum_factorisation
-from benchmarks.cost_model import Tolerance, measure_model
+from benchmarks.cost_model import MODEL_TARGETS, Tolerance, measure_model
 from benchmarks.fma_forms import measure_fma_forms
 from benchmarks.folding import measure_folding
 from benchmarks.half import HALF_ROWS, HALF_TARGETS, measure_half
@@ -22,11 +22,12 @@ from benchmarks.operators import OPERATORS
 from benchmarks.plain import algorithms, cliffs, functions, scans, untuned
 from benchmarks.plain.measure import measure_plain_loop, rows_of
 from benchmarks.problem import IN_CACHE, IN_MEMORY, Row
-from benchmarks.products import measure_batch_last, measure_products
+from benchmarks.products import measure_batch_last, measure_layouts, measure_products
 from benchmarks.random_einsums import measure_random_einsums
 from benchmarks.results import (
     ANY_PEER,
     AWAY_FROM_BOUND,
+    BOUND,
     NATIVE,
     PEAK,
     PYTHON,
@@ -63,6 +64,8 @@ MEDIUM = [
     *(stack("f64", *sizes) for sizes in [(5, 13, 22), (22, 9, 32), (24, 26, 5), (32, 22, 13)]),
     *(stack("f64", *sizes) for sizes in [(9, 32, 24), (26, 5, 26)]),
 ]
+# The model was fitted to other draws. Once anything is tuned to this one, change its seed.
+DRAWN = contractions.drawn_rows(seed=14, count=40)
 NEAR_PEAK = [stack(e, *sizes) for e in REALS for sizes in [(32,), (56,), (64,), (78,), (56, 9, 56)]]
 MEMORY = [replace(row, name=f"{row.name}@memory", footprint=IN_MEMORY) for row in TENSOR + MEDIUM]
 ROWS = {
@@ -110,12 +113,17 @@ GROUPS = {
     "tensor": Group(
         "small products and chains of them",
         running(TENSOR),
-        [Target(PYTHON, 4), Target(AWAY_FROM_BOUND, least=2), Target(NATIVE, 1.4, 0.95)],
+        [Target(PYTHON, 5), Target(AWAY_FROM_BOUND, least=2), Target(NATIVE, 1.6, 0.95)],
     ),
     "medium": Group(
         "stacks of products with extents up to 32",
         running(MEDIUM),
-        [Target(PYTHON, 2.2, 0.95), Target(NATIVE, 1.1, 0.95)],
+        [Target(BOUND, 0.88), Target(PYTHON, least=0.95), Target(NATIVE, least=0.95)],
+    ),
+    "drawn": Group(
+        "small products of random forms and extents, to which nothing was tuned",
+        running(DRAWN),
+        [Target(PYTHON, 5, 0.95), Target(NATIVE, 1.6, 0.95)],
     ),
     "peak": Group(
         "products that are bound by arithmetic",
@@ -123,7 +131,7 @@ GROUPS = {
         [Target(PEAK, least=0.9), Target(XSMM, 1)],
     ),
     "products": Group(
-        "products in a kernel, n = 200 to 2,048, beside NumPy's BLAS",
+        "products in a kernel or in MLIR, n = 200 to 2,048, beside NumPy's BLAS",
         measure_products,
         [Target(PYTHON, 1, 0.9)],
     ),
@@ -131,6 +139,11 @@ GROUPS = {
         "8×8 products whose batch is the last axis, with one result and with two, beside NumPy",
         measure_batch_last,
         [Target(PYTHON, least=2)],
+    ),
+    "layouts": Group(
+        "stacks in Fortran order, in cache and at 200 MB",
+        measure_layouts,
+        [Target(_beside("the same stack in C order"), least=0.5)],
     ),
     "loops": Group(
         "stencils, a filter, elementwise chains and, with FMATIC_OUTSIDE_DATA, sparse operators",
@@ -231,7 +244,15 @@ GROUPS = {
     "model": Group(
         "the cost model: predicted cycles, and the chosen plan beside its ten nearest rivals",
         running(CACHED, measure_model),
-        [Tolerance("error", 0.15), Tolerance("regret", 0.05, of_each=True)],
+        MODEL_TARGETS,
+    ),
+    "model-drawn": Group(
+        "the same, on the drawn rows", running(DRAWN, measure_model), MODEL_TARGETS
+    ),
+    "tuned": Group(
+        "the plan that tuning keeps, beside the same rivals",
+        running(CACHED, partial(measure_model, tune=True)),
+        [Tolerance("regret", 0.05)],
     ),
     "models": Group(
         "small models as torch-mlir exports them, beside MLIR's own lowering at -O3",

@@ -51,6 +51,7 @@ PYTHON = Measure("the fastest Python peer", lambda r: r.ratio(r.peers.get(r.fast
 NATIVE = Measure("the fastest native peer", lambda r: r.ratio(r.peers.get(r.fastest(True))))
 ANY_PEER = Measure("the fastest other side", lambda r: r.ratio(min(r.peers.values(), default=None)))
 PEAK = Measure("FMA peak", lambda r: r.ratio(r.at_peak))
+BOUND = Measure("the bound", lambda r: r.ratio(r.bound))
 XSMM = Measure("LIBXSMM", lambda r: r.ratio(r.peers.get("xsmm")))
 AWAY_FROM_BOUND = Measure(
     "the fastest Python peer, in rows under 80% of their bound",
