@@ -5,19 +5,27 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 from math import prod
+from typing import TYPE_CHECKING
 
 from fmatic.analysis.linear import Linear, atom
+from fmatic.analysis.nesting import walk
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.clone import Cloner
 from fmatic.ir.core import Loop, Value, i64
 from fmatic.ir.types import I64
+from fmatic.late import Late
 from fmatic.machine.target import Target
 from fmatic.plan.nest.band import Axis, Nest
 from fmatic.plan.schedule.tile import Lanes, Plan, blocks, single_point
 from fmatic.plan.vectorise.emitter import Emitter, State, Step
 from fmatic.plan.vectorise.network import power_of_two
 from fmatic.plan.vectorise.unroll_and_jam import Lockstep
+
+if TYPE_CHECKING:
+    from fmatic.plan.vectorise import shuffle_sinking
+else:
+    shuffle_sinking = Late("fmatic.plan.vectorise.shuffle_sinking")
 
 _SHORT_LOOPS = 9  # iterations, all together
 _CROWDED = 3  # registers for each vector of a tile: its sums, the next tile's, and operands
@@ -26,11 +34,25 @@ _CROWDED = 3  # registers for each vector of a tile: its sums, the next tile's, 
 def expand(nest: Nest, plan: Plan, target: Target, out: Builder) -> list[Value]:
     """Emits the nest, and gives what stands for its loop's results."""
     out.region.ops += nest.prologue
-    emitter = Emitter(nest, plan, target, out)
+    emitter, start = Emitter(nest, plan, target, out), len(out.region.ops)
     band = _Band(emitter, plan)
     band.until_a_check_fails() if nest.checks else band.level(0, {}, {}, tail=False)
+    if plan.lanes and _combines_strided_loads(nest, plan.lanes):
+        shuffle_sinking.sink_shuffles(out.region.ops[start:])
     results = () if nest.band else nest.body[-1].results
     return emitter.flushed([emitter.instances.get(result, 0) for result in results])
+
+
+def _combines_strided_loads(nest: Nest, lanes: Lanes) -> bool:
+    """Whether an operation takes two loads that are rearranged alike on their way into lanes."""
+    loads = [each for each in nest.references.values() if not each.stores]
+    steps = {
+        x.op.result: x.steps
+        for x in loads
+        if x.steps.get(lanes.axes[0], Linear()).offset > x.type.size
+    }
+    pairs = [op.operands for op in walk(nest.body) if len(op.operands) == 2] if steps else []
+    return any(a is not b and a in steps and steps[a] == steps.get(b) for a, b in pairs)
 
 
 class _Band:
