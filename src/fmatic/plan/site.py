@@ -80,7 +80,7 @@ class Site:
         self.place = place._replace(disjoint=place.disjoint or loop.attr.disjoint)
         self.target = planner.target
         self.function, self.forms = planner.function, planner.aliasing.forms
-        self.disjoint, self.enclosing = self.place.disjoint, place.enclosing
+        self.disjoint, self.enclosing, self.runs = self.place.disjoint, place.enclosing, place.runs
         self.nest = nest = find_nest(loop, self)
         self._has_tiles = bool(nest and (nest.band or nest.splittable))
 

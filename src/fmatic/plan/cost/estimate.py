@@ -20,8 +20,8 @@ from fmatic.plan.nest.summary import Block
 from fmatic.plan.schedule.tile import Plan
 
 _SPILL = 1.5  # cycles lost to each carried value that lives in memory
-# Of the results that leave together after a sum, so many lines are hidden by the next tile's work.
-_BURST, _BURST_COST = 16, 0.7
+# Of the results that leave together after a sum, so many vectors hide behind the next tile.
+_BURST, _BURST_COST = 16, 0.5
 _SHORT_RUN = 0.25  # cycles for each row of a tile, so that of two equal tiles the longer wins
 _MISPREDICTION = 2.0  # cycles that a branch on data loses on average
 # Code is charged up to this share of its cycles, half of that at the knee, and beyond it by size.
@@ -102,7 +102,7 @@ class Estimator:
             self.work.add((Kind.EVICTION,), times=lines)
             stores = [stream.first for stream in summary.streams if stream.first.stores]
             if summary.blocks[1:] and not any(store.path for store in stores):
-                self.stalls += _BURST_COST * each * max(lines - _BURST, 0)
+                self.stalls += _BURST_COST * each * max(self.shape.instances(-1) - _BURST, 0)
 
     def _balance(self, trades: list[Trade], registers: float) -> dict[Value, int]:
         """Takes the `broadcast` step where it gains, for the array that has the most."""

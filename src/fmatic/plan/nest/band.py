@@ -32,6 +32,7 @@ class Facts(Protocol):
     function: Function
     disjoint: bool
     enclosing: Op | None  # the loop around the nest
+    runs: float  # of the nest in one call
 
     def independent(self, loop: Op) -> bool: ...
 

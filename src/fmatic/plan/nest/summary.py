@@ -88,12 +88,16 @@ class Summary:
         }
 
     @cached_property
-    def evicted(self) -> int:
+    def evicted(self) -> float:
         """The bytes of results that the first cache has no room to keep."""
-        shared = [stream for stream in self.streams if not stream.private]
-        sizes = [prod([axis.extent for axis in s.steps]) * s.first.type.size for s in shared]
-        written = sum([size for size, s in zip(sizes, shared, strict=True) if s.first.stores])
-        return written * (sum(sizes) > self.target.cpu.levels[0].capacity)
+        written = total = 0.0
+        for stream in [stream for stream in self.streams if not stream.private]:
+            size = prod([axis.extent for axis in stream.steps]) * stream.first.type.size
+            # Each run is taken to meet other data, unless that is in a buffer.
+            is_buffer = produced_by(stream.first.root, ops.BUFFER)
+            total += size * (1 if is_buffer else self.nest.facts.runs)
+            written += size * (stream.first.stores and not is_buffer)
+        return written * (total > self.target.cpu.levels[0].capacity)
 
     def _streams(self) -> list[Stream]:
         streams: dict[object, Stream] = {}

@@ -19,7 +19,7 @@ from fmatic.plan.nest.summary import Summary
 from fmatic.plan.schedule.tile import Lanes, Plan
 from fmatic.plan.vectorise.network import power_of_two
 
-_FINALISTS = 2  # choices of lanes whose tiles are all tried
+_FINALISTS = 3  # choices of lanes whose tiles are all tried
 _ORDERED = 3  # best tiles, for which the loops are put in order
 _PERMUTED = 3  # innermost loops whose orders are all tried
 _MOST_LAYOUTS = 6  # that are priced at all
@@ -29,7 +29,7 @@ _SHORT_PERIOD = 3  # vectors, whose shuffles leave registers for a tile
 _LONG_CHAIN = 64  # cycles
 _MOST_ROWS = 9  # of a row sum at once, each of which the prefetcher must follow
 WIDEST_MASK = 32  # lanes
-_MOST_TILES = 14  # that are priced for one choice of lanes
+_MOST_TILES = 9  # that are priced for one choice of lanes
 _HOPELESS = 1.5  # times the best score, beyond which no other tile saves a choice of lanes
 _WORTH_SHUFFLES = 1.15  # how much fuller vectors must get by running on from row to row
 _MOST_LANE_AXES = 4
