@@ -44,3 +44,9 @@ def test_one_exponent_and_one_for_each_element_agree_with_the_exact_power(real, 
     for n in 3, -5, 0, 45:
         run_program(program, target, x, n, out := np.zeros_like(x))
         np.testing.assert_array_equal(out, found[every == n])
+
+
+def test_a_float_exponent_of_two_squares_wherever_it_comes_from():
+    x, power = np.random.default_rng(0).standard_normal(999), fm.kernel(lambda x, y: x**y)
+    for y in (2.0, np.full(999, 2.0)):
+        assert (power(x, y) == x * x).all()

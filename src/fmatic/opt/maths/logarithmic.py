@@ -11,7 +11,7 @@ from collections.abc import Callable
 from fmatic.ir import ops, pairs
 from fmatic.ir.core import Constant
 from fmatic.ir.pairs import Pair, exact_product, exact_sum, ordered_sum
-from fmatic.ir.terms import Number, Term, flip_sign, fma, outside, rarely, select
+from fmatic.ir.terms import Number, Term, either_way, flip_sign, fma, outside, rarely, select
 from fmatic.opt.maths.coefficients import CONSTANTS
 from fmatic.opt.maths.exponential import exp_of_pair
 from fmatic.opt.maths.polynomials import polynomial
@@ -132,7 +132,12 @@ def power(x: Term, y: Term) -> Term:
         source = source.operands[0].op
     if source is not None and source.code is ops.SITOFP and y.value.type.lanes == 1:
         return whole_power(x, Term(x.builder, source.operands[0]), lambda: _any_power(x, y))
-    return _any_power(x, y)
+    if isinstance(y.value, Constant):
+        return _any_power(x, y)
+    # A parameter, such as the order of a norm, is very often 2. What varies gets no branch.
+    if y.value.type.lanes > 1 or y.value.op in x.builder.region.ops:
+        return select(y.equals(2), x * x, _any_power(x, y))
+    return either_way(y.equals(2), lambda: [x * x], lambda: [_any_power(x, y)])[0]
 
 
 def _any_power(x: Term, y: Term) -> Term:
