@@ -208,10 +208,11 @@ def place_in(a: Any, value: Any, is_right: Any, is_alone: Any = False) -> Any:
 
     if len(a) <= (_COUNTED_ALONE if is_alone else _COUNTED_IN_LANES):
         return int(np.count_nonzero(is_before(a)))
-    low, size = 0, len(a)
-    while size:
-        half = size // 2
-        low, size = low + size - half if is_before(a[low + half]) else low, half
+    low = 0
+    for step in range(len(a).bit_length()):
+        size = len(a) >> step
+        probe = a[max(min(low + size // 2, len(a) - 1), 0)]  # the same, but plainly inside
+        low = low + size - size // 2 if is_before(probe) else low
     return low
 
 
