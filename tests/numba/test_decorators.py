@@ -200,7 +200,9 @@ def test_what_numba_takes_and_python_does_not():
         def __array_finalize__(self, other):
             pass
 
-    assert njit(lambda x: sum(range(x[0], 7.9)))(np.array([4.5]).view(Labelled)) == 15
+    count = njit(lambda x, ends: sum(range(x[0], ends[0][0])))
+    for start in (4.5, 4.0, 4.2, 4.9):  # the last calls take a route
+        assert count(np.array([start]).view(Labelled), (np.array([7.9]).view(Labelled),)) == 15
     with pytest.raises(TypeError, match="MaskedArray"):
         njit(lambda x: x[0])(np.ma.ones(2))
 

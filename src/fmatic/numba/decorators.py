@@ -16,6 +16,7 @@ from fmatic.frontends.python.dialects.declarations import (
     marked,
 )
 from fmatic.frontends.python.dialects.stencils import applying
+from fmatic.numba.jitted import Jitted
 from fmatic.numba.types import parsed
 from fmatic.numba.ufuncs import Gufunc, Ufunc
 
@@ -54,7 +55,7 @@ def jit(
     _check(options)
     typed = {name: parsed(x) if isinstance(x, str) else x for name, x in locals.items()}
     declarations, flags = from_options(options, _signatures(signature_or_function), typed)
-    return lambda function: Kernel(marked(function, declarations), fastmath=flags)
+    return lambda function: Jitted(marked(function, declarations), fastmath=flags)
 
 
 def vectorize(ftylist_or_function: Any = None, **options: Any) -> Any:

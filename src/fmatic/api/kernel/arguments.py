@@ -11,7 +11,6 @@ import numpy as np
 
 from fmatic.api.call.request import NotNumbers, Operand, Request
 from fmatic.frontends.python import program
-from fmatic.frontends.python.dialects.declarations import MARK
 from fmatic.frontends.python.gufunc_axes import axis_keywords
 from fmatic.frontends.python.kernels import KernelSource
 from fmatic.frontends.python.values.emitter import FARTHEST
@@ -240,8 +239,7 @@ class Binding(Request):
         elif passed.core_rank is None and isinstance(value, list):
             passed.convert(partial(_from_numbers, passed.name))
         elif passed.core_rank is not None or _is_array(value):
-            is_numbas = MARK in vars(self.kernel.py_func)
-            passed.convert(partial(_elements if is_numbas else _readable, passed.name))
+            passed.convert(partial(_readable, passed.name))
         else:
             return False
         return True
@@ -293,12 +291,6 @@ def _from_numbers(name: str, items: list[object]) -> Array:
     if _is_list_of_objects(items):
         raise NotNumbers
     return _readable(name, items)
-
-
-def _elements(name: str, value: object) -> Array:
-    """Numba takes those of any subclass of NumPy's array that has no mask."""
-    is_taken = isinstance(value, np.ndarray) and not hasattr(type(value), "mask")
-    return _readable(name, np.asarray(value) if is_taken else value)
 
 
 def _readable(name: str, value: object) -> Array:
