@@ -1,10 +1,11 @@
-"""Writes the table and the chart of docs/performance.md from the latest results."""
+"""Writes the table and the chart of docs/performance.md, and the README's chart, from the latest results."""
 
 import json
 import math
 import re
 from dataclasses import replace
 from pathlib import Path
+from statistics import median
 
 from benchmarks.problem import RESULTS
 from benchmarks.results import Result, Verdict
@@ -13,6 +14,15 @@ PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
 TABLE = re.compile(r"(?<=<!-- table -->\n).*(?=<!-- end of table -->)", re.DOTALL)
 KINDS = {False: ("Python", "#1f6fb2", "o"), True: ("native", "#d1701c", "D")}
 NO_PEERS = {"float32", "one thread", "import numpy", "always", "never", "a second"}
+
+HEADLINES = {
+    "tensor": "stacks of small products",
+    "linalg": "stacks of factorisations",
+    "derivatives": "derivatives",
+    "plain-untuned": "branchy and integer loops",
+    "libraries": "Numba functions of five libraries",
+    "products": "one large product",
+}
 
 
 def ratios(group, native):
@@ -42,18 +52,18 @@ def table(groups):
     return "\n".join([*lines, "", "Every target is met, but for these:", "", *misses, ""])
 
 
-def chart(groups, path):
+def chart(groups, path, kinds):
     import matplotlib.pyplot as plt
 
-    shown = {name: g for name, g in groups.items() if any(ratios(g, native) for native in KINDS)}
+    shown = {name: g for name, g in groups.items() if any(ratios(g, native) for native in kinds)}
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 10})
     figure, axes = plt.subplots(figsize=(8, 0.36 * len(shown) + 1.2), layout="constrained")
-    for native, (kind, colour, marker) in KINDS.items():
-        points = [
-            (ratio, place + (0.17 if native else -0.17))
-            for place, group in enumerate(shown.values())
-            for ratio in ratios(group, native).values()
-        ]
+    for native, (kind, colour, marker) in kinds.items():
+        shift = (0.17 if native else -0.17) * (len(kinds) - 1)
+        lines = {n + shift: ratios(g, native).values() for n, g in enumerate(shown.values())}
+        points = [(ratio, place) for place, line in lines.items() for ratio in line]
+        middles = [(median(line), place) for place, line in lines.items() if line]
+        axes.scatter(*zip(*middles, strict=True), s=160, c="black", marker="|", zorder=3)
         label = f"over the fastest {kind} peer"
         x, y = zip(*points, strict=True)
         axes.scatter(x, y, s=14, c=colour, marker=marker, alpha=0.6, lw=0, label=label)
@@ -63,7 +73,10 @@ def chart(groups, path):
     ticks = [2.0**power for power in range(low, high + 1)]
     axes.set_xticks(ticks, [f"{tick:g}×" for tick in ticks])
     axes.set_yticks(range(len(shown)), list(shown))
-    axes.set(xlabel="fmatic's speed; each point is a row", ylim=(len(shown) - 0.5, -0.5))
+    axes.set(
+        xlabel="fmatic's speed; each point is a row, and each bar a median",
+        ylim=(len(shown) - 0.5, -0.5),
+    )
     axes.grid(axis="x", alpha=0.3)
     figure.legend(loc="outside upper center", ncols=2, frameon=False)
     figure.savefig(path, metadata={"Date": None, "Creator": None} if path.suffix == ".svg" else {})
@@ -72,4 +85,6 @@ def chart(groups, path):
 if __name__ == "__main__":
     groups = json.loads(RESULTS.read_text("utf-8"))["groups"]
     PAGE.write_text(TABLE.sub(lambda _: table(groups), PAGE.read_text("utf-8")), "utf-8")
-    chart(groups, PAGE.with_suffix(".svg"))
+    chart(groups, PAGE.with_suffix(".svg"), KINDS)
+    headlines = {words: groups[name] for name, words in HEADLINES.items() if name in groups}
+    chart(headlines, PAGE.with_name("headline.svg"), {False: KINDS[False]})
