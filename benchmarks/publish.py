@@ -1,4 +1,4 @@
-"""Writes the table and the chart of docs/performance.md, and the README's chart, from the latest results."""
+"""Writes the table of docs/performance.md and the charts, from the latest results."""
 
 import json
 import math
