@@ -19,7 +19,7 @@ from benchmarks.modelled import INNER_PEAK, model_beside_clang, model_inner_loop
 from benchmarks.models import measure_models
 from benchmarks.monte_carlo import measure_monte_carlo
 from benchmarks.operators import OPERATORS
-from benchmarks.plain import algorithms, cliffs, functions, scans, untuned
+from benchmarks.plain import algorithms, cliffs, functions, scans, signals, untuned
 from benchmarks.plain.measure import measure_plain_loop, rows_of
 from benchmarks.problem import IN_CACHE, IN_MEMORY, Row
 from benchmarks.products import measure_batch_last, measure_layouts, measure_products
@@ -155,7 +155,7 @@ GROUPS = {
     ),
     "plain": Group(
         "branchy, integer and irregular loops without flags, beside Numba",
-        running(rows_of(cliffs, scans, functions, algorithms), measure_plain_loop),
+        running(rows_of(cliffs, scans, signals, functions, algorithms), measure_plain_loop),
         [Target(PYTHON, least=0.9)],
     ),
     "plain-untuned": Group(

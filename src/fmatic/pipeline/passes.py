@@ -197,6 +197,19 @@ NESTS = Group(
             when=Survey.scales_an_index,
         ),
         _REMOVE_CHECKS,
+        # At once, while the branches that a guard took for granted are those in front of the loop.
+        Group(
+            [
+                Pass(
+                    "speculate",
+                    "opt.loops.canonical.speculation:speculate_loads",
+                    "move loads out of a branch that only computes",
+                    on=Devices.CPU,
+                ).then(SIMPLIFY)
+            ],
+            when=Survey.has_branches,
+            times=_DEEPEST,
+        ),
         Group(
             [
                 Pass(

@@ -11,12 +11,14 @@ record, of which n values in random order have about 1 + ln n.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from itertools import groupby
 from math import log
 
+from fmatic.analysis.nesting import falls_through
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
-from fmatic.ir.core import Function, Op, Value, known_int
+from fmatic.ir.core import Function, Op, Region, Value, known_int
 from fmatic.ir.ops import Effect
 from fmatic.machine.cpu import Kind
 from fmatic.machine.target import Target
@@ -33,13 +35,26 @@ def restore_branches(function: Function, target: Target) -> None:
         body = loop.regions[0]
         carried = zip(body.params[1:], body.ops[-1].operands, strict=False)
         slow = {
-            later.op.operands[0]
+            op.operands[0]
             for param, later in carried
-            if later.op and _keeps_record(later.op, param)
-            if _wait(loop, param, later.op, target) > price
+            for op in _makers(later)
+            if _keeps_record(op, param) and _wait(loop, param, op, target) > price
         }
-        if slow:
-            _branch_on(loop, slow)
+        arms = (
+            [arm for op in body.walk() if op.code is ops.IF for arm in op.regions] if slow else []
+        )
+        for region in [body, *arms] if slow else ():
+            _branch_on(region, slow)
+
+
+def _makers(value: Value) -> Iterator[Op]:
+    """What computes `value`, in whichever arm of a branch."""
+    op = value.op
+    if op is not None and op.code is ops.IF:
+        for arm in filter(falls_through, op.regions):
+            yield from _makers(arm.ops[-1].operands[op.results.index(value)])
+    elif op is not None:
+        yield op
 
 
 def _keeps_record(op: Op, param: Value) -> bool:
@@ -70,9 +85,8 @@ def _latency(op: Op, target: Target) -> float:
     return max([target.cpu.timing(kind).latency for kind in target.kinds(op)], default=0.0)
 
 
-def _branch_on(loop: Op, conditions: set[Value]) -> None:
+def _branch_on(body: Region, conditions: set[Value]) -> None:
     """Neighbouring selects on one condition share a branch."""
-    body = loop.regions[0]
     block, body.ops = body.ops, []
     for condition, run in groupby(block, lambda op: op.code is ops.SELECT and op.operands[0]):
         selects = list(run)

@@ -37,15 +37,11 @@ def split_conditions(function: Function) -> None:
             op.operands, op.regions, moved = (first,), (passed, _holding(*again, inner)), True
         while op.code is ops.IF and (both := op.operands[0].op) and both.code is ops.AND:
             taken, other = op.regions
-            if (
-                op.results
-                or op.attr is not None
-                or len(other.ops) > 1
-                or other.ops[0].code is not ops.YIELD
-            ):
+            if op.attr is not None or len(other.ops) > 1 or other.ops[0].code is not ops.YIELD:
                 break
             first, second = both.operands
-            inner = Op(ops.IF, [second], location=op.location, regions=(taken, _holding()))
+            types, regions = [x.type for x in op.results], (taken, Cloner().region(other))
+            inner = Op(ops.IF, [second], types, location=op.location, regions=regions)
             op.operands, op.regions = (first,), (_holding(inner), other)
     if moved:
         remove_dead_code(function)
@@ -58,5 +54,5 @@ def _is_check(op: Op) -> bool:
 
 def _holding(*members: Op) -> Region:
     region = Region()
-    region.ops = [*members, Op(ops.YIELD)]
+    region.ops = [*members, Op(ops.YIELD, members[-1].results if members else ())]
     return region

@@ -115,7 +115,9 @@ class _Simplifier:
 
     def terminator(self, op: Op) -> Op:
         op.operands = tuple(map(self.replaced.get, op.operands, op.operands))
-        if op.code is ops.JUMP:
+        if op.code is ops.YIELD and op.operands:  # `a and b` yields `a` where that is false
+            op.operands = tuple(map(self.numbers.get, op.operands, op.operands))
+        elif op.code is ops.JUMP:
             self.taken.setdefault(op.attr, []).append(op)
         return op
 

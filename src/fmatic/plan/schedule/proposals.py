@@ -404,6 +404,7 @@ def _distribute_items(nest: Nest, target: Target) -> Iterator[Steps]:
 _TERMS = range(4, 65)  # of a sum whose terms are loops
 _STRIP_OF_TERMS = 64  # whose additions overlap with the next strip's terms
 _COSTLY_TERM = 6  # float operations, which outlast an addition's latency in scalar code
+_CROSSING = 3  # of those, for a choice of floats whose condition lies in an integer register
 _ON_DATA = (ops.SELECT, ops.SEXT, ops.ZEXT, ops.SLT, ops.SLE)  # which count as such operations
 
 
@@ -430,9 +431,16 @@ def _has_costly_terms(axis: Axis, nest: Nest) -> bool:
 
 
 def _is_costly(block: Iterable[Op]) -> bool:
-    codes = [op.code for op in block]
-    work = sum(["F" in x.typing or x in _ON_DATA for x in codes])
-    return work > _COSTLY_TERM or not ops.SLOW.isdisjoint(codes)
+    return sum(map(_scalar_work, block)) > _COSTLY_TERM
+
+
+def _scalar_work(op: Op) -> int:
+    if op.code in ops.SLOW:
+        return _COSTLY_TERM + 1
+    if op.code is ops.SELECT and op.result.type.is_float:
+        test = op.operands[0].op
+        return 1 if test and "F" in test.code.typing else _CROSSING
+    return "F" in op.code.typing or op.code in _ON_DATA
 
 
 _SCREENED = (32, 16)  # iterations at a time; a loop must have three such strips
