@@ -161,3 +161,21 @@ def test_an_override_may_decline():
     assert inner(Declining(), Taking(), axis=0) == (2, 1, "(n),(n)->()", "__call__", {"axis": 0})
     with pytest.raises(TypeError, match="Declining does not take"):
         inner(np.ones(2), Declining())
+
+
+def test_repeated_calls_follow_their_own_axes():
+    both = fm.kernel(lambda x: (x - x[0], x * x[-1]), signature="(n)->(n),(n)")
+    total = fm.kernel(lambda x: x.max(), signature="(n)->()")
+    for x in [sample(3, 4), sample(2, 5, 3), sample(4, 3)] * 3:
+        for axis in (0, 1, np.int64(0), np.int64(1), -2):
+            first, last = (np.take(x, [n], axis) for n in (0, -1))
+            for found, expected in zip(both(x, axis=axis), (x - first, x * last), strict=True):
+                assert_same(found.copy(), expected)
+            for keepdims in (False, True):
+                found = total(x, axis=axis, keepdims=keepdims)
+                assert_same(found.copy(), x.max(axis, keepdims=keepdims))
+            outs = np.empty_like(x), np.empty_like(x)
+            assert both(x, axes=[axis] * 3, out=outs)[1] is outs[1]
+            assert_same(outs[0], x - first)
+        with pytest.raises(np.exceptions.AxisError):
+            total(x, axis=3)

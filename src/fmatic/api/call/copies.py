@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
-from contextlib import suppress
 from functools import partial, reduce
 from operator import getitem
 from typing import Any
@@ -34,9 +33,12 @@ class Copying:
             for path, (x, convert) in zip(self.paths, converters.items(), strict=True)
         ]
 
-    def __call__(self, /, *given: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._with_copies([*args], kwargs)
+
+    def _with_copies(self, args: list[Any], kwargs: dict[str, Any]) -> Any:
         """The call entry comes here too, so this is kept short."""
-        args, copies = [*given], []
+        copies = []
         for first, rest, convert, is_restored, is_updated in self.changes:
             holder: Any = kwargs if type(first) is str else args
             original = reduce(getitem, rest, holder[first]) if rest else holder[first]
@@ -63,10 +65,12 @@ class Copying:
         """For any later call with lists there. It may write to one, or have arrays in it."""
         function = self.function
         if function.written_sources.isdisjoint(self.paths):
-            with suppress(NotNumbers):
-                answer = self(*args, **kwargs)
+            try:
+                answer = self._with_copies([*args], {**kwargs})
                 if function.written_sources.isdisjoint(self.paths):
                     return answer
+            except NotNumbers:
+                pass
         return function.__call__(*args, **kwargs)
 
 

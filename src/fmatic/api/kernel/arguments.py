@@ -6,6 +6,8 @@ from array import array
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from functools import partial
 from inspect import Parameter, Signature, signature
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +30,7 @@ from fmatic.runtime.jit.layout import Layout
 
 MOST_PASSED = 256  # arrays and numbers in one call, counting those inside tuples
 
+_FLOATS, _ROWS = {float}, {list}
 _WEAK = {kind: element for element, kind in PYTHON_TYPES.items()}
 
 
@@ -285,8 +288,13 @@ def _is_list_of_objects(value: object) -> bool:
     )
 
 
-def _from_numbers(name: str, items: list[object]) -> Array:
-    if NUMBERS.issuperset(map(type, items)) and not (array := np.array(items)).dtype.hasobject:
+def _from_numbers(name: str, items: list[Any]) -> Array:
+    kinds = {*map(type, items)}
+    if kinds == _FLOATS:
+        return np.fromiter(items, np.float64, len(items))
+    if kinds == _ROWS:
+        kinds = {*map(type, chain.from_iterable(items))}
+    if kinds <= NUMBERS and not (array := np.array(items)).dtype.hasobject:
         return array
     if _is_list_of_objects(items):
         raise NotNumbers

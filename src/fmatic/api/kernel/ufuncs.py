@@ -9,20 +9,26 @@ from typing import Any
 
 import numpy as np
 
-from fmatic.api.call.callee import Arguments, Keywords
+from fmatic.api.call.callee import Arguments, Callee, Keywords
 from fmatic.api.foreign.libraries import library_of
 from fmatic.frontends.python.gufunc_axes import Places, moves_nothing, with_axes
 from fmatic.frontends.python.kernels import Core, KernelSource
 from fmatic.ir.known import Handle
+from fmatic.ir.trees import mapped
 from fmatic.runtime.arrays import blank, has_device_array
+from fmatic.runtime.entry.sources import Alike
 
 _PLAIN = (np.ndarray, bool, int, float, complex)
 
 
+def _operands(core: Core, args: Arguments, kwargs: Keywords) -> list[Any]:
+    out = kwargs.get("out", ())
+    return [*args[: len(core.inputs)], *(out if isinstance(out, tuple) else [out])]
+
+
 def is_direct(core: Core, args: Arguments, kwargs: Keywords, names: Sequence[str]) -> bool:
     """Whether all operands are NumPy's own, and the keywords `names` leave every axis in place."""
-    out = kwargs.get("out", ())
-    operands = [*args[: len(core.inputs)], *(out if isinstance(out, tuple) else [out])]
+    operands = _operands(core, args, kwargs)
     if not all(type(x) in _PLAIN or isinstance(x, np.generic) for x in operands):
         return False
     return not names or moves_nothing(core, operands, {name: kwargs[name] for name in names})
@@ -41,8 +47,74 @@ def along_axes(
     def call(inputs: Sequence[Any], out: Any) -> Any:
         return function(*inputs, **rest, **({} if out is None else {"out": out}))
 
-    options = {name: kwargs[name] for name in names}
-    return with_axes(core, _moved, operator.getitem, call, args, kwargs.get("out"), options)
+    options, out = {name: kwargs[name] for name in names}, kwargs.get("out")
+    is_kept_out = out is not None and options.get("keepdims")
+    is_plain = all(type(x) is np.ndarray for x in _operands(core, args, kwargs))
+    if (
+        isinstance(function, Callee)
+        and is_plain
+        and not is_kept_out
+        and core.inputs
+        and core.outputs
+    ):
+        moving = _Moving(function, core, args, out, options)
+        return function.forward(moving, args, kwargs, Alike(any_shape=True, unchanged=names))
+    return with_axes(core, _moved, operator.getitem, call, args, out, options)
+
+
+class _View:
+    """Stands for an array of that rank, and notes the steps by which views of it are taken."""
+
+    def __init__(self, ndim: int, steps: Sequence[Callable[[Any], Any]] = ()) -> None:
+        self.ndim, self.steps = ndim, steps
+
+    def transpose(self, order: Places) -> _View:
+        return _View(self.ndim, (*self.steps, operator.methodcaller("transpose", order)))
+
+    def subscripted(self, index: tuple[object, ...]) -> _View:
+        return _View(self.ndim + index.count(None), (*self.steps, operator.itemgetter(index)))
+
+    def of(self, array: Any) -> Any:
+        for step in self.steps:
+            array = step(array)
+        return array
+
+
+class _Moving:
+    """`along_axes` for all plain arrays of the same ranks, with its views worked out once."""
+
+    def __init__(
+        self, function: Callee, core: Core, args: Arguments, out: Any, options: Keywords
+    ) -> None:
+        def call(inputs: Sequence[_View], outs: Sequence[_View] | None) -> object:
+            self.inputs, self.outs = [*enumerate(inputs)], outs
+            batch = max([x.ndim - len(own) for x, own in zip(inputs, core.inputs, strict=True)])
+            results = [_View(max(batch, 0) + len(own)) for own in core.outputs]
+            return results if results[1:] else results[0]
+
+        self.function, self.names = function, [*options]
+        views = mapped(
+            lambda x: x if x is None else _View(x.ndim), [*args[: len(core.inputs)], out]
+        )
+        self.result = with_axes(
+            core, _moved, _View.subscripted, call, views[:-1], views[-1], options
+        )
+
+    def __call__(self, /, *given: Any, **kwargs: Any) -> Any:
+        args, out = [*given], kwargs.get("out")
+        for name in self.names:
+            del kwargs[name]
+        for number, view in self.inputs:
+            args[number] = view.of(args[number])
+        if self.outs:
+            outs = out if type(out) is tuple else (out,)
+            kwargs["out"] = tuple(map(_View.of, self.outs, outs))
+            self.function(*args, **kwargs)
+            return outs if outs[1:] else outs[0]
+        answer = self.function(*args, **kwargs)
+        if type(self.result) is _View:
+            return self.result.of(answer)
+        return tuple(map(_View.of, self.result, answer))
 
 
 def _moved(array: Any, source: Places, destination: Places) -> Any:
@@ -64,9 +136,8 @@ def _order(rank: int, source: Places, destination: Places) -> tuple[int, ...]:
 
 def overriders(core: Core, args: Arguments, kwargs: Keywords) -> list[Any]:
     """One operand of each type with an `__array_ufunc__` of its own, subclasses first."""
-    out = kwargs.get("out")
     found: list[Any] = []
-    for value in (*args[: len(core.inputs)], *(out if isinstance(out, tuple) else [out])):
+    for value in _operands(core, args, kwargs):
         method = getattr(type(value), "__array_ufunc__", _USUAL)
         if method is _USUAL or isinstance(value, Handle) or type(value) in map(type, found):
             continue

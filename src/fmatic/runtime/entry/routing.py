@@ -54,7 +54,9 @@ def forwarding_route(native: Native, call: Call, function: object, alike: Alike)
     found: dict[Path, int] = {}
 
     def leaf(path: Path, place: Place, value: Any) -> None:
-        if isinstance(value, np.ndarray):
+        if path[0] in alike.unchanged:
+            expect_unchanged(route, place, value)
+        elif isinstance(value, np.ndarray):
             extents = (1, UNBOUNDED) if path in alike.overlapping else ANY
             axes = zip(value.shape, value.strides, strict=True)
             ranges = [

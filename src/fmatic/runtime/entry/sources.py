@@ -27,6 +27,7 @@ class Alike(NamedTuple):
     by_value: bool = True  # only its strings, dtypes, constants and the integers of its lists
     converted: Collection[Path] = ()  # lists and tuples whose items may be any
     overlapping: Collection[Path] = ()  # two arrays that overlap
+    unchanged: Collection[str] = ()  # keywords that have the very same values
 
 
 def path_of(source: int | str | Path) -> Path:
