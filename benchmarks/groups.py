@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from benchmarks import contractions, derivatives, latency, linalg
+from benchmarks import contractions, derivatives, latency, linalg, sizes
 from benchmarks.c_programs import measure_c, measure_c_arrays
 from benchmarks.contractions import matrix_vector, stack, sum_factorisation
 from benchmarks.cost_model import MODEL_TARGETS, Tolerance, measure_model
@@ -235,6 +235,16 @@ GROUPS = {
             Target(of_row("Compiled", "Numba"), least=5),
             Target(of_row("kernel", "Numba"), least=3),
         ],
+    ),
+    "arguments": Group(
+        "calls with a `np.memmap`, a list, an `out` that is an input, or `axis=`",
+        sizes.measure_arguments,
+        sizes.ARGUMENT_TARGETS,
+    ),
+    "sizes": Group(
+        "sweeps of sizes, compiling included, beside Numba",
+        sizes.measure_sweeps,
+        sizes.SWEEP_TARGETS,
     ),
     "first": Group(
         "the first result in a new process",

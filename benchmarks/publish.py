@@ -13,7 +13,7 @@ from benchmarks.results import Result, Verdict
 PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
 TABLE = re.compile(r"(?<=<!-- table -->\n).*(?=<!-- end of table -->)", re.DOTALL)
 KINDS = {False: ("Python", "#1f6fb2", "o"), True: ("native", "#d1701c", "D")}
-NO_PEERS = {"float32", "one thread", "import numpy", "always", "never", "a second"}
+NO_PEERS = {"float32", "one thread", "import numpy", "always", "never", "a second", "3 µs"}
 
 HEADLINES = {
     "tensor": "stacks of small products",

@@ -64,3 +64,22 @@ def test_importing_the_package_imports_only_its_loader():
         subprocess.check_output([sys.executable, "-c", script]).strip()
         == b"['fmatic.lock', 'fmatic.late']"
     )
+
+
+@pytest.mark.parametrize("kind", ["f64[n]", np.zeros(6)])
+def test_a_call_from_python_returns_views(kind):
+    compiled = fm.compile(fm.kernel(lambda u: u[::-1]), kind)
+    for _ in range(3):
+        u, out = np.arange(6.0), np.empty(6)
+        compiled(u)[0] = 9
+        assert u[-1] == 9
+        assert compiled(u, out=out) is out
+        assert out.tolist() == [9, 4, 3, 2, 1, 0]
+
+
+def test_a_call_from_python_warns_of_overflow():
+    compiled = fm.compile(fm.kernel(lambda x: x[0] + x[1]), "u8[2]")
+    for _ in range(3):
+        assert compiled(np.array([1, 2], "u1")) == 3
+        with pytest.warns(RuntimeWarning, match="overflow"):
+            assert compiled(np.array([200, 100], "u1")) == 44

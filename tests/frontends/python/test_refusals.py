@@ -75,3 +75,23 @@ def test_limits_on_size_and_nesting(monkeypatch):
 def test_a_long_sum_is_not_deep():
     kernel = fm.kernel(from_text("def f(x):\n    return " + " + ".join(["x"] * 400)))
     assert kernel(X).tolist() == [400] * 3
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda n: np.zeros(2**50).sum() if n else 0.0,
+        lambda n: np.ones(n).sum(),
+        lambda n: np.arange(n).max(),
+        lambda n: np.linspace(0, 1, n).mean(),
+        lambda n: np.eye(n >> 25).sum(),
+    ],
+)
+def test_an_array_that_no_memory_holds_is_refused_though_never_stored(function):
+    for each in (function, fm.kernel(function)):
+        with pytest.raises(MemoryError):
+            each(2**50)
+
+
+def test_a_huge_array_on_a_path_not_taken_does_no_harm():
+    assert fm.kernel(lambda n: np.zeros(2**50).sum() if n else 1.0)(0) == 1

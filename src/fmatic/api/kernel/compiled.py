@@ -3,16 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+from fmatic.api.call.callee import Device
+from fmatic.api.call.host import specialisation_of
+from fmatic.api.call.request import Request, Routine, Run
 from fmatic.api.compiled import Compiled
 from fmatic.api.kernel.arguments import Binding, parsed_types
+from fmatic.api.kernel.decision import KernelRoutine
 from fmatic.api.kernel.decorator import Kernel
 from fmatic.frontends.flags import Fastmath, with_flags
+from fmatic.frontends.python.results import View
+from fmatic.ir import ops
+from fmatic.ir.errors import CompileError, OtherType
 from fmatic.ir.signature import Element
+from fmatic.ir.trees import leaves
 from fmatic.late import load
+from fmatic.lock import LOCK
 from fmatic.machine.target import Target
-from fmatic.pipeline.options import Options
+from fmatic.pipeline.options import Options, default_options
 from fmatic.runtime.entry.sources import Call, Source
 
 
@@ -45,6 +55,18 @@ class CompiledKernel(Compiled):
         self._kernel, self._form, self._sizing = kernel, binding.form, binding.sizing
         self._scalars = {x.name for x in binding.operands if isinstance(x.type, Element)}
         self._tables = [table.source for table in run.operands[len(binding.operands) :]]
+        self._as_numpy = _as_numpy(kernel, args) if self._is_runnable else None
+        if routine := self._as_numpy:
+            routine.program = with_flags(routine.program, fastmath)
+            routine.options = replace(options, schedule=default_options().schedule)
+            code = specialisation_of(routine, target)
+            code.variant(dict.fromkeys(code.signature.names, 1))
+
+    def decide(self, request: Request, device: Device) -> Run:
+        run = super().decide(request, device)
+        if self._as_numpy and not any(operand.is_out for operand in run.operands):
+            return Run(self._as_numpy, run.operands)
+        return run
 
     def _sources(self, args: Sequence[object], kwargs: Mapping[str, Any]) -> list[Source | None]:
         takes_out = "out" not in self._kernel.parameters.parameters and self.signature.results
@@ -56,3 +78,24 @@ class CompiledKernel(Compiled):
             )
         outs = self._out_sources(kwargs.get("out")) if takes_out else []
         return [*(passed.source for passed in binding.operands), *self._tables, *outs]
+
+
+class _ForPython(Device):
+    makes_views = True
+
+
+def _as_numpy(kernel: Kernel[..., Any], args: Sequence[object]) -> Routine | None:
+    """For calls from Python, where those should give a view or a warning, as C's cannot."""
+    try:
+        with LOCK:
+            routine = kernel.translated(
+                kernel.bind(Call(args, {})), _ForPython(kernel, None)
+            ).routine
+    except CompileError:  # whether a result is a view depends on the sizes
+        return None
+    assert isinstance(routine, KernelRoutine)
+    code = (op for f in routine.program.module.functions.values() for op in f.body.walk())
+    warns = any(op.code is ops.CHECK and op.attr.is_warning for op in code)
+    has_views = any(isinstance(result, View) for result in leaves(routine.translation.result))
+    may_decline = OtherType in (routine.errors or {}).values()
+    return routine if (warns or has_views) and not may_decline else None

@@ -142,7 +142,7 @@ class Kernel(Function, KernelSource, Generic[P, R]):
         if device.makes_views and any(map(is_generator, given)):
             function = partial(drawing.with_states, self)
             return Handover("it is given a random generator", function, (), True, True)
-        run, reference = self._translated(request, device), self.reference
+        run, reference = self.translated(request, device), self.reference
         self._writes_globals |= any(isinstance(x.source, Held) for x in run.written)
         if run.routine.takes_locks:
             reference = partial(drawing.with_generators, reference)
@@ -156,7 +156,7 @@ class Kernel(Function, KernelSource, Generic[P, R]):
                 return Handover(reason, reference)
         return run
 
-    def _translated(self, binding: Binding, device: Device) -> Run:
+    def translated(self, binding: Binding, device: Device) -> Run:
         """Tries again with each integer argument that turns out to set a size compiled in."""
         options = replace(default_options(), tune=True) if self.tune else default_options()
         try:
@@ -167,7 +167,7 @@ class Kernel(Function, KernelSource, Generic[P, R]):
             self.sizing |= error.names
         again = self.bind(binding.call)
         again.overlap = binding.overlap
-        return self._translated(again, device)
+        return self.translated(again, device)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -204,7 +204,7 @@ class Kernel(Function, KernelSource, Generic[P, R]):
     def for_types(self, args: Sequence[object], kwargs: Keywords) -> Run:
         """Each argument is an `ArrayType`, an `Element` or an example value."""
         with LOCK:
-            return self._translated(self.bind(Call(args, kwargs)), Device(self, None))
+            return self.translated(self.bind(Call(args, kwargs)), Device(self, None))
 
     def program(self, args: Sequence[object]) -> Program:
         """An argument may be a type's text too."""

@@ -49,6 +49,8 @@ from fmatic.ir.types import F64
 MOST_AXES = 64
 FEW_ELEMENTS = 16  # a literal array of no more is built by stores, which can become registers
 
+_ADDRESSABLE = 1 << 47  # bytes, in a process
+
 
 def as_operand(e: Emitter, value: object) -> Operand:
     if isinstance(value, (Scalar, Array)):
@@ -68,8 +70,11 @@ def as_extent(e: Emitter, value: object) -> Value:
     return as_index(e, value, "a size")
 
 
-def as_shape(e: Emitter, value: object) -> Shape:
-    """Extents that the user gives, checked so that the array's size in bytes cannot wrap."""
+def as_shape(e: Emitter, value: object, new: Element | None = None) -> Shape:
+    """Extents that the user gives, checked so that the array's size in bytes cannot wrap.
+
+    NumPy would allocate an array of `new` elements. So it must fit in memory, stored here or not.
+    """
     shape = tuple(as_extent(e, n) for n in (value if is_sequence(value) else [value]))
     known = [known_int(extent) for extent in shape]
     if len(shape) > MOST_AXES:
@@ -83,11 +88,13 @@ def as_shape(e: Emitter, value: object) -> Shape:
         if not e.is_nonnegative(extent):
             natural = e.compare(ops.SLE, ZERO, extent)
             e.require(natural, "ValueError", "negative dimensions are not allowed")
-    if any(extent not in e.extents for extent in unknown) or len(unknown) > 1:
-        size: Value = constant(F64, math.prod(n or 1 for n in known))
+    most = _ADDRESSABLE // new.size if new and 0 not in known else MOST_BYTES
+    count = math.prod(n or 1 for n in known)
+    if count > most or any(extent not in e.extents for extent in unknown) or len(unknown) > 1:
+        size: Value = constant(F64, count)
         for extent in unknown:
             size = e.apply(ops.FMUL, size, e.convert(ops.SITOFP, extent, F64))
-        fits = e.apply(ops.FLE, size, constant(F64, MOST_BYTES))
+        fits = e.apply(ops.FLE, size, constant(F64, most))
         e.require(fits, "MemoryError", "this array is too big")
     return shape
 
@@ -114,7 +121,7 @@ def _filled(
 
 
 def empty(e: Emitter, shape: object, dtype: object = None, order: object = "C") -> Array:
-    extents = as_shape(e, shape)
+    extents = as_shape(e, shape, _element(dtype))
     return recipes.allocate(e, _element(dtype), extents, _new_order(len(extents), order))
 
 
@@ -125,8 +132,9 @@ def ndarray(e: Emitter, shape: object, dtype: object = None) -> Array:
 def full(
     e: Emitter, shape: object, fill_value: object, dtype: object = None, order: object = "C"
 ) -> Array:
-    extents, fill = as_shape(e, shape), as_operand(e, fill_value)
-    return _filled(e, _element_of(e, dtype, [fill]), extents, _new_order(len(extents), order), fill)
+    fill = as_operand(e, fill_value)
+    extents = as_shape(e, shape, element := _element_of(e, dtype, [fill]))
+    return _filled(e, element, extents, _new_order(len(extents), order), fill)
 
 
 def zeros(e: Emitter, shape: object, dtype: object = None, order: object = "C") -> Array:
@@ -141,7 +149,7 @@ def _like(
     e: Emitter, a: object, dtype: object, order: object, shape: object
 ) -> tuple[Element, Shape, layouts.Order]:
     model, name = as_array(e, a), layouts.letter(order, "K")
-    extents = model.shape if shape is None else as_shape(e, shape)
+    extents = model.shape if shape is None else as_shape(e, shape, _element(dtype, model.element))
     found = layouts.named_order(e, model, name)
     if len(extents) != model.rank:
         is_fortran = name == "F" or (name == "A" and found != layouts.c_order(model.rank))
@@ -194,7 +202,7 @@ def eye(
         pairs = zip(literal(element, 1).parts, literal(element, 0).parts, strict=True)
         return Scalar(element, *(e.select(is_on, one, zero) for one, zero in pairs))
 
-    shape = as_shape(e, (N, N if M is None else M))
+    shape = as_shape(e, (N, N if M is None else M), element)
     rows, columns, offset = map(known_int, (*shape, diagonal))
     if rows is None or columns is None or offset is None or rows * columns > 4096:
         return recipes.deferred(e, element, shape, compute, order=_new_order(2, order))

@@ -143,4 +143,4 @@ def _ramp(e: Emitter, element: Element, count: Value, item: Callable[[Value], Sc
     def compute(index: Index) -> Scalar:
         return convert(e, item(index[0]), element)
 
-    return recipes.deferred(e, element, as_shape(e, python_int(count)), compute)
+    return recipes.deferred(e, element, as_shape(e, python_int(count), element), compute)
