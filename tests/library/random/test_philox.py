@@ -85,8 +85,9 @@ def test_threads_python_and_numbas_rules_give_the_same_bits():
         assert_same(few, tuple(x[:9] for x in found))
 
 
-def test_paths_are_vectorised():
-    assert "vectorise i" in fm.compile(draws, 5, *buffers(999), target="x86-64-v3").schedule
+def test_paths_are_vectorised_and_cannot_fail():
+    code = fm.compile(draws, 5, *buffers(999), target="x86-64-v3")
+    assert "vectorise i" in code.schedule and not code.code.sites
 
 
 def test_counters_broadcast_and_every_bit_of_each_counts():
@@ -129,7 +130,7 @@ def test_bad_arguments_are_named():
     for arguments in [(1.5,), (0, np.zeros(3))]:
         with pytest.raises(TypeError, match="must be an integer"):
             fm.random.uniform(*arguments)
-    with pytest.raises(ValueError, match="64 bits"):
+    with pytest.raises(fm.CompileError, match="64 bits"):
         fm.random.uniform(2**64)
     with pytest.raises(TypeError, match="real floating type"):
         fm.random.normal(0, dtype=int)

@@ -63,15 +63,10 @@ def _extreme(a: Any, axis: Any, keepdims: Any, is_greatest: bool) -> Any:
     reduce, worst = (np.max, -np.inf) if is_greatest else (np.min, np.inf)
     if array.dtype.kind in ("b", "i", "u"):
         return reduce(array, axis, keepdims=keepdims)
-    if array.ndim == 1 and axis is None and not keepdims and len(array):
-        extreme = array.dtype.type(worst)
-        for value in array:  # a comparison skips NaNs for nothing
-            if value > extreme if is_greatest else value < extreme:
-                extreme = value
-    else:
-        extreme = reduce(_filled(array, worst), axis, keepdims=keepdims)
-    has_numbers = np.equal(array, array).any(axis, keepdims=keepdims)
-    return np.where(has_numbers, extreme, array.dtype.type(np.nan))[()]
+    extreme = np.array(reduce(_filled(array, worst), axis, keepdims=keepdims))
+    if (extreme == worst).any():  # or else there is no need of a second pass
+        extreme[...] = np.where(np.equal(array, array).any(axis, keepdims=keepdims), extreme, np.nan)
+    return extreme[()]
 
 
 def nanmin(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:

@@ -54,8 +54,6 @@ def _halves(key: Any, counters: Any) -> tuple[Any, Any]:
 
 
 def _unsigned(value: Any) -> Any:
-    if isinstance(value, int) and not -(2**63) <= value <= 2**64 - 1:
-        raise ValueError("a seed or counter must fit in 64 bits")
     if np.asarray(value).dtype.kind not in ("b", "i", "u"):
         raise TypeError("a seed or counter must be an integer")
     return np.asarray(value).astype(np.uint64)
