@@ -69,10 +69,8 @@ def _pass(line: Any, filled: Any, span: Any, network: Any, is_mirrored: bool) ->
     count = (filled + span - 1) >> (span.bit_length() - 1)
     blocks = line[: count * span * LANES].reshape(count, len(_ROWS), span // len(_ROWS), LANES)
     upper = blocks[:, :, ::-1] if is_mirrored else blocks
-    for block in range(count):
-        for row in range(blocks.shape[2]):
-            for lane in range(LANES):
-                _apply(network, blocks[block, :4, row, lane], upper[block, 4:, row, lane])
+    for block, row, lane in np.ndindex(count, blocks.shape[2], LANES):
+        _apply(network, blocks[block, :4, row, lane], upper[block, 4:, row, lane])
 
 
 def _apply(network: Any, lower: Any, upper: Any) -> None:
@@ -88,15 +86,17 @@ def _apply(network: Any, lower: Any, upper: Any) -> None:
 def _merge_columns(line: Any, height: Any, width: Any) -> None:
     """The steps within rows, of a merge whose runs come to fill `width` columns."""
     for gap in (4, 2, 1):
-        halves = line.reshape(height, LANES // (2 * gap), 2, gap)
         if width == 2 * gap:
-            _exchange(halves[:, :, 0], halves[::-1, :, 1, ::-1])
+            top, bottom = line.reshape(2, height // 2, LANES // (2 * gap), 2 * gap)
+            _exchange(top, bottom[::-1, :, ::-1], gap)
         elif 2 * gap < min(width, LANES):
-            _exchange(halves[:, :, 0], halves[:, :, 1])
+            halves = line.reshape(height, LANES // (2 * gap), 2, gap)
+            _exchange(halves[:, :, 0], halves[:, :, 1], gap)
 
 
-def _exchange(lower: Any, upper: Any) -> None:
-    for row in range(len(lower)):
-        for i in range(lower.shape[1]):
-            for j in range(lower.shape[2]):
-                lower[row, i, j], upper[row, i, j] = _ordered(lower[row, i, j], upper[row, i, j])
+def _exchange(first: Any, second: Any, gap: int) -> None:
+    """The lesser of each pair goes to `first` in that many columns, and in any others to `second`."""
+    for row, group, lane in np.ndindex(first.shape):
+        less, more = _ordered(first[row, group, lane], second[row, group, lane])
+        first[row, group, lane] = less if lane < gap else more
+        second[row, group, lane] = more if lane < gap else less
