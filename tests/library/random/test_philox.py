@@ -85,9 +85,12 @@ def test_threads_python_and_numbas_rules_give_the_same_bits():
         assert_same(few, tuple(x[:9] for x in found))
 
 
-def test_paths_are_vectorised_and_cannot_fail():
-    code = fm.compile(draws, 5, *buffers(999), target="x86-64-v3")
-    assert "vectorise i" in code.schedule and not code.code.sites
+@pytest.mark.parametrize("name", ["x86-64-v3", "sapphirerapids"])
+def test_paths_are_vectorised_with_one_instruction_for_each_product_and_cannot_fail(name):
+    code = fm.compile(fm.random.bits, 5, "i64[32]", target=name)
+    products = code.asm.count("vpmuludq")
+    assert products >= 18 and code.asm.count("vpaddq") < products / 2 and not code.code.sites
+    assert ("vpternlogq" in code.asm) == (name == "sapphirerapids")
 
 
 def test_counters_broadcast_and_every_bit_of_each_counts():

@@ -154,6 +154,11 @@ class LiveDevice(Device):
 
 
 def require_pure(function: Callee, run: Run) -> None:
+    if run.routine.takes_locks:
+        raise TypeError(
+            f"{function!r} draws from a NumPy generator, which a traced or lazy call cannot do; "
+            "use `fm.random`"
+        )
     if run.written:
         raise TypeError(
             f"{function!r} writes to `{run.written[0].name}`, which a traced, differentiated or "

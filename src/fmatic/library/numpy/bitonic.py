@@ -95,7 +95,7 @@ def _merge_columns(line: Any, height: Any, width: Any) -> None:
 
 
 def _exchange(first: Any, second: Any, gap: int) -> None:
-    """The lesser of each pair goes to `first` in that many columns, and in any others to `second`."""
+    """Of each pair, `first` gets the lesser in its first `gap` columns, and else the greater."""
     for row, group, lane in np.ndindex(first.shape):
         less, more = _ordered(first[row, group, lane], second[row, group, lane])
         first[row, group, lane] = less if lane < gap else more

@@ -65,7 +65,9 @@ def _extreme(a: Any, axis: Any, keepdims: Any, is_greatest: bool) -> Any:
         return reduce(array, axis, keepdims=keepdims)
     extreme = np.array(reduce(_filled(array, worst), axis, keepdims=keepdims))
     if (extreme == worst).any():  # or else there is no need of a second pass
-        extreme[...] = np.where(np.equal(array, array).any(axis, keepdims=keepdims), extreme, np.nan)
+        extreme[...] = np.where(
+            np.equal(array, array).any(axis, keepdims=keepdims), extreme, np.nan
+        )
     return extreme[()]
 
 
