@@ -244,9 +244,9 @@ def natural_power(a: Matrix, n: int) -> Matrix:
     power = np.eye(len(a), dtype=a.dtype) if n == 0 else a.copy()
     steps = n.bit_length() - 1
     for step in range(steps):
-        power = power @ power
+        power[:] = power @ power
         if n >> (steps - 1 - step) & 1:
-            power = power @ a
+            power[:] = power @ a
     return power
 
 
