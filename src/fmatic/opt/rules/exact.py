@@ -105,6 +105,8 @@ _LOGIC = [
     Rule("and-ones", and_(x, -1), x),
     Rule("and-constants", and_(and_(x, j), k), and_(x, and_(j, k))),
     Rule("and-widened-bool", and_(zext(x), 1), zext(x), when=_of_bool),
+    Rule("and-opposite", and_(not_(x), x), 0),
+    Rule("or-opposite", or_(not_(x), x), -1),
     Rule("or-zero", or_(x, 0), x),
     Rule("or-ones", or_(x, -1), -1),
     Rule("xor-zero", xor(x, 0), x),
