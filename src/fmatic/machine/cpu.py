@@ -71,13 +71,14 @@ class Level:
 
 @record
 class Sharing:
-    """How well a core's resources work side by side. Both are fitted to timed plans."""
+    """How well a core's resources work side by side. These are fitted to timed plans."""
 
     norm: float = 4.2  # of their bounds; at this, two equal ones take 1.18 times as long as one
     # A CPU picks an instruction's port early, with little knowledge. So one that has a choice still
     # takes this much of an even share of a port that others need more; less if it has all their
     # ports and more to choose from.
     misrouted: tuple[float, float] = (0.65, 0.15)
+    transposing: float = 0.0  # cycles for each permute of a transposition that no other work hides
 
 
 @entity

@@ -43,6 +43,7 @@ class Accesses:
         self.rows = 0  # run-time distances, each of which wants an integer register
         self.patterns = 0  # of shuffles, each of which wants a vector register
         self.permutes = 0.0  # that use them
+        self.transposing = 0.0  # of those
         self.trades: list[Trade] = []
         for stream in self.summary.streams:
             self._stream(stream)
@@ -91,6 +92,7 @@ class Accesses:
             self.work.folded += used_once * times * layout.instances(reference.varies)
         self.patterns += sample.patterns
         self.permutes += sample.permutes * times
+        self.transposing += sample.permutes * times * layout.transposes(stream)
 
     def _gather(self, stream: Stream) -> None:
         reference, target, width = stream.first, self.target, self.layout.width
@@ -168,7 +170,7 @@ class Accesses:
             return 1.0
         run = stream.neighbours(spread)
         whole, left = divmod(run, lanes.width) if not axis.extent % lanes.width else (0, run)
-        self.work.add((Kind.PERMUTE,), times=times * left / run)  # to take each out of its lane
+        self.work.add((Kind.PERMUTE, Kind.SHUFFLE), times=times * left / run)  # out of their lanes
         return (whole + left) / run
 
     def _buffers_fit(self) -> bool:

@@ -81,6 +81,7 @@ class Layout:
         self._prices: dict[tuple[Stream, Spread], tuple[NetworkPrice, int]] = {}
         self._shuffled: dict[Stream, bool] = {}
         self._repeated: dict[Stream, int] = {}
+        self._transposing: dict[Stream, bool] = {}
         self._parts: dict[int, float] = {}
 
     def variants(self, factors: Mapping[Axis, int]) -> list[Layout]:
@@ -104,9 +105,11 @@ class Layout:
 
     def transposes(self, stream: Stream) -> bool:
         """Whether a vector draws on more runs of memory than one shuffle can join."""
-        if stream.first.widens or not self.is_shuffled(stream):
-            return False
-        return any(_runs_in(lanes) > 2 for _, lanes in self._lane_maps(stream))
+        if stream not in self._transposing:
+            maps = self._lane_maps(stream) if self.is_shuffled(stream) else []
+            found = not stream.first.widens and any(_runs_in(lanes) > 2 for _, lanes in maps)
+            self._transposing[stream] = found
+        return self._transposing[stream]
 
     def instances(self, varies: int) -> int:
         found = self._instances.get(varies)

@@ -200,7 +200,7 @@ def _shuffle_kinds(target: Target, element: Type, node: Shuffle) -> tuple[Kind, 
         return ()
     if node.lanes == 1:
         return () if picks == (0,) else (Kind.PERMUTE,)
-    if isinstance(a, Load) and a.count == a.lanes < node.lanes:
+    if isinstance(a, Load) and a.lanes < node.lanes:
         # Widening, repeating or joining a narrow load happens as it is loaded.
         repeats = a.lanes * element.size >= SHUFFLE_BLOCK and min(picks) >= 0
         return (Kind.SPREAD,) * repeats if a is b else (Kind.INSERT,)
