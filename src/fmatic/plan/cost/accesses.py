@@ -7,7 +7,7 @@ from math import ceil, prod
 from fmatic.ir import ops
 from fmatic.ir.records import NamedTuple
 from fmatic.ir.types import I64
-from fmatic.machine.cost import Work
+from fmatic.machine.cost import Work, cost
 from fmatic.machine.cpu import Kind
 from fmatic.machine.overlap import FEW_TRIPS
 from fmatic.plan.cost.balance import Trade, change_of
@@ -18,6 +18,7 @@ from fmatic.plan.nest.band import Axis
 from fmatic.plan.nest.summary import FAR, Stream
 from fmatic.plan.vectorise.broadcasts import window_for
 
+_LONG = 16  # trips of a loop, which the code after it cannot overlap
 _MOST_LISTED = 4096  # addresses, beyond which all are taken to differ, to save compile time
 # Prime multiples, so that no sum of such steps meets another address by chance.
 _UNKNOWN_STEP, _PRIVATE_STEP = FAR * 1009, FAR * 1013
@@ -43,7 +44,7 @@ class Accesses:
         self.rows = 0  # run-time distances, each of which wants an integer register
         self.patterns = 0  # of shuffles, each of which wants a vector register
         self.permutes = 0.0  # that use them
-        self.transposing = 0.0  # of those
+        self.stalls = 0.0  # cycles that overlap with nothing
         self.trades: list[Trade] = []
         for stream in self.summary.streams:
             self._stream(stream)
@@ -92,7 +93,8 @@ class Accesses:
             self.work.folded += used_once * times * layout.instances(reference.varies)
         self.patterns += sample.patterns
         self.permutes += sample.permutes * times
-        self.transposing += sample.permutes * times * layout.transposes(stream)
+        if sample.permutes and layout.transposes(stream):
+            self.stalls += sample.permutes * times * self.target.cpu.sharing.transposing
 
     def _gather(self, stream: Stream) -> None:
         reference, target, width = stream.first, self.target, self.layout.width
@@ -100,7 +102,10 @@ class Accesses:
         vectors = reference.type, width, len(stream.offsets)
         each = scattered_work(target, *vectors, stores=reference.stores, masked=masked)
         times = self.shape.instances(reference.varies) * self.shape.runs(reference.path)
-        self.work.include(each, times)
+        if reference.stores and self.shape.rolled_runs() >= _LONG * self.shape.runs(reference.path):
+            self.stalls += cost(each, target.cpu).cycles * times  # the loop before it has drained
+        else:
+            self.work.include(each, times)
         products = sum([len(term) - 1 for term in reference.irregular.terms])
         self.work.include(combining_price(target, ops.MUL, I64, width).work, products * times)
 

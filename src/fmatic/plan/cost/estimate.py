@@ -86,7 +86,7 @@ class Estimator:
         if (homeless := accesses.rows + _OWN_REGISTERS - self.target.integer_registers) > 0:
             self.work.add((Kind.INTEGER_LOAD, Kind.INTEGER), times=homeless * shape.rolled_runs())
             self.stalls += _RELOAD * homeless * shape.rolled_runs()
-        self.stalls += accesses.transposing * cpu.sharing.transposing
+        self.stalls += accesses.stalls
         self._evict()
         broadcasts = self._balance(accesses.trades, spare - constants)
         tile = cost(self.work, cpu, self._latency())

@@ -338,6 +338,7 @@ _PANEL_SHARE = 3  # a panel of a whole sum takes one part in so many of the seco
 _WHOLE_DEPTH = 768  # terms; a larger estimate may be a mere guess, which bounds nothing
 _DEEPEST_PANEL = 4096  # terms, where there is not even a guess
 _DEPTH = 512  # terms in a block of a long sum, beside which its totals cost little to reload
+_SLIVER = 48  # rows, which the usual tiles divide
 _MOST_TOTALS = 2048  # rows of them at a time
 
 
@@ -366,18 +367,20 @@ def _block_for_cache(nest: Nest, target: Target) -> Iterator[Steps]:
     loops: list[Axis | Split] = [*outer, *rows, columns, *above, *depth]
     # A line between the panel's rows spreads them over the first cache's sets.
     stages = [_stage(nest, load, loops, (terms, row), CACHE_LINE) for load in loads]
-    # Every panel meets all of the other operand, so that is copied too if it lies across the sum.
+    # Where the other operand lies across the sum, a few of its rows at a time are copied too.
+    slivers: list[Split] = []
     for load in _loads(nest) if row.extent > 2 * columns.size else ():
         is_other = load.path == (terms,) and load.steps.keys() - outer == {*users, terms}
         is_large = load.type.size * _points([*users, terms]) > second.capacity // 2
         if is_other and is_large and not _draws_lanes(load, terms):
-            stages.append(_stage(nest, load, [*outer, *rows], path))
+            slivers = [_split(nest, users[0], _SLIVER)]
+            stages.append(_stage(nest, load, slivers, (terms, *users), CACHE_LINE))
     # Where nothing is known of the sizes, the call tells whether a panel pays, and whether it fits.
     limits = {users[0]: 0, terms: _DEEPEST_PANEL if is_whole else 0} if not above else {}
     unknown = [axis for axis in limits if not (axis.count or axis.loop.attr.estimate)]
     guards = [IfCount(nest.loop_names[axis], _FEWEST_USES, limits[axis]) for axis in unknown]
-    order = _reorder(nest, *loops, *users, row)
-    yield *rows, columns, *depth, order, *dict.fromkeys(stages), *guards
+    order = _reorder(nest, *loops, *slivers, *users, row)
+    yield *rows, columns, *depth, *slivers, order, *dict.fromkeys(stages), *guards
 
 
 _STAGE_ROOM = 12 << 10  # bytes for the temporaries of a block, well inside the first cache
