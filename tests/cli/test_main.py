@@ -171,3 +171,25 @@ def test_the_package_is_the_command():
         [sys.executable, "-m", "fmatic", "run", "i->", "x.npy"], capture_output=True
     )
     assert (done.returncode, done.stdout, done.stderr) == (0, b"7.0\n", b"")
+
+
+def test_one_command_writes_a_derivative_and_its_header_for_c(fmatic):
+    Path("slope.py").write_text("import fmatic as fm\nslope = fm.grad(lambda x: x**3)\n")
+    fmatic("compile", "slope.py", "--arg", "f64", "-o", "slope.s", "-o", "slope.h")
+    Path("main.c").write_text('#include "slope.h"\nint main(void) { return slope(2.0); }\n')
+    subprocess.run([require_tool("cc"), "main.c", "slope.s", "-o", "main"], check=True)
+    assert subprocess.run(["./main"], check=False).returncode == 12
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ([*STACK, "-o", "f.h", "-o", "f.a"], "f.a: error: fmatic writes no .a files"),
+        ([*STACK, "-o", "f.h", "-o", "f.s", "--emit", "asm"], "leave --emit out"),
+        (["model.py:scale", "--arg", "f64", "-o", "f.h"], "'x'\nGive each argument's type"),
+    ],
+)
+def test_a_mistaken_command_writes_nothing(words, message, capsys):
+    assert main(["compile", *words]) == 1
+    assert message in capsys.readouterr().err
+    assert not [*Path().glob("f.*")]

@@ -28,6 +28,8 @@ from fmatic.pipeline.table import with_the_rest
 from fmatic.report.explaining import explain
 from fmatic.runtime.platform.host import can_run, host_target
 
+_NEVER_ASSEMBLY = (".a", ".lib", ".c", ".cc", ".cpp", ".hpp", ".f90", ".py")
+
 
 @contextmanager
 def output(path: str | None) -> Iterator[BinaryIO]:
@@ -43,12 +45,23 @@ def compile_command(options: Namespace) -> None:
     target = resolve_target(options.target)
     source, chosen = open_source(options.source), _compiler_options(options)
     product = source.output(options.arg, options.fastmath, target, chosen, options.name)
-    kind = options.emit or SUFFIXES.get(os.path.splitext(options.output or "")[1], "asm")
-    if kind in ("obj", "so") and options.output is None and sys.stdout.isatty():
-        raise ValueError(f"--emit {kind} is not for a terminal; give -o FILE")
-    data = contents(product, kind, options.output)
-    with output(options.output) as stream:
-        stream.write(data)
+    paths = options.output or [None]
+    if options.emit and len(paths) > 1:
+        raise ValueError("with several -o, each suffix says what to write; leave --emit out")
+    if options.emit in ("obj", "so") and not options.output and sys.stdout.isatty():
+        raise ValueError(f"--emit {options.emit} is not for a terminal; give -o FILE")
+    files = {path: contents(product, options.emit or _kind_of(path), path) for path in paths}
+    for path, data in files.items():
+        with output(path) as stream:
+            stream.write(data)
+
+
+def _kind_of(path: str | None) -> str:
+    suffix = os.path.splitext(path or "")[1]
+    if suffix in _NEVER_ASSEMBLY:
+        advice = "Write an object and its header, as in `-o f.o -o f.h`."
+        raise CompileError(f"fmatic writes no {suffix} files", Location(path or ""), advice)
+    return SUFFIXES.get(suffix, "asm")
 
 
 def _compiler_options(options: Namespace) -> Options:

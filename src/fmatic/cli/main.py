@@ -55,6 +55,11 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--html": {"metavar": "FILE", "help": "write a page there, in place of the text"},
     "--name": {"help": "of the exported function"},
     "-o --output": {"metavar": "FILE", "help": "write there, not to standard output"},
+    "-o --output ...": {
+        "metavar": "FILE",
+        "action": "append",
+        "help": "write there, not to standard output; repeat it, as in `-o f.o -o f.h`",
+    },
 }
 
 _DEBUGGING = ("--print-after", "--skip", "--schedule")
@@ -76,7 +81,7 @@ _COMMANDS: dict[str, tuple[Callable[[Namespace], None], str, Sequence[str]]] = {
             "--emit",
             "--name",
             *_DEBUGGING,
-            "-o --output",
+            "-o --output ...",
         ],
     ),
     "run": (
@@ -114,7 +119,7 @@ def _parser() -> ArgumentParser:
         command = subparsers.add_parser(name, help=summary, description=summary)
         command.set_defaults(action=action)
         for option in options:
-            command.add_argument(*option.split(), **_OPTIONS[option])
+            command.add_argument(*option.removesuffix("...").split(), **_OPTIONS[option])
     return parser
 
 

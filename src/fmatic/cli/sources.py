@@ -123,11 +123,23 @@ class PythonFile(Source):
             advice = f"Write {path}:FUNCTION. Its kernels are: {', '.join(kernels) or 'none'}."
             raise CompileError(cause, Location(path), advice)
         self.kernel = namespace[name] if name in kernels else fm.kernel(namespace[name])
+        self.name = name
 
     def program(self, arguments: Sequence[object], fastmath: Fastmath) -> Program:
-        return program_of(self.kernel, arguments, fastmath)
+        program = program_of(*self.origin(arguments, fastmath))
+        if hasattr(self.kernel.py_func, "derivative"):  # which has no `def` to take a name from
+            return renamed(program, {program.signature.name: self.name})
+        return program
 
     def origin(self, arguments: Sequence[object], fastmath: Fastmath) -> Origin:
+        try:
+            self.kernel.parameters.bind(*arguments)
+        except TypeError as error:
+            if len(arguments) < len(self.kernel.parameters.parameters):
+                raise TypeError(
+                    f"{self.name}{self.kernel.parameters} is {error}\n"
+                    "Give each argument's type, in order, as in --arg 'f64[n,3]' --arg f32."
+                ) from None
         return Origin(self.kernel, arguments, fastmath)
 
     def function(self, values: Sequence[object], fastmath: Fastmath) -> Function:
