@@ -15,6 +15,7 @@ from fmatic.api.foreign.libraries import example
 from fmatic.api.origin import Origin, program_of
 from fmatic.frontends.flags import Fastmath
 from fmatic.frontends.python.kernels import KernelSource
+from fmatic.ir.errors import CompileError
 from fmatic.ir.known import Handle
 from fmatic.ir.signature import ArrayType, Element, Program
 from fmatic.late import Late
@@ -57,7 +58,10 @@ def compile(
     if isinstance(source, str):
         compiled = _CompiledEinsum(program_of(source, args, fastmath), machine, options, args)
     elif isinstance(source, KernelSource):
-        compiled = kernels.CompiledKernel(source, args, machine, fastmath, options)
+        try:
+            compiled = kernels.CompiledKernel(source, args, machine, fastmath, options)
+        except CompileError as error:
+            raise error.for_user() from error.__cause__
     else:
         raise TypeError(f"compile takes a kernel or einsum subscripts, not {type(source).__name__}")
     # Types stand in for example arrays, which must not be kept alive.

@@ -18,6 +18,7 @@ from fmatic.api.call.host import Host, specialisation_of
 from fmatic.api.call.request import Handover, Operand, Request
 from fmatic.api.foreign import dynamo
 from fmatic.api.foreign.libraries import example, intervention, library_of
+from fmatic.ir.errors import CompileError
 from fmatic.late import Late
 from fmatic.runtime.arrays import has_device_array
 from fmatic.runtime.entry.sources import Call
@@ -42,7 +43,10 @@ class Function(Callee):
         if library := library_of(args, kwargs):
             return library.serve(self, args, kwargs)
         self.follow([*args, *kwargs.values()])
-        return Host(self).serve(self.bind(Call(args, kwargs)))
+        try:
+            return Host(self).serve(self.bind(Call(args, kwargs)))
+        except CompileError as error:
+            raise error.for_user() from error.__cause__
 
 
 class DropIn(Function):

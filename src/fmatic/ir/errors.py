@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import sys
+from typing import Self
+
 from fmatic.ir.records import record
 
 
@@ -37,6 +40,11 @@ class CompileError(Exception):
         if self.location and self.location.text:
             lines.append("    " + self.location.text.strip())
         return "\n".join([*lines, self.advice] if self.advice else lines)
+
+    def for_user(self) -> Self:
+        """Drops the compiler's frames, which bury the message. `python -X dev` keeps them."""
+        is_our_fault = isinstance(self, InternalError)
+        return self if is_our_fault or sys.flags.dev_mode else self.with_traceback(None)
 
 
 class InternalError(CompileError):

@@ -328,3 +328,18 @@ def test_first_calls_from_eight_threads():
 def test_a_lambda_is_not_mistaken_for_the_one_whose_default_it_is():
     outer = lambda x, inner=fm.kernel(lambda x: x + 1): 2 * x  # noqa: B008, E731  # fmt: skip
     assert outer.__defaults__[0](5) == 6
+
+
+@pytest.mark.skipif(sys.flags.dev_mode, reason="development mode keeps every frame")
+@pytest.mark.parametrize("use", [lambda kernel: kernel(3), lambda kernel: fm.compile(kernel, 3)])
+def test_a_refusal_is_not_buried_under_the_compilers_frames(use):
+    @fm.kernel
+    def rows(n):
+        found = []
+        for i in range(n):
+            found.append([i])
+        return len(found)
+
+    with pytest.raises(fm.CompileError, match="one flat list") as caught:
+        use(rows)
+    assert len(caught.traceback) <= 5

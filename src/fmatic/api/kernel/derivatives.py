@@ -84,7 +84,8 @@ class _OnlyCompiled(Kernel[..., Any]):
 
     def reference(self, /, *args: Any, **kwargs: Any) -> Any:
         raise CompileError(
-            "a derivative must be compiled, and fmatic cannot compile this call here"
+            "a derivative runs only as compiled code, and this call would run it as plain Python",
+            advice="To check a derivative, compare it with finite differences of the function.",
         )
 
     def _in_python(self, error: OtherType, args: Arguments, kwargs: Keywords) -> Any:

@@ -214,8 +214,8 @@ class _Declaration:
         width = max((len(name) for _, name, _ in self.parameters), default=0)
         yield from (f"  {name:<{width}}  {what}" for _, name, what in self.parameters)
         if self.alone:
-            yield f"No alias: {', '.join(self.alone)}. Where one of these overlaps another array,"
-            yield "neither may be written. Any other arrays may overlap."
+            yield f"No alias: {', '.join(self.alone)}. These must not share memory with another"
+            yield "array, unless both are only read. Any other arrays may overlap."
         elif sum(type.endswith("*") for type, _, _ in self.parameters) > 1 + bool(self.sites):
             yield "The arrays may alias: any of them may overlap."
         if self.sites:

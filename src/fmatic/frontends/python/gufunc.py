@@ -48,7 +48,7 @@ class Sizes:
                 self.e,
                 i64(size) if isinstance(size, int) else self.known.setdefault(size, extent),
                 extent,
-                f"{name}, whose axes are {spelt(axes)},",
+                f"{name}, which is {spelt(axes)} in the signature,",
             )
             for size, extent in zip(axes, shape, strict=True)
         )

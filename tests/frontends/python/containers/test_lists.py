@@ -235,7 +235,7 @@ def aliased_in_a_loop(x):
     [
         (lambda x: GLOBAL.append(1), "only lists that it makes"),
         (lambda x: [x].append(x), "numbers or tuples of numbers, not an array"),
-        (lambda x: [1].append((1, 2)), "a tuple of 2 in a list or set that also holds a number"),
+        (lambda x: [1].append((1, 2)), "a tuple of length 2 in a list or set that also holds"),
         (aliased_in_a_loop, "another variable holds it too"),
     ],
 )

@@ -12,7 +12,15 @@ from fmatic.frontends.python.containers.lessons import Fields, ItemType, Kinds
 from fmatic.frontends.python.refusals import BadType
 from fmatic.frontends.python.values.either import Layout
 from fmatic.frontends.python.values.emitter import Emitter
-from fmatic.frontends.python.values.kinds import Scalar, describe, is_number, is_sequence, regrouped
+from fmatic.frontends.python.values.kinds import (
+    Array,
+    Container,
+    Scalar,
+    describe,
+    is_number,
+    is_sequence,
+    regrouped,
+)
 from fmatic.frontends.python.values.scalars import (
     Case,
     Either,
@@ -38,7 +46,10 @@ def type_of(item: object) -> ItemType:
         return Fields(type(item), tuple(map(type_of, item)))
     raise BadType(
         f"a set, or a list that changes, holds numbers or tuples of numbers, not {describe(item)}",
-        advice="Fill an array instead.",
+        advice="For rows of different lengths, keep one flat list and a list of where each row "
+        "starts, or a 2-D array and a count for each row."
+        if isinstance(item, (Array, Container, list))
+        else "Store a number that stands for it.",
     )
 
 

@@ -204,7 +204,7 @@ class Calls:
         if not hasattr(state, name):
             raise CompileError(
                 f"a kernel cannot call `np.random.{name}`",
-                advice="docs/random.md lists what it can.",
+                advice="Draw these numbers before the kernel, and pass them as an array.",
             )
         return self.call(self.member(state, name), args, named)
 
@@ -263,7 +263,7 @@ class Calls:
             return self.call(plain, args, named)  # another compiler's
         raise CompileError(
             f"a kernel cannot call {describe(function)}",
-            advice="docs/language.md lists what it can. Call this one before or after the kernel.",
+            advice="Call it before or after the kernel, or write it out as a Python function.",
         )
 
     def _library(

@@ -311,7 +311,8 @@ def describe(value: object) -> str:
     if isinstance(value, Scalar):
         return f"a number of type {value.element.numpy_name}"
     if isinstance(value, Array):
-        return f"an array of {value.element.numpy_name} with {value.rank} axes"
+        axes = "axis" if value.rank == 1 else "axes"
+        return f"an array of {value.element.numpy_name} with {value.rank} {axes}"
     if isinstance(value, Counted):
         return "an iterator"
     if isinstance(value, Container):
@@ -319,7 +320,7 @@ def describe(value: object) -> str:
     if isinstance(value, MaybeNone):
         return f"None or {describe(value.value)}"
     if is_sequence(value):
-        return f"a {type(value).__name__} of {len(value)}"
+        return f"a {type(value).__name__} of length {len(value)}"
     if value is None or isinstance(value, (int, float, complex, str)):
         return repr(value)
     name = getattr(value, "__name__", None)
