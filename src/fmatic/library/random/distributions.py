@@ -75,6 +75,7 @@ class Distributions(State):
     """A method whose name starts with an underscore is none of NumPy's."""
 
     _masks: ClassVar[bool]  # whether bounded integers come from masking, or else multiplying
+    _whole: ClassVar[Any] = np.int64  # the type of counts and places
 
     def _real(self, name: str, *parameters: Any) -> Any:
         return call_c(f"random_{name}", float, self.source, *parameters)
@@ -86,7 +87,7 @@ class Distributions(State):
         return sampled(partial(self._real, name), float, size, *parameters)
 
     def _counts(self, name: str, size: Any, *parameters: Any) -> Any:
-        return sampled(partial(self._count, name), np.int64, size, *parameters)
+        return sampled(partial(self._count, name), self._whole, size, *parameters)
 
     def _scale(self, name: str, value: Any) -> Any:
         return nonnegative(name, value)
@@ -180,7 +181,7 @@ class Distributions(State):
         def draw(chance: Any, count: Any) -> Any:
             return self._count("binomial", chance, count, scratch)
 
-        return sampled(draw, np.int64, size, probability("p", p), whole(n))
+        return sampled(draw, self._whole, size, probability("p", p), whole(n))
 
     def multinomial(self, n: Any, pvals: Any, size: Any = None) -> Any:
         chances, scratch = np.array(probability("pvals", pvals)), np.zeros(_BINOMIAL_WORDS)
@@ -192,7 +193,7 @@ class Distributions(State):
         for index in np.ndindex(result.shape[:-1]):
             operands = int(n), result[index], chances, len(chances), scratch
             call_c("random_multinomial", None, self.source, *operands)
-        return result
+        return result.astype(self._whole)
 
     def dirichlet(self, alpha: Any, size: Any = None) -> Any:
         weights = np.asarray(alpha, float)
@@ -242,14 +243,14 @@ class Distributions(State):
             x[i], x[j] = x[j].copy(), x[i].copy()
 
     def _permutation(self, x: Any, axis: Any) -> Any:
-        result = np.array(x) if np.ndim(x) else np.arange(x)
+        result = np.array(x) if np.ndim(x) else np.arange(x, dtype=self._whole)
         self._shuffle(np.moveaxis(result, axis, 0))
         return result
 
     def _choice(self, a: Any, size: Any, replace: Any, p: Any, axis: Any, distinct: Any) -> Any:
         """`distinct` fills a vector with different numbers below a count, each as likely."""
         count = np.shape(a)[axis] if np.ndim(a) else int(a)
-        places = np.empty(shape_of(size), np.int64)
+        places = np.empty(shape_of(size), self._whole)
         line = places.reshape(-1)
         require(count > 0 or not len(line), "a cannot be empty unless no samples are taken")
         if not replace:

@@ -140,6 +140,7 @@ _REALS: dict[str, Any] = {
 
 class RandomState(Distributions):
     _masks = True
+    _whole = np.long  # which has 32 bits on Windows
 
     def _real(self, name: str, *parameters: Any) -> Any:
         if _REALS[name] is None:
@@ -196,7 +197,7 @@ class RandomState(Distributions):
         return self._reals("standard_gamma", size, nonnegative("shape", shape))
 
     def randint(self, low: Any, high: Any = None, size: Any = None, dtype: Any = int) -> Any:
-        result = self._integers(low, high, size, dtype, False)
+        result = self._integers(low, high, size, self._whole if dtype is int else dtype, False)
         return dtype(result) if (dtype is int or dtype is bool) and not np.ndim(result) else result
 
     def shuffle(self, x: Any) -> None:

@@ -14,6 +14,8 @@ from fmatic.library.random.legacy import RandomState, c_exp, c_log, c_pow
 class NumpyModule(RandomState):
     """Nearly a `RandomState`, with fewer checks, and the gamma numbers of Python's `random`."""
 
+    _whole = np.int64
+
     def _scale(self, name: str, value: Any) -> Any:
         return real(value)
 
