@@ -212,7 +212,7 @@ class Estimator:
             )
         if self.layout.width == 1 and self.summary.nest.divergent:
             cycles += _MISPREDICTION * sum(
-                [self.shape.runs(b.path) * b.branches for b in self.summary.blocks]
+                [self.shape.runs(b.path) * b.doubts for b in self.summary.blocks]
             )
         return cycles
 

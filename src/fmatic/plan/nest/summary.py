@@ -10,9 +10,9 @@ from math import prod
 
 from fmatic.analysis.linear import Linear
 from fmatic.ir import ops
-from fmatic.ir.core import Op, Table, Value
+from fmatic.ir.core import Op, Table, Value, known_int
 from fmatic.machine.cpu import CACHE_LINE, Kind
-from fmatic.machine.patterns import counting_from_end, produced_by
+from fmatic.machine.patterns import counting_from_end, produced_by, uninverted
 from fmatic.machine.target import Target
 from fmatic.plan.cost.prices import price
 from fmatic.plan.nest.band import Axis, Nest, Reference
@@ -21,6 +21,7 @@ Path = tuple[Axis, ...]
 
 FAR = 1 << 24  # stands for a distance that only the running program knows
 _SHORT_TABLE = 16  # bytes
+_GUARD = 0.25  # the doubt of a test for NaN or a negative integer, which mark what is missing
 
 
 class Stream:
@@ -48,6 +49,18 @@ class Stream:
         return found
 
 
+def _doubt(op: Op) -> float:
+    """How often a branch is mispredicted, as a share of what is usual for one on data."""
+    test = uninverted(op.operands[0])[0].op if op.code is ops.IF else None
+    if op.code is ops.BLOCK or (test and test.code is ops.IF):  # the jumps inside are counted
+        return 0
+    if test and len(test.operands) == 2:
+        a, b = test.operands
+        if a is b or known_int({ops.SLT: b, ops.SLE: a}.get(test.code, test.result)) == 0:
+            return _GUARD
+    return 1
+
+
 class Block:
     """The operations directly in the body or in one of its loops, branches included."""
 
@@ -57,6 +70,7 @@ class Block:
         self.computed: dict[int, list[Op]] = {}  # by what they vary with
         self.children: list[Block] = []
         self.branches = 0
+        self.doubts = 0.0  # the same, each by how hard it is to predict
         self.live: Counter[int] = Counter()  # what the values vary with where most are live
         self.pairs: set[tuple[int, ...]] = set()  # the same for the loads that one operation takes
         self.depth = 0.0  # the latency of the longest chain
@@ -162,6 +176,7 @@ class Summary:
         for op in filter(self.nest.runs, body):
             if op.code in (ops.IF, ops.BLOCK, ops.CHECK, ops.FLAG):
                 block.branches += 1
+                block.doubts += _doubt(op)
                 if op.code is ops.CHECK and (test := produced_by(op.operands[0], ops.ULT)):
                     self.rare.update(counting_from_end(test.operands[0]))
                 for region in op.regions[: 2 if op.attr is None else 1]:  # the other is rare
