@@ -311,12 +311,19 @@ def _place_of_extreme(
         return Scalar(Element.i64, place)
 
     def step(state: State, x: Scalar, index: Index) -> State:
-        best, place = state
-        holds = is_unbeaten(best, x).value
-        return [choose(e, holds, best, x), choose(e, holds, place, flat(index))]
+        """NaNs are followed apart, so that the next comparison waits for only one before it."""
+        best, place, nan, _ = state
+        beats = scalar_ufunc(e, "less" if is_least else "greater", x, best).value
+        best, place = choose(e, beats, x, best), choose(e, beats, flat(index), place)
+        if not x.element.part.is_float:
+            return [best, place, nan, place]
+        is_nan = scalar_ufunc(e, "not_equal", x, x).value
+        nan = scalar_ufunc(e, "minimum", nan, choose(e, is_nan, flat(index), none))
+        return [best, place, nan, choose(e, e.compare(ops.EQ, nan.value, none.value), place, nan)]
 
     if array.rank - 1 not in axes or (e.typical(extents[-1]) or 0) <= _SHORT_SEARCH:
-        start = [_farthest(e, array, axis, is_least), literal(Element.i64, 0)]
+        first, none = literal(Element.i64, 0), literal(Element.i64, limits(Element.i64)[-1])
+        start = [_farthest(e, array, axis, is_least), first, none, first]
         return _in_c_order(e, _folded(e, array, axis, keepdims, start, step, Element.i64))
 
     # Two reductions that vectorise, in place of one recurrence that does not.
