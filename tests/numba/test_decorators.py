@@ -182,6 +182,33 @@ def test_only_a_parallel_loop_reorders_its_sum():
     assert njit(parallel=True)(total)(x) == pytest.approx(total(x), rel=1e-12)
 
 
+@njit(parallel=True)
+def near_pairs(x):
+    gaps, count, widest = 1.0, 0, 0.0
+    for i in prange(len(x)):
+        widest = max(widest, x[i])
+        for j in range(i):
+            if abs(x[i] - x[j]) < 0.1:
+                gaps += abs(x[i] - x[j])
+                count += 1
+    return gaps, count, widest
+
+
+def test_threads_share_a_parallel_sum_and_change_no_bit():
+    x, before, answers = np.random.default_rng(0).random(6001), nb.get_num_threads(), []
+    assert "split the loop over `i` among threads" in str(fm.compile(near_pairs, x).explain())
+    try:
+        for number in (1, 3):
+            nb.set_num_threads(number)
+            answers.append(near_pairs(x))
+    finally:
+        nb.set_num_threads(before)
+    assert answers[0] == answers[1]
+    assert answers[0] == pytest.approx(njit(near_pairs.py_func)(x), rel=1e-11)
+    for n in (0, 1, 100):
+        assert near_pairs(x[:n]) == pytest.approx(near_pairs.py_func(x[:n]), rel=1e-12)
+
+
 def test_a_callee_inherits_the_options_that_it_does_not_state():
     def outer(inner):
         return njit(error_model="numpy")(lambda a, b: inner(a, b))

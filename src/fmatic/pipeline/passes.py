@@ -222,6 +222,16 @@ NESTS = Group(
             when=Survey.has_recovered_maps,
         ),
         _REMOVE_BRANCHES,
+        Group(
+            [
+                Pass(
+                    "sink-stores",
+                    "opt.loops.canonical.store_sinking:sink_stores",
+                    "store after a branch what both of its sides store",
+                ).then(SIMPLIFY)
+            ],
+            when=Survey.stores_either_way,
+        ),
         Group([LICM_WITHIN_NESTS, _ORDER_LOOPS], when=Survey.has_recurrences),
         Group(
             [
@@ -265,6 +275,17 @@ NESTS = Group(
                 ).then(SIMPLIFY)
             ],
             when=Survey.may_count_in_floats,
+        ),
+        Group(
+            [
+                Pass(
+                    "parallel-sums",
+                    "opt.loops.reductions.parallel_sums:split_parallel_sums",
+                    "give each strip of a parallel loop its own sums, so that threads can share it",
+                    on=Devices.CPU,
+                ).then(SIMPLIFY)
+            ],
+            when=Survey.has_parallel_sums,
         ),
         Group(
             [

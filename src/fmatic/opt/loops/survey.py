@@ -176,6 +176,16 @@ class Survey:
             for param, later in pairs
         )
 
+    def stores_either_way(self) -> bool:
+        return any(
+            op.code is ops.IF
+            and all(any(x.code is ops.STORE for x in arm.ops) for arm in op.regions)
+            for op in (self.function.body.walk() if self.has_branches() else ())
+        )
+
+    def has_parallel_sums(self) -> bool:
+        return any(loop.attr.parallel and loop.results for loop in self.loops)
+
     def has_long_sums(self) -> bool:
         return any(map(may_be_long_sum, self.loops))
 

@@ -53,7 +53,7 @@ from fmatic.frontends.python.values.scalars import (
 )
 from fmatic.ir.core import Flags, Region, Value
 from fmatic.ir.errors import CompileError
-from fmatic.ir.ops import FADD, FMUL, FOR, FSUB
+from fmatic.ir.ops import FADD, FLE, FLT, FMUL, FOR, FSUB
 from fmatic.ir.signature import Element
 from fmatic.late import Late
 
@@ -385,13 +385,17 @@ class Numba(Dialect):
         return Counted(items.count, item) if self.declarations.is_parallel else items
 
     def _mark_parallel(self, body: Region) -> None:
-        """Numba gives each thread a part of what a parallel loop sums or multiplies."""
+        """Numba gives each thread a part of what a parallel loop sums, multiplies or compares."""
         for loop in (op for op in body.walk() if op.code is FOR):
             if loop.regions[0].params[0] in self._parallel:
                 loop.attr = replace(loop.attr, parallel=True)
                 for found in filter(None, reductions_in(loop)):
                     for op in (op for op in found.chain if op.code in (FADD, FSUB, FMUL)):
                         op.flags |= Flags.REASSOC
+                carried = set(loop.regions[0].params[1:])
+                for op in loop.regions[0].walk():
+                    if op.code in (FLT, FLE) and not carried.isdisjoint(op.operands):
+                        op.flags |= Flags.NSZ  # an extreme may be either of two zeros
 
     def assigned(self, e: Emitter, name: str, value: object) -> object:
         if isinstance(value, Array):
