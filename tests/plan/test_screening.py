@@ -38,6 +38,13 @@ def first_large(x):
     return -1
 
 
+def first_large_without_end(x):
+    for i in range(2**63 - 1):
+        if i == len(x) or x[i] > 2.5:
+            return i
+    return -1
+
+
 def sum_of_large(x):
     s = -0.0
     for v in x:
@@ -60,7 +67,7 @@ def running_sum(x):
     return s
 
 
-WAITING = [index_of_largest, two_least, first_large, sum_of_large, largest]
+WAITING = [index_of_largest, two_least, first_large, first_large_without_end, sum_of_large, largest]
 
 
 @pytest.mark.parametrize("function", WAITING)

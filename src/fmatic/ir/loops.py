@@ -15,6 +15,8 @@ from fmatic.ir.core import Loop, Op, Region, Value, i64, known_int
 
 T = TypeVar("T")
 
+_NEVER_REACHED = 1 << 62  # iterations
+
 
 class Strip(NamedTuple):
     """Inside the loop over strips: the iterations that one of them has."""
@@ -53,6 +55,14 @@ def strip_mined(
         if size > 1 and (known is None or known % size):
             length = builder.integer(ops.SMIN, builder.sub(count, first), size)
         yield Strip(loop, first, length, carried)
+
+
+def reachable(builder: Builder, count: Value) -> Value:
+    """For a loop that may leave early, whose count can be so large that its strips would wrap."""
+    known = known_int(count)
+    if known is None:
+        return builder.integer(ops.SMIN, count, _NEVER_REACHED)
+    return i64(min(known, _NEVER_REACHED))
 
 
 def by_halves(parts: Sequence[T], combine: Callable[[T, T], T]) -> T:

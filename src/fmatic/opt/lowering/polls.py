@@ -23,7 +23,7 @@ from fmatic.analysis.nesting import escapes, index_of, walk
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.core import Function, Module, Op, Region, Site, Symbol, Value, i64, known_int
-from fmatic.ir.loops import strip_mined
+from fmatic.ir.loops import reachable, strip_mined
 from fmatic.ir.ops import Effect, Opcode
 from fmatic.ir.types import I64, PTR
 from fmatic.opt.loops.editing import fill, substitute, take_results
@@ -35,7 +35,6 @@ FUEL = 1 << 22  # operations: 0.1 ms at the peak rate, and 0.4 s if each one mis
 
 _SHORT_BODY = 256  # operations, beside which the start of a strip might show
 _FEW = 128  # iterations of a sweep, which the loop around it pays for whether they run or not
-_NEVER_REACHED = 1 << 62  # by a count; a larger one would wrap in the arithmetic of strips
 # What a call of an outside function is taken to cost. One of floats is a mathematical one.
 _MATHEMATICAL_CALL, _OTHER_CALL = 1 << 6, 1 << 12
 _BY_SIZE = ("memcpy", "memmove", "memset")
@@ -182,8 +181,7 @@ class _Polls:
 
     def _in_strips(self, builder: Builder, loop: Op, cost: int) -> None:
         count, *initial = loop.operands
-        if known_int(count) is None:
-            count = builder.integer(ops.SMIN, count, _NEVER_REACHED)
+        count = reachable(builder, count)
         size = 1 << (FUEL // cost or 1).bit_length() - 1
         with strip_mined(builder, count, size, loop.attr, initial) as strip:
             self._pay(builder, self.memory, builder.mul(strip.length, cost))

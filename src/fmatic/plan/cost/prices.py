@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from fmatic.ir import ops
-from fmatic.ir.core import Access, Op, Value, constant, prefix_mask
-from fmatic.ir.ops import Opcode
+from fmatic.ir.core import Access, Op, Value, constant, known_int, prefix_mask
+from fmatic.ir.ops import Effect, Opcode
 from fmatic.ir.records import NamedTuple
 from fmatic.ir.types import BOOL, F64, I64, PTR, Type, vector
 from fmatic.machine.cost import Work
@@ -29,6 +29,7 @@ _MISALIGNED = 0.8  # the share of vectors that start at no multiple of their siz
 _LONGEST_CHAIN = 4  # of an operation's instructions that wait for each other
 _EXPANSION = (Kind.LOGIC,) * 4  # of an operation that the target makes from a few others
 _CONVERSION = (Kind.FADD, Kind.LOGIC) * 5  # between floats and 64-bit integers, by halves
+_DIGIT_PRODUCTS = 4  # in a long multiplication
 _LANE_BY_LANE = frozenset((ops.SDIV, ops.SREM, ops.UDIV, ops.UREM, ops.CLZ, ops.CTZ, ops.POPCNT))
 
 
@@ -41,6 +42,8 @@ def price(target: Target, op: Op, width: int) -> Price:
     """Of a scalar operation done in `width` lanes."""
     if op.code is ops.BUFFER or op.result.type is PTR:
         return _price(target, ops.ADD, (I64, I64, I64), 1)
+    if op.code.effect is Effect.PARTIAL and (known_int(op.operands[1]) or 0) > 1:
+        return _division_by_constant(target, op.result.type, width)
     if op.operands[-1].type.is_float and (op.code is ops.SELECT or op.result.type is BOOL):
         width = max(width, 2)  # a choice between scalars stays in vector registers too
     return _price(target, op.code, tuple([v.type for v in op.results + op.operands]), width)
@@ -57,11 +60,24 @@ def _price(target: Target, code: Opcode, types: tuple[Type, ...], width: int) ->
         kinds = target.kinds(probe)
     elif code in _LANE_BY_LANE and lanes > 1:
         work.include(_price(target, code, types, 1).work, width)
-        kinds = (Kind.TRANSFER,) * 2 * lanes
+        kinds = (Kind.PERMUTE, Kind.TRANSFER) * len(types) * lanes
     else:
         kinds = _CONVERSION if code in (ops.SITOFP, ops.FPTOSI) else _EXPANSION
     work.add(kinds, lanes * widest, width // lanes)
     return Price(work, sum([target.cpu.timing(kind).latency for kind in kinds[:_LONGEST_CHAIN]]))
+
+
+@lru_cache(maxsize=64)
+def _division_by_constant(target: Target, type: Type, width: int) -> Price:
+    """It becomes a high product, which vectors put together from smaller ones, and some shifts."""
+    products = 1 if width == 1 else _DIGIT_PRODUCTS
+    parts = [
+        _price(target, code, (type,) * 3, width) for code in (ops.MUL, ops.ADD, ops.ADD, ops.ADD)
+    ]
+    work = Work()
+    for part in parts:
+        work.include(part.work, products)
+    return Price(work, sum([part.latency for part in parts]) * min(products, 2))
 
 
 def combining_price(target: Target, combine: Opcode, element: Type, width: int) -> Price:

@@ -21,7 +21,7 @@ from fmatic.ir import ops
 from fmatic.ir.builder import Builder
 from fmatic.ir.clone import Cloner
 from fmatic.ir.core import FALSE, TRUE, Constant, Loop, Op, Region, Value, i64
-from fmatic.ir.loops import strip_mined
+from fmatic.ir.loops import reachable, strip_mined
 from fmatic.ir.ops import Effect
 from fmatic.ir.remarks import Remark
 from fmatic.ir.terms import Term, either_way, select
@@ -114,7 +114,7 @@ class Screened:
     def _strips(self) -> list[Term]:
         """They carry how many in a row were active, and where the last run ended."""
         builder, (count, *initial) = self.builder, self.loop.operands
-        initial = [i64(0), i64(0), *initial]
+        count, initial = reachable(builder, count), [i64(0), i64(0), *initial]
         with strip_mined(builder, count, self.size, self.loop.attr, initial) as strip:
             first, streak, done, *carried = self._terms([strip.first, *strip.carried])
             state = either_way(

@@ -20,7 +20,7 @@ from fmatic.ir import ops
 from fmatic.ir.builder import Builder, saved_type
 from fmatic.ir.clone import Cloner
 from fmatic.ir.core import Op, Region, Value, i64, known_int
-from fmatic.ir.loops import strip_mined
+from fmatic.ir.loops import reachable, strip_mined
 from fmatic.ir.ops import Effect
 from fmatic.ir.types import PTR
 from fmatic.plan.nest.band import Axis, Facts, Nest, typical_count
@@ -196,6 +196,7 @@ def separate_terms(copier: Copier, region: Region, loop: Op, size: int | None) -
     if size is None:
         whole = both(i64(0), count, initial)
     else:
+        count = reachable(builder, count) if copier.nest.checks else count
         with strip_mined(builder, count, size, loop.attr, initial) as strip:
             builder.yield_(*both(strip.first, strip.length, strip.carried).results)
         whole = strip.loop
