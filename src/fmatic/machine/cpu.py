@@ -78,7 +78,7 @@ class Sharing:
     # takes this much of an even share of a port that others need more; less if it has all their
     # ports and more to choose from.
     misrouted: tuple[float, float] = (0.65, 0.15)
-    transposing: float = 0.0  # cycles for each permute of a transposition that no other work hides
+    transposing: float = 0.0  # cycles for which a transposition's permute holds up the FMAs
 
 
 @entity

@@ -44,6 +44,7 @@ class Accesses:
         self.rows = 0  # run-time distances, each of which wants an integer register
         self.patterns = 0  # of shuffles, each of which wants a vector register
         self.permutes = 0.0  # that use them
+        self.transposing = 0.0  # of those
         self.stalls = 0.0  # cycles that overlap with nothing
         self.trades: list[Trade] = []
         for stream in self.summary.streams:
@@ -94,7 +95,7 @@ class Accesses:
         self.patterns += sample.patterns
         self.permutes += sample.permutes * times
         if sample.permutes and layout.transposes(stream):
-            self.stalls += sample.permutes * times * self.target.cpu.sharing.transposing
+            self.transposing += sample.permutes * times
 
     def _gather(self, stream: Stream) -> None:
         reference, target, width = stream.first, self.target, self.layout.width

@@ -86,7 +86,10 @@ class Estimator:
         if (homeless := accesses.rows + _OWN_REGISTERS - self.target.integer_registers) > 0:
             self.work.add((Kind.INTEGER_LOAD, Kind.INTEGER), times=homeless * shape.rolled_runs())
             self.stalls += _RELOAD * homeless * shape.rolled_runs()
-        self.stalls += accesses.stalls
+        products = self.work.counts.get((Kind.FMA, shape.vector_size), 0.0)
+        self.stalls += accesses.stalls + cpu.sharing.transposing * min(
+            accesses.transposing, products
+        )
         self._evict()
         broadcasts = self._balance(accesses.trades, spare - constants)
         tile = cost(self.work, cpu, self._latency())

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from math import ceil, log2, prod
 
+from fmatic.machine.cpu import Kind
 from fmatic.plan.cost.balance import has_spare_permutes
 from fmatic.plan.cost.lanes import Layout
 from fmatic.plan.nest.band import Axis
@@ -98,8 +99,17 @@ class Shape:
                 left = -(-left // unit)
             elif middle == unit:
                 left = left // unit + unit / 2
-        self.steps[axis] = whole + left * min(1.0, _TAIL_STEP * unit / factor)
+        share = max(_TAIL_STEP * unit / factor, self._least_share() if left else 0)
+        self.steps[axis] = whole + left * min(1.0, share)
         self.copies *= 1 + _TAIL_SIZE if left else 1
+
+    def _least_share(self) -> float:
+        """Of a tile's time, that a narrower one takes all the same, as its sums wait their turn."""
+        if self.joined or not any(block.recurrence for block in self.summary.blocks):
+            return 0.0
+        fma = self.target.cpu.timing(Kind.FMA, self.vector_size)
+        chains = fma.latency * len(fma.ports) / fma.cycles
+        return chains * self.layout.width / prod(self.factors.values())
 
     def multiple(self, varies: int) -> tuple[float, int]:
         """How many periods' worth of instances a value has, in an average tile and the largest."""

@@ -20,6 +20,7 @@ from fmatic.plan.nest.band import Axis, Nest
 from fmatic.plan.schedule.tile import Lanes, Plan, blocks, single_point
 from fmatic.plan.vectorise.emitter import Emitter, State, Step
 from fmatic.plan.vectorise.network import power_of_two
+from fmatic.plan.vectorise.tails import has_long_body
 from fmatic.plan.vectorise.unroll_and_jam import Lockstep
 
 if TYPE_CHECKING:
@@ -107,9 +108,7 @@ class _Band:
         nest, tails = self.emitter.nest, self.plan.tails
         if not self.plan.lanes or len(nest.band) > 1 or tails.masked or tails.middle:
             return False
-        has_buffers = any(nest.is_private(r.root) for r in nest.references.values())
-        is_long = has_buffers or not nest.masked.isdisjoint(nest.axes)
-        return is_long and nest.can_run_twice()
+        return has_long_body(nest) and nest.can_run_twice()
 
     def _overlapping_tiles(self, axis: Axis, step: Step) -> Value:
         """Whole tiles, and then one that ends at the last point. Gives how many points have run."""

@@ -30,11 +30,21 @@ def _middle_tile(nest: Nest, lanes: Lanes, factor: int, target: Target) -> int:
     vectors = factor // lanes.span
     if len(lanes.axes) > 1 or vectors == 1:
         return 0
+    is_masked = _wants_mask(nest, lanes, target)
     if _is_light(nest):
-        return 0 if _wants_mask(nest, lanes, target) else lanes.span
+        return 0 if is_masked else lanes.span
     # One vector alone would wait on its own sum at every step of the body's loop.
     sums = any(axis.carried for axis in nest.axes.values())
-    return vectors // _MIDDLE_SHARE * lanes.span if sums and vectors >= _LONG_TILE else 0
+    if sums and vectors >= _LONG_TILE:
+        return vectors // _MIDDLE_SHARE * lanes.span
+    # Or else nearly a whole tile might run one by one.
+    return 0 if is_masked or nest.checks or has_long_body(nest) else lanes.span
+
+
+def has_long_body(nest: Nest) -> bool:
+    """Whether a last tile that overlaps the one before is cheaper than any tail."""
+    has_buffers = any(nest.is_private(r.root) for r in nest.references.values())
+    return has_buffers or not nest.masked.isdisjoint(nest.axes)
 
 
 def _is_light(nest: Nest) -> bool:
