@@ -5,6 +5,7 @@ import inspect
 import os
 import re
 import shlex
+import subprocess
 import sys
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import pytest
 import fmatic
 import fmatic.numba
 from fmatic.cli.main import main
+from tests.harness.needs import require_tool
 
 ROOT = Path(__file__).parent.parent
 EXAMPLE = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -68,6 +70,17 @@ def test_the_architectures_listings_are_real(tmp_path, monkeypatch, capsys):
     if os.environ.get("FMATIC_TEST_REFRESH"):
         page.write_text(text := current, encoding="utf-8")
     assert count and text == current, "if the change is meant, run `make refresh`"
+
+
+def test_the_c_program_prints_what_its_page_says(tmp_path):
+    require_tool("cc")
+    text = (ROOT / "docs/cli.md").read_text(encoding="utf-8").partition("## Ahead of time")[2]
+    model, program, script = re.findall(r"(?s)```\w+\n(.*?)```", text)[:3]
+    (tmp_path / "model.py").write_text(model)
+    (tmp_path / "main.c").write_text(program)
+    command = script.replace("fmatic", f"{shlex.quote(sys.executable)} -m fmatic")
+    printed = subprocess.check_output([require_tool("sh"), "-ec", command], cwd=tmp_path, text=True)
+    assert printed == script.rpartition("# ")[2]
 
 
 def test_the_reference_has_every_public_name():
