@@ -219,7 +219,7 @@ def _shuffle_kinds(target: Target, element: Type, node: Shuffle) -> tuple[Kind, 
     if isinstance(a, Load) and a.lanes < node.lanes:
         # Widening, repeating or joining a narrow load happens as it is loaded.
         repeats = a.lanes * element.size >= SHUFFLE_BLOCK and min(picks) >= 0
-        return (Kind.SPREAD,) * repeats if a is b else (Kind.INSERT,)
+        return (Kind.SPREAD,) * repeats if a is b else (Kind.SPREAD, Kind.LOGIC)
     pieces = max(a.lanes, node.lanes) * element.size // target.vector_sizes[-1]
     if pieces > 1:  # lanes follow a narrower type
         return (Kind.PERMUTE_TWO,) * pieces
