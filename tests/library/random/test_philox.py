@@ -121,6 +121,21 @@ def test_the_radius_is_accurate_from_end_to_end(real):
     np.testing.assert_allclose(kernel(sizes), expected, rtol=2 * np.finfo(real).eps)
 
 
+@pytest.mark.parametrize("real", [np.float64, np.float32])
+def test_the_sine_is_accurate(real):
+    turns = np.linspace(-0.5, 0.5, 999, dtype=real)
+    found = fm.kernel(lambda t: t * philox._series(philox._SINE, t), signature="()->()")(turns)
+    expected = np.sin(np.pi * turns.astype(float))
+    np.testing.assert_allclose(found, expected, rtol=3 * np.finfo(real).eps)
+
+
+def test_the_stream_of_normal_numbers_never_changes():
+    assert [float(fm.random.normal(1, 2, dtype=x)).hex() for x in ("f8", "f4")] == [
+        "-0x1.aadc826efaca7p-5",
+        "-0x1.aadc820000000p-5",
+    ]
+
+
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
 def test_a_narrow_uniform_is_the_wide_one_rounded_down(dtype):
     counters = np.arange(50_000)

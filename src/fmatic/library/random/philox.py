@@ -21,10 +21,27 @@ _ROUNDS = tuple(range(10))
 _SPREADS = 0x85EBCA6B, 0xC2B2AE35, 0x27D4EB2F, 0x165667B1  # which mix the counters' high halves
 _NORMAL_KEY = 0x6A09E667F3BCC908  # keeps `normal` independent of `uniform` at the same counters
 
-# Taylor's series in t**2, of sin(pi * t) / t and of -4 * arctanh(t) / t. They are written here, so
-# that no change to the elementary functions can change a stream.
-_SINE = tuple((-1) ** n * math.pi ** (2 * n + 1) / math.factorial(2 * n + 1) for n in range(11))
-_ARCTANH = tuple(-4 / (2 * n + 1) for n in range(10))
+# sin(pi * t) / t and -4 * arctanh(t) / t in t**2, for each size of float, from
+# `scripts/derive_random.py`. They stand here so that no change to `np.log` can change a stream.
+_SINE = {
+    4: (
+        0.07765591227601387, -0.5982904112834275, 2.550077386528912, -5.167710076668315,
+        3.1415926400772034,
+    ),
+    8: (
+        -2.113362735205297e-05, 0.0004659870158043378, -0.0073703643265304155, 0.08214587881631043,
+        -0.599264528825224, 2.5501640398618677, -5.1677127800497855, 3.1415926535897927,
+    ),
+}  # fmt: skip
+_ARCTANH = {
+    4: (
+        -0.8258981836289883, -1.3330453345172155, -4.000000471595031,
+    ),
+    8: (
+        -0.33675319941360976, -0.3624386886243043, -0.4444686909503581, -0.5714283204221534,
+        -0.8000000012348323, -1.3333333333310584, -4.000000000000001,
+    ),
+}  # fmt: skip
 
 
 def block(key: Any, words: Any) -> tuple[Any, ...]:
@@ -77,10 +94,9 @@ def _precision(dtype: Any) -> int:
     return 8 if np.dtype(dtype).name == "bfloat16" else np.finfo(dtype).nmant + 1
 
 
-def _fraction(value: Any, digits: int, real: Any) -> Any:
-    """The top bits of a uint64, as a number from 0 up to 1."""
-    top = (value >> (64 - digits)).astype(np.int64 if digits > 31 else np.int32)
-    return top.astype(real) * 2.0**-digits
+def _top(value: Any, digits: int, real: Any) -> Any:
+    """The top bits of a uint64, as a float that holds them exactly."""
+    return (value >> (64 - digits)).astype(np.int64 if digits > 31 else np.int32).astype(real)
 
 
 def _working_type(dtype: Any) -> Any:
@@ -91,7 +107,8 @@ def uniform(seed: Any, *counters: Any, dtype: Any = np.float64) -> Any:
     """A number from 0 up to, but never, 1, for each seed and set of counters."""
 
     def draw(key: Any, *rest: Any) -> Any:
-        return _fraction(_halves(key, rest)[0], _precision(dtype), _working_type(dtype))
+        digits = _precision(dtype)
+        return _top(_halves(key, rest)[0], digits, _working_type(dtype)) * 2.0**-digits
 
     return _over(draw, dtype, seed, counters)
 
@@ -106,7 +123,7 @@ def normal(seed: Any, *counters: Any, dtype: Any = np.float64) -> Any:
         # An odd number is never 0, and a small one keeps all its digits.
         size = ((first >> 1) | 1).astype(np.int64).astype(real)
         digits = _precision(real)
-        turn = _fraction(second, digits, real) - (0.5 - 2.0 ** -(digits + 1))
+        turn = fma(_top(second, digits, real), 2.0**-digits, 2.0 ** -(digits + 1) - 0.5)
         return _radius(size) * turn * _series(_SINE, turn)
 
     return _over(draw, dtype, seed, counters)
@@ -123,8 +140,7 @@ def _radius(size: Any) -> Any:
 
 
 def _series(coefficients: Any, t: Any) -> Any:
-    """Single precision needs only the first half."""
-    total, *others = coefficients[: None if t.itemsize == 8 else (len(coefficients) + 1) // 2][::-1]
+    total, *others = coefficients[t.itemsize]
     for coefficient in others:
         total = fma(t * t, total, coefficient)
     return total
