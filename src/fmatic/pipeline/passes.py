@@ -404,6 +404,7 @@ OPTIMISING: list[Row] = [
         "opt.scalar.rounding:settle_rounding",
         "form FMAs, and make every other choice that flags leave open",
         takes=("target",),
+        needs=frozenset(x for x in ops.BY_NAME.values() if x.typing[0] == "F") - {ops.FMULADD},
         required=True,
     ),
     Pass(

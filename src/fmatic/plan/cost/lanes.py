@@ -6,14 +6,15 @@ of 8. A tile is a whole number of periods, so its price is a multiple of this on
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from functools import cached_property
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property, lru_cache
 from math import log2
 
 from fmatic.ir.core import Value
-from fmatic.ir.types import vector
+from fmatic.ir.types import F32, Type, vector
 from fmatic.machine.cost import Work
 from fmatic.machine.cpu import SHUFFLE_BLOCK, Kind
+from fmatic.machine.target import Target
 from fmatic.plan.cost.prices import (
     NetworkPrice,
     access_work,
@@ -192,25 +193,29 @@ class Layout:
             least = min(stream.offsets)
             close = [at - least for at in stream.offsets if at - least < self.width * element.size]
             offsets = spread_offsets(close, near)
-        maps = list(
-            {
-                moved(lanes, (first + offset) // element.size): None
-                for offset in sorted(offsets)
-                for first, lanes in self._lane_maps(stream)
-            }
-        )
-        if not stream.first.widens and (whole := structure_price(target, element, maps, stores)):
-            return whole, len(offsets)
-        if not stores:
-            widens, held = stream.first.widens, stream.first.held
-            if widens:  # a scalar's broadcast is no longer just a load
-                maps = [lanes * (self.width // len(lanes)) for lanes in maps]
-            nodes = lowered_loads(target, element, maps, widens)
-            return network_price(target, held, nodes, (), element), len(offsets)
+        maps = {
+            moved(lanes, (first + offset) // element.size): None
+            for offset in sorted(offsets)
+            for first, lanes in self._lane_maps(stream)
+        }
+        widened = self.width * stream.first.widens
+        return _price_of(target, element, tuple(maps), stores, widened), len(offsets)
+
+
+@lru_cache(maxsize=512)
+def _price_of(
+    target: Target, element: Type, maps: Sequence[LaneMap], stores: bool, widened: int
+) -> NetworkPrice:
+    """`widened` is the lanes of a vector, where loads give f32. Many layouts have equal maps."""
+    if not widened and (whole := structure_price(target, element, maps, stores)):
+        return whole
+    if stores:
         values = [(Given(Value(vector(element, len(lanes)))), lanes) for lanes in maps]
-        return network_price(target, element, (), lowered_stores(target, element, values)), len(
-            offsets
-        )
+        return network_price(target, element, (), lowered_stores(target, element, values))
+    if widened:  # a scalar's broadcast is no longer just a load
+        maps = [lanes * (widened // len(lanes)) for lanes in maps]
+    nodes = lowered_loads(target, element, maps, bool(widened))
+    return network_price(target, F32 if widened else element, nodes, (), element)
 
 
 def _runs_in(lanes: LaneMap) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Sequence
 from dataclasses import field
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING
 
 from fmatic.ir.core import Site
 from fmatic.ir.records import entity
@@ -37,12 +37,13 @@ from fmatic.targets.x86.forms import (
 from fmatic.targets.x86.image import Image
 from fmatic.targets.x86.prologue import Framing
 from fmatic.targets.x86.select import X86Selector
-from fmatic.targets.x86.windows import WindowsFraming
 
 if TYPE_CHECKING:
     from fmatic.targets.x86 import text as printing
+    from fmatic.targets.x86 import windows
 else:
     printing = Late("fmatic.targets.x86.text")
+    windows = Late("fmatic.targets.x86.windows")
 
 _SAVED = (RBX, R12, R13, R14, R15)
 _INTEGERS = (RAX, RCX, RDX, RSI, RDI, R8, R9, R10, R11, *_SAVED)
@@ -62,9 +63,12 @@ class X86Target(CpuTarget):
         preserved=mask_of(_SAVED),
         vector_count=RAX,
     )
-    framing: ClassVar[type[Framing]] = Framing
 
     isa: Isa = field(kw_only=True, repr=False)
+
+    @property
+    def framing(self) -> type[Framing]:
+        return windows.WindowsFraming if WINDOWS_ABI in self.cpu.features else Framing
 
     def selector(self, defined: Container[str]) -> Selector:
         return X86Selector(self.isa, defined)
@@ -102,7 +106,6 @@ class WindowsTarget(X86Target):
         preserved_vector_bytes=16,
         shadow_space=32,
     )
-    framing = WindowsFraming
 
 
 def x86_target(cpu: Cpu) -> X86Target:
