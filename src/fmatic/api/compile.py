@@ -63,7 +63,10 @@ def compile(
         except CompileError as error:
             raise error.for_user() from error.__cause__
     else:
-        raise TypeError(f"compile takes a kernel or einsum subscripts, not {type(source).__name__}")
+        raise TypeError(
+            f"compile takes a kernel or einsum subscripts, not {type(source).__name__}. "
+            "`fm.kernel` makes a kernel of a function"
+        )
     # Types stand in for example arrays, which must not be kept alive.
     with suppress(TypeError):  # from a dtype that has no type, such as a byte-swapped one
         types = [type_of(arg) if type(arg) is np.ndarray else arg for arg in args]

@@ -343,3 +343,20 @@ def test_a_refusal_is_not_buried_under_the_compilers_frames(use):
     with pytest.raises(fm.CompileError, match="one flat list") as caught:
         use(rows)
     assert len(caught.traceback) <= 5
+
+
+def test_a_kernel_explains_a_call():
+    total = fm.kernel(lambda x: x.sum())
+    assert total.explain(np.ones(64)).cycles < total.explain("f64[6400]").cycles
+
+
+def test_appending_to_an_argument_says_what_became_of_the_list():
+    with pytest.raises(fm.CompileError, match="passed in becomes an array"):
+        fm.kernel(lambda items: items.append(1.0))([2.0])
+
+
+@pytest.mark.parametrize("n", [3, 200])
+def test_an_item_may_be_returned_as_a_comprehension(n):
+    doubled = fm.kernel(lambda x: [2 * x[i] for i in range(len(x))], signature="(n)->(n)")
+    x = np.arange(5.0 * n).reshape(5, n)
+    assert_same(doubled(x), 2 * x)

@@ -219,3 +219,9 @@ def test_random_numbers():
     np.testing.assert_allclose(fm.grad(noisy)(np.ones(3)), [1 + noise, 1, 1])
     with pytest.raises(fm.CompileError, match="cannot draw from a NumPy generator"):
         fm.grad(lambda x, source: x * source.random())(1.0, np.random.default_rng(0))
+
+
+def test_a_wrong_shape_is_reported_at_the_function_that_the_user_wrote():
+    with pytest.raises(fm.CompileError, match="matching sizes") as caught:
+        fm.grad(form)(np.ones((3, 3)), np.ones(2))
+    assert caught.value.location.file == __file__

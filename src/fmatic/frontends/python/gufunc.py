@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from fmatic.frontends.python.kernels import Axes, Core, batch_rank, spelt
+from fmatic.frontends.python.numpy import creation
 from fmatic.frontends.python.numpy.creation import as_array, as_operand
 from fmatic.frontends.python.numpy.elementwise import into
 from fmatic.frontends.python.refusals import BadType, BadValue, Outgrown
@@ -18,6 +19,7 @@ from fmatic.frontends.python.values.kinds import (
     ONE,
     ZERO,
     Array,
+    Counted,
     Index,
     Operand,
     Scalar,
@@ -83,7 +85,9 @@ class Sizes:
             raise BadType(
                 f"the signature has {count} outputs, and the function returns {describe(result)}"
             )
-        items = [as_operand(self.e, value) for value in values]
+        items = [
+            (creation.array if isinstance(x, Counted) else as_operand)(self.e, x) for x in values
+        ]
         for number, (item, axes) in enumerate(zip(items, core.outputs, strict=True)):
             shape = self.match("the result", item.shape if isinstance(item, Array) else (), axes)
             if isinstance(item, Array) and shape != item.shape:

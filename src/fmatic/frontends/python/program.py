@@ -38,6 +38,7 @@ from fmatic.ir.guards import Guards
 from fmatic.ir.parameters import Parameters, returned_type
 from fmatic.ir.signature import Argument, ArrayType, Element, Program, Signature, Size
 from fmatic.ir.types import I8, PTR
+from fmatic.late import load
 
 _HEAP = ("malloc", "realloc", "free")  # the code calls these, so no function may have their names
 _DROP_INS = "fmatic.api.linalg."
@@ -148,6 +149,8 @@ class _Translator:
         assert isinstance(function, FunctionType)
         closure = self.calls.closure(function)
         self.e.location = closure.body.location(closure.body.node)
+        if derivative := getattr(function, "derivative", None):  # whose source is generated
+            self.e.location = load("frontends.python.derivatives.request:place_of")(derivative)
         result = None
         if self.request.core:
             try:

@@ -255,7 +255,10 @@ class Expressions(Control):
             return getattr(owner, name)
         elif hasattr(owner, "_fields") and hasattr(type(owner), name):
             return self.calls.member(owner, name)
-        raise BadType(f"in a kernel, {describe(owner)} has no `{name}`")
+        advice = ""
+        if isinstance(owner, Array) and hasattr(list, name):
+            advice = "A list that is passed in becomes an array. Change a copy, from `list(...)`."
+        raise BadType(f"in a kernel, {describe(owner)} has no `{name}`", advice=advice)
 
     def _subscript(self, node: ast.Subscript) -> object:
         return self.subscripted(*self._subscripting(node))
