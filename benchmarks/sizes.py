@@ -76,6 +76,8 @@ def _sweeps():
 def measure_sweeps(settings):
     """Each side compiles afresh, once both compilers have been imported and used."""
     warm_up_compilers(settings)
+    for _ in range(2):  # the second call of all builds the call entry
+        fm.matmul(np.eye(2), np.eye(2))
 
     def seconds(name, function, compiled, calls):
         gc.collect()
