@@ -297,6 +297,18 @@ def test_a_function_that_numba_replaces_is_not_compiled_as_written():
     assert njit(lambda x: shared(x))(1) == 2
 
 
+def test_a_translation_that_starts_again_knows_numbas_functions_again():
+    @require_module("numba").njit
+    def evens(n):
+        found = []
+        for i in range(n):
+            if i % 2 == 0:
+                found.append(i)
+        return len(found)
+
+    assert njit(lambda n: evens(n))(7) == 4
+
+
 def test_numba_itself_is_not_imported():
     script = "import sys, fmatic.numba; sys.exit('numba' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)

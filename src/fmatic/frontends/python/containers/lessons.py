@@ -42,6 +42,7 @@ class Lessons:
         # What `subroutines/calling.py` assumes of their arguments, and of what they do.
         self.forms: dict[Hashable, Any] = {}
         self.summaries: dict[Hashable, Any] = {}
+        self.kernels: dict[object, Any] = {}  # for Numba's objects, the same in each attempt
         self._origins: dict[int, tuple[object, frozenset[Place]]] = {}
 
     def note_origin(self, items: object, places: Collection[Place]) -> None:

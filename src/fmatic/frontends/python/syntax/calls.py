@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import partial
 from inspect import Parameter
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING
@@ -102,7 +102,6 @@ class Calls:
         self.chooser = Chooser(self)
         self.errors: dict[str, type[BaseException]] = {}
         self._bodies: dict[Definition, Body] = {}
-        self._foreign = cache(lambda function: foreign.kernel_of(function))
 
     @property
     def place(self) -> Place:
@@ -257,8 +256,11 @@ class Calls:
             )
         if isinstance(function, MethodType):
             return self.call(function.__func__, [admitted(function.__self__), *args], named)
-        if type(function).__module__.startswith("numba.") and (kernel := self._foreign(function)):
-            return self._kernel(kernel, args, named)
+        if type(function).__module__.startswith("numba."):
+            kernels = self.e.lessons.kernels
+            kernels[function] = kernel = kernels.get(function) or foreign.kernel_of(function)
+            if kernel:
+                return self._kernel(kernel, args, named)
         if isinstance(plain := getattr(function, "py_func", None), FunctionType):
             return self.call(plain, args, named)  # another compiler's
         raise CompileError(
