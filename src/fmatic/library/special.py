@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from fmatic.library.primitives import derivative_order, steered
+
 ERFC_CENTRE = 3.75  # the x that maps to the middle of the polynomial's range
 ERFC_REACH = 28.0  # past which erfc is 0
 _STIRLING_FROM = 10.0
@@ -62,7 +64,8 @@ def erfc(x: Any, /) -> Any:
     rest = (head - size) * (head + size)
     scaled += scaled * rest * _polynomial((1 / 24, 1 / 6, 1 / 2, 1.0), rest)
     tail = math.exp(-head * head) * scaled
-    return 2 - tail if value < 0 else tail
+    result = 2 - tail if value < 0 else tail
+    return steered(result, -math.erf(value)) if derivative_order() else result
 
 
 def _real(x: Any) -> Any:
@@ -127,7 +130,7 @@ def _small_gamma(x: Any) -> Any:
     """Also of a whole number whose factorial a float holds, which comes out exact."""
     log, over, under = _near_two(x)
     for step in range(int(_STIRLING_FROM), int(x)):
-        over *= step
+        over *= step + (x - int(x))  # the second term is 0, and has the derivative
     return math.exp(log) * over / under
 
 
@@ -160,4 +163,8 @@ def scipy_expit(x: Any, /) -> Any:
     values = np.asarray(x)
     if values.dtype.kind == "c":
         raise TypeError("`expit` takes real numbers")
-    return 1 / (1 + np.exp(-values.astype(np.float32 if values.dtype == np.float32 else float)))
+    real = values.astype(np.float32 if values.dtype == np.float32 else float)
+    if not derivative_order():
+        return 1 / (1 + np.exp(-real))
+    small = np.exp(np.where(real > 0, -real, real))  # which cannot overflow
+    return steered(1 / (1 + np.exp(-real)), np.where(real > 0, -small, small) / (1 + small))

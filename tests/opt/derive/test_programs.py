@@ -241,3 +241,14 @@ def test_second_derivatives(function):
     direction = sample(7, seed=3)
     (twice_reversed,) = fm.vjp(gradient, x)[1](direction)
     np.testing.assert_allclose(twice_reversed, direction @ expected, atol=10 * slack)
+
+
+def test_a_long_sort_is_undone_by_its_order():
+    x, weights = np.cos(np.arange(40.0)), np.arange(40.0)
+    gradient = fm.grad(lambda x, weights: np.sort(x) @ weights)(x, weights)
+    np.testing.assert_array_equal(gradient[np.argsort(x)], weights)
+
+
+def test_print_is_refused():
+    with pytest.raises(fm.CompileError, match="differentiated cannot `print`"):
+        fm.grad(lambda x: print(x) or x)(1.0)

@@ -1,11 +1,14 @@
 """Each rule against derivatives in exact arithmetic, and against JAX where there is a kink."""
 
+import math
+
 import numpy as np
 import pytest
 
 import fmatic as fm
 from fmatic.ir import ops
 from fmatic.opt.derive import rules
+from tests.harness.derivatives import differences
 from tests.harness.needs import require_module
 
 mp = require_module("mpmath")
@@ -16,7 +19,8 @@ OF_ONE = {
     **dict.fromkeys(
         ("exp", "expm1", "sin", "cos", "tan", "arctan", "sinh", "cosh", "arcsinh"), ANY
     ),
-    **dict.fromkeys(("arcsin", "arccos", "arctanh", "log1p", "tanh", "exp2", "erf"), INSIDE),
+    **dict.fromkeys(("arcsin", "arccos", "arctanh", "log1p", "exp2", "erf"), INSIDE),
+    "tanh": [*ANY, 0, 25],
     **dict.fromkeys(("log", "log2", "log10", "sqrt", "cbrt"), POSITIVE),
     "arccosh": BEYOND,
 }
@@ -71,6 +75,29 @@ def test_of_two_operands(name):
     np.testing.assert_allclose(fm.jvp(f, (a, b), (0 * a, b**0))[1], expected[1], rtol=1e-14)
 
 
+special = require_module("scipy.special")
+# Functions that are made of others, at the seams of their formulas and where those overflow.
+COMPOSED = {
+    "expit": (special.expit, lambda x: 1 / (1 + mp.exp(-x)), [-800, -30, 0, 30]),
+    "logaddexp": (lambda x: np.logaddexp(0, x), lambda x: mp.log1p(mp.exp(x)), [-800, 0, 30]),
+    "logaddexp2": (lambda x: np.logaddexp2(x, 1), lambda x: mp.log(2**x + 2, 2), [-9, 1, 9]),
+    "sinc": (np.sinc, mp.sincpi, [0, 1e-200, 1e-4, 0.31, 0.33, 2.5]),
+    "erfc": (math.erfc, mp.erfc, [-5.3, 0, 1e-9, 9.7]),
+    "gamma": (math.gamma, mp.gamma, [-2.3, 1, 2, 3, 10, 12, 23, 24]),
+    "arctan2": (lambda x: np.arctan2(x, 1e155) * 1e155, lambda x: mp.atan2(x, 1e155) * 1e155, [1]),
+}
+
+
+@pytest.mark.parametrize("name", COMPOSED)
+def test_of_composed_functions(name):
+    function, exact, points = COMPOSED[name]
+    with mp.workdps(60):
+        expected = [[float(mp.diff(exact, x, n)) for x in points] for n in (1, 1, 2)]
+    np.testing.assert_allclose(
+        over(function, np.array(points, float)), expected, rtol=1e-13, atol=1e-60
+    )
+
+
 def test_every_elementary_function_has_a_rule():
     assert {*rules._OF_ONE, *rules._OF_TWO} == set(ops.ELEMENTARY) <= {*OF_ONE, *OF_TWO}
 
@@ -80,6 +107,8 @@ KINKS = {
     "maximum": lambda xp, x: (xp.maximum(x, 1) + 3 * xp.minimum(x, x[::-1])).sum(),
     "max": lambda xp, x: x.max() + 7 * x.reshape(2, 3).min(axis=1).sum(),
     "clip": lambda xp, x: xp.clip(x, 1, 3).sum(),
+    "hypot": lambda xp, x: xp.hypot(x - 1, x[::-1] - 1).sum(),
+    "interp": lambda xp, x: xp.interp(x, xp.array([0.0, 1, 3]), xp.array([0.0, 2, 1])).sum(),
     "remainder": lambda xp, x: (x % 1.5).sum(),
     "power": lambda xp, x: ((x - 1) ** 1.5 + (x - 1) ** 3).sum(),
 }
@@ -113,6 +142,47 @@ def test_the_side_that_is_not_taken_adds_exactly_zero(function, length):
     np.testing.assert_array_equal(
         fm.hessian(function)(x), np.diag(np.resize([2, 2, -1 / 32], length))
     )
+
+
+CLAMPED = {
+    "root": (lambda x: np.sqrt(2 * np.maximum(x, 0)), -1.0),
+    "root, by Python": (lambda x: math.sqrt(max(x, 0.0)), -1.0),
+    "contact": (lambda x: np.maximum(x, 0) ** 1.5, -1.0),
+    "angle": (lambda x: np.arccos(np.clip(x, -1, 1)), 1.1),
+    "floor of a logarithm": (lambda x: np.maximum(np.log(x * x), -5), 0.0),
+    "ceiling of an overflow": (lambda x: np.minimum(np.exp(x), 5), 1000.0),
+}
+
+
+@pytest.mark.parametrize("name", CLAMPED)
+def test_what_is_clamped_is_flat_however_steep_its_steps(name):
+    function, x = CLAMPED[name]
+    assert [*over(function, np.array([x])), fm.jvp(function, (x,), (1.0,))[1]] == [0] * 4
+
+
+def inverse_distances(x):
+    return 1 / np.sqrt((x[:, None] - x) ** 2)
+
+
+def without_diagonal(x):
+    energies = inverse_distances(x) * x[0]
+    np.fill_diagonal(energies, 0)
+    return energies.sum() / 2
+
+
+def above_diagonal(x):
+    return inverse_distances(x)[np.triu_indices(len(x), 1)].sum() * x[0]
+
+
+@pytest.mark.parametrize("function", [without_diagonal, above_diagonal])
+def test_an_element_that_nothing_reads_adds_exactly_zero(function):
+    x = np.arange(1.0, 13) ** 1.5
+    with np.errstate(divide="ignore"):
+        np.testing.assert_allclose(fm.grad(function)(x), differences(function, [x], 0), rtol=1e-8)
+
+
+def test_a_zero_that_could_be_wrong_stays_nan():
+    assert np.isnan(fm.grad(lambda x: np.cbrt(x) ** 3)(0.0))
 
 
 def test_a_gradient_of_zero_still_has_a_derivative():

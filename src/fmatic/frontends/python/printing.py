@@ -33,6 +33,11 @@ from fmatic.ir.types import I64
 def print_(
     e: Emitter, *values: object, sep: object = " ", end: object = "\n", flush: object = False
 ) -> None:
+    if e.derivatives:
+        raise CompileError(
+            "a function that is differentiated cannot `print`, since parts of it run again",
+            advice="Return the values, and print them outside it.",
+        )
     if not e.is_live:
         raise CompileError(
             "`print` needs Python, so it cannot be compiled ahead of time or for a GPU",

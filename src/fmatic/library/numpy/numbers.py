@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
+
+from fmatic.library.primitives import derivative_order, steered
+
+# sin(x) / x in powers of x², highest first. Below 1, the quotient's own derivatives would cancel.
+_SINC = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(11, -1, -1))
 
 
 def array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Any:
@@ -51,23 +57,23 @@ def nan_to_num(
     return result if result.ndim else result[()]
 
 
-def _as_floats(x1: Any, x2: Any) -> Any:
-    """Both in the type that a ufunc of floats computes in, and the type of its result."""
+def _larger_and_gap(x1: Any, x2: Any) -> Any:
+    """The gap is never positive, and is smooth where they tie. Last comes the result's dtype."""
     dtype = np.hypot(x1, x2).dtype
     wide = np.promote_types(dtype, np.float32)
-    return np.asarray(x1, dtype).astype(wide), np.asarray(x2, dtype).astype(wide), dtype
+    a, b = np.asarray(x1, dtype).astype(wide), np.asarray(x2, dtype).astype(wide)
+    larger, smaller = np.where(a > b, a, b), np.where(a > b, b, a)
+    return larger, np.where((a == b) & np.isinf(a), 0, smaller - larger), dtype
 
 
 def logaddexp(x1: Any, x2: Any) -> Any:
-    a, b, dtype = _as_floats(x1, x2)
-    gap = np.where(a == b, 0, -np.abs(a - b))  # of equal infinities too
-    return (np.maximum(a, b) + np.log1p(np.exp(gap))).astype(dtype)
+    larger, gap, dtype = _larger_and_gap(x1, x2)
+    return (larger + np.log1p(np.exp(gap))).astype(dtype)
 
 
 def logaddexp2(x1: Any, x2: Any) -> Any:
-    a, b, dtype = _as_floats(x1, x2)
-    gap = np.where(a == b, 0, -np.abs(a - b))
-    return (np.maximum(a, b) + np.log1p(np.exp2(gap)) * 1.4426950408889634).astype(dtype)
+    larger, gap, dtype = _larger_and_gap(x1, x2)
+    return (larger + np.log1p(np.exp2(gap)) * 1.4426950408889634).astype(dtype)
 
 
 def float_power(x1: Any, x2: Any) -> Any:
@@ -81,4 +87,10 @@ def divmod(x1: Any, x2: Any) -> Any:
 
 def sinc(x: Any) -> Any:
     angle = np.pi * np.asarray(x)
-    return np.where(angle == 0, 1, np.sin(angle) / angle)[()]
+    result = np.where(angle == 0, 1, np.sin(angle) / angle)[()]
+    if not derivative_order():
+        return result
+    series = _SINC[0]
+    for coefficient in _SINC[1:]:
+        series = series * (angle * angle) + coefficient
+    return steered(result, np.where(abs(angle) < 1, series, result)[()])

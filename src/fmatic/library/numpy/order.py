@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fmatic.library.numpy.sorting import arrange, precedes, stable_order
+from fmatic.library.primitives import derivative_order, steered
 
 _KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
 # Elements, up to which comparing with all beats bisection: for one value, and for many at once.
@@ -256,9 +257,19 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any
             result[index] = levels[last] if right is None else right
         elif j == last or point == knots[j]:
             result[index] = levels[j]
+            if derivative_order() and last:
+                result[index] = _on_knot(point, knots, levels, j)
         else:
             result[index] = _on_line(point, knots[j], knots[j + 1], levels[j], levels[j + 1])
     return result[()]
+
+
+def _on_knot(x: Any, knots: Any, levels: Any, j: Any) -> Any:
+    """The slope is that of the segment to the right, or at the last knot of that to the left."""
+    k = min(j, len(knots) - 2)
+    width = knots[k + 1] - knots[k]
+    slope = (levels[k + 1] - levels[k]) / width if width else 0.0
+    return steered(levels[j], levels[j] + slope * (x - knots[j]))
 
 
 def _on_line(x: Any, x0: Any, x1: Any, y0: Any, y1: Any) -> Any:

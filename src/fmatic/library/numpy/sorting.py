@@ -8,6 +8,7 @@ import numpy as np
 
 from fmatic.library.numpy import bitonic
 from fmatic.library.numpy.networks import comparators
+from fmatic.library.primitives import derivative_order, stop_gradient
 
 SHORT = 16  # elements, up to which insertion beats partitioning, and a table
 DEEPEST = 64  # waiting ranges: the shorter half goes first, so there is one for each bit
@@ -24,6 +25,11 @@ def arrange(x: Any, first: Any = None, last: Any = None) -> None:
     Without those, it sorts all.
     """
     network = comparators(len(x))
+    if network is None and derivative_order():  # one gather is all that has to be undone
+        order = np.empty(len(x), np.int64)
+        stable_order(stop_gradient(x), order)
+        x[:] = x[order]
+        return
     if network is None:
         numbers = x[: 0 if _is_sorted(x) else _nans_last(x)]
         if first is None:

@@ -27,17 +27,9 @@ class Activity:
         self._leaders: dict[Value, Value] = {}
         self.members: defaultdict[Value, list[Value]] = defaultdict(list)
         self._find_groups(body)
-        edges = [*flows(body), *(edge for op in body.walk() for edge in self._edges(op))]
-        backwards = [edge[::-1] for edge in edges]
-        self.active = _reached(inputs, edges) & _reached(outputs or inputs, backwards)
-        # What a select passes over gets an adjoint of zero, which must survive an infinite partial.
-        passed_over = [
-            value
-            for op in body.walk()
-            if op.code in (ops.SELECT, ops.ZERO_TIMES) and op.result in self.active
-            for value in op.operands[1:]
-        ]
-        self.maskable = _reached(passed_over, backwards)
+        self.edges = [*flows(body), *(edge for op in body.walk() for edge in self._edges(op))]
+        backwards = [edge[::-1] for edge in self.edges]
+        self.active = reached(inputs, self.edges) & reached(outputs or inputs, backwards)
         self._holders: set[Op] = set()
         self._visit(body)
 
@@ -115,14 +107,14 @@ def _no_call(op: Op) -> CompileError:
     )
 
 
-def _reached(starts: Iterable[Value], edges: Iterable[tuple[Value, Value]]) -> set[Value]:
+def reached(starts: Iterable[Value], edges: Iterable[tuple[Value, Value]]) -> set[Value]:
     onward: Mapping[Value, list[Value]] = defaultdict(list)
     for source, target in edges:
         onward[source].append(target)
-    reached, pending = set(), list(starts)
+    found, pending = set(), list(starts)
     while pending:
         value = pending.pop()
-        if value not in reached:
-            reached.add(value)
+        if value not in found:
+            found.add(value)
             pending += onward[value]
-    return reached
+    return found

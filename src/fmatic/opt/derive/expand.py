@@ -104,22 +104,25 @@ def _outlined(region: Region) -> tuple[Function, Sequence[Value]]:
 
 def _tidy(function: Function) -> None:
     simplify(function)
-    _write_out(function.body, {})
-    simplify(function)
+    if _write_out(function.body, {}):
+        simplify(function)
     promote_buffers(function)
     replace_inductions(function)
     simplify(function)
-    _replace(function.body, {}, lambda _, op: _folded(op))
-    simplify(function)
+    folded: dict[Value, Value] = {}
+    _replace(function.body, folded, lambda _, op: _folded(op))
+    if folded:
+        simplify(function)
 
 
-def _write_out(region: Region, replaced: dict[Value, Value]) -> None:
+def _write_out(region: Region, replaced: dict[Value, Value]) -> bool:
     """Unrolls short loops, innermost first."""
     block, region.ops = region.ops, []
+    found = False
     for op in block:
         op.operands = tuple([replaced.get(value, value) for value in op.operands])
         for inner in op.regions:
-            _write_out(inner, replaced)
+            found |= _write_out(inner, replaced)
         if not _is_short(op):
             region.ops.append(op)
             continue
@@ -127,6 +130,8 @@ def _write_out(region: Region, replaced: dict[Value, Value]) -> None:
         for index in range(known_int(op.operands[0]) or 0):
             carried = paste(Builder(region), op.regions[0], [i64(index), *carried])
         replaced.update(zip(op.results, carried, strict=True))
+        found = True
+    return found
 
 
 def _is_short(op: Op) -> bool:

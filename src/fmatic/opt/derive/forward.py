@@ -19,6 +19,7 @@ from fmatic.opt.derive.activity import Activity
 from fmatic.opt.derive.pointers import is_formula
 from fmatic.opt.derive.replica import Replica
 from fmatic.opt.derive.rules import Partial, added, applied, derivative_type, partials, zero_for
+from fmatic.opt.derive.zeros import guarded_tangents
 
 
 def forward_mode(
@@ -39,6 +40,7 @@ class Forward:
     ) -> None:
         self.builder = builder
         self.activity = activity
+        self.guarded = guarded_tangents(body, activity)
         self.primal = Replica(builder, body)
         self.shadows = shadows
         self.tangents: dict[Value, Sequence[Value]] = {}
@@ -118,7 +120,8 @@ class Forward:
 
     def _term(self, op: Op, operand: Value, partial: Partial, tangent: Value) -> Value:
         """Both terms of a guarded product are guarded by its first factor, or by that's tangent."""
-        is_guarded = op.code is ops.ZERO_TIMES
-        if is_guarded and operand is not op.operands[0] and isinstance(partial, Term):
+        is_product = op.code is ops.ZERO_TIMES
+        is_guarded = is_product or op.result in self.guarded
+        if is_product and operand is not op.operands[0] and isinstance(partial, Term):
             partial, tangent = Term(self.builder, tangent), partial.value
         return applied(self.builder, partial, tangent, op.result, is_guarded)

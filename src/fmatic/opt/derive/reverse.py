@@ -28,6 +28,7 @@ from fmatic.opt.derive.replica import Replica
 from fmatic.opt.derive.rules import added, applied, derivative_type, partials, zero_for
 from fmatic.opt.derive.saving import Recorder, Saved, View
 from fmatic.opt.derive.updates import find_updates
+from fmatic.opt.derive.zeros import guarded_adjoints
 from fmatic.opt.loops.editing import substitute
 
 Adjoints = dict[Value, Value]
@@ -52,6 +53,7 @@ class _Sweeper:
     def __init__(self, builder: Builder, body: Region, inputs: Sequence[Value]) -> None:
         self.builder = builder
         self.activity = Activity(body, inputs)
+        self.guarded = guarded_adjoints(body, self.activity)
         self.primal = Replica(builder, body)
         self.recorder = Recorder(self.primal, self.activity)
         self.shadows: dict[Value, Value] = {}
@@ -124,7 +126,7 @@ class _Sweeper:
             self._add(adjoints, op.operands[0], adjoint_of_pole(*terms))
             return
         factors = partials(self.builder, op, self.primal.get(op.result), operands)
-        guarded = op.result in self.activity.maskable
+        guarded = op.result in self.guarded
         for operand, partial in zip(op.operands, factors, strict=True):
             if partial is not None and self.activity.varies(operand):
                 self._add(

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
@@ -18,16 +18,23 @@ from fmatic.ir.ops import Opcode
 from fmatic.ir.terms import Term, copysign, elementary, select, sqrt
 from fmatic.ir.types import F32, Type
 
-# A factor, or the condition under which it is 1 and not 0. None is a factor that is always 0.
-Partial: TypeAlias = Term | int | None
+
+class Share(NamedTuple):
+    """A factor for an operand that may be passed over. Even an infinite change then gives 0."""
+
+    is_taken: Term
+    factor: Term | int = 1
+
+
+Partial: TypeAlias = Term | Share | int | None  # None is a factor that is always 0
 Rule = Callable[..., Sequence[Partial]]  # from the result and the operands, one for each operand
 
 _SUM = Flags.REASSOC | Flags.NSZ  # a derivative's sums may be reordered
 
 
-def _share(x: Term, other: Term, result: Term) -> Term:
+def _share(x: Term, other: Term, result: Term) -> Share:
     """Of a minimum or maximum. A tie gives each operand half."""
-    return select(x.equals(result), select(other.equals(result), x.like(0.5), 1), 0)
+    return Share(x.equals(result), select(other.equals(result), x.like(0.5), 1))
 
 
 def _extreme(y: Term, a: Term, b: Term) -> Sequence[Partial]:
@@ -45,8 +52,18 @@ def _power(y: Term, x: Term, n: Term) -> Sequence[Partial]:
 
 
 def _angle(_: Term, y: Term, x: Term) -> Sequence[Partial]:
-    inverse = 1 / (x * x + y * y)
-    return x * inverse, -(y * inverse)
+    inverse = 1 / elementary("hypot", x, y)
+    return x * inverse * inverse, -(y * inverse * inverse)
+
+
+def _squared_sech(_: Term, x: Term) -> Term:
+    """`1 - tanh(x) ** 2` would lose every digit in the tails."""
+    small = elementary("exp", abs(x) * -2)
+    return 4 * small / ((1 + small) * (1 + small))
+
+
+def _length(y: Term, a: Term, b: Term) -> Sequence[Partial]:
+    return [select(y.equals(0), 0.5, x / y) for x in (a, b)]
 
 
 _RULES: dict[Opcode, Rule] = {
@@ -65,7 +82,7 @@ _RULES: dict[Opcode, Rule] = {
     ops.FMIN: _extreme,
     ops.FMAX: _extreme,
     ops.SCALE: lambda y, x, n: (y / x, None),
-    ops.SELECT: lambda y, condition, a, b: (None, condition, ~condition),
+    ops.SELECT: lambda y, condition, a, b: (None, Share(condition), Share(~condition)),
     ops.STEER: lambda y, value, source: (None, 1),
     ops.POLE: lambda y, m, gap, near: (m.apply(ops.ZERO_TIMES, m + m, 1 / gap), None, None),
     ops.SPREAD: lambda y, x, rate: (1, None),
@@ -90,7 +107,7 @@ _OF_ONE: dict[str, Callable[[Term, Term], Term]] = {
     "arctan": lambda y, x: 1 / (1 + x * x),
     "sinh": lambda y, x: elementary("cosh", x),
     "cosh": lambda y, x: elementary("sinh", x),
-    "tanh": lambda y, x: (1 - y) * (1 + y),
+    "tanh": _squared_sech,
     "arcsinh": lambda y, x: 1 / elementary("hypot", x, x.like(1)),
     "arccosh": lambda y, x: 1 / (sqrt(x - 1) * sqrt(x + 1)),
     "arctanh": lambda y, x: 1 / ((1 - x) * (1 + x)),
@@ -98,7 +115,7 @@ _OF_ONE: dict[str, Callable[[Term, Term], Term]] = {
 _OF_TWO: dict[str, Rule] = {
     "power": _power,
     "arctan2": _angle,
-    "hypot": lambda y, a, b: (a / y, b / y),
+    "hypot": _length,
     "fmod": lambda y, a, b: (1, (y - a) / b),
 }
 # The operands that a result follows, where that is not all of its floats.
@@ -155,13 +172,17 @@ def applied(builder: Builder, partial: Partial, change: Value, to: Value, guarde
     If it is `guarded`, a zero stays one even where the partial is infinite or NaN.
     """
     term = Term(builder, change)
-    if not isinstance(partial, Term):
-        term = term if partial == 1 else -term
-    elif partial.value.type.is_float:
-        term = term.apply(ops.ZERO_TIMES if guarded else ops.TIMES, term, partial)
+    if isinstance(partial, Share):
+        term = select(partial.is_taken, _times(term, partial.factor, False), 0)
     else:
-        term = select(partial, term, 0)
+        term = _times(term, partial, guarded)
     return builder.convert(ops.FCONVERT, term.value, derivative_type(to.type))
+
+
+def _times(change: Term, factor: Term | int | None, guarded: bool) -> Term:
+    if isinstance(factor, Term):
+        return change.apply(ops.ZERO_TIMES if guarded else ops.TIMES, change, factor)
+    return change if factor == 1 else -change
 
 
 def added(builder: Builder, total: Value | None, term: Value) -> Value:
