@@ -28,6 +28,8 @@ def require_plain_tensor(torch: Any, tensor: Any) -> None:
         raise Opaque(f"a {kind.__name__} has operations of its own; pass a plain tensor")
     if core._functorch.is_functorch_wrapped_tensor(tensor) or torch._is_functional_tensor(tensor):
         raise Opaque("a tensor is under a transform of `torch.func`")
+    if core._functorch.is_legacy_batchedtensor(tensor):
+        raise Opaque("a tensor stands for a batch of gradients")
     require_dense(torch, tensor)
     forward = torch.autograd.forward_ad
     if (

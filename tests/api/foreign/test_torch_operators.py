@@ -43,6 +43,24 @@ def test_derivatives_agree_with_differences():
     assert not pulled(x, w)[2].requires_grad
 
 
+def test_batches_of_cotangents_and_tangents():
+    x, w, functional = sample(2, 3), sample(3), torch.autograd.functional
+    expected = functional.jacobian(theirs, (x, w))
+    for strategy in ("reverse-mode", "forward-mode"):
+        close(functional.jacobian(ours, (x, w), vectorize=True, strategy=strategy), expected)
+    found, expected = (
+        functional.hessian(lambda x, f=f: f(x, w).sum(), x, vectorize=True) for f in (ours, theirs)
+    )
+    close(found, expected)
+
+
+def test_a_result_that_may_be_none_is_refused():
+    kernel = fm.kernel(lambda x: x.sum() if x[0] > 0 else None)
+    with pytest.raises(TypeError, match="is None depends on values") as caught:
+        kernel(sample(3, requires_grad=True))
+    assert caught.value.location.file == __file__
+
+
 def product(x, w):
     return fm.einsum("i,i->", x, fm.matmul(torch.outer(x, w), x))
 

@@ -11,7 +11,7 @@ import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import compress, filterfalse
+from itertools import compress, count, filterfalse
 from typing import Any
 from uuid import uuid4
 from weakref import WeakValueDictionary
@@ -326,6 +326,25 @@ def _transformed(name: str, tensors: Values, *rest: Any) -> list[Any]:
         return list(functional.wrap_tensors(torch.ops.fmatic.run(name, *inner)))
 
 
+def _batched(name: str, *arguments: Any) -> list[Any]:
+    """For the older `vmap` behind `is_grads_batched` and `vectorize`, one level at a time."""
+    values = _values(*arguments)
+
+    def stack(value: Any, level: int) -> Any:
+        """A tensor that is not batched at this level would be expanded to any size asked for."""
+        if not isinstance(value, torch.Tensor):
+            return None
+        found, other = (torch._remove_batch_dim(value, level, size, 0) for size in (0, 1))
+        return found if found.shape[0] == other.shape[0] else None
+
+    for level in count(1):
+        stacks = {n: x for n, value in enumerate(values) if (x := stack(value, level)) is not None}
+        if stacks:
+            break
+    given = [stacks.get(n, value) for n, value in enumerate(values)]
+    return [torch._add_batch_dim(x, 0, level) for x in _named(name).mapped(given, tuple(stacks))]
+
+
 _library = torch.library.Library("fmatic", "DEF")
 _library.define(
     "run(str name, Tensor[] tensors, str numbers, SymInt[] ints, Tensor[] floats) -> Tensor[]"
@@ -333,6 +352,7 @@ _library.define(
 _library.impl("run", _run, "CPU")
 _library.impl("run", _run, "CUDA")
 _library.impl("run", _recorded, "Autograd")
+_library.impl("run", _batched, "Batched")
 _library.impl("run", _transformed, "FuncTorchDynamicLayerFrontMode")
 torch.library.register_fake(
     "fmatic::run", lambda name, *arguments: _named(name).empties(_values(*arguments)), lib=_library

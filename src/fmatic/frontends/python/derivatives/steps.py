@@ -18,9 +18,11 @@ from fmatic.frontends.python.derivatives.trace import Trace
 from fmatic.frontends.python.kernels import KernelSource
 from fmatic.frontends.python.numpy.creation import as_array, as_operand, in_type
 from fmatic.frontends.python.numpy.elementwise import operator
+from fmatic.frontends.python.refusals import BadType
 from fmatic.frontends.python.syntax.merges import Variables
 from fmatic.frontends.python.values.emitter import Emitter
-from fmatic.frontends.python.values.kinds import Array, Operand
+from fmatic.frontends.python.values.kinds import Array, MaybeNone, Operand
+from fmatic.ir.errors import Location
 from fmatic.ir.signature import Element
 from fmatic.ir.trees import leaves, mapped
 
@@ -43,7 +45,10 @@ def apply_step(caller: Caller, e: Emitter, step: Step, *values: object) -> objec
 
 def _results(caller: Caller, e: Emitter, step: Step, values: Sequence[object]) -> object:
     if isinstance(step, Applied):
-        return caller(step.function, *step.arguments(values))
+        answer = caller(step.function, *step.arguments(values))
+        if any(isinstance(x, MaybeNone) for x in leaves(answer)):
+            raise _may_be_none(step.function)
+        return answer
     if isinstance(step, Conjugated):
         seen = [*values]
         for place in step.places:
@@ -67,6 +72,16 @@ def _results(caller: Caller, e: Emitter, step: Step, values: Sequence[object]) -
             return _over_first_axes(e, inner, values, places)
         case Narrowed():
             return tuple(in_type(e, x, _NARROWER.get(x.element, x.element)) for x in inner(values))
+
+
+def _may_be_none(kernel: object) -> BadType:
+    assert isinstance(kernel, KernelSource)
+    code = kernel.py_func.__code__
+    return BadType(
+        "whether a result is None depends on values, and a traced call has to know it beforehand",
+        Location(code.co_filename, code.co_firstlineno),
+        "Return a NaN or a flag.",
+    )
 
 
 def _gives_one_number(step: Step) -> bool:
