@@ -221,3 +221,12 @@ def test_the_exponential():
 def test_columns_that_nothing_determines_are_refused(function, words):
     with pytest.raises(fm.CompileError, match=words):
         fm.grad(function)(sample(4, 2))
+
+
+def test_the_hessian_of_a_nearly_singular_determinant_keeps_its_digits():
+    u, v = (np.linalg.qr(sample(4, 4, seed=seed))[0] for seed in (1, 2))
+    hessian, d = fm.hessian(lambda t, a, d: np.linalg.det(a + t * d)), sample(4, 4, seed=3)
+    for least in (1, 1e-3, 1e-8, 1e-13, 0):
+        a = u * [3, 2, 1, least] @ v
+        f = [np.linalg.det(a + t * d) for t in range(-2, 3)]  # a quartic, so this is exact
+        np.testing.assert_allclose(hessian(0.0, a, d), np.dot(f, [-1, 16, -30, 16, -1]) / 12, 1e-12)

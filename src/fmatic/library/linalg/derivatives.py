@@ -70,10 +70,6 @@ def _moved(
     return [steered(y, total) for y, total in zip(outputs, totals, strict=True)]
 
 
-def _inverse(a: Matrix) -> tuple[Matrix, Number]:
-    return triangular.solved(stop_gradient(a), np.eye(len(a), dtype=a.dtype))
-
-
 def _triangle_inverse(lower: Matrix) -> Matrix:
     inverse = np.eye(len(lower), dtype=lower.dtype)
     triangular.substitute(lower, inverse, False)
@@ -100,9 +96,9 @@ def _logarithm_tangent(inputs: Any, outputs: Any, changes: Any) -> Any:
     return (inverse.T * da).sum(), -(inverse @ da @ inverse)
 
 
-def log_determinant(a: Matrix, logarithm: Number) -> Number:
+def log_determinant(a: Matrix, logarithm: Number, inverse: Matrix) -> Number:
     """`logarithm`, which is that of the size of the determinant of `a`, with its derivatives."""
-    return _with_tangent(_logarithm_tangent, (a,), (logarithm, _inverse(a)[0]))[0]
+    return _with_tangent(_logarithm_tangent, (a,), (logarithm, inverse))[0]
 
 
 def _determinant_tangent(inputs: Any, outputs: Any, changes: Any) -> Any:
@@ -114,10 +110,16 @@ def determinant(a: Matrix, value: Number) -> Number:
     """`value`, which is the determinant of `a`, with its derivatives even if that is singular."""
     if len(a) <= _MOST_BY_COFACTORS:
         return steered(value, _by_cofactors(a))
-    inverse, is_singular = _inverse(a)
-    if is_singular:
+    inverse, is_singular = triangular.solved(stop_gradient(a), np.eye(len(a), dtype=a.dtype))
+    if is_singular or (derivative_order() > 1 and _cancels(stop_gradient(a), inverse, value)):
         return steered(value, _without_division(a))
     return _with_tangent(_determinant_tangent, (a,), (value, inverse))[0]
+
+
+def _cancels(a: Matrix, inverse: Matrix, value: Number) -> Number:
+    """Whether the inverse's formula has larger terms, and so errors, than one without division."""
+    order = derivative_order()
+    return abs(value) * abs(inverse).max() ** order > np.sqrt((a * a).sum()) ** (len(a) - order)
 
 
 def _by_cofactors(a: Matrix) -> Number:

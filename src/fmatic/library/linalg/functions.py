@@ -40,9 +40,13 @@ def inv(a: Matrix) -> Matrix:
     return solve(a, np.eye(len(a), dtype=a.dtype))
 
 
-def _pivots(a: Matrix) -> tuple[Number, Vector]:
+def _pivots(a: Matrix, sides: Matrix | None = None) -> tuple[Number, Vector]:
+    """Also solves for any `sides`, in place."""
     lu = stop_gradient(a).copy()
-    is_odd = triangular.eliminate(lu, lu[:, :0])
+    is_odd = triangular.eliminate(lu, lu[:, :0] if sides is None else sides)
+    if sides is not None:
+        triangular.substitute(lu, sides, True)
+        triangular.substitute_back(lu, sides, False)
     return real(a, -1) if is_odd else real(a, 1), np.diagonal(lu)
 
 
@@ -62,9 +66,10 @@ def _sign_and_logarithm(sign: Number, pivots: Vector) -> tuple[Number, Number]:
 
 
 def slogdet(a: Matrix) -> Any:
-    sign, logarithm = _sign_and_logarithm(*_pivots(a))
-    if derivative_order():
-        logarithm = derivatives.log_determinant(a, logarithm)
+    inverse = np.eye(len(a), dtype=a.dtype) if derivative_order() else None
+    sign, logarithm = _sign_and_logarithm(*_pivots(a, inverse))
+    if inverse is not None:
+        logarithm = derivatives.log_determinant(a, logarithm, inverse)
     return SlogdetResult(sign, logarithm)
 
 
