@@ -25,6 +25,7 @@ from tests.harness.numpy_calls import check_views
 from tests.harness.random_c import Jumps, Loops
 from tests.harness.random_item_kernels import FLAGS, random_item_kernel
 from tests.harness.random_kernels import from_text, random_kernel
+from tests.harness.random_list_kernels import check_lists, random_list_kernel
 from tests.harness.random_loop_kernels import EXTENTS, random_loop_kernel
 from tests.harness.random_mlir import random_generic, random_vector_code
 from tests.harness.random_number_kernels import check_numbers, random_number_kernel
@@ -183,6 +184,12 @@ def view_kernel(seed, machine):
     )
 
 
+def list_kernel(seed, machine):
+    text = random_list_kernel(seed)
+    print(text)
+    check_lists(text)
+
+
 def derivative(seed, machine):
     text, *arguments = random_smooth_kernel(seed)
     print(text)
@@ -337,6 +344,7 @@ KINDS = {
     "mixed-kernel": (mixed_kernel, 1, "cpus"),
     "number-kernel": (number_kernel, 4, "cpus"),
     "view-kernel": (view_kernel, 4, "host"),
+    "list-kernel": (list_kernel, 1, "host"),
     "derivative": (derivative, 1, "host"),
     "mlir-generic": (partial(_mlir, random_generic), 6, "all"),
     "mlir-vector": (partial(_mlir, random_vector_code), 3, "cpus"),

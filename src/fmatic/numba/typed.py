@@ -1,12 +1,16 @@
-"""Numba's typed list, as an argument. A compiled function can read it, and cannot change it."""
+"""Numba's typed list. A compiled function can change one of numbers or of tuples of numbers."""
 
 from typing import Any
 
 
 class List(list[Any]):
+    item_type: object = None  # one of Numba's types, or an example
+
     @classmethod
     def empty_list(cls, item_type: object, allocated: int = 0) -> "List":
-        return cls()
+        made = cls()
+        made.item_type = item_type
+        return made
 
 
 def __getattr__(name: str) -> Any:

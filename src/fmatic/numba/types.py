@@ -57,7 +57,9 @@ def UniTuple(dtype: Type, count: int) -> Type:
 
 
 def Tuple(types: list[Type] | tuple[Type, ...]) -> Type:
-    return Type(f"Tuple({tuple(types)})")
+    made = Type(f"Tuple({tuple(types)})")
+    vars(made).update(types=tuple(types))
+    return made
 
 
 def ListType(item: Type) -> Type:

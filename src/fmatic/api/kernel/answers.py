@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from fmatic.frontends.python.results import Choice, Column, Listing, Output, Unless, View
-from fmatic.frontends.python.values.kinds import is_number, is_sequence, regrouped
-from fmatic.runtime.arrays import Array, view_of
+from fmatic.frontends.python.values.kinds import Records, is_number, is_sequence, regrouped
+from fmatic.runtime.arrays import Array, dtype_of, view_of
 from fmatic.runtime.entry.parts import Assembly, Packed, Part, Picked, Window
 from fmatic.runtime.entry.sources import Held
 from fmatic.runtime.jit.specialisation import Returns
@@ -63,6 +63,9 @@ def _builder(result: object, places: dict[int, int]) -> Finish:
     if isinstance(result, Listing):
         maker, listed = result.kind, _lister(result.items, places)
         return listed if maker is list else lambda values: maker(listed(values))
+    if isinstance(result, Records):
+        dtype, as_bytes = result.dtype, _builder(result.bytes, places)
+        return lambda values: np.asarray(as_bytes(values)).view(dtype)[..., 0][()]
     if not is_sequence(result):
         return lambda values: result
     kind, items = type(result), [_builder(item, places) for item in result]
@@ -128,7 +131,7 @@ def _viewer(view: View, places: dict[int, int]) -> Finish:
     bases = {serial: _place(base, places) for serial, base in view.bases.items()}
     numbers_in = _numbers([view.home, view.start, *view.shape, *view.strides], places)
     is_real, end, whole_of = view.is_real, 2 + len(view.shape), view.whole_of
-    may_be_base, is_read_only = view.may_be_base, view.is_read_only
+    may_be_base, is_read_only, field = view.may_be_base, view.is_read_only, view.field
 
     def make(values: Any) -> object:
         numbers: Any = numbers_in(values)
@@ -136,7 +139,7 @@ def _viewer(view: View, places: dict[int, int]) -> Finish:
         if numbers[0] == whole_of:
             return base
         start, shape, strides = numbers[1], numbers[2:end], numbers[end:]
-        dtype = base.dtype
+        dtype = dtype_of(field) if field else base.dtype
         if is_real and dtype.kind == "c":
             dtype = base.real.dtype
         elif may_be_base and not start and _is_all_of(base, shape, strides):

@@ -18,7 +18,7 @@ from fmatic.api.call.items import Items
 from fmatic.api.call.request import Decision, Handover, Operand, Request, Run
 from fmatic.api.foreign import dynamo
 from fmatic.api.function import Function
-from fmatic.api.kernel import ufuncs
+from fmatic.api.kernel import ufuncs, unwrapping
 from fmatic.api.kernel.arguments import Binding, own_names, parameters_of, parsed_types
 from fmatic.api.kernel.decision import KernelRoutine, Translating
 from fmatic.api.kernel.reference import over_items
@@ -28,6 +28,7 @@ from fmatic.frontends.python.kernels import KernelSource
 from fmatic.frontends.python.refusals import NeedsValues
 from fmatic.frontends.python.results import Output, View
 from fmatic.frontends.python.syntax.source import keep_source
+from fmatic.frontends.python.values.kinds import Listed, Records
 from fmatic.ir.errors import CompileError, OtherType
 from fmatic.ir.guarded import is_generator
 from fmatic.ir.signature import Element, Program, evaluate
@@ -85,6 +86,9 @@ class Kernel(Function, KernelSource, Generic[P, R]):
         if dynamo.is_tracing():
             answer: R = dynamo.traced(self, args, kwargs)
             return answer
+        if not self.core and unwrapping.is_needed((*args, *kwargs.values())):
+            answer = unwrapping.call(self, args, kwargs)
+            return answer
         if self.core and (other := self._restated(self, args, kwargs)):
             answer = other()
             return answer
@@ -101,6 +105,8 @@ class Kernel(Function, KernelSource, Generic[P, R]):
         return answer
 
     def _in_python(self, error: OtherType, args: Arguments, kwargs: Keywords) -> Any:
+        if any(isinstance(x, (Records, Listed)) for x in (*args, *kwargs.values())):
+            raise TypeError(str(error)) from error
         cause = "\n".join([str(error), *getattr(error, "__notes__", ())])
         warnings.warn(f"this call runs slowly, in Python, since {cause}", stacklevel=3)
         return self.reference(*args, **kwargs)

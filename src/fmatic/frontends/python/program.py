@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from types import FunctionType
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from fmatic.frontends.python.syntax.outside import Assumption, NumpyArray, Outsi
 from fmatic.frontends.python.values.emitter import Emitter, close_gaps
 from fmatic.frontends.python.values.kinds import (
     Array,
+    Listed,
     Scalar,
     Storage,
     describe,
@@ -38,7 +39,12 @@ from fmatic.ir.guards import Guards
 from fmatic.ir.parameters import Parameters, returned_type
 from fmatic.ir.signature import Argument, ArrayType, Element, Program, Signature, Size
 from fmatic.ir.types import I8, PTR
-from fmatic.late import load
+from fmatic.late import Late, load
+
+if TYPE_CHECKING:
+    from fmatic.frontends.python.containers import functions as containers
+else:
+    containers = Late("fmatic.frontends.python.containers.functions")
 
 _HEAP = ("malloc", "realloc", "free")  # the code calls these, so no function may have their names
 _DROP_INS = "fmatic.api.linalg."
@@ -162,6 +168,8 @@ class _Translator:
             with suppress(NeverReturns):
                 value = self.calls.run(closure, self.request.flags, variables)
                 self.e.location = closure.body.location(closure.body.last_return)
+                if self.calls.parameters:
+                    value = containers.with_changes(self.calls, value)
                 result = self.results.returned(value)
         held = [array for array, _ in self.held.values()]
         assumptions = list(self.outside.assumptions.values())
@@ -175,6 +183,9 @@ class _Translator:
 
     def _value(self, given: object, items: Mapping[Argument, tuple[int, Terms]]) -> object:
         """`items` has the number of batch axes of each stack, and the terms that reach its item."""
+        if isinstance(given, Listed):
+            columns = self._value(given.columns, items)
+            return containers.from_argument(self.calls, given._replace(columns=columns))
         if is_sequence(given):
             return regrouped(type(given), [self._value(item, items) for item in given])
         if not isinstance(given, Argument):

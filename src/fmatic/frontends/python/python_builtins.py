@@ -29,6 +29,7 @@ from fmatic.frontends.python.values.kinds import (
     Array,
     Container,
     Counted,
+    Records,
     Scalar,
     definite,
     describe,
@@ -52,13 +53,19 @@ from fmatic.ir.core import FALSE, TRUE, Region, Value, i64, known_int
 from fmatic.ir.dtypes import dtype_of
 from fmatic.ir.errors import CompileError
 from fmatic.ir.signature import Element
+from fmatic.late import load
 
 MOST_UNROLLED = 4096  # items that are taken one by one while compiling
 _ABSENT = object()
 
 
 def iterated(e: Emitter, value: object) -> Counted | Sequence[object]:
-    if isinstance(value := definite(e, value), Counted) or is_sequence(value):
+    if isinstance(value := definite(e, value), Records):
+        found: Counted | Sequence[object] = load("frontends.python.values.records:iterated")(
+            e, value
+        )
+        return found
+    if isinstance(value, Counted) or is_sequence(value):
         return value
     if isinstance(value, Container):
         return value.iterated(e)

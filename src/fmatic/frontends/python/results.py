@@ -91,6 +91,7 @@ class View:
     is_read_only: bool
     may_be_base: bool  # as one that covers all of its base is taken to be, after a branch or loop
     whole_of: int | None  # a home of which it surely is the whole base, if it lies there
+    field: Element | None  # its type, where the base is the bytes of records
 
 
 @dataclass(frozen=True)
@@ -314,6 +315,9 @@ class Results:
             bool(array.read_only),
             array.placement is not None and not array.read_only,
             whole_of,
+            array.element
+            if any(x.owner and x.owner.element is Element.u8 for x in homes)
+            else None,
         )
 
     def _integer(self, value: Value) -> int | Output:

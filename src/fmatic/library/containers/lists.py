@@ -59,6 +59,24 @@ def _find(items: Any, value: Any, start: Any, stop: Any) -> Any:
     return -1
 
 
+def _extreme(items: Any, is_greatest: Any) -> Any:
+    if not items:
+        raise ValueError("the sequence is empty")
+    best = items[0]
+    for item in items:
+        if best < item if is_greatest else item < best:
+            best = item
+    return best
+
+
+def minimum(items: Any, /) -> Any:
+    return _extreme(list(items) if isinstance(items, set) else items, False)
+
+
+def maximum(items: Any, /) -> Any:
+    return _extreme(list(items) if isinstance(items, set) else items, True)
+
+
 def _clamped(position: Any, length: Any) -> Any:
     return max(int(position) + length, 0) if position < 0 else min(int(position), length)
 

@@ -65,7 +65,6 @@ def _is_crowded(keys: Any, more: Any) -> Any:
     return (int(counts[_NOT_FREE]) + more) * 5 >= (len(slots) - 1) * 3
 
 
-@called
 def add(keys: Any, key: Any, /) -> None:
     admit(keys, key)
     slots, counts = table_of(keys)
@@ -76,6 +75,11 @@ def add(keys: Any, key: Any, /) -> None:
         slots[place] = key, TAKEN
         if _is_crowded(keys, 0):
             _rebuild(keys, len(keys) * (2 if len(keys) > _LARGE else 4))
+
+
+@called
+def _add(keys: Any, key: Any) -> None:
+    add(keys, key)
 
 
 def contains(keys: Any, key: Any) -> Any:
@@ -127,7 +131,7 @@ def _merge(keys: Any, others: Any) -> None:
         counts[_KEYS] = counts[_NOT_FREE] = len(others)
     else:
         for key in list(others):
-            add(keys, key)
+            _add(keys, key)
 
 
 def update(keys: Any, *iterables: Any) -> None:
@@ -138,7 +142,7 @@ def update(keys: Any, *iterables: Any) -> None:
             _merge(keys, iterable)
         else:
             for key in iterable:
-                add(keys, key)
+                _add(keys, key)
 
 
 def copy(keys: Any) -> Any:
@@ -156,11 +160,11 @@ def intersection(keys: Any, iterable: Any, /) -> Any:
     if isinstance(iterable, set) and len(iterable) > len(keys):
         for key in keys:
             if key in iterable:
-                add(result, key)
+                _add(result, key)
     else:
         for key in iterable:
             if key in keys:
-                add(result, key)
+                _add(result, key)
     return result
 
 
@@ -189,14 +193,14 @@ def difference(keys: Any, iterable: Any, /) -> Any:
     result = like(keys)
     for key in keys:
         if key not in iterable:
-            add(result, key)
+            _add(result, key)
     return result
 
 
 def symmetric_difference_update(keys: Any, iterable: Any, /) -> None:
     for key in list(_as_set(iterable)):
         if not _taken_out(keys, key):
-            add(keys, key)
+            _add(keys, key)
 
 
 def symmetric_difference(keys: Any, iterable: Any, /) -> Any:

@@ -48,6 +48,7 @@ def methods(x):
     items.extend(range(3))
     items += [5, 6]
     items[1] += 10
+    del items[3]
     items.reverse()
     copy = items.copy()
     items.clear()
@@ -65,7 +66,16 @@ def operators(x):
 
 def comprehensions(x):
     pairs = [(i, j) for i in range(len(x)) for j in range(i % 4) if x[i] > x[j] if j]
-    return pairs, [v for v in x if v < 0], sum(v for v in x if v > 1), np.array(pairs)
+    picks = [i for i in range(len(x)) if x[i] > 1.97]
+    return (
+        pairs,
+        max(pairs),
+        min(pairs),
+        x[picks],
+        [v for v in x if v < 0],
+        sum(v for v in x if v > 1),
+        np.array(pairs),
+    )
 
 
 def sorting(x):
@@ -217,6 +227,22 @@ def test_numbas_lists_have_one_type():
     halves, narrow, array = gather(np.array([3, 200]))
     assert_same((halves, array), ([0.0, 1.5, 100.0], np.array([1.5])))
     assert_same(narrow, typed.List([3, -56]))
+
+
+def test_a_typed_list_as_an_argument():
+    @njit
+    def record(pairs, totals, weights):
+        pairs.append((len(pairs), totals[0] * weights[0]))
+        totals[0] += 1
+        return len(weights)
+
+    pairs = typed.List.empty_list(types.Tuple((types.int32, types.float64)))
+    totals, weights = typed.List([1, 5]), typed.List([np.float32(0.5)])
+    for _ in range(4):
+        assert record(pairs, totals, weights) == 1
+    assert (pairs, totals) == ([(0, 0.5), (1, 1.0), (2, 1.5), (3, 2.0)], [5, 5])
+    with pytest.raises(TypeError, match="only one of a call's arguments"):
+        record(pairs, totals, totals)
 
 
 GLOBAL = [1, 2]

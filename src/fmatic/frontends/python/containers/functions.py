@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,9 +18,12 @@ from fmatic.frontends.python.python_builtins import iterated
 from fmatic.frontends.python.refusals import BadType
 from fmatic.frontends.python.values.blocks import Word
 from fmatic.frontends.python.values.emitter import Emitter
+from fmatic.frontends.python.values.indexing import row
 from fmatic.frontends.python.values.kinds import (
     Array,
+    Changed,
     Counted,
+    Listed,
     Method,
     Root,
     Scalar,
@@ -28,7 +32,7 @@ from fmatic.frontends.python.values.kinds import (
     is_sequence,
     whole,
 )
-from fmatic.frontends.python.values.scalars import as_index, as_scalar, element_named
+from fmatic.frontends.python.values.scalars import as_index, as_scalar, element_named, is_integer
 from fmatic.ir import ops
 from fmatic.ir.core import Region, Value, i64
 from fmatic.ir.signature import Element
@@ -105,6 +109,7 @@ def method(calls: Calls, owner: object, name: str) -> Method:
 def changing(calls: Calls, value: object) -> Growing:
     """A list or set that is about to change."""
     if isinstance(value, Growing):
+        calls.changed |= value.block.homes
         return value
     if places := calls.e.lessons.origin(value):
         calls.e.lessons.learn(places)
@@ -163,6 +168,18 @@ def subscripted(calls: Calls, given: object, key: object) -> object:
     return owner.read(calls.e, owner.position(calls.e, key))
 
 
+def as_subscript(e: Emitter, listed: object) -> Array:
+    """To NumPy, even an empty list is one of integers here."""
+    assert isinstance(listed, Growing)
+    type = listed.contents.settled() or frozenset()
+    is_whole = isinstance(type, frozenset) and all(is_integer(kind[0]) for kind in type)
+    return listed.as_array(e, np.int64 if is_whole else None)
+
+
+def holds_tuples(value: object) -> bool:
+    return isinstance(value, Growing) and isinstance(value.contents.settled(), Fields)
+
+
 def store(calls: Calls, owner: object, key: object, value: object) -> None:
     target = changing(calls, owner)
     if isinstance(key, slice):
@@ -180,7 +197,7 @@ def contains(calls: Calls, owner: object, item: object) -> object:
 
 
 def builtin(calls: Calls, function: object, name: str) -> Function:
-    """`set`, `sorted`, one of `heapq`, Numba's typed list, or a primitive of the library's."""
+    """A built-in function, one of `heapq`, Numba's typed list, or a primitive of the library's."""
 
     def sorted_(e: Emitter, iterable: object, /, **named: object) -> object:
         call(calls, "sort", result := made(calls, list, iterable), **named)
@@ -195,10 +212,39 @@ def builtin(calls: Calls, function: object, name: str) -> Function:
         contents = Contents(frozenset(), _declared_type(item_type), True, is_declared=True)
         return growing.new(e, getattr(function, "__self__", list), contents)
 
+    if function is min or function is max:
+        return Written("containers.lists", f"{name}imum")
     if isinstance(function, type):
         return lambda e, iterable=(), /: made(calls, function, iterable)
     others: Mapping[str, Function] = {"sorted": sorted_, "empty_list": declared, **_PRIMITIVES}
     return others.get(name, on_heap)
+
+
+def from_argument(calls: Calls, listed: Listed) -> Growing:
+    e = calls.e
+
+    def rows(columns: object) -> Counted:
+        if isinstance(columns, Array):
+            return Counted(columns.shape[0], partial(row, e, columns))
+        assert isinstance(columns, tuple)
+        fields = list(map(rows, columns))
+        return Counted(fields[0].count, lambda at: tuple(field.item(at) for field in fields))
+
+    def type_of(columns: Any) -> ItemType:
+        is_flat = isinstance(columns, Array)
+        return items.only(columns.element) if is_flat else Fields(tuple, (*map(type_of, columns),))
+
+    contents = Contents(frozenset(), type_of(listed.columns), True, is_declared=True)
+    result = calls.parameters[listed.number] = growing.new(e, listed.kind, contents)
+    result.extend(e, rows(listed.columns))
+    return result
+
+
+def with_changes(calls: Calls, result: object) -> object:
+    """Adds the typed lists among the arguments that the function may have changed."""
+    given = calls.parameters.items()
+    lists = [(n, x) for n, x in given if isinstance(x, Growing) and x.block.homes & calls.changed]
+    return Changed(result, tuple(lists)) if lists else result
 
 
 def _declared_type(given: object) -> ItemType:

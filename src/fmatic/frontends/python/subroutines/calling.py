@@ -126,6 +126,7 @@ class Subroutines:
         for place, value in enumerate(held):
             if isinstance(value, Growing):
                 e.resized.append(value.block.homes)
+                self.calls.changed |= value.block.homes
             elif place in written:
                 recipes.prepare_write(e, value, value.element)
                 recipes.note_write(e, value.root)

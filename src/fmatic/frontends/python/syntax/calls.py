@@ -10,6 +10,8 @@ from inspect import Parameter
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from fmatic.frontends.python import callables, gufunc
 from fmatic.frontends.python.containers.lessons import Place
 from fmatic.frontends.python.derivatives.request import Derivative, Step
@@ -44,7 +46,7 @@ from fmatic.frontends.python.values.kinds import (
     is_constant,
     is_sequence,
 )
-from fmatic.ir.core import STRICT, Flags
+from fmatic.ir.core import STRICT, Flags, known_int
 from fmatic.ir.errors import CompileError
 from fmatic.late import Late
 
@@ -54,8 +56,10 @@ if TYPE_CHECKING:
     from fmatic.frontends.python.derivatives import functions as derivatives
     from fmatic.frontends.python.dialects import foreign
     from fmatic.frontends.python.numpy import generators
+    from fmatic.frontends.python.values import records
 else:
     containers = Late("fmatic.frontends.python.containers.functions")
+    records = Late("fmatic.frontends.python.values.records")
     printing = Late("fmatic.frontends.python.printing")
     generators = Late("fmatic.frontends.python.numpy.generators")
     derivatives = Late("fmatic.frontends.python.derivatives.functions")
@@ -63,6 +67,7 @@ else:
 
 MOST_CALLS = 32  # that wait for one another
 
+_FEW_ROUNDS = 4  # of a loop that is better unrolled, so that its index is known
 _DERIVATIVES = "fmatic.api.kernel.derivatives"  # the home of `fm.grad` and its relatives
 _TYPED_LISTS = (("numba.typed.typedlist", "List"), ("fmatic.numba.typed", "List"))
 _OF_CONTAINERS = ("heapq", "_heapq", "fmatic.library.containers.primitives")
@@ -98,6 +103,7 @@ class Calls:
         self.frames: list[Frame] = []  # of the calls that are under way
         self.routine: Hashable = None  # the called function that those are in, if any
         self.parameters: Variables = {}  # its arguments, which its caller holds too
+        self.changed: set[int] = set()  # the blocks of the lists that it may have changed
         self.globals: set[Storage] = set()  # what a function can reach without an argument
         self.chooser = Chooser(self)
         self.errors: dict[str, type[BaseException]] = {}
@@ -115,7 +121,9 @@ class Calls:
         try:
             return early()
         except NeedsValues as error:
-            if error.is_hopeless or self.e.unifies:
+            counts = [known_int(self.e.indices[index]) for index in error.loops]
+            is_soon_known = counts and all(count and count <= _FEW_ROUNDS for count in counts)
+            if error.is_hopeless or (self.e.unifies and not is_soon_known):
                 self.e.lessons.learn([place])
             error.place = error.place or place
             raise
@@ -175,12 +183,16 @@ class Calls:
             count = function()
             self.outside.assumptions[function] = lambda: function() == count
             return count
+        if (function is np.zeros or function is np.empty) and (
+            made := _new_records(self.e, *args, **named)
+        ):
+            return made
         if function is print:
             return self._library(name, printing.print_, args, named)
         found = self.dialect.lookup(function) or linear_algebra.lookup(function, self._own)
         if function is list:
             found = self._list
-        elif _is_of_containers(function):
+        elif _is_of_containers(function, args):
             found = containers.builtin(self, function, name)
         if not found and getattr(function, "__module__", None) == _DERIVATIVES:
             found = partial(derivatives.FUNCTIONS[name], self.call)
@@ -415,8 +427,18 @@ def _is_librarys(function: FunctionType) -> bool:
     return str(function.__globals__.get("__name__")).startswith("fmatic.library.random.")
 
 
-def _is_of_containers(function: object) -> bool:
+def _new_records(
+    e: Emitter, shape: object = (), dtype: object = None, *_: object, **__: object
+) -> object:
+    return isinstance(dtype, np.dtype) and dtype.names and records.new(e, shape, dtype)
+
+
+def _is_of_containers(function: object, args: Sequence[object]) -> bool:
     """Whether `containers.builtin` has it."""
+    if function is min or function is max:
+        return (
+            len(args) == 1 and isinstance(args[0], Container) and containers.holds_tuples(args[0])
+        )
     home = getattr(function, "__module__", None)
     if home in _OF_CONTAINERS or function is set or function is sorted:
         return True

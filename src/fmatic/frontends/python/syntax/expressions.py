@@ -40,6 +40,7 @@ from fmatic.frontends.python.values.kinds import (
     MaybeBound,
     MaybeNone,
     Method,
+    Records,
     Scalar,
     definite,
     describe,
@@ -65,7 +66,9 @@ from fmatic.late import Late
 if TYPE_CHECKING:
     from fmatic.frontends.python.containers import functions as containers
     from fmatic.frontends.python.syntax.calls import Calls, Closure
+    from fmatic.frontends.python.values import records
 else:
+    records = Late("fmatic.frontends.python.values.records")
     containers = Late("fmatic.frontends.python.containers.functions")
 
 _NUMERIC = {Scalar, Either, Array, int, float}
@@ -85,7 +88,6 @@ _INSTEAD: dict[type[ast.AST], tuple[str, str]] = {
     ast.ImportFrom: ("`import`", "Import at the top of the file."),
     ast.ClassDef: ("a class", "Define a named tuple outside the kernel."),
     ast.Match: ("`match`", "Use `if` and `elif`."),
-    ast.Delete: ("`del`", "Leave it out: a kernel frees its own arrays."),
 }
 
 
@@ -212,15 +214,31 @@ class Expressions(Control):
     def place(self, target: ast.expr) -> tuple[object, object]:
         """What a target that is no name assigns to, and with which subscript."""
         if isinstance(target, ast.Subscript):
-            return self._subscripting(target)
+            return self._field_or(*self._subscripting(target))
         if isinstance(target, ast.Attribute) and target.attr in ("real", "imag"):
             return self._attribute(target), ...
+        if isinstance(target, ast.Attribute) and type(owner := self.visit(target.value)) is Records:
+            return self._field_or(owner, target.attr)
         raise CompileError("a kernel cannot assign to an attribute", advice="Use an array.")
+
+    def _field_or(self, owner: object, key: object) -> tuple[object, object]:
+        if not (isinstance(owner, Records) and isinstance(key, str)):
+            return owner, key
+        field = records.field(self.e, owner, key)
+        return field, () if isinstance(field, Array) and not field.rank else ...
 
     def store(self, owner: object, key: object, value: object) -> None:
         value = definite(self.e, value)
         if isinstance(owner, Container) or self.e.lessons.origin(owner):
             containers.store(self.calls, owner, key, value)
+            return
+        if isinstance(owner, Records) and type(value) is tuple:
+            picked = records.in_place(self.e, owner, key)
+            for name, item in records.fields_for(owner, value):
+                self.store(*self._field_or(picked, name), item)
+            return
+        if isinstance(owner, Records):
+            records.store(self.e, owner, key, value)
             return
         if not isinstance(owner, Array):
             advice = "Make it an array, with `np.array` or `np.zeros`."
@@ -238,6 +256,8 @@ class Expressions(Control):
 
     def _attribute(self, node: ast.Attribute) -> object:
         owner, name = definite(self.e, self.visit(node.value)), node.attr
+        if isinstance(owner, Records):
+            return records.attribute(self.e, owner, name)
         if isinstance(owner, (Container, list)) or self.e.lessons.origin(owner):
             return containers.method(self.calls, owner, name)
         if isinstance(owner, (Scalar, Array)) or is_number(owner):
@@ -265,12 +285,21 @@ class Expressions(Control):
 
     def _subscripting(self, node: ast.Subscript) -> tuple[object, object]:
         owner, key = (definite(self.e, self.visit(x)) for x in (node.value, node.slice))
-        return owner, tuple([definite(self.e, x) for x in key]) if type(key) is tuple else key
+        if type(key) is not tuple and not isinstance(key, Container):
+            return owner, key
+
+        def part(item: object) -> object:
+            is_list = isinstance(item, Container)
+            return containers.as_subscript(self.e, item) if is_list else definite(self.e, item)
+
+        return owner, tuple(map(part, key)) if type(key) is tuple else part(key)
 
     def subscripted(self, owner: object, key: object) -> object:
         e, calls = self.e, self.calls
         if owner is np.mgrid:
             return self.calls.call(Method(written.GRID, written.grid_slices(key), "mgrid"), [], {})
+        if isinstance(owner, Records):
+            return records.subscripted(e, owner, key)
         if (item := self.special(owner, "__getitem__", key)) is not NotImplemented:
             return item
         if isinstance(owner, Array) or (isinstance(owner, Scalar) and not owner.weak):

@@ -26,6 +26,7 @@ from fmatic.frontends.python.values.kinds import (
     Counted,
     MaybeNone,
     Method,
+    Records,
     Scalar,
     definite,
     is_constant,
@@ -49,6 +50,8 @@ _ORDERS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 
 def operate(frame: Expressions, op: ast.AST, values: Sequence[object]) -> object:
     """`NotImplemented` where the operands are to be taken as numbers and arrays after all."""
+    if any(isinstance(x, Records) for x in values):
+        raise BadType("records take no operator", advice="Take their fields.")
     if any(isinstance(x, MaybeNone) for x in values):
         return _of_optionals(frame, op, values)
     if any(map(is_sequence, values)) or not all(map(is_constant, values)):

@@ -132,6 +132,18 @@ class Frame(Displays):
         require_room(old, result)
         return result
 
+    def _delete(self, node: ast.Delete) -> None:
+        for target in node.targets:
+            owner, key = self.place(target) if isinstance(target, ast.Subscript) else (None, None)
+            if isinstance(key, slice) or not (
+                isinstance(owner, Container) or self.e.lessons.origin(owner)
+            ):
+                advice = "A kernel frees its own arrays."
+                raise CompileError(
+                    "in a kernel, `del` takes only one item of a list", advice=advice
+                )
+            self.calls.call(containers.method(self.calls, owner, "pop"), [key], {})
+
     def _return(self, node: ast.Return) -> None:
         self.variables[RESULT] = node.value and self.visit(node.value)
         self.leave(self.targets[0])

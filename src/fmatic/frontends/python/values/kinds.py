@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeGuard
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -270,6 +270,28 @@ def parts_of(value: object) -> Iterator[object]:
             pending += value
 
 
+class Records(NamedTuple):
+    """An array with a structured dtype, or one record. See `records.py`."""
+
+    dtype: np.dtype[Any]
+    bytes: Any
+
+
+class Listed(NamedTuple):
+    """A typed list as an argument: an array of its numbers, or a tuple of such for its tuples."""
+
+    kind: type
+    number: str  # among the call's lists; as text, it is compiled in
+    columns: Any
+
+
+class Changed(NamedTuple):
+    """The result of a function that changes such lists, and the number and new items of each."""
+
+    result: Any
+    lists: Any
+
+
 class Method(NamedTuple):
     """A library function with its first argument."""
 
@@ -313,6 +335,8 @@ def describe(value: object) -> str:
     if isinstance(value, Array):
         axes = "axis" if value.rank == 1 else "axes"
         return f"an array of {value.element.numpy_name} with {value.rank} {axes}"
+    if isinstance(value, Records):
+        return "a record" if value.bytes.rank == 1 else "an array of records"
     if isinstance(value, Counted):
         return "an iterator"
     if isinstance(value, Container):
