@@ -18,6 +18,7 @@ from fmatic.plan.nest.band import Axis
 from fmatic.plan.nest.summary import FAR, Stream
 from fmatic.plan.vectorise.broadcasts import window_for
 
+_LONE_RESULT = 0.3  # cycles to take a sum out of its lane, and store it
 _LONG = 16  # trips of a loop, which the code after it cannot overlap
 _MOST_LISTED = 4096  # addresses, beyond which all are taken to differ, to save compile time
 # Prime multiples, so that no sum of such steps meets another address by chance.
@@ -81,7 +82,7 @@ class Accesses:
             times *= self._reunite(stream, spread, times)
         elif written_out and self._is_hoisted(stream, vectors):
             times *= self._hoist(stream, vectors, stretches)
-        elif reference.path and shape.can_trade(stream):
+        elif reference.path and shape.can_trade(stream) and not _joins_vectors(sample.work):
             self._trade(stream, spread, vectors, stretches)
         elif sample.permutes and layout.transposes(stream):
             # The vectors of a transposition come all at once, and wait for their turns.
@@ -176,13 +177,17 @@ class Accesses:
             return 1.0
         run = stream.neighbours(spread)
         whole, left = divmod(run, lanes.width) if not axis.extent % lanes.width else (0, run)
-        self.work.add((Kind.PERMUTE, Kind.SHUFFLE), times=times * left / run)  # out of their lanes
+        self.stalls += _LONE_RESULT * times * left / run
         return (whole + left) / run
 
     def _buffers_fit(self) -> bool:
         stored = [s for s in self.summary.streams if s.private and s.first.stores]
         elements = sum([len(s.offsets) * self.shape.runs(s.first.path) for s in stored])
         return elements * self.shape.instances(-1) <= self.target.vector_registers
+
+
+def _joins_vectors(work: Work) -> bool:
+    return any(kind is Kind.PERMUTE_TWO for kind, _ in work.counts)
 
 
 def _step(stream: Stream, axis: Axis) -> int:
