@@ -198,7 +198,8 @@ class _Copy(Slot):
             root.original = self.originals, len(self.e.writes)
             root.may_be_view, root.kin = self.may_be_view, self.kin
             root.read_only = (
-                f"{self.name} is written, and is another array on only some of the paths to here\n"
+                f"{self.name} is written, but shares memory with another array on only some "
+                "of the paths to here\n"
                 + recipes.COPY_ADVICE
             )
         if self.originals:
