@@ -199,8 +199,7 @@ class _Copy(Slot):
             root.may_be_view, root.kin = self.may_be_view, self.kin
             root.read_only = (
                 f"{self.name} is written, but shares memory with another array on only some "
-                "of the paths to here\n"
-                + recipes.COPY_ADVICE
+                "of the paths to here\n" + recipes.COPY_ADVICE
             )
         if self.originals:
             home, start, *strides = (self._last(next(values)) for _ in range(2 + array.rank))
