@@ -20,6 +20,7 @@ EXPONENT = 5
 # SciPy runs over a stack in C for these, and in Python for the others, far behind NumPy.
 _IN_SCIPY = ("solve", "inv", "det", "expm")
 _LEAST_ITEMS = 32
+_CLOSE = 1.5  # times fmatic's time
 
 
 def _inputs(name, n, footprint):
@@ -79,7 +80,10 @@ def _check(name, row, inputs):
 
 
 def measure_row(name, n, footprint, settings):
-    """The peers' times are of the items that fit in cache, multiplied up to the whole stack."""
+    """The peers' times are of the items that fit in cache, multiplied up to the whole stack.
+
+    That flatters them, and saves an hour. A peer that comes close is timed on the whole stack.
+    """
     row = f"{name}-{n}" + "@memory" * (footprint == IN_MEMORY)
     sample, inputs = _inputs(name, n, footprint)
     _check(name, row, sample)
@@ -88,7 +92,11 @@ def measure_row(name, n, footprint, settings):
         {"fmatic": ours, **dict(_peer_sides(name, sample, settings.peers))}, settings.seconds
     )
     copies = len(inputs[0]) / len(sample[0])
-    return Result(row, times.pop("fmatic"), {peer: t * copies for peer, t in times.items()})
+    own, times = times.pop("fmatic"), {peer: t * copies for peer, t in times.items()}
+    if close := [peer for peer, t in times.items() if copies > 1 and t < _CLOSE * own]:
+        sides = dict(_peer_sides(name, inputs, settings.peers))
+        times |= best_times({peer: sides[peer] for peer in close}, settings.seconds)
+    return Result(row, own, times)
 
 
 def measure_linalg(sizes, footprint, settings):

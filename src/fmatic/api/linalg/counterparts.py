@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import reduce, wraps
+from functools import partial, reduce, wraps
 from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
@@ -30,9 +30,9 @@ def has_scipy() -> bool:
 def reference(name: str) -> Callable[..., Any]:
     if name == "expm":
         return _expm
-    if name == "matrix_power":
-        return _matrix_power
     function: Callable[..., Any] = getattr(np.linalg, name)
+    if name == "matrix_power":
+        return wraps(function)(partial(_matrix_power, function))
     return _without_hanging(function) if name in ("svd", "pinv") else function
 
 
@@ -42,13 +42,12 @@ def _expm(A: Any) -> Any:
     return late.module("scipy.linalg").expm(A)
 
 
-@wraps(np.linalg.matrix_power)
-def _matrix_power(a: Any, n: Any) -> Any:
+def _matrix_power(numpys: Callable[..., Any], /, a: Any, n: Any) -> Any:
     """NumPy's products, in its order, on parts of the stack that stay in cache between them."""
     is_stack = type(a) is np.ndarray and a.ndim > 2 and a.nbytes > 2 * _PART_BYTES
     is_plain = is_stack and a.dtype.char in "fdFD" and a.shape[-1] == a.shape[-2]
     if not (is_plain and type(n) is int and n > 3):
-        return np.linalg.matrix_power(a, n)
+        return numpys(a, n)
     result, step = np.empty(a.shape, a.dtype.type), max(_PART_BYTES // a[0].nbytes, 1)
     for start in range(0, len(a), step):
         square, factors = a[start : start + step], []
