@@ -10,7 +10,7 @@ import fmatic as fm
 from fmatic.ir.trees import leaves
 from fmatic.library.linalg import functions
 from tests.harness.kernels import sample
-from tests.harness.matrices import assert_as_accurate_as_lapack, hard_matrices, residual
+from tests.harness.matrices import assert_as_accurate_as_lapack, hard_matrices, hermitian, residual
 from tests.harness.needs import require_module
 
 
@@ -31,6 +31,13 @@ from tests.harness.needs import require_module
 )
 def test_residuals_and_orthogonality(name, m, n, dtype):
     assert_as_accurate_as_lapack(name, m, n, dtype)
+
+
+def test_a_long_graded_matrix_converges():
+    stack = hermitian(hard_matrices(32, 32, "f8", 50)["graded down"])
+    found = fm.kernel(lambda a: np.linalg.eigvalsh(a), signature="(n,n)->(n)")(stack)
+    expected = np.linalg.eigvalsh(stack)
+    assert_allclose(found, expected, rtol=0, atol=32 * np.finfo(float).eps * abs(expected).max())
 
 
 def test_an_item_has_the_same_bits_among_any_neighbours():

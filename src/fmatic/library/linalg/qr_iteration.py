@@ -14,6 +14,7 @@ import numpy as np
 from fmatic.library.linalg.elements import Matrix, Number, Vector, exchange, headroom, real
 
 _MOST_SWEEPS = 30  # for one value; it takes two or three
+_SWEEPS_A_ROW = 3  # more, where a graded matrix loses the shift until its top has split off
 _PATIENCE = 4  # sweeps, after which more counts as negligible
 
 
@@ -39,7 +40,7 @@ def _rotate(vectors: Matrix, i: int, cosine: Number, sine: Number) -> None:
 
 def _tolerance(d: Vector, sweep: int) -> Number:
     """Squared. In a cluster, the shift's own rounding can hold `e` at a few ulps, so it widens."""
-    ulps = real(d, 0.5) if sweep < _PATIENCE else real(d, sweep - _PATIENCE + 1)
+    ulps = real(d, 0.5) if sweep < _PATIENCE else real(d, min(sweep, _MOST_SWEEPS) - _PATIENCE + 1)
     return np.square(ulps * np.finfo(d.dtype).eps)
 
 
@@ -83,7 +84,7 @@ def _iterate(run_sweep: Callable[..., None], d: Vector, e: Vector, *vectors: Mat
     has_converged = np.True_
     for step in range(len(d) - 1):
         last = len(d) - 1 - step
-        for sweep in range(_MOST_SWEEPS):
+        for sweep in range(_MOST_SWEEPS + _SWEEPS_A_ROW * len(d)):
             if not _couples(d, e, last, _tolerance(d, sweep)):
                 break
             run_sweep(d, e, last, sweep, *vectors)
