@@ -119,3 +119,15 @@ def test_a_kernel_calls_numbas_functions_and_casts_under_numbas_rules():
 def halve(x):
     y = x / 2
     return y
+
+
+def test_statistics_of_single_precision_are_double():
+    def spreads(x):
+        ramp = np.linspace(x[0], x[1], len(x))
+        return x.var() * x, np.std(x) * x, np.nanmean(x) * x, x.mean() * x, ramp
+
+    x = sample(9, dtype="f4")
+    for mine, theirs in zip(
+        ours.njit(spreads)(x), require_module("numba").njit(spreads)(x), strict=True
+    ):
+        np.testing.assert_allclose(mine, theirs, 1e-5, strict=True)

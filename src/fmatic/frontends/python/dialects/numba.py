@@ -22,7 +22,7 @@ from fmatic.frontends.python.dialects.declarations import Declarations, from_opt
 from fmatic.frontends.python.dialects.overloads import as_declared, chosen, is_single
 from fmatic.frontends.python.dialects.plain import Dialect, Variables
 from fmatic.frontends.python.numbers.functions import FUNCTIONS, numpy_name
-from fmatic.frontends.python.numpy import composites, reductions, rules
+from fmatic.frontends.python.numpy import composites, rules
 from fmatic.frontends.python.numpy.creation import as_operand, astype, in_type
 from fmatic.frontends.python.numpy.elementwise import into, scalar_ufunc, ufunc
 from fmatic.frontends.python.refusals import BadType
@@ -211,22 +211,16 @@ def _range(e: Emitter, *bounds: object) -> Counted:
     return python.range_(e, *(_int(e, x) if converts else x for x, converts in pairs))
 
 
-def _widening(
-    function: callables.Function, e: Emitter, a: object, /, *args: object, **named: object
-) -> object:
-    operand = _strong(e, a)
-    wide = types.unified([operand.element, Element.f64]) if isinstance(operand, Array) else None
-    return function(e, in_type(e, operand, wide) if wide else a, *args, **named)
-
-
 # Numba's own functions, and their namesakes in `fmatic.numba`.
 _OWN: dict[str, callables.Function] = {
     "literal_unroll": lambda e, items: items,
     "pndindex": composites.ndindex,
 }
-_ADAPTED: dict[object, callables.Function] = {
-    function: partial(_widening, function) for function in (reductions.std, reductions.var)
-}
+# These compute in double precision, whatever their first argument is.
+_WIDENING = {
+    "linspace", "median", "nanmean", "nanmedian", "nanpercentile", "nanquantile", "nanstd",
+    "nanvar", "percentile", "quantile", "std", "var",
+}  # fmt: skip
 _FUNCTIONS: dict[object, callables.Function] = {
     **{
         f: partial(_of_math, f)
@@ -372,8 +366,10 @@ class Numba(Dialect):
             return lambda e, a, b: tuple(self.operator(e, name, a, b) for name in _DIVISIONS[1:])
         return _FUNCTIONS.get(function, found)
 
-    def adapted(self, function: callables.Function) -> callables.Function:
-        return _ADAPTED.get(function, function)
+    def passed(self, e: Emitter, name: str, args: Sequence[object]) -> Sequence[object]:
+        if name not in _WIDENING or not args or not isinstance(args[0], (Array, Scalar)):
+            return args
+        return [in_type(e, args[0], types.unified([args[0].element, Element.f64])), *args[1:]]
 
     def _prange(self, e: Emitter, *bounds: object) -> Counted:
         items = _range(e, *bounds)

@@ -45,9 +45,9 @@ class Dialect:
     def lookup(self, function: object) -> callables.Function | None:
         return callables.lookup(function)
 
-    def adapted(self, function: callables.Function) -> callables.Function:
-        """What stands for an entry of the tables of functions and methods."""
-        return function
+    def passed(self, e: Emitter, name: str, args: Sequence[object]) -> Sequence[object]:
+        """What NumPy's function or method of this name gets for these arguments."""
+        return args
 
     def assigned(self, e: Emitter, name: str, value: object) -> object:
         """What the variable `name` holds once it is given `value`."""

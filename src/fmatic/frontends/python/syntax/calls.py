@@ -287,7 +287,7 @@ class Calls:
         args: Sequence[object],
         named: Mapping[str, object],
     ) -> object:
-        function = self.dialect.adapted(function)
+        args = self.dialect.passed(self.e, name, args)
         if isinstance(function, Written):
             function = partial(function, self._written)
         try:
