@@ -67,6 +67,11 @@ def has_second_opinion() -> bool:
     return False
 
 
+def is_for_numba() -> bool:
+    """Whether the caller has Numba's rules. It is known while compiling."""
+    return False
+
+
 def no_derivative(what: str) -> None:
     """Refuses to compile a derivative of the calling code."""
 

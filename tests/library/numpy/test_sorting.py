@@ -7,6 +7,7 @@ import pytest
 
 import fmatic as fm
 from fmatic.library.numpy.networks import LONGEST_NETWORK, comparators
+from fmatic.numba import njit
 from tests.harness.running import run_program
 
 PATTERNS = {
@@ -86,6 +87,13 @@ def test_every_bit_pattern_of_other_types(dtype):
     values, order = fm.kernel(lambda x: (np.sort(x), np.argsort(x)))(x)
     np.testing.assert_array_equal(values, np.sort(x))
     np.testing.assert_array_equal(order, np.argsort(x, stable=True))
+
+
+def test_numbas_rules_sort_without_the_network(monkeypatch):
+    monkeypatch.delattr("fmatic.library.numpy.bitonic.sort")
+    x = PATTERNS["close"](5000, np.random.default_rng(0))
+    values, order = njit(lambda x: (np.sort(x), np.argsort(x)))(x)
+    assert (values == np.sort(x)).all() and (order == np.argsort(x, stable=True)).all()
 
 
 def test_the_table_is_sorted_on_each_target(target):

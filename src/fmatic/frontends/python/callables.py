@@ -64,6 +64,7 @@ BY_NAME: dict[tuple[str, str], Function] = {
     ("fmatic", "pole"): steering.pole,
     ("fmatic", "spread"): steering.spread,
     ("fmatic", "derivative_order"): lambda e: e.derivatives,
+    ("fmatic", "is_for_numba"): lambda e: e.is_for_numba,
     ("fmatic", "has_second_opinion"): lambda e: e.is_drop_in,
     ("fmatic", "no_derivative"): steering.no_derivative,
     ("fmatic", "binade"): linear_algebra.binade,

@@ -8,7 +8,7 @@ import numpy as np
 
 from fmatic.library.numpy import bitonic
 from fmatic.library.numpy.networks import comparators
-from fmatic.library.primitives import derivative_order, stop_gradient
+from fmatic.library.primitives import derivative_order, is_for_numba, stop_gradient
 
 SHORT = 16  # elements, up to which insertion beats partitioning, and a table
 DEEPEST = 64  # waiting ranges: the shorter half goes first, so there is one for each bit
@@ -62,6 +62,10 @@ def _nans_last(x: Any) -> Any:
 
 
 def _sort(x: Any, room: Any) -> None:
+    if is_for_numba():  # whose compile time is the one to beat, and the network would double ours
+        _quicksort(x, 0, len(x), SHORT, _insert_each)
+        return
+
     def finish(part: Any) -> None:
         if len(part) > SHORT:
             bitonic.sort(part, room)

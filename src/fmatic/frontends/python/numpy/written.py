@@ -51,7 +51,11 @@ class Written:
     def __call__(self, inline: Inline, e: Emitter, /, *args: object, **named: object) -> object:
         matrices = [x for x in (*args, *named.values()) if isinstance(x, Array) and x.rank > 1]
         is_plain = all(layouts.is_in_c_order(matrix) for matrix in matrices)
-        start, result = e.serial, inline(self.function, args, named)
+        outer, e.is_for_numba = e.is_for_numba, e.is_for_numba or e.unifies
+        try:
+            start, result = e.serial, inline(self.function, args, named)
+        finally:
+            e.is_for_numba = outer
         # NumPy takes other steps, and only for operands in C order do both surely end in it.
         for array in () if is_plain else result if is_sequence(result) else [result]:
             if isinstance(array, Array) and array.root.serial > start and array.rank > 1:

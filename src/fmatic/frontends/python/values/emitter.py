@@ -64,6 +64,7 @@ class Emitter(Builder):
         self.modesty = Modesty(self.forms, lambda x: x in self.indices or x in self.extents)
         self.is_live = False  # whether Python calls the code, and so can warn and word an error
         self.is_drop_in = False  # whether it is one of `fm.linalg`, and NumPy judges its failures
+        self.is_for_numba = False  # whether the library's code at hand was called under its rules
         self.unifies = False  # whether a number has one type where paths meet, as in Numba
         self.prints = False
         self.assumes_types = False  # whether `require_usual_type` has made a check
