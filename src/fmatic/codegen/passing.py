@@ -53,6 +53,8 @@ class _Seating:
     def seats(self, group: Sequence[_Argument]) -> list[Seat]:
         """A group goes whole into registers, or whole onto the stack."""
         convention, (type, bank, role) = self.convention, group[0]
+        if not (role or group[1:] or convention.shadow_space) and self.left[bank]:
+            return [Seat(self.left[bank].pop(0))]
         if role & Role.RESULT and convention.result_pointer != NOWHERE:
             return [Seat(convention.result_pointer)]
         if convention.shadow_space:

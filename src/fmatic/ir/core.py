@@ -120,6 +120,7 @@ def i64(value: int) -> Constant:
     return constant(I64, value)
 
 
+@lru_cache(maxsize=256)
 def prefix_mask(count: int, lanes: int) -> Constant:
     return constant(vector(BOOL, lanes), [lane < count for lane in range(lanes)])
 

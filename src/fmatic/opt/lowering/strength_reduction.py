@@ -102,7 +102,7 @@ class _Reduction:
         code, replaced = op.code, self.replaced
         self.location = op.location
         if replaced:
-            op.operands = tuple([replaced.get(value, value) for value in op.operands])
+            op.operands = tuple(map(replaced.get, op.operands, op.operands))
         if code is ops.ELEMENT or code is ops.OFFSET:
             if self.forms.pointer(op.result).root is op.result:
                 self.keep_root(op, depth)
@@ -115,7 +115,7 @@ class _Reduction:
                 break
         if accesses:
             self.access(op)
-        elif code.effect is Effect.PURE and op.result.type.is_int and op.result.type.lanes == 1:
+        elif code.effect is Effect.PURE and (type := op.results[0].type).is_int and type.lanes == 1:
             if (value := self.place(op)) is not op.result:
                 replaced[op.result] = value
             return

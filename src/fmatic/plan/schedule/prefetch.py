@@ -123,7 +123,8 @@ def _steps(loop: Op, forms: Forms) -> dict[tuple[Value, Linear], Linear]:
     body = loop.regions[0]
     inside = _defined_in(loop)
     found: dict[tuple[Value, Linear], Linear] = {}
-    for pointer in {op.operands[0]: None for op in body.walk() if _moves_data(op)}:
+    accesses = [op for op in body.walk() if op.code.effect in _MOVING]
+    for pointer in {op.operands[0]: None for op in accesses if not op.attr.streaming}:
         address = forms.pointer(pointer)
         step, rest = address.distance.split(body.params[0])
         if address.root not in inside and step != Linear():
@@ -164,17 +165,13 @@ def _fetch_rows(loop: Op, along: Op, ahead: int, root: Value, forms: Forms) -> N
 def _touched(region: Region, forms: Forms) -> Counter[Value]:
     """The bytes of each root that one run of `region` moves."""
     total = Counter[Value]()
-    for op in region.ops:
+    for op in [op for op in region.ops if op.regions or op.code.effect in _MOVING]:
         if op.regions:
             most = reduce(or_, [_touched(inner, forms) for inner in op.regions])
             total.update({root: typical_count(op) * size for root, size in most.items()})
-        elif _moves_data(op):
+        elif not op.attr.streaming:
             total[forms.pointer(op.operands[0]).root] += op.moved.type.size
     return total
-
-
-def _moves_data(op: Op) -> bool:
-    return op.code.effect in _MOVING and not op.attr.streaming
 
 
 def _weight(op: Op) -> float:

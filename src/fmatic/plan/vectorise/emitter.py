@@ -62,8 +62,9 @@ class Emitter:
         self.out.location = axis.loop.location
         disjoint = self.nest.facts.disjoint or axis.loop.attr.disjoint
         typical = _TAIL_STEPS if start.terms else max(1, axis.extent // size)
-        attr = replace(axis.loop.attr, disjoint=disjoint, estimate=typical, ways=0)
-        attr = replace(attr, recovered=attr.recovered and size == 1)  # and else it is our own
+        attr = axis.loop.attr
+        recovered = attr.recovered and size == 1  # and else it is our own
+        attr = replace(attr, disjoint=disjoint, estimate=typical, ways=0, recovered=recovered)
         loop = self.out.for_(count, state, attr)
         with self.out.inside(loop.regions[0]) as (index, *carried):
             self.out.yield_(*self.flushed(step(start + atom(index).scaled(size), carried)))

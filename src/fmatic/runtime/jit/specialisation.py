@@ -51,9 +51,8 @@ class Variant:
     def __init__(
         self, program: Program, target: Target, errors: Errors, options: Options, threaded: bool
     ) -> None:
-        # Code that is known to be short need not be stopped.
-        poll = POLL if threaded or not work_of(program).is_bound else None
-        options = replace(options, threaded=program.signature if threaded else None, poll=poll)
+        poll = options.poll
+        options = replace(options, threaded=program.signature if threaded else None)
         code = compile_program(program, target, options)
         find = program.linker or symbol_address
 
@@ -130,7 +129,9 @@ class Specialisation:
         self._variants = twin._variants
 
     def built(self, schedule: str | Chooser, threaded: bool) -> Variant:
-        options = replace(self.options, schedule=schedule)
+        # Code that is known to be short need not be stopped.
+        poll = POLL if threaded or not self.work.is_bound else None
+        options = replace(self.options, schedule=schedule, poll=poll)
         return Variant(self.program, self.target, self.errors, options, threaded)
 
     def reschedule(self, schedule: str, threaded: bool) -> None:

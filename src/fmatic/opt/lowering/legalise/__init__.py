@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from fmatic.ir.core import Function, Op
 from fmatic.ir.errors import CompileError
-from fmatic.ir.ops import ELEMENT, Effect
+from fmatic.ir.ops import BY_NAME, ELEMENT, Effect
 from fmatic.ir.types import Type
 from fmatic.late import Late
 from fmatic.machine.target import Target
@@ -24,6 +24,7 @@ else:
     expand = Late("fmatic.opt.lowering.legalise.expand")
     split = Late("fmatic.opt.lowering.legalise.split")
 
+_NEVER_REFUSED = {ELEMENT, *[x for x in BY_NAME.values() if x.effect is Effect.TERMINATOR]}
 _MOST_ROUNDS = 32  # twice the longest chain of expansions
 
 
@@ -46,6 +47,6 @@ def register_lanes(type: Type, target: Target) -> int:
 
 
 def is_refused(op: Op, target: Target) -> bool:
-    if op.regions or op.code.effect is Effect.TERMINATOR or op.code is ELEMENT:
+    if op.regions or op.code in _NEVER_REFUSED:
         return False  # control is always legal, and addresses are left to strength reduction
     return not target.supports(op)
