@@ -17,6 +17,7 @@ from fmatic.frontends.python.values.kinds import (
     Container,
     Counted,
     MaybeNone,
+    Records,
     Scalar,
     describe,
     is_constant,
@@ -96,7 +97,7 @@ def _push(e: Emitter, value: object) -> None:
         _group(e, value.iterated(e), "set" if value.kind is set else "list")
     elif isinstance(value, list) or (isinstance(value, Counted) and e.lessons.origin(value)):
         _group(e, value, "list")
-    elif is_sequence(value):
+    elif is_sequence(value) and not isinstance(value, Records):
         _group(e, value, "tuple", type(value).__name__, getattr(value, "_fields", None))
     elif value is None or type(value) is str:
         _step(e, ("constant", value))

@@ -204,7 +204,8 @@ def symmetric_difference_update(keys: Any, iterable: Any, /) -> None:
 
 
 def symmetric_difference(keys: Any, iterable: Any, /) -> Any:
-    result = set(iterable)
+    result = like(keys)
+    update(result, iterable)
     symmetric_difference_update(result, keys)
     return result
 

@@ -127,19 +127,17 @@ def made(calls: Calls, kind: type, source: object = (), role: object = "") -> Gr
     """`kind(source)`. `role` tells several that one expression makes apart."""
     e = calls.e
     contents = growing.contents_at(e, (calls.place, role) if role else calls.place)
+    # A type that is known before the container is made saves an attempt.
+    source = source if isinstance(source, Growing) else iterated(e, source)
     if isinstance(source, Growing) and (type := source.contents.settled()):
         contents.admit(e, type)
-    elif kind is set:
-        source = iterated(e, source)
-        if isinstance(source, Counted):
-            with e.at(Region()):
-                contents.admit(e, items.type_of(source.item(Value(I64))))
-        for item in () if isinstance(source, Counted) else source:
+    elif isinstance(source, Counted) and kind is set:
+        with e.at(Region()):
+            contents.admit(e, items.type_of(source.item(Value(I64))))
+    elif is_sequence(source):
+        for item in source:
             contents.admit(e, items.type_of(item))
-        source = source if isinstance(source, Counted) else made(calls, list, source, "items")
-    elif not isinstance(source, Counted):
-        for item in source if is_sequence(source) else ():
-            contents.admit(e, items.type_of(item))
+        source = made(calls, list, source, "items") if kind is set and source else source
     result = growing.new(e, kind, contents)
     call(calls, "update" if kind is set else "extend", result, source)
     return result

@@ -203,33 +203,32 @@ class Growing(Container):
         if type is None:
             return result
         loop = e.counting(length, [FALSE] * len(found))
-        with e.inside(loop.regions[0]) as (position, *seen):
-            numbers = items.numbers_in(self.read(e, position))
+        with e.inside(loop.regions[0]) as (position, *flags):
+            numbers, seen = items.numbers_in(self.read(e, position)), dict(zip(found, flags, strict=True))
             for index, number in zip(np.ndindex(inner), numbers, strict=True):
                 fitted = as_scalar(as_element(e, number, element))
                 recipes.store(e, result, [position, *map(i64, index)], fitted)
                 for case in cases_of(number):
-                    seen[found.index(case.element)] = e.apply(
-                        ops.OR, seen[found.index(case.element)], case.when
-                    )
-            e.yield_(*seen)
-        if not self.contents.unifies:
-            has_items = e.compare(ops.SLT, ZERO, length)
-            decisive = [x for x, kind in zip(loop.results, found, strict=True) if kind is element]
-            is_usual = (
-                reduce(partial(e.apply, ops.AND), decisive or loop.results)
-                if found[1:]
-                else has_items
-            )
-            if element is Element.f64:
-                is_usual = e.apply(ops.OR, is_usual, e.invert(has_items)) if found[1:] else TRUE
-            message = f"this list gives another dtype than {element.numpy_name}. Pass `dtype=`"
-            e.require_usual_type(is_usual if dtype is None else TRUE, message)
-            e.require_usual_type(
-                has_items if inner else TRUE,
-                "this list of tuples is empty, so its array has one axis",
-            )
+                    seen[case.element] = e.apply(ops.OR, seen[case.element], case.when)
+            e.yield_(*seen.values())
+        if dtype is None and not self.contents.unifies:
+            _require_dtype(e, element, dict(zip(found, loop.results, strict=True)), length)
+        if inner and not self.contents.unifies:
+            message = "this list of tuples is empty, so its array has one axis"
+            e.require_usual_type(e.compare(ops.SLT, ZERO, length), message)
         return result
+
+
+def _require_dtype(e: Emitter, element: Element, seen: dict[Element, Value], length: Value) -> None:
+    """That NumPy finds it too, from the types that the items have. For none, it takes float64."""
+    has_items = e.compare(ops.SLT, ZERO, length)
+    is_found = seen.get(element) or reduce(partial(e.apply, ops.AND), seen.values())
+    if len(seen) == 1:
+        is_found = TRUE if element is Element.f64 else has_items
+    elif element is Element.f64:
+        is_found = e.apply(ops.OR, is_found, e.invert(has_items))
+    message = f"this list gives another dtype than {element.numpy_name}. Pass `dtype=`"
+    e.require_usual_type(is_found, message)
 
 
 def _shape_of(type: ItemType) -> tuple[int, ...]:
