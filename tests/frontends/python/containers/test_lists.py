@@ -245,6 +245,32 @@ def test_a_typed_list_as_an_argument():
         record(pairs, totals, totals)
 
 
+def test_arrays_appended_in_loops_of_known_counts():
+    def powers(x, count):
+        rows = [x]
+        for _ in range(count):
+            for sign in (1, -1):
+                rows.append(rows[-1] * x * sign + len(rows))
+        return np.stack(rows)
+
+    for count in (0, 3):
+        check(powers, sample(200), count)
+
+
+def arrays_in_a_branch(x):
+    rows = []
+    if x[0] > 0:
+        rows.append(x)
+
+
+def arrays_until_a_break(x):
+    rows = []
+    for value in x:
+        if value > 0:
+            break
+        rows.append(x)
+
+
 GLOBAL = [1, 2]
 
 
@@ -260,7 +286,9 @@ def aliased_in_a_loop(x):
     ("function", "message"),
     [
         (lambda x: GLOBAL.append(1), "only lists that it makes"),
-        (lambda x: [x].append(x), "numbers or tuples of numbers, not an array"),
+        (lambda x: [x].insert(0, x), "numbers or tuples of numbers, not an array"),
+        (arrays_in_a_branch, "a list of arrays can grow only"),
+        (arrays_until_a_break, "a list of arrays can grow only"),
         (lambda x: [1].append((1, 2)), "a tuple of length 2 in a list or set that also holds"),
         (aliased_in_a_loop, "another variable holds it too"),
     ],

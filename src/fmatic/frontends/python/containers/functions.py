@@ -30,6 +30,7 @@ from fmatic.frontends.python.values.kinds import (
     definite,
     describe,
     is_sequence,
+    parts_of,
     whole,
 )
 from fmatic.frontends.python.values.scalars import as_index, as_scalar, element_named, is_integer
@@ -96,6 +97,8 @@ def _ranked(calls: Calls, owner: Growing, key: object) -> Growing:
 
 def method(calls: Calls, owner: object, name: str) -> Method:
     family = _family(owner)
+    if name == "append" and isinstance(owner, list):
+        return Method(lambda e, listed, item, /: _append(calls, listed, item), owner, name)
     if name not in (*_READING[family].split(), *_CHANGING[family].split()):
         raise BadType(f"in a kernel, a {family.__name__} has no `{name}`")
     target = (
@@ -104,6 +107,23 @@ def method(calls: Calls, owner: object, name: str) -> Method:
         else _read(calls, owner, "owner")
     )
     return Method(lambda e, *args, **named: call(calls, name, *args, **named), target, name)
+
+
+def _append(calls: Calls, listed: list[object], item: object) -> None:
+    """An array is added while compiling, which takes a path that does not depend on values."""
+    e, frame = calls.e, calls.frames[-1]
+    if not any(isinstance(x, Array) for x in parts_of([listed, item])):
+        changing(calls, listed)
+    if e.lessons.open.get(id(listed)) == frame.path:
+        listed.append(item)
+        return
+    cause = "a list of arrays can grow only by a number of steps that is known when compiling"
+    advice = "Fill one large array, or join each piece to the last with `np.concatenate`."
+    if not (frame.fork and frame.fork.code is ops.FOR):
+        raise BadType(cause, advice=advice)
+    error = e.unknown(frame.fork.operands[0], cause, advice)
+    error.loops = frozenset(frame.fork.regions[0].params[:1])
+    raise error
 
 
 def changing(calls: Calls, value: object) -> Growing:

@@ -204,7 +204,10 @@ class Growing(Container):
             return result
         loop = e.counting(length, [FALSE] * len(found))
         with e.inside(loop.regions[0]) as (position, *flags):
-            numbers, seen = items.numbers_in(self.read(e, position)), dict(zip(found, flags, strict=True))
+            numbers, seen = (
+                items.numbers_in(self.read(e, position)),
+                dict(zip(found, flags, strict=True)),
+            )
             for index, number in zip(np.ndindex(inner), numbers, strict=True):
                 fitted = as_scalar(as_element(e, number, element))
                 recipes.store(e, result, [position, *map(i64, index)], fitted)

@@ -43,11 +43,17 @@ class Lessons:
         self.forms: dict[Hashable, Any] = {}
         self.summaries: dict[Hashable, Any] = {}
         self.kernels: dict[object, Any] = {}  # for Numba's objects, the same in each attempt
+        # For each list that can still gain items while compiling, the path on which it was made.
+        self.open: dict[int, Hashable] = {}
         self._origins: dict[int, tuple[object, frozenset[Place]]] = {}
 
     def note_origin(self, items: object, places: Collection[Place]) -> None:
         if places:
             self._origins[id(items)] = items, frozenset(places)
+
+    def freeze(self, items: object) -> None:
+        """Something now has a list's items and not the list, so it would miss a new one."""
+        self.open.pop(id(items), None)
 
     def origin(self, items: object) -> frozenset[Place]:
         """The places that may have made a list that has not changed. None made a caller's."""
@@ -57,4 +63,5 @@ class Lessons:
         for place in places:
             self.types[place] = type or self.types.get(place)
         self._origins.clear()
+        self.open.clear()
         raise Learnt("the translation has to start again")

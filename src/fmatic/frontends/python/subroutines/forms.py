@@ -80,6 +80,7 @@ def form_of(e: Emitter, value: object) -> Form:
         assert isinstance(kinds, frozenset)
         return Number(kinds, None if isinstance(value, Scalar) else Fixed(repr(value), value))
     if is_sequence(value):
+        e.lessons.freeze(value)
         return Group(type(value), tuple(form_of(e, x) for x in value), e.lessons.origin(value))
     if isinstance(value, Array):
         sizes = (*value.shape, *layouts.strides_of(e, value))

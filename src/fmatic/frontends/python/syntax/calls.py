@@ -135,6 +135,7 @@ class Calls:
         if self.place in self.e.lessons.types:
             return containers.made(self, list, items)
         self.e.lessons.note_origin(items, [self.place])
+        self.e.lessons.open[id(items)] = self.frames[-1].path
         return items
 
     def _list(self, e: Emitter, iterable: object = (), /) -> object:
@@ -190,6 +191,10 @@ class Calls:
         if function is print:
             return self._library(name, printing.print_, args, named)
         found = self.dialect.lookup(function) or linear_algebra.lookup(function, self._own)
+        for value in (
+            args if function is enumerate or function is zip or function is reversed else ()
+        ):
+            self.e.lessons.freeze(value)
         if function is list:
             found = self._list
         elif _is_of_containers(function, args):

@@ -37,6 +37,7 @@ class Control:
         self.e = e
         self.variables = variables
         self.callers = callers
+        self.fork: Op | None = None  # the innermost branch or loop around this point
         self._carried: dict[object, Variables] = {}  # the types that each loop has settled on
 
     def leave(self, exits: list[Exit], code: ops.Opcode = ops.JUMP) -> None:
@@ -57,6 +58,13 @@ class Control:
             self.leave(exits, code)
         e.region = outer
         e.nesting -= 1
+
+    def _forked(self, op: Op, action: Action) -> None:
+        outer, self.fork = self.fork, op
+        try:
+            action()
+        finally:
+            self.fork = outer
 
     def restore(self, variables: Variables, *more: Variables, without: Iterable[str] = ()) -> None:
         self.variables.clear()
@@ -99,7 +107,7 @@ class Control:
         op = Op(ops.IF, [condition], location=location, regions=(Region(), Region()))
         for region, arm in zip(op.regions, arms, strict=True):
             self.restore(merge.before)
-            self._run(region, arm, exits, ops.YIELD)
+            self._forked(op, partial(self._run, region, arm, exits, ops.YIELD))
         e.location = location
         if len(exits) == 1:
             self._guard(op, exits[0])
@@ -191,7 +199,7 @@ class Control:
             self.restore(merge.before, head, without=assigned)
             e.loop_depth += 1
             ending = ops.YIELD if op.code is ops.FOR else ops.JUMP
-            self._run(region, partial(body, op, again), again, ending)
+            self._forked(op, partial(self._run, region, partial(body, op, again), again, ending))
             e.location = location
             paths += [_among(exit.variables, live) for exit in again]
             is_settled = not merge.plan(names, paths)

@@ -304,6 +304,8 @@ class Merge:
         for n in range(length):
             items = [Arrival(g[n], a.variables) for g, a in zip(groups, arrivals, strict=True)]
             slots.append(self._slot(f"item {n} of {name}", items, earlier[n]))
+        for group in groups:
+            self.e.lessons.freeze(group)
         origins = list(map(self.e.lessons.origin, groups))
         return _Group(
             self.e, type(groups[0]), slots, frozenset().union(*origins if all(origins) else ())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -50,6 +50,12 @@ class Frame(Displays):
         super().__init__(calls, closure, variables)
         # Where `return` goes, and then `break` and `continue` of each loop around this point.
         self.targets: list[list[Exit]] = []
+
+    @property
+    def path(self) -> Hashable:
+        """Equal at two points only if the second runs once whenever the first has."""
+        jumps = [exit.terminator for exits in self.targets for exit in exits]
+        return self, self.fork, self.e.loop_depth, *jumps
 
     def result(self) -> object:
         """Translates the whole function."""
