@@ -168,14 +168,15 @@ GROUPS = {
         measure_monte_carlo,
         [Target(PYTHON, 3, 1)],
     ),
-    "libraries": Group(
-        "the Numba functions of librosa, umap-learn, QuantEcon, STUMPY and numbagg",
-        partial(measure_libraries, workloads.WORKLOADS),
-        PORTING_TARGETS,
-    ),
+    # Before umap-learn imports that library.
     "held-out": Group(
         "the Numba functions of PyNNDescent, to which nothing was tuned",
         partial(measure_libraries, workloads.HELD_OUT),
+        PORTING_TARGETS,
+    ),
+    "libraries": Group(
+        "the Numba functions of librosa, umap-learn, QuantEcon, STUMPY and numbagg",
+        partial(measure_libraries, workloads.WORKLOADS),
         PORTING_TARGETS,
     ),
     "linalg": Group(

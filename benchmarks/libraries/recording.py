@@ -4,6 +4,7 @@ Every function of the library that Python calls is kept, with a copy of the last
 arguments that it was given. Those that only compiled code calls are part of their callers.
 """
 
+import sys
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack, contextmanager
@@ -85,6 +86,8 @@ class Recorder:
         return named
 
     def record(self, library, workloads):
+        if library in sys.modules:
+            raise RuntimeError(f"{library} was imported before it could be watched")
         with self._watching(library), warnings.catch_warnings(action="ignore"):
             for workload in workloads:
                 workload(np.random.default_rng(0))
