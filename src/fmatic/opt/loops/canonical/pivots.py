@@ -50,6 +50,7 @@ def _split(loop: Op, analysis: Dependences) -> bool:
                 paste(builder, body, [builder.add(index, start)])
             return made
 
+        count = builder.integer(ops.SMAX, count, 0)  # or the lengths of the parts could wrap
         at = pivot.build(builder)
         after = builder.integer(ops.SMAX, builder.add(at, 1), 0)
         part(i64(0), builder.integer(ops.SMIN, at, count))

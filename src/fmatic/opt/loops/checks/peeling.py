@@ -25,6 +25,7 @@ from fmatic.opt.loops.rounds import transform_loops
 from fmatic.opt.loops.structure import has_loops, index_arithmetic, size
 
 _WIDEST_EDGE = 32
+_FAR = Linear(1 << 62)
 _LEAST_INTERIOR = 4  # times the edges, in a loop whose count is known
 _LARGEST_BODY = 400
 
@@ -51,6 +52,8 @@ def _split(loop: Op, analysis: Dependences) -> bool:
         return False
     with instead_of(analysis.nesting.home[loop], loop) as builder:
         total, carried = loop.operands[0], loop.operands[1:]
+        if not analysis.ranges.nonnegative(analysis.ranges.exact(total) + _FAR, loop):
+            total = builder.integer(ops.SMAX, total, 0)  # or the lengths of the parts could wrap
 
         def edge(start: Value, count: Value) -> Op:
             part = builder.for_(count, carried, loop.attr)
