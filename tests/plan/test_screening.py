@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 import fmatic as fm
+from fmatic.ir.parser import parse_module
 from tests.fuzz.machines import Machine
 from tests.fuzz.programs import search_kernel
 from tests.harness import clang
 from tests.harness.guarded import guarded
-from tests.harness.running import run_program
+from tests.harness.running import compiled, run_program
 
 
 def index_of_largest(x):
@@ -131,3 +132,28 @@ def test_c_is_screened_only_where_it_reads_every_element(tmp_path):
 def test_random_searches_match_python(seed):
     with Machine.random(seed, "cpus").installed() as machine:
         search_kernel(seed, machine)
+
+
+VECTOR_COUNTS = """
+function @f(%x: ptr, %y: ptr, %n: i64) {
+  %counts: i32x4 = for %n, i32x4 0 (%i: i64, %old: i32x4) {
+    %p: ptr = element %x, %i, 8
+    %v: f64 = load %p
+    %is_large: bool = flt f64 0.5, %v
+    %new: i32x4 = if %is_large {
+      %more: i32x4 = add %old, i32x4 1
+      yield %more
+    } else {
+      yield %old
+    }
+    yield %new
+  }
+  store %y, %counts
+  return
+}"""
+
+
+def test_a_loop_may_carry_vectors(target):
+    counts = np.zeros(4, "i4")
+    compiled(parse_module(VECTOR_COUNTS), target)(np.arange(200.0), counts, 200)
+    assert counts.tolist() == [199] * 4

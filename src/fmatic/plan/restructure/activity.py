@@ -74,7 +74,7 @@ def _effects(block: Sequence[Op], afterwards: Test) -> Test:
 
 def _changes(later: Value, param: Value) -> Test:
     op = later.op
-    if later is param or op is None:
+    if later is param or op is None or param.type.lanes > 1:
         return FALSE if later is param else TRUE
     if op.code is ops.SELECT:
         return _either(op.operands[0], *[_changes(value, param) for value in op.operands[1:]])
