@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import fmatic as fm
 from fmatic.ir.parser import parse_module
 from tests.harness.running import compiled
 
@@ -65,3 +66,22 @@ def test_vectors_divide_exactly_by_any_divisor(bits, sign, target):
     for (a, b), quotient, rest in zip(pairs, x.tolist(), y.tolist(), strict=False):
         wanted = abs(a) // abs(b) * (-1 if (a < 0) != (b < 0) else 1)
         assert (quotient, rest) == (wanted, a - wanted * b), (a, b)
+
+
+def _floored(x, out):
+    for i in range(len(x)):
+        v = x[i]
+        out[0, i], out[1, i], out[2, i], out[3, i] = v // 7, v % 7, v // 100, v % 100
+        out[4, i], out[5, i], out[6, i], out[7, i] = v % 3 == 0, v % 100 != 0, v % 24 == 0, v // 127
+
+
+@pytest.mark.parametrize("count", [1, 256])
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "i4", "u4", "i8", "u8"])
+def test_floor_division_and_tests_for_multiples_are_exact(dtype, count):
+    limits, kernel = np.iinfo(dtype), fm.kernel(_floored)
+    ends = (max(limits.min, -128), limits.min, limits.max - 255)
+    for x in np.array([range(end, end + 256) for end in ends], dtype).reshape(-1, count):
+        found, wanted = np.zeros((2, 8, count), dtype)
+        kernel(x, found)
+        _floored(x, wanted)
+        np.testing.assert_array_equal(found, wanted)
