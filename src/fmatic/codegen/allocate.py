@@ -138,6 +138,10 @@ class _Allocator:
             for reg, place in self.endings[edge.source].items():
                 if reg in block.live_in or reg in kept:
                     self.hold(reg, place)
+            # Moves on the edge that skips an arm would need two more jumps, so it has first choice.
+            for skip in block.entries if block.loop else ():
+                if len(skip.source.exits) > len(edge.source.exits) and not skip.source.cold:
+                    self.inherit(block.params, skip.arguments, self.endings[skip.source])
             self.seat(block.params, edge.arguments, self.endings[edge.source])
         self.reserved = self.carrying[block.loop]
         block.places = dict(self.where)
@@ -162,11 +166,20 @@ class _Allocator:
         self.kept[loop] = {reg for reg in residents if reg in self.where}
         self.carrying[loop] = mask_of([self.where[p] for p in header.params if p in self.where])
 
+    def inherit(
+        self, params: Sequence[Reg], arguments: Sequence[Reg], held: dict[Reg, int]
+    ) -> None:
+        for param, argument in zip(params, arguments, strict=True):
+            if (
+                param not in self.where
+                and argument in held
+                and not self.taken >> held[argument] & 1
+            ):
+                self.hold(param, held[argument])
+
     def seat(self, params: Sequence[Reg], arguments: Sequence[Reg], held: dict[Reg, int]) -> None:
         """A parameter takes its argument's register, or else a free one, or else a slot."""
-        for param, argument in zip(params, arguments, strict=True):
-            if argument in held and not self.taken >> held[argument] & 1:
-                self.hold(param, held[argument])
+        self.inherit(params, arguments, held)
         for param in params:
             free = self.banks[param.bank] & ~self.taken
             if param not in self.where and free:

@@ -199,6 +199,10 @@ class Site:
             for plan in search(self._summary, mark(), thorough=thorough)[: None if thorough else 1]:
                 consider(partial(self._tiled, plan))
         plain = min(found, key=lambda choice: choice.score, default=None)
+        if plain and not plain.steps and self._summary.nest.masked and not self._has_parts:
+            # A tile of one point would follow with flags what the loops themselves do with jumps.
+            kept = self._kept(self._inside(orders))
+            found[found.index(plain)] = plain._replace(emit=kept.emit, steps=kept.steps)
         if plain and _is_plain(plain) and (screen := proposed_screen(self.loop, self.nest)):
             consider(partial(self._screened, screen, plain, self._inside(orders)))
         return found

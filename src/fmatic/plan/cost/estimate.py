@@ -137,7 +137,10 @@ class Estimator:
             registers += self.shape.most(-1)
             blends = (_MASK_STEPS + len(axis.carried)) * self.shape.instances(-1) * runs
             work.add((Kind.LOGIC,), self.shape.vector_size, blends)
-        if (spilled := registers - self.target.vector_registers) > 0:
+        room = self.target.vector_registers
+        if self.layout.width == 1 and self.summary.nest.element.is_int:
+            room = self.target.integer_registers - _OWN_REGISTERS
+        if (spilled := registers - room) > 0:
             work.add((Kind.LOAD, Kind.STORE, Kind.LOAD), self.shape.vector_size, spilled * runs)
             self.stalls += _SPILL * (1 + spilled) * runs * bool(block.recurrence)
         tests = (Kind.BRANCH, Kind.MASK, Kind.TRANSFER) if self.layout.width > 1 else (Kind.BRANCH,)

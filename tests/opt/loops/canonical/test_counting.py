@@ -166,3 +166,29 @@ def test_a_guard_asks_nothing_of_a_branch_that_is_never_taken(k, wanted, fast):
     function.body.ops[-2:] = [Op(ops.RETURN, choice.operands)]
     function.results = (BOOL,)
     assert interpreter(function)(np.zeros(4), 4, k, wanted) == fast
+
+
+BITS = """
+function @f(%first: {type}) -> i64 {{
+  %count: i64 = loop ^again %first, 0 (%v: {type}, %n: i64) {{
+    %test: bool = {test}
+    if %test {{
+      %less: {type} = sub %v, {type} 1
+      %next: {type} = and %less, %v
+      %more: i64 = add %n, 1
+      jump ^again %next, %more
+    }}
+    yield %n
+  }}
+  return %count
+}}"""
+
+
+@pytest.mark.parametrize("type", ["i8", "i64"])
+@pytest.mark.parametrize("test", ["ne %v, T 0", "slt T 0, %v", "ult T 0, %v", "slt %v, T 0"])
+def test_clearing_the_lowest_bit_counts_the_bits(test, type):
+    module = parse_module(BITS.format(type=type, test=test.replace("T", type)))
+    after = prepared(module)
+    assert (ops.LOOP in [op.code for op in after.body.walk()]) == test.startswith("slt %v")
+    for first in (0, 1, 6, 127, -1, -2, -128):
+        assert interpreter(after)(first) == interpreter(module.functions["f"])(first)

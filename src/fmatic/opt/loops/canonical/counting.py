@@ -1,6 +1,7 @@
 """Counted-loop recovery: makes a `for` of a `loop` whose trip count can be worked out on entry.
 
-Its one exit must compare an induction variable with a fixed bound.
+Its one exit must compare an induction variable with a fixed bound, or wait for `v &= v - 1` to
+clear all the bits of `v`.
 
     i = 0                  →   for _ in range((n + 1) // 2):
     while i < n:                   x[i] = 0; i += 2
@@ -19,7 +20,7 @@ from fmatic.ir.builder import Builder
 from fmatic.ir.clone import Cloner
 from fmatic.ir.core import Function, Loop, Op, Region, Value, constant
 from fmatic.opt.loops.canonical.inductions import Inductions
-from fmatic.opt.loops.canonical.trip_counts import Trips, count_trips
+from fmatic.opt.loops.canonical.trip_counts import BitTrips, Trips, count_trips
 from fmatic.opt.loops.editing import substitute, take_results
 from fmatic.opt.loops.structure import has_loops, is_pure, size
 
@@ -151,7 +152,9 @@ def _count(builder: Builder, loop: Op, policy: _Policy) -> bool:
     return True
 
 
-def _emit(builder: Builder, loop: Op, parts: _Parts, trips: Trips, *, rotated: bool) -> None:
+def _emit(
+    builder: Builder, loop: Op, parts: _Parts, trips: Trips | BitTrips, *, rotated: bool
+) -> None:
     count, exact = trips.build(builder)
     if exact is not None:
         with builder.when(builder.invert(exact)):

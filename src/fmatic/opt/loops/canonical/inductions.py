@@ -46,6 +46,7 @@ class Inductions:
         self.inside = set(body.params)
         for op in body.walk():
             self.inside.update(op.results, *(region.params for region in op.regions))
+        self.carried = dict(zip(carried, zip(initial, later, strict=True), strict=True))
         self.variables: dict[Value, Progression] = {}
         if loop.code is ops.FOR:
             self.variables[body.params[0]] = Progression(Linear(), Linear(1), exact=True)

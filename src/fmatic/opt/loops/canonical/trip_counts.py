@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from fmatic.analysis.linear import Linear
+from fmatic.analysis.linear import Linear, atom
 from fmatic.analysis.residues import quotient, wrapped
 from fmatic.analysis.wrapping import Modesty
 from fmatic.ir import ops
 from fmatic.ir.builder import Builder
-from fmatic.ir.core import TRUE, Value, i64
+from fmatic.ir.core import TRUE, Op, Value, i64, known_int
 from fmatic.ir.types import BOOL, I64, INTEGERS
+from fmatic.machine.patterns import produced_by
 from fmatic.opt.loops.canonical.inductions import Inductions
 from fmatic.opt.loops.editing import build
 
@@ -116,9 +117,40 @@ class _SaturatingTrips(_OrderedTrips):
         return builder.add(trips, self.extra), None
 
 
+@dataclass(frozen=True, slots=True)
+class BitTrips:
+    """Of a loop that clears the lowest set bit of `start` until none is left."""
+
+    start: Value
+    if_positive: bool  # its test is `v > 0`
+    extra: int
+    needs_fallback = False
+
+    def build(self, builder: Builder) -> tuple[Value, None]:
+        bits = builder.integer(ops.SMAX, self.start, 0) if self.if_positive else self.start
+        trips = builder.convert(ops.ZEXT, builder.apply(ops.POPCNT, bits), I64)
+        return builder.add(trips, self.extra), None
+
+
+def _bit_trips(test: Op, stays: bool, inductions: Inductions, extra: int) -> BitTrips | None:
+    zero, bits = test.operands if stays else test.operands[::-1]
+    if test.code not in _ORDERINGS and known_int(bits) == 0:
+        zero, bits = bits, zero
+    signed, strict = _ORDERINGS.get(test.code, (False, stays))
+    if known_int(zero) != 0 or strict != stays or bits not in inductions.carried:
+        return None
+    start, later = inductions.carried[bits]
+    both = produced_by(later, ops.AND)
+    if both is None or bits not in both.operands or not bits.type.is_int:
+        return None
+    other = inductions.residues.of(both.operands[both.operands[0] is bits])
+    is_one_less = wrapped(other - atom(bits) + Linear(1), bits.type.bits) == Linear()
+    return BitTrips(start, signed, extra) if is_one_less else None
+
+
 def count_trips(
     condition: Value, stays: bool, inductions: Inductions, extra: int, modesty: Modesty
-) -> Trips | None:
+) -> Trips | BitTrips | None:
     """For a loop that goes on while `condition` is `stays`. None if it does not count."""
     op = condition.op
     while op is not None and op.code is ops.XOR and op.operands[1] is TRUE:
@@ -128,7 +160,7 @@ def count_trips(
     operands = op.operands if stays else op.operands[::-1]
     low, high = map(inductions.progression, operands)
     if low is None or high is None or operands[0].type is BOOL:
-        return None
+        return _bit_trips(op, stays, inductions, extra)
     bits = operands[0].type.bits
     step = wrapped(low.step - high.step, bits)
     if step.terms or not step.offset:
