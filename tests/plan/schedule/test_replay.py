@@ -54,6 +54,7 @@ def scaled(a, c):
 
 
 RUNNING, SCALED = (running, "f64[n]", "f64[n]"), (scaled, "f64[m,n]", "f64[n]")
+SQUARE = "ik,kj->ij", "f64[7,7]", "f64[7,7]"
 DOT = "i,i->", "f64[1000]", "f64[1000]"
 
 
@@ -76,6 +77,7 @@ DOT = "i,i->", "f64[1000]", "f64[1000]"
         (SCALED, "split j 4 overlap", "may run twice"),
         (SCALED, "split i 4\nstream a i/4", "none read it"),
         (DOT, "vectorise i 4 alternate\npartial_sums i 32", "would change the rounding"),
+        (SQUARE, "vectorise j, i 4 span=2 pitch=3", "`pitch` must be what `whole` leaves"),
         (PRODUCT, "broadcast x0 50", "only vectors have broadcasts"),
         (DOT, "keep", r"the sum over `i` keeps \d+ partial sums"),
     ],

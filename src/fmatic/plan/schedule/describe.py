@@ -82,4 +82,5 @@ def _phrases(plan: Plan) -> list[str]:
     phrases += [f"{axis.name} split among lanes or registers" for axis in plan.joined]
     if unrolled := [f"{axis.name} by {n}" for axis, n in plan.unroll.items() if n > 1]:
         phrases.append("unrolled " + ", ".join(unrolled))
+    phrases += [f"{percent}% of broadcasts loaded" for percent in plan.broadcasts.values()]
     return phrases

@@ -154,8 +154,10 @@ class _Reader:
         branches = fields(lanes.axes) & nest.divergent
         require(not branches or (points <= width and not pitch), step, _BRANCHES_APART)
         if pitch:
-            fits = not inner[1:] and pitch <= width
-            require(fits, step, "`pitch` is for two loops, and must fit in a vector")
+            is_block = pitch.bit_count() == 1 and pitch * lanes.span <= width
+            is_rest = pitch == inner[0].extent - lanes.whole < width and lanes.span <= width
+            reason = "`pitch` must be what `whole` leaves, or a power of two that fits `span` times"
+            require(not inner[1:] and (is_block or is_rest), step, reason)
             require(inner[0].extent < MOST_POINTS, step, "its rows are too long")
         else:
             require(points <= _LONGEST_PERIOD * width, step, "its rows are too long")
