@@ -40,7 +40,6 @@ FUNCTIONS: dict[object, Function] = {
     enumerate: python.enumerate_,
     isinstance: python.isinstance_,
     len: python.len_,
-    list: lambda e, items=(): list(python.items_of(e, items)),
     max: python.max_,
     min: python.min_,
     range: python.range_,
