@@ -169,6 +169,14 @@ def test_a_fault_in_compiling_is_not_hidden(monkeypatch):
         assert_same(fm.linalg.det(sample(2, 19, 19)), np.linalg.det(sample(2, 19, 19)))
 
 
+@pytest.mark.filterwarnings("error")
+def test_unusual_arguments_give_no_warning():
+    swap = np.array([[0.0, 1], [1, 0]])
+    assert_array_equal(fm.linalg.matrix_power(swap, 2**100 + 1), swap)
+    assert_array_equal(fm.linalg.cholesky(np.eye(2), upper=1), np.eye(2))
+    assert_array_equal(fm.linalg.svd(swap, 0, np.False_), [1, 1])
+
+
 def test_short_stacks_have_their_own_code_and_the_same_bits():
     stack = sample(20, 8, 8)
     whole = fm.linalg.det(stack)

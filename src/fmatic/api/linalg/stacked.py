@@ -222,6 +222,8 @@ class Stacked(DropIn):
             return "an operand is no plain array"
         if any(np.ndim(options.get(name, 0)) for name in ("rcond", "rtol")):
             return "the tolerance is an array"
+        if isinstance(power := options.get("n"), int) and power.bit_length() > 63:
+            return "the exponent has over 63 bits"
         shapes = [np.shape(x)[-2:] for x in matrices]
         if options.get("mode") == "complete" or (
             options.get("full_matrices") and options["compute_uv"]
