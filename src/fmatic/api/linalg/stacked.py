@@ -41,6 +41,7 @@ GufuncSignature = str | Callable[[Options], str]
 
 _LONGEST_TILE = 16  # items
 _COSTLY_ITEM = 64  # elements, from which a few items take much longer than the call itself
+_FLAGS = "upper", "full_matrices", "compute_uv", "hermitian"
 _PLAIN_ARRAYS = np.ndarray, np.memmap, list, tuple  # any other subclass gets results of its own
 _OF_AN_ITEM = ("Singular matrix", "positive definite", "converge")  # errors that are not of shapes
 
@@ -222,6 +223,8 @@ class Stacked(DropIn):
             return "an operand is no plain array"
         if any(np.ndim(options.get(name, 0)) for name in ("rcond", "rtol")):
             return "the tolerance is an array"
+        if any(type(options.get(name, True)) is not bool for name in _FLAGS):
+            return "a flag is neither True nor False"
         if isinstance(power := options.get("n"), int) and power.bit_length() > 63:
             return "the exponent has over 63 bits"
         shapes = [np.shape(x)[-2:] for x in matrices]

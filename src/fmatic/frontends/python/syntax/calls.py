@@ -207,7 +207,7 @@ class Calls:
                 {n: definite(self.e, x) for n, x in named.items()},
             )
             return self._library(name, found, args, named)
-        if isinstance(function, FunctionType) and _is_librarys(function):
+        if isinstance(function, FunctionType) and _is_random(function):
             return self._written(function, args, named)
         if isinstance(function, FunctionType) and package not in ("numpy", "scipy"):
             flags = self.e.flags if self.is_in_library else STRICT
@@ -306,7 +306,7 @@ class Calls:
     def _kernel(
         self, kernel: KernelSource, args: Sequence[object], named: Mapping[str, object]
     ) -> object:
-        if kernel.core is None and _is_librarys(kernel.py_func):
+        if kernel.core is None and _is_random(kernel.py_func):
             return self._written(kernel.py_func, args, named)
         closure = self.closure(kernel.py_func, PLAIN)
         if kernel.core is None:
@@ -427,8 +427,8 @@ class Calls:
             self.e.flags, self.dialect = outer, caller
 
 
-def _is_librarys(function: FunctionType) -> bool:
-    """Whether it is one that users call. The library's own helpers keep their caller's flags."""
+def _is_random(function: FunctionType) -> bool:
+    """Whether it is of `library/random`, which is strict and plain whoever calls it."""
     return str(function.__globals__.get("__name__")).startswith("fmatic.library.random.")
 
 
