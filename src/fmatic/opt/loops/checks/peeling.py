@@ -17,6 +17,7 @@ from fmatic.analysis.dependence import Dependences
 from fmatic.analysis.linear import Linear
 from fmatic.analysis.nesting import escapes, index_of
 from fmatic.analysis.ranges import ONE, Ranges
+from fmatic.analysis.wrapping import Modesty, size_parameters
 from fmatic.ir import ops
 from fmatic.ir.core import Function, Op, Value, i64, known_int
 from fmatic.opt.loops.checks.range_folding import DECIDABLE, modulus
@@ -25,7 +26,6 @@ from fmatic.opt.loops.rounds import transform_loops
 from fmatic.opt.loops.structure import has_loops, index_arithmetic, size
 
 _WIDEST_EDGE = 32
-_FAR = Linear(1 << 62)
 _LEAST_INTERIOR = 4  # times the edges, in a loop whose count is known
 _LARGEST_BODY = 400
 
@@ -52,7 +52,8 @@ def _split(loop: Op, analysis: Dependences) -> bool:
         return False
     with instead_of(analysis.nesting.home[loop], loop) as builder:
         total, carried = loop.operands[0], loop.operands[1:]
-        if not analysis.ranges.nonnegative(analysis.ranges.exact(total) + _FAR, loop):
+        trusted = size_parameters(analysis.function) | {*analysis.nesting.loops}
+        if not Modesty(analysis.forms, trusted.__contains__).holds(analysis.forms.integer(total)):
             total = builder.integer(ops.SMAX, total, 0)  # or the lengths of the parts could wrap
 
         def edge(start: Value, count: Value) -> Op:
