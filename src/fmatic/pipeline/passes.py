@@ -279,6 +279,17 @@ NESTS = Group(
         Group(
             [
                 Pass(
+                    "narrow-counts",
+                    "opt.loops.reductions.narrow_counts:narrow_counts",
+                    "count bytes in 16 bits, a strip at a time",
+                    on=Devices.CPU,
+                ).then(SIMPLIFY)
+            ],
+            when=Survey.carries_integers,
+        ),
+        Group(
+            [
+                Pass(
                     "parallel-sums",
                     "opt.loops.reductions.parallel_sums:split_parallel_sums",
                     "give each strip of a parallel loop its own sums, so that threads can share it",
