@@ -62,6 +62,15 @@ def test_fields_as_attributes():
     assert items.mass.tolist() == [2, 2.25, 2.5, 2.75] and (items.tag == 3).all()
 
 
+def test_a_field_does_not_hide_an_attribute():
+    def sizes(items):
+        return items.size, items[1].size, items["size"][2]
+
+    items = np.array([(5,), (6,), (7,)], [("size", np.int64)])
+    assert fm.kernel(sizes)(items) == sizes(items) == (3, 1, 7)
+    assert njit(sizes)(items) == (3, 6, 7)
+
+
 def test_refusals():
     with pytest.raises(ValueError, match="no field `size`"):
         fm.kernel(lambda items: items["size"])(bodies(3))

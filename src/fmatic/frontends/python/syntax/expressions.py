@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from fmatic.frontends.python import callables
+from fmatic.frontends.python.dialects.plain import PLAIN
 from fmatic.frontends.python.numpy import products, written
 from fmatic.frontends.python.numpy.creation import as_array
 from fmatic.frontends.python.python_builtins import (
@@ -257,7 +258,7 @@ class Expressions(Control):
     def _attribute(self, node: ast.Attribute) -> object:
         owner, name = definite(self.e, self.visit(node.value)), node.attr
         if isinstance(owner, Records):
-            return records.attribute(self.e, owner, name)
+            return records.attribute(self.e, owner, name, self.dialect is not PLAIN)
         if isinstance(owner, (Container, list)) or self.e.lessons.origin(owner):
             return containers.method(self.calls, owner, name)
         if isinstance(owner, (Scalar, Array)) or is_number(owner):

@@ -106,15 +106,17 @@ def fields_for(records: Records, values: Sequence[object]) -> Sequence[tuple[str
     return list(zip(names, values, strict=True))
 
 
-def attribute(e: Emitter, records: Records, name: str) -> object:
+def attribute(e: Emitter, records: Records, name: str, is_numba: bool) -> object:
+    """An array's own attribute hides a field of its name. Numba's single records have none."""
     shape = records.bytes.shape[:-1]
-    if name in (records.dtype.names or ()):
+    is_hidden = hasattr(np.ndarray, name) and (bool(shape) or not is_numba)
+    if name in (records.dtype.names or ()) and not is_hidden:
         return subscripted(e, records, name)
     if name == "copy":
         return Method(lambda e, x: Records(x.dtype, recipes.snapshot(e, x.bytes)), records, name)
     known = {"dtype": records.dtype, "ndim": len(shape), "shape": tuple(map(python_int, shape))}
     if name not in (*known, "size"):
-        raise BadType(f"in a kernel, records have no `{name}`")
+        raise BadType(f"in a kernel, records have no attribute `{name}`")
     return known[name] if name in known else python_int(e.product(shape))
 
 
