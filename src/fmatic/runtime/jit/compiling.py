@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from fmatic.ir import remarks
-from fmatic.ir.core import Module
+from fmatic.ir.core import STACK_FLOOR, Module
 from fmatic.ir.signature import Program
 from fmatic.late import Late
 from fmatic.lock import LOCK
@@ -31,7 +31,7 @@ def compile_program(program: Program, target: Target, options: Options) -> Machi
     """The program's code, with the thunk that calls it."""
 
     def make() -> MachineCode:
-        module = driver.optimise(program.module, target, options)
+        module = driver.optimise(_for_python(program), target, options)
         for function in module.functions.values():
             function.large_frame = False  # a thread of Python's may have a small stack
             function.scratch = False  # and gets a MemoryError
@@ -46,11 +46,17 @@ def compile_program(program: Program, target: Target, options: Options) -> Machi
     return _cached(program.module, target, (program.signature, options), make)
 
 
+def _for_python(program: Program) -> Module:
+    """The runtime knows where a thread's stack ends, which exported code has to guess."""
+    functions = {name: f for name, f in program.module.functions.items() if name != STACK_FLOOR}
+    return replace(program.module, functions=functions)
+
+
 def planned_schedule(program: Program, target: Target, options: Options, *, threaded: bool) -> str:
     """The steps that the planner takes for the code that Python calls."""
     options = replace(options, threaded=program.signature if threaded else None)
     with LOCK:
-        return driver.optimise(program.module, target, options).schedule
+        return driver.optimise(_for_python(program), target, options).schedule
 
 
 def compile_plainly(module: Module) -> MachineCode:

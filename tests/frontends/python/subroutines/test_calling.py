@@ -1,6 +1,8 @@
 """Recursion, and helpers that are called."""
 
+import ctypes
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -186,9 +188,23 @@ def test_endless_recursion_raises_and_frees_its_memory(length):
     assert len(outcomes) == 25
 
 
-def test_ahead_of_time_recursion_has_a_budget():
-    with pytest.raises(RecursionError):
-        fm.compile(fm.kernel(fibonacci), "i64")(10**9)
+def test_exported_recursion_has_a_budget():
+    pointer, status = fm.compile(fm.kernel(fibonacci), "i64").ctypes, ctypes.c_int32()
+    assert pointer(10, status) == 55 and status.value == 0
+    pointer(10**9, status)
+    assert status.value != 0
+
+
+def test_compiled_recursion_stops_at_the_end_of_a_small_stack():
+    compiled = fm.compile(fm.kernel(fibonacci), "i64")
+    assert compiled(10) == 55
+    usual = threading.stack_size(128 << 10)
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            error = pool.submit(compiled, 10**9).exception()
+    finally:
+        threading.stack_size(usual)
+    assert isinstance(error, RecursionError)
 
 
 def test_where_there_are_no_calls():

@@ -32,6 +32,7 @@ from fmatic.frontends.python.values.kinds import (
     parts_of,
 )
 from fmatic.ir import ops
+from fmatic.ir.builder import Builder
 from fmatic.ir.clone import clone_function
 from fmatic.ir.core import STACK_FLOOR, Flags, Function, Module, Region, Symbol, Value
 from fmatic.ir.errors import CompileError
@@ -147,12 +148,7 @@ class Subroutines:
         e = self.e
         if self.floor is None:
             with e.at(self.top):
-                if e.is_live:
-                    (self.floor,) = e.call(Symbol(STACK_FLOOR), [], [I64])
-                else:
-                    self.floor = e.sub(
-                        e.convert(ops.BITCAST, e.buffer(1), I64), STACK_AHEAD_OF_TIME
-                    )
+                (self.floor,) = e.call(Symbol(STACK_FLOOR), [], [I64])
         return self.floor
 
     def _run(
@@ -250,7 +246,19 @@ class Subroutines:
             function.body.params += (*needed,)
             function.noalias |= entry.noalias.intersection(needed)
             function.ordered_sums = entry.ordered_sums
-        return Module({entry.name: entry, **{x.name: clone_function(x) for x in functions}})
+        module = Module({entry.name: entry, **{x.name: clone_function(x) for x in functions}})
+        if self.floor is not None:
+            module.add(_floor_by_budget())
+        return module
+
+
+def _floor_by_budget() -> Function:
+    """For exported code. Where Python calls the code, the thread's real floor takes its place."""
+    function = Function(STACK_FLOOR, Region(), exported=False, results=(I64,))
+    b = Builder(function.body)
+    here = b.convert(ops.BITCAST, b.buffer(1), I64)
+    b.return_(b.sub(here, STACK_AHEAD_OF_TIME))
+    return function
 
 
 def _captured(values: Sequence[object]) -> Captured:
