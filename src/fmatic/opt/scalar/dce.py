@@ -11,6 +11,7 @@ A store into a buffer counts only once something else needs the buffer's address
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import compress
 
 from fmatic.analysis.aliasing import Aliasing
@@ -128,6 +129,8 @@ class _Liveness:
             body = op.regions[0]
             if op.code is ops.FOR:
                 self.live.add(body.params[0])
+                if op.attr.ways and not op.results:
+                    op.attr = replace(op.attr, ways=0)
             op.operands = self._kept(op.operands, body.params)
             body.params = self._kept(body.params, body.params)
 
