@@ -105,7 +105,8 @@ class Shape:
 
     def _least_share(self) -> float:
         """Of a tile's time, that a narrower one takes all the same, as its sums wait their turn."""
-        if self.joined or not any(block.recurrence for block in self.summary.blocks):
+        has_sums = any(block.recurrence for block in self.summary.blocks)
+        if self.joined or self.tails.middle or not has_sums:  # a middle tile has sums enough
             return 0.0
         fma = self.target.cpu.timing(Kind.FMA, self.vector_size)
         chains = fma.latency * len(fma.ports) / fma.cycles
