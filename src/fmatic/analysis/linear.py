@@ -27,11 +27,12 @@ _ranks = count()
 class Linear:
     """`offset` plus the sum of coefficient * term. Never changed once made."""
 
-    __slots__ = ("offset", "terms")
+    __slots__ = ("_hash", "offset", "terms")
 
     def __init__(self, offset: int = 0, terms: dict[Term, int] | None = None) -> None:
         self.offset = offset
         self.terms = terms or {}
+        self._hash = 0
 
     def __add__(self, other: Linear) -> Linear:
         terms = self.terms or other.terms
@@ -63,7 +64,9 @@ class Linear:
         return type(other) is Linear and self.offset == other.offset and self.terms == other.terms
 
     def __hash__(self) -> int:
-        return hash((self.offset, frozenset(self.terms.items())))
+        if not self._hash:
+            self._hash = hash((self.offset, frozenset(self.terms.items())))
+        return self._hash
 
     @property
     def is_bare(self) -> bool:

@@ -15,7 +15,7 @@ All but `V`, `e` and `W` have the same number of lanes. A type's own name stands
 from __future__ import annotations
 
 from collections.abc import Callable
-from enum import Enum, auto
+from typing import Final
 
 import numpy as np
 
@@ -23,16 +23,18 @@ from fmatic.ir import evaluate as ev
 from fmatic.ir.evaluate import Lanes, as_unsigned
 
 
-class Effect(Enum):
-    PURE = auto()  # may be moved, repeated or dropped
-    PARTIAL = auto()  # pure, but may fault on operands that the program never gives it
-    READ = auto()
-    WRITE = auto()
-    ORDERED = auto()  # stays, and keeps its place among writes and others of its kind
-    CALL = auto()  # may read and write anything that it can reach, and fail a check
-    FRESH = auto()  # dropped if unused, but two are never the same value
-    NESTED = auto()  # whatever its regions do
-    TERMINATOR = auto()
+class Effect:
+    """Not an `Enum`, whose members are slow to read on Python 3.11: every walk reads these."""
+
+    PURE: Final = object()  # may be moved, repeated or dropped
+    PARTIAL: Final = object()  # pure, but may fault on operands that the program never gives it
+    READ: Final = object()
+    WRITE: Final = object()
+    ORDERED: Final = object()  # stays, and keeps its place among writes and others of its kind
+    CALL: Final = object()  # may read and write anything that it can reach, and fail a check
+    FRESH: Final = object()  # dropped if unused, but two are never the same value
+    NESTED: Final = object()  # whatever its regions do
+    TERMINATOR: Final = object()
 
 
 class Opcode:
@@ -45,7 +47,7 @@ class Opcode:
         name: str,
         typing: str,
         evaluate: Callable[..., Lanes] | None = None,
-        effect: Effect = Effect.PURE,
+        effect: object = Effect.PURE,
         *,
         commutes: bool = False,
     ) -> None:

@@ -361,7 +361,7 @@ def _can_speculate(branch: Op) -> bool:
 
 
 _Handler = Callable[[_Simplifier, Op], None]
-_BY_EFFECT: dict[Effect, _Handler] = {
+_BY_EFFECT: dict[object, _Handler] = {
     Effect.READ: _Simplifier.access,
     Effect.WRITE: _Simplifier.access,
 }
