@@ -11,7 +11,7 @@ from functools import cached_property
 from inspect import Parameter
 from typing import NamedTuple
 
-from fmatic.ir.errors import Location
+from fmatic.ir.errors import CompileError, Location
 
 RESULT = "return"  # the variable that holds a function's result; no user's can have this name
 MOST_SINKS = 16  # early exits that become nested `else` branches, before the rest stay jumps
@@ -40,7 +40,9 @@ class Body:
         self.statements = _without_tail_jumps(written, ast.Return, MOST_SINKS)
         self.locals = _assigned(written) | {*self.signature.parameters}
         self.reads = Counter(name for statement in written for name in _read(statement))
-        inner = [n for s in written for n in ast.walk(s) if isinstance(n, Definition)]
+        nodes = [node for statement in written for node in ast.walk(statement)]
+        inner = [node for node in nodes if isinstance(node, Definition)]
+        self._iterators = _iterators(nodes, self.locals) - {*self.signature.parameters}
         self.captured = frozenset(name for scope in inner for name in _read(scope))
         self.crossings: dict[ast.stmt, Crossing] = {}
         self._live(self.statements, frozenset([RESULT]), (frozenset(), frozenset()), record=True)
@@ -80,10 +82,28 @@ class Body:
                 live = frozenset(_read(node))
             else:
                 live = (after - _assigned([node])).union(_read(node))
+            if record and self._iterators:
+                self._refuse_reuse(node, head if isinstance(node, ast.For) else after)
             if record and isinstance(node, (ast.If, ast.For, ast.While)):
                 kept = self.captured
                 self.crossings[node] = Crossing(_assigned([node]), after | kept, head | kept)
         return live
+
+    def _refuse_reuse(self, node: ast.stmt, later: Names) -> None:
+        """Python uses an iterator up, where compiled code would start it again."""
+        if isinstance(node, (ast.With, ast.If, ast.While)):
+            reads = [] if isinstance(node, ast.With) else [*_read(node.test)]
+        elif isinstance(node, ast.For):
+            reads = [*_read(node.iter)]
+        else:
+            reads = [*_read(node)]
+            is_last = isinstance(node, (ast.Return, ast.Raise))
+            later = frozenset() if is_last else later - _assigned([node])
+        for name in sorted(self._iterators.intersection(reads)):
+            if name in later or reads.count(name) > 1:
+                cause = f"`{name}` is an iterator, which this uses up, and it is used again"
+                advice = "Make it anew for each use, or keep its items with `list(...)`."
+                raise CompileError(cause, self.location(node), advice)
 
     def _live_at_head(
         self, node: ast.For | ast.While, after: Names, jumps: tuple[Names, Names], record: bool
@@ -153,6 +173,26 @@ def _read(tree: ast.AST) -> Iterator[str]:
             yield node.id
         elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
             yield node.target.id
+
+
+def _iterators(nodes: Sequence[ast.AST], local: Names) -> Names:
+    """The variables that are only ever given a generator expression, a `zip` or its like."""
+
+    def is_iterator(value: ast.expr) -> bool:
+        if isinstance(value, ast.Call) and isinstance(value.func, ast.Name):
+            return value.func.id in {"zip", "enumerate", "reversed"} - local
+        return isinstance(value, ast.GeneratorExp)
+
+    pairs = [(x.targets[0], x.value) for x in nodes if isinstance(x, ast.Assign)]
+    for target, value in pairs:
+        if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
+            pairs += zip(target.elts, value.elts, strict=False)
+    given = [target for target, value in pairs if is_iterator(value)]
+    names = local.intersection(x.id for x in given if isinstance(x, ast.Name))
+    if not names:
+        return names
+    stores = (x for x in nodes if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Store))
+    return names - {x.id for x in stores if x not in given}
 
 
 def _assigned(trees: Sequence[ast.AST]) -> Names:
