@@ -28,6 +28,13 @@ _NEIGHBOURS = 9  # slots that are tried after each first one
 _LARGE = 50_000  # keys, beyond which a table only doubles
 
 
+def _is_same(found: Any, key: Any) -> Any:
+    """NumPy rounds 0.1 to compare it with a float32, but the two are different keys."""
+    if isinstance(found, (int, np.integer)) and isinstance(key, (int, np.integer)):
+        return found == key
+    return found == key and hash_of(found) == hash_of(key)
+
+
 def _probe(slots: Any, key: Any, is_new: Any = False) -> Any:
     """The key's slot, or else the one that it should take; and whether it is there."""
     mask, rest = len(slots) - 1, hash_of(key)
@@ -39,7 +46,7 @@ def _probe(slots: Any, key: Any, is_new: Any = False) -> Any:
             return place if vacated < 0 else vacated, False
         if not is_new and mark == VACATED:
             vacated = place
-        elif not is_new and found == key:
+        elif not is_new and _is_same(found, key):
             return place, True
         if place < first + _NEIGHBOURS <= mask:
             place += 1

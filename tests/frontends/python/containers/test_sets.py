@@ -5,6 +5,7 @@ import pytest
 
 import fmatic as fm
 from fmatic.library.containers.hashes import hash_of
+from fmatic.numba import njit
 from tests.harness.heap import assert_no_leak
 from tests.harness.kernels import check
 
@@ -85,3 +86,15 @@ def test_errors_free_their_memory():
     x = np.arange(2000)
     assert_no_leak(lambda: failing(x, -1), KeyError)
     assert_no_leak(lambda: failing(x, 0), RuntimeError)
+
+
+def test_numbers_that_are_equal_only_when_rounded_are_different_keys():
+    def hits(x):
+        keys, count = set(x), 0
+        for i in range(100):
+            count += i / 100 in keys
+        return count
+
+    x = np.arange(100, dtype=np.float32) / 100
+    assert check(hits, x) == 4
+    assert njit(hits)(x) == 100

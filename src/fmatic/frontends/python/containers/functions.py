@@ -33,7 +33,13 @@ from fmatic.frontends.python.values.kinds import (
     parts_of,
     whole,
 )
-from fmatic.frontends.python.values.scalars import as_index, as_scalar, element_named, is_integer
+from fmatic.frontends.python.values.scalars import (
+    as_index,
+    as_scalar,
+    convert,
+    element_named,
+    is_integer,
+)
 from fmatic.ir import ops
 from fmatic.ir.core import Region, Value, i64
 from fmatic.ir.signature import Element
@@ -79,9 +85,17 @@ def call(calls: Calls, name: str, owner: Growing, /, *args: object, **named: obj
         return _PRIMITIVES[name](calls.e, owner, *args, **named)
     if name == "sort" and (key := named.pop("key", None)) is not None:
         name, named["ranks"] = "sort_by", _ranked(calls, owner, key)
+    if owner.kind is set and owner.contents.unifies and name in ("contains", "discard", "remove"):
+        args = tuple(_rounded(calls.e, owner, key) for key in args)
     module = "heaps" if name in _HEAPS else f"{_family(owner).__name__}s"
     function = Written(f"containers.{module}", name)
     return calls.call(Method(function, owner, name), args, named)
+
+
+def _rounded(e: Emitter, keys: Growing, key: object) -> object:
+    """Numba looks for a number among float32 keys as a float32."""
+    is_narrow = keys.contents.settled() == items.only(Element.f32)
+    return convert(e, as_scalar(key), Element.f32) if is_narrow else key
 
 
 def _ranked(calls: Calls, owner: Growing, key: object) -> Growing:
