@@ -65,6 +65,8 @@ def iterated(e: Emitter, value: object) -> Counted | Sequence[object]:
             e, value
         )
         return found
+    if isinstance(value, Counted) and value.recount:
+        return Counted(value.recount(), value.item, value.sources, value.recount)
     if isinstance(value, Counted) or is_sequence(value):
         return value
     if isinstance(value, Container):

@@ -306,3 +306,43 @@ def test_what_cannot_follow_a_list_says_so():
         fm.grad(total)(sample(5))
     with pytest.raises(fm.CompileError, match="GPU has no heap"):
         fm.compile(fm.kernel(total), "f64[n]", target="sm_80")
+
+
+def summed_rows(rows, first):
+    queue, total = [0], first
+    for place in queue:
+        total = total + rows[place]
+        if place + 1 < len(rows):
+            queue.append(place + 1)
+    return total, queue
+
+
+@pytest.mark.parametrize("first", [0, np.zeros(3, np.float32)])
+def test_a_queue_grows_in_a_loop_whose_sum_changes_type(first):
+    check(lambda rows: summed_rows(rows, first), sample(5, 3))
+
+
+def test_an_iterator_sees_what_was_appended_before_its_use():
+    def late(x):
+        items = list(x)
+        pairs = enumerate(items)
+        items.append(x[0])
+        return list(pairs)
+
+    check(late, sample(4))
+
+
+@pytest.mark.parametrize("is_filtered", [False, True])
+def test_a_comprehension_does_not_drop_what_it_appends(is_filtered):
+    def echoed(x):
+        items = list(x)
+
+        def echo(value):
+            if len(items) < 2 * len(x):
+                items.append(value)
+            return value
+
+        return [echo(v) for v in items if v > 0] if is_filtered else [echo(v) for v in items]
+
+    with pytest.raises(RuntimeError, match="longer during a comprehension"):
+        fm.kernel(echoed)(abs(sample(40)))

@@ -18,6 +18,7 @@ from fmatic.frontends.python.syntax.expressions import Expressions
 from fmatic.frontends.python.syntax.operators import limited
 from fmatic.frontends.python.values.kinds import Counted, Scalar, is_number
 from fmatic.frontends.python.values.recipes import load
+from fmatic.ir import ops
 from fmatic.ir.core import Op, Value, known_int
 from fmatic.late import Late
 
@@ -66,6 +67,7 @@ class Displays(Expressions):
             return value
 
         numbers, weak = collected(self.e, Counted(source.count, compute))
+        self._require_no_longer(source)
 
         def read(position: Value) -> Scalar:
             return Scalar(numbers.element, *load(self.e, numbers, [position]).parts, weak=weak)
@@ -131,3 +133,11 @@ class Displays(Expressions):
 
         begin = partial(self.e.counting, items.count)
         self.loop(key, begin, body, lambda: lambda: None, _NO_NAMES, _NO_NAMES)
+        self._require_no_longer(items)
+
+    def _require_no_longer(self, items: Counted) -> None:
+        """Python would have gone on into the items that were appended meanwhile."""
+        if items.recount and not self.e.terminated:
+            fits = self.e.compare(ops.SLE, items.recount(), items.count)
+            message = "the list got longer during a comprehension over it"
+            self.e.require(fits, "RuntimeError", message)

@@ -296,7 +296,9 @@ class Frame(Displays):
             self._unrolled(node, items)
         except Widens:
             undo()
-            rest = Counted(e.sub(items.count, 1), lambda at: items.item(e.add(at, 1)))
+            rest = Counted(e.sub(items.count, 1), lambda at: items.item(e.add(at, 1)), [items])
+            if recount := items.recount:
+                rest.recount = lambda: e.sub(recount(), 1)
             runs = (
                 TRUE
                 if e.is_nonnegative(items.count, ONE)
@@ -307,7 +309,7 @@ class Frame(Displays):
                 self.bind(node.target, items.item(ZERO), self.variables)
                 self._round(node)
 
-            self._peeled(node, runs, first, partial(self._counted, node, rest))
+            self._peeled(node, runs, first, lambda: self._counted(node, iterated(e, rest)))
 
     def _recounted(self, node: ast.For, items: Counted, count: Callable[[], Value]) -> None:
         """Over a list that the loop itself makes longer or shorter."""
