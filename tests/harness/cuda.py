@@ -341,6 +341,7 @@ class Torch(_Library):
         self._get_tracing_state = self._are_functorch_transforms_active = bool
         self._len_torch_function_stack = self._get_function_stack_at = int
         self.is_functorch_wrapped_tensor = self._is_functional_tensor = lambda tensor: False
+        self.is_legacy_batchedtensor = self.is_functorch_wrapped_tensor
         self._functorch, self._disabled_torch_function_impl = self, None
         self.records_gradients = True
         vars(self).update({element.numpy_name: element.numpy_name for element in Element})
