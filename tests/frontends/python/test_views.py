@@ -116,10 +116,12 @@ def test_a_global_array_is_returned_as_itself():
     assert whole is TABLE and part.base is TABLE
 
 
-def test_ahead_of_time_a_result_is_new_and_in_c_order():
-    a = sample(3, 4)
-    found = fm.compile(fm.kernel(lambda a: a.T[1:]), a)(a)
-    assert (found == a.T[1:]).all() and found.flags.c_contiguous and found.base is None
+def test_compiled_code_gives_python_a_view_and_c_a_copy_in_its_order():
+    a, copy = sample(3, 4), np.zeros((3, 3))
+    compiled = fm.compile(fm.kernel(lambda a: a.T[1:]), a)
+    assert (compiled(a) == a.T[1:]).all() and np.shares_memory(compiled(a), a)
+    compiled.ctypes(a.ctypes.data, copy.ctypes.data)
+    assert (copy == a.T[1:]).all()
 
 
 @pytest.mark.parametrize(
