@@ -89,10 +89,14 @@ class Emitter:
         self, axis: Axis, width: int, rest: Value, start: Linear, state: State, step: Step
     ) -> State:
         """The last `rest` points along the lanes, a vector at a time, under a mask."""
-        builder, counter = self.builder, I64 if self.nest.element.bits == 64 else I32
+        builder, element = self.builder, self.nest.element
+        # Masks are cut like the widest vectors beside them, so bytes are numbered in bytes.
+        is_narrow = element.is_int and element.bits < 32 and width < 1 << element.bits - 1
+        counter = element if is_narrow else I64 if element.bits == 64 else I32
 
         def masked(origin: Linear, carried: State) -> State:
             left = builder.sub(rest, (origin - start).build(builder))
+            left = builder.integer(ops.SMIN, left, width) if is_narrow else left
             limit = builder.splat(builder.convert(ops.NARROW, left, counter), width)
             lanes = constant(vector(counter, width), list(range(width)))
             outer, self.instances.mask = self.instances.mask, builder.apply(ops.SLT, lanes, limit)
