@@ -345,11 +345,6 @@ def test_a_refusal_is_not_buried_under_the_compilers_frames(use):
     assert len(caught.traceback) <= 5
 
 
-def test_a_kernel_explains_a_call():
-    total = fm.kernel(lambda x: x.sum())
-    assert total.explain(np.ones(64)).cycles < total.explain("f64[6400]").cycles
-
-
 def test_appending_to_an_argument_says_what_became_of_the_list():
     with pytest.raises(fm.CompileError, match="passed in becomes an array"):
         fm.kernel(lambda items: items.append(1.0))([2.0])

@@ -33,7 +33,7 @@ from fmatic.ir.errors import CompileError, OtherType
 from fmatic.ir.guarded import is_generator
 from fmatic.ir.signature import Element, Program, evaluate
 from fmatic.ir.trees import leaves
-from fmatic.late import Late, load
+from fmatic.late import Late
 from fmatic.lock import LOCK
 from fmatic.pipeline.options import default_options
 from fmatic.runtime.arrays import Array, dtype_of, has_device_array, self_overlapping
@@ -43,7 +43,6 @@ from fmatic.runtime.jit.specialisation import Specialisation
 if TYPE_CHECKING:
     from fmatic.api.call import gpu
     from fmatic.api.kernel import drawing, pickling
-    from fmatic.report.report import Report
 else:
     drawing = Late("fmatic.api.kernel.drawing")
     gpu = Late("fmatic.api.call.gpu")
@@ -197,11 +196,6 @@ class Kernel(Function, KernelSource, Generic[P, R]):
             return other()
         made = self._zeros(args, kwargs) if self.core.written else []
         return over_items(self, self.core, args, kwargs, made)
-
-    def explain(self, /, *args: object) -> Report:
-        """Short for `fmatic.compile(kernel, *args).explain()`."""
-        report: Report = load("api.compile:compile")(self, *args).explain()
-        return report
 
     def _zeros(self, args: Arguments, kwargs: Keywords) -> list[Array]:
         """For the output parameters that are not passed. A translation tells their dtypes."""
