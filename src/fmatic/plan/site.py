@@ -30,12 +30,14 @@ from fmatic.plan.schedule.script import Candidate
 from fmatic.plan.schedule.search import Ranked, priced, search
 from fmatic.plan.schedule.spelling import steps_of
 from fmatic.plan.schedule.steps import (
+    Distribute,
     IfCrowded,
     IllegalStepError,
     Keep,
     Prefetch,
     Restructuring,
     Screen,
+    Split,
     Steps,
     Vectorise,
     require,
@@ -56,6 +58,7 @@ _SHORT_LOOP = 8  # iterations on average
 _MANY_LOOPS = 16
 _RAGGED_SHARE = 3  # one loop in so many is short and triangular, in a factorisation
 _DEEPEST = 5  # restructurings within each other that are proposed, so that planning always ends
+_STRIPS_OVERLAP = 0.1  # a guess at how much of a strip's chain hides behind the next one's terms
 _ACTIVE_SHARE = 0.3  # of the strips of a screened loop that are taken to run, for want of the data
 
 
@@ -304,6 +307,8 @@ class Site:
             planner.replaced.update(zip(self.loop.results, rebuilt.results, strict=True))
 
         choice = parts._replace(emit=emit, steps=steps)
+        if not self._summary.nest.band and list(map(type, steps)) == [Split, Distribute]:
+            choice = choice._replace(cycles=choice.cycles * (1 - _STRIPS_OVERLAP))
         return self._in_parts(choice, rebuilt.outline.walk(), purpose)
 
     def _screened(self, step: Screen, plain: Choice, inside: Place) -> Choice:
