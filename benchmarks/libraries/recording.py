@@ -129,10 +129,13 @@ class Recorder:
             return sum(array.nbytes for array in arrays_in(values))
 
         def noting(function, /, *args, **kwargs):
-            if decorated := self.decorated.get(function):
-                known = self.samples.get(code := decorated.function.__code__)
-                if not known or size(args, kwargs) >= size(known.args, known.kwargs):
-                    self.samples[code] = Sample(decorated, function, *copied((args, kwargs)))
-            return call(function, *args, **kwargs)
+            decorated, sample = self.decorated.get(function), None
+            known = decorated and self.samples.get(decorated.function.__code__)
+            if decorated and (not known or size(args, kwargs) >= size(known.args, known.kwargs)):
+                sample = Sample(decorated, function, *copied((args, kwargs)))
+            result = call(function, *args, **kwargs)
+            if sample:  # only now, since Numba may refuse the call
+                self.samples[decorated.function.__code__] = sample
+            return result
 
         return noting

@@ -4,6 +4,8 @@ from contextlib import suppress
 
 import numpy as np
 
+from benchmarks.libraries.recording import arrays_in
+
 
 def librosa_analysis(rng):
     import librosa
@@ -202,8 +204,10 @@ def pynndescent_index(rng):
     x, y = (rng.random((2, 256)) * (rng.random((2, 256)) < 0.7)).astype(np.float32)
     a, b = (scipy.sparse.random(1, 2000, 0.1, "csr", np.float32, rng) for _ in range(2))
     for metric in distances.named_distances.values():
-        with suppress(Exception):  # some take other arguments
-            metric(x, y)
+        # An array as a default stands in for weights, and Numba would read past its end.
+        if not arrays_in(getattr(metric, "py_func", metric).__defaults__):
+            with suppress(Exception):  # some take other arguments
+                metric(x, y)
     for name, metric in sparse.sparse_named_distances.items():
         with suppress(Exception):
             metric(
