@@ -157,3 +157,14 @@ def test_a_panel_does_not_go_in_a_large_frame():
     module.functions["einsum"].large_frame = True  # as a C function's is
     code = driver.compile_module(module, lookup("x86-64-v3"))
     assert "stage x1" in code.schedule and code.largest_frame <= 2 * STACK_BUDGET
+
+
+def test_a_distributed_part_follows_a_subscript_that_it_computes():
+    @fm.kernel(signature="(n,n)->(n,n)")
+    def shifted(a):
+        largest = a.max(axis=-1)
+        return a + largest[np.argmax(largest) % len(largest)]
+
+    a = np.random.default_rng(0).random((33, 3, 3))
+    steps = "nest 1\n  split item 16\n  distribute item"
+    assert (fm.compile(shifted, a, schedule=steps)(a) == shifted.reference(a)).all()

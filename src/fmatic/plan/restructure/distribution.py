@@ -32,6 +32,7 @@ class Cut:
         self.parts: list[list[Op]] = []
         written = {r.root for r in nest.references.values() if r.stores}
         made: set[Value] = set()
+        waiting: list[Op] = []  # pointers that the last part may have to make for itself
         for op in block:
             is_free = op.code.effect is Effect.PURE
             if op.code is ops.LOAD:
@@ -40,17 +41,22 @@ class Cut:
             # A pointer that went through memory would be new to the analyses.
             if is_free and (made.isdisjoint(op.operands) or op.result.type is PTR):
                 self.repeatable[op.result] = op
-                made.update(op.results if not made.isdisjoint(op.operands) else ())
+                if not made.isdisjoint(op.operands):
+                    made.add(op.result)
+                    waiting.append(op)
             elif op.code is not ops.BUFFER:
                 if not self.parts or between(self.parts[-1][-1], op):
                     self.parts.append([])
-                self.parts[-1].append(op)
+                    waiting.clear()
+                self.parts[-1] += (*waiting, op)
+                waiting.clear()
                 made.update(op.results)
 
     def passed(self, ends: Iterable[Value] = ()) -> list[Value]:
         """What one part computes and a later one uses. The last part also uses `ends`."""
         wanted = set().union(*[inputs(part, self.repeatable) for part in self.parts])
         wanted |= inputs(self.parts[-1], self.repeatable, ends) if self.parts else set()
+        wanted.difference_update(self.repeatable)
         return [x for part in self.parts for op in part for x in op.results if x in wanted]
 
     def cell_sizes(self, values: Iterable[Value]) -> dict[Value, int]:
