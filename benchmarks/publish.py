@@ -13,14 +13,17 @@ from benchmarks.results import Result, Verdict
 PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
 TABLE = re.compile(r"(?<=<!-- table -->\n).*(?=<!-- end of table -->)", re.DOTALL)
 KINDS = {False: ("Python", "#1f6fb2", "o"), True: ("native", "#d1701c", "D")}
-NO_PEERS = {"float32", "one thread", "import numpy", "always", "never", "a second", "3 µs"}
+NO_PEERS = {
+    *("float32", "one thread", "import numpy", "its function"),
+    *("always", "never", "a second", "3 µs"),
+}
 
 HEADLINES = {
-    "tensor": "stacks of small products",
+    "drawn": "small products, never tuned to",
     "linalg": "stacks of factorisations",
     "derivatives": "derivatives",
-    "plain-untuned": "branchy and integer loops",
-    "libraries": "Numba functions of five libraries",
+    "plain-untuned": "branchy loops, never tuned to",
+    "users": "numerical loops",
     "products": "one large product",
 }
 
@@ -31,6 +34,11 @@ def ratios(group, native):
     rows = [replace(r, peers={k: t for k, t in r.peers.items() if k not in NO_PEERS}) for r in rows]
     fastest = {row.name: row.ratio(row.peers.get(row.fastest(native))) for row in rows}
     return {name: ratio for name, ratio in fastest.items() if ratio}
+
+
+def running(group):
+    """Without the rows that time compiling."""
+    return {"rows": [row for row in group["rows"] if not row["name"].endswith("first call")]}
 
 
 def table(groups):
@@ -86,5 +94,5 @@ if __name__ == "__main__":
     groups = json.loads(RESULTS.read_text("utf-8"))["groups"]
     PAGE.write_text(TABLE.sub(lambda _: table(groups), PAGE.read_text("utf-8")), "utf-8")
     chart(groups, PAGE.with_suffix(".svg"), KINDS)
-    headlines = {words: groups[name] for name, words in HEADLINES.items() if name in groups}
+    headlines = {words: running(groups[name]) for name, words in HEADLINES.items()}
     chart(headlines, PAGE.with_name("headline.svg"), {False: KINDS[False]})
