@@ -162,10 +162,7 @@ def _can_join(producer: _Nest, group: list[_Nest]) -> bool:
     if producer.sums_long_columns() and not is_epilogue:
         return False
     analysis = producer.analysis
-    branches = any(op.code in (ops.MATH, ops.IF) for op in producer.ops)
     for member in group:
-        if branches and member.loop.attr.ways:  # lanes that part cannot hold its partial sums
-            return False
         if _is_long(member.loop) and producer.written & member.large_factors():
             return False
         depth = _depth(producer, member)
